@@ -1,0 +1,173 @@
+//! The command line's commands and flags.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use chrono::{DateTime, Utc};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Runs batch ETL pipelines: steps in YAML, expressions in SQL.
+#[derive(Parser)]
+#[command(name = "anabranch", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  anabranch run orders.yaml --param day=2026-03-01
+  anabranch preview orders.yaml --step totals
+  anabranch sql 'select count(*) from t' --table t=orders.csv
+
+Exit status: 0 success, 1 the run failed, 2 wrong usage or an invalid pipeline.")]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a pipeline, and commit all of its targets or none
+    #[command(after_help = "\
+Examples:
+  anabranch run orders.yaml
+  anabranch run orders.yaml --param out=/srv/out --memory 2GB --report report.json
+  anabranch run orders.yaml --run-id march-load    # again after a crash: nothing lands twice")]
+    Run {
+        #[command(flatten)]
+        pipeline: PipelineArgs,
+        /// Write the run's figures here, as JSON, even if it fails
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
+        /// Print only warnings and errors
+        #[arg(long, short)]
+        quiet: bool,
+    },
+    /// Validate a pipeline's names, types and expressions against its sources
+    #[command(after_help = "Example:\n  anabranch check orders.yaml --param day=2026-03-01")]
+    Check {
+        #[command(flatten)]
+        pipeline: PipelineArgs,
+    },
+    /// Show the plan: passes, phases, each edge's distribution and order, and why each exchange is there
+    #[command(
+        after_help = "Examples:\n  anabranch explain orders.yaml\n  anabranch explain orders.yaml --format mermaid"
+    )]
+    Explain {
+        #[command(flatten)]
+        pipeline: PipelineArgs,
+        /// How to print the plan
+        #[arg(long, default_value = "text")]
+        format: PlanFormat,
+    },
+    /// Show the rows of one step, from all of its copies, and write no target
+    #[command(after_help = "\
+Examples:
+  anabranch preview orders.yaml --step totals
+  anabranch preview orders.yaml --step checked.rejected --all --format csv
+  anabranch preview orders.yaml --step spread --partition 2")]
+    Preview {
+        #[command(flatten)]
+        pipeline: PipelineArgs,
+        /// The step, or step.output
+        #[arg(long)]
+        step: String,
+        /// Show so many rows
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        limit: u64,
+        /// Show every row
+        #[arg(long, conflicts_with = "limit")]
+        all: bool,
+        /// Show only the partition of this name
+        #[arg(long, value_name = "NAME")]
+        partition: Option<String>,
+        /// How to print the rows
+        #[arg(long, default_value = "table")]
+        format: RowFormat,
+    },
+    /// Query files with SQL
+    #[command(after_help = "\
+Examples:
+  anabranch sql 'select fruit, sum(quantity) from sales group by fruit' --table sales=sales.csv
+  anabranch sql 'select * from logs limit 5' --table 'logs=logs/*.jsonl.gz' --format jsonl")]
+    Sql {
+        /// The query
+        query: String,
+        /// Call a file, a folder or a glob by this name; repeat for each table
+        #[arg(long = "table", value_name = "NAME=PATH", value_parser = name_and_value)]
+        tables: Vec<(String, String)>,
+        /// How to print the rows
+        #[arg(long, default_value = "table")]
+        format: RowFormat,
+        /// Write the query's figures here, as JSON
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
+        #[command(flatten)]
+        machine: MachineArgs,
+    },
+    /// Print the JSON Schema of pipeline files, which gives editors completion
+    #[command(after_help = "Example:\n  anabranch schema > pipeline.schema.json")]
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(anabranch completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct PipelineArgs {
+    /// The pipeline file
+    #[arg(value_name = "PIPELINE")]
+    pub path: PathBuf,
+    /// Give a parameter its value; repeat for each
+    #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    pub params: Vec<(String, String)>,
+    /// Make this another attempt of the run with this id
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub run_id: Option<String>,
+    /// The value of run_start, as 2026-03-01T00:00:00Z [default: when the run started]
+    #[arg(long, value_name = "TIME")]
+    pub run_start: Option<DateTime<Utc>>,
+    /// The value of run_end [default: run_start]
+    #[arg(long, value_name = "TIME")]
+    pub run_end: Option<DateTime<Utc>>,
+    /// Read a source once for each branch
+    #[arg(long)]
+    pub no_consolidate: bool,
+    /// Read each source once, whatever the pipeline and ANABRANCH_CONSOLIDATE say
+    #[arg(long, conflicts_with = "no_consolidate")]
+    pub consolidate: bool,
+    #[command(flatten)]
+    pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub(super) struct MachineArgs {
+    /// Use so many threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// Hold so much data in memory, such as 2GB, and the rest on disk [default: half of the machine's]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+    /// Move so many rows together [default: 8192]
+    #[arg(long, value_name = "ROWS")]
+    pub batch_size: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum PlanFormat {
+    Text,
+    Json,
+    Mermaid,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum RowFormat {
+    Table,
+    Csv,
+    Jsonl,
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected a name, `=` and a value")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,160 @@
+//! The command line. Data goes to standard output, and everything else to standard error.
+
+mod args;
+mod console;
+mod process;
+mod rows;
+mod summary;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anabranch_engine::{Failure, Job, Preview};
+use clap::{CommandFactory, Parser};
+
+use crate::error::Origin;
+use crate::{Error, Pipeline, Registry, Report, Step};
+use args::{Cli, Command, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
+
+/// Runs the whole command line, with the verbs and partitioners of `registry`. It is all that a program's own `main`
+/// needs:
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     anabranch::main(anabranch::Registry::default())
+/// }
+/// ```
+pub fn main(registry: Registry) -> ExitCode {
+    match execute(Cli::parse().command, registry) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::error(&error);
+            ExitCode::from(if error.is_invalid() { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(command: Command, registry: Registry) -> Result<(), Error> {
+    match command {
+        Command::Run { pipeline, report, quiet } => {
+            let report = watch(pipeline.load(registry)?, report.as_deref(), !quiet, Job::run, |report| report)?;
+            if !quiet {
+                console::note(&summary::summary(&report));
+            }
+            Ok(())
+        }
+        Command::Check { pipeline } => {
+            let (name, pipeline) = (pipeline.path.clone(), pipeline.load(registry)?);
+            console::warnings(&pipeline.origin.clone(), &pipeline.check()?);
+            console::note(&format!("{} is valid\n", name.display()));
+            Ok(())
+        }
+        Command::Explain { pipeline, format } => explain(pipeline.load(registry)?, format),
+        Command::Preview { pipeline, step, limit, all, partition, format } => {
+            show(pipeline.load(registry)?, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
+        }
+        Command::Sql { query, tables, format, report, machine } => {
+            let (pipeline, step) = query_pipeline(&query, &tables)?;
+            show(machine.apply(pipeline), Preview { step, partition: None, limit: None }, format, report.as_deref())
+        }
+        Command::Schema => console::data(|out| writeln!(out, "{}", registry.json_schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "anabranch", &mut script);
+            console::data(|out| out.write_all(&script))
+        }
+    }
+}
+
+impl PipelineArgs {
+    fn load(self, registry: Registry) -> Result<Pipeline, Error> {
+        let mut pipeline = self.machine.apply(Pipeline::load(&self.path)?.registry(registry));
+        if let Some(id) = self.run_id {
+            pipeline = pipeline.run_id(id);
+        }
+        let blueprint = &mut pipeline.blueprint;
+        blueprint.params.extend(self.params);
+        blueprint.run.start = self.run_start.unwrap_or(blueprint.run.start);
+        blueprint.run.end = self.run_end.unwrap_or(blueprint.run.start);
+        blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
+        Ok(pipeline)
+    }
+}
+
+impl MachineArgs {
+    fn apply(&self, mut pipeline: Pipeline) -> Pipeline {
+        let settings = &mut pipeline.blueprint.settings;
+        settings.threads = self.threads.unwrap_or(settings.threads);
+        settings.memory = self.memory.map_or(settings.memory, |size| size.as_u64() as usize);
+        settings.batch_rows = self.batch_size.unwrap_or(settings.batch_rows);
+        pipeline
+    }
+}
+
+/// Does `work` with signals and progress seen to, and then delivers its warnings and its report.
+fn watch<T>(
+    pipeline: Pipeline,
+    report_path: Option<&Path>,
+    shows_progress: bool,
+    work: impl FnOnce(Job) -> Result<T, Failure>,
+    report_of: impl Fn(&T) -> &Report,
+) -> Result<T, Error> {
+    // A report that cannot be written is found out before the run, and not after its commit.
+    let create =
+        |path: &Path| File::create(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display())));
+    let report_file = report_path.map(create).transpose()?;
+    let (origin, monitor) = (pipeline.origin.clone(), process::prepare()?);
+    let result = console::with_progress(&monitor, shows_progress, || pipeline.with_job(monitor.clone(), work));
+
+    let report = result.as_ref().map_or_else(Error::report, |done| Some(report_of(done)));
+    console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
+    if let Some(mut file) = report_file {
+        let invalid = || {
+            let errors = result.as_ref().err().into_iter().flat_map(Error::diagnostics).map(ToString::to_string);
+            let error = errors.collect::<Vec<_>>().join("\n");
+            serde_json::json!({"status": "failed", "error": error, "seconds": 0, "sources": [], "steps": []})
+        };
+        let json = report.map_or_else(invalid, |report| serde_json::json!(report));
+        file.write_all(format!("{json:#}\n").as_bytes())
+            .map_err(|error| Error::failed(format!("the report was not written: {error}")))?;
+    }
+    result
+}
+
+fn explain(pipeline: Pipeline, format: PlanFormat) -> Result<(), Error> {
+    let origin = pipeline.origin.clone();
+    let (plan, warnings) = pipeline.with_job(Default::default(), Job::explain)?;
+    console::warnings(&origin, &warnings);
+    console::data(|out| match format {
+        PlanFormat::Text => write!(out, "{plan}"),
+        PlanFormat::Json => writeln!(out, "{:#}", serde_json::json!(plan)),
+        PlanFormat::Mermaid => write!(out, "{}", plan.mermaid()),
+    })
+}
+
+fn show(pipeline: Pipeline, preview: Preview, format: RowFormat, report: Option<&Path>) -> Result<(), Error> {
+    let limit = preview.limit;
+    let rows = rows::print(watch(pipeline, report, true, |job| job.preview(preview), |rows| &rows.report)?, format)?;
+    if format == RowFormat::Table && Some(rows) == limit {
+        console::note(&format!("these are the first {rows} rows; --all shows any more\n"));
+    }
+    Ok(())
+}
+
+/// A pipeline that reads `tables` and runs `query` in the step whose name comes with it.
+fn query_pipeline(query: &str, tables: &[(String, String)]) -> Result<(Pipeline, String), Error> {
+    let names = || tables.iter().map(|(name, _)| name.as_str());
+    if let Some(name) = names().find(|name| name.contains('.') || names().filter(|other| other == name).count() > 1) {
+        return Err(Error::invalid(format!("the table name `{name}` is repeated, or holds a `.`")));
+    }
+    let step = (0..)
+        .map(|longer| format!("query{}", "_".repeat(longer)))
+        .find(|step| names().all(|name| name != step))
+        .unwrap_or_default();
+    let reads = tables.iter().map(|(name, path)| Step::new(name, "read", path.replace("${", "$${")));
+    let mut pipeline = Pipeline::from_steps(reads.chain([Step::new(&step, "sql", query).from(names())]));
+    pipeline.origin = Origin::hidden();
+    Ok((pipeline, step))
+}

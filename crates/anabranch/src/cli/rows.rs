@@ -1,0 +1,49 @@
+//! Prints the rows of a preview or a query.
+
+use std::io;
+
+use anabranch_engine::{CsvRows, JsonRows, Previewed, table};
+
+use super::args::RowFormat;
+use super::console;
+use crate::Error;
+
+/// A table's columns are as wide as their widest cell, so a long result is printed as several tables.
+const TABLE_ROWS: usize = 10_000;
+
+/// Returns the number of rows.
+pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Error> {
+    let (schema, csv, mut rows) = (previewed.schema.clone(), CsvRows { delimiter: b',' }, 0);
+    console::data(|out| {
+        let (mut text, mut page, mut page_rows) = (String::new(), Vec::new(), 0);
+        if format == RowFormat::Csv {
+            csv.header(&schema, &mut text);
+        }
+        for batch in previewed {
+            let batch = batch.map_err(io::Error::other)?;
+            rows += batch.num_rows() as u64;
+            match format {
+                RowFormat::Csv => csv.rows(&batch, &mut text).map_err(io::Error::other)?,
+                RowFormat::Jsonl => {
+                    let mut json = Vec::new();
+                    JsonRows.rows(&batch, "\n", &mut json).map_err(io::Error::other)?;
+                    out.write_all(&json)?;
+                }
+                RowFormat::Table => {
+                    if page_rows >= TABLE_ROWS {
+                        text = table(&schema, &std::mem::take(&mut page)).map_err(io::Error::other)? + "\n\n";
+                        page_rows = 0;
+                    }
+                    page_rows += batch.num_rows();
+                    page.push(batch);
+                }
+            }
+            out.write_all(std::mem::take(&mut text).as_bytes())?;
+        }
+        if format == RowFormat::Table {
+            text = table(&schema, &page).map_err(io::Error::other)? + "\n";
+        }
+        out.write_all(text.as_bytes())
+    })?;
+    Ok(rows)
+}

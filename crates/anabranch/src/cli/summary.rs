@@ -1,0 +1,60 @@
+//! What `run` says when it has succeeded.
+
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table};
+use indicatif::HumanCount;
+
+use crate::{PartitionReport, Report, StepReport};
+
+pub(super) fn summary(report: &Report) -> String {
+    let mut table = Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(["step", "verb", "rows in", "rows out", ""]);
+    let count = |rows: u64| HumanCount(rows).to_string();
+    for step in &report.steps {
+        let total = |rows: fn(&PartitionReport) -> u64| count(step.partitions.iter().map(rows).sum());
+        table.add_row([
+            step.step.clone(),
+            step.verb.clone(),
+            total(|copy| copy.rows_in),
+            total(|copy| copy.rows_out),
+            remark(report, step),
+        ]);
+        for copy in step.partitions.iter().filter(|_| step.is_placed) {
+            table.add_row([
+                format!("  partition {}", copy.name),
+                String::new(),
+                count(copy.rows_in),
+                count(copy.rows_out),
+            ]);
+        }
+    }
+    table.column_iter_mut().skip(2).take(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    let spilled =
+        if report.spilled_bytes > 0 { format!(", spilling {}", ByteSize(report.spilled_bytes)) } else { String::new() };
+    format!(
+        "{}\n{} succeeded in {:.2} s{spilled} (run {})\n",
+        table.trim_fmt(),
+        report.pipeline,
+        report.seconds,
+        report.run_id
+    )
+}
+
+fn remark(report: &Report, step: &StepReport) -> String {
+    let plural = |count: u64| if count == 1 { "" } else { "s" };
+    if let Some(source) = report.sources.iter().find(|source| source.step == step.step) {
+        return format!(
+            "{} scan{} of {} file{}",
+            source.scans,
+            plural(source.scans),
+            source.files_read,
+            plural(source.files_read)
+        );
+    }
+    let mut targets = report.targets.iter().filter(|target| target.step == step.step);
+    match (targets.next(), targets.count()) {
+        (None, _) => String::new(),
+        (Some(only), 0) => only.path.clone(),
+        (Some(first), more) => format!("{} and {more} more", first.path),
+    }
+}

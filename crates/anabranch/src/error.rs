@@ -1,0 +1,128 @@
+//! Errors and warnings, shown with the part of the pipeline file that they are about.
+
+use std::fmt;
+
+use anabranch_engine::{Failure, FailureKind};
+use anabranch_pipeline::Secrets;
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Severity};
+
+use crate::{Diagnostic, Report};
+
+/// A longer line, such as a generated one, is no help to look at.
+const MAX_QUOTED_LINE: usize = 400;
+const MAX_SHOWN: usize = 100;
+
+/// Why a pipeline did not succeed. It displays every cause, each with its place in the file.
+pub struct Error {
+    failure: Box<Failure>,
+    origin: Origin,
+}
+
+/// The pipeline file.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
+    name: String,
+    text: String,
+}
+
+impl Error {
+    pub(crate) fn new(failure: Failure, origin: Origin) -> Self {
+        Self { failure: Box::new(failure), origin }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::plain(FailureKind::Invalid, message.into())
+    }
+
+    pub(crate) fn failed(message: impl fmt::Display) -> Self {
+        Self::plain(FailureKind::Failed, message.to_string())
+    }
+
+    fn plain(kind: FailureKind, message: String) -> Self {
+        Self::new(Failure { kind, errors: vec![Diagnostic::new(message)], report: None }, Origin::default())
+    }
+
+    /// Whether the pipeline itself is at fault, so that nothing ran and trying again cannot help.
+    pub fn is_invalid(&self) -> bool {
+        self.failure.kind == FailureKind::Invalid
+    }
+
+    /// The causes.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.failure.errors
+    }
+
+    /// The figures up to the failure, if the run had started.
+    pub fn report(&self) -> Option<&Report> {
+        self.failure.report.as_deref()
+    }
+
+    pub(crate) fn render(&self, in_colour: bool) -> String {
+        self.origin.render(self.diagnostics(), Severity::Error, in_colour)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.render(false).trim_end())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Origin {
+    pub fn new(name: &str, text: &str) -> Self {
+        Self { name: name.to_owned(), text: Secrets::default().redact(text) }
+    }
+
+    /// For a pipeline that the user did not write, and should not see.
+    pub fn hidden() -> Self {
+        Self::default()
+    }
+
+    pub fn render(&self, diagnostics: &[Diagnostic], severity: Severity, in_colour: bool) -> String {
+        let mut theme = if in_colour { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
+        (theme.characters.error, theme.characters.warning) = ("error:".to_owned(), "warning:".to_owned());
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        let mut rendered = String::new();
+        for diagnostic in diagnostics.iter().take(MAX_SHOWN) {
+            // Writing to a string cannot fail.
+            handler.render_report(&mut rendered, self.place(diagnostic, severity).as_ref()).ok();
+        }
+        match diagnostics.len().saturating_sub(MAX_SHOWN) {
+            0 => rendered,
+            more => format!("{rendered}  and {more} more\n"),
+        }
+    }
+
+    fn place(&self, Diagnostic { span, message, help }: &Diagnostic, severity: Severity) -> miette::Report {
+        let mut shown = MietteDiagnostic::new(message).with_severity(severity);
+        shown.help.clone_from(help);
+        let Some((span, (before, after))) = span
+            .filter(|_| !self.text.is_empty())
+            .and_then(|span| Some((span, self.text.split_at_checked(span.start)?)))
+        else {
+            return shown.into();
+        };
+        let (line_start, line_rest) =
+            (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
+        if line_start.len() + line_rest.len() > MAX_QUOTED_LINE {
+            shown.message = format!(
+                "{}:{}:{}: {message}",
+                self.name,
+                before.matches('\n').count() + 1,
+                line_start.chars().count() + 1
+            );
+            return shown.into();
+        }
+        // A value of many lines is shown by its first.
+        let label = LabeledSpan::underline((span.start, line_rest.len().min(span.end - span.start)));
+        miette::Report::from(shown.with_label(label)).with_source_code(NamedSource::new(&self.name, self.text.clone()))
+    }
+}

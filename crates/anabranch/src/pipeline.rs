@@ -1,0 +1,148 @@
+//! A pipeline with the settings of one run.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anabranch_engine::{Blueprint, Failure, Job, Monitor};
+use anabranch_pipeline::{MAX_FILE_BYTES, RunIdentity};
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use crate::error::Origin;
+use crate::{Diagnostic, Error, Registry, Report, Step};
+
+const CONSOLIDATE: &str = "ANABRANCH_CONSOLIDATE";
+
+/// A pipeline, with the settings to run it with.
+#[derive(Clone)]
+#[must_use]
+pub struct Pipeline {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) origin: Origin,
+    registry: Registry,
+}
+
+impl Pipeline {
+    /// Reads a pipeline file. Its relative paths start at its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (path, mut text) = (path.as_ref(), String::new());
+        // One character more than a file may have is enough for the parser to refuse it.
+        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 4).read_to_string(&mut text));
+        read.map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        Ok(Self::new(text, &name, &path.to_string_lossy(), path.parent().unwrap_or(path).to_owned()))
+    }
+
+    /// Takes the text of a pipeline file. Its relative paths start at the working folder.
+    ///
+    /// Mistakes in it are reported when it is checked or run, all at once:
+    ///
+    /// ```
+    /// let text = "
+    /// steps:
+    ///   fruit: {rows: {columns: {name: text}, values: [[apple]]}}
+    ///   long: {filter: length(nmae) > 4}
+    /// ";
+    /// let error = anabranch::Pipeline::from_yaml(text).check().unwrap_err();
+    /// assert!(error.is_invalid());
+    /// assert!(error.to_string().contains("did you mean `name`?"));
+    /// ```
+    pub fn from_yaml(text: impl Into<String>) -> Self {
+        Self::new(text.into(), "pipeline", "pipeline", PathBuf::new())
+    }
+
+    /// Builds a pipeline in code.
+    ///
+    /// ```
+    /// use anabranch::{Pipeline, Step};
+    /// use serde_json::json;
+    ///
+    /// let folder = tempfile::tempdir()?;
+    /// let report = Pipeline::from_steps([
+    ///     Step::new("numbers", "rows", json!({"columns": {"n": "int"}, "values": [[1], [2], [3]]})),
+    ///     Step::new("odd", "filter", "n % 2 = 1").copies(2),
+    ///     Step::new("out", "write", folder.path().join("odd.csv").to_str()),
+    /// ])
+    /// .run()?;
+    /// assert_eq!(report.targets[0].rows, 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn from_steps(steps: impl IntoIterator<Item = Step>) -> Self {
+        Self::from_yaml(format!("steps:\n{}", steps.into_iter().map(Step::into_line).collect::<String>()))
+    }
+
+    fn new(text: String, name: &str, file: &str, folder: PathBuf) -> Self {
+        let origin = Origin::new(file, &text);
+        let blueprint = Blueprint::new(text, name.to_owned(), folder, identity(Uuid::now_v7().to_string()));
+        Self { blueprint, origin, registry: Registry::default() }
+    }
+
+    /// Gives a parameter its value, as `--param` does.
+    pub fn param(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.blueprint.params.insert(name.into(), value.into());
+        self
+    }
+
+    /// Uses so many threads. Default: one for each core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.blueprint.settings.threads = threads;
+        self
+    }
+
+    /// Holds so many bytes of rows in memory, and the rest on disk. Default: half of the machine's memory.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.blueprint.settings.memory = bytes;
+        self
+    }
+
+    /// Whether branches share one pass over a source, whatever the file and the environment say.
+    pub fn consolidate(mut self, consolidate: bool) -> Self {
+        self.blueprint.settings.consolidate = Some(consolidate);
+        self
+    }
+
+    /// Makes this run another attempt of the one with this id, as `--run-id` does.
+    pub fn run_id(mut self, id: impl Into<String>) -> Self {
+        self.blueprint.run = identity(id.into());
+        self
+    }
+
+    /// Lets the pipeline name what `registry` holds.
+    pub fn registry(mut self, registry: Registry) -> Self {
+        self.registry = registry;
+        self
+    }
+
+    /// Validates the pipeline against its sources, and returns the warnings.
+    pub fn check(self) -> Result<Vec<Diagnostic>, Error> {
+        self.with_job(Arc::default(), Job::check)
+    }
+
+    /// Runs the pipeline, and blocks until it has committed or failed.
+    pub fn run(self) -> Result<Report, Error> {
+        self.with_job(Arc::default(), Job::run)
+    }
+
+    pub(crate) fn with_job<T>(
+        mut self,
+        monitor: Arc<Monitor>,
+        work: impl FnOnce(Job) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        self.blueprint.settings.consolidate_by_default =
+            match std::env::var(CONSOLIDATE).unwrap_or_default().to_lowercase().as_str() {
+                "" | "true" | "1" | "yes" | "on" => true,
+                "false" | "0" | "no" | "off" => false,
+                _ => return Err(Error::invalid(format!("{CONSOLIDATE} must be true or false"))),
+            };
+        work(Job::new(self.blueprint, self.registry, monitor)).map_err(|failure| Error::new(failure, self.origin))
+    }
+}
+
+/// An id that we made holds its run's start, so a retry with that id has the same `run_start`.
+fn identity(id: String) -> RunIdentity {
+    let made = Uuid::try_parse(&id).ok().and_then(|id| id.get_timestamp()).map(|time| time.to_unix().0 as i64);
+    let start = DateTime::from_timestamp(made.unwrap_or_else(|| Utc::now().timestamp()), 0).unwrap_or_default();
+    RunIdentity { id, start, end: start }
+}

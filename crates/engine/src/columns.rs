@@ -1,0 +1,230 @@
+//! Schemas and batches as the engine keeps them.
+//!
+//! Columns are found by name. All are nullable, and text is `Utf8View`. A name that starts with a NUL is hidden from
+//! the user: it belongs to the plan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use itertools::Itertools;
+
+use crate::error::{Error, Result};
+
+/// The hidden column that gives a row's place in the stream's order, whatever copy the row is in.
+///
+/// It is a `UInt64` or, after a union or a sort in several copies, a `Binary`. Only comparisons mean anything. Within
+/// each copy the rows ascend by it, so merging the copies restores the order.
+pub(crate) const ORDINAL: &str = "\0ordinal";
+
+pub(crate) const TEXT: DataType = DataType::Utf8View;
+
+pub(crate) fn is_hidden(name: &str) -> bool {
+    name.starts_with('\0')
+}
+
+/// A column's name as a message shows it.
+pub(crate) fn shown(name: &str) -> &str {
+    name.rsplit('\0').next().unwrap_or(name)
+}
+
+pub(crate) fn field(name: impl Into<String>, data_type: &DataType) -> Field {
+    Field::new(name, canonical(data_type), true)
+}
+
+pub(crate) fn canonical(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Utf8 | DataType::LargeUtf8 => TEXT,
+        DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
+        DataType::Dictionary(_, values) => canonical(values),
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(*precision, *scale)
+        }
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("UTC".into())),
+        other => other.clone(),
+    }
+}
+
+pub(crate) fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
+    Arc::new(Schema::new(fields.into_iter().collect_vec()))
+}
+
+pub(crate) fn retain(schema: &Schema, keep: impl Fn(&str) -> bool) -> SchemaRef {
+    Arc::new(Schema::new(schema.fields().iter().filter(|field| keep(field.name())).cloned().collect_vec()))
+}
+
+pub(crate) fn names(schema: &Schema) -> impl Iterator<Item = &str> + Clone {
+    schema.fields().iter().map(|field| field.name().as_str())
+}
+
+/// The one of `known` that `name` means: the exact match, else the only one that differs in letter case alone.
+pub(crate) fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str, Diagnostic> {
+    if let Some(exact) = known.clone().find(|known| *known == name) {
+        return Ok(exact);
+    }
+    let lower = name.to_lowercase();
+    match known.clone().filter(|known| known.to_lowercase() == lower).collect_vec()[..] {
+        [only] => Ok(only),
+        [] => Err(Diagnostic::unknown("column", name, known.filter(|known| !is_hidden(known)))),
+        ref several => Err(Diagnostic::new(format!("`{name}` could mean `{}`", several.join("` or `")))
+            .help("write it in the column's own letter case")),
+    }
+}
+
+pub(crate) fn arrow_type(column_type: ColumnType) -> DataType {
+    match column_type {
+        ColumnType::Boolean => DataType::Boolean,
+        ColumnType::Int => DataType::Int32,
+        ColumnType::BigInt => DataType::Int64,
+        ColumnType::Double => DataType::Float64,
+        ColumnType::Decimal(precision, scale) => DataType::Decimal128(precision, scale as i8),
+        ColumnType::Text => TEXT,
+        ColumnType::Date => DataType::Date32,
+        ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+        ColumnType::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        ColumnType::Binary => DataType::Binary,
+    }
+}
+
+/// The type of a pipeline's that `data_type` is, or is nearest to.
+pub(crate) fn column_type(data_type: &DataType) -> Option<ColumnType> {
+    Some(match data_type {
+        DataType::Boolean => ColumnType::Boolean,
+        DataType::Int32 => ColumnType::Int,
+        other if other.is_integer() => ColumnType::BigInt,
+        other if other.is_floating() => ColumnType::Double,
+        DataType::Decimal128(precision, scale @ 0..) => ColumnType::Decimal(*precision, *scale as u8),
+        DataType::Utf8 | DataType::Utf8View => ColumnType::Text,
+        DataType::Date32 => ColumnType::Date,
+        DataType::Timestamp(_, None) => ColumnType::Timestamp,
+        DataType::Timestamp(_, Some(_)) => ColumnType::TimestampTz,
+        DataType::Binary => ColumnType::Binary,
+        _ => return None,
+    })
+}
+
+/// A type by the name that pipelines use, where they have one.
+pub(crate) fn type_name(data_type: &DataType) -> String {
+    match (data_type, column_type(data_type)) {
+        (DataType::List(item) | DataType::LargeList(item), _) => format!("list<{}>", type_name(item.data_type())),
+        (DataType::Struct(fields), _) => {
+            let fields = fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
+            format!("struct<{}>", fields.format(", "))
+        }
+        (_, Some(named)) if !data_type.is_numeric() || arrow_type(named) == *data_type => named.to_string(),
+        _ => data_type.to_string().to_lowercase(),
+    }
+}
+
+/// Builds a batch, which may have rows and no columns.
+pub(crate) fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+pub(crate) fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    batch.column_by_name(name).ok_or_else(|| missing(name))
+}
+
+pub(crate) fn columns(batch: &RecordBatch, names: &[String]) -> Result<Vec<ArrayRef>> {
+    names.iter().map(|name| column(batch, name).cloned()).collect()
+}
+
+fn missing(name: &str) -> Error {
+    Error::Bug(format!("no operator supplies the column {name:?}"))
+}
+
+/// Casts, and fails where a lenient cast would give null.
+pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    if array.data_type() == to {
+        return Ok(array.clone());
+    }
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// A batch of `schema`, whose columns `supply` gives one by one.
+pub(crate) fn assemble(
+    schema: &SchemaRef,
+    rows: usize,
+    mut supply: impl FnMut(&Field) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| cast(&supply(field)?, field.data_type()));
+    batch_of(schema, columns.try_collect()?, rows)
+}
+
+/// A batch of `schema`, with `values` as the column `name` and the others taken from `batch`.
+pub(crate) fn with_column(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    name: &str,
+    values: ArrayRef,
+) -> Result<RecordBatch> {
+    let supply =
+        |field: &Field| if field.name() == name { Ok(values.clone()) } else { column(batch, field.name()).cloned() };
+    assemble(schema, batch.num_rows(), supply)
+}
+
+/// The named values of one row, for a message.
+pub(crate) fn describe_row(batch: &RecordBatch, names: &[String], row: usize) -> Result<String> {
+    let options = FormatOptions::new().with_null("null");
+    let values = names.iter().map(|name| {
+        let value = ArrayFormatter::try_new(column(batch, name)?, &options)?.value(row).try_to_string()?;
+        Ok(format!("{} = {}", shown(name), abbreviate(&value)))
+    });
+    values.collect::<Result<Vec<_>>>().map(|values| values.join(", "))
+}
+
+/// The start of a user's value, on one line.
+pub(crate) fn abbreviate(text: &str) -> String {
+    const SHOWN: usize = 60;
+    let start =
+        text.chars().take(SHOWN).map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() });
+    start.chain(text.chars().nth(SHOWN).map(|_| "...".to_owned())).collect()
+}
+
+/// Brings batches to one schema: picks its columns by name, and casts them to its types.
+pub(crate) struct Conformer {
+    target: SchemaRef,
+    /// The last schema seen, and where the target's columns are in it.
+    known: Option<(SchemaRef, Vec<usize>)>,
+}
+
+impl Conformer {
+    pub fn new(target: SchemaRef) -> Self {
+        Self { target, known: None }
+    }
+
+    pub fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let positions = match &mut self.known {
+            Some((schema, positions)) if schema == batch.schema_ref() => positions,
+            known => {
+                let available: HashMap<&str, usize> = names(batch.schema_ref()).zip(0..).collect();
+                let positions =
+                    names(&self.target).map(|name| available.get(name).copied().ok_or_else(|| missing(name)));
+                &mut known.insert((batch.schema(), positions.try_collect()?)).1
+            }
+        };
+        let columns = positions.iter().zip(self.target.fields());
+        let columns = columns.map(|(&position, field)| cast(batch.column(position), field.data_type()));
+        batch_of(&self.target, columns.try_collect()?, batch.num_rows())
+    }
+}
+
+/// The type that holds the values of both, unless they are of different kinds, as text and numbers are.
+pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
+    let kind = |data_type: &DataType| {
+        (data_type.is_numeric(), data_type.is_temporal(), data_type.is_nested(), *data_type == TEXT)
+    };
+    match (left, right) {
+        (DataType::Null, other) | (other, DataType::Null) => Some(other.clone()),
+        _ if kind(left) != kind(right) => None,
+        _ if left != right && left.is_numeric() && (left.is_floating() || right.is_floating()) => {
+            Some(DataType::Float64)
+        }
+        _ => datafusion::logical_expr::binary::comparison_coercion(left, right).as_ref().map(canonical),
+    }
+}

@@ -1,0 +1,131 @@
+//! Folder targets. A folder's next content is built whole beside it, with hard links to the files that stay, so that
+//! one exchange of names publishes it.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anabranch_pipeline::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use super::Mode;
+use super::disk::{read_versioned, sync, tree};
+use crate::error::{AtPath, Result};
+
+const MANIFEST: &str = ".anabranch";
+const VERSION: u32 = 1;
+
+/// The file in a folder that says what we wrote there. A stored format.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    version: u32,
+    /// Relative to the folder.
+    files: BTreeSet<PathBuf>,
+    /// The writes that have appended since the folder was last overwritten.
+    appended: Vec<Write>,
+}
+
+/// One sink in one run.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Write {
+    pub run_id: String,
+    pub pipeline: String,
+    pub step: String,
+}
+
+impl Manifest {
+    pub fn of(folder: &Path) -> Result<Self> {
+        Ok(read_versioned(&folder.join(MANIFEST), VERSION)?.unwrap_or_default())
+    }
+
+    pub fn has_appended(&self, write: &Write) -> bool {
+        self.appended.contains(write)
+    }
+}
+
+/// The files below `folder`, relative to it, but for the manifest.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    match fs::symlink_metadata(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        _ => {
+            let files = tree(folder)?.into_iter().filter(|(_, is_folder)| !is_folder);
+            Ok(files
+                .filter_map(|(path, _)| Some(path.strip_prefix(folder).ok()?.to_owned()))
+                .filter(|path| path != Path::new(MANIFEST))
+                .collect())
+        }
+    }
+}
+
+/// The old files that stay beside `new` ones. Refuses to drop any that we did not write.
+fn survivors(folder: &Path, manifest: &Manifest, mode: Mode, new: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let replaced: HashSet<&Path> = new.iter().filter_map(|file| file.parent()).collect();
+    let (gone, kept): (Vec<_>, _) = files_in(folder)?.into_iter().partition(|file| match mode {
+        Mode::Overwrite => true,
+        Mode::Replace => file.ancestors().any(|folder| replaced.contains(folder)),
+        Mode::Append => false,
+    });
+    match gone.iter().filter(|file| !manifest.files.contains(*file)).min() {
+        Some(foreign) => {
+            let refusal = Diagnostic::new(format!(
+                "{} holds `{}`, which Anabranch did not write",
+                folder.display(),
+                foreign.display()
+            ));
+            Err(refusal.help("move it away, or write to another folder").into())
+        }
+        None => Ok(kept),
+    }
+}
+
+/// Refuses at the start what would be refused at the end.
+pub(super) fn check(folder: &Path, manifest: &Manifest, mode: Mode) -> Result<()> {
+    survivors(folder, manifest, mode, &[]).map(drop)
+}
+
+/// Turns `staged`, which holds the run's files, into the whole of the folder's next content, and syncs it.
+pub(super) fn assemble(folder: &Path, staged: &Path, mode: Mode, write: Write) -> Result<()> {
+    let old = Manifest::of(folder)?;
+    let new = files_in(staged)?;
+    let kept = survivors(folder, &old, mode, &new)?;
+    let mut manifest = Manifest { version: VERSION, files: BTreeSet::new(), appended: old.appended };
+    match mode {
+        Mode::Overwrite => manifest.appended.clear(),
+        Mode::Replace => {}
+        Mode::Append => manifest.appended.push(write),
+    }
+
+    let taken: HashSet<&PathBuf> = kept.iter().chain(&new).collect();
+    let is_kept: HashSet<&PathBuf> = kept.iter().collect();
+    for file in &new {
+        let mut name = file.clone();
+        if is_kept.contains(file) {
+            name = (manifest.appended.len()..)
+                .map(|number| numbered(file, number))
+                .find(|name| !taken.contains(name))
+                .unwrap_or_default();
+            fs::rename(staged.join(file), staged.join(&name)).at_path(folder)?;
+        }
+        manifest.files.insert(name);
+    }
+    for file in &kept {
+        let link = staged.join(file);
+        link.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::hard_link(folder.join(file), &link))
+            .at_path(folder.join(file))?;
+        manifest.files.extend(old.files.get(file).cloned());
+    }
+    fs::write(staged.join(MANIFEST), serde_json::to_vec(&manifest).at_path(folder)?).at_path(folder)?;
+    let is_new = |path: &Path| path.strip_prefix(staged).is_ok_and(|file| !is_kept.contains(&file.to_owned()));
+    tree(staged)?.iter().filter(|(path, _)| is_new(path)).try_for_each(|(path, _)| sync(path))
+}
+
+/// `part-0.csv.gz` as `part-0_000002.csv.gz`, which sorts after it and after the numbers before.
+fn numbered(file: &Path, number: usize) -> PathBuf {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let inner = [".gz", ".zst"].iter().find_map(|outer| name.strip_suffix(outer)).unwrap_or(&name);
+    let (stem, extension) = name.split_at(inner.rfind('.').unwrap_or(inner.len()));
+    file.with_file_name(format!("{stem}_{number:06}{extension}"))
+}

@@ -1,0 +1,272 @@
+//! Publishes all of a run's targets, or none.
+//!
+//! Each target's next content is written to a hidden staging folder beside it. When every sink has succeeded:
+//!
+//! 1. The content is completed and synced.
+//! 2. A journal goes into each staging folder, the first target's last. That last write decides the commit.
+//! 3. Each target is replaced by a rename, in the file's order.
+//! 4. The staging folders are removed, the first target's last.
+//!
+//! A run begins by looking beside its targets for staging folders whose owner has died. It finishes the commits that
+//! were decided, and removes the rest.
+
+mod disk;
+mod folder;
+mod journal;
+mod target;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write as _};
+use std::path::{Path, PathBuf};
+
+use anabranch_pipeline::Diagnostic;
+use twox_hash::XxHash3_64;
+
+pub(crate) use target::{Destination, Mode, Target, conflicts};
+
+use crate::Monitor;
+use crate::error::{AtPath, Error, Result};
+use crate::lease::Lease;
+use crate::plan::Plan;
+use crate::runtime::Scratch;
+use folder::{Manifest, Write};
+use journal::{DATA, Entry, Journal};
+
+/// What was found beside the targets.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Recovered {
+    #[default]
+    Nothing,
+    /// Another run's commit, which is now finished.
+    OtherRun,
+    /// An earlier attempt's commit, which is now finished, so that nothing is left to do.
+    ThisRun,
+}
+
+/// The staging folders of one attempt. Dropping it before the commit is decided leaves no trace.
+pub(crate) struct Transaction<'a> {
+    plan: &'a Plan,
+    run_id: &'a str,
+    /// For each target.
+    stages: Vec<Stage>,
+    /// The folders that were made to hold the targets.
+    created: Vec<PathBuf>,
+}
+
+enum Stage {
+    Beside(Lease),
+    /// A file in the scratch folder, to be copied to a stream.
+    Spooled(PathBuf),
+    /// An earlier attempt has appended this run's rows.
+    Landed,
+}
+
+/// How the staging folders of `target` are named. A hash keeps that short.
+fn prefix(target: &Path) -> String {
+    format!(".anabranch-{:016x}-", XxHash3_64::oneshot(target.file_name().unwrap_or_default().as_encoded_bytes()))
+}
+
+/// Holds off the other runs that commit in the same folders. They all lock in one order, so none deadlocks.
+fn lock(plan: &Plan) -> Result<Vec<File>> {
+    let parents: BTreeSet<&Path> =
+        plan.targets.iter().filter_map(|target| target.destination.path()).map(disk::parent).collect();
+    let locks = parents
+        .into_iter()
+        .filter(|parent| parent.is_dir())
+        .map(|parent| File::open(parent).and_then(|file| file.lock().map(|()| file)).at_path(parent));
+    locks.collect()
+}
+
+/// Finishes or clears what dead runs have left beside the plan's targets.
+pub(crate) fn recover(plan: &Plan, run_id: &str) -> Result<Recovered> {
+    let _locks = lock(plan)?;
+    recover_locked(plan, run_id)
+}
+
+fn recover_locked(plan: &Plan, run_id: &str) -> Result<Recovered> {
+    let mut recovered = Recovered::Nothing;
+    let targets = || plan.targets.iter().filter_map(|target| target.destination.path());
+    for target in targets().filter(|target| disk::parent(target).is_dir()) {
+        for staging in Lease::existing(disk::parent(target), &prefix(target))? {
+            let lease = Lease::take(&staging)?;
+            let Some(journal) = Journal::read(&staging)?.filter(Journal::is_decided) else {
+                lease.iter().try_for_each(Lease::remove)?;
+                continue;
+            };
+            drop(lease);
+            finish(&journal)?;
+            let is_ours = journal.run_id == run_id && journal.pipeline == plan.name;
+            let has_same_targets = journal.entries.iter().map(|entry| entry.target.as_path()).eq(targets());
+            recovered =
+                recovered.max(if is_ours && has_same_targets { Recovered::ThisRun } else { Recovered::OtherRun });
+        }
+    }
+    Ok(recovered)
+}
+
+/// Finishes a dead run's commit.
+fn finish(journal: &Journal) -> Result<()> {
+    let mut leases = Vec::new();
+    for entry in journal.entries.iter().filter(|entry| entry.staging.exists()) {
+        let busy =
+            || Diagnostic::new(format!("another run is committing to {}", entry.target.display())).help("try again");
+        leases.push(Lease::take(&entry.staging)?.ok_or_else(busy)?);
+    }
+    journal.entries.iter().try_for_each(Entry::publish)?;
+    leases.iter().rev().try_for_each(Lease::remove)
+}
+
+impl<'a> Transaction<'a> {
+    pub fn begin(plan: &'a Plan, run_id: &'a str, scratch: &Scratch) -> Result<Self> {
+        let mut transaction = Self { plan, run_id, stages: Vec::new(), created: Vec::new() };
+        for target in &plan.targets {
+            let stage = transaction.stage(target, scratch).map_err(|error| error.in_step(&target.step))?;
+            transaction.stages.push(stage);
+        }
+        Ok(transaction)
+    }
+
+    fn write(&self, target: &Target) -> Write {
+        Write { run_id: self.run_id.to_owned(), pipeline: self.plan.name.clone(), step: target.step.value.clone() }
+    }
+
+    fn has_landed(&self, target: &Target) -> Result<bool> {
+        match &target.destination {
+            Destination::Folder(path, Mode::Append) => Ok(Manifest::of(path)?.has_appended(&self.write(target))),
+            _ => Ok(false),
+        }
+    }
+
+    fn stage(&mut self, target: &Target, scratch: &Scratch) -> Result<Stage> {
+        let Some(path) = target.destination.path() else {
+            return Ok(Stage::Spooled(scratch.path()?.join(format!("output-{}", self.stages.len()))));
+        };
+        if self.has_landed(target)? {
+            return Ok(Stage::Landed);
+        }
+        let parent = disk::parent(path);
+        let missing: Vec<PathBuf> =
+            parent.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
+        self.created.extend(missing.into_iter().rev());
+        fs::create_dir_all(parent).at_path(parent)?;
+        let lease = Lease::create(parent, &prefix(path))?;
+        if let Destination::Folder(_, mode) = target.destination {
+            let prepared = Manifest::of(path)
+                .and_then(|manifest| folder::check(path, &manifest, mode))
+                .and_then(|()| prepare_folder(lease.path(), path));
+            prepared.inspect_err(|_| drop(lease.remove()))?;
+        }
+        Ok(Stage::Beside(lease))
+    }
+
+    /// Where each target's content is to be written, unless it has landed already.
+    pub fn staged(&self) -> Vec<Option<PathBuf>> {
+        let path = |stage: &Stage| match stage {
+            Stage::Beside(lease) => Some(lease.path().join(DATA)),
+            Stage::Spooled(path) => Some(path.clone()),
+            Stage::Landed => None,
+        };
+        self.stages.iter().map(path).collect()
+    }
+
+    pub fn commit(mut self, monitor: &Monitor) -> Result<()> {
+        // A stream cannot be taken back, but if it fails now, every other target is still the old one.
+        for (target, stage) in self.plan.targets.iter().zip(&self.stages) {
+            if let (Stage::Spooled(spooled), Destination::Stream(stream)) = (stage, &target.destination) {
+                monitor.proceed()?;
+                pour(spooled, stream.as_deref()).at_path(&target.name).map_err(|error| error.in_step(&target.step))?;
+            }
+        }
+        let _locks = lock(self.plan)?;
+        recover_locked(self.plan, self.run_id)?;
+        let mut entries = Vec::new();
+        for (target, stage) in self.plan.targets.iter().zip(&self.stages) {
+            if let (Stage::Beside(lease), Some(path), false) =
+                (stage, target.destination.path(), self.has_landed(target)?)
+            {
+                monitor.proceed()?;
+                entries.push(self.complete(target, lease.path(), path).map_err(|error| error.in_step(&target.step))?);
+            }
+        }
+        self.created.iter().try_for_each(|folder| disk::sync(disk::parent(folder)))?;
+        let journal = Journal::new(self.run_id, &self.plan.name, entries);
+        for entry in journal.entries.iter().rev() {
+            monitor.proceed()?;
+            journal.write(&entry.staging)?;
+        }
+
+        // From here on, a failure must leave the staging folders for the run that finishes the commit.
+        let stages = std::mem::take(&mut self.stages);
+        self.created.clear();
+        let unfinished = |error: Error| {
+            Error::from(
+                error.into_diagnostic().help("the commit is decided, and the next run on these targets finishes it"),
+            )
+        };
+        for entry in &journal.entries {
+            monitor.check_fence().and_then(|()| entry.publish()).map_err(unfinished)?;
+        }
+        for stage in stages.iter().rev() {
+            if let Stage::Beside(lease) = stage {
+                monitor.check_fence().and_then(|()| lease.remove()).map_err(unfinished)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the staged content the whole of what the target is to be, and durable.
+    fn complete(&self, target: &Target, staging: &Path, path: &Path) -> Result<Entry> {
+        let data = staging.join(DATA);
+        match target.destination {
+            Destination::Folder(_, mode) => folder::assemble(path, &data, mode, self.write(target))?,
+            _ => disk::sync(&data)?,
+        }
+        if let Ok(old) = fs::metadata(path) {
+            if old.is_dir() != data.is_dir() {
+                return Err(Error::user(format!(
+                    "`{}` has changed between a file and a folder during the run",
+                    target.name
+                )));
+            }
+            fs::set_permissions(&data, old.permissions()).at_path(path)?;
+        }
+        disk::sync(disk::parent(path))?;
+        Entry::new(staging, path)
+    }
+}
+
+/// Makes the folder for the new content, and finds out now whether the file system will be able to publish it.
+fn prepare_folder(staging: &Path, target: &Path) -> Result<()> {
+    let (data, probe) = (staging.join(DATA), staging.join("probe"));
+    fs::create_dir(&data).and_then(|()| fs::create_dir(&probe)).at_path(target)?;
+    disk::exchange(&data, &probe).or_else(|error| match target.exists() {
+        true => Err(Error::user(format!(
+            "{} cannot be replaced in one step on this file system: {error}",
+            target.display()
+        ))),
+        false => Ok(()),
+    })
+}
+
+fn pour(spooled: &Path, stream: Option<&Path>) -> std::io::Result<()> {
+    let mut rows = File::open(spooled)?;
+    let copied = match stream {
+        Some(path) => std::io::copy(&mut rows, &mut File::options().write(true).open(path)?).map(drop),
+        None => std::io::copy(&mut rows, &mut std::io::stdout().lock()).and_then(|_| std::io::stdout().flush()),
+    };
+    // A reader such as `head` has all that it wants.
+    copied.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        // What cannot be removed now, a later run removes. The first folder goes first, which undecides the commit.
+        for stage in &self.stages {
+            if let Stage::Beside(lease) = stage {
+                lease.remove().ok();
+            }
+        }
+        self.created.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+    }
+}

@@ -1,0 +1,151 @@
+//! What can go wrong, inside the engine and as its caller sees it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anabranch_pipeline::{Diagnostic, Name};
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use parquet::errors::ParquetError;
+
+use crate::Report;
+use crate::formats::Shape;
+
+/// Any error of a plug-in's.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a job did not succeed.
+#[derive(Debug)]
+pub struct Failure {
+    /// How far it got.
+    pub kind: FailureKind,
+    /// Every error that was found, in the file's order.
+    pub errors: Vec<Diagnostic>,
+    /// The figures up to the failure, if the run had started.
+    pub report: Option<Box<Report>>,
+}
+
+/// How far a failed job got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The pipeline is invalid, and nothing ran.
+    Invalid,
+    /// The run failed or was cancelled.
+    Failed,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// A fault of the pipeline or its data, put in words for the user.
+    #[error("{0}")]
+    User(#[from] Diagnostic),
+    #[error("{}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error("{}", describe(.0))]
+    Compute(DataFusionError),
+    /// A source met values that its inferred types cannot hold. The run starts again with wider ones.
+    #[error("the types inferred for `{step}` are too narrow")]
+    Widen { step: String, shape: Box<Shape> },
+    #[error("the run was cancelled")]
+    Cancelled,
+    #[error("internal error, please report it: {0}")]
+    Bug(String),
+}
+
+impl Error {
+    pub fn user(message: impl Into<String>) -> Self {
+        Self::User(Diagnostic::new(message))
+    }
+
+    pub fn into_diagnostic(self) -> Diagnostic {
+        match self {
+            Self::User(diagnostic) => diagnostic,
+            Self::Compute(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                out_of_memory("this step does not fit in its share of the memory limit")
+            }
+            other => Diagnostic::new(other.to_string()),
+        }
+    }
+
+    /// Names the step that failed, unless an operator further down the same task has named its own.
+    pub fn in_step(self, step: &Name) -> Self {
+        match self {
+            Self::Widen { .. } | Self::Cancelled => self,
+            Self::User(Diagnostic { span: Some(_), ref message, .. }) if message.starts_with("step `") => self,
+            _ => {
+                let diagnostic = self.into_diagnostic().at(step.span);
+                Self::User(Diagnostic {
+                    message: format!("step `{}`: {}", step.value, diagnostic.message),
+                    ..diagnostic
+                })
+            }
+        }
+    }
+}
+
+pub(crate) fn out_of_memory(message: &str) -> Diagnostic {
+    Diagnostic::new(message).help("raise --memory, or lower --threads or `copies`")
+}
+
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        error.into_diagnostic()
+    }
+}
+
+/// An error of ours that has passed through one of DataFusion's operators comes out as it went in.
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        match error.find_root() {
+            DataFusionError::External(cause) if let Some(Self::User(diagnostic)) = cause.downcast_ref() => {
+                diagnostic.clone().into()
+            }
+            _ => Self::Compute(error),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::Compute(error.into())
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(cause) => Self::user(cause.to_string()),
+            other => Self::user(other.to_string()),
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Bug(error.to_string())
+    }
+}
+
+/// The cause alone, without the layers that it passed through.
+fn describe(error: &DataFusionError) -> String {
+    let message = match error.find_root() {
+        DataFusionError::ArrowError(cause, _) => cause.to_string(),
+        DataFusionError::SQL(cause, _) => cause.to_string().replace("sql parser error", "invalid SQL"),
+        root => root.message().into_owned(),
+    };
+    let cause = message.split("\nThis issue was likely caused").next().unwrap_or_default();
+    cause.replace("Utf8View", "text").replace('\0', "")
+}
+
+/// Attaches a path to an I/O error.
+pub(crate) trait AtPath<T> {
+    fn at_path(self, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> AtPath<T> for Result<T, E> {
+    fn at_path(self, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|source| Error::File { path: path.as_ref().to_owned(), source: source.into() })
+    }
+}

@@ -1,0 +1,128 @@
+//! Moves rows between the copies of two nodes.
+
+mod hash;
+mod modulo;
+pub(crate) mod range;
+mod router;
+mod skew;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::Int64Type;
+
+pub(crate) use hash::{hash_rows, mix, scale};
+pub(crate) use modulo::has_remainder;
+pub(crate) use router::{Router, scatter};
+pub(crate) use skew::KeySample;
+
+use crate::BoxError;
+use crate::plan::{Demand, listed};
+
+/// Decides which partition each row goes to.
+pub trait Partitioner: Send + Sync {
+    /// Gives each row a number below `partitions`. `keys` holds the columns that the step lists under `by`, with text
+    /// as `Utf8View`.
+    ///
+    /// Batches come from several threads, cut at any row, so a row's number should depend on its keys alone.
+    fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError>;
+}
+
+#[derive(Clone)]
+pub(crate) struct Exchange {
+    pub routing: Routing,
+    /// Whether all rows reach disk before any is read.
+    pub is_staged: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Routing {
+    /// Everything to the one receiver.
+    Gather,
+    /// One sender's rows to the one receiver.
+    Only(usize),
+    /// A slice of each batch to each receiver.
+    Deal,
+    /// Each row to the next receiver.
+    RoundRobin,
+    /// Everything to every receiver.
+    Broadcast,
+    Keyed {
+        method: String,
+        partitioner: Arc<dyn Partitioner>,
+        /// The columns that the partitioner gets.
+        inputs: Vec<String>,
+        /// The columns that the user thinks of as the key.
+        keys: Vec<String>,
+    },
+}
+
+/// The methods that send equal keys to the same partition in every exchange.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum KeyMethod {
+    Hash,
+    Mod,
+}
+
+impl KeyMethod {
+    pub fn routing(self, keys: &[String]) -> Routing {
+        let (method, partitioner): (_, Arc<dyn Partitioner>) = match self {
+            Self::Hash => ("hash", Arc::new(hash::Hash)),
+            Self::Mod => ("mod", Arc::new(modulo::Modulo)),
+        };
+        Routing::Keyed { method: method.to_owned(), partitioner, inputs: keys.to_vec(), keys: keys.to_vec() }
+    }
+}
+
+impl Routing {
+    /// To the partition whose number is in the `bigint` column `number`, which was worked out from `keys`.
+    pub fn by_number(method: &str, number: String, keys: Vec<String>) -> Self {
+        Self::Keyed { method: method.to_owned(), partitioner: Arc::new(Numbered), inputs: vec![number], keys }
+    }
+}
+
+struct Numbered;
+
+impl Partitioner for Numbered {
+    fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
+        let numbers = keys[0].as_primitive::<Int64Type>().iter();
+        let checked = numbers.map(|number| match number {
+            Some(number) => u32::try_from(number).map_err(|_| router::out_of_range(number, partitions)),
+            None => Err(router::out_of_range("null", partitions)),
+        });
+        Ok(checked.collect::<Result<_, _>>()?)
+    }
+}
+
+impl From<Routing> for Exchange {
+    fn from(routing: Routing) -> Self {
+        Self { routing, is_staged: false }
+    }
+}
+
+impl Exchange {
+    pub fn demand(&self, wanted: &Demand) -> Demand {
+        match &self.routing {
+            Routing::Gather if !self.is_staged => wanted.clone(),
+            Routing::Keyed { inputs, keys, .. } => wanted.and(inputs.iter().chain(keys)),
+            Routing::RoundRobin => Demand { rows: None, ..wanted.clone().ordered() },
+            _ => Demand { rows: None, ..wanted.clone() },
+        }
+    }
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.routing {
+            Routing::Gather => write!(f, "exchange: gather"),
+            Routing::Only(_) => write!(f, "exchange: take one partition"),
+            Routing::Deal => write!(f, "exchange: deal"),
+            Routing::RoundRobin => write!(f, "exchange: round_robin"),
+            Routing::Broadcast => write!(f, "exchange: mirror"),
+            Routing::Keyed { method, keys, .. } if keys.is_empty() => write!(f, "exchange: {method}"),
+            Routing::Keyed { method, keys, .. } => write!(f, "exchange: {method} by {}", listed(keys)),
+        }?;
+        f.write_str(if self.is_staged { ", staged on disk" } else { "" })
+    }
+}

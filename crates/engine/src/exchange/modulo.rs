@@ -1,0 +1,99 @@
+//! The `mod` method: Kettle's remainder of division, `abs(v) % n`, where `v` is an integer key itself and Java's
+//! `hashCode` of any other.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
+
+use super::Partitioner;
+use crate::{BoxError, columns};
+
+pub(super) struct Modulo;
+
+/// Whether Kettle has a type like this one.
+pub(crate) fn has_remainder(key: &DataType) -> bool {
+    use DataType::{Boolean, Date32, Decimal128, Null, Timestamp, Utf8View};
+    key.is_integer()
+        || key.is_floating()
+        || matches!(key, Null | Boolean | Utf8View | Date32 | Timestamp(..) | Decimal128(..))
+}
+
+impl Partitioner for Modulo {
+    fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
+        let key = &keys[0];
+        Ok(match key.data_type() {
+            DataType::Utf8View | DataType::Null => {
+                let text = cast(key, &DataType::Utf8View)?;
+                let values =
+                    text.as_string_view().iter().map(|text| text.filter(|text| !text.is_empty()).map(string_code));
+                remainders(values, 8, partitions)
+            }
+            DataType::Boolean => remainders(
+                key.as_boolean().iter().map(|value| value.map(|value| if value { 1231 } else { 1237 })),
+                1,
+                partitions,
+            ),
+            DataType::Decimal128(_, scale) => {
+                let values = key.as_primitive::<Decimal128Type>().iter();
+                remainders(values.map(|value| value.map(|unscaled| decimal_code(unscaled, *scale))), 32, partitions)
+            }
+            DataType::Date32 | DataType::Timestamp(..) => {
+                let millis = epoch_milliseconds(key)?;
+                remainders(millis.into_iter().map(|value| value.map(|millis| long_code(millis as u64))), 2, partitions)
+            }
+            floating if floating.is_floating() => {
+                let doubles = cast(key, &DataType::Float64)?;
+                let bits = |value: f64| if value.is_nan() { 0x7FF8 << 48 } else { value.to_bits() };
+                let values = doubles.as_primitive::<Float64Type>().iter();
+                remainders(values.map(|value| value.map(|value| long_code(bits(value)))), 4, partitions)
+            }
+            _ => {
+                let integers = columns::cast(key, &DataType::Int64)?;
+                remainders(integers.as_primitive::<Int64Type>().iter(), 16, partitions)
+            }
+        })
+    }
+}
+
+fn remainders(values: impl Iterator<Item = Option<i64>>, for_null: i64, partitions: usize) -> Vec<u32> {
+    values.map(|value| (value.unwrap_or(for_null).unsigned_abs() % partitions as u64) as u32).collect()
+}
+
+/// Rounded down, as Java's are; a cast would round times before 1970 up.
+fn epoch_milliseconds(key: &ArrayRef) -> Result<Vec<Option<i64>>, BoxError> {
+    let (multiplier, divisor) = match key.data_type() {
+        DataType::Timestamp(TimeUnit::Second, _) => (1000, 1),
+        DataType::Timestamp(TimeUnit::Millisecond, _) => (1, 1),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => (1, 1000),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => (1, 1_000_000),
+        _ => (86_400_000, 1),
+    };
+    let ticks = cast(key, &DataType::Int64)?;
+    let millis = |ticks: i64| ticks.wrapping_mul(multiplier).div_euclid(divisor);
+    Ok(ticks.as_primitive::<Int64Type>().iter().map(|ticks| ticks.map(millis)).collect())
+}
+
+fn polynomial(units: impl Iterator<Item = i32>) -> i32 {
+    units.fold(0, |code, unit| code.wrapping_mul(31).wrapping_add(unit))
+}
+
+/// `String.hashCode`.
+fn string_code(text: &str) -> i64 {
+    if text.is_ascii() {
+        polynomial(text.bytes().map(i32::from))
+    } else {
+        polynomial(text.encode_utf16().map(i32::from))
+    }
+    .into()
+}
+
+/// `Long.hashCode`.
+fn long_code(bits: u64) -> i64 {
+    ((bits ^ (bits >> 32)) as i32).into()
+}
+
+/// `BigDecimal.hashCode`.
+fn decimal_code(unscaled: i128, scale: i8) -> i64 {
+    let magnitude = polynomial((0..4).rev().map(|word| (unscaled.unsigned_abs() >> (32 * word)) as i32));
+    polynomial([magnitude.wrapping_mul(unscaled.signum() as i32), scale.into()].into_iter()).into()
+}

@@ -1,0 +1,199 @@
+//! Cuts a text file, whatever its compression and encoding, into chunks of UTF-8 that end between two records.
+
+use std::fs::File;
+use std::io::Read;
+use std::sync::Arc;
+
+use anabranch_pipeline::Diagnostic;
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::memchr_iter;
+
+use super::Compression;
+use super::files::InputFile;
+use crate::error::{AtPath, Error, Result};
+
+/// The bytes from which types and a CSV file's dialect are inferred. No setting changes it, so none changes a type.
+pub(super) const SAMPLE_BYTES: usize = 256 << 10;
+const MAX_RECORD_BYTES: usize = 128 << 20;
+/// A guess, for the size of a chunk.
+const ROW_BYTES: usize = 128;
+/// A guess, for the number of rows in a compressed file.
+const COMPRESSION_RATIO: u64 = 4;
+
+pub(super) struct Chunks {
+    pub file: Arc<InputFile>,
+    reader: Box<dyn Read + Send>,
+    encoding: Option<&'static Encoding>,
+    pending: Vec<u8>,
+    is_exhausted: bool,
+    /// The line that `pending` starts on.
+    line: u64,
+}
+
+pub(super) struct Chunk {
+    pub file: Arc<InputFile>,
+    pub bytes: Vec<u8>,
+    pub is_last: bool,
+    line: u64,
+    is_transcoded: bool,
+}
+
+/// A chunk that is known to be valid.
+pub(super) struct Text {
+    pub file: Arc<InputFile>,
+    pub text: String,
+    line: u64,
+}
+
+pub(super) fn chunk_bytes(batch_rows: usize) -> usize {
+    batch_rows * ROW_BYTES
+}
+
+/// How many rows `files` have, if `bytes` of them held `rows`.
+pub(super) fn estimate_rows(files: &[Arc<InputFile>], bytes: usize, rows: usize) -> u64 {
+    let expanded =
+        |file: &Arc<InputFile>| file.bytes * if Compression::of(&file.path).is_some() { COMPRESSION_RATIO } else { 1 };
+    (files.iter().map(expanded).sum::<u64>() as f64 * rows as f64 / bytes.max(1) as f64) as u64
+}
+
+fn line_breaks(bytes: &[u8]) -> u64 {
+    match memchr_iter(b'\n', bytes).count() {
+        0 => memchr_iter(b'\r', bytes).count() as u64,
+        count => count as u64,
+    }
+}
+
+impl Chunks {
+    pub fn open(file: &Arc<InputFile>, encoding: Option<&'static Encoding>) -> Result<Self> {
+        let raw = File::open(&file.path).at_path(&file.name)?;
+        let bytes: Box<dyn Read + Send> = match Compression::of(file.name.as_ref()) {
+            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
+            Some(_) => Box::new(zstd::Decoder::new(raw).at_path(&file.name)?),
+            None => Box::new(raw),
+        };
+        // UTF-8 passes through as it is, so that an invalid byte is found and not replaced.
+        let encoding = encoding.filter(|encoding| *encoding != UTF_8);
+        let text = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes);
+        Ok(Self {
+            file: file.clone(),
+            reader: Box::new(text),
+            encoding,
+            pending: Vec::new(),
+            is_exhausted: false,
+            line: 1,
+        })
+    }
+
+    /// The next `size` bytes, and whether they are all that is left.
+    fn peek(&mut self, size: usize) -> Result<(&[u8], bool)> {
+        let missing = (size + 1).saturating_sub(self.pending.len());
+        if missing > 0 && !self.is_exhausted {
+            self.pending.reserve_exact(missing);
+            let read =
+                self.reader.by_ref().take(missing as u64).read_to_end(&mut self.pending).at_path(&self.file.name)?;
+            self.is_exhausted = read < missing;
+        }
+        Ok((&self.pending[..size.min(self.pending.len())], self.pending.len() <= size))
+    }
+
+    /// Takes the start of what [`Self::preview`] has shown.
+    pub fn take(&mut self, length: usize) -> Chunk {
+        let rest = self.pending.split_off(length);
+        let bytes = std::mem::replace(&mut self.pending, rest);
+        let chunk = self.chunk(bytes, self.is_exhausted && self.pending.is_empty());
+        self.line += line_breaks(&chunk.bytes);
+        chunk
+    }
+
+    /// About `size` bytes. `cut` finds the end of the last whole record in bytes that start with a record.
+    pub fn next(&mut self, size: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<Chunk>> {
+        let length = self.measure(size, cut)?;
+        Ok((length > 0).then(|| self.take(length)))
+    }
+
+    /// What [`Self::next`] would give, which is left to be taken.
+    pub fn preview(&mut self, size: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<Chunk>> {
+        let length = self.measure(size, cut)?;
+        Ok((length > 0).then(|| self.chunk(self.pending[..length].to_vec(), false)))
+    }
+
+    pub fn skip_lines(&mut self, mut lines: usize) -> Result<()> {
+        while lines > 0 {
+            let length = self.measure(SAMPLE_BYTES, |bytes| memchr::memrchr(b'\n', bytes).map(|at| at + 1))?;
+            if length == 0 {
+                break;
+            }
+            let bytes = &self.pending[..length];
+            let line_break = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
+            let skipped = bytes.split_inclusive(|byte| *byte == line_break).take(lines);
+            let (count, length) = skipped.fold((0, 0), |(count, length), line| (count + 1, length + line.len()));
+            lines -= count;
+            self.take(length);
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self, mut size: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<usize> {
+        loop {
+            let (bytes, is_all) = self.peek(size)?;
+            match if is_all { Some(bytes.len()) } else { cut(bytes).filter(|end| *end > 0) } {
+                Some(end) => return Ok(end),
+                None if size < MAX_RECORD_BYTES => size = (2 * size).min(MAX_RECORD_BYTES),
+                None => {
+                    let message = format!(
+                        "{}, line {}: a record is longer than {} MiB",
+                        self.file.name,
+                        self.line,
+                        MAX_RECORD_BYTES >> 20
+                    );
+                    return Err(Diagnostic::new(message).help("look there for a quote that is not closed").into());
+                }
+            }
+        }
+    }
+
+    fn chunk(&self, bytes: Vec<u8>, is_last: bool) -> Chunk {
+        Chunk { file: self.file.clone(), bytes, is_last, line: self.line, is_transcoded: self.encoding.is_some() }
+    }
+}
+
+impl Chunk {
+    pub fn into_text(self) -> Result<Text> {
+        let invalid = |bytes: &[u8], at: usize, encoding: &str| {
+            let message = format!(
+                "{}, line {}: the text is not valid {encoding}",
+                self.file.name,
+                self.line + line_breaks(&bytes[..at])
+            );
+            Error::from(Diagnostic::new(message).help("give the file's `encoding`, such as windows-1252 or utf-16le"))
+        };
+        let text = String::from_utf8(self.bytes)
+            .map_err(|error| invalid(error.as_bytes(), error.utf8_error().valid_up_to(), "UTF-8"))?;
+        match self.is_transcoded.then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten() {
+            Some(at) => Err(invalid(text.as_bytes(), at, "in the given encoding")),
+            None => Ok(Text { file: self.file, text, line: self.line }),
+        }
+    }
+}
+
+impl Text {
+    /// A function from offsets, which must not descend, to their lines.
+    pub fn lines(&self) -> impl FnMut(usize) -> u64 {
+        let (mut line, mut counted) = (self.line, 0);
+        move |offset| {
+            line += line_breaks(&self.text.as_bytes()[counted..offset]);
+            counted = offset;
+            line
+        }
+    }
+
+    pub fn place(&self, offset: usize) -> String {
+        format!("{}, line {}", self.file.name, self.lines()(offset))
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads CSV and TSV. Each file has its own dialect and its own order of columns.
+
+mod decode;
+mod dialect;
+mod records;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use itertools::Itertools;
+
+use super::chunks::{Chunks, SAMPLE_BYTES, chunk_bytes, estimate_rows};
+use super::files::InputFile;
+use super::shape::{Guess, Node, Rules};
+use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
+use crate::columns::{self, arrow_type, field, schema_of};
+use crate::error::Result;
+use decode::{CsvMorsel, Layout};
+use dialect::{Dialect, read_header};
+
+struct CsvReader {
+    options: ReadOptions,
+    default_delimiter: u8,
+    /// The first file that has a header, whose names the others must have too.
+    first_file: String,
+    infers_decimal_comma: bool,
+    shape: Shape,
+    declared: Vec<Option<ColumnType>>,
+}
+
+pub(super) fn inspect(
+    files: &[Arc<InputFile>],
+    default_delimiter: u8,
+    options: ReadOptions,
+    known: Option<&Shape>,
+) -> Result<Inspected> {
+    let mut first = None;
+    for file in files {
+        if let Some(dialect) = read_header(&mut Chunks::open(file, options.encoding)?, default_delimiter, &options)? {
+            first = Some((file.name.clone(), dialect.names, dialect.syntax.delimiter != b','));
+            break;
+        }
+    }
+    let (first_file, names, infers_decimal_comma) = match first {
+        Some(first) => first,
+        None if !options.columns.is_empty() => {
+            (String::new(), options.columns.iter().map(|(name, _)| name.value.clone()).collect(), false)
+        }
+        None => {
+            let empty = Diagnostic::new(format!("{} is empty, so its columns are not known", files[0].name));
+            return Err(empty.help("list them under `columns` to read it as no rows").into());
+        }
+    };
+    let declared = names.iter().map(|name| options.declared(name, names.iter().map(String::as_str))).collect();
+    let mut shape = Shape::default();
+    shape.columns.extend(names.into_iter().map(|name| (name, Node::default())));
+    let mut reader = CsvReader { options, default_delimiter, first_file, infers_decimal_comma, shape, declared };
+
+    let (mut sampled, mut bytes, mut rows) = (reader.shape.clone(), 0, 0);
+    for file in files {
+        let Some((mut chunks, dialect)) = reader.start(file)? else { continue };
+        let layout = reader.layout(&dialect, file, reader.shape.columns.keys().map(String::as_str))?;
+        if let Some(chunk) = chunks.next(SAMPLE_BYTES - bytes, |bytes| layout.cut(bytes))? {
+            bytes += chunk.bytes.len();
+            let is_last = chunk.is_last;
+            rows += layout.observe(&reader, &layout.trim(chunk).0.into_text()?, &mut sampled, false);
+            if !is_last || bytes >= SAMPLE_BYTES {
+                break;
+            }
+        }
+    }
+    reader.shape = known.filter(|known| known.columns.keys().eq(sampled.columns.keys())).cloned().unwrap_or(sampled);
+
+    let (mut fields, mut hints) = (Vec::new(), reader.shape.causes());
+    for (index, name) in reader.shape.columns.keys().enumerate() {
+        let (guess, rules) = (reader.guess(index), reader.rules(index, false));
+        fields.push(field(name, &arrow_type(guess.reading(&rules).column_type)));
+        hints.extend(guess.hint(name, &rules));
+    }
+    Ok(Inspected {
+        reader: Arc::new(reader),
+        schema: schema_of(fields),
+        estimated_rows: estimate_rows(files, bytes, rows),
+        hints,
+    })
+}
+
+impl CsvReader {
+    fn start(&self, file: &Arc<InputFile>) -> Result<Option<(Chunks, Dialect)>> {
+        let mut chunks = Chunks::open(file, self.options.encoding)?;
+        Ok(read_header(&mut chunks, self.default_delimiter, &self.options)?.map(|dialect| (chunks, dialect)))
+    }
+
+    fn guess(&self, column: usize) -> Guess {
+        match &self.shape.columns[column] {
+            Node::Value(guess) => guess.clone(),
+            _ => Guess::text(),
+        }
+    }
+
+    fn rules(&self, column: usize, is_past_sample: bool) -> Rules<'_> {
+        Rules {
+            declared: self.declared[column],
+            notation: &self.options.notation,
+            infers_decimal_comma: self.infers_decimal_comma,
+            keeps_type: is_past_sample && self.options.rejects,
+        }
+    }
+
+    /// Matches a file's header to the source's columns by name, and finds those that are `wanted`.
+    fn layout<'a>(&self, dialect: &Dialect, file: &InputFile, wanted: impl Iterator<Item = &'a str>) -> Result<Layout> {
+        let (ours, theirs) = (self.shape.columns.keys().map(String::as_str), dialect.names.iter().map(String::as_str));
+        let exact: HashMap<&str, usize> = theirs.clone().zip(0..).collect();
+        let position =
+            |name: &str| exact.get(name).or_else(|| exact.get(columns::resolve(name, theirs.clone()).ok()?)).copied();
+        let positions: Vec<usize> = ours.clone().filter_map(position).unique().collect();
+        if positions.len() != self.shape.columns.len() || positions.len() != dialect.names.len() {
+            return Err(super::files::different_columns(file, theirs, &self.first_file, ours).into());
+        }
+        let wanted =
+            wanted.filter_map(|name| self.shape.columns.get_index_of(name)).map(|column| (column, positions[column]));
+        Ok(Layout { syntax: dialect.syntax, width: positions.len(), wanted: wanted.collect() })
+    }
+}
+
+impl Reader for CsvReader {
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels> {
+        let Some((mut chunks, dialect)) = self.start(file)? else { return Ok(Box::new(std::iter::empty())) };
+        let layout = Arc::new(self.layout(&dialect, file, columns::names(&request.columns))?);
+        let title =
+            Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
+        let (mut warning, request) = (dialect.has_title.then_some(title), request.clone());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let chunk = chunks.next(chunk_bytes(request.batch_rows), |bytes| layout.cut(bytes)).transpose()?;
+            Some(chunk.map(|chunk| {
+                let (chunk, trimmed) = layout.trim(chunk);
+                let warnings = warning.take().into_iter().chain(trimmed).collect();
+                Box::new(CsvMorsel {
+                    reader: self.clone(),
+                    layout: layout.clone(),
+                    request: request.clone(),
+                    chunk,
+                    warnings,
+                }) as Box<dyn Morsel>
+            }))
+        })))
+    }
+}

@@ -1,0 +1,255 @@
+//! Reads JSON Lines, and JSON: an array of objects, or objects that follow each other.
+
+mod records;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use itertools::Itertools;
+
+use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, chunk_bytes, estimate_rows};
+use super::files::InputFile;
+use super::shape::{Node, Rules};
+use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
+use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
+use crate::error::{Error, Result};
+use tree::{Members, by_key, content};
+
+const MAX_COLUMNS: usize = 16_384;
+
+struct JsonReader {
+    options: ReadOptions,
+    is_lines: bool,
+    shape: Shape,
+}
+
+pub(super) fn inspect(
+    files: &[Arc<InputFile>],
+    is_lines: bool,
+    options: ReadOptions,
+    known: Option<&Shape>,
+) -> Result<Inspected> {
+    let mut reader = JsonReader { options, is_lines, shape: Shape::default() };
+    let (mut sampled, mut bytes, mut rows) = (Shape::default(), 0, 0);
+    for file in files {
+        let Some(chunk) = reader.chunks(file, SAMPLE_BYTES - bytes)?.next().transpose()? else { continue };
+        bytes += chunk.bytes.len();
+        let (is_last, text) = (chunk.is_last, chunk.into_text()?);
+        rows += reader.observe(&text, &mut sampled, false)?;
+        if let (true, Some(first)) =
+            (sampled.columns.is_empty() && !reader.options.rejects, reader.records(&text).first())
+            && let Err(error) = parse(&text.text[first.clone()])
+        {
+            return Err(Error::user(format!("{}: {error}", text.place(first.start))));
+        }
+        if !is_last || bytes >= SAMPLE_BYTES {
+            break;
+        }
+    }
+    // A key may be missing from any record, so one that the user names is a column even if the sample lacks it.
+    for (name, _) in &reader.options.columns {
+        if !files[0].partition_values.iter().any(|(key, _)| key == &name.value)
+            && columns::resolve(name, sampled.columns.keys().map(String::as_str)).is_err()
+        {
+            sampled.columns.insert(name.value.clone(), Node::default());
+        }
+    }
+    reader.shape = known.cloned().unwrap_or(sampled);
+    if reader.shape.columns.is_empty() {
+        let empty = Diagnostic::new(format!("{} has no records, so its columns are not known", files[0].name));
+        return Err(empty.help("list them under `columns` to read it as no rows").into());
+    }
+
+    let (mut fields, mut hints) = (Vec::new(), reader.shape.causes());
+    for (name, node) in &reader.shape.columns {
+        let rules = reader.rules(name, false);
+        fields.push(field(name, &node.data_type(&rules)));
+        hints.extend(if let Node::Value(guess) = node { guess.hint(name, &rules) } else { None });
+    }
+    Ok(Inspected {
+        reader: Arc::new(reader),
+        schema: schema_of(fields),
+        estimated_rows: estimate_rows(files, bytes, rows),
+        hints,
+    })
+}
+
+fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
+    let members: Members<'_> = serde_json::from_str(record).map_err(|error| {
+        let cause = error.to_string();
+        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        Diagnostic::new(format!("invalid JSON: {}", abbreviate(cause)))
+            .help("set bad rows aside with `on_error: reject`")
+    })?;
+    match members.0.iter().any(|(key, _)| columns::is_hidden(key)) {
+        true => Err(Diagnostic::new("a key starts with a NUL")),
+        false => Ok(members),
+    }
+}
+
+impl JsonReader {
+    fn chunks(&self, file: &Arc<InputFile>, size: usize) -> Result<impl Iterator<Item = Result<Chunk>> + Send + use<>> {
+        let (mut chunks, is_lines) = (Chunks::open(file, self.options.encoding)?, self.is_lines);
+        chunks.skip_lines(self.options.skip_rows.unwrap_or(0))?;
+        let head = chunks.preview(1024, |bytes| Some(bytes.len()))?.map(|head| head.bytes).unwrap_or_default();
+        let is_array = !is_lines && head.trim_ascii_start().starts_with(b"[");
+        let mut is_closed = !is_array;
+        if is_array {
+            chunks.take(head.len() - head.trim_ascii_start().len() + 1);
+        }
+        let cut = move |bytes: &[u8]| match is_lines {
+            true => memchr::memrchr(b'\n', bytes).map(|at| at + 1),
+            false => records::values(bytes).last().map(|last| last.start),
+        };
+        Ok(std::iter::from_fn(move || match chunks.next(size, cut).transpose() {
+            Some(Ok(chunk)) => {
+                is_closed |= chunk.is_last && chunk.bytes.trim_ascii_end().ends_with(b"]");
+                Some(Ok(chunk))
+            }
+            None if !std::mem::replace(&mut is_closed, true) => {
+                Some(Err(Error::user(format!("{}: the file ends before its array does", chunks.file.name))))
+            }
+            other => other,
+        }))
+    }
+
+    fn records(&self, text: &Text) -> Vec<Range<usize>> {
+        if self.is_lines { records::lines(&text.text) } else { records::values(text.text.as_bytes()).collect() }
+    }
+
+    fn rules(&self, column: &str, is_past_sample: bool) -> Rules<'_> {
+        let declared =
+            self.options.declared(column, self.shape.columns.keys().map(String::as_str).chain([column]).unique());
+        let keeps_type = is_past_sample && self.options.rejects;
+        Rules { declared, notation: &self.options.notation, infers_decimal_comma: false, keeps_type }
+    }
+
+    fn is_null(&self, raw: &str) -> bool {
+        !self.options.null_values.is_empty() && self.options.null_values.iter().any(|null| *null == content(raw))
+    }
+
+    /// Widens `shape` to hold `text`, and counts its records.
+    fn observe(&self, text: &Text, shape: &mut Shape, is_past_sample: bool) -> Result<usize> {
+        let records = self.records(text);
+        for members in records.iter().filter_map(|record| parse(&text.text[record.clone()]).ok()) {
+            for (key, raw) in members.0 {
+                let rules = self.rules(&key, is_past_sample);
+                shape.columns.entry(key.into_owned()).or_default().observe(
+                    if self.is_null(raw) { "null" } else { raw },
+                    &rules,
+                    0,
+                );
+            }
+            if shape.columns.len() > MAX_COLUMNS {
+                return Err(Error::user(format!(
+                    "{}: the records have more than 16,384 different keys",
+                    text.file.name
+                )));
+            }
+        }
+        Ok(records.len())
+    }
+
+    fn decode(&self, text: &Text, records: &[Range<usize>], request: &Request) -> Result<Decoded> {
+        let mut found = BTreeMap::new();
+        let objects = records.iter().enumerate().map(|(row, record)| {
+            parse(&text.text[record.clone()]).map_err(|error| found.insert(row, (None, error))).ok()
+        });
+        let objects = objects.collect_vec();
+        let (mut cells, strays) = by_key(&self.shape.columns, &objects);
+        for (row, (key, _)) in
+            strays.into_iter().filter_map(|(row, position)| Some((row, &objects[row].as_ref()?.0[position])))
+        {
+            if !self.shape.columns.contains_key(&**key) {
+                return Err(self.shape.clone().widened(
+                    key,
+                    Node::default(),
+                    &text.place(records[row].start),
+                    "the rows above lack this key",
+                ));
+            }
+            found.insert(row, (Some(key.to_string()), Diagnostic::new("the key is repeated")));
+        }
+
+        let mut arrays = Vec::new();
+        for (column, name, node) in
+            columns::names(&request.columns).filter_map(|name| self.shape.columns.get_full(name))
+        {
+            let (cells, rules) = (&mut cells[column], self.rules(name, true));
+            cells.iter_mut().for_each(|cell| *cell = cell.filter(|raw| !self.is_null(raw)));
+            let (array, misfits) = node.build(cells, &rules)?;
+            for (row, raw) in misfits.into_iter().filter_map(|row| Some((row, cells[row]?))) {
+                let mut wider = node.clone();
+                wider.observe(raw, &rules, 0);
+                if wider != *node && wider.build(&[Some(raw)], &rules)?.1.is_empty() {
+                    let (value, found) = (abbreviate(raw), type_name(&wider.data_type(&rules)));
+                    let cause = format!("`{value}` does not fit the rows above it, so the column is read as {found}");
+                    return Err(self.shape.clone().widened(name, wider, &text.place(records[row].start), &cause));
+                }
+                let error = match node {
+                    Node::Value(guess) if array.data_type() != &arrow_type(ColumnType::Text) => {
+                        guess.reading(&rules).refusal(&content(raw))
+                    }
+                    _ => Diagnostic::new(format!(
+                        "`{}` cannot be read as {}",
+                        abbreviate(raw),
+                        type_name(array.data_type())
+                    )),
+                };
+                found.entry(row).or_insert((Some(name.clone()), error));
+            }
+            arrays.push(array);
+        }
+        let mut line_at = text.lines();
+        let faults = found.into_iter().map(|(row, (column, error))| Fault {
+            row,
+            line: line_at(records[row].start),
+            column,
+            error,
+            raw: text.text[records[row].clone()].to_owned(),
+        });
+        Ok(Decoded {
+            batch: batch_of(&request.columns, arrays, records.len())?,
+            faults: faults.collect(),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+impl Reader for JsonReader {
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels> {
+        let (chunks, request) = (self.chunks(file, chunk_bytes(request.batch_rows))?, request.clone());
+        Ok(Box::new(
+            chunks.map_ok(move |chunk| {
+                Box::new(JsonMorsel { reader: self.clone(), request: request.clone(), chunk }) as _
+            }),
+        ))
+    }
+}
+
+struct JsonMorsel {
+    reader: Arc<JsonReader>,
+    request: Request,
+    chunk: Chunk,
+}
+
+impl Morsel for JsonMorsel {
+    fn decode(self: Box<Self>) -> Decoding {
+        let Self { reader, request, chunk } = *self;
+        let batches = chunk.into_text().and_then(|text| {
+            reader
+                .records(&text)
+                .chunks(request.batch_rows)
+                .map(|records| reader.decode(&text, records, &request))
+                .collect::<Result<Vec<_>>>()
+        });
+        Box::new(std::iter::once(batches).flatten_ok())
+    }
+
+    fn observe(self: Box<Self>, shape: &mut Shape) -> Result<()> {
+        self.reader.observe(&self.chunk.into_text()?, shape, true).map(drop)
+    }
+}

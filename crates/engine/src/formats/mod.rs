@@ -1,0 +1,219 @@
+//! Reads and writes files.
+//!
+//! `files` finds a source's files. The format's [`Reader`] samples them for a schema, and later cuts them into
+//! [`Morsel`]s that `scan` hands to the threads. In text formats, `shape` infers types and `values` parses them.
+
+mod chunks;
+mod columnar;
+mod csv;
+pub(crate) mod files;
+mod json;
+mod numbers;
+mod parquet_writer;
+pub(crate) mod scan;
+mod shape;
+pub(crate) mod table;
+pub(crate) mod text_rows;
+mod times;
+pub(crate) mod values;
+pub(crate) mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_pipeline::{ColumnType, Diagnostic, Name};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use encoding_rs::Encoding;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use shape::{Hint, Shape};
+
+use crate::error::Result;
+use files::InputFile;
+use values::Notation;
+
+/// A file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Csv,
+    Tsv,
+    Json,
+    Jsonl,
+    Parquet,
+    Arrow,
+}
+
+/// A way of compressing a text file, or the inside of a Parquet or Arrow file.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Compression {
+    #[serde(alias = "uncompressed")]
+    None,
+    Gzip,
+    Zstd,
+    Snappy,
+    Lz4,
+}
+
+impl Format {
+    /// The format that a file's extension names, under any `.gz` or `.zst`.
+    pub fn of(path: &Path) -> Option<Self> {
+        let inner = if Compression::of(path).is_some() { Path::new(path.file_stem()?) } else { path };
+        match inner.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "csv" => Some(Self::Csv),
+            "tsv" | "tab" => Some(Self::Tsv),
+            "json" => Some(Self::Json),
+            "jsonl" | "ndjson" => Some(Self::Jsonl),
+            "parquet" | "pq" => Some(Self::Parquet),
+            "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
+            _ => None,
+        }
+    }
+
+    pub fn unknown(path: &str) -> Diagnostic {
+        Diagnostic::new(format!("the format of `{path}` cannot be told from its name"))
+            .help("add `format:` with csv, tsv, json, jsonl, parquet or arrow")
+    }
+
+    /// Also its usual extension.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Csv => "csv",
+            Self::Tsv => "tsv",
+            Self::Json => "json",
+            Self::Jsonl => "jsonl",
+            Self::Parquet => "parquet",
+            Self::Arrow => "arrow",
+        }
+    }
+
+    pub fn is_delimited(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv)
+    }
+
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Parquet | Self::Arrow)
+    }
+
+    /// Samples `files` for their schema. `known` replaces the sample's types with those that an earlier pass found.
+    pub fn inspect(self, files: &[Arc<InputFile>], options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
+        match self {
+            Self::Csv | Self::Tsv => csv::inspect(files, if self == Self::Tsv { b'\t' } else { b',' }, options, known),
+            Self::Json | Self::Jsonl => json::inspect(files, self == Self::Jsonl, options, known),
+            Self::Parquet | Self::Arrow => columnar::inspect(files, self, options),
+        }
+    }
+}
+
+impl Compression {
+    /// The compression that a file's extension names.
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "gz" | "gzip" => Some(Self::Gzip),
+            "zst" | "zstd" => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+}
+
+/// The options of a `read` that concern the format. `None` leaves one to be found out.
+#[derive(Clone, Default)]
+pub(crate) struct ReadOptions {
+    pub columns: Vec<(Name, ColumnType)>,
+    pub header: Option<bool>,
+    pub delimiter: Option<u8>,
+    pub quote: Option<Option<u8>>,
+    pub encoding: Option<&'static Encoding>,
+    pub skip_rows: Option<usize>,
+    pub null_values: Vec<String>,
+    pub notation: Notation,
+    /// Whether a bad row is set aside, and does not fail the run.
+    pub rejects: bool,
+}
+
+impl ReadOptions {
+    /// The type that the user gave for `column`, which is one of `all`.
+    pub fn declared<'a>(&self, column: &str, all: impl Iterator<Item = &'a str> + Clone) -> Option<ColumnType> {
+        let lower = column.to_lowercase();
+        let alike = self.columns.iter().filter(|(name, _)| name.to_lowercase() == lower);
+        alike
+            .filter(|(name, _)| crate::columns::resolve(name, all.clone()) == Ok(column))
+            .map(|(_, found)| *found)
+            .next()
+    }
+}
+
+/// What a sample of a source has shown.
+pub(crate) struct Inspected {
+    pub reader: Arc<dyn Reader>,
+    pub schema: SchemaRef,
+    pub estimated_rows: u64,
+    pub hints: Vec<Hint>,
+}
+
+pub(crate) type Morsels = Box<dyn Iterator<Item = Result<Box<dyn Morsel>>> + Send>;
+pub(crate) type Decoding = Box<dyn Iterator<Item = Result<Decoded>> + Send>;
+
+pub(crate) trait Reader: Send + Sync {
+    /// Cuts a file into morsels. One thread at a time does this, so it should do as little as it can.
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels>;
+}
+
+/// What a scan wants of a reader.
+#[derive(Clone)]
+pub(crate) struct Request {
+    /// Some of the reader's columns, in its order.
+    pub columns: SchemaRef,
+    pub batch_rows: usize,
+}
+
+/// Consecutive rows of a file, which any thread can decode.
+pub(crate) trait Morsel: Send {
+    /// Fails with [`Error::Widen`](crate::error::Error::Widen) at a value that needs a wider inferred type.
+    fn decode(self: Box<Self>) -> Decoding;
+
+    /// Widens `shape` to hold every value.
+    fn observe(self: Box<Self>, _shape: &mut Shape) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) struct Decoded {
+    /// It has a row for each fault too.
+    pub batch: RecordBatch,
+    /// One at most for each row, in order.
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A row that cannot be read exactly.
+pub(crate) struct Fault {
+    pub row: usize,
+    /// The row's first line in a text file, and its number in any other.
+    pub line: u64,
+    pub column: Option<String>,
+    pub error: Diagnostic,
+    pub raw: String,
+}
+
+/// The byte that a `delimiter` or a `quote` means.
+pub(crate) fn punctuation(text: &Name) -> Result<u8, Diagnostic> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        &[byte] if !matches!(byte, b'\n' | b'\r' | 0) => Ok(byte),
+        _ => Err(text.error(format!("expected one ASCII character, found `{}`", text.escape_debug()))),
+    }
+}
+
+pub(crate) fn encoding(label: &Name) -> Result<&'static Encoding, Diagnostic> {
+    let spellings = [label.value.clone(), label.replace('_', "-"), label.replace(['-', '_'], "")];
+    let found = spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+    found.ok_or_else(|| {
+        label
+            .error(format!("unknown encoding `{}`", label.value))
+            .help("examples: utf-8, windows-1252, utf-16le, shift_jis")
+    })
+}

@@ -1,0 +1,150 @@
+//! Reads numbers from text, exactly or not at all.
+
+use super::values::Spelling;
+
+/// A double holds every decimal number of this many digits.
+const SAFE_DIGITS: usize = 15;
+
+/// The value of up to 18 digits.
+#[inline]
+fn digits(bytes: &[u8]) -> Option<i64> {
+    if bytes.len() > 18 {
+        return None;
+    }
+    bytes.iter().try_fold(0, |value, byte| byte.is_ascii_digit().then(|| value * 10 + i64::from(byte & 15)))
+}
+
+/// An integer as a program would write it. `0042` and `+4930123` are codes, which a number would change.
+#[inline]
+pub(super) fn plain_integer(text: &str) -> Option<i64> {
+    match text.as_bytes() {
+        [b'0'] => Some(0),
+        all @ [b'1'..=b'9', ..] => digits(all).or_else(|| text.parse().ok()),
+        [b'-', rest @ ..] if matches!(rest, [b'1'..=b'9', ..] | [b'0']) => text.parse().ok(),
+        _ => None,
+    }
+}
+
+/// The number times ten to the `scale`, if that is an integer.
+#[inline]
+pub(super) fn scaled(text: &str, scale: u8) -> Option<i128> {
+    short_scaled(text.as_bytes(), scale.into()).map(i128::from).or_else(|| any_scaled(text, scale.into()))
+}
+
+#[inline]
+fn short_scaled(bytes: &[u8], scale: usize) -> Option<i64> {
+    let (sign, bytes) = bytes.strip_prefix(b"-").map_or((1, bytes), |rest| (-1, rest));
+    if !bytes.first()?.is_ascii_digit() || bytes.len() + scale > 18 {
+        return None;
+    }
+    let (mut value, mut decimals) = (0, None);
+    for (at, byte) in bytes.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => value = value * 10 + i64::from(byte & 15),
+            b'.' if decimals.is_none() => decimals = Some(bytes.len() - at - 1),
+            _ => return None,
+        }
+    }
+    Some(sign * value * 10_i64.pow(scale.checked_sub(decimals.unwrap_or(0))? as u32))
+}
+
+#[cold]
+fn any_scaled(text: &str, scale: i64) -> Option<i128> {
+    let number = Parts::of(text)?;
+    let significant = number.significant();
+    if significant.is_empty() {
+        return Some(0);
+    }
+    let zeros = u32::try_from(number.magnitude() + scale - significant.len() as i64).ok()?;
+    let value = significant.parse::<i128>().ok()?.checked_mul(10_i128.checked_pow(zeros)?)?;
+    Some(if text.starts_with('-') { -value } else { value })
+}
+
+/// The nearest double, unless the number is beyond the range of doubles.
+#[inline]
+pub(super) fn double(text: &str) -> Option<f64> {
+    let value: f64 = fast_float2::parse(text).ok()?;
+    let is_out_of_range =
+        !value.is_normal() && !value.is_subnormal() && Parts::of(text).is_some_and(|number| !number.is_zero());
+    (!is_out_of_range).then_some(value)
+}
+
+/// The double that has all the digits of `text`, which must not look like a code.
+pub(super) fn exact_double(text: &str) -> Option<f64> {
+    let Some(number) = Parts::of(text) else {
+        return matches!(text, "NaN" | "nan" | "inf" | "-inf" | "Inf" | "-Inf" | "Infinity" | "-Infinity")
+            .then(|| double(text))?;
+    };
+    let has_leading_zero = number.whole.len() > 1 && number.whole.starts_with('0');
+    let is_like_hex = number.exponent.is_some()
+        && !text[1..].contains(['.', '+', '-'])
+        && (number.whole.len() > 1 || text.contains('E'));
+    let is_long_integer = number.whole.len() > 19 && number.fraction.is_empty();
+    if text.starts_with('+') || text.ends_with('.') || has_leading_zero || is_like_hex || is_long_integer {
+        return None;
+    }
+    let value = double(text)?;
+    if number.whole.len() + number.fraction.len() <= SAFE_DIGITS {
+        return Some(value);
+    }
+    let significant = number.significant();
+    let has_same_digits =
+        |printed: &str| Parts::of(printed).is_some_and(|printed| printed.significant() == significant);
+    let rounded = || format!("{value:.*e}", significant.len().saturating_sub(1));
+    (has_same_digits(ryu::Buffer::new().format(value)) || has_same_digits(&rounded())).then_some(value)
+}
+
+/// `1,234.5` or `1.234,5` as `1234.5`.
+pub(super) fn respell(text: &str, spelling: Spelling) -> Option<String> {
+    let (mark, separators) = match spelling {
+        Spelling::Plain => return Some(text.to_owned()),
+        Spelling::American => ('.', &[','][..]),
+        Spelling::European => (',', &['.', '\u{a0}', '\u{202f}'][..]),
+    };
+    let (whole, fraction) = text.split_once(mark).map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
+    let mut groups = whole.split(separators);
+    let first = groups.next()?;
+    let lead = first.trim_start_matches(['-', '+']);
+    let is_grouped_well =
+        (1..=3).contains(&lead.len()) && !lead.starts_with('0') && groups.clone().all(|group| group.len() == 3);
+    if first.len() < whole.len() && !is_grouped_well {
+        return None;
+    }
+    Some([first].into_iter().chain(groups).chain(fraction.into_iter().flat_map(|fraction| [".", fraction])).collect())
+}
+
+/// A number in decimal notation, taken apart.
+struct Parts<'a> {
+    whole: &'a str,
+    fraction: &'a str,
+    exponent: Option<i32>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(text: &'a str) -> Option<Self> {
+        let leading_digits = |text: &'a str| text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let (whole, rest) = leading_digits(text.strip_prefix(['-', '+']).unwrap_or(text));
+        let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), leading_digits);
+        let exponent = if rest.is_empty() { None } else { Some(rest.strip_prefix(['e', 'E'])?.parse().ok()?) };
+        (whole.len() + fraction.len() > 0).then_some(Self { whole, fraction, exponent })
+    }
+
+    fn digits(&self) -> impl Iterator<Item = char> {
+        self.whole.chars().chain(self.fraction.chars())
+    }
+
+    fn is_zero(&self) -> bool {
+        self.digits().all(|digit| digit == '0')
+    }
+
+    /// The digits from the first that is not zero to the last.
+    fn significant(&self) -> String {
+        self.digits().collect::<String>().trim_matches('0').to_owned()
+    }
+
+    /// How many places before the point the first significant digit stands.
+    fn magnitude(&self) -> i64 {
+        let leading_zeros = self.digits().take_while(|digit| *digit == '0').count();
+        self.whole.len() as i64 - leading_zeros as i64 + i64::from(self.exponent.unwrap_or(0))
+    }
+}

@@ -1,0 +1,287 @@
+//! A pass over a source's files.
+//!
+//! The lanes share one cursor. Each takes the next morsel from it and decodes that on its own, so a slow lane takes
+//! fewer, and a row's ordinal, which is its morsel's number and its place there, does not depend on the lanes.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anabranch_pipeline::Diagnostic;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt32Array, UInt64Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::files::InputFile;
+use super::shape::{Guess, Rules};
+use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
+use crate::columns::{self, ORDINAL, TEXT, assemble, column, field, schema_of};
+use crate::error::{Error, Result};
+use crate::operators::{Lane, Source};
+use crate::runtime::{SourceFigures, Task};
+
+/// The hidden columns that describe a fault, each with its name in `step.rejected`.
+pub(crate) const FAULT_COLUMNS: [(&str, &str); 5] =
+    [("\0file", "file"), ("\0line", "line"), ("\0column", "column"), (FAULT, "error"), ("\0raw", "raw")];
+/// Null in every row that has no fault.
+pub(crate) const FAULT: &str = "\0error";
+
+#[derive(Clone)]
+pub(crate) struct FileSource {
+    pattern: String,
+    format: Format,
+    files: Arc<[Arc<InputFile>]>,
+    reader: Arc<dyn Reader>,
+    /// The columns that are inside the files.
+    stored: SchemaRef,
+    /// The columns that have one value for each file.
+    per_file: Vec<(String, ArrayRef)>,
+    /// How many rows may be rejected; `None` if the first fault fails the run.
+    max_errors: Option<u64>,
+}
+
+impl FileSource {
+    pub fn new(
+        pattern: &str,
+        format: Format,
+        files: Vec<Arc<InputFile>>,
+        inspected: &Inspected,
+        options: &ReadOptions,
+        max_errors: Option<u64>,
+    ) -> Result<Self> {
+        let keys =
+            files.iter().flat_map(|file| &file.partition_values).map(|(key, _)| key.as_str()).unique().collect_vec();
+        let keys = keys.into_iter().filter(|key| inspected.schema.column_with_name(key).is_none());
+        let per_file = keys.clone().map(|key| {
+            Ok((key.to_owned(), partition_values(&files, key, options, options.declared(key, keys.clone()))?))
+        });
+        let per_file = per_file.collect::<Result<_>>()?;
+        let (reader, stored) = (inspected.reader.clone(), inspected.schema.clone());
+        Ok(Self { pattern: pattern.to_owned(), format, files: files.into(), reader, stored, per_file, max_errors })
+    }
+
+    pub fn add_file_name(&mut self, column: &str) {
+        let names = StringViewArray::from_iter_values(self.files.iter().map(|file| &file.name));
+        self.per_file.push((column.to_owned(), Arc::new(names)));
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        let stored = self.stored.fields().iter().map(|field| (**field).clone());
+        let per_file = self.per_file.iter().map(|(name, values)| field(name, values.data_type()));
+        let faults = FAULT_COLUMNS.iter().filter(|_| self.max_errors.is_some());
+        let faults =
+            faults.map(|(hidden, name)| field(*hidden, if *name == "line" { &DataType::Int64 } else { &TEXT }));
+        schema_of(stored.chain(per_file).chain(faults))
+    }
+}
+
+/// Each file's value of a Hive key.
+fn partition_values(
+    files: &[Arc<InputFile>],
+    key: &str,
+    options: &ReadOptions,
+    declared: Option<anabranch_pipeline::ColumnType>,
+) -> Result<ArrayRef> {
+    let cells = files
+        .iter()
+        .map(|file| file.partition_values.iter().rfind(|(known, _)| known == key)?.1.as_deref())
+        .collect_vec();
+    let rules = Rules { declared, notation: &options.notation, infers_decimal_comma: false, keeps_type: false };
+    let mut guess = if cells.contains(&Some("")) && declared.is_none() { Guess::text() } else { Guess::default() };
+    cells.iter().flatten().for_each(|cell| guess.observe(cell, &rules, |_| true));
+    let reading = guess.reading(&rules);
+    let (values, misfits) = reading.parse(&cells, &options.notation);
+    match misfits.first() {
+        None => Ok(values),
+        Some(&file) => Err(Error::user(format!(
+            "{}, folder `{key}`: {}",
+            files[file].name,
+            reading.refusal(cells[file].unwrap_or_default()).message
+        ))),
+    }
+}
+
+impl Source for FileSource {
+    fn describe(&self) -> String {
+        format!("read {} as {}", self.pattern, self.format.name())
+    }
+
+    fn files(&self) -> Option<usize> {
+        Some(self.files.len())
+    }
+
+    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, figures: Arc<SourceFigures>) -> Vec<Lane> {
+        // Whether a row is rejected must not depend on which of its columns are used.
+        let wanted = crate::plan::Demand::of(columns::names(columns)).columns;
+        let stored = columns::retain(&self.stored, |name| self.max_errors.is_some() || wanted.contains(name));
+        let pass = Arc::new(Pass {
+            source: self.clone(),
+            task: task.clone(),
+            request: Request { columns: stored, batch_rows: task.run.settings.batch_rows },
+            columns: columns.clone(),
+            cursor: Mutex::default(),
+            rejected: AtomicU64::new(0),
+            figures,
+        });
+        // When only the first rows are wanted, a second lane would read past them, and might fail on what it found.
+        let lane = |index| LaneReader {
+            pass: pass.clone(),
+            current: None,
+            left: task.rows_wanted.map_or(u64::MAX, |rows| if index == 0 { rows } else { 0 }),
+        };
+        (0..lanes).map(|index| Box::new(lane(index)) as Lane).collect()
+    }
+}
+
+struct Pass {
+    source: FileSource,
+    task: Task,
+    request: Request,
+    columns: SchemaRef,
+    cursor: Mutex<Cursor>,
+    rejected: AtomicU64,
+    figures: Arc<SourceFigures>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    /// How many files have been opened.
+    files: usize,
+    morsels: u64,
+    open: Option<Morsels>,
+}
+
+/// A morsel that is being decoded.
+struct Current {
+    file: usize,
+    next_ordinal: u64,
+    decoding: Decoding,
+}
+
+struct LaneReader {
+    pass: Arc<Pass>,
+    current: Option<Current>,
+    /// The rows that are still wanted.
+    left: u64,
+}
+
+impl Iterator for LaneReader {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().map_err(|error| self.pass.finish_widening(error)).transpose()
+    }
+}
+
+impl LaneReader {
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        while self.left > 0 {
+            if let Some(current) = &mut self.current
+                && let Some(decoded) = current.decoding.next()
+            {
+                let mut decoded = decoded?;
+                let rows = self.left.min(decoded.batch.num_rows() as u64);
+                decoded.batch = decoded.batch.slice(0, rows as usize);
+                decoded.faults.retain(|fault| (fault.row as u64) < rows);
+                self.left -= rows;
+                current.next_ordinal += rows;
+                return self.pass.complete(decoded, current.file, current.next_ordinal - rows).map(Some);
+            }
+            let mut cursor = self.pass.cursor.lock();
+            let Some(morsel) = self.pass.next_morsel(&mut cursor)? else { break };
+            let (file, next_ordinal) = (cursor.files - 1, cursor.morsels << 32);
+            drop(cursor);
+            self.current = Some(Current { file, next_ordinal, decoding: morsel.decode() });
+        }
+        Ok(None)
+    }
+}
+
+impl Pass {
+    fn next_morsel(&self, cursor: &mut Cursor) -> Result<Option<Box<dyn Morsel>>> {
+        loop {
+            if let Some(morsel) = cursor.open.as_mut().and_then(Iterator::next) {
+                cursor.morsels += 1;
+                return morsel.map(Some);
+            }
+            let Some(file) = self.source.files.get(cursor.files) else { return Ok(None) };
+            cursor.files += 1;
+            self.figures.files_read.fetch_max(cursor.files as u64, Relaxed);
+            cursor.open = Some(self.source.reader.clone().open(file, &self.request)?);
+        }
+    }
+
+    /// If the pass must start again with wider types, first looks at the rest, so that once is likely to be enough.
+    fn finish_widening(&self, error: Error) -> Error {
+        let Error::Widen { mut shape, .. } = error else { return error };
+        let mut cursor = self.cursor.lock();
+        while !self.task.run.monitor.is_cancelled() && self.task.rows_wanted.is_none() {
+            match self
+                .next_morsel(&mut cursor)
+                .and_then(|morsel| morsel.map(|morsel| morsel.observe(&mut shape)).transpose())
+            {
+                Ok(Some(())) => {}
+                Ok(None) => break,
+                Err(error) => return error,
+            }
+        }
+        Error::Widen { step: self.task.step.value.clone(), shape }
+    }
+
+    /// Adds the columns that are not in the file, and deals with the faults.
+    fn complete(
+        &self,
+        Decoded { batch, faults, warnings }: Decoded,
+        file: usize,
+        first_ordinal: u64,
+    ) -> Result<RecordBatch> {
+        let (source, rows) = (&self.source, batch.num_rows());
+        let name = &source.files[file].name;
+        for warning in warnings {
+            self.task.warn(Diagnostic { message: format!("{}: {}", source.pattern, warning.message), ..warning });
+        }
+        let before = self.rejected.fetch_add(faults.len() as u64, Relaxed);
+        let room = source.max_errors.map_or(0, |most| most.saturating_sub(before));
+        if let Some(Fault { line, column, error, .. }) = faults.get(usize::try_from(room).unwrap_or(usize::MAX)) {
+            let unit = if source.format.is_text() { "line" } else { "row" };
+            let column = column.iter().map(|column| format!(", column `{column}`")).join("");
+            let message = format!("{name}, {unit} {line}{column}: {}", error.message);
+            return Err(match source.max_errors {
+                None => Diagnostic { message, ..error.clone() }.into(),
+                Some(most) => {
+                    Error::user(format!("more rows are bad than `max_errors: {most}` allows; the last: {message}"))
+                }
+            });
+        }
+        self.figures.rejected.fetch_max(before + faults.len() as u64, Relaxed);
+
+        let mut stored = batch.schema_ref().fields().iter().zip(batch.columns()).peekable();
+        assemble(&self.columns, rows, |wanted| {
+            if let Some((_, values)) = stored.next_if(|(field, _)| field.name() == wanted.name()) {
+                return Ok(values.clone());
+            }
+            if wanted.name() == ORDINAL {
+                return Ok(Arc::new(UInt64Array::from_iter_values(first_ordinal..first_ordinal + rows as u64)));
+            }
+            match source.per_file.iter().find(|(name, _)| name == wanted.name()) {
+                Some((_, values)) => Ok(take(values, &UInt32Array::from_value(file as u32, rows), None)?),
+                None if columns::is_hidden(wanted.name()) => Ok(fault_column(wanted, name, &faults, rows)),
+                None => column(&batch, wanted.name()).cloned(),
+            }
+        })
+    }
+}
+
+fn fault_column(wanted: &Field, file: &str, faults: &[Fault], rows: usize) -> ArrayRef {
+    let mut faults = faults.iter().peekable();
+    let by_row = (0..rows).map(|row| faults.next_if(|fault| fault.row == row));
+    match columns::shown(wanted.name()) {
+        "line" => Arc::new(by_row.map(|fault| Some(fault?.line as i64)).collect::<Int64Array>()),
+        "file" => Arc::new(by_row.map(|fault| fault.map(|_| file)).collect::<StringViewArray>()),
+        "column" => Arc::new(by_row.map(|fault| fault?.column.as_deref()).collect::<StringViewArray>()),
+        "error" => Arc::new(by_row.map(|fault| Some(&fault?.error.message)).collect::<StringViewArray>()),
+        _ => Arc::new(by_row.map(|fault| Some(&fault?.raw)).collect::<StringViewArray>()),
+    }
+}

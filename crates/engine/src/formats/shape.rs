@@ -1,0 +1,223 @@
+//! Infers the types of text.
+//!
+//! A [`Guess`] is the set of readings that hold every value seen so far. Each value can only remove readings, so the
+//! order of the values does not matter, and a pass can go on from where the sample ended.
+
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::values::{Notation, Reading, Spelling, as_yaml, looks_like_null};
+use crate::columns::abbreviate;
+use crate::error::Error;
+
+/// Narrowest first.
+const TYPES: [ColumnType; 6] = [
+    ColumnType::Boolean,
+    ColumnType::BigInt,
+    ColumnType::Double,
+    ColumnType::Date,
+    ColumnType::Timestamp,
+    ColumnType::TimestampTz,
+];
+const SPELLINGS: [Spelling; 3] = [Spelling::Plain, Spelling::American, Spelling::European];
+
+/// What is known of a source's columns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub(super) columns: IndexMap<String, Node>,
+    /// The values past the sample that made a pass start again.
+    causes: Vec<Hint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Node {
+    Value(Guess),
+    List(Box<Node>),
+    Object(IndexMap<String, Node>),
+}
+
+/// Something about a column's type that may surprise the user, and explain an error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Hint {
+    pub column: String,
+    pub message: String,
+    pub help: String,
+    /// Whether it deserves a warning even if nothing fails.
+    pub is_warning: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Guess {
+    /// A bit for each type and spelling that some value has ruled out.
+    ruled_out: u32,
+    /// The last value that ruled something out, and left something.
+    example: Option<String>,
+    /// The first value that fitted no reading. While it is the only one it rules nothing out, so that a hint can tell
+    /// what the column would be without it.
+    odd: Option<String>,
+}
+
+/// What, beside its values, decides how a column is read.
+#[derive(Clone, Copy)]
+pub(super) struct Rules<'a> {
+    pub declared: Option<ColumnType>,
+    pub notation: &'a Notation,
+    /// False where `1,5` may as well be a list: in a file whose fields commas separate.
+    pub infers_decimal_comma: bool,
+    /// Whether a value that would turn the column into text is a bad value instead.
+    pub keeps_type: bool,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::Value(Guess::default())
+    }
+}
+
+impl Shape {
+    /// The error that starts the pass again with this shape, because of a value at `place`.
+    pub(super) fn widened(mut self, column: &str, wider: Node, place: &str, cause: &str) -> Error {
+        self.columns.insert(column.to_owned(), wider);
+        self.causes.push(Hint {
+            column: column.to_owned(),
+            message: format!("{place}, column `{column}`: {cause}"),
+            help: "to save a second pass, give its type under `columns`".to_owned(),
+            is_warning: true,
+        });
+        Error::Widen { step: String::new(), shape: Box::new(self) }
+    }
+
+    pub(super) fn causes(&self) -> Vec<Hint> {
+        self.causes.clone()
+    }
+}
+
+impl Hint {
+    pub fn diagnostic(&self) -> Diagnostic {
+        Diagnostic::new(&self.message).help(&self.help)
+    }
+}
+
+fn is_number(column_type: ColumnType) -> bool {
+    matches!(column_type, ColumnType::Int | ColumnType::BigInt | ColumnType::Double | ColumnType::Decimal(..))
+}
+
+impl Rules<'_> {
+    /// The readings to choose from, each with its bit.
+    fn readings(&self) -> impl Iterator<Item = (u32, Reading)> {
+        let types = self.declared.as_ref().map_or(&TYPES[..], std::slice::from_ref);
+        let all = types.iter().flat_map(|&column_type| {
+            SPELLINGS.map(|spelling| Reading { column_type, spelling, is_inferred: self.declared.is_none() })
+        });
+        (0..).map(|bit| 1 << bit).zip(all).filter(|(_, reading)| {
+            match (is_number(reading.column_type), self.notation.numbers) {
+                (true, Some(Spelling::European)) => reading.spelling == Spelling::European,
+                (true, Some(_)) => reading.spelling != Spelling::European,
+                (true, None) => true,
+                (false, _) => {
+                    reading.spelling == Spelling::Plain
+                        || self.notation.date_format.is_none() && self.notation.timestamp_format.is_none()
+                }
+            }
+        })
+    }
+}
+
+impl Guess {
+    /// For a column that is text whatever its other values are.
+    pub fn text() -> Self {
+        Self { ruled_out: u32::MAX, ..Self::default() }
+    }
+
+    pub fn has_values(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Takes account of a value, which can only be of the types that `may_be` allows.
+    pub fn observe(&mut self, text: &str, rules: &Rules<'_>, may_be: impl Fn(ColumnType) -> bool) {
+        let text = text.trim();
+        if text.is_empty() || self.ruled_out == u32::MAX {
+            return;
+        }
+        let fits = self
+            .remaining(rules)
+            .filter(|(_, reading)| may_be(reading.column_type) && reading.accepts(text, rules.notation));
+        let ruled_out = !fits.fold(0, |bits, (bit, _)| bits | bit);
+        if ruled_out != u32::MAX {
+            if ruled_out != self.ruled_out {
+                (self.ruled_out, self.example) = (ruled_out, Some(abbreviate(text)));
+            }
+        } else if rules.declared.is_none()
+            && !(rules.keeps_type && self.has_values())
+            && *self.odd.get_or_insert_with(|| abbreviate(text)) != text
+        {
+            *self = Self::text();
+        }
+    }
+
+    fn remaining(&self, rules: &Rules<'_>) -> impl Iterator<Item = (u32, Reading)> {
+        rules.readings().filter(|(bit, _)| self.ruled_out & bit == 0)
+    }
+
+    /// The narrowest reading, unless another spelling could give the same text another meaning.
+    fn narrowest(&self, rules: &Rules<'_>) -> Result<Reading, Option<ColumnType>> {
+        let remaining: Vec<Reading> = self.remaining(rules).map(|(_, reading)| reading).collect();
+        if let Some(plain) = remaining.iter().find(|reading| reading.spelling == Spelling::Plain) {
+            return Ok(*plain);
+        }
+        let first = *remaining.first().ok_or(None)?;
+        let is_decimal_comma = is_number(first.column_type) && first.spelling == Spelling::European;
+        let is_doubtful = is_decimal_comma && !rules.infers_decimal_comma && rules.notation.numbers.is_none();
+        if is_doubtful || remaining.iter().any(|other| other.spelling != first.spelling) {
+            Err(Some(first.column_type))
+        } else {
+            Ok(first)
+        }
+    }
+
+    pub fn reading(&self, rules: &Rules<'_>) -> Reading {
+        let found = self.narrowest(rules).ok();
+        match rules.declared {
+            Some(declared) => found.unwrap_or(Reading::declared(declared)),
+            None => found
+                .filter(|_| self.example.is_some() && self.odd.is_none())
+                .unwrap_or(Reading::declared(ColumnType::Text)),
+        }
+    }
+
+    /// Why the column is text, if the user may have expected another type.
+    pub fn hint(&self, column: &str, rules: &Rules<'_>) -> Option<Hint> {
+        let declare = "give its type under `columns`".to_owned();
+        let (cause, help, is_warning) = match (&self.example, &self.odd, self.narrowest(rules)) {
+            _ if rules.declared.is_some() => return None,
+            (Some(example), _, Err(Some(found))) if is_number(found) => (
+                format!("the comma in `{example}` is ambiguous"),
+                "set `decimal_mark`, or declare it text".to_owned(),
+                true,
+            ),
+            (Some(example), _, Err(Some(found))) => {
+                let option = if found == ColumnType::Date { "date_format" } else { "timestamp_format" };
+                let help = format!("set `{option}`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\"");
+                (format!("`{example}` is ambiguous: the day or the month may come first"), help, true)
+            }
+            (Some(_), Some(odd), Ok(found)) if looks_like_null(odd) => {
+                let help = format!(
+                    "if that stands for no value, add `null_values: [{}]`, and it is {}",
+                    as_yaml(odd),
+                    found.column_type
+                );
+                (format!("it holds `{odd}`"), help, true)
+            }
+            (Some(_), Some(odd), Ok(_)) => (format!("it holds `{odd}`"), declare, false),
+            _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, false),
+            _ => return None,
+        };
+        Some(Hint {
+            column: column.to_owned(),
+            message: format!("the column `{column}` is read as text, because {cause}"),
+            help,
+            is_warning,
+        })
+    }
+}

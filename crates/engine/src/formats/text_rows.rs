@@ -1,0 +1,134 @@
+//! Rows as CSV and as JSON.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StructArray};
+use arrow::datatypes::{FieldRef, Float64Type, Schema};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::columns::field;
+
+static JSON: LazyLock<EncoderOptions> =
+    LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats)));
+
+/// Writes CSV in which NULL is an empty field and `''` is `""`.
+#[derive(Clone, Copy, Debug)]
+pub struct CsvRows {
+    /// What stands between two fields.
+    pub delimiter: u8,
+}
+
+/// Writes each row as a JSON object that has every column.
+#[derive(Clone, Copy, Debug)]
+pub struct JsonRows;
+
+impl CsvRows {
+    /// Appends the line of column names.
+    pub fn header(self, schema: &Schema, text: &mut String) {
+        for (index, name) in crate::columns::names(schema).enumerate() {
+            text.extend((index > 0).then_some(char::from(self.delimiter)));
+            let start = text.len();
+            text.push_str(name);
+            // A reader may take any of these for the delimiter.
+            self.quote_from(start, text, name.contains([',', ';', '\t', '|']));
+        }
+        text.push('\n');
+    }
+
+    /// Appends a line for each row.
+    pub fn rows(self, batch: &RecordBatch, text: &mut String) -> Result<(), ArrowError> {
+        let columns = batch.columns().iter().map(flattened).collect::<Result<Vec<_>, _>>()?;
+        let options = FormatOptions::new();
+        let formatters =
+            columns.iter().map(|column| Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &options)?)));
+        let formatters = formatters.collect::<Result<Vec<_>, ArrowError>>()?;
+        for row in 0..batch.num_rows() {
+            for (index, (nulls, formatter)) in formatters.iter().enumerate() {
+                if index > 0 {
+                    text.push(char::from(self.delimiter));
+                }
+                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                    let start = text.len();
+                    formatter.value(row).write(text)?;
+                    self.quote_from(start, text, false);
+                }
+            }
+            text.push('\n');
+        }
+        Ok(())
+    }
+
+    /// Puts the field that starts at `start` in quotes, if it needs them.
+    fn quote_from(self, start: usize, text: &mut String, is_forced: bool) {
+        let is_special = |byte: u8| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r');
+        if is_forced
+            || start == text.len()
+            || text.as_bytes()[start..].iter().fold(false, |found, byte| found | is_special(*byte))
+        {
+            let field = text.split_off(start).replace('"', "\"\"");
+            text.extend(["\"", &field, "\""]);
+        }
+    }
+}
+
+impl JsonRows {
+    /// Appends each row, followed by `separator`.
+    pub fn rows(self, batch: &RecordBatch, separator: &str, text: &mut Vec<u8>) -> Result<(), ArrowError> {
+        let rows = StructArray::from(batch.clone());
+        let root = Arc::new(field("", rows.data_type()));
+        let mut encoder = make_encoder(&root, &rows, &JSON)?;
+        for row in 0..batch.num_rows() {
+            encoder.encode(row, text);
+            text.extend(separator.as_bytes());
+        }
+        Ok(())
+    }
+}
+
+/// A nested column as JSON text, and any other as it is.
+pub(super) fn flattened(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if !column.data_type().is_nested() {
+        return Ok(column.clone());
+    }
+    let root = Arc::new(field("", column.data_type()));
+    let mut encoder = make_encoder(&root, column, &JSON)?;
+    let values = (0..column.len()).map(|row| {
+        let mut json = Vec::new();
+        column.is_valid(row).then(|| encoder.encode(row, &mut json))?;
+        String::from_utf8(json).ok()
+    });
+    Ok(Arc::new(values.collect::<StringViewArray>()))
+}
+
+/// JSON has no number for NaN or infinity. Arrow would write null for them, and this writes their names as strings.
+#[derive(Debug)]
+struct Floats;
+
+struct FloatEncoder(ArrayRef);
+
+impl EncoderFactory for Floats {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let doubles = arrow::compute::cast(array, &arrow::datatypes::DataType::Float64)?;
+        let is_finite = doubles.as_primitive::<Float64Type>().values().iter().all(|value| value.is_finite());
+        let is_needed = !is_finite || doubles.data_type() == array.data_type();
+        Ok(is_needed.then(|| NullableEncoder::new(Box::new(FloatEncoder(doubles)), array.nulls().cloned())))
+    }
+}
+
+impl Encoder for FloatEncoder {
+    fn encode(&mut self, row: usize, json: &mut Vec<u8>) {
+        let value = self.0.as_primitive::<Float64Type>().value(row);
+        let quote = if value.is_finite() { "" } else { "\"" };
+        [quote, ryu::Buffer::new().format(value), quote].iter().for_each(|part| json.extend(part.as_bytes()));
+    }
+}

@@ -1,0 +1,295 @@
+//! Turns text into typed columns. A value is read exactly, or it is a misfit.
+
+use std::sync::Arc;
+
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, BinaryBuilder, BooleanBuilder, NullBufferBuilder, PrimitiveArray, StringViewBuilder,
+};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
+};
+use chrono::format::Item;
+
+use super::times::Moment;
+use super::{numbers, times};
+use crate::columns::{abbreviate, arrow_type};
+
+/// The conventions for writing numbers and dates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Spelling {
+    /// Only what means the same everywhere: `1234.5`, `2025-04-03`, `3 Apr 2025`.
+    Plain,
+    /// Also `1,234.5` and `04/03/2025`.
+    American,
+    /// `1.234,5`, and also `03/04/2025`.
+    European,
+}
+
+/// What the user has said about spellings.
+#[derive(Clone, Default)]
+pub(crate) struct Notation {
+    pub numbers: Option<Spelling>,
+    pub date_format: Option<Arc<[Item<'static>]>>,
+    pub timestamp_format: Option<Arc<[Item<'static>]>>,
+}
+
+/// How one column's text is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Reading {
+    pub column_type: ColumnType,
+    pub spelling: Spelling,
+    /// A type that the user did not ask for takes only values that are plainly of that type.
+    pub is_inferred: bool,
+}
+
+/// Gathers one column.
+pub(crate) trait Builder {
+    /// Appends the cells. A misfit becomes null, and its position in `cells` is added to `misfits`.
+    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>);
+
+    fn finish(self: Box<Self>) -> ArrayRef;
+}
+
+/// A value from the pipeline file or the command line, as a column of one row.
+pub(crate) fn parse_literal(text: Option<&str>, column_type: ColumnType) -> Result<ArrayRef, Diagnostic> {
+    let reading = Reading::declared(column_type);
+    let (value, misfits) = reading.parse(&[text], &Notation::default());
+    if misfits.is_empty() { Ok(value) } else { Err(Diagnostic::new(reading.refusal(text.unwrap_or_default()).message)) }
+}
+
+impl Reading {
+    pub fn declared(column_type: ColumnType) -> Self {
+        Self { column_type, spelling: Spelling::Plain, is_inferred: false }
+    }
+
+    /// The column, and the positions of its misfits.
+    pub fn parse(self, cells: &[Option<&str>], notation: &Notation) -> (ArrayRef, Vec<usize>) {
+        let (mut builder, mut misfits) = (self.builder(notation, cells.len()), Vec::new());
+        builder.extend(cells, &mut misfits);
+        (builder.finish(), misfits)
+    }
+
+    pub fn builder<'a>(self, notation: &'a Notation, rows: usize) -> Box<dyn Builder + 'a> {
+        let data_type = arrow_type(self.column_type);
+        match self.column_type {
+            ColumnType::Text => Box::new(StringViewBuilder::with_capacity(rows)),
+            ColumnType::Binary => Box::new(BinaryBuilder::new()),
+            ColumnType::Boolean => Box::new((self, BooleanBuilder::with_capacity(rows))),
+            ColumnType::Int => primitive::<Int32Type>(data_type, rows, move |text| self.integer(text)?.try_into().ok()),
+            ColumnType::BigInt => primitive::<Int64Type>(data_type, rows, move |text| self.integer(text)),
+            ColumnType::Double => primitive::<Float64Type>(data_type, rows, move |text| self.double(text)),
+            ColumnType::Decimal(precision, scale) => {
+                let limit = 10_u128.pow(precision.into());
+                primitive::<Decimal128Type>(data_type, rows, move |text| self.decimal(text, limit, scale))
+            }
+            ColumnType::Date => primitive::<Date32Type>(data_type, rows, move |text| self.date(text, notation)),
+            ColumnType::Timestamp | ColumnType::TimestampTz => {
+                primitive::<TimestampMicrosecondType>(data_type, rows, move |text| self.timestamp(text, notation))
+            }
+        }
+    }
+
+    /// Whether `text`, which is trimmed and not empty, is no misfit.
+    pub fn accepts(self, text: &str, notation: &Notation) -> bool {
+        match self.column_type {
+            ColumnType::Text => true,
+            ColumnType::Binary => hexadecimal(text).is_some(),
+            ColumnType::Boolean => self.boolean(text).is_some(),
+            ColumnType::Int => self.integer(text).is_some_and(|value| i32::try_from(value).is_ok()),
+            ColumnType::BigInt => self.integer(text).is_some(),
+            ColumnType::Double => self.double(text).is_some(),
+            ColumnType::Decimal(precision, scale) => self.decimal(text, 10_u128.pow(precision.into()), scale).is_some(),
+            ColumnType::Date => self.date(text, notation).is_some(),
+            ColumnType::Timestamp | ColumnType::TimestampTz => self.timestamp(text, notation).is_some(),
+        }
+    }
+
+    /// Why `text` is a misfit, and the option that would make it fit.
+    pub fn refusal(self, text: &str) -> Diagnostic {
+        let (shown, column_type) = (abbreviate(text), self.column_type);
+        let refusal = Diagnostic::new(format!("`{shown}` cannot be read as {column_type}"));
+        let fits = |spelling| Self { spelling, ..self }.accepts(text.trim(), &Notation::default());
+        let is_ambiguous = self.spelling == Spelling::Plain && fits(Spelling::American) && fits(Spelling::European);
+        let option = if column_type == ColumnType::Date { "date_format" } else { "timestamp_format" };
+        match column_type {
+            _ if looks_like_null(text) => {
+                refusal.help(format!("if it stands for no value, add `null_values: [{}]`", as_yaml(text)))
+            }
+            ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz if is_ambiguous => {
+                Diagnostic::new(format!("`{shown}` is ambiguous: the day or the month may come first"))
+                    .help(format!("say which with `{option}`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\""))
+            }
+            ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz => refusal
+                .help(format!("give its spelling with `{option}`, or set bad rows aside with `on_error: reject`")),
+            _ if fits(Spelling::American) || fits(Spelling::European) => {
+                refusal.help("give the file's `decimal_mark`: \",\" or \".\"")
+            }
+            _ => refusal
+                .help("give the column another type under `columns`, or set bad rows aside with `on_error: reject`"),
+        }
+    }
+
+    /// Runs `parse` on the number in plain spelling.
+    #[inline]
+    fn number<T>(self, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        if self.spelling == Spelling::Plain {
+            return parse(text);
+        }
+        // `192.168.100.200` is no number, unless the user says so.
+        let is_dotted = self.is_inferred && !text.contains(',') && text.matches('.').count() > 1;
+        parse(&numbers::respell(text, self.spelling).filter(|_| !is_dotted)?)
+    }
+
+    #[inline]
+    fn integer(self, text: &str) -> Option<i64> {
+        self.number(text, |text| {
+            numbers::plain_integer(text)
+                .or_else(|| numbers::scaled(text, 0).filter(|_| !self.is_inferred)?.try_into().ok())
+        })
+    }
+
+    #[inline]
+    fn double(self, text: &str) -> Option<f64> {
+        self.number(text, |text| if self.is_inferred { numbers::exact_double(text) } else { numbers::double(text) })
+    }
+
+    #[inline]
+    fn decimal(self, text: &str, limit: u128, scale: u8) -> Option<i128> {
+        self.number(text, |text| numbers::scaled(text, scale)).filter(|value| value.unsigned_abs() < limit)
+    }
+
+    fn boolean(self, text: &str) -> Option<bool> {
+        const WORDS: [&str; 10] = ["true", "false", "t", "f", "yes", "no", "y", "n", "1", "0"];
+        let words = if self.is_inferred { &WORDS[..2] } else { &WORDS };
+        words.iter().position(|word| text.eq_ignore_ascii_case(word)).map(|index| index % 2 == 0)
+    }
+
+    fn moment(self, text: &str, formats: &[&Option<Arc<[Item<'static>]>>]) -> Option<Moment> {
+        let given = formats.iter().copied().flatten().find_map(|format| times::formatted(text, format));
+        given.or_else(|| times::moment(text, self.spelling))
+    }
+
+    #[inline]
+    fn date(self, text: &str, notation: &Notation) -> Option<i32> {
+        times::iso_date(text.as_bytes()).filter(|_| notation.date_format.is_none()).or_else(|| {
+            let moment = self.moment(text, &[&notation.date_format])?;
+            let is_midnight = !self.is_inferred && moment.instant() == i64::from(moment.days) * times::DAY_MICROS;
+            (moment.micros.is_none() || is_midnight).then_some(moment.days)
+        })
+    }
+
+    fn timestamp(self, text: &str, notation: &Notation) -> Option<i64> {
+        let moment = self.moment(text, &[&notation.timestamp_format, &notation.date_format])?;
+        (!self.is_inferred || moment.offset.is_some() == (self.column_type == ColumnType::TimestampTz))
+            .then(|| moment.instant())
+    }
+}
+
+/// Whether people write `text` for a missing value.
+pub(super) fn looks_like_null(text: &str) -> bool {
+    ["na", "n/a", "#n/a", "null", "(null)", "none", "nil", "nan", "\\n", "-", "--", "?"]
+        .contains(&text.trim().to_lowercase().as_str())
+}
+
+/// A short text as an entry of a YAML list.
+pub(super) fn as_yaml(text: &str) -> String {
+    let is_plain = text.chars().all(char::is_alphabetic) && !text.eq_ignore_ascii_case("null");
+    if is_plain { text.to_owned() } else { format!("{text:?}") }
+}
+
+fn hexadecimal(text: &str) -> Option<Vec<u8>> {
+    let digits = text.strip_prefix("\\x").or_else(|| text.strip_prefix("0x")).unwrap_or(text);
+    let (pairs, []) = digits.as_bytes().as_chunks::<2>() else { return None };
+    pairs
+        .iter()
+        .map(|&[high, low]| Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8))
+        .collect()
+}
+
+/// Parses a cell that is not text. Spaces around it mean nothing, and a blank one is null.
+#[inline]
+fn typed<T>(cell: Option<&str>, parse: impl Fn(&str) -> Option<T>, on_misfit: impl FnOnce()) -> Option<T> {
+    let text = cell?;
+    parse(text).or_else(|| {
+        let value = parse(Some(text.trim()).filter(|trimmed| !trimmed.is_empty())?);
+        if value.is_none() {
+            on_misfit();
+        }
+        value
+    })
+}
+
+struct Primitive<T: ArrowPrimitiveType, F> {
+    data_type: DataType,
+    values: Vec<T::Native>,
+    nulls: NullBufferBuilder,
+    parse: F,
+}
+
+fn primitive<'a, T: ArrowPrimitiveType>(
+    data_type: DataType,
+    rows: usize,
+    parse: impl Fn(&str) -> Option<T::Native> + 'a,
+) -> Box<dyn Builder + 'a> {
+    Box::new(Primitive::<T, _> {
+        data_type,
+        values: Vec::with_capacity(rows),
+        nulls: NullBufferBuilder::new(rows),
+        parse,
+    })
+}
+
+impl<T: ArrowPrimitiveType, F: Fn(&str) -> Option<T::Native>> Builder for Primitive<T, F> {
+    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
+        let mut marked = 0;
+        self.values.extend(cells.iter().enumerate().map(|(position, cell)| {
+            typed(*cell, &self.parse, || misfits.push(position)).unwrap_or_else(|| {
+                self.nulls.append_n_non_nulls(position - marked);
+                self.nulls.append_null();
+                marked = position + 1;
+                T::Native::default()
+            })
+        }));
+        self.nulls.append_n_non_nulls(cells.len() - marked);
+    }
+
+    fn finish(mut self: Box<Self>) -> ArrayRef {
+        self.values.shrink_to_fit();
+        Arc::new(PrimitiveArray::<T>::new(self.values.into(), self.nulls.finish()).with_data_type(self.data_type))
+    }
+}
+
+impl Builder for StringViewBuilder {
+    fn extend(&mut self, cells: &[Option<&str>], _: &mut Vec<usize>) {
+        cells.iter().for_each(|cell| self.append_option(*cell));
+    }
+
+    fn finish(mut self: Box<Self>) -> ArrayRef {
+        Arc::new(StringViewBuilder::finish(&mut self))
+    }
+}
+
+impl Builder for (Reading, BooleanBuilder) {
+    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
+        for (position, cell) in cells.iter().enumerate() {
+            self.1.append_option(typed(*cell, |text| self.0.boolean(text), || misfits.push(position)));
+        }
+    }
+
+    fn finish(mut self: Box<Self>) -> ArrayRef {
+        Arc::new(self.1.finish())
+    }
+}
+
+impl Builder for BinaryBuilder {
+    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
+        for (position, cell) in cells.iter().enumerate() {
+            self.append_option(typed(*cell, hexadecimal, || misfits.push(position)));
+        }
+    }
+
+    fn finish(mut self: Box<Self>) -> ArrayRef {
+        Arc::new(BinaryBuilder::finish(&mut self))
+    }
+}

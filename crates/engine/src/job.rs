@@ -1,0 +1,195 @@
+//! Takes a pipeline from its text to its report.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anabranch_pipeline::{Diagnostic, Secrets};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use crate::commit::{self, Recovered, Transaction};
+use crate::error::{Error, Result};
+use crate::operators::observe::Deliver;
+use crate::plan::{self, Goal, Plan};
+use crate::runtime::{self, Held, Run, Scratch};
+use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Report, Status};
+
+/// DataFusion walks expressions by recursion, and the planner walks the graph so. Only the pages in use cost memory.
+const STACK_BYTES: usize = 256 << 20;
+/// Each new start widens a type, which can happen only a few times to each column.
+const MAX_STARTS: usize = 100;
+
+/// A pipeline that is ready to be checked, explained, previewed or run.
+pub struct Job {
+    blueprint: Blueprint,
+    registry: Registry,
+    monitor: Arc<Monitor>,
+    scratch: Arc<Scratch>,
+    /// Those that the last plan used.
+    secrets: Secrets,
+}
+
+/// Which rows to show.
+#[derive(Clone, Debug)]
+pub struct Preview {
+    /// `step` or `step.output`.
+    pub step: String,
+    /// Only the rows of the partition of this name.
+    pub partition: Option<String>,
+    /// Only so many rows from the start.
+    pub limit: Option<u64>,
+}
+
+/// The rows of a preview, as an iterator over batches.
+pub struct Previewed {
+    /// Their columns.
+    pub schema: SchemaRef,
+    /// The figures of the run that made them.
+    pub report: Report,
+    batches: std::vec::IntoIter<Held>,
+}
+
+impl Iterator for Previewed {
+    type Item = Result<RecordBatch, Diagnostic>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.batches.next()?.into_batch().map_err(Error::into_diagnostic))
+    }
+}
+
+impl Job {
+    /// A job that can name what `registry` holds, and that `monitor` watches.
+    pub fn new(blueprint: Blueprint, registry: Registry, monitor: Arc<Monitor>) -> Self {
+        Self { blueprint, registry, monitor, scratch: Arc::default(), secrets: Secrets::default() }
+    }
+
+    /// Validates the pipeline against its sources, and returns the warnings.
+    pub fn check(self) -> Result<Vec<Diagnostic>, Failure> {
+        self.on_own_thread(|job| job.plan(&Goal::Run).map(|plan| job.redact(plan.warnings)))
+    }
+
+    /// The plan, and the warnings.
+    pub fn explain(self) -> Result<(Explanation, Vec<Diagnostic>), Failure> {
+        self.on_own_thread(|job| {
+            job.plan(&Goal::Run).map(|plan| (Explanation::new(&plan, &job.secrets), job.redact(plan.warnings)))
+        })
+    }
+
+    /// Runs the pipeline, and commits its targets.
+    pub fn run(self) -> Result<Report, Failure> {
+        self.on_own_thread(|job| job.execute(&Goal::Run))
+    }
+
+    /// Runs what one step needs, and writes no target.
+    pub fn preview(self, preview: Preview) -> Result<Previewed, Failure> {
+        self.on_own_thread(|job| {
+            let deliver = Arc::new(Deliver::new(preview.limit));
+            let report = job.execute(&Goal::Preview(preview, deliver.clone()))?;
+            let (schema, batches) = deliver.take();
+            Ok(Previewed { schema, report, batches: batches.into_iter() })
+        })
+    }
+
+    /// The thread has a large stack, and no async runtime of the caller's.
+    fn on_own_thread<T: Send>(
+        mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Failure> + Send,
+    ) -> Result<T, Failure> {
+        let failure =
+            |error: Error| Failure { kind: FailureKind::Failed, errors: vec![error.into_diagnostic()], report: None };
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || work(&mut self));
+            let thread = thread.map_err(|error| failure(no_thread(&error)))?;
+            thread.join().unwrap_or_else(|_| Err(failure(Error::Bug("the planner panicked".to_owned()))))
+        })
+    }
+
+    fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
+        let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal);
+        self.secrets = secrets;
+        plan.map_err(|errors| Failure { kind: FailureKind::Invalid, errors: self.redact(errors), report: None })
+    }
+
+    fn redact(&self, diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
+        let redact = |Diagnostic { span, message, help }| Diagnostic {
+            span,
+            message: self.secrets.redact(&message),
+            help: help.map(|help| self.secrets.redact(&help)),
+        };
+        diagnostics.into_iter().map(redact).collect()
+    }
+
+    fn execute(&mut self, goal: &Goal) -> Result<Report, Failure> {
+        let started = Instant::now();
+        Scratch::sweep();
+        let mut earlier: Option<Report> = None;
+        let mut starts = 0;
+        loop {
+            starts += 1;
+            let plan = match self.plan(goal) {
+                Ok(plan) => plan,
+                // The data, and not the file, has made the pipeline invalid.
+                Err(failure) if earlier.is_some() => {
+                    return Err(Failure { kind: FailureKind::Failed, report: earlier.map(Box::new), ..failure });
+                }
+                Err(failure) => return Err(failure),
+            };
+            let run = Arc::new(Run::new(&plan, &self.blueprint.settings, self.scratch.clone(), self.monitor.clone()));
+            let outcome = self.attempt(&plan, &run);
+            let mut report = Report::new(&plan, &run, &self.blueprint.run.id, earlier.as_ref(), &self.secrets);
+            report.seconds = started.elapsed().as_secs_f64();
+            let error = match outcome {
+                // That commit may have replaced a source.
+                Ok(Recovered::OtherRun) => continue,
+                Err(Error::Widen { step, shape }) if starts < MAX_STARTS => {
+                    self.blueprint.shapes.insert(step, *shape);
+                    earlier = Some(report);
+                    continue;
+                }
+                Ok(recovered) => {
+                    let finished = Diagnostic::new(
+                        "an earlier attempt of this run had decided its commit, so that was finished and nothing ran",
+                    );
+                    report.warnings.extend((recovered == Recovered::ThisRun).then_some(finished));
+                    report.status = Status::Succeeded;
+                    None
+                }
+                Err(error) => Some(error),
+            };
+            std::mem::take(&mut *run.figures.logs.lock())
+                .iter()
+                .for_each(|log| eprintln!("{}", self.secrets.redact(log)));
+            report.warnings = self.redact(report.warnings);
+            let Some(error) = error else { return Ok(report) };
+            report.status = if matches!(error, Error::Cancelled) { Status::Cancelled } else { Status::Failed };
+            let errors = self.redact(vec![plan.hints.explain(error.into_diagnostic())]);
+            report.error = errors.first().map(Diagnostic::to_string);
+            return Err(Failure { kind: FailureKind::Failed, errors, report: Some(Box::new(report)) });
+        }
+    }
+
+    /// Runs and commits the plan, unless there was a dead run's commit to finish first.
+    fn attempt(&self, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
+        let run_id = &self.blueprint.run.id;
+        let recovered = commit::recover(plan, run_id)?;
+        if recovered != Recovered::Nothing {
+            return Ok(recovered);
+        }
+        let transaction = Transaction::begin(plan, run_id, &self.scratch)?;
+        run.staged.get_or_init(|| transaction.staged());
+        let threads = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(self.blueprint.settings.threads)
+            .thread_stack_size(STACK_BYTES / 4)
+            .build()
+            .map_err(|error| no_thread(&error))?;
+        let executed = threads.block_on(runtime::execute(plan, run));
+        drop(threads);
+        executed?;
+        transaction.commit(&self.monitor).map(|()| Recovered::Nothing)
+    }
+}
+
+fn no_thread(error: &std::io::Error) -> Error {
+    Error::user(format!("cannot start a thread: {error}"))
+}

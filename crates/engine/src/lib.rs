@@ -1,0 +1,39 @@
+//! Checks, plans and runs pipelines.
+//!
+//! Follow one row. A [`Job`] hands the file's text to `plan`, where each step's verb (`verbs`) compiles its SQL
+//! (`sql`), says how it needs its input placed and sorted, and adds `operators` to one graph. `runtime` starts a task
+//! for each copy of each node. The row is decoded by one of the `formats`, pushed through the row-wise operators of
+//! every branch, moved between copies by an `exchange`, and encoded into a staging folder. When every sink has
+//! finished, `commit` publishes them all, and the counters become a [`Report`].
+
+mod columns;
+mod commit;
+mod error;
+mod exchange;
+mod formats;
+mod job;
+mod lease;
+mod monitor;
+mod operators;
+mod plan;
+mod plugin;
+mod registry;
+mod report;
+mod runtime;
+mod settings;
+mod sql;
+mod verbs;
+
+pub use arrow;
+
+pub use error::{BoxError, Failure, FailureKind};
+pub use exchange::Partitioner;
+pub use formats::table::table;
+pub use formats::text_rows::{CsvRows, JsonRows};
+pub use job::{Job, Preview, Previewed};
+pub use monitor::Monitor;
+pub use plan::explain::Explanation;
+pub use plugin::{Needs, Operator, OperatorCopy};
+pub use registry::Registry;
+pub use report::{ExchangeReport, PartitionReport, Report, SourceReport, Status, StepReport, TargetReport};
+pub use settings::{Blueprint, Settings};

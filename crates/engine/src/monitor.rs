@@ -1,0 +1,56 @@
+//! A caller's hold on a running job.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::BoxError;
+use crate::error::{Error, Result};
+
+type Fence = dyn Fn() -> Result<(), BoxError> + Send + Sync;
+
+/// Lets other threads watch a job and stop it.
+#[derive(Default)]
+pub struct Monitor {
+    cancellation: CancellationToken,
+    rows_read: AtomicU64,
+    fence: Option<Box<Fence>>,
+}
+
+impl Monitor {
+    /// A monitor that calls `fence` before each lasting step of a commit. An error stops the commit there.
+    pub fn with_fence(fence: impl Fn() -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
+        Self { fence: Some(Box::new(fence)), ..Self::default() }
+    }
+
+    /// Makes the job fail soon and change nothing, unless its commit is decided: then that is finished.
+    pub fn cancel(&self) {
+        self.cancellation.cancel();
+    }
+
+    /// The rows that the sources have given so far.
+    pub fn rows_read(&self) -> u64 {
+        self.rows_read.load(Relaxed)
+    }
+
+    pub(crate) fn count_rows(&self, rows: usize) {
+        self.rows_read.fetch_add(rows as u64, Relaxed);
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancellation.is_cancelled()
+    }
+
+    pub(crate) async fn cancelled(&self) {
+        self.cancellation.cancelled().await;
+    }
+
+    pub(crate) fn check_fence(&self) -> Result<()> {
+        self.fence.as_ref().map_or(Ok(()), |fence| fence().map_err(|error| Error::user(error.to_string())))
+    }
+
+    /// Whether a commit that is not yet decided may go on.
+    pub(crate) fn proceed(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Error::Cancelled) } else { self.check_fence() }
+    }
+}

@@ -1,0 +1,96 @@
+//! Runs DataFusion's operators inside one of our tasks.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use crate::columns::{batch_of, cast};
+use crate::error::{Error, Result, out_of_memory};
+use crate::runtime::{Batches, Held, Task};
+use crate::sql;
+
+/// Our rows, as DataFusion reads them.
+pub(super) struct Feed {
+    schema: SchemaRef,
+    rows: Rows,
+}
+
+enum Rows {
+    Once(Mutex<Option<Batches>>),
+    Repeatable(Arc<[Held]>),
+}
+
+impl Feed {
+    pub fn once(schema: &SchemaRef, batches: Batches) -> Arc<Self> {
+        Arc::new(Self { schema: schema.clone(), rows: Rows::Once(Mutex::new(Some(batches))) })
+    }
+
+    pub fn repeatable(schema: &SchemaRef, batches: Vec<Held>) -> Arc<Self> {
+        Arc::new(Self { schema: schema.clone(), rows: Rows::Repeatable(batches.into()) })
+    }
+
+    pub fn into_plan(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(StreamingTableExec::try_new(self.schema.clone(), vec![self], None, [], false, None)?))
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Feed")
+    }
+}
+
+impl PartitionStream for Feed {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = match &self.rows {
+            // An operator that has run out of memory may try to read its input again.
+            Rows::Once(batches) => batches.lock().take().unwrap_or_else(|| {
+                stream::iter([Err(out_of_memory("this step does not fit in its share of the memory limit").into())])
+                    .boxed()
+            }),
+            Rows::Repeatable(held) => {
+                let held = held.clone();
+                stream::iter(0..held.len()).map(move |index| held[index].batch()).boxed()
+            }
+        };
+        let batches = batches.map_err(|error| DataFusionError::External(Box::new(error)));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}
+
+/// The rows of `plan`, which may use `memory` and spills to the run's scratch folder; `None` leaves it unbounded.
+pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>, memory: Option<usize>) -> Result<Batches> {
+    let mut runtime = RuntimeEnvBuilder::new();
+    if let Some(memory) = memory {
+        let disk = DiskManagerBuilder::default()
+            .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))
+            .with_max_temp_directory_size(u64::MAX);
+        runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(memory))).with_disk_manager_builder(disk);
+    }
+    let reserve = memory.map_or(0, |memory| (memory / 8).min(10 << 20));
+    let config = sql::config().with_batch_size(task.run.settings.batch_rows).with_sort_spill_reservation_bytes(reserve);
+    let context = TaskContext::default().with_session_config(config).with_runtime(runtime.build_arc()?);
+    Ok(execute_stream(plan, Arc::new(context))?.map_err(Error::from).boxed())
+}
+
+/// The batch's columns, in their order, under the names and types of `schema`.
+pub(super) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    batch_of(schema, columns.collect::<Result<_>>()?, batch.num_rows())
+}

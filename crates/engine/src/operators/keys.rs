@@ -1,0 +1,125 @@
+//! Sort keys as byte strings that compare as the keys do, and sorting by them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::interleave;
+use arrow::datatypes::{DataType, Float64Type, Schema};
+use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
+use itertools::Itertools;
+
+use crate::columns::{batch_of, cast, column};
+use crate::error::Result;
+use crate::plan::SortKey;
+
+/// How much of a key is searched for the bytes that tell rows apart.
+const WINDOW: usize = 64;
+/// The key's bytes that share a `u128` with the row's number.
+const PREFIX: usize = 12;
+
+pub(crate) struct KeyEncoder {
+    columns: Vec<String>,
+    converter: RowConverter,
+}
+
+pub(crate) fn is_sortable(data_type: &DataType) -> bool {
+    RowConverter::supports_fields(&[SortField::new(data_type.clone())])
+}
+
+impl KeyEncoder {
+    pub fn new(schema: &Schema, keys: &[SortKey]) -> Result<Self> {
+        let fields = keys.iter().map(|key| {
+            let data_type = schema.field_with_name(&key.column)?.data_type();
+            let data_type = if data_type.is_floating() { DataType::Float64 } else { data_type.clone() };
+            Ok(SortField::new_with_options(data_type, key.options))
+        });
+        let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
+        Ok(Self { columns: keys.iter().map(|key| key.column.clone()).collect(), converter })
+    }
+
+    pub fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
+        Ok(self.converter.convert_columns(&self.arrays(batch)?)?)
+    }
+
+    pub fn key(&self, batch: &RecordBatch, row: usize) -> Result<OwnedRow> {
+        let arrays = self.columns.iter().map(|name| comparable(&column(batch, name)?.slice(row, 1)));
+        Ok(self.converter.convert_columns(&arrays.collect::<Result<Vec<_>>>()?)?.row(0).owned())
+    }
+
+    fn arrays(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.columns.iter().map(|name| comparable(column(batch, name)?)).collect()
+    }
+
+    /// The first `limit` rows of `batches` in order, `chunk_rows` at a time. Ties keep their order.
+    pub fn sort(&self, batches: &[RecordBatch], chunk_rows: usize, limit: usize) -> Result<Vec<RecordBatch>> {
+        let rows = batches.iter().map(RecordBatch::num_rows).sum();
+        let (mut keys, mut places) = (self.converter.empty_rows(rows, 0), Vec::with_capacity(rows));
+        for (index, batch) in (0_u32..).zip(batches) {
+            self.converter.append(&mut keys, &self.arrays(batch)?)?;
+            places.extend((0..batch.num_rows() as u32).map(|row| (index, row)));
+        }
+        let order = order_of(&keys);
+        drop(keys);
+
+        let place = |&row: &u32| (places[row as usize].0 as usize, places[row as usize].1 as usize);
+        let chunks = order[..rows.min(limit)].chunks(chunk_rows).map(|rows| rows.iter().map(place).collect_vec());
+        let chunks = chunks.collect_vec();
+        let Some(first) = batches.first() else { return Ok(Vec::new()) };
+        // One column at a time stays in the cache while its rows are picked.
+        let mut sorted = vec![Vec::new(); chunks.len()];
+        for index in 0..first.num_columns() {
+            let arrays = batches.iter().map(|batch| batch.column(index).as_ref()).collect_vec();
+            for (columns, chunk) in sorted.iter_mut().zip(&chunks) {
+                columns.push(interleave(&arrays, chunk)?);
+            }
+        }
+        sorted
+            .into_iter()
+            .zip(&chunks)
+            .map(|(columns, chunk)| batch_of(first.schema_ref(), columns, chunk.len()))
+            .collect()
+    }
+}
+
+/// Makes floating-point numbers that are equal in SQL equal in their bits.
+pub(super) fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_floating() {
+        return Ok(array.clone());
+    }
+    let doubles = cast(array, &DataType::Float64)?;
+    let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
+    Ok(Arc::new(doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)))
+}
+
+/// The rows' numbers in the order of their keys.
+///
+/// Most bytes of an encoded key are the same in every row: null markers, padding, the high bytes of numbers. The first
+/// twelve that differ, with the row's number below them, make an integer that sorts with no indirection. Only rows that
+/// tie on those need their keys compared.
+fn order_of(keys: &Rows) -> Vec<u32> {
+    let window = |row: usize| {
+        let (key, mut window) = (keys.row(row).data(), [0; WINDOW]);
+        window[..key.len().min(WINDOW)].copy_from_slice(&key[..key.len().min(WINDOW)]);
+        window
+    };
+    let (mut all, mut any) = ([u8::MAX; WINDOW], [0; WINDOW]);
+    for key in (0..keys.num_rows()).map(window) {
+        for at in 0..WINDOW {
+            (all[at], any[at]) = (all[at] & key[at], any[at] | key[at]);
+        }
+    }
+    let varying = (0..WINDOW).filter(|&at| all[at] != any[at]).collect_vec();
+    let packed = keys.iter().zip(0_u32..).map(|(key, row)| {
+        let bytes = varying.iter().take(PREFIX).map(|&at| key.data().get(at).copied().unwrap_or(0));
+        bytes.fold(0, |prefix, byte| prefix << 8 | u128::from(byte)) << 32 | u128::from(row)
+    });
+    let mut packed = packed.collect_vec();
+    // The stable sort merges the sorted stretches that it finds, which is all that a round of a merge has.
+    packed.sort();
+    if varying.len() > PREFIX || keys.lengths().any(|length| length > WINDOW) {
+        for ties in packed.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
+            ties.sort_by_key(|&entry| keys.row(entry as u32 as usize));
+        }
+    }
+    packed.into_iter().map(|entry| entry as u32).collect()
+}

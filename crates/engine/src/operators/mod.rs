@@ -1,0 +1,141 @@
+//! The work that a plan's nodes do. An operator is immutable: whatever a copy needs to remember, it makes as it starts.
+
+pub(crate) mod aggregate;
+mod bridge;
+pub(crate) mod join;
+pub(crate) mod keys;
+pub(crate) mod merge;
+pub(crate) mod observe;
+pub(crate) mod project;
+pub(crate) mod query;
+pub(crate) mod sequence;
+pub(crate) mod sort;
+pub(crate) mod union;
+pub(crate) mod window;
+pub(crate) mod write;
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::common::runtime::SpawnedTask;
+use futures::{Stream, TryStreamExt};
+use itertools::Itertools;
+
+use crate::columns::batch_of;
+use crate::error::{Error, Result};
+use crate::plan::Demand;
+use crate::runtime::{Input, Output, SourceFigures, Task};
+
+/// The rows of one copy of a source.
+pub(crate) type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// One copy of a row operator.
+pub(crate) type Transform = Box<dyn FnMut(RecordBatch) -> Result<RecordBatch> + Send>;
+
+pub(crate) trait Source: Send + Sync {
+    fn describe(&self) -> String;
+
+    /// How many files the rows are in.
+    fn files(&self) -> Option<usize> {
+        None
+    }
+
+    /// Starts one pass over `columns`. Between them, the lanes give each row once.
+    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, figures: Arc<SourceFigures>) -> Vec<Lane>;
+}
+
+/// Turns each batch into one batch, and never waits.
+pub(crate) trait RowOperator: Send + Sync {
+    fn describe(&self) -> String;
+
+    /// What it must read to give what is `wanted`.
+    fn demand(&self, wanted: &Demand) -> Demand;
+
+    fn start(&self, task: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform>;
+}
+
+/// Pulls from its inputs and pushes to its output, each when it likes.
+#[async_trait]
+pub(crate) trait StreamOperator: Send + Sync {
+    fn describe(&self) -> String;
+
+    /// What it must read from the input at `position` to give what is `wanted`.
+    fn demand(&self, wanted: &Demand, position: usize, input: &Schema) -> Demand;
+
+    /// Whether it needs a share of the memory limit.
+    fn holds_rows(&self) -> bool {
+        false
+    }
+
+    async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()>;
+}
+
+pub(crate) fn only(inputs: Vec<Input>) -> Result<Input> {
+    inputs.into_iter().exactly_one().map_err(|_| Error::Bug("an operator expected one input".to_owned()))
+}
+
+pub(crate) fn pair(inputs: Vec<Input>) -> Result<(Input, Input)> {
+    inputs.into_iter().collect_tuple().ok_or_else(|| Error::Bug("an operator expected two inputs".to_owned()))
+}
+
+pub(crate) fn concat(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
+    match batches {
+        [only] => Ok(only.clone()),
+        _ => Ok(concat_batches(schema, batches)?),
+    }
+}
+
+pub(crate) fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(|column| arrow::compute::take(column, rows, None));
+    batch_of(batch.schema_ref(), columns.try_collect()?, rows.len())
+}
+
+/// A batch in slices of at most `rows`.
+pub(crate) fn slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> {
+    (0..batch.num_rows()).step_by(rows).map(move |start| batch.slice(start, rows.min(batch.num_rows() - start)))
+}
+
+/// All of an input that is known to be small.
+pub(crate) async fn collect(input: Input) -> Result<RecordBatch> {
+    let schema = input.schema().clone();
+    concat(&schema, &input.batches().try_collect::<Vec<_>>().await?)
+}
+
+/// Does `work` on up to `width` items at once, on any of the run's threads, and gives the results in order.
+pub(crate) fn in_parallel<T: Send + 'static, U: Send + 'static>(
+    items: impl Stream<Item = Result<T>> + Send,
+    width: usize,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> impl Stream<Item = Result<U>> + Send {
+    let work = Arc::new(work);
+    let started = items.map_ok(move |item| {
+        let work = work.clone();
+        let task = SpawnedTask::spawn(async move { work(item) });
+        async move { task.await? }
+    });
+    started.try_buffered(width)
+}
+
+/// Groups batches into blocks. A block ends as soon as `is_full` says so, given its rows and its bytes.
+pub(crate) fn blocks(
+    batches: impl Stream<Item = Result<RecordBatch>> + Send + Unpin,
+    is_full: impl Fn(usize, usize) -> bool + Copy + Send,
+) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {
+    futures::stream::try_unfold(futures::StreamExt::fuse(batches), move |mut batches| async move {
+        let (mut block, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(batch) = batches.try_next().await? {
+            // What a filter has dropped would otherwise stay in memory, uncounted.
+            let batch = crate::runtime::compact(&batch, 4)?;
+            rows += batch.num_rows();
+            bytes += crate::runtime::bytes_of(&batch);
+            block.push(batch);
+            if is_full(rows, bytes) {
+                break;
+            }
+        }
+        Ok((!block.is_empty()).then_some((block, batches)))
+    })
+}

@@ -1,0 +1,73 @@
+//! Computes columns, and drops rows.
+
+use arrow::array::AsArray;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
+
+use super::{RowOperator, Transform};
+use crate::columns::{Conformer, assemble, is_hidden, shown};
+use crate::error::{Error, Result};
+use crate::plan::Demand;
+use crate::runtime::Task;
+use crate::sql::Expression;
+
+pub(crate) struct Project {
+    pub outputs: Vec<(String, Expression)>,
+}
+
+impl RowOperator for Project {
+    fn describe(&self) -> String {
+        let computed = self.outputs.iter().filter(|(name, value)| value.as_column() != Some(name));
+        let mut computed = computed.map(|(name, value)| match value.to_string() {
+            value if value == shown(name) => value,
+            value => format!("{} = {value}", shown(name)),
+        });
+        match computed.join(", ") {
+            none if none.is_empty() => {
+                format!("keep {}", self.outputs.iter().map(|(name, _)| name).filter(|name| !is_hidden(name)).join(", "))
+            }
+            computed => format!("compute {computed}"),
+        }
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        let used = self.outputs.iter().filter(|(name, _)| wanted.columns.contains(name));
+        Demand { rows: wanted.rows, ..Demand::of(used.flat_map(|(_, value)| value.columns())) }
+    }
+
+    fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        let wanted = Demand::of(crate::columns::names(output)).columns;
+        let used = self.outputs.iter().filter(|(name, _)| wanted.contains(name)).map(|(_, value)| value);
+        let (values, output) = (Expression::bind_all(used, input)?, output.clone());
+        Ok(Box::new(move |batch| {
+            let mut values = values.iter();
+            assemble(&output, batch.num_rows(), |_| {
+                let value = values.next().ok_or_else(|| Error::Bug("a projection lacks a column".to_owned()))?;
+                Ok(value.evaluate(&batch)?.into_array(batch.num_rows())?)
+            })
+        }))
+    }
+}
+
+pub(crate) struct Filter {
+    pub predicate: Expression,
+}
+
+impl RowOperator for Filter {
+    fn describe(&self) -> String {
+        format!("filter {}", self.predicate)
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.and(self.predicate.columns())
+    }
+
+    fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        let (predicate, mut conformer) = (self.predicate.bind(input)?, Conformer::new(output.clone()));
+        Ok(Box::new(move |batch| {
+            let passes = predicate.evaluate(&batch)?.into_array(batch.num_rows())?;
+            Ok(filter_record_batch(&conformer.conform(&batch)?, passes.as_boolean())?)
+        }))
+    }
+}

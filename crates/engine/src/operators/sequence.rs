@@ -1,0 +1,149 @@
+//! Row operators that depend on where a row is: its position in the stream, or its partition.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, Int64Array, StringViewArray, UInt64Array};
+use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::row::OwnedRow;
+use itertools::Itertools;
+
+use super::keys::KeyEncoder;
+use super::{RowOperator, Transform};
+use crate::columns::{column, shown, with_column};
+use crate::error::Result;
+use crate::exchange::{mix, scale};
+use crate::plan::{Demand, SortKey, listed};
+use crate::runtime::Task;
+
+/// Counts rows from 1.
+pub(crate) struct Number {
+    pub column: String,
+}
+
+impl RowOperator for Number {
+    fn describe(&self) -> String {
+        format!("number the rows as {}", shown(&self.column))
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.without(&self.column).ordered()
+    }
+
+    fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        let (name, output, mut next) = (self.column.clone(), output.clone(), 1);
+        Ok(Box::new(move |batch| {
+            let first = next;
+            next += batch.num_rows() as i64;
+            with_column(&batch, &output, &name, Arc::new(Int64Array::from_iter_values(first..next)))
+        }))
+    }
+}
+
+/// Marks each row whose key differs from that of the row before.
+pub(crate) struct MarkFirst {
+    pub keys: Vec<String>,
+    pub column: String,
+}
+
+impl RowOperator for MarkFirst {
+    fn describe(&self) -> String {
+        format!("mark the first row of each {}", listed(&self.keys))
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.and(&self.keys).ordered()
+    }
+
+    fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        let encoder = KeyEncoder::new(input, &self.keys.iter().map(SortKey::ascending).collect_vec())?;
+        let (name, output, mut last) = (self.column.clone(), output.clone(), None::<OwnedRow>);
+        Ok(Box::new(move |batch| {
+            let keys = encoder.encode(&batch)?;
+            let before = std::iter::once(last.as_ref().map(OwnedRow::row)).chain(keys.iter().map(Some));
+            let is_first = keys.iter().zip(before).map(|(key, before)| Some(key) != before).collect_vec();
+            last = keys.iter().next_back().map(|key| key.owned());
+            with_column(&batch, &output, &name, Arc::new(BooleanArray::from(is_first)))
+        }))
+    }
+}
+
+/// Keeps the first rows of each copy.
+pub(crate) struct Limit {
+    pub rows: u64,
+}
+
+impl RowOperator for Limit {
+    fn describe(&self) -> String {
+        format!("limit {}", self.rows)
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        Demand { rows: Some(wanted.rows.map_or(self.rows, |rows| rows.min(self.rows))), ..wanted.clone().ordered() }
+    }
+
+    fn start(&self, _: &Task, _: &SchemaRef, _: &SchemaRef) -> Result<Transform> {
+        let mut left = self.rows;
+        Ok(Box::new(move |batch| {
+            let rows = left.min(batch.num_rows() as u64);
+            left -= rows;
+            Ok(batch.slice(0, rows as usize))
+        }))
+    }
+}
+
+/// Adds the name of the copy's partition.
+pub(crate) struct NamePartition {
+    pub column: String,
+}
+
+impl RowOperator for NamePartition {
+    fn describe(&self) -> String {
+        format!("add the partition's name as {}", self.column)
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.without(&self.column)
+    }
+
+    fn start(&self, task: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        let (name, output, partition) = (self.column.clone(), output.clone(), task.partition.clone());
+        Ok(Box::new(move |batch| {
+            let names = StringViewArray::from_iter_values(std::iter::repeat_n(&partition, batch.num_rows()));
+            with_column(&batch, &output, &name, Arc::new(names))
+        }))
+    }
+}
+
+/// Draws two independent numbers for each row from the seed and the row's rank: its partition, and its place there.
+pub(crate) struct Draw {
+    pub seed: u64,
+    pub rank: String,
+    pub partitions: usize,
+    pub partition: String,
+    pub place: String,
+}
+
+impl RowOperator for Draw {
+    fn describe(&self) -> String {
+        "draw each row's partition and place".to_owned()
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.and([&self.rank])
+    }
+
+    fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        let (rank, partition, place) = (self.rank.clone(), self.partition.clone(), self.place.clone());
+        let (seed, partitions, output) = (mix(0, self.seed), self.partitions, output.clone());
+        Ok(Box::new(move |batch| {
+            let ranks = column(&batch, &rank)?.as_primitive::<Int64Type>();
+            let places: UInt64Array = ranks.unary(|rank| mix(seed, mix(0, rank as u64)));
+            let numbers: Int64Array = places.unary(|place| scale(mix(seed, place), partitions).into());
+            crate::columns::assemble(&output, batch.num_rows(), |field| match field.name() {
+                name if *name == place => Ok(Arc::new(places.clone())),
+                name if *name == partition => Ok(Arc::new(numbers.clone())),
+                name => column(&batch, name).cloned(),
+            })
+        }))
+    }
+}

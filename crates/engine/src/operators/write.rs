@@ -1,0 +1,121 @@
+//! Writes one copy's rows into a target's staging folder.
+
+use std::path::{Path, PathBuf};
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::Schema;
+use arrow::util::display::array_value_to_string;
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::keys::KeyEncoder;
+use super::{StreamOperator, only};
+use crate::columns::{self, Conformer, column, is_hidden};
+use crate::error::{AtPath, Result};
+use crate::formats::files::hive_folder;
+use crate::formats::writer::Writing;
+use crate::plan::{Demand, SortKey};
+use crate::runtime::{Input, Output, Task};
+
+pub(crate) struct WriteFiles {
+    /// The path as the user wrote it.
+    pub shown: String,
+    pub writing: Writing,
+    pub layout: Layout,
+    /// The index among the plan's targets.
+    pub first_target: usize,
+    /// Whether each copy has a target of its own, which follows the one before.
+    pub is_per_partition: bool,
+}
+
+pub(crate) enum Layout {
+    File,
+    Folder {
+        /// The rows come with equal keys together.
+        hive_keys: Vec<String>,
+        /// False if the copies are the planner's own. No two of them then write to one folder.
+        names_parts: bool,
+    },
+}
+
+#[async_trait]
+impl StreamOperator for WriteFiles {
+    fn describe(&self) -> String {
+        format!("write {} as {}", self.shown, self.writing.extension())
+    }
+
+    fn demand(&self, _: &Demand, _: usize, input: &Schema) -> Demand {
+        Demand::everything(input)
+    }
+
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
+    async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
+        let target = self.first_target + if self.is_per_partition { task.copy } else { 0 };
+        let Some(staged) = task.run.staged.get().and_then(|all| all[target].as_ref()) else { return Ok(()) };
+        let (input, name) = (only(inputs)?, Path::new(&self.shown));
+        let (hive_keys, names_parts) = match &self.layout {
+            Layout::File => (&[][..], false),
+            Layout::Folder { hive_keys, names_parts } => (&hive_keys[..], *names_parts),
+        };
+        let schema =
+            columns::retain(input.schema(), |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
+        let encoder = KeyEncoder::new(input.schema(), &hive_keys.iter().map(SortKey::ascending).collect_vec())?;
+        let mut conformer = Conformer::new(schema.clone());
+        let runs = input.batches().map(|batch| {
+            let batch = batch?;
+            output.count_written(batch.num_rows());
+            let stored = conformer.conform(&batch)?;
+            let runs = hive_runs(&batch, hive_keys, &encoder)?.into_iter();
+            Result::<_>::Ok(stream::iter(
+                runs.map(move |(folder, rows)| Ok((folder, stored.slice(rows.start, rows.len())))),
+            ))
+        });
+        let mut runs = Box::pin(runs.try_flatten().peekable());
+        if let Layout::File = self.layout {
+            return self.writing.write(task, staged, name, &schema, runs.map_ok(|(_, batch)| batch).boxed()).await;
+        }
+
+        let part = format!("part-{}.{}", if names_parts { &task.partition } else { "0" }, self.writing.extension());
+        while let Some((folder, first)) = runs.try_next().await? {
+            let path = staged.join(&folder);
+            std::fs::create_dir_all(&path).at_path(name.join(&folder))?;
+            let rest = stream::unfold((runs.as_mut(), folder), |(mut runs, folder)| async move {
+                let next = runs
+                    .as_mut()
+                    .next_if(|run: &Result<(PathBuf, _)>| !matches!(run, Ok((other, _)) if *other != folder))
+                    .await?;
+                Some((next.map(|(_, batch)| batch), (runs, folder)))
+            });
+            self.writing
+                .write(task, &path.join(&part), name, &schema, stream::iter([Ok(first)]).chain(rest).boxed())
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// The stretches of `batch` that have equal keys, each with its folder.
+fn hive_runs(
+    batch: &RecordBatch,
+    keys: &[String],
+    encoder: &KeyEncoder,
+) -> Result<Vec<(PathBuf, std::ops::Range<usize>)>> {
+    let mut edges = vec![0];
+    if !keys.is_empty() {
+        let encoded = encoder.encode(batch)?;
+        edges.extend((1..batch.num_rows()).filter(|&row| encoded.row(row - 1) != encoded.row(row)));
+    }
+    edges.push(batch.num_rows());
+    let level = |key: &String, row: usize| {
+        // Zero has two spellings, and they sort as one.
+        let value = super::keys::comparable(&column(batch, key)?.slice(row, 1))?;
+        let text = (value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?;
+        Ok(hive_folder(key, text.as_deref()))
+    };
+    let folder = |row| keys.iter().map(|key| level(key, row)).collect::<Result<PathBuf>>();
+    edges.into_iter().tuple_windows().map(|(start, end)| Ok((folder(start)?, start..end))).collect()
+}

@@ -1,0 +1,196 @@
+//! What is known about the rows between two nodes: their type, their order and their distribution.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_pipeline::{Diagnostic, Name};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, SchemaRef};
+use itertools::Itertools;
+
+use super::NodeId;
+use crate::columns::{self, ORDINAL, is_hidden, shown};
+use crate::exchange::KeyMethod;
+
+/// The output of a node.
+#[derive(Clone, Debug)]
+pub(crate) struct Edge {
+    pub node: NodeId,
+    /// Every column that the node can supply, hidden ones too.
+    pub schema: SchemaRef,
+    /// The name of each copy's partition.
+    pub partitions: Arc<[String]>,
+    pub distribution: Distribution,
+    /// Whether the user chose the partitions. The planner then keeps them where it can.
+    pub is_placed: bool,
+    /// The keys that the ordinal ascends with.
+    pub sorted_by: Vec<SortKey>,
+    /// The step that left the order open, if no sort has closed it since.
+    pub open_since: Option<String>,
+    /// Whether the ordinal is missing, or the same for some rows. Their order then varies from run to run.
+    pub has_ties: bool,
+    pub estimated_rows: u64,
+}
+
+/// Which rows are in which partition.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Distribution {
+    /// There is one partition.
+    Single,
+    /// The partitions have about the same number of rows.
+    Even,
+    /// Nothing is known.
+    Random,
+    /// A function of the keys gives the partition.
+    Hashed(KeyMethod, Vec<String>),
+    /// Each partition has one range of the keys.
+    Ranged(Vec<String>),
+    /// Each partition has every row.
+    Full,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SortKey {
+    pub column: String,
+    pub options: SortOptions,
+}
+
+impl SortKey {
+    pub fn ascending(column: impl Into<String>) -> Self {
+        Self { column: column.into(), options: SortOptions { descending: false, nulls_first: false } }
+    }
+}
+
+/// Partitions named by their numbers.
+pub(crate) fn numbered(count: usize) -> Arc<[String]> {
+    (0..count).map(|index| index.to_string()).collect()
+}
+
+impl Edge {
+    /// One stream of rows that do not come from another edge.
+    pub fn single(schema: SchemaRef, estimated_rows: u64) -> Self {
+        Self {
+            node: 0,
+            schema,
+            partitions: numbered(1),
+            distribution: Distribution::Single,
+            is_placed: false,
+            sorted_by: Vec::new(),
+            open_since: None,
+            has_ties: false,
+            estimated_rows,
+        }
+    }
+
+    pub fn copies(&self) -> usize {
+        self.partitions.len()
+    }
+
+    /// The user's columns.
+    pub fn visible(&self) -> SchemaRef {
+        columns::retain(&self.schema, |name| !is_hidden(name))
+    }
+
+    pub fn visible_names(&self) -> impl Iterator<Item = &str> + Clone {
+        columns::names(&self.schema).filter(|name| !is_hidden(name))
+    }
+
+    pub fn type_of(&self, column: &str) -> DataType {
+        self.schema.field_with_name(column).map_or(DataType::Null, |field| field.data_type().clone())
+    }
+
+    pub fn has_ordinal(&self) -> bool {
+        self.schema.column_with_name(ORDINAL).is_some()
+    }
+
+    /// The column that the user's `name` means.
+    pub fn resolve(&self, name: &Name) -> Result<String, Diagnostic> {
+        columns::resolve(name, self.visible_names()).map(str::to_owned).map_err(|error| error.at(name.span))
+    }
+
+    /// Whether rows that agree on `columns` are sure to be in one partition.
+    pub fn keeps_together(&self, columns: &[String]) -> bool {
+        let keys = match &self.distribution {
+            Distribution::Single => return true,
+            Distribution::Hashed(KeyMethod::Hash, keys) => return keys.iter().all(|key| columns.contains(key)),
+            Distribution::Hashed(KeyMethod::Mod, keys) | Distribution::Ranged(keys) => keys,
+            Distribution::Even | Distribution::Random | Distribution::Full => return false,
+        };
+        // These two methods tell 0.0 from -0.0, which are equal in SQL.
+        keys.iter().all(|key| columns.contains(key) && !self.type_of(key).is_floating())
+    }
+
+    /// The same rows under `schema`, in which `renamed` gives the new name of each column that survives unchanged.
+    pub fn reshaped(&self, schema: SchemaRef, renamed: impl Fn(&str) -> Option<String>) -> Self {
+        let all = |keys: &[String]| keys.iter().map(|key| renamed(key)).collect::<Option<Vec<_>>>();
+        let distribution = match &self.distribution {
+            Distribution::Hashed(method, keys) => all(keys).map(|keys| Distribution::Hashed(*method, keys)),
+            Distribution::Ranged(keys) => all(keys).map(Distribution::Ranged),
+            other => Some(other.clone()),
+        };
+        let keeps_order = schema.column_with_name(ORDINAL).is_some();
+        let sorted_by = self.sorted_by.iter().take_while(|_| keeps_order);
+        let sorted_by = sorted_by.map_while(|key| Some(SortKey { column: renamed(&key.column)?, ..*key })).collect();
+        Self { schema, distribution: distribution.unwrap_or(Distribution::Random), sorted_by, ..self.clone() }
+    }
+
+    /// The same rows with one more column, or with a new one of that name.
+    pub fn with_column(&self, name: &str, data_type: &DataType) -> Self {
+        let kept = self.schema.fields().iter().filter(|field| field.name() != name).map(|field| (**field).clone());
+        let schema = columns::schema_of(kept.chain([columns::field(name, data_type)]));
+        self.reshaped(schema, |column| (column != name).then(|| column.to_owned()))
+    }
+
+    /// The order, in words.
+    pub fn describe_order(&self) -> String {
+        match (&self.open_since, self.sorted_by.as_slice()) {
+            (None, []) => "source".to_owned(),
+            (None, keys) => keys.iter().join(", "),
+            (Some(_), []) => "open".to_owned(),
+            (Some(_), keys) => format!("{} in each partition", keys.iter().join(", ")),
+        }
+    }
+}
+
+impl Distribution {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Single => "single",
+            Self::Even => "even",
+            Self::Random => "random",
+            Self::Hashed(..) => "hashed",
+            Self::Ranged(_) => "ranged",
+            Self::Full => "full",
+        }
+    }
+
+    pub fn keys(&self) -> &[String] {
+        match self {
+            Self::Hashed(_, keys) | Self::Ranged(keys) => keys,
+            _ => &[],
+        }
+    }
+}
+
+/// Column names as a message lists them.
+pub(crate) fn listed(columns: &[String]) -> String {
+    columns.iter().map(|column| shown(column)).join(", ")
+}
+
+impl fmt::Display for Distribution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Hashed(KeyMethod::Mod, keys) => write!(f, "hashed (mod) by {}", listed(keys)),
+            Self::Hashed(_, keys) | Self::Ranged(keys) => write!(f, "{} by {}", self.kind(), listed(keys)),
+            _ => f.write_str(self.kind()),
+        }
+    }
+}
+
+impl fmt::Display for SortKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let direction = if self.options.descending { " desc" } else { "" };
+        let nulls = if self.options.nulls_first { " nulls first" } else { "" };
+        write!(f, "{}{direction}{nulls}", shown(&self.column))
+    }
+}

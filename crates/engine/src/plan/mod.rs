@@ -1,0 +1,100 @@
+//! From a pipeline file to a graph that can run.
+//!
+//! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the distribution and order that
+//! it needs (`needs`). A step that several others read is still one node, which is all that consolidation is.
+//! `schedule` then decides which nodes run, how often, and with which columns.
+//!
+//! Planning reads samples of the sources, and writes nothing.
+
+mod edge;
+pub(crate) mod explain;
+mod hints;
+mod needs;
+mod planner;
+mod schedule;
+mod step;
+mod terms;
+
+use std::sync::Arc;
+
+use anabranch_pipeline::{Diagnostic, Name};
+
+pub(crate) use edge::{Distribution, Edge, SortKey, listed, numbered};
+pub(crate) use hints::Hints;
+pub(crate) use planner::{Goal, plan};
+pub(crate) use schedule::{Demand, Instance};
+pub(crate) use step::{Outputs, StepPlanner};
+
+use crate::commit::Target;
+use crate::exchange::Exchange;
+use crate::operators::{RowOperator, Source, StreamOperator};
+
+pub(crate) type NodeId = usize;
+
+/// A checked pipeline.
+pub(crate) struct Plan {
+    pub name: String,
+    pub is_consolidated: bool,
+    pub steps: Vec<PlannedStep>,
+    /// Each node follows its inputs.
+    pub nodes: Vec<Node>,
+    /// What runs: each node once if the plan is consolidated, and otherwise once for each step that reads it.
+    pub instances: Vec<Instance>,
+    /// In the file's order.
+    pub targets: Vec<Target>,
+    pub warnings: Vec<Diagnostic>,
+    pub hints: Hints,
+}
+
+pub(crate) struct PlannedStep {
+    pub name: Name,
+    pub verb: String,
+    /// The node whose input counts as the step's.
+    pub entry: NodeId,
+    /// The nodes whose outputs count as the step's.
+    pub exits: Vec<NodeId>,
+    /// The step's outputs by name; the main one has none.
+    pub outputs: Vec<(Option<String>, NodeId)>,
+}
+
+pub(crate) struct Node {
+    /// The index of the step that added it.
+    pub step: usize,
+    pub work: Work,
+    pub inputs: Vec<NodeId>,
+    pub edge: Edge,
+    /// Why the planner added it, if no step asked for it.
+    pub reason: Option<String>,
+    pub terminal: Option<Terminal>,
+    /// Whether a second run of it could give other rows, so that its readers must share one.
+    pub is_unrepeatable: bool,
+}
+
+pub(crate) enum Work {
+    Source(Arc<dyn Source>),
+    /// Runs inside the task that feeds it.
+    Rows(Arc<dyn RowOperator>),
+    /// Runs as a task of its own in each copy.
+    Stream(Arc<dyn StreamOperator>),
+    Exchange(Exchange),
+}
+
+/// A node that runs for its own sake. Every other node runs only if it feeds one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Terminal {
+    /// Delivers rows.
+    Sink,
+    /// Watches rows go by, and so needs no pass of its own.
+    Observer,
+}
+
+impl Work {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Source(source) => source.describe(),
+            Self::Rows(operator) => operator.describe(),
+            Self::Stream(operator) => operator.describe(),
+            Self::Exchange(exchange) => exchange.to_string(),
+        }
+    }
+}

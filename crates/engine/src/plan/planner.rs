@@ -1,0 +1,225 @@
+//! Plans each step of a document in turn, and collects every error.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
+
+use super::schedule::schedule;
+use super::{Distribution, Edge, Hints, Node, Outputs, Plan, PlannedStep, StepPlanner, Terminal, Work};
+use crate::commit::{Target, conflicts};
+use crate::exchange::Routing;
+use crate::operators::observe::{CountUnread, Deliver};
+use crate::runtime::Scratch;
+use crate::sql::Compiler;
+use crate::{Blueprint, Preview, Registry};
+
+/// What a plan is for.
+pub(crate) enum Goal {
+    /// Every sink.
+    Run,
+    /// One step's rows, and no sink.
+    Preview(Preview, Arc<Deliver>),
+}
+
+/// The plan so far.
+pub(crate) struct Planner<'a> {
+    pub blueprint: &'a Blueprint,
+    pub document: &'a Document,
+    pub registry: &'a Registry,
+    pub scratch: &'a Scratch,
+    pub sql: Compiler,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+    pub targets: Vec<Target>,
+    pub(super) hints: Hints,
+    pub(super) nodes: Vec<Node>,
+    pub(super) steps: Vec<PlannedStep>,
+    /// The outputs of each step that was planned without an error.
+    outputs: HashMap<&'a str, Outputs>,
+}
+
+pub(crate) fn plan(
+    blueprint: &Blueprint,
+    registry: &Registry,
+    scratch: &Scratch,
+    goal: &Goal,
+) -> (Result<Plan, Vec<Diagnostic>>, Secrets) {
+    let mut errors = Vec::from_iter(blueprint.settings.validate().err());
+    if !errors.is_empty() {
+        return (Err(errors), Secrets::default());
+    }
+    let document = Document::parse(&blueprint.text, &blueprint.params, &blueprint.run, &registry.shapes(), &mut errors);
+    let sql = Compiler::new(&document.params, blueprint, &mut errors);
+    let mut planner = Planner {
+        blueprint,
+        document: &document,
+        registry,
+        scratch,
+        sql,
+        errors,
+        warnings: Vec::new(),
+        targets: Vec::new(),
+        hints: Hints::new(&document, &blueprint.text),
+        nodes: Vec::new(),
+        steps: Vec::new(),
+        outputs: HashMap::new(),
+    };
+    match goal {
+        Goal::Run => planner.plan_run(),
+        Goal::Preview(preview, deliver) => {
+            let planned = planner.plan_preview(preview, deliver);
+            planner.errors.extend(planned.err());
+        }
+    }
+    (planner.finish(), document.params.secrets())
+}
+
+impl<'a> Planner<'a> {
+    fn plan_run(&mut self) {
+        let steps = &self.document.steps;
+        let inputs = steps.iter().flat_map(|step| &step.inputs);
+        let read: HashSet<_> =
+            inputs.filter_map(|input| Some((input.step.as_str(), input.output.as_deref()?))).collect();
+        for step in steps {
+            self.plan_step(step, |output| !read.contains(&(step.name.as_str(), output)));
+        }
+    }
+
+    fn plan_preview(&mut self, preview: &Preview, deliver: &Arc<Deliver>) -> Result<(), Diagnostic> {
+        let steps = &self.document.steps;
+        let mut shown = Input::new(&preview.step, Span::default());
+        let Some(step) = steps.iter().find(|step| *step.name == shown.step) else {
+            let unknown = Diagnostic::unknown("step", &shown.step, steps.iter().map(|step| step.name.as_str()));
+            return if self.errors.is_empty() { Err(unknown) } else { Ok(()) };
+        };
+        shown.span = step.name.span;
+        if let ("write", [input]) = (step.verb.as_str(), step.inputs.as_slice()) {
+            shown = input.clone();
+        }
+        let mut needed = HashSet::from([shown.step.as_str()]);
+        for step in steps.iter().rev() {
+            if needed.contains(step.name.as_str()) {
+                needed.extend(step.inputs.iter().map(|input| input.step.as_str()));
+            }
+        }
+        for step in steps.iter().filter(|step| needed.contains(step.name.as_str())) {
+            self.plan_step(step, |_| false);
+        }
+
+        let Some(mut edge) = self.input(&shown)? else { return Ok(()) };
+        // Each needed step precedes the one that is shown, so that one was planned last.
+        let index = self.steps.len() - 1;
+        let mut step = StepPlanner::new(self, step, index);
+        if let Some(name) = &preview.partition {
+            let unknown = || Diagnostic::unknown("partition", name, edge.partitions.iter().map(String::as_str));
+            let copy = edge.partitions.iter().position(|known| known == name).ok_or_else(unknown)?;
+            edge = step.exchange(
+                &edge,
+                Routing::Only(copy),
+                super::numbered(1),
+                Distribution::Single,
+                "`preview` shows one partition",
+            );
+        }
+        if edge.copies() > 1 {
+            edge = step.exchange(
+                &edge,
+                Routing::Gather,
+                super::numbered(1),
+                Distribution::Single,
+                "`preview` shows every copy",
+            );
+        }
+        deliver.expect(edge.visible());
+        step.terminal(deliver.clone(), &edge, Terminal::Sink);
+        Ok(())
+    }
+
+    fn plan_step(&mut self, step: &'a Step, is_unread: impl Fn(&str) -> bool) {
+        let inputs: Vec<_> = step.inputs.iter().map(|input| self.input(input)).collect();
+        self.errors.extend(inputs.iter().filter_map(|input| input.clone().err()));
+        let inputs: Option<Vec<Edge>> = inputs.into_iter().map(|input| input.ok().flatten()).collect();
+
+        let (index, first_node, registry) = (self.steps.len(), self.nodes.len(), self.registry);
+        let mut planner = StepPlanner::new(self, step, index);
+        let Some(mut outputs) = registry.plan(&mut planner, inputs) else { return };
+        // Figures are counted at nodes, so a step that had nothing to do still gets one.
+        if let Some(main) = outputs.main.as_mut().filter(|main| main.node < first_node) {
+            *main = planner.pass_through(main);
+        }
+        if let Some(main) = &outputs.main {
+            planner.nodes[main.node].edge = main.clone();
+        }
+        for (name, edge) in outputs.named.iter().filter(|(name, _)| is_unread(name)) {
+            let edge = planner.single(edge, "unread rows are counted");
+            planner.terminal(Arc::new(CountUnread { output: name.clone() }), &edge, Terminal::Observer);
+        }
+        let planned = planner.finish(&outputs);
+        self.steps.push(planned);
+        self.outputs.insert(&step.name, outputs);
+    }
+
+    /// The edge that `input` names, or `None` if its step has an error of its own.
+    fn input(&self, input: &Input) -> Result<Option<Edge>, Diagnostic> {
+        let Some(Outputs { main, named }) = self.outputs.get(input.step.as_str()) else { return Ok(None) };
+        let step = &input.step;
+        let references: Vec<String> = named.iter().map(|(name, _)| format!("{step}.{name}")).collect();
+        let error = match (&input.output, main) {
+            (None, Some(main)) => return Ok(Some(main.clone())),
+            (Some(output), _) => match named.iter().find(|(name, _)| name == output) {
+                Some((_, edge)) => return Ok(Some(edge.clone())),
+                None if output == "rejected" => Diagnostic::new(format!("`{step}` rejects no rows"))
+                    .help("a `read` does with `on_error: reject`, and a `check` with `on_fail: reject`"),
+                None => {
+                    Diagnostic::unknown("output", &format!("{step}.{output}"), references.iter().map(String::as_str))
+                }
+            },
+            (None, None) if named.is_empty() => {
+                Diagnostic::new(format!("`{step}` has no output")).help("read the step that it reads")
+            }
+            (None, None) => Diagnostic::new(format!("`{step}` has several outputs"))
+                .help(format!("name one: {}", references.join(", "))),
+        };
+        Err(error.at(input.span))
+    }
+
+    fn finish(mut self) -> Result<Plan, Vec<Diagnostic>> {
+        self.errors.extend(conflicts(&self.targets));
+        if !self.errors.is_empty() {
+            self.errors.sort();
+            self.errors.dedup();
+            return Err(self.errors.into_iter().map(|error| self.hints.explain(error)).collect());
+        }
+        let settings = &self.blueprint.settings;
+        let is_consolidated =
+            settings.consolidate.or(self.document.consolidate).unwrap_or(settings.consolidate_by_default);
+        let instances = schedule(&self.nodes, is_consolidated);
+
+        let running: HashSet<usize> = instances.iter().map(|instance| self.nodes[instance.node].step).collect();
+        for (_, step) in self.steps.iter().enumerate().filter(|(index, _)| !running.contains(index)) {
+            let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
+            self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
+        }
+        Ok(Plan {
+            name: self.document.name.clone().unwrap_or_else(|| self.blueprint.name.clone()),
+            is_consolidated,
+            steps: self.steps,
+            nodes: self.nodes,
+            instances,
+            targets: self.targets,
+            warnings: self.warnings,
+            hints: self.hints,
+        })
+    }
+
+    /// Walks back from `exit` to the first node that runs in the same copies of the same step.
+    pub(super) fn entry_before(&self, exit: usize) -> usize {
+        let previous = |&id: &usize| match self.nodes[id].inputs[..] {
+            _ if matches!(self.nodes[id].work, Work::Exchange(_)) => None,
+            [input] if self.nodes[input].step == self.nodes[id].step => Some(input),
+            _ => None,
+        };
+        std::iter::successors(Some(exit), previous).last().unwrap_or(exit)
+    }
+}

@@ -1,0 +1,249 @@
+//! What a verb plans with: the means to add nodes, and to report on its step.
+
+use std::collections::HashMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use anabranch_pipeline::{Diagnostic, Span, Step};
+use arrow::datatypes::{DataType, SchemaRef};
+
+use super::planner::Planner;
+use super::{Distribution, Edge, Node, NodeId, PlannedStep, Terminal, Work, numbered};
+use crate::columns::{self, ORDINAL};
+use crate::formats::Hint;
+use crate::operators::project::{Filter, Project};
+use crate::operators::{RowOperator, Source, StreamOperator};
+use crate::sql::Expression;
+
+/// The streams that a step offers.
+#[derive(Default)]
+pub(crate) struct Outputs {
+    pub main: Option<Edge>,
+    pub named: Vec<(String, Edge)>,
+}
+
+impl From<Edge> for Outputs {
+    fn from(main: Edge) -> Self {
+        Self { main: Some(main), named: Vec::new() }
+    }
+}
+
+/// The planner, while it is at one step.
+pub(crate) struct StepPlanner<'p, 'a> {
+    planner: &'p mut Planner<'a>,
+    pub step: &'a Step,
+    index: usize,
+    entry: Option<NodeId>,
+    hidden_names: usize,
+}
+
+impl<'a> Deref for StepPlanner<'_, 'a> {
+    type Target = Planner<'a>;
+
+    fn deref(&self) -> &Planner<'a> {
+        self.planner
+    }
+}
+
+impl<'a> DerefMut for StepPlanner<'_, 'a> {
+    fn deref_mut(&mut self) -> &mut Planner<'a> {
+        self.planner
+    }
+}
+
+impl<'p, 'a> StepPlanner<'p, 'a> {
+    pub(super) fn new(planner: &'p mut Planner<'a>, step: &'a Step, index: usize) -> Self {
+        Self { planner, step, index, entry: None, hidden_names: 0 }
+    }
+
+    pub(super) fn finish(self, outputs: &Outputs) -> PlannedStep {
+        let main = outputs.main.iter().map(|edge| (None, edge.node));
+        let named = outputs.named.iter().map(|(name, edge)| (Some(name.clone()), edge.node));
+        let outputs: Vec<_> = main.chain(named).collect();
+        let exits = match outputs.first() {
+            Some((None, main)) => vec![*main],
+            Some(_) => outputs.iter().map(|(_, node)| *node).collect(),
+            None => vec![self.nodes.len() - 1],
+        };
+        let entry = self.entry.unwrap_or_else(|| self.entry_before(exits[0]));
+        PlannedStep { name: self.step.name.clone(), verb: self.step.verb.value.clone(), entry, exits, outputs }
+    }
+
+    /// The step's `copies`.
+    pub fn copies(&self) -> Option<usize> {
+        self.step.copies.map(|copies| copies.get())
+    }
+
+    /// Refuses more than one copy, and says why.
+    pub fn refuse_copies(&self, why: &str, help: &str) -> Result<(), Diagnostic> {
+        match self.step.copies {
+            Some(copies) if copies.get() > 1 => {
+                Err(copies.error(format!("this step cannot run in copies: {why}")).help(help))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes an error and goes on, so that the step's other errors are found too.
+    pub fn recover<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|error| self.planner.errors.push(error.at(self.step.verb.span))).ok()
+    }
+
+    /// The error with which a verb gives up after others have been noted. It repeats one, so it adds nothing.
+    pub fn reported(&self) -> Diagnostic {
+        let placed = self.errors.iter().rfind(|error| error.span.is_some());
+        placed.cloned().unwrap_or_else(|| Diagnostic::new("this step has an error"))
+    }
+
+    /// Refuses each option, given as its name, its place if it is set, and whether it applies to `subject`.
+    pub fn refuse_options(&mut self, subject: &str, options: &[(&str, Option<Span>, bool)]) {
+        let refused =
+            options.iter().filter(|(.., applies)| !applies).filter_map(|(name, span, _)| Some((name, (*span)?)));
+        self.errors.extend(
+            refused.map(|(name, span)| Diagnostic::new(format!("`{name}` does not apply to {subject}")).at(span)),
+        );
+    }
+
+    /// Keeps what a source has to say about its columns, to warn of and to explain errors with.
+    pub fn hint(&mut self, hints: &[Hint]) {
+        let span = self.step.name.span;
+        self.warnings.extend(hints.iter().filter(|hint| hint.is_warning).map(|hint| hint.diagnostic().at(span)));
+        self.hints.add(hints);
+    }
+
+    /// Warns if the order of `input` is open, since the step's rows depend on it in the way that `what` says.
+    pub fn depends_on_order(&mut self, input: &Edge, what: &str) {
+        let Some(since) = &input.open_since else { return };
+        let (name, verb) = (&self.step.name.value, &self.step.verb);
+        let warning = verb.error(format!("{what} depends on the order of the rows, which `{since}` leaves open"));
+        self.warnings.push(warning.help(format!("add a `sort` between `{since}` and `{name}`")));
+        self.share(input);
+    }
+
+    /// Makes all readers of `edge` share one run of it, with consolidation or without.
+    pub fn share(&mut self, edge: &Edge) {
+        self.nodes[edge.node].is_unrepeatable = true;
+    }
+
+    /// Counts the input of `edge`'s node as the step's, where the step goes on in other copies.
+    pub fn count_input_at(&mut self, edge: &Edge) {
+        self.entry.get_or_insert(edge.node);
+    }
+
+    /// Records why the planner added the node behind `edge`.
+    pub fn explain(&mut self, edge: &Edge, reason: &str) {
+        self.nodes[edge.node].reason = Some(reason.to_owned());
+    }
+
+    /// A new name for a hidden column, which messages show as `label`.
+    pub fn hidden(&mut self, label: &str) -> String {
+        self.hidden_names += 1;
+        format!("\0{}.{}\0{label}", self.index, self.hidden_names)
+    }
+
+    /// The same rows, in an order that this step leaves open.
+    pub fn left_open(&self, edge: Edge) -> Edge {
+        Edge { open_since: Some(self.step.name.value.clone()), ..edge }
+    }
+
+    pub(super) fn add(&mut self, work: Work, inputs: &[&Edge], output: Edge) -> Edge {
+        let distribution = if output.copies() == 1 { Distribution::Single } else { output.distribution.clone() };
+        let edge = Edge { node: self.nodes.len(), distribution, ..output };
+        let inputs = inputs.iter().map(|input| input.node).collect();
+        let step = self.index;
+        self.nodes.push(Node {
+            step,
+            work,
+            inputs,
+            edge: edge.clone(),
+            reason: None,
+            terminal: None,
+            is_unrepeatable: false,
+        });
+        edge
+    }
+
+    /// Adds a source that comes in `pieces` which can be read side by side. It must supply the ordinal.
+    pub fn source(
+        &mut self,
+        source: impl Source + 'static,
+        schema: SchemaRef,
+        pieces: usize,
+        estimated_rows: u64,
+    ) -> Edge {
+        let copies = self.copies().unwrap_or_else(|| pieces.clamp(1, self.blueprint.settings.lanes()));
+        let edge = Edge {
+            partitions: numbered(copies),
+            distribution: Distribution::Random,
+            is_placed: self.copies().is_some(),
+            ..Edge::single(schema, estimated_rows)
+        };
+        self.add(Work::Source(Arc::new(source)), &[], edge.with_column(ORDINAL, &DataType::UInt64))
+    }
+
+    pub fn rows(&mut self, operator: impl RowOperator + 'static, input: &Edge, output: Edge) -> Edge {
+        self.add(Work::Rows(Arc::new(operator)), &[input], output)
+    }
+
+    /// Adds an operator whose inputs and output all have the same number of copies.
+    pub fn stream(&mut self, operator: impl StreamOperator + 'static, inputs: &[&Edge], output: Edge) -> Edge {
+        self.add(Work::Stream(Arc::new(operator)), inputs, output)
+    }
+
+    pub fn terminal(&mut self, operator: Arc<dyn StreamOperator>, input: &Edge, kind: Terminal) {
+        let edge = self.add(Work::Stream(operator), &[input], input.clone());
+        self.nodes[edge.node].terminal = Some(kind);
+    }
+
+    pub fn filter(&mut self, input: &Edge, predicate: Expression) -> Edge {
+        let is_volatile = predicate.expr.is_volatile();
+        let edge = self.rows(Filter { predicate }, input, input.clone());
+        self.nodes[edge.node].is_unrepeatable = is_volatile;
+        edge
+    }
+
+    /// Replaces the columns with `outputs`. The order is kept.
+    pub fn project(&mut self, input: &Edge, mut outputs: Vec<(String, Expression)>) -> Edge {
+        if input.has_ordinal() && !outputs.iter().any(|(name, _)| name == ORDINAL) {
+            outputs.push((ORDINAL.to_owned(), Expression::column(input, ORDINAL)));
+        }
+        let schema = columns::schema_of(outputs.iter().map(|(name, value)| columns::field(name, &value.data_type)));
+        let survivors: HashMap<&str, &String> =
+            outputs.iter().rev().filter_map(|(name, value)| Some((value.as_column()?, name))).collect();
+        let output = input.reshaped(schema, |column| survivors.get(column).map(|name| (*name).clone()));
+        let is_volatile = outputs.iter().any(|(_, value)| value.expr.is_volatile());
+        let edge = self.rows(Project { outputs }, input, output);
+        self.nodes[edge.node].is_unrepeatable = is_volatile;
+        edge
+    }
+
+    /// Adds columns, or replaces those of the same names where they stand.
+    pub fn extend(&mut self, input: &Edge, added: Vec<(String, Expression)>) -> Edge {
+        if added.is_empty() {
+            return input.clone();
+        }
+        let mut outputs: indexmap::IndexMap<_, _> = Expression::all_columns(input).collect();
+        outputs.extend(added);
+        self.project(input, outputs.into_iter().collect())
+    }
+
+    /// Passes on the user's columns as they are.
+    pub fn pass_through(&mut self, input: &Edge) -> Edge {
+        self.project(input, Expression::visible_columns(input).collect())
+    }
+
+    /// Makes each value a column: the one that it names, or else a new hidden one.
+    pub fn materialize(&mut self, input: &Edge, values: Vec<Expression>) -> (Edge, Vec<String>) {
+        let mut added = Vec::new();
+        let names = values.into_iter().map(|value| match value.as_column() {
+            Some(column) => column.to_owned(),
+            None => {
+                let name = self.hidden(&value.to_string());
+                added.push((name.clone(), value));
+                name
+            }
+        });
+        let names = names.collect();
+        (self.extend(input, added), names)
+    }
+}

@@ -1,0 +1,260 @@
+//! What a run did, as it was counted.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anabranch_pipeline::{Diagnostic, Secrets};
+use itertools::Itertools;
+use serde::{Serialize, Serializer};
+
+use crate::plan::{NodeId, Plan, PlannedStep, Work};
+use crate::runtime::{Figures, Run};
+
+/// An exchange is skewed if a partition has this many times the mean.
+const SKEW: f64 = 1.5;
+/// Fewer rows than this are too few to call skewed.
+const SKEW_ROWS: u64 = 1000;
+
+/// The figures of a run. It serialises as the JSON of `--report`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// The run's id.
+    pub run_id: String,
+    /// How it ended.
+    pub status: Status,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// The time from start to end.
+    pub seconds: f64,
+    /// One for each `read`.
+    pub sources: Vec<SourceReport>,
+    /// One for each step that ran, each after its inputs.
+    pub steps: Vec<StepReport>,
+    /// One for each exchange, whether a step asked for it or the planner added it.
+    pub exchanges: Vec<ExchangeReport>,
+    /// One for each file or folder.
+    pub targets: Vec<TargetReport>,
+    /// The bytes of waiting rows that went to disk: from queues, sorts, joins and staged exchanges.
+    pub spilled_bytes: u64,
+    /// What the user should know.
+    #[serde(serialize_with = "as_text")]
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    /// Every target is new.
+    Succeeded,
+    /// It met an error.
+    Failed,
+    /// It was stopped.
+    Cancelled,
+}
+
+/// The figures of a `read`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SourceReport {
+    /// The step.
+    pub step: String,
+    /// The passes over it, samples aside.
+    pub scans: u64,
+    /// The rows of one pass, rejected ones too.
+    pub rows: u64,
+    /// The rows of one pass that were rejected.
+    pub rejected: u64,
+    /// The files that its path names.
+    pub files: u64,
+    /// Those of them that were read.
+    pub files_read: u64,
+}
+
+/// The figures of a step.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Its name.
+    pub step: String,
+    /// Its verb.
+    pub verb: String,
+    /// Whether its copies are those that the pipeline asked for, and not the planner's own.
+    #[serde(rename = "placed")]
+    pub is_placed: bool,
+    /// One for each copy. A step that ran several times, without consolidation, has the totals.
+    pub partitions: Vec<PartitionReport>,
+}
+
+/// The figures of one copy.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PartitionReport {
+    /// The partition's name.
+    pub name: String,
+    /// Where it ran.
+    pub worker: String,
+    /// The rows that it took.
+    pub rows_in: u64,
+    /// The rows that it gave.
+    pub rows_out: u64,
+}
+
+/// The figures of an exchange.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ExchangeReport {
+    /// The step that it belongs to.
+    pub step: String,
+    /// How it moves rows.
+    pub method: String,
+    /// Why the planner added it, if no step asked for it.
+    pub reason: Option<String>,
+    /// One for each receiving copy.
+    pub partitions: Vec<PartitionReport>,
+}
+
+/// What went to a file or a folder.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TargetReport {
+    /// The step.
+    pub step: String,
+    /// The path, as the pipeline gives it.
+    pub path: String,
+    /// The rows that were written.
+    pub rows: u64,
+}
+
+fn as_text<S: Serializer>(warnings: &[Diagnostic], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(warnings.iter().map(Diagnostic::to_string))
+}
+
+/// `1 row` or `2 rows`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Report {
+    /// The figures so far, as those of a failed run. `earlier` is the report of a pass that was started again.
+    pub(crate) fn new(plan: &Plan, run: &Run, run_id: &str, earlier: Option<&Self>, secrets: &Secrets) -> Self {
+        let figures = &run.figures;
+        let running: HashSet<NodeId> = plan.instances.iter().map(|instance| instance.node).collect();
+        let running_steps: HashSet<usize> = running.iter().map(|&node| plan.nodes[node].step).collect();
+        let steps = plan.steps.iter().enumerate().filter(|(index, _)| running_steps.contains(index));
+        let steps = steps.map(|(_, step)| StepReport {
+            step: step.name.value.clone(),
+            verb: step.verb.clone(),
+            is_placed: plan.nodes[step.entry].edge.is_placed,
+            partitions: step_figures(plan, figures, step),
+        });
+
+        let (mut sources, mut exchanges, mut warnings) = (Vec::new(), Vec::new(), plan.warnings.clone());
+        for (id, node) in plan.nodes.iter().enumerate() {
+            let step = plan.steps[node.step].name.value.clone();
+            match &node.work {
+                Work::Source(source) if let Some(files) = source.files() => {
+                    let counted = figures.source(id);
+                    let (scans, files_read) = (counted.scans.load(Relaxed), counted.files_read.load(Relaxed));
+                    let before = earlier.iter().flat_map(|report| &report.sources).find(|source| source.step == step);
+                    let rows = figures.rows_out(id).iter().sum::<u64>() / scans.max(1);
+                    let (scans, rejected) =
+                        (scans + before.map_or(0, |source| source.scans), counted.rejected.load(Relaxed));
+                    sources.push(SourceReport { step, scans, rows, rejected, files: files as u64, files_read });
+                }
+                Work::Exchange(exchange) if running.contains(&id) => {
+                    let partitions = partitions(&node.edge.partitions, &figures.rows_in(id), &figures.rows_out(id));
+                    warnings.extend(skew(plan, figures, id));
+                    exchanges.push(ExchangeReport {
+                        step,
+                        method: exchange.to_string().replace("exchange: ", ""),
+                        reason: node.reason.clone(),
+                        partitions,
+                    });
+                }
+                _ => {}
+            }
+        }
+        warnings.extend(figures.warnings.lock().iter().cloned().sorted());
+        Self {
+            pipeline: secrets.redact(&plan.name),
+            run_id: run_id.to_owned(),
+            status: Status::Failed,
+            error: None,
+            seconds: 0.0,
+            sources,
+            steps: steps.collect(),
+            exchanges,
+            targets: targets(plan, figures, secrets),
+            spilled_bytes: run.store.spilled_bytes(),
+            warnings: warnings.into_iter().unique().collect(),
+        }
+    }
+}
+
+fn partitions(names: &[String], rows_in: &[u64], rows_out: &[u64]) -> Vec<PartitionReport> {
+    let rows = rows_in.iter().zip(rows_out);
+    let figures = |(name, (&rows_in, &rows_out)): (&String, _)| PartitionReport {
+        name: name.clone(),
+        worker: "local".to_owned(),
+        rows_in,
+        rows_out,
+    };
+    names.iter().zip(rows).map(figures).collect()
+}
+
+/// What each copy took and gave. Where a step changes its number of copies on the way, as a `limit` does, the copies
+/// that take its input are the ones reported.
+fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep) -> Vec<PartitionReport> {
+    let entry = &plan.nodes[step.entry];
+    let mut rows_out = vec![0; entry.edge.copies()];
+    let has_same_copies = step.exits.iter().all(|&exit| plan.nodes[exit].edge.copies() == entry.edge.copies());
+    for &exit in if has_same_copies { &step.exits } else { std::slice::from_ref(&step.entry) } {
+        rows_out.iter_mut().zip(figures.rows_out(exit)).for_each(|(total, rows)| *total += rows);
+    }
+    let rows_in =
+        if matches!(entry.work, Work::Source(_)) { figures.rows_out(step.entry) } else { figures.rows_in(step.entry) };
+    partitions(&entry.edge.partitions, &rows_in, &rows_out)
+}
+
+fn targets(plan: &Plan, figures: &Figures, secrets: &Secrets) -> Vec<TargetReport> {
+    let mut reports = Vec::new();
+    for targets in plan.targets.chunk_by(|a, b| a.step.value == b.step.value) {
+        let exits =
+            plan.steps.iter().filter(|step| step.name.value == targets[0].step.value).flat_map(|step| &step.exits);
+        let rows = exits.flat_map(|&exit| figures.rows_out(exit)).collect_vec();
+        let rows = if targets.len() == 1 { vec![rows.iter().sum()] } else { rows };
+        reports.extend(targets.iter().zip(rows).map(|(target, rows)| TargetReport {
+            step: target.step.value.clone(),
+            path: secrets.redact(&target.name),
+            rows,
+        }));
+    }
+    reports
+}
+
+fn skew(plan: &Plan, figures: &Figures, exchange: NodeId) -> Option<Diagnostic> {
+    let (node, rows) = (&plan.nodes[exchange], figures.rows_in(exchange));
+    let (total, (fullest, &most)) = (rows.iter().sum::<u64>(), rows.iter().enumerate().max_by_key(|(_, rows)| **rows)?);
+    let ratio = most as f64 * rows.len() as f64 / total as f64;
+    if !node.edge.is_placed || total < SKEW_ROWS || ratio <= SKEW {
+        return None;
+    }
+    let sample = figures.key_sample(exchange);
+    let sample = sample.lock();
+    let (key, share) = sample.heaviest(fullest)?;
+    let (step, partition) = (&plan.steps[node.step].name, &node.edge.partitions[fullest]);
+    let message = format!(
+        "step `{}` is skewed: partition `{partition}` has {most} of {total} rows, {ratio:.1} times the mean; \
+         its heaviest key is {key}, with about {:.0}% of its rows",
+        step.value,
+        100.0 * share
+    );
+    Some(
+        step.error(message).help("place by a key with more values, or by `round_robin` where equal keys need not meet"),
+    )
+}

@@ -1,0 +1,55 @@
+//! The receiving side of a task.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::figures::Counter;
+use super::queues::Inlet;
+use crate::columns::ORDINAL;
+use crate::error::Result;
+use crate::operators::merge::merge_by_ordinal;
+
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// One input of one copy. Dropping it discards the rest of the rows, and holds up no other branch.
+pub(crate) struct Input {
+    inlet: Arc<Inlet>,
+    schema: SchemaRef,
+    counter: Arc<Counter>,
+}
+
+impl Input {
+    pub(super) fn new(inlet: Inlet, schema: SchemaRef, counter: Arc<Counter>) -> Self {
+        Self { inlet: Arc::new(inlet), schema, counter }
+    }
+
+    /// Exactly the columns that the operator demanded.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The batches as they arrive. None is empty.
+    pub fn batches(self) -> Batches {
+        self.stream(None)
+    }
+
+    /// The batches of all senders: in order if the ordinal was demanded, and otherwise as they arrive.
+    pub(super) fn merged(self) -> Batches {
+        if self.inlet.senders() == 1 || self.schema.column_with_name(ORDINAL).is_none() {
+            return self.batches();
+        }
+        merge_by_ordinal(&self.schema, (0..self.inlet.senders()).map(|sender| self.stream(Some(sender))).collect())
+    }
+
+    fn stream(&self, sender: Option<usize>) -> Batches {
+        let (inlet, counter) = (self.inlet.clone(), self.counter.clone());
+        stream::poll_fn(move |context| inlet.poll(sender, context))
+            .map(|held| held.into_batch())
+            .inspect_ok(move |batch| counter.count_in(batch.num_rows()))
+            .boxed()
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs a plan on this machine.
+//!
+//! Each copy of a source, a stream operator or an exchange is one task. A task pushes its batches through the row-wise
+//! operators of all its branches (`output`), and into the queues of the tasks below them (`queues`). Branches share
+//! Arrow buffers, so a fork copies nothing.
+//!
+//! ```text
+//!  task: read ─┬─ filter ── select ──▶ queue ──▶ task: write
+//!              └─ derive ── router ─┬▶ queue ──▶ task: exchange, copy 0 ──▶ ...
+//!                                   └▶ queue ──▶ task: exchange, copy 1 ──▶ ...
+//! ```
+
+mod figures;
+mod input;
+mod output;
+mod queues;
+mod scratch;
+mod store;
+mod wiring;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use anabranch_pipeline::{Diagnostic, Name};
+use tokio::task::JoinSet;
+
+pub(crate) use figures::{Figures, SourceFigures};
+pub(crate) use input::{Batches, Input};
+pub(crate) use output::Output;
+pub(crate) use scratch::Scratch;
+pub(crate) use store::{Held, Store, bytes_of, compact};
+
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Work};
+use crate::{Monitor, Settings};
+
+/// No operator works with less than this, however many share the limit.
+const MIN_WORKING_MEMORY: usize = 4 << 20;
+
+/// What all tasks of a run share.
+pub(crate) struct Run {
+    pub settings: Settings,
+    pub scratch: Arc<Scratch>,
+    pub monitor: Arc<Monitor>,
+    pub figures: Figures,
+    /// Holds batches that wait: in queues, in sorted runs and in a join's buckets. It has half of the memory limit.
+    pub store: Arc<Store>,
+    /// The bytes that each copy of a sort, an aggregate, a join or a writer may use. They share the other half.
+    pub working_memory: usize,
+    /// Where each of the plan's targets is staged; `None` if this run has already landed there.
+    pub staged: OnceLock<Vec<Option<PathBuf>>>,
+    /// Fires when a preview has all the rows that it wants.
+    pub satisfied: tokio::sync::Notify,
+}
+
+impl Run {
+    pub fn new(plan: &Plan, settings: &Settings, scratch: Arc<Scratch>, monitor: Arc<Monitor>) -> Self {
+        let nodes = plan.instances.iter().map(|instance| &plan.nodes[instance.node]);
+        let hungry = nodes.filter(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
+        let hungry: usize = hungry.map(|node| node.edge.copies()).sum();
+        Self {
+            settings: settings.clone(),
+            store: Arc::new(Store::new(settings.memory / 2, scratch.clone())),
+            working_memory: (settings.memory / 2 / hungry.max(1)).max(MIN_WORKING_MEMORY),
+            figures: Figures::new(plan),
+            satisfied: tokio::sync::Notify::new(),
+            scratch,
+            monitor,
+            staged: OnceLock::new(),
+        }
+    }
+}
+
+/// One copy of a node, as its operator sees it.
+#[derive(Clone)]
+pub(crate) struct Task {
+    pub run: Arc<Run>,
+    pub step: Name,
+    pub copy: usize,
+    pub partition: String,
+    /// Set if nothing reads more than this many of the output's first rows.
+    pub rows_wanted: Option<u64>,
+}
+
+impl Task {
+    pub fn warn(&self, warning: Diagnostic) {
+        self.run.figures.warnings.lock().push(warning.at(self.step.span));
+    }
+}
+
+/// Runs every task to its end. The first failure stops the others.
+pub(crate) async fn execute(plan: &Plan, run: &Arc<Run>) -> Result<()> {
+    let mut tasks: JoinSet<Result<()>> = wiring::tasks(plan, run)?.into_iter().collect();
+    let all_finished = async {
+        while let Some(finished) = tasks.join_next().await {
+            finished??;
+        }
+        Ok(())
+    };
+    let result = tokio::select! {
+        biased;
+        () = run.monitor.cancelled() => Err(Error::Cancelled),
+        () = run.satisfied.notified() => Ok(()),
+        result = all_finished => result,
+    };
+    tasks.shutdown().await;
+    result
+}

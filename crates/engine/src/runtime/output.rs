@@ -1,0 +1,117 @@
+//! The sending side of a task: the tree of row-wise operators below it, which ends in queues.
+
+use std::sync::Arc;
+
+use anabranch_pipeline::Name;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::{Stream, TryStreamExt};
+
+use super::figures::Counter;
+use super::queues::{Sender, Ticket};
+use crate::columns::Conformer;
+use crate::error::Result;
+use crate::exchange::Router;
+use crate::operators::Transform;
+
+pub(crate) struct Output {
+    ticket: Ticket,
+    schema: SchemaRef,
+    conformer: Conformer,
+    counter: Arc<Counter>,
+    /// The tree, depth first.
+    branches: Vec<Branch>,
+}
+
+pub(super) struct Branch {
+    depth: usize,
+    step: Name,
+    conformer: Conformer,
+    action: Action,
+}
+
+pub(super) enum Action {
+    Transform(Transform, Arc<Counter>),
+    /// To the queue that the router picks, or to the only one.
+    Send(Option<Router>, Vec<Sender>),
+}
+
+impl Branch {
+    pub fn new(depth: usize, step: Name, input: SchemaRef, action: Action) -> Self {
+        Self { depth, step, conformer: Conformer::new(input), action }
+    }
+
+    /// Takes a batch, and returns what the branches below get.
+    async fn accept(&mut self, batch: &RecordBatch, ticket: &Ticket) -> Result<Option<RecordBatch>> {
+        let batch = self.conformer.conform(batch)?;
+        match &mut self.action {
+            Action::Transform(transform, counter) => {
+                counter.count_in(batch.num_rows());
+                let batch = transform(batch)?;
+                counter.count_out(batch.num_rows());
+                return Ok(Some(batch).filter(|batch| batch.num_rows() > 0));
+            }
+            Action::Send(Some(router), senders) => {
+                for (receiver, batch) in router.route(batch)? {
+                    senders[receiver].send(batch, ticket).await?;
+                }
+            }
+            Action::Send(None, senders) => senders[0].send(batch, ticket).await?,
+        }
+        Ok(None)
+    }
+}
+
+impl Output {
+    pub(super) fn new(ticket: Ticket, schema: SchemaRef, counter: Arc<Counter>, branches: Vec<Branch>) -> Self {
+        Self { ticket, conformer: Conformer::new(schema.clone()), schema, counter, branches }
+    }
+
+    /// The columns that something downstream reads. A batch may hold others too.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Counts rows that a sink has written.
+    pub fn count_written(&mut self, rows: usize) {
+        self.counter.count_out(rows);
+    }
+
+    /// Sends a batch down every branch, and waits while a queue is full.
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        self.counter.count_out(batch.num_rows());
+        // The batch at each depth on the way to the current branch. It ends where an operator left no rows.
+        let mut path = vec![self.conformer.conform(&batch)?];
+        for branch in &mut self.branches {
+            path.truncate(branch.depth + 1);
+            if let Some(batch) = path.get(branch.depth) {
+                let below = branch.accept(batch, &self.ticket).await;
+                path.extend(below.map_err(|error| error.in_step(&branch.step))?);
+            }
+        }
+        // The readers run while the batch is still in the cache, and a cancelled run stops here.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    pub async fn push_all(&mut self, batches: impl Stream<Item = Result<RecordBatch>>) -> Result<()> {
+        let mut batches = std::pin::pin!(batches);
+        while let Some(batch) = batches.try_next().await? {
+            self.push(batch).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the readers that they have all rows. A task that fails never does, so nothing mistakes a part for the whole.
+    pub(super) fn finish(self) {
+        for branch in self.branches {
+            if let Action::Send(_, senders) = branch.action {
+                senders.into_iter().for_each(Sender::close);
+            }
+        }
+        self.ticket.finish();
+    }
+}

@@ -1,0 +1,60 @@
+//! A job's temporary folder, made when it is first needed.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use crate::error::{AtPath, Result};
+use crate::lease::Lease;
+
+const PREFIX: &str = "anabranch-scratch-";
+
+#[derive(Default)]
+pub(crate) struct Scratch {
+    lease: Mutex<Option<Lease>>,
+    /// The copies of streams that can be read only once.
+    spooled: Mutex<HashMap<PathBuf, PathBuf>>,
+}
+
+impl Scratch {
+    /// Removes the folders of killed runs. One that cannot be removed is another user's, and no concern of this run.
+    pub fn sweep() {
+        let folders = Lease::existing(&std::env::temp_dir(), PREFIX).unwrap_or_default();
+        for lease in folders.iter().filter_map(|folder| Lease::take(folder).ok().flatten()) {
+            lease.remove().ok();
+        }
+    }
+
+    pub fn path(&self) -> Result<PathBuf> {
+        let mut lease = self.lease.lock();
+        if let Some(lease) = &*lease {
+            return Ok(lease.path().to_owned());
+        }
+        let path = lease.insert(Lease::create(&std::env::temp_dir(), PREFIX)?).path();
+        fs::set_permissions(path, Permissions::from_mode(0o700)).at_path(path)?;
+        Ok(path.to_owned())
+    }
+
+    /// A file with all that the stream called `name` holds. The stream is opened and read the first time only.
+    pub fn spool<R: Read>(&self, name: &Path, open: impl FnOnce() -> std::io::Result<R>) -> Result<PathBuf> {
+        let mut spooled = self.spooled.lock();
+        if let Some(copy) = spooled.get(name) {
+            return Ok(copy.clone());
+        }
+        let copy = self.path()?.join(format!("input-{}", spooled.len()));
+        std::io::copy(&mut open().at_path(name)?, &mut File::create(&copy).at_path(&copy)?).at_path(&copy)?;
+        spooled.insert(name.to_owned(), copy.clone());
+        Ok(copy)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Whatever stays is swept by a later run.
+        self.lease.get_mut().iter().for_each(|lease| drop(lease.remove()));
+    }
+}

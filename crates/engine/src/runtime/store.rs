@@ -1,0 +1,152 @@
+//! Keeps batches that must wait: in memory up to a limit, and on disk beyond it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
+
+use super::Scratch;
+use crate::columns::batch_of;
+use crate::error::{AtPath, Error, Result};
+
+/// Spilled batches share files of about this size. A file has no name, and goes when its last batch has been read.
+const SEGMENT_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Store {
+    limit: usize,
+    used: AtomicUsize,
+    spilled: AtomicU64,
+    scratch: Arc<Scratch>,
+    /// The file being filled, and its length.
+    segment: Mutex<Option<(Arc<File>, u64)>>,
+}
+
+/// A batch in the store.
+pub(crate) struct Held {
+    store: Arc<Store>,
+    rows: usize,
+    bytes: usize,
+    place: Place,
+}
+
+enum Place {
+    Memory(RecordBatch),
+    Disk { file: Arc<File>, offset: u64, length: usize },
+}
+
+impl Store {
+    pub fn new(limit: usize, scratch: Arc<Scratch>) -> Self {
+        Self { limit, used: AtomicUsize::new(0), spilled: AtomicU64::new(0), scratch, segment: Mutex::default() }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn spilled_bytes(&self) -> u64 {
+        self.spilled.load(Relaxed)
+    }
+
+    pub fn hold(self: &Arc<Self>, batch: RecordBatch) -> Result<Held> {
+        let batch = compact(&batch, 4)?;
+        let bytes = bytes_of(&batch);
+        match self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| *used <= self.limit)) {
+            Ok(_) => Ok(Held { store: self.clone(), rows: batch.num_rows(), bytes, place: Place::Memory(batch) }),
+            Err(_) => self.spill(batch),
+        }
+    }
+
+    pub fn spill(self: &Arc<Self>, batch: RecordBatch) -> Result<Held> {
+        let batch = compact(&batch, 1)?;
+        let bytes = bytes_of(&batch);
+        let mut writer = StreamWriter::try_new(Vec::with_capacity(bytes + 4096), batch.schema_ref())?;
+        writer.write(&batch)?;
+        let encoded = writer.into_inner()?;
+        let (file, offset) = self.reserve(encoded.len() as u64)?;
+        file.write_all_at(&encoded, offset).at_path(self.scratch.path()?)?;
+        self.spilled.fetch_add(encoded.len() as u64, Relaxed);
+        Ok(Held {
+            store: self.clone(),
+            rows: batch.num_rows(),
+            bytes,
+            place: Place::Disk { file, offset, length: encoded.len() },
+        })
+    }
+
+    fn reserve(&self, length: u64) -> Result<(Arc<File>, u64)> {
+        let mut segment = self.segment.lock();
+        let (file, offset) = match segment.take() {
+            Some((file, end)) if end < SEGMENT_BYTES => (file, end),
+            _ => {
+                let folder = self.scratch.path()?;
+                (Arc::new(tempfile::tempfile_in(&folder).at_path(&folder)?), 0)
+            }
+        };
+        *segment = Some((file.clone(), offset + length));
+        Ok((file, offset))
+    }
+}
+
+impl Held {
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn batch(&self) -> Result<RecordBatch> {
+        match &self.place {
+            Place::Memory(batch) => Ok(batch.clone()),
+            Place::Disk { file, offset, length } => {
+                let mut encoded = MutableBuffer::from_len_zeroed(*length);
+                file.read_exact_at(&mut encoded, *offset).at_path(self.store.scratch.path()?)?;
+                let batch = StreamDecoder::new().decode(&mut Buffer::from(encoded))?;
+                batch.ok_or_else(|| Error::Bug("a spilled batch is incomplete".to_owned()))
+            }
+        }
+    }
+
+    pub fn into_batch(self) -> Result<RecordBatch> {
+        self.batch()
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Place::Memory(_) = self.place {
+            self.store.used.fetch_sub(self.bytes, Relaxed);
+        }
+    }
+}
+
+/// The size of a batch's own values, leaving out the rest of any buffer that it is a slice of.
+pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
+    let column_bytes = |column: &ArrayRef| match column.as_string_view_opt() {
+        Some(text) if text.data_buffers().is_empty() => 16 * text.len(),
+        Some(text) => 16 * text.len() + text.total_buffer_bytes_used(),
+        None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
+    };
+    size_of::<RecordBatch>() + batch.columns().iter().map(|column| 128 + column_bytes(column)).sum::<usize>()
+}
+
+/// Copies the text of each column that keeps alive more than `slack` times what it uses, as a filtered one may.
+pub(crate) fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(|column| {
+        let Some(text) = column.as_string_view_opt() else { return column.clone() };
+        let kept_alive: usize = text.data_buffers().iter().map(Buffer::len).sum();
+        if kept_alive > 0 && kept_alive > slack * text.total_buffer_bytes_used() {
+            Arc::new(text.gc())
+        } else {
+            column.clone()
+        }
+    });
+    batch_of(batch.schema_ref(), columns.collect(), batch.num_rows())
+}

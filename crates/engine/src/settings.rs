@@ -1,0 +1,104 @@
+//! Everything that a plan is made from, as plain data.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anabranch_pipeline::{Diagnostic, MAX_PARTITIONS, RunIdentity};
+use serde::{Deserialize, Serialize};
+
+use crate::formats::Shape;
+
+const MIN_MEMORY: usize = 16 << 20;
+const MEMORY_PER_LANE: usize = 32 << 20;
+
+/// How a run uses the machine. None of it changes the answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// The threads that do the work.
+    pub threads: usize,
+    /// The bytes of rows to hold in memory; more go to disk.
+    pub memory: usize,
+    /// The rows that move together.
+    pub batch_rows: usize,
+    /// The run's choice about consolidation, which overrides the pipeline's.
+    pub consolidate: Option<bool>,
+    /// The system's choice about consolidation, which the pipeline's overrides.
+    pub consolidate_by_default: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            memory: machine_memory().map_or(2 << 30, |bytes| (bytes / 2).max(MIN_MEMORY)),
+            batch_rows: 8192,
+            consolidate: None,
+            consolidate_by_default: true,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn validate(&self) -> Result<(), Diagnostic> {
+        if !(1..=MAX_PARTITIONS).contains(&self.threads) {
+            Err(Diagnostic::new(format!("the number of threads must be from 1 to {MAX_PARTITIONS}")))
+        } else if self.memory < MIN_MEMORY {
+            Err(Diagnostic::new(format!("the memory limit must be at least {} MiB", MIN_MEMORY >> 20)))
+        } else if !(1..=1 << 20).contains(&self.batch_rows) {
+            Err(Diagnostic::new("the batch size must be from 1 to 1048576 rows"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The copies that a step gets when the user asks for no number. Each needs buffers, so memory limits them too.
+    pub(crate) fn lanes(&self) -> usize {
+        let lane_memory = (self.batch_rows << 12).min(MEMORY_PER_LANE);
+        self.threads.min(self.memory / lane_memory).max(1)
+    }
+}
+
+/// The machine's memory, or the container's where that is less.
+fn machine_memory() -> Option<usize> {
+    let number_in = |path: &str| {
+        let text = std::fs::read_to_string(path).ok()?;
+        text.split_whitespace().find_map(|word| word.parse::<usize>().ok())
+    };
+    let containers = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    containers.into_iter().filter_map(number_in).chain(number_in("/proc/meminfo").map(|kib| kib << 10)).min()
+}
+
+/// A pipeline and the circumstances of one run. The same blueprint over the same files always gives the same plan,
+/// and it holds references to secrets, never their values.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Blueprint {
+    /// The pipeline file's text.
+    pub text: String,
+    /// The pipeline's name, unless the text gives one.
+    pub name: String,
+    /// Where relative paths start.
+    pub folder: PathBuf,
+    /// The values given for parameters.
+    pub params: BTreeMap<String, String>,
+    /// The values of the built-in parameters.
+    pub run: RunIdentity,
+    /// How to use the machine.
+    pub settings: Settings,
+    /// By step, what earlier passes have learnt about the values beyond a source's sample.
+    pub(crate) shapes: BTreeMap<String, Shape>,
+}
+
+impl Blueprint {
+    /// A blueprint with no parameters and the default settings.
+    pub fn new(text: String, name: String, folder: PathBuf, run: RunIdentity) -> Self {
+        Self {
+            text,
+            name,
+            folder,
+            params: BTreeMap::new(),
+            run,
+            settings: Settings::default(),
+            shapes: BTreeMap::new(),
+        }
+    }
+}

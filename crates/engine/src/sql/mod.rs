@@ -1,0 +1,262 @@
+//! Compiles the SQL of a pipeline.
+//!
+//! Text becomes tokens, in which parameters are bound (`tokens`). DataFusion parses and types them, under our rules
+//! for arithmetic (`arithmetic`, `sum`). The result is an [`Expression`] over named columns, or a [`CompiledQuery`].
+
+mod arithmetic;
+mod expression;
+mod guard;
+mod query;
+mod sum;
+mod tokens;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use anabranch_pipeline::{Diagnostic, Parameters, Span};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use datafusion::common::{DFSchema, DFSchemaRef, SchemaError};
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawWindowExpr, TypePlanner};
+use datafusion::logical_expr::registry::FunctionRegistry;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, TimezoneInfo};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+pub(crate) use expression::Expression;
+pub(crate) use query::{CompiledQuery, scanned_input};
+
+use crate::Blueprint;
+use crate::columns::{self, field};
+use crate::error::Error;
+use crate::plan::Edge;
+use tokens::Tokens;
+
+/// How deep brackets may nest.
+const MAX_DEPTH: usize = 100;
+
+pub(crate) fn config() -> SessionConfig {
+    static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
+        let mut config = SessionConfig::new();
+        let options = config.options_mut();
+        options.execution.time_zone = Some("UTC".to_owned());
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.parse_float_as_decimal = true;
+        options.sql_parser.default_null_ordering = "nulls_last".to_owned();
+        config
+    });
+    CONFIG.clone()
+}
+
+pub(crate) fn props() -> ExecutionProps {
+    let mut props = ExecutionProps::new();
+    props.config_options = Some(config().options().clone());
+    props
+}
+
+pub(crate) struct Compiler {
+    state: SessionState,
+    /// Each parameter's value, as the tokens of a typed literal.
+    params: HashMap<String, Vec<Token>>,
+}
+
+/// The columns that an expression can name.
+pub(crate) struct Scope {
+    schema: DFSchemaRef,
+    /// What `step.column` means, as `(step, column, name in the schema)`.
+    qualified: Vec<(String, String, String)>,
+}
+
+impl Scope {
+    pub fn of(edge: &Edge) -> Self {
+        Self::new(&edge.schema, Vec::new())
+    }
+
+    pub fn new(schema: &arrow::datatypes::SchemaRef, qualified: Vec<(String, String, String)>) -> Self {
+        // A schema is refused only for a repeated name, which no edge has.
+        Self { schema: Arc::new(DFSchema::try_from(schema.clone()).unwrap_or_else(|_| DFSchema::empty())), qualified }
+    }
+
+    /// A part of an expression that was compiled in this scope.
+    pub fn typed(&self, expr: Expr) -> Result<Expression, Diagnostic> {
+        let data_type = expr.get_type(&self.schema).map_err(Error::from)?;
+        Ok(Expression::new(expr, &data_type))
+    }
+}
+
+impl Compiler {
+    pub fn new(params: &Parameters, blueprint: &Blueprint, errors: &mut Vec<Diagnostic>) -> Self {
+        let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Division), Arc::new(Types)];
+        planners.extend(SessionStateDefaults::default_expr_planners());
+        let mut state = SessionStateBuilder::new()
+            .with_config(config())
+            .with_default_features()
+            .with_expr_planners(planners)
+            .with_type_planner(Arc::new(Types))
+            .with_analyzer_rule(Arc::new(arithmetic::CheckOverflow))
+            .build();
+        errors.extend(state.register_udaf(sum::checked_sum()).err().map(|error| Error::from(error).into_diagnostic()));
+        state.mark_start_execution();
+        state.execution_props_mut().query_execution_start_time = Some(blueprint.run.start);
+        let params =
+            params.iter().map(|(name, value)| (name.to_owned(), tokens::literal(name, value, errors))).collect();
+        Self { state, params }
+    }
+
+    pub fn expression(&self, text: &str, span: Span, scope: &Scope) -> Result<Expression, Diagnostic> {
+        let ((), value) =
+            self.compile(text, scope, |parser| Ok(((), parser.parse_expr()?))).map_err(|error| error.at(span))?;
+        Ok(value)
+    }
+
+    /// An expression, which `as` and a name may follow.
+    pub fn aliased_expression(
+        &self,
+        text: &str,
+        span: Span,
+        scope: &Scope,
+    ) -> Result<(Option<String>, Expression), Diagnostic> {
+        let parse = |parser: &mut Parser<'_>| {
+            let expr = parser.parse_expr()?;
+            let has_alias = parser.parse_keyword(datafusion::sql::sqlparser::keywords::Keyword::AS);
+            Ok((has_alias.then(|| parser.parse_identifier()).transpose()?.map(|name| name.value), expr))
+        };
+        self.compile(text, scope, parse).map_err(|error| error.at(span))
+    }
+
+    /// An expression, which `desc` and `nulls first` may follow.
+    pub fn sort_expression(
+        &self,
+        text: &str,
+        span: Span,
+        scope: &Scope,
+    ) -> Result<(Expression, SortOptions), Diagnostic> {
+        let parse = |parser: &mut Parser<'_>| parser.parse_order_by_expr().map(|key| (key.options, key.expr));
+        let (options, value) = self.compile(text, scope, parse).map_err(|error| error.at(span))?;
+        if value.columns().next().is_none() && !value.expr.is_volatile() {
+            return Err(Diagnostic::new(format!("`{text}` is a constant, and sorts nothing"))
+                .at(span)
+                .help("name a column"));
+        }
+        Ok((
+            value,
+            SortOptions { descending: options.asc == Some(false), nulls_first: options.nulls_first == Some(true) },
+        ))
+    }
+
+    fn compile<T>(
+        &self,
+        text: &str,
+        scope: &Scope,
+        parse: impl Fn(&mut Parser<'_>) -> Result<(T, ast::Expr), ParserError>,
+    ) -> Result<(T, Expression), Diagnostic> {
+        let mut tokens = Tokens::new(text, &self.params)?;
+        tokens.qualify(&scope.qualified)?;
+        let (beside, expr) = matching_case(tokens, |tokens| {
+            let mut parser = Parser::new(&GenericDialect)
+                .with_recursion_limit(MAX_DEPTH)
+                .with_tokens_with_locations(tokens.to_vec());
+            let (beside, expr) = parse(&mut parser)?;
+            parser.expect_token(&Token::EOF)?;
+            Ok((
+                beside,
+                self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &scope.schema)?,
+            ))
+        })?;
+        Ok((beside, self.prepare(expr, scope)?.labelled(text)))
+    }
+
+    /// Adds the casts that `expr` implies, makes its arithmetic checked, and folds its constants.
+    pub fn prepare(&self, expr: Expr, scope: &Scope) -> Result<Expression, Error> {
+        let context = SimplifyContext::builder()
+            .with_schema(scope.schema.clone())
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        let expr = simplifier.coerce(expr.unalias_nested().data, &scope.schema)?;
+        let expr = simplifier.simplify(arithmetic::check_overflow(expr, &scope.schema)?.data)?;
+        let data_type = expr.get_type(&scope.schema)?;
+        Ok(Expression::new(expr, &data_type))
+    }
+}
+
+/// Runs `attempt` until each name in the tokens has the letter case of the column that it means.
+fn matching_case<T>(
+    mut tokens: Tokens,
+    attempt: impl Fn(&Tokens) -> Result<T, DataFusionError>,
+) -> Result<T, Diagnostic> {
+    loop {
+        let error = match attempt(&tokens) {
+            Ok(compiled) => return Ok(compiled),
+            Err(error) => error,
+        };
+        if let DataFusionError::SchemaError(cause, _) = error.find_root()
+            && let SchemaError::FieldNotFound { field, valid_fields } = &**cause
+        {
+            let reachable =
+                valid_fields.iter().filter(|known| field.relation.is_none() || known.relation == field.relation);
+            let known: Vec<&str> = itertools::Itertools::unique(reachable.map(|known| known.name.as_str())).collect();
+            if known.is_empty() && field.relation.is_some() {
+                return Err(Diagnostic::new(format!("unknown column `{field}`")));
+            }
+            if tokens.rename(&field.name, columns::resolve(&field.name, known.iter().copied())?) {
+                continue;
+            }
+        }
+        return Err(Error::from(error).into_diagnostic());
+    }
+}
+
+/// Keeps SQL to the types that pipelines have.
+#[derive(Debug)]
+struct Types;
+
+impl ExprPlanner for Types {
+    /// DataFusion's ranks are unsigned, which would make `rank() over () - 1` a decimal.
+    fn plan_window(&self, call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>, DataFusionError> {
+        if !["row_number", "rank", "dense_rank", "ntile"].contains(&call.func_def.name()) {
+            return Ok(PlannerResult::Original(call));
+        }
+        let RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct } =
+            call;
+        let params =
+            WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
+        Ok(PlannerResult::Planned(cast(WindowFunction { fun: func_def, params }.into(), DataType::Int64)))
+    }
+}
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>, DataFusionError> {
+        let data_type = match sql_type {
+            ast::DataType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+            }
+            ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
+            ast::DataType::Binary(None) | ast::DataType::Blob(None) => DataType::Binary,
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(field("", &data_type))))
+    }
+}
+
+/// Whether `expr` calls an aggregate whose result depends on the order of its rows.
+pub(crate) fn depends_on_order(expr: &Expr) -> bool {
+    const ORDERED: [&str; 5] = ["array_agg", "first_value", "last_value", "nth_value", "string_agg"];
+    matches!(expr, Expr::AggregateFunction(call) if ORDERED.contains(&call.func.name()))
+}
+
+/// An aggregate call, much as the user wrote it.
+pub(crate) fn describe_call(call: &Expr) -> String {
+    call.human_display().to_string().replace("count(1)", "count(*)")
+}

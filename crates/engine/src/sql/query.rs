@@ -1,0 +1,198 @@
+//! Compiles the query of a `sql` step.
+
+use std::sync::Arc;
+
+use anabranch_pipeline::Diagnostic;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, Session, TableProvider};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result as DataFusionResult, internal_err, plan_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast;
+use itertools::Itertools;
+
+use super::tokens::Tokens;
+use super::{Compiler, Expression, MAX_DEPTH, matching_case};
+use crate::columns::{field, schema_of};
+use crate::error::Error;
+use crate::plan::Edge;
+
+/// The guess at a value's size, for choosing a kind of join.
+const VALUE_BYTES: u64 = 32;
+
+pub(crate) struct CompiledQuery {
+    pub text: String,
+    pub state: SessionState,
+    /// Optimised.
+    pub plan: LogicalPlan,
+    pub schema: SchemaRef,
+    /// The plan's scans of inputs, from the top down.
+    pub scans: Vec<Scan>,
+    /// A guess at the size of all that the scans read.
+    pub input_bytes: u64,
+    /// Whether the rows could differ with the order of the inputs, so that the query must run as one stream.
+    pub sees_order: bool,
+    /// Whether it ends with `order by`.
+    pub is_sorted: bool,
+    /// Whether it has a `limit` with no `order by`.
+    pub takes_first_rows: bool,
+}
+
+pub(crate) struct Scan {
+    pub input: usize,
+    pub columns: SchemaRef,
+}
+
+/// Stands for one of the step's inputs until the query runs.
+#[derive(Debug)]
+struct InputTable {
+    input: usize,
+    schema: SchemaRef,
+}
+
+#[async_trait]
+impl TableProvider for InputTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        internal_err!("an input was not connected")
+    }
+}
+
+/// The position of the input that `scan` reads, unless it reads something else, such as `generate_series`.
+pub(crate) fn scanned_input(scan: &TableScan) -> Option<usize> {
+    source_as_provider(&scan.source).ok()?.downcast_ref::<InputTable>().map(|table| table.input)
+}
+
+impl Compiler {
+    /// `inputs` are the tables, by name.
+    pub fn query(&self, text: &str, inputs: &[(String, &Edge)]) -> Result<CompiledQuery, Diagnostic> {
+        let plan = matching_case(Tokens::new(text, &self.params)?, |tokens| {
+            let statements =
+                DFParserBuilder::new(tokens.to_vec()).with_recursion_limit(MAX_DEPTH).build()?.parse_statements()?;
+            let is_query = |statement: &Statement| matches!(statement, Statement::Statement(sql) if matches!(**sql, ast::Statement::Query(_)));
+            let Some(statement) = statements.into_iter().exactly_one().ok().filter(is_query) else {
+                return plan_err!("expected one query, starting with `select` or `with`");
+            };
+            self.register_inputs(&statement, inputs)?;
+            futures::executor::block_on(self.state.statement_to_plan(statement))
+        });
+        let plan = plan.map_err(|error| {
+            match error.message.strip_prefix("table 'datafusion.").and_then(|rest| rest.strip_suffix("' not found")) {
+                Some(name) => Diagnostic::unknown(
+                    "table",
+                    name.trim_start_matches("public."),
+                    inputs.iter().map(|(name, _)| name.as_str()),
+                ),
+                None => error,
+            }
+        })?;
+        if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
+            return Err(Diagnostic::new("a query cannot create or change a table").help("add a `write` step"));
+        }
+        let optimized = self.state.optimize(&plan).map_err(Error::from)?;
+        let fields = plan.schema().fields().iter().zip(optimized.schema().fields());
+        let fields = fields
+            .map(|(named, typed)| field(named.name(), &Expression::new(Expr::default(), typed.data_type()).data_type));
+        let schema = schema_of(fields);
+        if let Some(name) = crate::columns::names(&schema).duplicates().next() {
+            return Err(Diagnostic::new(format!("two columns are named `{name}`")).help("rename one with `as`"));
+        }
+        let mut query = CompiledQuery {
+            text: text.split_whitespace().join(" "),
+            state: self.state.clone(),
+            is_sorted: is_sorted(&plan),
+            plan: optimized,
+            schema,
+            scans: Vec::new(),
+            input_bytes: 0,
+            sees_order: false,
+            takes_first_rows: false,
+        };
+        query.survey(&plan, inputs).map_err(Error::from)?;
+        Ok(query)
+    }
+
+    /// Makes each input that the statement names, in any letter case, a table. `step.output` is `schema.table`.
+    fn register_inputs(&self, statement: &Statement, inputs: &[(String, &Edge)]) -> DataFusionResult<()> {
+        let defaults = &self.state.config_options().catalog;
+        let catalog = Arc::new(MemoryCatalogProvider::new());
+        for reference in self.state.resolve_table_references(statement)? {
+            let name = reference.to_string();
+            let position = |is_meant: &dyn Fn(&str) -> bool| inputs.iter().position(|(known, _)| is_meant(known));
+            let Some(input) =
+                position(&|known| known == name).or_else(|| position(&|known| known.eq_ignore_ascii_case(&name)))
+            else {
+                continue;
+            };
+            let namespace = reference.schema().unwrap_or(&defaults.default_schema);
+            let tables = catalog.schema(namespace).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+            tables.register_table(
+                reference.table().to_owned(),
+                Arc::new(InputTable { input, schema: inputs[input].1.visible() }),
+            )?;
+            catalog.register_schema(namespace, tables)?;
+        }
+        self.state.catalog_list().register_catalog(defaults.default_catalog.clone(), catalog);
+        Ok(())
+    }
+}
+
+impl CompiledQuery {
+    fn survey(&mut self, written: &LogicalPlan, inputs: &[(String, &Edge)]) -> DataFusionResult<()> {
+        self.plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node
+                && let Some(input) = scanned_input(scan)
+            {
+                let columns = Arc::clone(scan.projected_schema.inner());
+                let bytes = inputs[input].1.estimated_rows.saturating_mul(VALUE_BYTES * columns.fields().len() as u64);
+                self.input_bytes = self.input_bytes.saturating_add(bytes);
+                self.scans.push(Scan { input, columns });
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        written.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::Limit(limit) => {
+                    self.sees_order = true;
+                    self.takes_first_rows |= !is_sorted(&limit.input);
+                }
+                LogicalPlan::Window(_) | LogicalPlan::Sort(_) => self.sees_order = true,
+                LogicalPlan::Distinct(datafusion::logical_expr::Distinct::On(_)) => self.sees_order = true,
+                LogicalPlan::Aggregate(aggregate) => {
+                    for call in &aggregate.aggr_expr {
+                        self.sees_order |= call.exists(|part| Ok(super::depends_on_order(part)))?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(())
+    }
+}
+
+fn is_sorted(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Sort(_) => true,
+        LogicalPlan::Projection(_) | LogicalPlan::Limit(_) => plan.inputs().into_iter().all(is_sorted),
+        _ => false,
+    }
+}

@@ -1,0 +1,46 @@
+use anabranch_pipeline::{Name, Spanned, Term};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::aggregate::aggregate;
+use super::{Planned, Verb};
+use crate::plan::{Edge, StepPlanner};
+use crate::sql::Expression;
+
+/// Keeps the first row of each key.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Distinct {
+    /// The key. Default: all columns.
+    #[serde(default)]
+    by: Vec<Name>,
+    /// Which row of a key is the first. Default: the order of the input.
+    #[serde(default)]
+    order_by: Vec<Spanned<Term>>,
+}
+
+impl Verb for Distinct {
+    const NAME: &str = "distinct";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let input = &inputs[0];
+        if self.by.is_empty() {
+            return match self.order_by.first() {
+                Some(key) => Err(key.error("`order_by` chooses among the rows of a key, so it needs `by`")),
+                None => Ok(aggregate(step, input, Expression::visible_columns(input).collect(), Vec::new())?.into()),
+            };
+        }
+        let keys = step.columns(&self.by, input);
+        if self.order_by.is_empty() && input.visible_names().count() > keys.len() {
+            step.depends_on_order(input, "the first row of each key");
+        }
+        let (input, within) = step.sort_keys(&self.order_by, input);
+        let is_first = step.hidden("the first of its key");
+        let firsts = step.in_groups(&input, &keys, &within, |step, sorted| {
+            let marked = step.mark_first(sorted, &keys, &is_first);
+            let firsts = step.filter(&marked, Expression::column(&marked, &is_first));
+            step.unordered(&firsts)
+        });
+        Ok(firsts.into())
+    }
+}

@@ -1,0 +1,21 @@
+use anabranch_pipeline::{Spanned, Sql};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::plan::{Edge, StepPlanner};
+use crate::sql::Scope;
+
+/// Keeps the rows for which a condition is true.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Filter(Spanned<Sql>);
+
+impl Verb for Filter {
+    const NAME: &str = "filter";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let input = step.spread(&inputs[0]);
+        let predicate = step.predicate(&self.0, &Scope::of(&input));
+        Ok(step.filter(&input, predicate).into())
+    }
+}

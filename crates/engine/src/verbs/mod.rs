@@ -1,0 +1,68 @@
+//! The verbs, one to a file. A verb is the type of its value in the pipeline file, and its `plan` says what it needs
+//! of its input and what its output keeps. To add one, write its file and list it in [`built_in`].
+
+mod aggregate;
+mod check;
+mod derive;
+mod distinct;
+mod filter;
+mod gather;
+mod join;
+mod limit;
+mod log;
+mod partition;
+mod randomize;
+mod read;
+mod route;
+mod rows;
+mod select;
+mod sort;
+mod sql;
+mod union;
+mod write;
+
+use std::ops::RangeInclusive;
+
+use anabranch_pipeline::Diagnostic;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use crate::plan::{Edge, Outputs, StepPlanner};
+use crate::registry::Entry;
+
+pub(crate) type Planned = Result<Outputs, Diagnostic>;
+
+pub(crate) trait Verb: DeserializeOwned + JsonSchema + 'static {
+    const NAME: &str;
+    const INPUTS: RangeInclusive<usize> = 1..=1;
+    const HAS_MAIN_OUTPUT: bool = true;
+
+    /// Adds the step's nodes. There are as many `inputs` as [`Self::INPUTS`] allows.
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned;
+}
+
+pub(crate) fn built_in() -> Vec<Entry> {
+    vec![
+        Entry::of::<read::Read>(),
+        Entry::of::<rows::Rows>(),
+        Entry::of::<filter::Filter>(),
+        Entry::of::<derive::Derive>(),
+        Entry::of::<select::Select>(),
+        Entry::of::<select::Drop>(),
+        Entry::of::<select::Rename>(),
+        Entry::of::<aggregate::Aggregate>(),
+        Entry::of::<join::Join>(),
+        Entry::of::<union::Union>(),
+        Entry::of::<distinct::Distinct>(),
+        Entry::of::<sort::Sort>(),
+        Entry::of::<limit::Limit>(),
+        Entry::of::<route::Route>(),
+        Entry::of::<check::Check>(),
+        Entry::of::<sql::Query>(),
+        Entry::of::<log::Log>(),
+        Entry::of::<partition::Partition>(),
+        Entry::of::<gather::Gather>(),
+        Entry::of::<randomize::Randomize>(),
+        Entry::of::<write::Write>(),
+    ]
+}

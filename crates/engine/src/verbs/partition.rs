@@ -1,0 +1,297 @@
+use std::sync::Arc;
+
+use anabranch_pipeline::{Cell, Diagnostic, Name, PartitionCount, PartitionSchema, Spanned, Sql, Term};
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::rows::literal_rows;
+use super::{Planned, Verb};
+use crate::columns::{TEXT, column_type, type_name};
+use crate::exchange::range::{ChooseBounds, Locate, Sample, TICKET};
+use crate::exchange::{Exchange, KeyMethod, Routing, has_remainder};
+use crate::operators::keys::{KeyEncoder, is_sortable};
+use crate::operators::sequence::NamePartition;
+use crate::plan::{Distribution, Edge, SortKey, StepPlanner, numbered};
+use crate::report::counted;
+use crate::sql::{Expression, Scope};
+
+/// Places each row in a partition. The steps below run one copy for each.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Partition {
+    method: Spanned<Method>,
+    /// The key, for `hash`, `mod`, `range` and a registered partitioner.
+    by: Option<Spanned<Vec<Name>>>,
+    /// The number of partitions. Default: the run's parallelism.
+    partitions: Option<Spanned<PartitionCount>>,
+    /// A name from `partition_schemas`.
+    schema: Option<Name>,
+    /// With a `per_worker` schema, the key that picks the worker.
+    spread_by: Option<Spanned<Vec<Name>>>,
+    /// For `range`: the least key of each partition but the first. Default: chosen from a sample.
+    bounds: Option<Spanned<Vec<Spanned<Vec<Spanned<Cell>>>>>>,
+    /// For `custom`: SQL that gives a partition's number, from 0.
+    expression: Option<Spanned<Sql>>,
+    /// For `custom`: a partitioner that was registered through the Rust API.
+    name: Option<Name>,
+    /// Sorts each partition.
+    #[serde(default)]
+    order_by: Vec<Spanned<Term>>,
+    /// Whether all rows reach disk before the next step starts.
+    #[serde(default)]
+    stage: bool,
+    /// The name of a column to add, with the partition's name.
+    column: Option<Name>,
+}
+
+/// How a row's partition is chosen.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Method {
+    /// By a hash of the key, which is the same on every run, machine and release.
+    Hash,
+    /// By Kettle's remainder of division.
+    Mod,
+    /// By ordered, balanced ranges of the key.
+    Range,
+    /// Each partition in turn.
+    RoundRobin,
+    /// Every partition gets every row.
+    Mirror,
+    /// By `expression`, or by the partitioner called `name`.
+    Custom,
+}
+
+impl Verb for Partition {
+    const NAME: &str = "partition";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        self.check_options(step, &inputs[0]);
+        let keys = self.keys(step, &inputs[0]);
+        let partitions = self.partitions(step);
+        let (Some(keys), Some(partitions)) = (keys, step.recover(partitions)) else { return Err(step.reported()) };
+
+        let input = step.once(&inputs[0]);
+        let (input, routing, distribution) = match *self.method {
+            Method::Hash => (input, KeyMethod::Hash.routing(&keys), Distribution::Hashed(KeyMethod::Hash, keys)),
+            Method::Mod => (input, KeyMethod::Mod.routing(&keys), Distribution::Hashed(KeyMethod::Mod, keys)),
+            Method::RoundRobin => {
+                (step.single(&input, "rows take their turns in one stream"), Routing::RoundRobin, Distribution::Even)
+            }
+            Method::Mirror => (input, Routing::Broadcast, Distribution::Full),
+            Method::Range => {
+                let (located, number) = self.locate(step, &input, &keys, partitions.len())?;
+                (located, Routing::by_number("range", number, keys.clone()), Distribution::Ranged(keys))
+            }
+            Method::Custom => {
+                let (input, routing) = self.custom(step, &input, keys)?;
+                (input, routing, Distribution::Random)
+            }
+        };
+        let input = step.left_open(input);
+        let mut edge = step.place(&input, Exchange { routing, is_staged: self.stage }, partitions, distribution);
+        if let Some(column) = &self.column {
+            if edge.visible_names().contains(&column.as_str()) {
+                return Err(column.error(format!("there is already a column `{}`", column.value)));
+            }
+            edge = step.rows(NamePartition { column: column.value.clone() }, &edge, edge.with_column(column, &TEXT));
+        }
+        let (edge, order) = step.sort_keys(&self.order_by, &edge);
+        Ok(step.sorted(&edge, &order).into())
+    }
+}
+
+/// The partitions that a step asks for, by a count, a schema or its `copies`.
+pub(super) fn partitions(
+    step: &StepPlanner<'_, '_>,
+    count: Option<Spanned<PartitionCount>>,
+    schema: Option<&Name>,
+) -> Result<Arc<[String]>, Diagnostic> {
+    let partitions = match (count, schema) {
+        (Some(count), Some(_)) => return Err(count.error("give `partitions` or `schema`, not both")),
+        (Some(count), None) => numbered(count.get()),
+        (None, None) => numbered(step.copies().unwrap_or(step.blueprint.settings.threads)),
+        (None, Some(name)) => match find_schema(step, name)? {
+            // This machine is the one worker.
+            PartitionSchema::Count(count) | PartitionSchema::PerWorker(count) => numbered(count.get()),
+            PartitionSchema::Names(names) => names.as_slice().into(),
+        },
+    };
+    match step.step.copies {
+        Some(copies) if copies.get() != partitions.len() => {
+            let message =
+                format!("this step runs one copy for each of its {}", counted(partitions.len() as u64, "partition"));
+            Err(copies.error(message).help("remove `copies`"))
+        }
+        _ => Ok(partitions),
+    }
+}
+
+fn find_schema<'a>(step: &StepPlanner<'_, 'a>, name: &Name) -> Result<&'a PartitionSchema, Diagnostic> {
+    let schemas = &step.document.partition_schemas;
+    let unknown = || Diagnostic::unknown("partition schema", name, schemas.keys().map(String::as_str)).at(name.span);
+    schemas.get(name.as_str()).ok_or_else(unknown)?.as_ref().ok_or_else(|| step.reported())
+}
+
+impl Partition {
+    fn check_options(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) {
+        let method = *self.method;
+        let is_keyed = matches!(method, Method::Hash | Method::Mod | Method::Range);
+        let options = [
+            (
+                "by",
+                self.by.as_ref().map(|by| by.span),
+                is_keyed || method == Method::Custom && self.expression.is_none(),
+            ),
+            ("bounds", self.bounds.as_ref().map(|bounds| bounds.span), method == Method::Range),
+            ("expression", self.expression.as_ref().map(|sql| sql.span), method == Method::Custom),
+            ("name", self.name.as_ref().map(|name| name.span), method == Method::Custom),
+        ];
+        step.refuse_options("this method", &options);
+        if let Some(spread_by) = &self.spread_by {
+            step.columns(spread_by, input);
+            if !self
+                .schema
+                .as_ref()
+                .is_some_and(|name| matches!(find_schema(step, name), Ok(PartitionSchema::PerWorker(_))))
+            {
+                step.errors
+                    .push(spread_by.error("`spread_by` picks a worker, so it needs a `schema` with `per_worker`"));
+            }
+        }
+    }
+
+    /// `None` after an error.
+    fn keys(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) -> Option<Vec<String>> {
+        let (method, by) = (*self.method, self.by.as_ref().map_or(&[][..], |by| by));
+        if by.is_empty() && matches!(method, Method::Hash | Method::Mod | Method::Range) {
+            return step.recover(Err(self.method.error("this method needs a key").help("add `by: [column]`")));
+        }
+        if let (Method::Mod, [_, second, ..]) = (method, by) {
+            return step.recover(Err(second.error("`mod` takes one column").help("use `hash` for several")));
+        }
+        let keys = by.iter().map(|name| {
+            let key = step.recover(input.resolve(name))?;
+            let found = input.type_of(&key);
+            let is_usable = match method {
+                Method::Mod => has_remainder(&found),
+                Method::Range => is_sortable(&found),
+                _ => true,
+            };
+            step.recover(
+                is_usable
+                    .then_some(key)
+                    .ok_or_else(|| name.error(format!("this method cannot place by {}", type_name(&found)))),
+            )
+        });
+        keys.collect_vec().into_iter().collect()
+    }
+
+    fn partitions(&self, step: &StepPlanner<'_, '_>) -> Result<Arc<[String]>, Diagnostic> {
+        let Some(bounds) = &self.bounds else { return partitions(step, self.partitions, self.schema.as_ref()) };
+        let implied = PartitionCount::try_from(bounds.len() as u64 + 1).map_err(|message| bounds.error(message))?;
+        let count = self.partitions.or(self.schema.is_none().then_some(Spanned { value: implied, span: bounds.span }));
+        let partitions = partitions(step, count, self.schema.as_ref())?;
+        if partitions.len() != implied.get() {
+            let (needed, given) = (counted(partitions.len() as u64 - 1, "bound"), bounds.len());
+            return Err(bounds.error(format!("{} partitions need {needed}, not {given}", partitions.len())));
+        }
+        Ok(partitions)
+    }
+
+    /// Adds a hidden column with the number of each row's range, and returns its name.
+    fn locate(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        keys: &[String],
+        partitions: usize,
+    ) -> Result<(Edge, String), Diagnostic> {
+        let (order, column) = (keys.iter().map(SortKey::ascending).collect_vec(), step.hidden("range"));
+        let output = input.with_column(&column, &DataType::Int64);
+        if let Some(bounds) = &self.bounds {
+            let given_bounds = Some(given_bounds(step, input, &order, bounds)?);
+            return Ok((
+                step.stream(Locate { keys: order, given_bounds, column: column.clone() }, &[input], output),
+                column,
+            ));
+        }
+        let only_keys = step
+            .project(input, keys.iter().unique().map(|key| (key.clone(), Expression::column(input, key))).collect());
+        let (rank, key_rows) = (step.hidden("rank"), step.unordered(&only_keys));
+        let ranked = step.numbered(&only_keys, &rank);
+        let one_stream = Edge::single(key_rows.schema, 0);
+        let sample =
+            step.stream(Sample { rank, partitions }, &[&ranked], one_stream.with_column(TICKET, &DataType::UInt64));
+        let bounds = step.stream(ChooseBounds { keys: order.clone(), partitions }, &[&sample], one_stream);
+        let bounds = step.place(
+            &bounds,
+            Exchange { routing: Routing::Broadcast, is_staged: true },
+            input.partitions.clone(),
+            Distribution::Full,
+        );
+        step.explain(&bounds, "no row can be placed until the sample has given the bounds");
+        Ok((
+            step.stream(Locate { keys: order, given_bounds: None, column: column.clone() }, &[input, &bounds], output),
+            column,
+        ))
+    }
+
+    fn custom(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        keys: Vec<String>,
+    ) -> Result<(Edge, Routing), Diagnostic> {
+        match (&self.expression, &self.name) {
+            (Some(sql), None) => {
+                let number = step.row_expression(sql, &Scope::of(input));
+                if !number.data_type.is_integer() && !number.data_type.is_null() {
+                    let error = sql.error(format!(
+                        "a partition's number must be an integer, and this is {}",
+                        type_name(&number.data_type)
+                    ));
+                    return Err(error.help("divide with `//`, or cast it to bigint"));
+                }
+                let (keys, column) = (number.columns().sorted().map(str::to_owned).collect(), step.hidden("partition"));
+                let numbered = step.extend(input, vec![(column.clone(), number.cast(&DataType::Int64))]);
+                Ok((numbered, Routing::by_number("custom", column, keys)))
+            }
+            (None, Some(name)) => {
+                let partitioner = step.registry.partitioner_named(name)?;
+                let inputs =
+                    if keys.is_empty() { input.visible_names().map(str::to_owned).collect() } else { keys.clone() };
+                Ok((input.clone(), Routing::Keyed { method: name.value.clone(), partitioner, inputs, keys }))
+            }
+            _ => Err(self.method.error("`custom` needs one of `expression` and `name`")),
+        }
+    }
+}
+
+fn given_bounds(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    keys: &[SortKey],
+    bounds: &Spanned<Vec<Spanned<Vec<Spanned<Cell>>>>>,
+) -> Result<RecordBatch, Diagnostic> {
+    let typed = keys.iter().map(|SortKey { column, .. }| {
+        let unnamed = || bounds.error(format!("bounds cannot be written for {}", type_name(&input.type_of(column))));
+        Ok::<_, Diagnostic>((column.clone(), column_type(&input.type_of(column)).ok_or_else(unnamed)?))
+    });
+    let errors_before = step.errors.len();
+    let written = literal_rows(step, &typed.collect::<Result<Vec<_>, _>>()?, bounds)?;
+    let batch = crate::columns::Conformer::new(crate::columns::retain(&input.schema, |name| {
+        keys.iter().any(|key| key.column == name)
+    }))
+    .conform(&written)?;
+    let encoded = KeyEncoder::new(batch.schema_ref(), keys)?.encode(&batch)?;
+    match (1..bounds.len()).find(|&bound| encoded.row(bound - 1) >= encoded.row(bound)) {
+        Some(bound) if step.errors.len() == errors_before => {
+            Err(bounds[bound].error("`bounds` must ascend, and this one is not above the one before"))
+        }
+        _ => Ok(batch),
+    }
+}

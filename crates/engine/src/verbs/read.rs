@@ -1,0 +1,227 @@
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use anabranch_pipeline::{Cell, ColumnType, Diagnostic, Map, Name, PathOr, Spanned};
+use arrow::datatypes::DataType;
+use chrono::format::{Item, StrftimeItems};
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::columns;
+use crate::formats::files::{self, InputFile};
+use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
+use crate::formats::values::{Notation, Spelling};
+use crate::formats::{self, Format, ReadOptions};
+use crate::plan::{Edge, Outputs, StepPlanner};
+use crate::sql::Expression;
+
+/// Reads a file, a folder or a glob; `-` is standard input.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Read(PathOr<Options>);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "ReadOptions")]
+struct Options {
+    /// A file, a folder or a glob, from the pipeline file's folder; `-` is standard input.
+    path: Name,
+    /// Default: by the extension, also under .gz and .zst.
+    format: Option<Format>,
+    /// Types by column name. The rest are inferred.
+    #[serde(default)]
+    columns: Map<ColumnType>,
+    /// Whether the first row names the columns. Default: true.
+    header: Option<Spanned<bool>>,
+    /// Default: whichever of comma, semicolon, tab and bar fits the file.
+    delimiter: Option<Name>,
+    /// Default: the double quote. `none` makes every quote text.
+    quote: Option<Name>,
+    /// Default: UTF-8, or what a byte order mark says.
+    encoding: Option<Name>,
+    /// The lines to skip at the top of each file. Default: a title, if there plainly is one.
+    skip_rows: Option<Spanned<usize>>,
+    /// Texts that stand for null, beside the empty field.
+    null_values: Option<Spanned<Vec<Spanned<Cell>>>>,
+    /// `.` or `,`. Default: whichever fits the column.
+    decimal_mark: Option<Name>,
+    /// A strftime pattern, such as `%d/%m/%Y`.
+    date_format: Option<Name>,
+    /// A strftime pattern, such as `%d/%m/%Y %H:%M`.
+    timestamp_format: Option<Name>,
+    /// The name of a column to add, which counts the rows from 1.
+    row_number: Option<Name>,
+    /// The name of a column to add, with each row's file.
+    file_name: Option<Name>,
+    #[serde(default)]
+    on_error: OnError,
+    /// How many rows may be rejected before the run fails. Default: any number.
+    max_errors: Option<Spanned<u64>>,
+}
+
+/// What a row that cannot be read exactly does.
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum OnError {
+    /// Fails the run.
+    #[default]
+    Fail,
+    /// Goes to `step.rejected`.
+    Reject,
+}
+
+impl Verb for Read {
+    const NAME: &str = "read";
+    const INPUTS: RangeInclusive<usize> = 0..=0;
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
+        let options = self.0.0;
+        let at_path = |error: crate::error::Error| error.into_diagnostic().at(options.path.span);
+        let read_options = options.for_reader(step);
+        let listing = files::list(&options.path, &step.blueprint.folder, step.scratch).map_err(at_path)?;
+        let format = options.format(&listing.files)?;
+        options.refuse_inapplicable(step, format);
+        let Some(read_options) = read_options else { return Err(step.reported()) };
+
+        let known = step.blueprint.shapes.get(step.step.name.as_str());
+        let inspected = format.inspect(&listing.files, read_options.clone(), known).map_err(at_path)?;
+        step.hint(&inspected.hints);
+        let rows_per_piece = 4 * step.blueprint.settings.batch_rows as u64;
+        let pieces = (inspected.estimated_rows / rows_per_piece) as usize + listing.files.len();
+        let max_errors = read_options.rejects.then(|| options.max_errors.map_or(u64::MAX, |most| most.value));
+        let mut source = FileSource::new(&options.path, format, listing.files, &inspected, &read_options, max_errors)
+            .map_err(at_path)?;
+        options.check_names(step, &source.schema())?;
+        options.file_name.iter().for_each(|name| source.add_file_name(name));
+
+        let schema = source.schema();
+        let mut edge = step.source(source, schema, pieces, inspected.estimated_rows);
+        step.count_input_at(&edge);
+        if listing.is_stream {
+            step.share(&edge);
+        }
+        if let Some(name) = &options.row_number {
+            edge = step.numbered(&edge, name);
+            edge = step.spread(&edge);
+        }
+        Ok(if read_options.rejects { set_faults_aside(step, &edge) } else { edge.into() })
+    }
+}
+
+fn set_faults_aside(step: &mut StepPlanner<'_, '_>, edge: &Edge) -> Outputs {
+    let test = |expr, label| Expression::new(expr, &DataType::Boolean).labelled(label);
+    let bad = step.filter(edge, test(Expression::reference(FAULT).is_not_null(), "the row is bad"));
+    let rejected = step
+        .project(&bad, FAULT_COLUMNS.map(|(hidden, name)| (name.to_owned(), Expression::column(&bad, hidden))).into());
+    let good = step.filter(edge, test(Expression::reference(FAULT).is_null(), "the row is good"));
+    Outputs { main: Some(step.pass_through(&good)), named: vec![("rejected".to_owned(), rejected)] }
+}
+
+impl Options {
+    fn format(&self, files: &[Arc<InputFile>]) -> Result<Format, Diagnostic> {
+        if let Some(format) = self.format.or((self.path.value == "-").then_some(Format::Csv)) {
+            return Ok(format);
+        }
+        let of = |file: &InputFile| {
+            Format::of(file.name.as_ref()).ok_or_else(|| Format::unknown(&file.name).at(self.path.span))
+        };
+        let first = of(&files[0])?;
+        match files.iter().find(|file| of(file) != Ok(first)) {
+            Some(other) => Err(self
+                .path
+                .error(format!("{} and {} are of different formats", files[0].name, other.name))
+                .help(format!("choose some with a glob, such as `**/*.{}`", first.name()))),
+            None => Ok(first),
+        }
+    }
+
+    /// `None` after an error.
+    fn for_reader(&self, step: &mut StepPlanner<'_, '_>) -> Option<ReadOptions> {
+        let delimiter = step.recover(self.delimiter.as_ref().map(formats::punctuation).transpose());
+        let quote = self
+            .quote
+            .as_ref()
+            .map(|quote| (!matches!(quote.as_str(), "" | "none")).then(|| formats::punctuation(quote)).transpose());
+        let quote = step.recover(quote.transpose());
+        let encoding = step.recover(self.encoding.as_ref().map(formats::encoding).transpose());
+        let numbers = step.recover(self.decimal_mark.as_ref().map(decimal_mark).transpose());
+        let date_format = step.recover(self.date_format.as_ref().map(time_format).transpose());
+        let timestamp_format = step.recover(self.timestamp_format.as_ref().map(time_format).transpose());
+        if let Some(most) = self.max_errors.filter(|_| self.on_error == OnError::Fail) {
+            step.errors.push(most.error("`max_errors` needs `on_error: reject`"));
+        }
+        if let Some(text) =
+            self.delimiter.as_ref().filter(|_| delimiter.flatten() == quote.flatten().unwrap_or(Some(b'"')))
+        {
+            return step.recover(Err(text.error("the delimiter and the quote must differ")));
+        }
+        // YAML reads a bare NULL as no value, and here it can only mean the word.
+        let word = |cell: &Spanned<Cell>| {
+            cell.0.clone().unwrap_or_else(|| step.blueprint.text[cell.span.start..cell.span.end].to_owned())
+        };
+        Some(ReadOptions {
+            columns: self.columns.iter().map(|(name, column_type)| (name.clone(), column_type.value)).collect(),
+            header: self.header.map(|header| header.value),
+            delimiter: delimiter?,
+            quote: quote?,
+            encoding: encoding?,
+            skip_rows: self.skip_rows.map(|rows| rows.value),
+            null_values: self.null_values.iter().flat_map(|cells| cells.iter()).map(word).collect(),
+            notation: Notation { numbers: numbers?, date_format: date_format?, timestamp_format: timestamp_format? },
+            rejects: self.on_error == OnError::Reject,
+        })
+    }
+
+    fn refuse_inapplicable(&self, step: &mut StepPlanner<'_, '_>, format: Format) {
+        let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
+        let parses_text = format.is_text() || !self.columns.is_empty();
+        step.refuse_options(
+            format.name(),
+            &[
+                ("header", self.header.map(|header| header.span), format.is_delimited()),
+                ("delimiter", span(&self.delimiter), format.is_delimited()),
+                ("quote", span(&self.quote), format.is_delimited()),
+                ("decimal_mark", span(&self.decimal_mark), format.is_delimited()),
+                ("encoding", span(&self.encoding), format.is_text()),
+                ("skip_rows", self.skip_rows.map(|rows| rows.span), format.is_text()),
+                ("null_values", self.null_values.as_ref().map(|cells| cells.span), format.is_text()),
+                ("date_format", span(&self.date_format), parses_text),
+                ("timestamp_format", span(&self.timestamp_format), parses_text),
+            ],
+        );
+    }
+
+    /// Checks that the columns which have types exist, and that those to be added do not.
+    fn check_names(&self, step: &mut StepPlanner<'_, '_>, schema: &arrow::datatypes::Schema) -> Result<(), Diagnostic> {
+        let unknown = self
+            .columns
+            .iter()
+            .filter_map(|(name, _)| Some(columns::resolve(name, columns::names(schema)).err()?.at(name.span)));
+        step.errors.extend(unknown);
+        let added = self.row_number.iter().chain(&self.file_name).collect_vec();
+        let is_taken = |name: &Name| {
+            schema.column_with_name(name).is_some()
+                || added.iter().filter(|other| other.value == name.value).count() > 1
+        };
+        match added.iter().find(|name| is_taken(name)) {
+            Some(name) => Err(name.error(format!("there is already a column `{}`", name.value))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn decimal_mark(mark: &Name) -> Result<Spelling, Diagnostic> {
+    match mark.as_str() {
+        "." => Ok(Spelling::American),
+        "," => Ok(Spelling::European),
+        _ => Err(mark.error("the decimal mark is \".\" or \",\"")),
+    }
+}
+
+fn time_format(format: &Name) -> Result<Arc<[Item<'static>]>, Diagnostic> {
+    let items = StrftimeItems::new(format).parse_to_owned().ok().filter(|_| format.contains('%'));
+    items.map(Arc::from).ok_or_else(|| {
+        format.error(format!("`{}` is not a strftime pattern", format.value)).help("an example: \"%d/%m/%Y %H:%M\"")
+    })
+}

@@ -1,0 +1,71 @@
+//! The verbs that choose and name columns.
+
+use std::collections::HashMap;
+
+use anabranch_pipeline::{Diagnostic, Map, Name, Spanned, Term};
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::plan::{Edge, StepPlanner};
+use crate::sql::Expression;
+
+/// Keeps these columns, in this order. An entry is a column, or `expression as name`.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Select(Vec<Spanned<Term>>);
+
+/// Removes these columns.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Drop(Vec<Name>);
+
+/// Renames columns: `{old: new}`.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Rename(Map<String>);
+
+fn keep(step: &mut StepPlanner<'_, '_>, input: &Edge, outputs: Vec<(String, Expression)>) -> Planned {
+    if outputs.is_empty() {
+        return Err(Diagnostic::new("no column would be left"));
+    }
+    let input = step.spread(input);
+    Ok(step.project(&input, outputs).into())
+}
+
+impl Verb for Select {
+    const NAME: &str = "select";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let outputs = step.named_terms(&self.0, &inputs[0]);
+        keep(step, &inputs[0], outputs)
+    }
+}
+
+impl Verb for Drop {
+    const NAME: &str = "drop";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let dropped = step.columns(&self.0, &inputs[0]);
+        keep(
+            step,
+            &inputs[0],
+            Expression::visible_columns(&inputs[0]).filter(|(name, _)| !dropped.contains(name)).collect(),
+        )
+    }
+}
+
+impl Verb for Rename {
+    const NAME: &str = "rename";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let renames = self.0.iter().filter_map(|(old, new)| Some((step.recover(inputs[0].resolve(old))?, new)));
+        let renames: HashMap<String, &Name> = renames.collect();
+        let renamed =
+            |(name, value): (String, Expression)| (renames.get(&name).map_or(name, |new| new.value.clone()), value);
+        let outputs = Expression::visible_columns(&inputs[0]).map(renamed).collect_vec();
+        let counts = outputs.iter().map(|(name, _)| name).counts();
+        match self.0.iter().find(|(_, new)| counts.get(&new.value).is_some_and(|count| *count > 1)) {
+            Some((_, new)) => Err(new.error(format!("two columns would be named `{}`", new.value))),
+            None => keep(step, &inputs[0], outputs),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+use anabranch_pipeline::{Diagnostic, Spanned, Term};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::plan::{Edge, StepPlanner};
+
+/// Sorts by these keys, such as `[a desc, b nulls first]`. Rows with equal keys keep their order.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Sort(Vec<Spanned<Term>>);
+
+impl Verb for Sort {
+    const NAME: &str = "sort";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        if self.0.is_empty() {
+            return Err(Diagnostic::new("give at least one key to sort by"));
+        }
+        let input = step.once(&inputs[0]);
+        let (input, keys) = step.sort_keys(&self.0, &input);
+        let input = if input.is_placed || step.copies().is_some() {
+            step.spread(&input)
+        } else {
+            step.single(&input, "one sort, which uses every thread, is quicker than a sort in each copy and a merge")
+        };
+        Ok(Edge { open_since: None, ..step.sorted(&input, &keys) }.into())
+    }
+}

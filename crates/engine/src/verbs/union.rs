@@ -1,0 +1,119 @@
+use std::ops::RangeInclusive;
+
+use anabranch_pipeline::Diagnostic;
+use arrow::datatypes::DataType;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::columns::{self, ORDINAL, common_type, type_name};
+use crate::operators::union;
+use crate::plan::{Distribution, Edge, StepPlanner, numbered};
+use crate::sql::Expression;
+
+/// Gives the rows of each input in turn, with columns matched by name.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Union {
+    #[serde(default)]
+    missing: Missing,
+}
+
+/// What to do about a column that only some inputs have.
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Missing {
+    /// Refuse the pipeline.
+    #[default]
+    #[serde(alias = "error")]
+    Fail,
+    /// Fill it with nulls.
+    Fill,
+}
+
+impl Verb for Union {
+    const NAME: &str = "union";
+    const INPUTS: RangeInclusive<usize> = 2..=u16::MAX as usize;
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let columns = all_columns(step, inputs);
+        let mut conformed = Vec::new();
+        for (input, reference) in inputs.iter().zip(&step.step.inputs) {
+            let outputs = columns.iter().map(|(name, data_type)| {
+                let found = own_name(name, input, &columns).map(|own| Expression::column(input, own));
+                if found.is_none() && self.missing == Missing::Fail {
+                    let missing =
+                        Diagnostic::new(format!("`{}` lacks the column `{name}`", reference.step)).at(reference.span);
+                    step.errors.push(missing.help("add `missing: fill` to fill it with nulls"));
+                }
+                (name.clone(), found.unwrap_or_else(Expression::null).cast(data_type))
+            });
+            let outputs = outputs.collect();
+            let once = step.once(input);
+            conformed.push(step.project(&once, outputs));
+        }
+
+        let widest = conformed
+            .iter()
+            .rev()
+            .max_by_key(|input| (input.is_placed, input.copies()))
+            .unwrap_or(&conformed[0])
+            .clone();
+        let partitions =
+            step.copies().filter(|copies| *copies != widest.copies()).map_or(widest.partitions.clone(), numbered);
+        for input in &mut conformed {
+            if input.copies() != partitions.len() || step.copies().is_some_and(|copies| copies > 1) && !input.is_placed
+            {
+                *input = step.dealt(input, partitions.clone(), &format!("`union` runs in {} copies", partitions.len()));
+            }
+        }
+        let is_hashed_alike = conformed.iter().map(|input| &input.distribution).all_equal()
+            && matches!(conformed[0].distribution, Distribution::Hashed(..));
+        let output = Edge {
+            partitions,
+            distribution: if is_hashed_alike { conformed[0].distribution.clone() } else { Distribution::Random },
+            is_placed: conformed.iter().any(|input| input.is_placed),
+            sorted_by: Vec::new(),
+            open_since: conformed.iter().find_map(|input| input.open_since.clone()),
+            has_ties: conformed.iter().any(|input| input.has_ties),
+            estimated_rows: conformed.iter().fold(0, |rows, input| input.estimated_rows.saturating_add(rows)),
+            ..conformed[0].with_column(ORDINAL, &DataType::Binary)
+        };
+        Ok(step.stream(union::Union, &conformed.iter().collect_vec(), output).into())
+    }
+}
+
+/// Every input's columns, each with a type that holds all of its values.
+fn all_columns(step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> IndexMap<String, DataType> {
+    let mut columns: IndexMap<String, DataType> = IndexMap::new();
+    for (input, reference) in inputs.iter().zip(&step.step.inputs) {
+        for column in input.visible().fields() {
+            let known = columns.keys().find(|known| own_name(known, input, &columns) == Some(column.name())).cloned();
+            let ours = columns.entry(known.unwrap_or_else(|| column.name().clone())).or_insert(DataType::Null);
+            match common_type(ours, column.data_type()) {
+                Some(common) => *ours = common,
+                None => {
+                    let (name, theirs) = (column.name(), type_name(column.data_type()));
+                    let message = format!(
+                        "`{name}` is {theirs} in `{}`, and {} in the inputs before it",
+                        reference.step,
+                        type_name(ours)
+                    );
+                    step.errors.push(
+                        Diagnostic::new(message)
+                            .at(reference.span)
+                            .help("give it one type, under `columns` or with a cast"),
+                    );
+                }
+            }
+        }
+    }
+    columns
+}
+
+/// What `input` calls the output's column `name`.
+fn own_name<'a>(name: &str, input: &'a Edge, all: &IndexMap<String, DataType>) -> Option<&'a str> {
+    columns::resolve(name, input.visible_names()).ok().filter(|own| *own == name || !all.contains_key(*own))
+}

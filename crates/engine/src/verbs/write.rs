@@ -1,0 +1,183 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_pipeline::{Diagnostic, Name, PathOr, PathTemplate, Spanned};
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::columns::type_name;
+use crate::commit::{Destination, Mode, Target};
+use crate::formats::writer::Writing;
+use crate::formats::{self, Compression, Format};
+use crate::operators::write::{Layout, WriteFiles};
+use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
+
+/// Writes a file, or a folder if the path ends in `/`; `-` is standard output.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Write(PathOr<Options>);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "WriteOptions")]
+struct Options {
+    /// A file, or a folder if it ends in `/`. With `${partition}`, each partition has one of its own.
+    path: Spanned<PathTemplate>,
+    /// Default: by the extension; parquet for a folder, and csv for standard output.
+    format: Option<Format>,
+    /// Default: by the extension, and snappy for Parquet.
+    compression: Option<Spanned<Compression>>,
+    /// Whether the first row names the columns. Default: true.
+    header: Option<Spanned<bool>>,
+    /// Default: a comma, or a tab for tsv.
+    delimiter: Option<Name>,
+    /// Default: UTF-8.
+    encoding: Option<Name>,
+    /// Columns whose values become `column=value` folders.
+    partition_by: Option<Spanned<Vec<Name>>>,
+    /// Default: `overwrite`, or `replace` with `partition_by`.
+    mode: Option<Spanned<Mode>>,
+}
+
+impl Verb for Write {
+    const NAME: &str = "write";
+    const HAS_MAIN_OUTPUT: bool = false;
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let (options, input) = (self.0.0, &inputs[0]);
+        let shown = options.path.fill("${partition}");
+        let is_folder = shown.ends_with('/');
+        let writing = options.writing(step, &shown, is_folder);
+        let hive_keys = options.hive_keys(step, input, is_folder);
+        let (writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(is_folder)?);
+
+        let is_per_partition = options.path.is_per_partition();
+        // Which of a source's threads gets a row is chance, so only partitions that the user asked for name files.
+        let is_placed = input.is_placed || step.copies().is_some();
+        let input = if is_placed && (is_per_partition || is_folder) {
+            step.spread(input)
+        } else if !hive_keys.is_empty() && !is_per_partition {
+            step.grouped(input, &hive_keys)
+        } else {
+            step.refuse_copies(
+                "one file has one writer, which uses every thread",
+                "end the path in `/`, or put `${partition}` in it",
+            )?;
+            step.single(input, "`write` makes one file")
+        };
+        let input = step.clustered(&input, &hive_keys, &[]);
+
+        let names = if is_per_partition {
+            input.partitions.iter().map(|name| options.path.fill(name)).collect()
+        } else {
+            vec![shown.clone()]
+        };
+        let first_target = step.targets.len();
+        for name in names {
+            let destination = Destination::new(&name, &step.blueprint.folder, mode)
+                .map_err(|error| error.into_diagnostic().at(options.path.span))?;
+            let target = Target { step: step.step.name.clone(), span: options.path.span, name, destination };
+            step.targets.push(target);
+        }
+        let layout = if is_folder { Layout::Folder { hive_keys, names_parts: is_placed } } else { Layout::File };
+        let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition };
+        step.terminal(Arc::new(operator), &input, Terminal::Sink);
+        Ok(Outputs::default())
+    }
+}
+
+impl Options {
+    fn writing(&self, step: &mut StepPlanner<'_, '_>, path: &str, is_folder: bool) -> Result<Writing, Diagnostic> {
+        let fallback = if is_folder { Some(Format::Parquet) } else { (path == "-").then_some(Format::Csv) };
+        let format = self
+            .format
+            .or(Format::of(Path::new(path)))
+            .or(fallback)
+            .ok_or_else(|| Format::unknown(path).at(self.path.span))?;
+        let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
+        let options = [
+            ("header", self.header.map(|header| header.span), format.is_delimited()),
+            ("delimiter", span(&self.delimiter), format.is_delimited()),
+            ("encoding", span(&self.encoding), format.is_delimited()),
+        ];
+        step.refuse_options(format.name(), &options);
+        let delimiter = self.delimiter.as_ref().map(formats::punctuation).transpose()?;
+        if let (Some(b'"'), Some(text)) = (delimiter, &self.delimiter) {
+            return Err(text.error("the quote cannot be the delimiter"));
+        }
+        Ok(Writing {
+            format,
+            compression: self.compression(format, path, is_folder)?,
+            header: self.header.is_none_or(|header| header.value),
+            delimiter: delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
+            encoding: self.encoding.as_ref().map_or(Ok(encoding_rs::UTF_8), formats::encoding)?,
+        })
+    }
+
+    fn compression(&self, format: Format, path: &str, is_folder: bool) -> Result<Compression, Diagnostic> {
+        use Compression::{Gzip, Lz4, Snappy, Zstd};
+        let named = Compression::of(Path::new(path));
+        if named.is_some() && !format.is_text() {
+            return Err(self
+                .path
+                .error(format!("{} has its own compression", format.name()))
+                .help("drop the last extension, and set `compression`"));
+        }
+        let Some(given) = self.compression else {
+            return Ok(named.unwrap_or(if format == Format::Parquet { Snappy } else { Compression::None }));
+        };
+        let is_possible = match given.value {
+            Compression::None | Zstd => true,
+            Gzip => format != Format::Arrow,
+            Lz4 => !format.is_text(),
+            Snappy => format == Format::Parquet,
+        };
+        match named {
+            _ if !is_possible => Err(given
+                .error(format!("{} cannot have this compression", format.name()))
+                .help("every format takes zstd")),
+            Some(named) if named != given.value && !is_folder => {
+                Err(given.error("the path's extension names another compression"))
+            }
+            _ => Ok(given.value),
+        }
+    }
+
+    fn hive_keys(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        is_folder: bool,
+    ) -> Result<Vec<String>, Diagnostic> {
+        let Some(names) = &self.partition_by else { return Ok(Vec::new()) };
+        let keys = step.columns(names, input);
+        if !is_folder {
+            return Err(names.error("`partition_by` needs a folder").help("end the path in `/`"));
+        }
+        if let Some(key) = keys.iter().find(|key| input.type_of(key).is_nested()) {
+            return Err(
+                names.error(format!("`{key}` is {}, which cannot name a folder", type_name(&input.type_of(key))))
+            );
+        }
+        if input.visible_names().all(|name| keys.iter().map(String::as_str).contains(&name)) {
+            return Err(names.error("no column would be left for the files"));
+        }
+        Ok(keys)
+    }
+
+    /// `None` for a file.
+    fn mode(&self, is_folder: bool) -> Result<Option<Mode>, Diagnostic> {
+        let has_keys = self.partition_by.as_ref().is_some_and(|keys| !keys.is_empty());
+        match self.mode {
+            Some(mode) if !is_folder && *mode != Mode::Overwrite => {
+                Err(mode.error("a file can only be overwritten").help("end the path in `/` for a folder"))
+            }
+            Some(mode) if *mode == Mode::Replace && !has_keys => {
+                Err(mode.error("`replace` needs `partition_by`").help("`overwrite` replaces the whole folder"))
+            }
+            _ if !is_folder => Ok(None),
+            mode => Ok(Some(mode.map_or(if has_keys { Mode::Replace } else { Mode::Overwrite }, |mode| mode.value))),
+        }
+    }
+}

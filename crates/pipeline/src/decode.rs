@@ -1,0 +1,288 @@
+//! A serde deserializer over the YAML tree.
+//!
+//! It substitutes `${name}` in scalars, gives every error a place, and goes on past unknown keys so that all of them
+//! are reported. The types in `values` ask for its further services by the reserved names below.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+
+use granit_parser::ScalarStyle;
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
+
+use crate::yaml::{Node, Scalar, Value};
+use crate::{Diagnostic, Parameters};
+
+/// Visits `[start, end, value]`.
+pub(crate) const SPANNED: &str = "$spanned";
+/// Visits SQL text, in which nothing is substituted.
+pub(crate) const SQL: &str = "$sql";
+/// Visits `["sql", text]`, or `["name", text]` where a parameter supplied the text.
+pub(crate) const TERM: &str = "$term";
+/// Visits text in which `${partition}` has become a NUL.
+pub(crate) const TEMPLATE: &str = "$template";
+/// Reads a scalar as `{path: scalar}`.
+pub(crate) const PATH_OR: &str = "$path_or";
+/// Visits a list or a map, whichever was written.
+pub(crate) const LIST_OR_MAP: &str = "$list_or_map";
+
+type Result<T> = std::result::Result<T, Diagnostic>;
+
+/// Decodes `node`, or adds at least one entry to `errors`.
+pub(crate) fn decode<T: DeserializeOwned>(node: &Node, params: &Parameters, errors: &mut Vec<Diagnostic>) -> Option<T> {
+    let skipped = RefCell::new(Vec::new());
+    let result = T::deserialize(Decoder { node, params, skipped: &skipped });
+    let mut found = skipped.into_inner();
+    // After a misspelt key, a missing one is the same mistake.
+    let value = result.map_err(|error| {
+        if found.is_empty() || !error.message.ends_with("is missing") {
+            found.push(error.at(node.span));
+        }
+    });
+    let value = value.ok().filter(|_| found.is_empty());
+    errors.append(&mut found);
+    value
+}
+
+impl de::Error for Diagnostic {
+    fn custom<T: Display>(message: T) -> Self {
+        Self::new(message.to_string())
+    }
+
+    fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
+        Self::unknown("value", variant, expected.iter().copied())
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::new(format!("`{field}` is missing"))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Decoder<'a> {
+    node: &'a Node,
+    params: &'a Parameters,
+    skipped: &'a RefCell<Vec<Diagnostic>>,
+}
+
+impl<'a> Decoder<'a> {
+    fn at<'b>(self, node: &'b Node) -> Decoder<'b>
+    where
+        'a: 'b,
+    {
+        Decoder { node, params: self.params, skipped: self.skipped }
+    }
+
+    fn mismatch(self, expected: &str) -> Diagnostic {
+        let found = match &self.node.value {
+            Value::Null => "nothing".to_owned(),
+            Value::Scalar(scalar) => format!("`{}`", scalar.text),
+            Value::List(_) => "a list".to_owned(),
+            Value::Map(_) => "a map".to_owned(),
+        };
+        Diagnostic::new(format!("expected {expected}, found {found}")).at(self.node.span)
+    }
+
+    fn scalar(self, expected: &str) -> Result<&'a Scalar> {
+        match &self.node.value {
+            Value::Scalar(scalar) => Ok(scalar),
+            Value::Null => Err(self.mismatch(expected).help("to mean the word null, put it in double quotes")),
+            _ => Err(self.mismatch(expected)),
+        }
+    }
+
+    fn text(self, expected: &str) -> Result<String> {
+        self.placed(self.params.substitute(&self.scalar(expected)?.text, false))
+    }
+
+    fn parse<T: std::str::FromStr>(self, expected: &str) -> Result<T> {
+        let text = self.text(expected)?;
+        let invalid = || Diagnostic::new(format!("expected {expected}, found `{text}`")).at(self.node.span);
+        text.to_ascii_lowercase().parse().map_err(|_| invalid())
+    }
+
+    fn placed<T>(self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| error.at(self.node.span))
+    }
+
+    fn entries(self) -> Result<&'a [(Node, Node)]> {
+        match &self.node.value {
+            Value::Map(entries) => Ok(entries),
+            Value::Null => Ok(&[]),
+            _ => Err(self.mismatch("a map")),
+        }
+    }
+
+    fn visit_entries<'de, V: Visitor<'de>>(
+        self,
+        entries: impl Iterator<Item = &'a (Node, Node)>,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.placed(visitor.visit_map(MapDeserializer::new(entries.map(|(key, value)| (self.at(key), self.at(value))))))
+    }
+
+    /// The scalar as SQL, unless YAML has visibly changed what its author meant.
+    fn sql(self) -> Result<&'a str> {
+        if matches!(self.node.value, Value::Null) && self.node.span.end - self.node.span.start == "null".len() {
+            return Ok("null");
+        }
+        let Scalar { text, style, in_flow } = self.scalar("a SQL expression")?;
+        if matches!(style, ScalarStyle::SingleQuoted { .. }) && text.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            let message = format!("`'{text}'` is ambiguous: YAML strips these quotes");
+            let help = format!("for the text, write \"'{text}'\"; for a column, write {text}");
+            return Err(Diagnostic::new(message).help(help));
+        }
+        let is_cut = text.matches('(').count() != text.matches(')').count() || text.matches('\'').count() % 2 == 1;
+        if *in_flow && matches!(style, ScalarStyle::Plain { .. }) && is_cut {
+            let message = format!("`{text}` is incomplete: inside [...] or {{...}}, a comma ends the value");
+            return Err(Diagnostic::new(message).help(format!("put the expression in double quotes: \"{text}, ...\"")));
+        }
+        Ok(text)
+    }
+}
+
+impl<'de> IntoDeserializer<'de, Diagnostic> for Decoder<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+macro_rules! parsed {
+    ($($method:ident => $visit:ident, $expected:literal;)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            self.placed(visitor.$visit(self.parse($expected)?))
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for Decoder<'_> {
+    type Error = Diagnostic;
+
+    parsed! {
+        deserialize_bool => visit_bool, "true or false";
+        deserialize_u8 => visit_u64, "a whole number";
+        deserialize_u16 => visit_u64, "a whole number";
+        deserialize_u32 => visit_u64, "a whole number";
+        deserialize_u64 => visit_u64, "a whole number";
+        deserialize_i8 => visit_i64, "an integer";
+        deserialize_i16 => visit_i64, "an integer";
+        deserialize_i32 => visit_i64, "an integer";
+        deserialize_i64 => visit_i64, "an integer";
+        deserialize_f32 => visit_f64, "a number";
+        deserialize_f64 => visit_f64, "a number";
+    }
+
+    serde::forward_to_deserialize_any! { char bytes byte_buf unit unit_struct tuple tuple_struct identifier }
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.node.value {
+            Value::Null => self.placed(visitor.visit_unit()),
+            Value::Scalar(_) => self.deserialize_string(visitor),
+            Value::List(_) => self.deserialize_seq(visitor),
+            Value::Map(_) => self.deserialize_map(visitor),
+        }
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_string(visitor)
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.placed(visitor.visit_string(self.text("text")?))
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.node.value {
+            Value::Null => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    /// A lone value stands for a list of one.
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let items = match &self.node.value {
+            Value::List(items) => items.as_slice(),
+            Value::Scalar(_) => std::slice::from_ref(self.node),
+            _ => return Err(self.mismatch("a list")),
+        };
+        self.placed(visitor.visit_seq(SeqDeserializer::new(items.iter().map(|item| self.at(item)))))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.visit_entries(self.entries()?.iter(), visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let known = self.entries()?.iter().filter(|(key, _)| {
+            let name = key.text().unwrap_or_default();
+            if !fields.contains(&name) {
+                self.skipped.borrow_mut().push(Diagnostic::unknown("key", name, fields.iter().copied()).at(key.span));
+            }
+            fields.contains(&name)
+        });
+        self.visit_entries(known, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let text = self.text(&format!("one of {}", variants.join(", ")))?;
+        self.placed(visitor.visit_enum(text.to_ascii_lowercase().into_deserializer()))
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
+        let result = match (name, &self.node.value) {
+            (SPANNED, _) => visitor.visit_seq(SpannedParts { decoder: self, next: 0 }),
+            (SQL, _) => self.sql().and_then(|text| visitor.visit_str(text)),
+            (TERM, Value::Scalar(scalar)) if scalar.text.starts_with("${") => {
+                visitor.visit_seq(SeqDeserializer::new(["name".to_owned(), self.text("a column")?].into_iter()))
+            }
+            (TERM, _) => self.sql().and_then(|text| visitor.visit_seq(SeqDeserializer::new(["sql", text].into_iter()))),
+            (TEMPLATE, _) => {
+                self.params.substitute(&self.scalar("a path")?.text, true).and_then(|text| visitor.visit_string(text))
+            }
+            (PATH_OR, Value::Scalar(scalar)) => {
+                let span = self.node.span;
+                let key = Node { span, value: Value::Scalar(Scalar { text: "path".to_owned(), ..*scalar }) };
+                visitor.visit_newtype_struct(self.at(&Node { span, value: Value::Map(vec![(key, self.node.clone())]) }))
+            }
+            (LIST_OR_MAP, Value::Map(_)) => self.deserialize_map(visitor),
+            (LIST_OR_MAP, _) => self.deserialize_seq(visitor),
+            _ => visitor.visit_newtype_struct(self),
+        };
+        self.placed(result)
+    }
+}
+
+struct SpannedParts<'a> {
+    decoder: Decoder<'a>,
+    next: usize,
+}
+
+impl<'de> de::SeqAccess<'de> for SpannedParts<'_> {
+    type Error = Diagnostic;
+
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        self.next += 1;
+        let span = self.decoder.node.span;
+        match self.next {
+            1 => seed.deserialize(span.start.into_deserializer()).map(Some),
+            2 => seed.deserialize(span.end.into_deserializer()).map(Some),
+            _ => seed.deserialize(self.decoder).map(Some),
+        }
+    }
+}

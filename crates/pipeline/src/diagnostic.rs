@@ -1,0 +1,79 @@
+//! Messages that point into the user's file.
+
+use std::fmt;
+
+/// A range of bytes in the pipeline file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    /// The first byte.
+    pub start: usize,
+    /// The byte after the last.
+    pub end: usize,
+}
+
+/// An error or a warning: the place, the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Diagnostic {
+    /// The place, unless the cause lies outside the file.
+    pub span: Option<Span>,
+    /// The cause.
+    pub message: String,
+    /// The fix, where one is known.
+    pub help: Option<String>,
+}
+
+impl Diagnostic {
+    /// A message with no place yet.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { span: None, message: message.into(), help: None }
+    }
+
+    /// Says that no `kind` is called `name`, and offers the nearest of `known`, or else all of them.
+    pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        const LISTED: usize = 25;
+        let known: Vec<&str> = known.into_iter().collect();
+        let unknown = Self::new(format!("unknown {kind} `{name}`"));
+        match suggest(name, known.iter().copied()) {
+            Some(nearest) => unknown.help(format!("did you mean `{nearest}`?")),
+            None if known.is_empty() => unknown,
+            None if known.len() > LISTED => {
+                unknown.help(format!("expected one of: {}, ...", known[..LISTED].join(", ")))
+            }
+            None => unknown.help(format!("expected one of: {}", known.join(", "))),
+        }
+    }
+
+    /// Gives the message a place, unless it has one: the first to be given is the most precise.
+    pub fn at(mut self, span: Span) -> Self {
+        self.span.get_or_insert(span);
+        self
+    }
+
+    /// Adds the fix.
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// The candidate that `name` is most likely a misspelling of.
+pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let tolerated = name.chars().count().div_ceil(3).min(4);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= 4 * tolerated)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= tolerated)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}

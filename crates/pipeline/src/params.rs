@@ -1,0 +1,232 @@
+//! Parameters: their declarations, their values, and `${name}` substitution.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, Utc};
+use granit_parser::ScalarStyle;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::decode::decode;
+use crate::yaml::{Node, Value};
+use crate::{Cell, ColumnType, Diagnostic, Span};
+
+/// What the built-in parameters stand for. A retry has the same identity.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunIdentity {
+    /// `run_id`.
+    pub id: String,
+    /// `run_start`.
+    pub start: DateTime<Utc>,
+    /// `run_end`.
+    pub end: DateTime<Utc>,
+}
+
+/// A parameter's value.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// The value as text, or null.
+    pub text: Option<String>,
+    /// Its type.
+    pub column_type: ColumnType,
+    /// Where it was declared, unless it is built in.
+    pub span: Option<Span>,
+}
+
+/// The parameters of one run.
+#[derive(Debug)]
+pub struct Parameters {
+    values: IndexMap<String, Parameter>,
+    secrets: RefCell<Secrets>,
+}
+
+/// The values that came from the environment, and so must appear in no output.
+#[derive(Clone, Debug, Default)]
+pub struct Secrets(BTreeMap<String, String>);
+
+/// The long form of a parameter.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Declaration {
+    /// The type of the value. Default: text.
+    #[serde(rename = "type")]
+    column_type: Option<ColumnType>,
+    /// The value when none is given.
+    default: Option<Cell>,
+    /// Whether a run must give a value.
+    #[serde(default)]
+    required: bool,
+}
+
+impl Parameters {
+    pub(crate) fn built_in(run: &RunIdentity) -> Self {
+        let time = |time: DateTime<Utc>| (time.to_rfc3339_opts(SecondsFormat::AutoSi, true), ColumnType::TimestampTz);
+        let values = [
+            ("run_id", (run.id.clone(), ColumnType::Text)),
+            ("run_start", time(run.start)),
+            ("run_end", time(run.end)),
+        ];
+        let values = values.map(|(name, (text, column_type))| {
+            (name.to_owned(), Parameter { text: Some(text), column_type, span: None })
+        });
+        Self { values: values.into(), secrets: RefCell::default() }
+    }
+
+    /// Declares each entry in turn, so that a default can use the parameters above it.
+    pub(crate) fn declare(
+        &mut self,
+        entries: &[(Node, Node)],
+        given: &BTreeMap<String, String>,
+        errors: &mut Vec<Diagnostic>,
+    ) {
+        for (key, node) in entries {
+            let name = key.text().unwrap_or_default();
+            if name == "partition" || name == "env" || self.values.contains_key(name) {
+                errors.push(Diagnostic::new(format!("the name `{name}` is reserved")).at(key.span));
+                continue;
+            }
+            if !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+                errors.push(Diagnostic::new("a parameter's name may hold letters, digits and `_`").at(key.span));
+            }
+            let (text, column_type) = match (&node.value, given.get(name).cloned()) {
+                (Value::Map(_), given) => {
+                    let declaration: Option<Declaration> = decode(node, self, errors);
+                    let Some(Declaration { column_type, default, required }) = declaration else { continue };
+                    if required && given.is_none() {
+                        let missing = Diagnostic::new(format!("the parameter `{name}` is required")).at(key.span);
+                        errors.push(missing.help(format!("pass --param {name}=VALUE")));
+                    }
+                    (given.or(default.and_then(|cell| cell.0)), column_type.unwrap_or(ColumnType::Text))
+                }
+                (value, given) => {
+                    let text = given.or_else(|| decode::<Cell>(node, self, errors)?.0);
+                    let column_type = implied_type(value, text.as_deref());
+                    (text, column_type)
+                }
+            };
+            self.values.insert(name.to_owned(), Parameter { text, column_type, span: Some(key.span) });
+        }
+        let declared = || entries.iter().filter_map(|(key, _)| key.text());
+        let unknown = given.keys().filter(|name| !declared().any(|known| known == *name));
+        errors.extend(unknown.map(|name| Diagnostic::unknown("parameter", name, declared())));
+    }
+
+    /// Every parameter, by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Parameter)> {
+        self.values.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// The environment's values that have been substituted so far.
+    pub fn secrets(&self) -> Secrets {
+        self.secrets.borrow().clone()
+    }
+
+    /// Replaces each `${...}` once; `$${` stands for `${`. Where `${partition}` is allowed, it becomes a NUL.
+    pub(crate) fn substitute(&self, text: &str, allow_partition: bool) -> Result<String, Diagnostic> {
+        let mut result = String::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once("${") {
+            result.push_str(before);
+            if before.ends_with('$') {
+                result.push('{');
+                rest = after;
+                continue;
+            }
+            let unclosed =
+                || Diagnostic::new("`${` has no closing `}`").help("for the characters themselves, write `$${`");
+            let (reference, after) = after.split_once('}').ok_or_else(unclosed)?;
+            match reference {
+                "partition" if allow_partition => result.push('\0'),
+                "partition" => return Err(Diagnostic::new("`${partition}` can stand only in the target of a `write`")),
+                _ => result.push_str(&self.look_up(reference)?),
+            }
+            if result.len() > crate::MAX_FILE_BYTES {
+                return Err(Diagnostic::new("this value grows larger than a pipeline file may be"));
+            }
+            rest = after;
+        }
+        Ok(result + rest)
+    }
+
+    fn look_up(&self, reference: &str) -> Result<String, Diagnostic> {
+        if let Some(name) = reference.strip_prefix("env.") {
+            let value = std::env::var(name)
+                .map_err(|_| Diagnostic::new(format!("the environment variable `{name}` is not set")))?;
+            self.secrets.borrow_mut().0.insert(name.to_owned(), value.clone());
+            return Ok(value);
+        }
+        let (name, format) = reference.split_once(':').map_or((reference, None), |(name, format)| (name, Some(format)));
+        let unknown = || Diagnostic::unknown("parameter", name, self.values.keys().map(String::as_str));
+        let text = self.values.get(name).ok_or_else(unknown)?.text.clone().ok_or_else(|| {
+            Diagnostic::new(format!("the parameter `{name}` has no value")).help(format!("pass --param {name}=VALUE"))
+        })?;
+        let Some(format) = format else { return Ok(text) };
+        let time = parse_time(&text)
+            .ok_or_else(|| Diagnostic::new(format!("only a date or a time takes a format, and `{name}` is neither")))?;
+        let mut formatted = String::new();
+        write!(formatted, "{}", time.format(format))
+            .map_err(|_| Diagnostic::new(format!("`{format}` is not a time format")).help("an example: %Y/%m/%d"))?;
+        Ok(formatted)
+    }
+}
+
+/// The type that a plain default implies. A number keeps every digit of the value in use, whatever the default's were.
+fn implied_type(default: &Value, value: Option<&str>) -> ColumnType {
+    match default {
+        Value::Scalar(scalar) if matches!(scalar.style, ScalarStyle::Plain { .. }) => match scalar.text.as_str() {
+            "true" | "false" => ColumnType::Boolean,
+            text => number_type(text).map_or(ColumnType::Text, |kind| value.and_then(number_type).unwrap_or(kind)),
+        },
+        _ => ColumnType::Text,
+    }
+}
+
+fn number_type(text: &str) -> Option<ColumnType> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let has_leading_zero = whole.len() > 1 && whole.starts_with('0');
+    if whole.is_empty() || has_leading_zero || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+    {
+        return None;
+    }
+    if text.parse::<i64>().is_ok() {
+        return Some(ColumnType::BigInt);
+    }
+    let precision = whole.len() + fraction.len();
+    (precision <= 38).then_some(ColumnType::Decimal(precision as u8, fraction.len() as u8))
+}
+
+fn parse_time(text: &str) -> Option<DateTime<Utc>> {
+    let local = || text.replace(' ', "T").parse::<NaiveDateTime>().ok();
+    let day = || text.parse::<NaiveDate>().ok().map(|day| day.and_time(NaiveTime::MIN));
+    text.parse().ok().or_else(|| local().or_else(day).map(|time| time.and_utc()))
+}
+
+impl Secrets {
+    /// A shorter value, such as a count, is no secret, and would match all over a message.
+    const MIN_LENGTH: usize = 4;
+
+    /// `text` with each secret replaced by the reference to it, and with the passwords of URLs masked.
+    pub fn redact(&self, text: &str) -> String {
+        let mut secrets: Vec<_> = self.0.iter().filter(|(_, value)| value.len() >= Self::MIN_LENGTH).collect();
+        secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+        let named = secrets
+            .iter()
+            .fold(text.to_owned(), |text, (name, value)| text.replace(*value, &format!("${{env.{name}}}")));
+        named.split_inclusive(char::is_whitespace).map(mask_password).collect()
+    }
+}
+
+/// Keeps the length, so that places in a redacted file stay right.
+fn mask_password(word: &str) -> String {
+    let masked = || {
+        let (scheme, rest) = word.split_once("://")?;
+        let (credentials, host) = rest.rsplit_once('@')?;
+        let (user, password) = credentials.split_once(':')?;
+        Some(format!("{scheme}://{user}:{}@{host}", "*".repeat(password.len())))
+    };
+    masked().unwrap_or_else(|| word.to_owned())
+}

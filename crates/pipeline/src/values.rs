@@ -1,0 +1,232 @@
+//! The kinds of value that verbs' options are made of.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use crate::{Diagnostic, Span, decode};
+
+/// A value and its place in the file.
+#[derive(Clone, Copy, Debug)]
+pub struct Spanned<T> {
+    /// The value.
+    pub value: T,
+    /// Its place.
+    pub span: Span,
+}
+
+/// The name of a column, a step or the like.
+pub type Name = Spanned<String>;
+
+/// A SQL expression or query. Parameters are bound into it as values, never substituted.
+#[derive(Clone, Debug)]
+pub struct Sql(pub String);
+
+/// An entry of a list of columns, such as `price`, `price * 2 as double` or `price desc`.
+#[derive(Clone, Debug)]
+pub struct Term {
+    /// The entry.
+    pub text: String,
+    /// False if a parameter supplied the text: then it may name a column, and nothing else.
+    pub is_sql: bool,
+}
+
+/// A literal value as it was written, or null.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Cell(pub Option<String>);
+
+/// A path that may hold `${partition}`.
+#[derive(Clone, Debug)]
+pub struct PathTemplate(String);
+
+/// Options that may be shortened to their `path`.
+#[derive(Clone, Debug)]
+pub struct PathOr<T>(pub T);
+
+/// A map that keeps its order, and the place of each key and value.
+#[derive(Clone, Debug)]
+pub struct Map<V>(pub Vec<(Name, Spanned<V>)>);
+
+/// Pairs of names: `{left: right}`, or `[both]` where they are alike.
+#[derive(Clone, Debug, Default)]
+pub struct ListOrMap(pub Vec<(Name, Name)>);
+
+impl<T> Spanned<T> {
+    /// An error about this value.
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(message).at(self.span)
+    }
+}
+
+impl PathTemplate {
+    /// Whether the path holds `${partition}`.
+    pub fn is_per_partition(&self) -> bool {
+        self.0.contains('\0')
+    }
+
+    /// The path of one partition.
+    pub fn fill(&self, partition: &str) -> String {
+        self.0.replace('\0', partition)
+    }
+}
+
+impl<T> Deref for Spanned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<V> Deref for Map<V> {
+    type Target = [(Name, Spanned<V>)];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<V> Default for Map<V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+/// Decodes a `T` from whatever the decoder visits for one of its reserved names.
+struct Visited<T>(PhantomData<T>);
+
+fn reserved<'de, T: Deserialize<'de>, D: Deserializer<'de>>(name: &'static str, from: D) -> Result<T, D::Error> {
+    from.deserialize_newtype_struct(name, Visited(PhantomData))
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Visited<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value from a pipeline file")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        T::deserialize(de::value::StrDeserializer::new(text))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, parts: A) -> Result<T, A::Error> {
+        T::deserialize(de::value::SeqAccessDeserializer::new(parts))
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<T, D::Error> {
+        T::deserialize(inner)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(decode::SPANNED, from).map(|(start, end, value)| Self { value, span: Span { start, end } })
+    }
+}
+
+impl<'de> Deserialize<'de> for Sql {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(decode::SQL, from).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Term {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(decode::TERM, from).map(|(kind, text): (String, String)| Self { text, is_sql: kind == "sql" })
+    }
+}
+
+impl<'de> Deserialize<'de> for PathTemplate {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(decode::TEMPLATE, from).map(Self)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for PathOr<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(decode::PATH_OR, from).map(Self)
+    }
+}
+
+struct Entries<V>(PhantomData<V>);
+
+impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
+    type Value = Map<V>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Map<V>, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Map)
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for Map<V> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Entries(PhantomData))
+    }
+}
+
+impl<'de> Visitor<'de> for ListOrMap {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list or a map of names")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut names: A) -> Result<Self, A::Error> {
+        while let Some(name) = names.next_element::<Name>()? {
+            self.0.push((name.clone(), name));
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        Entries(PhantomData).visit_map(map).map(|pairs| Self(pairs.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for ListOrMap {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_newtype_struct(decode::LIST_OR_MAP, Self::default())
+    }
+}
+
+/// Implements [`JsonSchema`] with a schema that is written out where the type is used.
+macro_rules! inline_schema {
+    ($type:ident $(<$inner:ident>)?, |$generator:pat_param| $schema:expr) => {
+        impl$(<$inner: JsonSchema>)? JsonSchema for $type$(<$inner>)? {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
+
+            fn json_schema($generator: &mut SchemaGenerator) -> Schema {
+                $schema
+            }
+        }
+    };
+}
+pub(crate) use inline_schema;
+
+inline_schema!(Spanned<T>, |generator| generator.subschema_for::<T>());
+inline_schema!(Sql, |_| json_schema!({"type": ["string", "number", "boolean", "null"]}));
+inline_schema!(Term, |_| json_schema!({"type": "string"}));
+inline_schema!(Cell, |_| json_schema!({"type": ["string", "number", "boolean", "null"]}));
+inline_schema!(PathTemplate, |_| json_schema!({"type": "string"}));
+inline_schema!(PathOr<T>, |generator| json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]}));
+inline_schema!(Map<V>, |generator| {
+    json_schema!({"type": "object", "additionalProperties": generator.subschema_for::<V>()})
+});
+inline_schema!(ListOrMap, |generator| {
+    json_schema!({"anyOf": [generator.subschema_for::<Vec<String>>(), generator.subschema_for::<Map<String>>()]})
+});

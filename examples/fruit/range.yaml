@@ -1,0 +1,12 @@
+# Ordered ranges of the fruit's name. The aggregate reuses the placement.
+steps:
+  sales:
+    read: fruit.csv
+  spread:
+    partition: {method: range, by: [fruit], partitions: 3}
+  totals:
+    aggregate: {by: [fruit], values: {quantity: sum(quantity)}}
+  by_name:
+    sort: [fruit]
+  out:
+    write: "-"

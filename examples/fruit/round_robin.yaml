@@ -1,0 +1,12 @@
+# Even partitions with every fruit in each, so the aggregate combines their sums.
+steps:
+  sales:
+    read: fruit.csv
+  spread:
+    partition: {method: round_robin, partitions: 3}
+  totals:
+    aggregate: {by: [fruit], values: {quantity: sum(quantity)}}
+  by_name:
+    sort: [fruit]
+  out:
+    write: "-"
