@@ -89,7 +89,7 @@ impl Origin {
     pub fn render(&self, diagnostics: &[Diagnostic], severity: Severity, in_colour: bool) -> String {
         let mut theme = if in_colour { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
         (theme.characters.error, theme.characters.warning) = ("error:".to_owned(), "warning:".to_owned());
-        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false);
         let mut rendered = String::new();
         for diagnostic in diagnostics.iter().take(MAX_SHOWN) {
             // Writing to a string cannot fail.

@@ -7,7 +7,6 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -16,10 +15,14 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::pool::Pool;
 use crate::columns::{batch_of, cast};
 use crate::error::{Error, Result, out_of_memory};
 use crate::runtime::{Batches, Held, Task};
 use crate::sql;
+
+/// DataFusion counts a shared buffer once for each batch that points into it, so its figures run high.
+const MIN_CEILING: usize = 256 << 20;
 
 /// Our rows, as DataFusion reads them.
 pub(super) struct Feed {
@@ -81,7 +84,8 @@ pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>, memory: Option<
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))
             .with_max_temp_directory_size(u64::MAX);
-        runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(memory))).with_disk_manager_builder(disk);
+        let pool = Pool::new(memory, task.run.settings.memory.max(MIN_CEILING));
+        runtime = runtime.with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk);
     }
     let reserve = memory.map_or(0, |memory| (memory / 8).min(10 << 20));
     let config = sql::config().with_batch_size(task.run.settings.batch_rows).with_sort_spill_reservation_bytes(reserve);

@@ -6,6 +6,7 @@ pub(crate) mod join;
 pub(crate) mod keys;
 pub(crate) mod merge;
 pub(crate) mod observe;
+mod pool;
 pub(crate) mod project;
 pub(crate) mod query;
 pub(crate) mod sequence;

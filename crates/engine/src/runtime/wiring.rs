@@ -50,9 +50,10 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
             let mut inputs = Vec::new();
             for (position, (_, schema)) in instance.inputs.iter().enumerate() {
                 let senders = &mut wiring.senders[index][position];
-                let (senders, is_staged) = match &node.work {
-                    Work::Exchange(exchange) => (&mut senders[..], exchange.is_staged),
-                    _ => (&mut senders[copy..=copy], false),
+                let (senders, schema, is_staged) = match &node.work {
+                    // The sender's router has dropped the columns that only it needed.
+                    Work::Exchange(exchange) => (&mut senders[..], &instance.output, exchange.is_staged),
+                    _ => (&mut senders[copy..=copy], schema, false),
                 };
                 let (inlet, filled_by) = queues.add_inlet(&ticket, senders.len(), is_staged);
                 senders.iter_mut().zip(filled_by).for_each(|(queues, sender)| queues.push(sender));

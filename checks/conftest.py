@@ -1,0 +1,32 @@
+"""Checks against other programs and public data. `.ci/run` sets ANABRANCH to the binary and SHARED to the data."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def shared():
+    return Path(os.environ["SHARED"]).resolve()
+
+
+@pytest.fixture
+def anabranch():
+    def call(*arguments):
+        done = subprocess.run([os.environ["ANABRANCH"], *map(str, arguments)], capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return call
+
+
+@pytest.fixture
+def run_steps(anabranch, tmp_path):
+    def run(**steps):
+        (tmp_path / "pipeline.yaml").write_text(json.dumps({"steps": steps}, ensure_ascii=False))
+        return anabranch("run", tmp_path / "pipeline.yaml")
+
+    return run

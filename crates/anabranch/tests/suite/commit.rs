@@ -1,0 +1,164 @@
+//! However a run ends, each target is whole.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anabranch_engine::{Blueprint, Job, Monitor, Registry};
+use anabranch_pipeline::RunIdentity;
+use rustix::process::{Pid, Signal, getpid, kill_process};
+
+use crate::sandbox::{PROGRAM, Sandbox, csv, sorted};
+
+const PIPELINE: &str = "
+name: load
+params: {batch: new}
+steps:
+  rows: {rows: {columns: {day: int, batch: text}, values: [[1, '${batch}'], [2, '${batch}']]}}
+  file: {write: out/file.csv}
+  appended: {from: rows, write: {path: out/appended/, format: csv, mode: append}}
+  overwritten: {from: rows, write: {path: elsewhere/overwritten/, format: csv}}
+  replaced: {from: rows, write: {path: out/replaced/, format: csv, partition_by: [day]}}
+";
+const TARGETS: [&str; 4] = ["out/file.csv", "out/appended", "elsewhere/overwritten", "out/replaced"];
+/// Tells a copy of the test program to run the pipeline, and at which step of the commit to die.
+const DIE_AT: &str = "TEST_DIE_AT";
+
+/// The batches whose rows each target holds, in order.
+fn batches(sandbox: &Sandbox) -> [String; 4] {
+    TARGETS.map(|target| {
+        sandbox.rows(target).iter().map(|row| row.rsplit(',').next().unwrap()).collect::<Vec<_>>().join(" ")
+    })
+}
+
+fn assert_tidy(sandbox: &Sandbox) {
+    assert_eq!(sandbox.list("out"), ["appended", "file.csv", "replaced"]);
+    assert_eq!(sandbox.list("elsewhere"), ["overwritten"]);
+    assert_eq!(std::fs::read_dir(sandbox.scratch.path()).unwrap().count(), 0);
+}
+
+fn run_until_step(step: usize) {
+    let steps = AtomicUsize::new(0);
+    let monitor = Monitor::with_fence(move || {
+        if steps.fetch_add(1, Ordering::SeqCst) == step {
+            kill_process(getpid(), Signal::KILL)?;
+        }
+        Ok(())
+    });
+    let run = RunIdentity { id: "second".to_owned(), start: Default::default(), end: Default::default() };
+    let blueprint = Blueprint::new(PIPELINE.to_owned(), String::new(), ".".into(), run);
+    Job::new(blueprint, Registry::default(), Arc::new(monitor)).run().unwrap();
+}
+
+/// A sandbox with the old rows, in which the run `second` was killed at `step`; `None` if there is no such step.
+fn killed_at(step: usize) -> Option<Sandbox> {
+    let sandbox = Sandbox::new();
+    sandbox.run(PIPELINE, "--param batch=old");
+    let mut child = sandbox.command(std::env::current_exe().unwrap());
+    let status = child
+        .args(["--exact", "commit::a_kill_at_any_step_is_made_good"])
+        .env(DIE_AT, step.to_string())
+        .output()
+        .unwrap()
+        .status;
+    assert!(status.success() || status.signal() == Some(Signal::KILL.as_raw()), "{status}");
+    (!status.success()).then_some(sandbox)
+}
+
+#[test]
+fn a_kill_at_any_step_is_made_good() {
+    if let Ok(step) = std::env::var(DIE_AT) {
+        return run_until_step(step.parse().unwrap());
+    }
+    let (old, new) = (["old old"; 4], ["new new", "old old new new", "new new", "new new"]);
+    let mut published = BTreeSet::new();
+    for (step, sandbox) in (0..).map_while(|step| Some((step, killed_at(step)?))) {
+        let found = batches(&sandbox);
+        let fresh = (0..4).take_while(|&target| found[target] == new[target]).count();
+        assert_eq!(found[fresh..], old[fresh..], "killed at step {step}");
+        published.insert(fresh);
+        for _ in 0..2 {
+            sandbox.run(PIPELINE, "--run-id second");
+            assert_eq!(batches(&sandbox), new, "killed at step {step}");
+            assert_tidy(&sandbox);
+        }
+
+        // Another run first finishes a commit that has begun to show.
+        let sandbox = killed_at(step).unwrap();
+        sandbox.run(PIPELINE, "--param batch=third");
+        let appended = &batches(&sandbox)[1];
+        assert!(
+            appended == "old old new new third third" || fresh == 0 && appended == "old old third third",
+            "step {step}: {appended}"
+        );
+        assert_tidy(&sandbox);
+    }
+    assert_eq!(published, BTreeSet::from([0, 1, 2, 3, 4]));
+}
+
+#[test]
+fn appends_at_the_same_time_all_land() {
+    let sandbox = Sandbox::new();
+    sandbox.write("pipeline.yaml", PIPELINE);
+    let output = sandbox.shell(
+        "for n in 1 2 3 4 5 6; do (anabranch run -q pipeline.yaml --param batch=b$n || echo failed) & done; wait",
+    );
+    assert_eq!(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()), "");
+    let expected: Vec<_> = (1..=2).flat_map(|day| (1..=6).map(move |batch| format!("{day},b{batch}"))).collect();
+    assert_eq!(sorted(sandbox.rows("out/appended")), expected);
+    assert_tidy(&sandbox);
+}
+
+/// A sandbox with old rows in the targets of a pipeline that writes far more than a test waits for.
+fn with_endless_pipeline() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("numbers.csv", csv("n", 100_000, |n| n.to_string()));
+    sandbox.write("out/pairs.csv", "n\nold\n");
+    sandbox.write(
+        "pipeline.yaml",
+        "steps: {a: {read: numbers.csv}, b: {from: [a, a], join: {type: cross}}, c: {write: out/pairs.csv}, d: {from: a, write: out/new/one.parquet}}",
+    );
+    sandbox
+}
+
+fn assert_untouched(sandbox: &Sandbox) {
+    assert_eq!(sandbox.read("out/pairs.csv"), "n\nold\n");
+    assert_eq!(sandbox.list("out"), ["pairs.csv"]);
+    assert_eq!(std::fs::read_dir(sandbox.scratch.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_signal_cancels_the_run() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let sandbox = with_endless_pipeline();
+        // The program opens the pipe once it is listening for signals.
+        assert!(sandbox.shell("mv numbers.csv rows && mkfifo numbers.csv").status.success());
+        let child = sandbox
+            .command(PROGRAM)
+            .args(["run", "pipeline.yaml", "--report", "report.json"])
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        std::fs::File::create(sandbox.path("numbers.csv")).unwrap().write_all(sandbox.read("rows").as_bytes()).unwrap();
+        while sandbox.list("out").len() < 3 {
+            std::thread::yield_now();
+        }
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(sandbox.read("report.json").contains("\"status\": \"cancelled\""));
+        assert_untouched(&sandbox);
+    }
+}
+
+#[test]
+fn a_write_that_the_system_refuses_changes_nothing() {
+    let sandbox = with_endless_pipeline();
+    let output = sandbox.shell("ulimit -f 2000; anabranch run pipeline.yaml");
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("out/pairs.csv: File too large"));
+    assert_untouched(&sandbox);
+}

@@ -1,0 +1,67 @@
+//! Steps that hold rows give the right answer on more rows than the memory limit allows.
+
+use crate::sandbox::{Sandbox, csv, sorted};
+
+const ROWS: usize = 100_000;
+const FLAGS: &str = "--memory 16MiB --threads 2 --batch-size 1000";
+
+/// Every key once, in no order.
+fn key(row: usize) -> usize {
+    row * 7919 % ROWS
+}
+
+/// Runs `steps` below a source of 25 MB, and returns the last one's `id` and `key`, and whether it had to spill.
+fn run(steps: &str) -> (Vec<String>, bool) {
+    let (sandbox, padding) = (Sandbox::new(), "p".repeat(240));
+    sandbox.write("in.csv", csv("id,key,wide", ROWS, |id| format!("{id},{},{id}{padding}", key(id))));
+    let checked = "  whole: {filter: \"wide = concat(id, repeat('p', 240))\"}\n  kept: {select: [id, key]}\n  out: {write: out.csv}";
+    let report = sandbox.run(&format!("steps:\n  in: {{read: in.csv}}\n{steps}\n{checked}"), FLAGS);
+    (sandbox.rows("out.csv"), report["spilled_bytes"].as_u64().unwrap() > 0)
+}
+
+fn lines(ids: impl Iterator<Item = usize>) -> Vec<String> {
+    ids.map(|id| format!("{id},{}", key(id))).collect()
+}
+
+#[test]
+fn a_sort_is_stable() {
+    let mut ids: Vec<usize> = (0..ROWS).collect();
+    ids.sort_by_key(|&id| std::cmp::Reverse(key(id) % 100));
+    assert_eq!(run("  s: {sort: [key % 100 desc]}"), (lines(ids.into_iter()), true));
+}
+
+#[test]
+fn a_join_of_two_large_sides() {
+    let (rows, spilled) = run(
+        "  other: {select: [wide, key as same]}\n  j: {from: [in, other], join: {on: [wide], where: key = same, type: full}}",
+    );
+    assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
+}
+
+#[test]
+fn a_rejoin_with_an_aggregate_of_the_same_source() {
+    let (rows, spilled) =
+        run("  most: {aggregate: {values: {most: max(key)}}}\n  j: {from: [in, most], join: {where: key > most - 10}}");
+    assert_eq!((sorted(rows), spilled), (sorted(lines((0..ROWS).filter(|&id| key(id) >= ROWS - 10))), true));
+}
+
+#[test]
+fn an_aggregate_with_a_group_for_each_row() {
+    let (rows, _) = run(
+        "  twice: {from: [in, in], union: {}}\n  a: {aggregate: {by: [wide], values: {id: min(id), key: sum(key) // 2}}}",
+    );
+    assert_eq!(sorted(rows), sorted(lines(0..ROWS)));
+}
+
+#[test]
+fn a_window_keeps_the_order() {
+    let steps = "  w: {derive: {rank: rank() over (partition by key // 2 order by key)}}\n  f: {filter: rank = 1}";
+    assert_eq!(run(steps), (lines((0..ROWS).filter(|&id| key(id).is_multiple_of(2))), true));
+}
+
+#[test]
+fn randomize_loses_no_row() {
+    let (rows, spilled) = run("  r: {randomize: {seed: 1, partitions: 3}}");
+    assert_ne!(rows, lines(0..ROWS));
+    assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
+}
