@@ -1,26 +1,28 @@
 //! The memory pool of DataFusion's operators within one task.
 //!
 //! A refusal means two things there: "spill now" to an operator that is filling its table, and failure to one that is
-//! in the middle of spilling and needs room to sort. DataFusion's own pools refuse both, and so fail under small limits.
-//! This one refuses at the task's share only an operator that has something worth spilling.
+//! sorting or merging what it spills. DataFusion's own pools refuse both, and so fail under small limits. This one holds
+//! only the first kind to the task's share.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
 
 #[derive(Debug)]
 pub(super) struct Pool {
     share: usize,
     /// What nothing may go beyond.
     ceiling: usize,
-    used: AtomicUsize,
+    /// The bytes that each operator holds, by its id.
+    held: Mutex<HashMap<usize, usize>>,
 }
 
 impl Pool {
     pub fn new(share: usize, ceiling: usize) -> Self {
-        Self { share, ceiling, used: AtomicUsize::new(0) }
+        Self { share, ceiling, held: Mutex::default() }
     }
 }
 
@@ -35,24 +37,29 @@ impl MemoryPool for Pool {
         "task"
     }
 
-    fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        self.used.fetch_add(bytes, Relaxed);
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        *self.held.lock().entry(reservation.consumer().id()).or_default() += bytes;
     }
 
-    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
-        self.used.fetch_sub(bytes, Relaxed);
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        *self.held.lock().entry(reservation.consumer().id()).or_default() -= bytes;
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let should_spill = reservation.consumer().can_spill() && reservation.size() >= self.share / 4;
-        let limit = if should_spill { self.share } else { self.ceiling };
-        match self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| *used <= limit)) {
-            Ok(_) => Ok(()),
-            Err(_) => resources_err!("{} cannot have {bytes} more bytes", reservation.consumer().name()),
+        let (operator, mut held) = (reservation.consumer(), self.held.lock());
+        let wanted = held.values().sum::<usize>() + bytes;
+        let its_own = held.entry(operator.id()).or_default();
+        // An operator that sorts or merges has several reservations, and one that fills its table has only this.
+        let is_filling = operator.can_spill() && *its_own == reservation.size();
+        let is_worth_spilling = is_filling && *its_own >= self.share / 4;
+        if wanted > if is_worth_spilling { self.share } else { self.ceiling } {
+            return resources_err!("{} cannot have {bytes} more bytes", operator.name());
         }
+        *its_own += bytes;
+        Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.used.load(Relaxed)
+        self.held.lock().values().sum()
     }
 }
