@@ -60,9 +60,9 @@ impl Operator for End {
         Ok((*INPUT[0][0].schema()).clone())
     }
 
-    fn start(&self, partition: &str) -> Box<dyn OperatorCopy> {
+    fn start(&self, partition: &str) -> Result<Box<dyn OperatorCopy>, BoxError> {
         let lane = partition.parse().ok().filter(|_| self.supplies);
-        Box::new(EndCopy(lane.map(|lane: usize| INPUT[lane].clone()).unwrap_or_default()))
+        Ok(Box::new(EndCopy(lane.map(|lane: usize| INPUT[lane].clone()).unwrap_or_default())))
     }
 }
 

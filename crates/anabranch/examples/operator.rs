@@ -45,8 +45,8 @@ impl Operator for Visits {
         ]))
     }
 
-    fn start(&self, _partition: &str) -> Box<dyn OperatorCopy> {
-        Box::new(Counter { options: self.clone(), visitors: BTreeMap::new() })
+    fn start(&self, _partition: &str) -> Result<Box<dyn OperatorCopy>, BoxError> {
+        Ok(Box::new(Counter { options: self.clone(), visitors: BTreeMap::new() }))
     }
 }
 

@@ -31,6 +31,7 @@
 
 mod cli;
 mod error;
+mod identity;
 mod pipeline;
 mod step;
 
@@ -42,4 +43,5 @@ pub use anabranch_pipeline::{Diagnostic, Span};
 pub use cli::main;
 pub use error::Error;
 pub use pipeline::Pipeline;
+pub use serde_json;
 pub use step::Step;

@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use crate::error::Origin;
+use crate::identity::start_of;
 use crate::{Diagnostic, Error, Registry, Report, Step};
 
 const CONSOLIDATE: &str = "ANABRANCH_CONSOLIDATE";
@@ -21,6 +22,8 @@ const CONSOLIDATE: &str = "ANABRANCH_CONSOLIDATE";
 pub struct Pipeline {
     pub(crate) blueprint: Blueprint,
     pub(crate) origin: Origin,
+    /// `run_start` and `run_end`, where the user has given them.
+    pub(crate) interval: [Option<DateTime<Utc>>; 2],
     registry: Registry,
 }
 
@@ -75,8 +78,13 @@ impl Pipeline {
 
     fn new(text: String, name: &str, file: &str, folder: PathBuf) -> Self {
         let origin = Origin::new(file, &text);
-        let blueprint = Blueprint::new(text, name.to_owned(), folder, identity(Uuid::now_v7().to_string()));
-        Self { blueprint, origin, registry: Registry::default() }
+        let run = RunIdentity { id: Uuid::now_v7().to_string(), start: Utc::now(), end: Utc::now() };
+        Self {
+            blueprint: Blueprint::new(text, name.to_owned(), folder, run),
+            origin,
+            interval: [None; 2],
+            registry: Registry::default(),
+        }
     }
 
     /// Gives a parameter its value, as `--param` does.
@@ -105,7 +113,7 @@ impl Pipeline {
 
     /// Makes this run another attempt of the one with this id, as `--run-id` does.
     pub fn run_id(mut self, id: impl Into<String>) -> Self {
-        self.blueprint.run = identity(id.into());
+        self.blueprint.run.id = id.into();
         self
     }
 
@@ -122,7 +130,13 @@ impl Pipeline {
 
     /// Runs the pipeline, and blocks until it has committed or failed.
     pub fn run(self) -> Result<Report, Error> {
-        self.with_job(Arc::default(), Job::run)
+        self.started()?.with_job(Arc::default(), Job::run)
+    }
+
+    /// Fixes the run's start for all later attempts.
+    pub(crate) fn started(mut self) -> Result<Self, Error> {
+        self.interval[0] = Some(self.interval[0].map_or_else(|| start_of(&self.blueprint, true), Ok)?);
+        Ok(self)
     }
 
     pub(crate) fn with_job<T>(
@@ -130,6 +144,8 @@ impl Pipeline {
         monitor: Arc<Monitor>,
         work: impl FnOnce(Job) -> Result<T, Failure>,
     ) -> Result<T, Error> {
+        let start = self.interval[0].map_or_else(|| start_of(&self.blueprint, false), Ok)?;
+        (self.blueprint.run.start, self.blueprint.run.end) = (start, self.interval[1].unwrap_or(start));
         self.blueprint.settings.consolidate_by_default =
             match std::env::var(CONSOLIDATE).unwrap_or_default().to_lowercase().as_str() {
                 "" | "true" | "1" | "yes" | "on" => true,
@@ -138,11 +154,4 @@ impl Pipeline {
             };
         work(Job::new(self.blueprint, self.registry, monitor)).map_err(|failure| Error::new(failure, self.origin))
     }
-}
-
-/// An id that we made holds its run's start, so a retry with that id has the same `run_start`.
-fn identity(id: String) -> RunIdentity {
-    let made = Uuid::try_parse(&id).ok().and_then(|id| id.get_timestamp()).map(|time| time.to_unix().0 as i64);
-    let start = DateTime::from_timestamp(made.unwrap_or_else(|| Utc::now().timestamp()), 0).unwrap_or_default();
-    RunIdentity { id, start, end: start }
 }

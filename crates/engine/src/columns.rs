@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_pipeline::{ColumnType, Diagnostic};
+use anabranch_pipeline::{ABBREVIATED_LENGTH, ColumnType, Diagnostic};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
@@ -180,10 +180,11 @@ pub(crate) fn describe_row(batch: &RecordBatch, names: &[String], row: usize) ->
 
 /// The start of a user's value, on one line.
 pub(crate) fn abbreviate(text: &str) -> String {
-    const SHOWN: usize = 60;
-    let start =
-        text.chars().take(SHOWN).map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() });
-    start.chain(text.chars().nth(SHOWN).map(|_| "...".to_owned())).collect()
+    let start = text
+        .chars()
+        .take(ABBREVIATED_LENGTH)
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() });
+    start.chain(text.chars().nth(ABBREVIATED_LENGTH).map(|_| "...".to_owned())).collect()
 }
 
 /// Brings batches to one schema: picks its columns by name, and casts them to its types.

@@ -135,8 +135,11 @@ fn describe(error: &DataFusionError) -> String {
         DataFusionError::SQL(cause, _) => cause.to_string().replace("sql parser error", "invalid SQL"),
         root => root.message().into_owned(),
     };
-    let cause = message.split("\nThis issue was likely caused").next().unwrap_or_default();
-    cause.replace("Utf8View", "text").replace('\0', "")
+    // A wrong call gets a line for each signature that was tried, and a misspelt one gets the nearest name, however far.
+    let noise = ["\nThis issue was likely caused", ",Error during planning", " No function matches", "\nDid you mean"];
+    let cause = noise.iter().fold(message.as_str(), |cause, noise| cause.split(noise).next().unwrap_or(cause));
+    let cause = cause.rsplit("Error during planning: ").next().unwrap_or(cause);
+    cause.replace("Utf8View", "text").replace("Utf8", "text").replace('\0', "")
 }
 
 /// Attaches a path to an I/O error.

@@ -1,5 +1,6 @@
 //! Takes a pipeline from its text to its report.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -157,9 +158,10 @@ impl Job {
                 }
                 Err(error) => Some(error),
             };
-            std::mem::take(&mut *run.figures.logs.lock())
-                .iter()
-                .for_each(|log| eprintln!("{}", self.secrets.redact(log)));
+            for log in run.figures.logs.lock().iter() {
+                // The run may have committed, so a closed standard error must not fail it.
+                writeln!(std::io::stderr(), "{}", self.secrets.redact(log)).ok();
+            }
             report.warnings = self.redact(report.warnings);
             let Some(error) = error else { return Ok(report) };
             report.status = if matches!(error, Error::Cancelled) { Status::Cancelled } else { Status::Failed };

@@ -26,7 +26,7 @@ pub trait Operator: Send + Sync + 'static {
     fn schema(&self, input: &Schema) -> Result<Schema, BoxError>;
 
     /// Starts the copy that gets the partition of this name.
-    fn start(&self, partition: &str) -> Box<dyn OperatorCopy>;
+    fn start(&self, partition: &str) -> Result<Box<dyn OperatorCopy>, BoxError>;
 }
 
 /// One running copy of an [`Operator`].
@@ -118,7 +118,9 @@ impl<T: Operator> StreamOperator for Plugin<T> {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let (mut copy, mut conformer) = (self.operator.start(&task.partition), Conformer::new(self.visible.clone()));
+        let failed = |error: BoxError| Error::user(error.to_string());
+        let (mut copy, mut conformer) =
+            (self.operator.start(&task.partition).map_err(failed)?, Conformer::new(self.visible.clone()));
         let mut batches = only(inputs)?.batches();
         loop {
             let next = batches.try_next().await?;
@@ -126,7 +128,7 @@ impl<T: Operator> StreamOperator for Plugin<T> {
                 Some(batch) => copy.push(conformer.conform(batch)?),
                 None => copy.finish(),
             };
-            for batch in results.map_err(|error| Error::user(error.to_string()))? {
+            for batch in results.map_err(failed)? {
                 if let Some(name) = columns::names(output.schema()).find(|name| batch.column_by_name(name).is_none()) {
                     return Err(Error::user(format!("the operator gave rows without the column `{name}`")));
                 }

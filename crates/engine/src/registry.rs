@@ -73,6 +73,7 @@ impl Registry {
     }
 
     /// The JSON Schema of a pipeline file that may use these verbs.
+    #[doc(hidden)]
     pub fn json_schema(&self) -> String {
         let verbs = |generator: &mut SchemaGenerator| {
             self.verbs.iter().map(|(name, entry)| (name.clone(), (entry.json_schema)(generator))).collect()

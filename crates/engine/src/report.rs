@@ -84,8 +84,7 @@ pub struct StepReport {
     /// Its verb.
     pub verb: String,
     /// Whether its copies are those that the pipeline asked for, and not the planner's own.
-    #[serde(rename = "placed")]
-    pub is_placed: bool,
+    pub placed: bool,
     /// One for each copy. A step that ran several times, without consolidation, has the totals.
     pub partitions: Vec<PartitionReport>,
 }
@@ -149,8 +148,8 @@ impl Report {
         let steps = steps.map(|(_, step)| StepReport {
             step: step.name.value.clone(),
             verb: step.verb.clone(),
-            is_placed: plan.nodes[step.entry].edge.is_placed,
-            partitions: step_figures(plan, figures, step),
+            placed: plan.nodes[step.entry].edge.is_placed,
+            partitions: step_figures(plan, figures, step, secrets),
         });
 
         let (mut sources, mut exchanges, mut warnings) = (Vec::new(), Vec::new(), plan.warnings.clone());
@@ -167,12 +166,13 @@ impl Report {
                     sources.push(SourceReport { step, scans, rows, rejected, files: files as u64, files_read });
                 }
                 Work::Exchange(exchange) if running.contains(&id) => {
-                    let partitions = partitions(&node.edge.partitions, &figures.rows_in(id), &figures.rows_out(id));
+                    let partitions =
+                        partitions(&node.edge.partitions, &figures.rows_in(id), &figures.rows_out(id), secrets);
                     warnings.extend(skew(plan, figures, id));
                     exchanges.push(ExchangeReport {
                         step,
-                        method: exchange.to_string().replace("exchange: ", ""),
-                        reason: node.reason.clone(),
+                        method: secrets.redact(&exchange.to_string().replace("exchange: ", "")),
+                        reason: node.reason.as_deref().map(|reason| secrets.redact(reason)),
                         partitions,
                     });
                 }
@@ -181,7 +181,7 @@ impl Report {
         }
         warnings.extend(figures.warnings.lock().iter().cloned().sorted());
         Self {
-            pipeline: secrets.redact(&plan.name),
+            pipeline: plan.name.clone(),
             run_id: run_id.to_owned(),
             status: Status::Failed,
             error: None,
@@ -196,10 +196,10 @@ impl Report {
     }
 }
 
-fn partitions(names: &[String], rows_in: &[u64], rows_out: &[u64]) -> Vec<PartitionReport> {
+fn partitions(names: &[String], rows_in: &[u64], rows_out: &[u64], secrets: &Secrets) -> Vec<PartitionReport> {
     let rows = rows_in.iter().zip(rows_out);
     let figures = |(name, (&rows_in, &rows_out)): (&String, _)| PartitionReport {
-        name: name.clone(),
+        name: secrets.redact(name),
         worker: "local".to_owned(),
         rows_in,
         rows_out,
@@ -209,7 +209,7 @@ fn partitions(names: &[String], rows_in: &[u64], rows_out: &[u64]) -> Vec<Partit
 
 /// What each copy took and gave. Where a step changes its number of copies on the way, as a `limit` does, the copies
 /// that take its input are the ones reported.
-fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep) -> Vec<PartitionReport> {
+fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep, secrets: &Secrets) -> Vec<PartitionReport> {
     let entry = &plan.nodes[step.entry];
     let mut rows_out = vec![0; entry.edge.copies()];
     let has_same_copies = step.exits.iter().all(|&exit| plan.nodes[exit].edge.copies() == entry.edge.copies());
@@ -218,7 +218,7 @@ fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep) -> Vec<Parti
     }
     let rows_in =
         if matches!(entry.work, Work::Source(_)) { figures.rows_out(step.entry) } else { figures.rows_in(step.entry) };
-    partitions(&entry.edge.partitions, &rows_in, &rows_out)
+    partitions(&entry.edge.partitions, &rows_in, &rows_out, secrets)
 }
 
 fn targets(plan: &Plan, figures: &Figures, secrets: &Secrets) -> Vec<TargetReport> {

@@ -97,7 +97,11 @@ impl<'a> Decoder<'a> {
 
     fn parse<T: std::str::FromStr>(self, expected: &str) -> Result<T> {
         let text = self.text(expected)?;
-        let invalid = || Diagnostic::new(format!("expected {expected}, found `{text}`")).at(self.node.span);
+        let help = text.strip_prefix('$').map(|name| format!("outside SQL, a parameter is written ${{{name}}}"));
+        let invalid = || Diagnostic {
+            help,
+            ..Diagnostic::new(format!("expected {expected}, found `{text}`")).at(self.node.span)
+        };
         text.to_ascii_lowercase().parse().map_err(|_| invalid())
     }
 
@@ -129,7 +133,8 @@ impl<'a> Decoder<'a> {
         let Scalar { text, style, in_flow } = self.scalar("a SQL expression")?;
         if matches!(style, ScalarStyle::SingleQuoted { .. }) && text.chars().all(|c| c.is_alphanumeric() || c == '_') {
             let message = format!("`'{text}'` is ambiguous: YAML strips these quotes");
-            let help = format!("for the text, write \"'{text}'\"; for a column, write {text}");
+            let column = if text.is_empty() { String::new() } else { format!("; for a column, write {text}") };
+            let help = format!("for the text, write \"'{text}'\"{column}");
             return Err(Diagnostic::new(message).help(help));
         }
         let is_cut = text.matches('(').count() != text.matches(')').count() || text.matches('\'').count() % 2 == 1;
@@ -241,7 +246,8 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
         visitor: V,
     ) -> Result<V::Value> {
         let text = self.text(&format!("one of {}", variants.join(", ")))?;
-        self.placed(visitor.visit_enum(text.to_ascii_lowercase().into_deserializer()))
+        let known = variants.iter().find(|variant| variant.eq_ignore_ascii_case(&text));
+        self.placed(visitor.visit_enum(known.copied().unwrap_or(&text).into_deserializer()))
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {

@@ -24,11 +24,13 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     /// A message with no place yet.
+    #[doc(hidden)]
     pub fn new(message: impl Into<String>) -> Self {
         Self { span: None, message: message.into(), help: None }
     }
 
     /// Says that no `kind` is called `name`, and offers the nearest of `known`, or else all of them.
+    #[doc(hidden)]
     pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         const LISTED: usize = 25;
         let known: Vec<&str> = known.into_iter().collect();
@@ -44,12 +46,14 @@ impl Diagnostic {
     }
 
     /// Gives the message a place, unless it has one: the first to be given is the most precise.
+    #[doc(hidden)]
     pub fn at(mut self, span: Span) -> Self {
         self.span.get_or_insert(span);
         self
     }
 
     /// Adds the fix.
+    #[doc(hidden)]
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
@@ -66,7 +70,7 @@ impl fmt::Display for Diagnostic {
 impl std::error::Error for Diagnostic {}
 
 /// The candidate that `name` is most likely a misspelling of.
-pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let tolerated = name.chars().count().div_ceil(3).min(4);
     candidates

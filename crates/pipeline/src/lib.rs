@@ -17,10 +17,10 @@ mod types;
 mod values;
 mod yaml;
 
-pub use diagnostic::{Diagnostic, Span, suggest};
+pub use diagnostic::{Diagnostic, Span};
 pub use document::{Document, Input, Step, VerbShape};
 pub use json_schema::json_schema;
-pub use params::{Parameter, Parameters, RunIdentity, Secrets};
+pub use params::{ABBREVIATED_LENGTH, Parameter, Parameters, RunIdentity, Secrets};
 pub use partition_schema::{MAX_PARTITIONS, PartitionCount, PartitionSchema};
 pub use types::ColumnType;
 pub use values::{Cell, ListOrMap, Map, Name, PathOr, PathTemplate, Spanned, Sql, Term};

@@ -14,6 +14,9 @@ use crate::decode::decode;
 use crate::yaml::{Node, Value};
 use crate::{Cell, ColumnType, Diagnostic, Span};
 
+/// The characters of a long value that a message shows, before `...`.
+pub const ABBREVIATED_LENGTH: usize = 60;
+
 /// What the built-in parameters stand for. A retry has the same identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunIdentity {
@@ -213,9 +216,11 @@ impl Secrets {
     pub fn redact(&self, text: &str) -> String {
         let mut secrets: Vec<_> = self.0.iter().filter(|(_, value)| value.len() >= Self::MIN_LENGTH).collect();
         secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-        let named = secrets
-            .iter()
-            .fold(text.to_owned(), |text, (name, value)| text.replace(*value, &format!("${{env.{name}}}")));
+        let named = secrets.iter().fold(text.to_owned(), |text, (name, value)| {
+            let reference = format!("${{env.{name}}}");
+            let start: String = value.chars().take(ABBREVIATED_LENGTH).collect();
+            text.replace(*value, &reference).replace(&format!("{start}..."), &reference)
+        });
         named.split_inclusive(char::is_whitespace).map(mask_password).collect()
     }
 }

@@ -122,6 +122,10 @@ impl TreeBuilder<'_> {
                 let tagged = Diagnostic::new("YAML reads a leading `!` as a tag, which pipelines do not use");
                 return Err(tagged.at(span).help("write `not`, or put the value in double quotes"));
             }
+            // The engine marks its own columns with one.
+            Event::Scalar { value, .. } if value.contains('\0') => {
+                return Err(Diagnostic::new("a value cannot hold a NUL").at(span));
+            }
             Event::Scalar { value, style, anchor_id, .. } => {
                 let is_null = matches!(style, ScalarStyle::Plain { .. })
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
@@ -180,7 +184,9 @@ fn pair_up(children: Vec<Node>) -> Result<Value, Diagnostic> {
             return Err(Diagnostic::new("a key must be a name").at(key.span).help("put it in double quotes"));
         };
         // A key with no value is usually the tail of an expression that a comma cut, which has a better message.
-        if !seen.insert(name.to_owned()) && !matches!(value.value, Value::Null) {
+        if !seen.insert(name.to_owned())
+            && !(matches!(value.value, Value::Null) && value.span.end - value.span.start != "null".len())
+        {
             return Err(Diagnostic::new(format!("`{name}` appears twice")).at(key.span));
         }
         entries.push((key, value));

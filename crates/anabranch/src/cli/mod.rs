@@ -6,8 +6,8 @@ mod process;
 mod rows;
 mod summary;
 
-use std::fs::File;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -39,7 +39,8 @@ pub fn main(registry: Registry) -> ExitCode {
 fn execute(command: Command, registry: Registry) -> Result<(), Error> {
     match command {
         Command::Run { pipeline, report, quiet } => {
-            let report = watch(pipeline.load(registry)?, report.as_deref(), !quiet, Job::run, |report| report)?;
+            let report =
+                watch(pipeline.load(registry)?.started()?, report.as_deref(), !quiet, Job::run, |report| report)?;
             if !quiet {
                 console::note(&summary::summary(&report));
             }
@@ -74,10 +75,9 @@ impl PipelineArgs {
         if let Some(id) = self.run_id {
             pipeline = pipeline.run_id(id);
         }
+        pipeline.interval = [self.run_start, self.run_end];
         let blueprint = &mut pipeline.blueprint;
         blueprint.params.extend(self.params);
-        blueprint.run.start = self.run_start.unwrap_or(blueprint.run.start);
-        blueprint.run.end = self.run_end.unwrap_or(blueprint.run.start);
         blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
         Ok(pipeline)
     }
@@ -102,25 +102,36 @@ fn watch<T>(
     report_of: impl Fn(&T) -> &Report,
 ) -> Result<T, Error> {
     // A report that cannot be written is found out before the run, and not after its commit.
-    let create =
-        |path: &Path| File::create(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display())));
-    let report_file = report_path.map(create).transpose()?;
+    report_path
+        .map_or(Ok(()), |path| probe(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display()))))?;
     let (origin, monitor) = (pipeline.origin.clone(), process::prepare()?);
     let result = console::with_progress(&monitor, shows_progress, || pipeline.with_job(monitor.clone(), work));
 
     let report = result.as_ref().map_or_else(Error::report, |done| Some(report_of(done)));
     console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
-    if let Some(mut file) = report_file {
+    if let Some(path) = report_path {
         let invalid = || {
             let errors = result.as_ref().err().into_iter().flat_map(Error::diagnostics).map(ToString::to_string);
             let error = errors.collect::<Vec<_>>().join("\n");
             serde_json::json!({"status": "failed", "error": error, "seconds": 0, "sources": [], "steps": []})
         };
         let json = report.map_or_else(invalid, |report| serde_json::json!(report));
-        file.write_all(format!("{json:#}\n").as_bytes())
+        fs::write(path, format!("{json:#}\n"))
             .map_err(|error| Error::failed(format!("the report was not written: {error}")))?;
     }
     result
+}
+
+/// Finds out whether a file can be written, and leaves its content alone: the run may still read it.
+fn probe(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() || found.is_dir() => File::options().write(true).open(path).map(drop),
+        Ok(_pipe) => Ok(()),
+        Err(_) => {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::create(path).and_then(|_| fs::remove_file(path))
+        }
+    }
 }
 
 fn explain(pipeline: Pipeline, format: PlanFormat) -> Result<(), Error> {

@@ -19,7 +19,7 @@ pub(super) fn summary(report: &Report) -> String {
             total(|copy| copy.rows_out),
             remark(report, step),
         ]);
-        for copy in step.partitions.iter().filter(|_| step.is_placed) {
+        for copy in step.partitions.iter().filter(|_| step.placed) {
             table.add_row([
                 format!("  partition {}", copy.name),
                 String::new(),

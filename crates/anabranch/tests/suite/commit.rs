@@ -100,6 +100,20 @@ fn a_kill_at_any_step_is_made_good() {
 }
 
 #[test]
+fn a_commit_is_finished_after_its_folders_have_moved_and_gained_files() {
+    let is_half_done = |sandbox: &Sandbox| batches(sandbox)[..2] == ["new new", "old old"];
+    let killed = (0..).map_while(killed_at).find(is_half_done).unwrap();
+    let moved = Sandbox::new();
+    for folder in ["out", "elsewhere"] {
+        std::fs::rename(killed.path(folder), moved.path(folder)).unwrap();
+    }
+    moved.write("out/appended/theirs.csv", "day,batch\n1,theirs\n");
+    moved.run(PIPELINE, "--param batch=third");
+    assert_eq!(batches(&moved)[1], "old old new new third third theirs");
+    assert_tidy(&moved);
+}
+
+#[test]
 fn appends_at_the_same_time_all_land() {
     let sandbox = Sandbox::new();
     sandbox.write("pipeline.yaml", PIPELINE);

@@ -35,7 +35,8 @@ pub(super) fn parent(path: &Path) -> &Path {
 
 /// Puts `new` in the place of `target`, in one step. An old folder ends up at `new`.
 pub(super) fn replace(new: &Path, target: &Path) -> Result<()> {
-    if new.is_dir() && target.exists() { exchange(new, target) } else { fs::rename(new, target) }.at_path(target)?;
+    if !new.is_symlink() && new.is_dir() && target.exists() { exchange(new, target) } else { fs::rename(new, target) }
+        .at_path(target)?;
     sync(parent(target))
 }
 

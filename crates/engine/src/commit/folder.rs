@@ -10,8 +10,9 @@ use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use super::Mode;
-use super::disk::{read_versioned, sync, tree};
+use super::disk::{parent, read_versioned, replace, sync, tree};
 use crate::error::{AtPath, Result};
+use crate::formats::Format;
 
 const MANIFEST: &str = ".anabranch";
 const VERSION: u32 = 1;
@@ -89,6 +90,7 @@ pub(super) fn assemble(folder: &Path, staged: &Path, mode: Mode, write: Write) -
     let old = Manifest::of(folder)?;
     let new = files_in(staged)?;
     let kept = survivors(folder, &old, mode, &new)?;
+    refuse_mixture(folder, kept.iter().find(|file| old.files.contains(*file)), new.first())?;
     let mut manifest = Manifest { version: VERSION, files: BTreeSet::new(), appended: old.appended };
     match mode {
         Mode::Overwrite => manifest.appended.clear(),
@@ -109,17 +111,57 @@ pub(super) fn assemble(folder: &Path, staged: &Path, mode: Mode, write: Write) -
         }
         manifest.files.insert(name);
     }
+    if mode != Mode::Overwrite && folder.exists() {
+        copy_subfolders(folder, staged)?;
+    }
     for file in &kept {
-        let link = staged.join(file);
-        link.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::hard_link(folder.join(file), &link))
-            .at_path(folder.join(file))?;
+        fs::hard_link(folder.join(file), staged.join(file)).at_path(folder.join(file))?;
         manifest.files.extend(old.files.get(file).cloned());
     }
     fs::write(staged.join(MANIFEST), serde_json::to_vec(&manifest).at_path(folder)?).at_path(folder)?;
     let is_new = |path: &Path| path.strip_prefix(staged).is_ok_and(|file| !is_kept.contains(&file.to_owned()));
     tree(staged)?.iter().filter(|(path, _)| is_new(path)).try_for_each(|(path, _)| sync(path))
+}
+
+/// Refuses to put a file beside one of another format or under other keys, since no reader could take both.
+fn refuse_mixture(folder: &Path, old: Option<&PathBuf>, new: Option<&PathBuf>) -> Result<()> {
+    let layout = |file: &Path| {
+        let keys = parent(file).iter().map(|name| name.to_string_lossy().split('=').next().map(str::to_owned));
+        (keys.collect::<Vec<_>>(), Format::of(file))
+    };
+    match old.zip(new).filter(|(old, new)| layout(old) != layout(new)) {
+        Some((old, new)) => {
+            let message = format!(
+                "{} holds `{}`, and `{}` is laid out differently",
+                folder.display(),
+                old.display(),
+                new.display()
+            );
+            Err(Diagnostic::new(message).help("keep its `format` and `partition_by`, or use `mode: overwrite`").into())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Makes the folders below `folder` again below `staged`, with their permissions.
+fn copy_subfolders(folder: &Path, staged: &Path) -> Result<()> {
+    for (old, _) in tree(folder)?.iter().skip(1).filter(|(_, is_folder)| *is_folder) {
+        let new = staged.join(old.strip_prefix(folder).unwrap_or(old));
+        fs::create_dir_all(&new)
+            .and_then(|()| fs::set_permissions(&new, fs::metadata(old)?.permissions()))
+            .at_path(old)?;
+    }
+    Ok(())
+}
+
+/// Moves to `folder` what others put in its `old` content after the new was assembled.
+pub(super) fn rescue(old: &Path, folder: &Path) -> Result<()> {
+    let manifest = Manifest::of(old)?;
+    files_in(old)?.iter().filter(|file| !manifest.files.contains(*file)).try_for_each(|file| {
+        let place = folder.join(file);
+        fs::create_dir_all(parent(&place)).at_path(&place)?;
+        replace(&old.join(file), &place)
+    })
 }
 
 /// `part-0.csv.gz` as `part-0_000002.csv.gz`, which sorts after it and after the numbers before.

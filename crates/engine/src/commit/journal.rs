@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::disk;
+use super::{disk, folder};
 use crate::error::{AtPath, Result};
 
 const FILE: &str = "journal";
@@ -42,10 +42,14 @@ impl Entry {
     pub fn publish(&self) -> Result<()> {
         let data = self.staging.join(DATA);
         if fs::metadata(&data).is_ok_and(|found| found.ino() == self.inode) {
-            disk::replace(&data, &self.target)
-        } else {
-            Ok(())
+            disk::replace(&data, &self.target)?;
         }
+        if data.is_dir() {
+            folder::rescue(&data, &self.target)?;
+            // Once its manifest has been removed, all of the old folder would seem worth rescuing.
+            disk::replace(&data, &self.staging.join("replaced"))?;
+        }
+        Ok(())
     }
 }
 
@@ -55,7 +59,27 @@ impl Journal {
     }
 
     pub fn read(staging: &Path) -> Result<Option<Self>> {
-        disk::read_versioned(&staging.join(FILE), VERSION)
+        let mut journal: Option<Self> = disk::read_versioned(&staging.join(FILE), VERSION)?;
+        journal.iter_mut().for_each(|journal| journal.follow(staging));
+        Ok(journal)
+    }
+
+    /// Corrects the paths if a folder above `staging` has been moved, or is mounted elsewhere.
+    fn follow(&mut self, staging: &Path) {
+        let Some(own) = self.entries.iter().find(|entry| entry.staging.file_name() == staging.file_name()) else {
+            return;
+        };
+        let written = own.staging.clone();
+        let Some((old, new)) =
+            written.ancestors().zip(staging.ancestors()).find(|(old, new)| old.file_name() != new.file_name())
+        else {
+            return;
+        };
+        for path in self.entries.iter_mut().flat_map(|entry| [&mut entry.staging, &mut entry.target]) {
+            if let Ok(below) = path.strip_prefix(old) {
+                *path = new.join(below);
+            }
+        }
     }
 
     /// Leaves a whole copy in `staging`, or none.

@@ -13,9 +13,9 @@
 mod disk;
 mod folder;
 mod journal;
+mod lock;
 mod target;
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write as _};
 use std::path::{Path, PathBuf};
@@ -32,6 +32,7 @@ use crate::plan::Plan;
 use crate::runtime::Scratch;
 use folder::{Manifest, Write};
 use journal::{DATA, Entry, Journal};
+use lock::Lock;
 
 /// What was found beside the targets.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,15 +68,8 @@ fn prefix(target: &Path) -> String {
     format!(".anabranch-{:016x}-", XxHash3_64::oneshot(target.file_name().unwrap_or_default().as_encoded_bytes()))
 }
 
-/// Holds off the other runs that commit in the same folders. They all lock in one order, so none deadlocks.
-fn lock(plan: &Plan) -> Result<Vec<File>> {
-    let parents: BTreeSet<&Path> =
-        plan.targets.iter().filter_map(|target| target.destination.path()).map(disk::parent).collect();
-    let locks = parents
-        .into_iter()
-        .filter(|parent| parent.is_dir())
-        .map(|parent| File::open(parent).and_then(|file| file.lock().map(|()| file)).at_path(parent));
-    locks.collect()
+fn lock(plan: &Plan) -> Result<Vec<Lock>> {
+    Lock::all(plan.targets.iter().filter_map(|target| target.destination.path()).map(disk::parent))
 }
 
 /// Finishes or clears what dead runs have left beside the plan's targets.
@@ -252,7 +246,7 @@ fn prepare_folder(staging: &Path, target: &Path) -> Result<()> {
 fn pour(spooled: &Path, stream: Option<&Path>) -> std::io::Result<()> {
     let mut rows = File::open(spooled)?;
     let copied = match stream {
-        Some(path) => std::io::copy(&mut rows, &mut File::options().write(true).open(path)?).map(drop),
+        Some(path) => std::io::copy(&mut rows, &mut File::options().append(true).open(path)?).map(drop),
         None => std::io::copy(&mut rows, &mut std::io::stdout().lock()).and_then(|_| std::io::stdout().flush()),
     };
     // A reader such as `head` has all that it wants.

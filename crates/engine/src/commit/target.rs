@@ -48,7 +48,8 @@ impl Destination {
         }
         let written = base.join(name).components().collect::<PathBuf>();
         let found = fs::metadata(&written).ok();
-        if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_dir()) && mode.is_none() {
+        let is_descriptor = ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|start| written.starts_with(start));
+        if mode.is_none() && found.as_ref().is_some_and(|found| is_descriptor || !found.is_file() && !found.is_dir()) {
             return Ok(Self::Stream(Some(written)));
         }
         let path = real_path(&written).at_path(name)?;
@@ -62,6 +63,11 @@ impl Destination {
                 Err(Diagnostic::new(format!("`{name}` is a mount point, which cannot be replaced in one step"))
                     .help("write to a folder inside it")
                     .into())
+            }
+            (_, Some(_)) if std::env::current_dir().is_ok_and(|working| working.starts_with(&path)) => {
+                let refusal =
+                    Diagnostic::new(format!("`{name}` holds the working folder, which a commit would replace"));
+                Err(refusal.help("run from outside it, or write to a folder inside it").into())
             }
             (_, None) => Ok(Self::File(path)),
             (_, Some(mode)) => Ok(Self::Folder(path, mode)),

@@ -196,7 +196,7 @@ impl Reader for ColumnarReader {
 }
 
 impl Morsel for ColumnarMorsel {
-    fn decode(self: Box<Self>) -> Decoding {
+    fn decode(self: Box<Self>, _: usize) -> Decoding {
         let Self { reader, request, mut first_row, batches } = *self;
         Box::new(std::iter::once(batches()).flatten_ok().map(move |batch| {
             let batch = batch??;

@@ -77,7 +77,10 @@ pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Li
             {
                 let found = found.at_path(pattern)?;
                 let below = found.strip_prefix(folder.join(&base)).unwrap_or(&found);
-                if !below.iter().any(|name| name.as_encoded_bytes().starts_with(b".")) {
+                let is_asked_for =
+                    |name: &str| name.starts_with('_') && pattern.split('/').any(|part| part.starts_with('_'));
+                if below.iter().map(|name| name.to_string_lossy()).all(|name| holds_data(&name) || is_asked_for(&name))
+                {
                     walk(&found, 0, &mut paths)?;
                 }
             }
@@ -85,9 +88,9 @@ pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Li
         Err(error) => return Err(error).at_path(pattern),
     }
     if paths.is_empty() {
-        return Err(Diagnostic::new(format!("`{pattern}` has no files"))
-            .help("a relative path starts at the pipeline file's folder")
-            .into());
+        let help = "a relative path starts at the pipeline file's folder".to_owned();
+        let empty = Diagnostic::new(format!("`{pattern}` has no files"));
+        return Err(Diagnostic { help: (!path.exists()).then_some(help), ..empty }.into());
     }
     let root = folder.join(&base);
     let files = paths.into_iter().sorted_by(|a, b| a.as_os_str().cmp(b.as_os_str())).dedup().map(|path| {
@@ -104,7 +107,12 @@ fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
-/// Adds `path` if it is a file, and otherwise the files below it, except hidden ones and markers such as `_SUCCESS`.
+/// False for hidden names, and for markers such as `_SUCCESS`.
+fn holds_data(name: &str) -> bool {
+    !name.starts_with('.') && (!name.starts_with('_') || name.contains('='))
+}
+
+/// Adds `path` if it is a file, and otherwise the files below it that hold data.
 fn walk(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     if !fs::metadata(path).at_path(path)?.is_dir() {
         files.push(path.to_owned());
@@ -119,8 +127,7 @@ fn walk(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     }
     for entry in fs::read_dir(path).at_path(path)? {
         let name = entry.at_path(path)?.file_name();
-        let text = name.to_string_lossy();
-        if !text.starts_with(['.', '_']) || !text.starts_with('.') && text.contains('=') {
+        if holds_data(&name.to_string_lossy()) {
             walk(&path.join(&name), depth + 1, files)?;
         }
     }

@@ -28,7 +28,7 @@ use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use shape::{Hint, Shape};
+pub(crate) use shape::{Hint, HintKind, Shape};
 
 use crate::error::Result;
 use files::InputFile;
@@ -172,8 +172,9 @@ pub(crate) struct Request {
 
 /// Consecutive rows of a file, which any thread can decode.
 pub(crate) trait Morsel: Send {
-    /// Fails with [`Error::Widen`](crate::error::Error::Widen) at a value that needs a wider inferred type.
-    fn decode(self: Box<Self>) -> Decoding;
+    /// Fails with [`Error::Widen`](crate::error::Error::Widen) at a value that needs a wider inferred type, unless
+    /// it lies past the first `rows`. Later rows may be left out.
+    fn decode(self: Box<Self>, rows: usize) -> Decoding;
 
     /// Widens `shape` to hold every value.
     fn observe(self: Box<Self>, _shape: &mut Shape) -> Result<()> {

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::files::InputFile;
-use super::shape::{Guess, Rules};
+use super::shape::{DecimalComma, Guess, Rules};
 use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::columns::{self, ORDINAL, TEXT, assemble, column, field, schema_of};
 use crate::error::{Error, Result};
@@ -88,7 +88,8 @@ fn partition_values(
         .iter()
         .map(|file| file.partition_values.iter().rfind(|(known, _)| known == key)?.1.as_deref())
         .collect_vec();
-    let rules = Rules { declared, notation: &options.notation, infers_decimal_comma: false, keeps_type: false };
+    let rules =
+        Rules { declared, notation: &options.notation, decimal_comma: DecimalComma::Doubtful, keeps_type: false };
     let mut guess = if cells.contains(&Some("")) && declared.is_none() { Guess::text() } else { Guess::default() };
     cells.iter().flatten().for_each(|cell| guess.observe(cell, &rules, |_| true));
     let reading = guess.reading(&rules);
@@ -193,7 +194,7 @@ impl LaneReader {
             let Some(morsel) = self.pass.next_morsel(&mut cursor)? else { break };
             let (file, next_ordinal) = (cursor.files - 1, cursor.morsels << 32);
             drop(cursor);
-            self.current = Some(Current { file, next_ordinal, decoding: morsel.decode() });
+            self.current = Some(Current { file, next_ordinal, decoding: morsel.decode(self.left as usize) });
         }
         Ok(None)
     }

@@ -43,8 +43,16 @@ pub(crate) struct Hint {
     pub column: String,
     pub message: String,
     pub help: String,
-    /// Whether it deserves a warning even if nothing fails.
-    pub is_warning: bool,
+    pub kind: HintKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum HintKind {
+    /// Shown only beside an error.
+    Remark,
+    Warning,
+    /// A warning, and an error wherever the column is used as a date.
+    AmbiguousDates,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,10 +71,19 @@ pub(super) struct Guess {
 pub(super) struct Rules<'a> {
     pub declared: Option<ColumnType>,
     pub notation: &'a Notation,
-    /// False where `1,5` may as well be a list: in a file whose fields commas separate.
-    pub infers_decimal_comma: bool,
+    pub decimal_comma: DecimalComma,
     /// Whether a value that would turn the column into text is a bad value instead.
     pub keeps_type: bool,
+}
+
+/// What a file says about numbers such as `1.234,5`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DecimalComma {
+    /// Commas separate its fields, so `1,5` may as well be a list.
+    Doubtful,
+    Possible,
+    /// One of its columns has it, so `1.234` in another is over a thousand.
+    Seen,
 }
 
 impl Default for Node {
@@ -83,7 +100,7 @@ impl Shape {
             column: column.to_owned(),
             message: format!("{place}, column `{column}`: {cause}"),
             help: "to save a second pass, give its type under `columns`".to_owned(),
-            is_warning: true,
+            kind: HintKind::Warning,
         });
         Error::Widen { step: String::new(), shape: Box::new(self) }
     }
@@ -101,6 +118,10 @@ impl Hint {
 
 fn is_number(column_type: ColumnType) -> bool {
     matches!(column_type, ColumnType::Int | ColumnType::BigInt | ColumnType::Double | ColumnType::Decimal(..))
+}
+
+pub(super) fn has_decimal_comma(reading: &Reading) -> bool {
+    is_number(reading.column_type) && reading.spelling == Spelling::European
 }
 
 impl Rules<'_> {
@@ -163,12 +184,20 @@ impl Guess {
     /// The narrowest reading, unless another spelling could give the same text another meaning.
     fn narrowest(&self, rules: &Rules<'_>) -> Result<Reading, Option<ColumnType>> {
         let remaining: Vec<Reading> = self.remaining(rules).map(|(_, reading)| reading).collect();
-        if let Some(plain) = remaining.iter().find(|reading| reading.spelling == Spelling::Plain) {
-            return Ok(*plain);
+        let first_where = |is_meant: &dyn Fn(&Reading) -> bool| remaining.iter().copied().find(is_meant);
+        let has_comma = rules.decimal_comma == DecimalComma::Seen;
+        // `20260301` is a number, unless the user has given that as the spelling of dates.
+        let preferred = first_where(&|reading| rules.notation.has_calendar_format(reading.column_type))
+            .or_else(|| first_where(&|reading| has_comma && has_decimal_comma(reading)))
+            .or_else(|| first_where(&|reading| reading.spelling == Spelling::Plain));
+        if let Some(preferred) = preferred {
+            return Ok(preferred);
         }
         let first = *remaining.first().ok_or(None)?;
-        let is_decimal_comma = is_number(first.column_type) && first.spelling == Spelling::European;
-        let is_doubtful = is_decimal_comma && !rules.infers_decimal_comma && rules.notation.numbers.is_none();
+        let is_doubtful = match has_decimal_comma(&first) {
+            true => rules.decimal_comma == DecimalComma::Doubtful && rules.notation.numbers.is_none(),
+            false => has_comma && is_number(first.column_type),
+        };
         if is_doubtful || remaining.iter().any(|other| other.spelling != first.spelling) {
             Err(Some(first.column_type))
         } else {
@@ -189,17 +218,21 @@ impl Guess {
     /// Why the column is text, if the user may have expected another type.
     pub fn hint(&self, column: &str, rules: &Rules<'_>) -> Option<Hint> {
         let declare = "give its type under `columns`".to_owned();
-        let (cause, help, is_warning) = match (&self.example, &self.odd, self.narrowest(rules)) {
+        let (cause, help, kind) = match (&self.example, &self.odd, self.narrowest(rules)) {
             _ if rules.declared.is_some() => return None,
             (Some(example), _, Err(Some(found))) if is_number(found) => (
                 format!("the comma in `{example}` is ambiguous"),
                 "set `decimal_mark`, or declare it text".to_owned(),
-                true,
+                HintKind::Warning,
             ),
             (Some(example), _, Err(Some(found))) => {
                 let option = if found == ColumnType::Date { "date_format" } else { "timestamp_format" };
                 let help = format!("set `{option}`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\"");
-                (format!("`{example}` is ambiguous: the day or the month may come first"), help, true)
+                (
+                    format!("`{example}` is ambiguous: the day or the month may come first"),
+                    help,
+                    HintKind::AmbiguousDates,
+                )
             }
             (Some(_), Some(odd), Ok(found)) if looks_like_null(odd) => {
                 let help = format!(
@@ -207,17 +240,17 @@ impl Guess {
                     as_yaml(odd),
                     found.column_type
                 );
-                (format!("it holds `{odd}`"), help, true)
+                (format!("it holds `{odd}`"), help, HintKind::Warning)
             }
-            (Some(_), Some(odd), Ok(_)) => (format!("it holds `{odd}`"), declare, false),
-            _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, false),
+            (Some(_), Some(odd), Ok(_)) => (format!("it holds `{odd}`"), declare, HintKind::Remark),
+            _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Remark),
             _ => return None,
         };
         Some(Hint {
             column: column.to_owned(),
             message: format!("the column `{column}` is read as text, because {cause}"),
             help,
-            is_warning,
+            kind,
         })
     }
 }

@@ -3,15 +3,17 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StructArray};
-use arrow::datatypes::{FieldRef, Float64Type, Schema};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::columns::field;
+use crate::columns::{TEXT, field};
+use crate::error::Error;
 
 static JSON: LazyLock<EncoderOptions> =
-    LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats)));
+    LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exact)));
 
 /// Writes CSV in which NULL is an empty field and `''` is `""`.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +53,7 @@ impl CsvRows {
                 }
                 if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
                     let start = text.len();
-                    formatter.value(row).write(text)?;
+                    formatter.value(row).write(text).map_err(|_| unprintable(batch.schema_ref().field(index)))?;
                     self.quote_from(start, text, false);
                 }
             }
@@ -102,23 +104,36 @@ pub(super) fn flattened(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(Arc::new(values.collect::<StringViewArray>()))
 }
 
-/// JSON has no number for NaN or infinity. Arrow would write null for them, and this writes their names as strings.
+fn unprintable(column: &Field) -> ArrowError {
+    let message = format!("the column `{}` holds a date or a time beyond the calendar", column.name());
+    ArrowError::ExternalError(Box::new(Error::user(message)))
+}
+
+/// Encodes the values that Arrow would change. It writes null for NaN and infinity, which get their names as strings
+/// here, and for a time beyond the calendar it writes the text of an error.
 #[derive(Debug)]
-struct Floats;
+struct Exact;
 
 struct FloatEncoder(ArrayRef);
 
-impl EncoderFactory for Floats {
+struct TimeEncoder(StringViewArray);
+
+impl EncoderFactory for Exact {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        column: &'a FieldRef,
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if array.data_type().is_temporal() {
+            let texts = cast(array, &TEXT).map_err(|_| unprintable(column))?;
+            let encoder = Box::new(TimeEncoder(texts.as_string_view().clone()));
+            return Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())));
+        }
         if !array.data_type().is_floating() {
             return Ok(None);
         }
-        let doubles = arrow::compute::cast(array, &arrow::datatypes::DataType::Float64)?;
+        let doubles = cast(array, &DataType::Float64)?;
         let is_finite = doubles.as_primitive::<Float64Type>().values().iter().all(|value| value.is_finite());
         let is_needed = !is_finite || doubles.data_type() == array.data_type();
         Ok(is_needed.then(|| NullableEncoder::new(Box::new(FloatEncoder(doubles)), array.nulls().cloned())))
@@ -130,5 +145,11 @@ impl Encoder for FloatEncoder {
         let value = self.0.as_primitive::<Float64Type>().value(row);
         let quote = if value.is_finite() { "" } else { "\"" };
         [quote, ryu::Buffer::new().format(value), quote].iter().for_each(|part| json.extend(part.as_bytes()));
+    }
+}
+
+impl Encoder for TimeEncoder {
+    fn encode(&mut self, row: usize, json: &mut Vec<u8>) {
+        ["\"", self.0.value(row), "\""].iter().for_each(|part| json.extend(part.as_bytes()));
     }
 }

@@ -79,6 +79,10 @@ pub(super) fn moment(text: &str, spelling: Spelling) -> Option<Moment> {
 pub(super) fn formatted(text: &str, format: &[Item<'static>]) -> Option<Moment> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, format.iter()).ok()?;
+    // chrono lets `%Y` take `25`, as the year 25.
+    if parsed.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
+        return None;
+    }
     let offset = parsed.offset();
     if parsed.hour_mod_12().is_none() && parsed.timestamp().is_none() {
         return Some(Moment { days: parsed.to_naive_date().ok()?.to_epoch_days(), micros: None, offset });

@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
-use chrono::format::Item;
+use chrono::format::{Item, Numeric};
 
 use super::times::Moment;
 use super::{numbers, times};
@@ -32,6 +32,20 @@ pub(crate) struct Notation {
     pub numbers: Option<Spelling>,
     pub date_format: Option<Arc<[Item<'static>]>>,
     pub timestamp_format: Option<Arc<[Item<'static>]>>,
+}
+
+impl Notation {
+    /// Whether the user has spelt out the days of this type. `%s` does not, and would take any integer.
+    pub(super) fn has_calendar_format(&self, column_type: ColumnType) -> bool {
+        let format = match column_type {
+            ColumnType::Date => &self.date_format,
+            ColumnType::Timestamp => &self.timestamp_format,
+            _ => &None,
+        };
+        format
+            .as_ref()
+            .is_some_and(|items| !items.iter().any(|item| matches!(item, Item::Numeric(Numeric::Timestamp, _))))
+    }
 }
 
 /// How one column's text is read.
@@ -133,7 +147,7 @@ impl Reading {
     /// Runs `parse` on the number in plain spelling.
     #[inline]
     fn number<T>(self, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        if self.spelling == Spelling::Plain {
+        if self.spelling == Spelling::Plain || text.bytes().all(|byte| byte.is_ascii_digit()) {
             return parse(text);
         }
         // `192.168.100.200` is no number, unless the user says so.
@@ -143,9 +157,15 @@ impl Reading {
 
     #[inline]
     fn integer(self, text: &str) -> Option<i64> {
+        // `1.000` is one in some countries, and a thousand in others.
+        let is_ambiguous = || {
+            self.spelling == Spelling::Plain
+                && text.ends_with(".000")
+                && numbers::respell(text, Spelling::European).is_some()
+        };
         self.number(text, |text| {
             numbers::plain_integer(text)
-                .or_else(|| numbers::scaled(text, 0).filter(|_| !self.is_inferred)?.try_into().ok())
+                .or_else(|| numbers::scaled(text, 0).filter(|_| !self.is_inferred && !is_ambiguous())?.try_into().ok())
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -60,8 +61,8 @@ impl PartitionStream for Feed {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = match &self.rows {
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut batches = match &self.rows {
             // An operator that has run out of memory may try to read its input again.
             Rows::Once(batches) => batches.lock().take().unwrap_or_else(|| {
                 stream::iter([Err(out_of_memory("this step does not fit in its share of the memory limit").into())])
@@ -72,6 +73,12 @@ impl PartitionStream for Feed {
                 stream::iter(0..held.len()).map(move |index| held[index].batch()).boxed()
             }
         };
+        let pool = context.session_config().get_extension::<Pool>();
+        let batches = stream::poll_fn(move |waker| {
+            let next = ready!(batches.poll_next_unpin(waker));
+            pool.iter().for_each(|pool| pool.set_fed(next.is_some()));
+            Poll::Ready(next)
+        });
         let batches = batches.map_err(|error| DataFusionError::External(Box::new(error)));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
@@ -79,16 +86,16 @@ impl PartitionStream for Feed {
 
 /// The rows of `plan`, which may use `memory` and spills to the run's scratch folder; `None` leaves it unbounded.
 pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>, memory: Option<usize>) -> Result<Batches> {
-    let mut runtime = RuntimeEnvBuilder::new();
+    let (mut runtime, mut config) =
+        (RuntimeEnvBuilder::new(), sql::config().with_batch_size(task.run.settings.batch_rows));
     if let Some(memory) = memory {
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))
             .with_max_temp_directory_size(u64::MAX);
-        let pool = Pool::new(memory, task.run.settings.memory.max(MIN_CEILING));
-        runtime = runtime.with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk);
+        let pool = Arc::new(Pool::new(memory, task.run.settings.memory.max(MIN_CEILING)));
+        config = config.with_extension(pool.clone()).with_sort_spill_reservation_bytes((memory / 8).min(10 << 20));
+        runtime = runtime.with_memory_pool(pool).with_disk_manager_builder(disk);
     }
-    let reserve = memory.map_or(0, |memory| (memory / 8).min(10 << 20));
-    let config = sql::config().with_batch_size(task.run.settings.batch_rows).with_sort_spill_reservation_bytes(reserve);
     let context = TaskContext::default().with_session_config(config).with_runtime(runtime.build_arc()?);
     Ok(execute_stream(plan, Arc::new(context))?.map_err(Error::from).boxed())
 }

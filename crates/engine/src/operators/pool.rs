@@ -1,11 +1,12 @@
 //! The memory pool of DataFusion's operators within one task.
 //!
 //! A refusal means two things there: "spill now" to an operator that is filling its table, and failure to one that is
-//! sorting or merging what it spills. DataFusion's own pools refuse both, and so fail under small limits. This one holds
-//! only the first kind to the task's share.
+//! sorting, merging or giving out its rows. DataFusion's own pools refuse both, and so fail under small limits. This one
+//! holds only the first kind to the task's share.
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
@@ -18,11 +19,17 @@ pub(super) struct Pool {
     ceiling: usize,
     /// The bytes that each operator holds, by its id.
     held: Mutex<HashMap<usize, usize>>,
+    is_fed: AtomicBool,
 }
 
 impl Pool {
     pub fn new(share: usize, ceiling: usize) -> Self {
-        Self { share, ceiling, held: Mutex::default() }
+        Self { share, ceiling, held: Mutex::default(), is_fed: AtomicBool::new(false) }
+    }
+
+    /// Notes that an input has given a batch, or else has ended.
+    pub fn set_fed(&self, is_fed: bool) {
+        self.is_fed.store(is_fed, Relaxed);
     }
 }
 
@@ -50,7 +57,7 @@ impl MemoryPool for Pool {
         let wanted = held.values().sum::<usize>() + bytes;
         let its_own = held.entry(operator.id()).or_default();
         // An operator that sorts or merges has several reservations, and one that fills its table has only this.
-        let is_filling = operator.can_spill() && *its_own == reservation.size();
+        let is_filling = self.is_fed.load(Relaxed) && operator.can_spill() && *its_own == reservation.size();
         let is_worth_spilling = is_filling && *its_own >= self.share / 4;
         if wanted > if is_worth_spilling { self.share } else { self.ceiling } {
             return resources_err!("{} cannot have {bytes} more bytes", operator.name());

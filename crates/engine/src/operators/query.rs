@@ -8,11 +8,19 @@ use async_trait::async_trait;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryStreamExt};
 
 use super::StreamOperator;
 use super::bridge::{self, Feed, relabel};
+use super::keys::is_sortable;
 use crate::columns::{self, Conformer, ORDINAL, with_column};
 use crate::error::{Error, Result};
 use crate::plan::Demand;
@@ -66,7 +74,7 @@ impl StreamOperator for Query {
         state.config_mut().options_mut().optimizer.prefer_hash_join = self.0.input_bytes < memory as u64;
         let plan = state.query_planner().create_physical_plan(&plan.data, &state).await?;
 
-        let mut results = bridge::execute(task, plan, Some(memory))?;
+        let mut results = bridge::execute(task, plan.transform_up(steady)?.data, Some(memory))?;
         let mut position = 0;
         while let Some(batch) = results.try_next().await? {
             let rows = position..position + batch.num_rows() as u64;
@@ -76,6 +84,31 @@ impl StreamOperator for Query {
         }
         Ok(())
     }
+}
+
+/// Makes an operator's result the same for any batches: `and` and `or` are guarded, and since DataFusion's sort is not
+/// stable, the other columns break its ties.
+fn steady(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>, DataFusionError> {
+    let steadied: Arc<dyn ExecutionPlan> = if let Some(filter) = node.downcast_ref::<FilterExec>() {
+        Arc::new(FilterExecBuilder::from(filter).with_predicate(sql::guard(filter.predicate().clone())?).build()?)
+    } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        let values = projection.expr().iter().map(|value| Ok((sql::guard(value.expr.clone())?, value.alias.clone())));
+        Arc::new(ProjectionExec::try_new(
+            values.collect::<Result<Vec<_>, DataFusionError>>()?,
+            projection.input().clone(),
+        )?)
+    } else if let Some(sort) = node.downcast_ref::<SortExec>() {
+        let (mut keys, schema) = (sort.expr().clone(), sort.schema());
+        let others = schema.fields().iter().enumerate().filter(|(_, column)| is_sortable(column.data_type()));
+        keys.extend(
+            others.map(|(index, column)| PhysicalSortExpr::new_default(Arc::new(Column::new(column.name(), index)))),
+        );
+        let stable = SortExec::new(keys, sort.input().clone()).with_preserve_partitioning(sort.preserve_partitioning());
+        Arc::new(stable.with_fetch(sort.fetch()))
+    } else {
+        return Ok(Transformed::no(node));
+    };
+    Ok(Transformed::yes(steadied))
 }
 
 async fn feed(task: &Task, input: Input, columns: &SchemaRef, is_repeated: bool) -> Result<Arc<Feed>, Error> {

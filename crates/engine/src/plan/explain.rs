@@ -82,16 +82,16 @@ impl Explanation {
                     _ => "operator",
                 },
                 does: secrets.redact(&node.work.describe()),
-                reason: node.reason.clone(),
+                reason: node.reason.as_deref().map(|reason| secrets.redact(reason)),
                 phase: node.inputs.iter().map(|input| nodes[input].phase).max().unwrap_or(1) + usize::from(is_staged),
                 inputs: node.inputs.clone(),
                 output: output.map(|(name, _)| [&step.name.value].into_iter().chain(name).join(".")),
-                edge: EdgeView::new(&node.edge),
+                edge: EdgeView::new(&node.edge, secrets),
             };
             nodes.insert(id, view);
         }
         Self {
-            pipeline: secrets.redact(&plan.name),
+            pipeline: plan.name.clone(),
             consolidate: plan.is_consolidated,
             passes: passes(plan),
             phases: nodes.values().map(|node| node.phase).max().unwrap_or_default(),
@@ -154,16 +154,16 @@ fn escape(text: &str) -> String {
 }
 
 impl EdgeView {
-    fn new(edge: &Edge) -> Self {
-        let column = |name: &str, data_type| ColumnView { name: name.to_owned(), type_name: type_name(data_type) };
+    fn new(edge: &Edge, secrets: &Secrets) -> Self {
+        let column = |name: &str, data_type| ColumnView { name: secrets.redact(name), type_name: type_name(data_type) };
         let copies = if edge.copies() > 1 { format!(" x{}", edge.copies()) } else { String::new() };
         Self {
             columns: edge.visible().fields().iter().map(|field| column(field.name(), field.data_type())).collect(),
             distribution: edge.distribution.kind(),
-            keys: edge.distribution.keys().iter().map(|key| shown(key).to_owned()).collect(),
-            partitions: edge.partitions.to_vec(),
-            order: edge.describe_order(),
-            summary: format!("{}{copies}; order: {}", edge.distribution, edge.describe_order()),
+            keys: edge.distribution.keys().iter().map(|key| secrets.redact(shown(key))).collect(),
+            partitions: edge.partitions.iter().map(|name| secrets.redact(name)).collect(),
+            order: secrets.redact(&edge.describe_order()),
+            summary: secrets.redact(&format!("{}{copies}; order: {}", edge.distribution, edge.describe_order())),
         }
     }
 

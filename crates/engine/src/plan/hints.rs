@@ -3,7 +3,7 @@
 use anabranch_pipeline::{Diagnostic, Document, Span};
 use itertools::Itertools;
 
-use crate::formats::Hint;
+use crate::formats::{Hint, HintKind};
 
 pub(crate) struct Hints {
     /// Each step's place in the file, and its value's text in lower case.
@@ -22,6 +22,10 @@ impl Hints {
 
     pub(super) fn add(&mut self, hints: &[Hint]) {
         self.hints.extend_from_slice(hints);
+    }
+
+    pub(super) fn has_ambiguous_dates(&self, column: &str) -> bool {
+        self.hints.iter().any(|hint| hint.column == column && hint.kind == HintKind::AmbiguousDates)
     }
 
     pub fn explain(&self, error: Diagnostic) -> Diagnostic {

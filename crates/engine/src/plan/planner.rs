@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }
         Ok(Plan {
-            name: self.document.name.clone().unwrap_or_else(|| self.blueprint.name.clone()),
+            name: self.document.params.secrets().redact(self.document.name.as_ref().unwrap_or(&self.blueprint.name)),
             is_consolidated,
             steps: self.steps,
             nodes: self.nodes,

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::planner::Planner;
 use super::{Distribution, Edge, Node, NodeId, PlannedStep, Terminal, Work, numbered};
 use crate::columns::{self, ORDINAL};
-use crate::formats::Hint;
+use crate::formats::{Hint, HintKind};
 use crate::operators::project::{Filter, Project};
 use crate::operators::{RowOperator, Source, StreamOperator};
 use crate::sql::Expression;
@@ -107,7 +107,8 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Keeps what a source has to say about its columns, to warn of and to explain errors with.
     pub fn hint(&mut self, hints: &[Hint]) {
         let span = self.step.name.span;
-        self.warnings.extend(hints.iter().filter(|hint| hint.is_warning).map(|hint| hint.diagnostic().at(span)));
+        self.warnings
+            .extend(hints.iter().filter(|hint| hint.kind != HintKind::Remark).map(|hint| hint.diagnostic().at(span)));
         self.hints.add(hints);
     }
 
@@ -123,6 +124,12 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Makes all readers of `edge` share one run of it, with consolidation or without.
     pub fn share(&mut self, edge: &Edge) {
         self.nodes[edge.node].is_unrepeatable = true;
+    }
+
+    /// Shares `edge` if its node calls a function such as `random()`.
+    pub fn share_if(&mut self, is_volatile: bool, edge: Edge) -> Edge {
+        self.nodes[edge.node].is_unrepeatable |= is_volatile;
+        edge
     }
 
     /// Counts the input of `edge`'s node as the step's, where the step goes on in other copies.
@@ -198,8 +205,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     pub fn filter(&mut self, input: &Edge, predicate: Expression) -> Edge {
         let is_volatile = predicate.expr.is_volatile();
         let edge = self.rows(Filter { predicate }, input, input.clone());
-        self.nodes[edge.node].is_unrepeatable = is_volatile;
-        edge
+        self.share_if(is_volatile, edge)
     }
 
     /// Replaces the columns with `outputs`. The order is kept.
@@ -213,8 +219,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         let output = input.reshaped(schema, |column| survivors.get(column).map(|name| (*name).clone()));
         let is_volatile = outputs.iter().any(|(_, value)| value.expr.is_volatile());
         let edge = self.rows(Project { outputs }, input, output);
-        self.nodes[edge.node].is_unrepeatable = is_volatile;
-        edge
+        self.share_if(is_volatile, edge)
     }
 
     /// Adds columns, or replaces those of the same names where they stand.

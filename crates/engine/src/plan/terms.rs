@@ -1,7 +1,7 @@
 //! Compiles the SQL in a step's options. A faulty expression is reported and stands as null, so that the step's other
 //! errors, and those of later steps, are found in the same pass.
 
-use anabranch_pipeline::{Diagnostic, Name, Spanned, Sql, Term};
+use anabranch_pipeline::{Diagnostic, Name, Span, Spanned, Sql, Term};
 use itertools::Itertools;
 
 use super::{Edge, SortKey, StepPlanner};
@@ -11,8 +11,20 @@ use crate::sql::{Expression, Scope};
 
 impl StepPlanner<'_, '_> {
     pub fn expression(&mut self, sql: &Spanned<Sql>, scope: &Scope) -> Expression {
-        let compiled = self.sql.expression(&sql.0, sql.span, scope);
+        self.lint(&sql.0, sql.span);
+        let compiled = self.sql.expression(&sql.0, sql.span, scope).and_then(|value| {
+            match value.texts_beside_dates().into_iter().find(|column| self.hints.has_ambiguous_dates(column)) {
+                Some(column) => Err(sql.error(format!("`{column}` is text, and is compared with a date"))),
+                None => Ok(value),
+            }
+        });
         self.recover(compiled).unwrap_or_else(Expression::null)
+    }
+
+    /// Warns of valid SQL that is unlikely to be what was meant.
+    pub fn lint(&mut self, sql: &str, span: Span) {
+        let warning = self.sql.quoted_parameter(sql);
+        self.warnings.extend(warning.map(|warning| warning.at(span)));
     }
 
     /// An expression over one row at a time.
@@ -36,6 +48,7 @@ impl StepPlanner<'_, '_> {
         let scope = Scope::of(input);
         let mut outputs: Vec<(String, Expression)> = Vec::new();
         for term in terms {
+            self.lint(&term.text, term.span);
             let compiled = match plain_column(term, input) {
                 Some(column) => column.map(|column| (Some(column.clone()), Expression::column(input, &column))),
                 None => self.sql.aliased_expression(&term.text, term.span, &scope),

@@ -5,18 +5,14 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, Datum};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, cast, lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, cast, lit,
 };
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 /// Makes `/` on numbers give a `double`, and `//` the whole part of the quotient.
@@ -27,6 +23,7 @@ impl ExprPlanner for Division {
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         let is_number = |side: &Expr| side.get_type(schema).is_ok_and(|found| found.is_numeric() || found.is_null());
         let is_integer = |side: &Expr| side.get_type(schema).is_ok_and(|found| found.is_integer());
+        let is_exact = |side: &Expr| side.get_type(schema).is_ok_and(|found| found.is_integer() || found.is_decimal());
         let quotient = |RawBinaryExpr { left, right, .. }| {
             call(Operator::Divide, DataType::Float64, cast(left, DataType::Float64), cast(right, DataType::Float64))
         };
@@ -37,32 +34,17 @@ impl ExprPlanner for Division {
             BinaryOperator::DuckIntegerDivide if is_integer(&expr.left) && is_integer(&expr.right) => {
                 PlannerResult::Planned(expr.left / expr.right)
             }
+            BinaryOperator::DuckIntegerDivide if is_exact(&expr.left) && is_exact(&expr.right) => {
+                PlannerResult::Planned(cast(
+                    (expr.left.clone() - expr.left % expr.right.clone()) / expr.right,
+                    DataType::Decimal128(38, 0),
+                ))
+            }
             BinaryOperator::DuckIntegerDivide => {
                 PlannerResult::Planned(datafusion::functions::math::expr_fn::trunc(vec![quotient(expr)]))
             }
             _ => PlannerResult::Original(expr),
         })
-    }
-}
-
-/// Applies [`check_overflow`] to a whole query.
-#[derive(Debug)]
-pub(super) struct CheckOverflow;
-
-impl AnalyzerRule for CheckOverflow {
-    fn name(&self) -> &str {
-        "check_overflow"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let checked = plan.transform_up_with_subqueries(|plan| {
-            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(check_overflow(expr, &schema)?.update_data(|expr| name.restore(expr)))
-            })
-        })?;
-        Ok(checked.data)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
 use arrow::datatypes::{DataType, SchemaRef};
+use chrono::NaiveDate;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -88,6 +89,22 @@ impl Expression {
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.expr.column_refs().into_iter().map(|column| column.name.as_str())
+    }
+
+    /// The text columns that it compares with a text such as `'2026-03-01'`.
+    pub fn texts_beside_dates(&self) -> Vec<&str> {
+        let is_date = |side: &&Expr| {
+            side.as_literal()
+                .and_then(|value| value.try_as_str()?)
+                .is_some_and(|text| text.parse::<NaiveDate>().is_ok())
+        };
+        let mut columns = Vec::new();
+        let _ = self.expr.apply(|part| {
+            let sides = Some(super::times::compared(part)).filter(|sides| sides.iter().any(is_date));
+            columns.extend(sides.into_iter().flatten().filter_map(|side| Some(side.try_as_col()?.name.as_str())));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        columns
     }
 
     /// Refuses what cannot be worked out from one row.

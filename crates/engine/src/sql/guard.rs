@@ -21,7 +21,7 @@ struct Guarded {
     operands: [Arc<dyn PhysicalExpr>; 2],
 }
 
-pub(super) fn guard(expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
+pub(crate) fn guard(expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
     let guarded = expr.transform_up(|expr| match expr.downcast_ref::<BinaryExpr>() {
         Some(both) if both.op().is_logic_operator() && can_fail(both.right())? => {
             let (is_and, operands) = (*both.op() == Operator::And, [both.left().clone(), both.right().clone()]);

@@ -1,67 +1,47 @@
 //! Compiles the SQL of a pipeline.
 //!
 //! Text becomes tokens, in which parameters are bound (`tokens`). DataFusion parses and types them, under our rules
-//! for arithmetic (`arithmetic`, `sum`). The result is an [`Expression`] over named columns, or a [`CompiledQuery`].
+//! (`dialect`). The result is an [`Expression`] over named columns, or a [`CompiledQuery`].
 
 mod arithmetic;
+mod dialect;
 mod expression;
 mod guard;
 mod query;
 mod sum;
+mod times;
 mod tokens;
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Parameters, Span};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, DFSchemaRef, SchemaError};
 use datafusion::error::DataFusionError;
-use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawWindowExpr, TypePlanner};
-use datafusion::logical_expr::registry::FunctionRegistry;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameUnits, WindowFunctionDefinition};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::prelude::SessionConfig;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+pub(crate) use dialect::{config, props};
 pub(crate) use expression::Expression;
+pub(crate) use guard::guard;
 pub(crate) use query::{CompiledQuery, scanned_input};
 
 use crate::Blueprint;
-use crate::columns::{self, field};
+use crate::columns;
 use crate::error::Error;
 use crate::plan::Edge;
 use tokens::Tokens;
 
 /// How deep brackets may nest.
 const MAX_DEPTH: usize = 100;
-
-pub(crate) fn config() -> SessionConfig {
-    static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
-        let mut config = SessionConfig::new();
-        let options = config.options_mut();
-        options.execution.time_zone = Some("UTC".to_owned());
-        options.sql_parser.enable_ident_normalization = false;
-        options.sql_parser.parse_float_as_decimal = true;
-        options.sql_parser.default_null_ordering = "nulls_last".to_owned();
-        config
-    });
-    CONFIG.clone()
-}
-
-pub(crate) fn props() -> ExecutionProps {
-    let mut props = ExecutionProps::new();
-    props.config_options = Some(config().options().clone());
-    props
-}
 
 pub(crate) struct Compiler {
     state: SessionState,
@@ -95,21 +75,16 @@ impl Scope {
 
 impl Compiler {
     pub fn new(params: &Parameters, blueprint: &Blueprint, errors: &mut Vec<Diagnostic>) -> Self {
-        let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Division), Arc::new(Types)];
-        planners.extend(SessionStateDefaults::default_expr_planners());
-        let mut state = SessionStateBuilder::new()
-            .with_config(config())
-            .with_default_features()
-            .with_expr_planners(planners)
-            .with_type_planner(Arc::new(Types))
-            .with_analyzer_rule(Arc::new(arithmetic::CheckOverflow))
-            .build();
-        errors.extend(state.register_udaf(sum::checked_sum()).err().map(|error| Error::from(error).into_diagnostic()));
-        state.mark_start_execution();
-        state.execution_props_mut().query_execution_start_time = Some(blueprint.run.start);
         let params =
             params.iter().map(|(name, value)| (name.to_owned(), tokens::literal(name, value, errors))).collect();
-        Self { state, params }
+        Self { state: dialect::session(blueprint.run.start), params }
+    }
+
+    /// A warning if `text` names a parameter inside quotes, where it is not one.
+    pub fn quoted_parameter(&self, text: &str) -> Option<Diagnostic> {
+        let name = tokens::quoted_parameter(text, &self.params)?;
+        let warning = Diagnostic::new(format!("inside quotes, the parameter `{name}` is not substituted"));
+        Some(warning.help(format!("write ${name} outside them, as in 'before' || ${name} || 'after'")))
     }
 
     pub fn expression(&self, text: &str, span: Span, scope: &Scope) -> Result<Expression, Diagnostic> {
@@ -182,8 +157,12 @@ impl Compiler {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        let expr = simplifier.coerce(expr.unalias_nested().data, &scope.schema)?;
-        let expr = simplifier.simplify(arithmetic::check_overflow(expr, &scope.schema)?.data)?;
+        let ([first, later @ ..], schema) = (dialect::REWRITES, &scope.schema);
+        let mut expr = first(expr.unalias_nested().data, schema)?.data;
+        for rewrite in later {
+            expr = rewrite(simplifier.coerce(expr, schema)?, schema)?.data;
+        }
+        let expr = simplifier.simplify(expr)?;
         let data_type = expr.get_type(&scope.schema)?;
         Ok(Expression::new(expr, &data_type))
     }
@@ -208,7 +187,12 @@ fn matching_case<T>(
             if known.is_empty() && field.relation.is_some() {
                 return Err(Diagnostic::new(format!("unknown column `{field}`")));
             }
-            if tokens.rename(&field.name, columns::resolve(&field.name, known.iter().copied())?) {
+            let meant = columns::resolve(&field.name, known.iter().copied()).map_err(|error| {
+                let help = error.help.iter().map(String::as_str).chain(["for a text, use single quotes"]);
+                let help = itertools::join(help, "\n");
+                if tokens.is_quoted(&field.name) { error.help(help) } else { error }
+            })?;
+            if tokens.rename(&field.name, meant) {
                 continue;
             }
         }
@@ -216,44 +200,23 @@ fn matching_case<T>(
     }
 }
 
-/// Keeps SQL to the types that pipelines have.
-#[derive(Debug)]
-struct Types;
-
-impl ExprPlanner for Types {
-    /// DataFusion's ranks are unsigned, which would make `rank() over () - 1` a decimal.
-    fn plan_window(&self, call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>, DataFusionError> {
-        if !["row_number", "rank", "dense_rank", "ntile"].contains(&call.func_def.name()) {
-            return Ok(PlannerResult::Original(call));
-        }
-        let RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct } =
-            call;
-        let params =
-            WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
-        Ok(PlannerResult::Planned(cast(WindowFunction { fun: func_def, params }.into(), DataType::Int64)))
-    }
-}
-
-impl TypePlanner for Types {
-    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>, DataFusionError> {
-        let data_type = match sql_type {
-            ast::DataType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
-                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
-            }
-            ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None) => {
-                DataType::Timestamp(TimeUnit::Microsecond, None)
-            }
-            ast::DataType::Binary(None) | ast::DataType::Blob(None) => DataType::Binary,
-            _ => return Ok(None),
-        };
-        Ok(Some(Arc::new(field("", &data_type))))
-    }
-}
+/// The aggregates whose results depend on the order of their rows.
+const ORDERED: [&str; 5] = ["array_agg", "first_value", "last_value", "nth_value", "string_agg"];
 
 /// Whether `expr` calls an aggregate whose result depends on the order of its rows.
 pub(crate) fn depends_on_order(expr: &Expr) -> bool {
-    const ORDERED: [&str; 5] = ["array_agg", "first_value", "last_value", "nth_value", "string_agg"];
     matches!(expr, Expr::AggregateFunction(call) if ORDERED.contains(&call.func.name()))
+}
+
+/// Whether a window's result depends on an order that it does not give.
+pub(crate) fn lacks_order(WindowFunction { fun, params }: &WindowFunction) -> bool {
+    // DataFusion orders a window that has no `order by` by a constant.
+    let is_ordered = params.order_by.iter().any(|key| key.expr.any_column_refs());
+    let frame = &params.window_frame;
+    let counts_rows =
+        frame.units == WindowFrameUnits::Rows && !(frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded());
+    !is_ordered
+        && (counts_rows || matches!(fun, WindowFunctionDefinition::WindowUDF(_)) || ORDERED.contains(&fun.name()))
 }
 
 /// An aggregate call, much as the user wrote it.

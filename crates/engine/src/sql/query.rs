@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, Session, TableProvider};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result as DataFusionResult, internal_err, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
 use super::tokens::Tokens;
-use super::{Compiler, Expression, MAX_DEPTH, matching_case};
+use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case};
 use crate::columns::{field, schema_of};
 use crate::error::Error;
 use crate::plan::Edge;
@@ -39,8 +39,8 @@ pub(crate) struct CompiledQuery {
     pub sees_order: bool,
     /// Whether it ends with `order by`.
     pub is_sorted: bool,
-    /// Whether it has a `limit` with no `order by`.
-    pub takes_first_rows: bool,
+    /// What in it needs an order, and has no `order by`.
+    pub lacks_order: Option<String>,
 }
 
 pub(crate) struct Scan {
@@ -87,10 +87,11 @@ impl Compiler {
         let plan = matching_case(Tokens::new(text, &self.params)?, |tokens| {
             let statements =
                 DFParserBuilder::new(tokens.to_vec()).with_recursion_limit(MAX_DEPTH).build()?.parse_statements()?;
-            let is_query = |statement: &Statement| matches!(statement, Statement::Statement(sql) if matches!(**sql, ast::Statement::Query(_)));
-            let Some(statement) = statements.into_iter().exactly_one().ok().filter(is_query) else {
-                return plan_err!("expected one query, starting with `select` or `with`");
-            };
+            let mut statement = statements.into_iter().exactly_one().ok();
+            let Some(Statement::Statement(sql)) = &mut statement else { return not_a_query() };
+            let ast::Statement::Query(query) = &mut **sql else { return not_a_query() };
+            name_results(&mut query.body);
+            let statement = Statement::Statement(sql.clone());
             self.register_inputs(&statement, inputs)?;
             futures::executor::block_on(self.state.statement_to_plan(statement))
         });
@@ -109,8 +110,13 @@ impl Compiler {
         }
         let optimized = self.state.optimize(&plan).map_err(Error::from)?;
         let fields = plan.schema().fields().iter().zip(optimized.schema().fields());
-        let fields = fields
-            .map(|(named, typed)| field(named.name(), &Expression::new(Expr::default(), typed.data_type()).data_type));
+        let types = inputs.iter().flat_map(|(_, input)| input.visible().fields().to_vec());
+        let has_unsigned = types.into_iter().any(|column| *column.data_type() == DataType::UInt64);
+        let fields = fields.map(|(named, typed)| match typed.data_type() {
+            // Only a file brings in unsigned numbers. Any other is a count.
+            DataType::UInt64 if !has_unsigned => field(named.name(), &DataType::Int64),
+            other => field(named.name(), other),
+        });
         let schema = schema_of(fields);
         if let Some(name) = crate::columns::names(&schema).duplicates().next() {
             return Err(Diagnostic::new(format!("two columns are named `{name}`")).help("rename one with `as`"));
@@ -124,7 +130,7 @@ impl Compiler {
             scans: Vec::new(),
             input_bytes: 0,
             sees_order: false,
-            takes_first_rows: false,
+            lacks_order: None,
         };
         query.survey(&plan, inputs).map_err(Error::from)?;
         Ok(query)
@@ -169,23 +175,58 @@ impl CompiledQuery {
             Ok(TreeNodeRecursion::Continue)
         })?;
         written.apply_with_subqueries(|node| {
-            match node {
-                LogicalPlan::Limit(limit) => {
-                    self.sees_order = true;
-                    self.takes_first_rows |= !is_sorted(&limit.input);
-                }
-                LogicalPlan::Window(_) | LogicalPlan::Sort(_) => self.sees_order = true,
-                LogicalPlan::Distinct(datafusion::logical_expr::Distinct::On(_)) => self.sees_order = true,
-                LogicalPlan::Aggregate(aggregate) => {
-                    for call in &aggregate.aggr_expr {
-                        self.sees_order |= call.exists(|part| Ok(super::depends_on_order(part)))?;
+            self.sees_order |= matches!(
+                node,
+                LogicalPlan::Limit(_)
+                    | LogicalPlan::Window(_)
+                    | LogicalPlan::Sort(_)
+                    | LogicalPlan::Distinct(Distinct::On(_))
+            );
+            let mut unordered =
+                matches!(node, LogicalPlan::Limit(limit) if !is_sorted(&limit.input)).then(|| "limit".to_owned());
+            node.apply_expressions(|expr| {
+                expr.apply(|part| {
+                    self.sees_order |= depends_on_order(part);
+                    match part {
+                        Expr::WindowFunction(call) if lacks_order(call) => unordered = Some(call.fun.name().to_owned()),
+                        Expr::AggregateFunction(call) if depends_on_order(part) && call.params.order_by.is_empty() => {
+                            unordered = Some(call.func.name().to_owned());
+                        }
+                        _ => {}
                     }
-                }
-                _ => {}
-            }
+                    Ok(TreeNodeRecursion::Continue)
+                })
+            })?;
+            self.lacks_order = self.lacks_order.take().or(unordered);
             Ok(TreeNodeRecursion::Continue)
         })?;
         Ok(())
+    }
+}
+
+fn not_a_query<T>() -> DataFusionResult<T> {
+    plan_err!("expected one query, starting with `select` or `with`")
+}
+
+/// Names each result that has no name by its SQL, where DataFusion would print its own types.
+fn name_results(body: &mut ast::SetExpr) {
+    match body {
+        ast::SetExpr::Query(query) => name_results(&mut query.body),
+        ast::SetExpr::SetOperation { left, .. } => name_results(left),
+        ast::SetExpr::Select(select) => {
+            for item in &mut select.projection {
+                if let ast::SelectItem::UnnamedExpr(expr) = item
+                    && !matches!(
+                        expr,
+                        ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) | ast::Expr::Nested(_)
+                    )
+                {
+                    let alias = ast::Ident::with_quote('"', expr.to_string().replace('"', ""));
+                    *item = ast::SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+                }
+            }
+        }
+        _ => {}
     }
 }
 

@@ -4,9 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use anabranch_pipeline::{ColumnType, Diagnostic, Parameter};
 use arrow::util::display::array_value_to_string;
+use chrono::NaiveDate;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use itertools::Itertools;
 
 use crate::columns;
 use crate::error::Error;
@@ -47,31 +49,53 @@ pub(super) fn literal(name: &str, parameter: &Parameter, errors: &mut Vec<Diagno
         });
         None
     });
-    let cast = tokenize(&format!("cast(null as {column_type})")).unwrap_or_default();
+    cast(value.unwrap_or_else(|| Token::make_keyword("NULL")), column_type)
+}
+
+fn cast(value: Token, to: ColumnType) -> Vec<Token> {
+    let cast = tokenize(&format!("cast(null as {to})")).unwrap_or_default();
     let mut cast: Vec<Token> = cast.into_iter().map(|token| token.token).collect();
-    cast.splice(2..3, [value.unwrap_or_else(|| Token::make_keyword("NULL"))]);
+    cast.splice(2..3, [value]);
     cast
+}
+
+/// A parameter that a quoted text holds as `${name}`, or is as `$name`.
+pub(super) fn quoted_parameter<'a>(text: &str, params: &'a HashMap<String, Vec<Token>>) -> Option<&'a String> {
+    tokenize(text).ok()?.into_iter().find_map(|token| {
+        let Token::SingleQuotedString(text) = token.token else { return None };
+        let braced = text.split("${").skip(1).filter_map(|rest| rest.split(['}', ':']).next());
+        Some(braced.chain(text.strip_prefix('$')).find_map(|name| params.get_key_value(name))?.0)
+    })
+}
+
+/// Refuses `2026-03-01` with no quotes, which SQL would take for a subtraction.
+fn refuse_bare_date(tokens: &[TokenWithSpan]) -> Result<(), Diagnostic> {
+    let unspaced = tokens.windows(5).filter(|parts| {
+        parts[1].token == Token::Minus && parts.windows(2).all(|pair| pair[0].span.end == pair[1].span.start)
+    });
+    let mut texts = unspaced.map(|parts| parts.iter().map(|part| part.token.to_string()).collect::<String>());
+    match texts.find(|text| text.len() == 10 && text.parse::<NaiveDate>().is_ok()) {
+        Some(date) => Err(Diagnostic::new(format!("`{date}` with no quotes is a subtraction"))
+            .help(format!("for the date, write date '{date}'"))),
+        None => Ok(()),
+    }
 }
 
 impl Tokens {
     pub fn new(text: &str, params: &HashMap<String, Vec<Token>>) -> Result<Self, Diagnostic> {
+        let written = tokenize(text)?;
+        refuse_bare_date(&written)?;
+        let operators = written.iter().filter(|token| is_operator(&token.token)).count();
         let mut tokens = Vec::new();
-        let mut operators = 0;
-        for token in tokenize(text)? {
-            operators += usize::from(is_operator(&token.token));
-            let Token::Placeholder(placeholder) = &token.token else {
-                tokens.push(token);
-                continue;
+        for TokenWithSpan { token, span } in written {
+            let parts = match token {
+                Token::Placeholder(placeholder) => bound(placeholder.trim_start_matches('$'), params)?,
+                Token::Number(text, _) if text.contains(['e', 'E']) => {
+                    cast(Token::SingleQuotedString(text), ColumnType::Double)
+                }
+                other => vec![other],
             };
-            let name = placeholder.trim_start_matches('$');
-            if name.is_empty() {
-                let spliced = Diagnostic::new("`${...}` is not substituted in SQL");
-                return Err(spliced.help("write $name, which binds the parameter as a value"));
-            }
-            let unknown =
-                || Diagnostic::unknown("parameter", name, itertools::sorted(params.keys().map(String::as_str)));
-            let value = params.get(name).ok_or_else(unknown)?;
-            tokens.extend(value.iter().map(|part| TokenWithSpan::new(part.clone(), token.span)));
+            tokens.extend(parts.into_iter().map(|part| TokenWithSpan::new(part, span)));
         }
         if operators > MAX_OPERATORS {
             let long = Diagnostic::new(format!("this SQL has more than {MAX_OPERATORS} operators"));
@@ -82,6 +106,13 @@ impl Tokens {
 
     pub fn to_vec(&self) -> Vec<TokenWithSpan> {
         self.tokens.clone()
+    }
+
+    /// Whether `name` stands in double quotes that it does not need.
+    pub fn is_quoted(&self, name: &str) -> bool {
+        let is_it =
+            |token: &Token| matches!(token, Token::Word(word) if word.value == name && word.quote_style.is_some());
+        name.chars().all(char::is_alphanumeric) && self.tokens.iter().any(|token| is_it(&token.token))
     }
 
     /// Replaces each `step.column` of `qualified` with the name that it stands for.
@@ -96,11 +127,15 @@ impl Tokens {
             if of_step.clone().next().is_none() {
                 continue;
             }
-            let column = columns::resolve(&column.value, of_step.clone().map(|(_, column, _)| column.as_str()))?;
-            let meant = of_step.clone().filter(|(_, known, _)| known == column).take(1);
-            let meant: Vec<_> =
-                meant.map(|(.., name)| TokenWithSpan::wrap(Token::make_word(name, Some('"')))).collect();
-            self.tokens.splice(at..at + 3, meant);
+            let known = of_step.clone().map(|(_, column, _)| column.as_str());
+            let column = columns::resolve(&column.value, known.unique())?;
+            let Ok((.., meant)) = of_step.clone().filter(|(_, known, _)| known == column).exactly_one() else {
+                let ambiguous = Diagnostic::new(format!("`{}.{column}` could mean either side", step.value));
+                return Err(
+                    ambiguous.help(format!("write `{column}` for the left, and `{column}_right` for the right"))
+                );
+            };
+            self.tokens.splice(at..at + 3, [TokenWithSpan::wrap(Token::make_word(meant, Some('"')))]);
         }
         Ok(())
     }
@@ -122,6 +157,15 @@ impl Tokens {
         }
         true
     }
+}
+
+fn bound(name: &str, params: &HashMap<String, Vec<Token>>) -> Result<Vec<Token>, Diagnostic> {
+    if name.is_empty() {
+        let spliced = Diagnostic::new("`${...}` is not substituted in SQL");
+        return Err(spliced.help("write $name, which binds the parameter as a value"));
+    }
+    let unknown = || Diagnostic::unknown("parameter", name, itertools::sorted(params.keys().map(String::as_str)));
+    params.get(name).cloned().ok_or_else(unknown)
 }
 
 fn is_operator(token: &Token) -> bool {

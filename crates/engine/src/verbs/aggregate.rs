@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Planned, Verb};
-use crate::columns::{ORDINAL, is_hidden};
+use crate::columns::{self, ORDINAL, is_hidden};
 use crate::operators::aggregate::{self, Aggregation};
+use crate::operators::keys::is_sortable;
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::{self, Expression, Scope};
 
@@ -32,6 +33,15 @@ impl Verb for Aggregate {
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         if self.by.is_empty() && self.values.is_empty() {
             return Err(Diagnostic::new("give `by`, `values` or both"));
+        }
+        if let Some(position) = self.by.iter().find(|key| {
+            key.is_sql
+                && key.text.parse::<u64>().is_ok()
+                && columns::resolve(&key.text, inputs[0].visible_names()).is_err()
+        }) {
+            return Err(position
+                .error(format!("`{}` is a constant, and groups nothing", position.text))
+                .help("name a column"));
         }
         let (keys, scope) = (step.named_terms(&self.by, &inputs[0]), Scope::of(&inputs[0]));
         let mut values = Vec::new();
@@ -82,7 +92,9 @@ pub(super) fn aggregate(
         let value = stray.map_or_else(|| value.row_wise(), Err).map_err(|error| error.at(span));
         outputs.push((name, step.recover(value).unwrap_or_else(Expression::null)));
     }
+    let is_volatile = calls.iter().any(Expr::is_volatile);
     let reduced = reduce(step, &input, &groups, calls.into_iter().collect(), &results)?;
+    let reduced = step.share_if(is_volatile, reduced);
     Ok(step.project(&reduced, outputs))
 }
 
@@ -144,6 +156,10 @@ fn follow_row_order(step: &mut StepPlanner<'_, '_>, input: &Edge, call: &mut Exp
     if call.params.order_by.is_empty() {
         step.depends_on_order(input, &format!("`{}` with no `order by`", call.func.name()));
     }
-    call.params.order_by.extend(input.has_ordinal().then(|| Expression::reference(ORDINAL).sort(true, false)));
+    let value = call.params.args.first().filter(|value| {
+        input.has_ties && scope.typed((*value).clone()).is_ok_and(|value| is_sortable(&value.data_type))
+    });
+    let tie_breakers = input.has_ordinal().then(|| Expression::reference(ORDINAL)).into_iter().chain(value.cloned());
+    call.params.order_by.extend(tie_breakers.map(|key| key.sort(true, false)));
     Ok(())
 }

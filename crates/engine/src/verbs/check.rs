@@ -59,6 +59,9 @@ impl Verb for Check {
         if let Some((name, _)) = self.rules.iter().chain(self.totals.iter()).find(|(name, _)| name.contains(',')) {
             return Err(name.error("a rule's name cannot hold a comma, which separates the names in `failed_rules`"));
         }
+        if let Some((name, _)) = self.rules.iter().find(|(name, _)| name.value == UNIQUE && !self.unique.is_empty()) {
+            return Err(name.error("`unique` is the rule that a repeated key fails").help("choose another name"));
+        }
         let scope = Scope::of(&inputs[0]);
         let mut rules =
             self.rules.iter().map(|(name, sql)| (name.value.clone(), step.predicate(sql, &scope))).collect_vec();

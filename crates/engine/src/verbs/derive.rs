@@ -1,7 +1,7 @@
 use anabranch_pipeline::{Diagnostic, Map, Span, Sql};
 use arrow::compute::SortOptions;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::{Sort, WindowFunction};
-use datafusion::logical_expr::{Expr, WindowFrameUnits, WindowFunctionDefinition};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use super::{Planned, Verb};
 use crate::columns;
 use crate::operators::window::Window;
 use crate::plan::{Edge, SortKey, StepPlanner};
-use crate::sql::{Expression, Scope};
+use crate::sql::{self, Expression, Scope};
 
 /// Adds or replaces columns: `{name: expression}`. An entry can use those above it, and window functions.
 #[derive(Deserialize, JsonSchema)]
@@ -74,14 +74,10 @@ fn window(
     mut call: WindowFunction,
     name: &str,
 ) -> Result<Edge, Diagnostic> {
-    let (scope, params) = (Scope::of(input), &mut call.params);
-    // DataFusion orders a window that has no `order by` by a constant.
-    let is_ordered = params.order_by.iter().any(|key| key.expr.any_column_refs());
-    let counts_rows = params.window_frame.units == WindowFrameUnits::Rows
-        && !(params.window_frame.start_bound.is_unbounded() && params.window_frame.end_bound.is_unbounded());
-    if !is_ordered && (counts_rows || matches!(call.fun, WindowFunctionDefinition::WindowUDF(_))) {
+    if sql::lacks_order(&call) {
         step.depends_on_order(input, &format!("`{}` with no `order by`", call.fun.name()));
     }
+    let (scope, params) = (Scope::of(input), &mut call.params);
     if params.partition_by.is_empty() {
         step.refuse_copies(
             "a window with no `partition by` needs all rows in one copy",
@@ -104,7 +100,9 @@ fn window(
 
     let operator = Window { groups: groups.clone(), calls: vec![(name.to_owned(), call.into())] };
     let result = operator.bind(&input.schema)?[0].field().map_err(crate::error::Error::from)?;
+    let is_volatile = operator.calls[0].1.is_volatile();
     Ok(step.in_groups(&input, &groups, &within, |step, sorted| {
-        step.stream(operator, &[sorted], sorted.with_column(name, result.data_type()))
+        let output = step.stream(operator, &[sorted], sorted.with_column(name, result.data_type()));
+        step.share_if(is_volatile, output)
     }))
 }

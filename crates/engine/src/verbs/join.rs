@@ -145,11 +145,13 @@ impl Verb for Join {
         let distribution = if self.kind == Kind::Full { Distribution::Random } else { kept.distribution.clone() };
         let output = step.unordered(&Edge { schema, distribution, estimated_rows, ..kept.clone() });
         let keys = [left.keys, right.keys];
+        let is_volatile = condition.as_ref().is_some_and(|condition| condition.expr.is_volatile());
         let joined = step.stream(
             join::Join { kind: self.kind.join_type(), keys: keys.clone(), condition, build },
             &[&left.edge, &right.edge],
             output,
         );
+        let joined = step.share_if(is_volatile, joined);
 
         let mut outputs = Expression::visible_columns(&joined).collect_vec();
         for (index, [name, _]) in pairs.iter().enumerate().filter(|(_, pair)| shared.contains(pair)) {

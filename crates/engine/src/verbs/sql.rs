@@ -29,8 +29,9 @@ impl Verb for Query {
         let query =
             step.sql.query(&self.0.0, &names.zip(inputs).collect_vec()).map_err(|error| error.at(self.0.span))?;
         let scanned = query.scans.iter().map(|scan| &inputs[scan.input]).collect_vec();
-        if query.takes_first_rows {
-            scanned.iter().for_each(|input| step.depends_on_order(input, "`limit` with no `order by`"));
+        step.lint(&self.0.0, self.0.span);
+        if let Some(what) = &query.lacks_order {
+            scanned.iter().for_each(|input| step.depends_on_order(input, &format!("`{what}` with no `order by`")));
         }
         let streams =
             scanned.iter().map(|input| step.single(input, "`sql` reads each table as one stream")).collect_vec();
@@ -47,9 +48,6 @@ impl Verb for Query {
             Ok(TreeNodeRecursion::Continue)
         });
         let output = step.stream(query::Query(query), &streams.iter().collect_vec(), output);
-        if is_volatile {
-            step.share(&output);
-        }
-        Ok(output.into())
+        Ok(step.share_if(is_volatile, output).into())
     }
 }

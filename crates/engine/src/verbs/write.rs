@@ -80,7 +80,11 @@ impl Verb for Write {
             let target = Target { step: step.step.name.clone(), span: options.path.span, name, destination };
             step.targets.push(target);
         }
-        let layout = if is_folder { Layout::Folder { hive_keys, names_parts: is_placed } } else { Layout::File };
+        let layout = if is_folder {
+            Layout::Folder { hive_keys, names_parts: is_placed || input.copies() == 1 }
+        } else {
+            Layout::File
+        };
         let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition };
         step.terminal(Arc::new(operator), &input, Terminal::Sink);
         Ok(Outputs::default())

@@ -121,7 +121,7 @@ impl Layout {
 }
 
 impl Morsel for CsvMorsel {
-    fn decode(self: Box<Self>) -> Decoding {
+    fn decode(self: Box<Self>, rows: usize) -> Decoding {
         let Self { reader, layout, request, chunk, mut warnings } = *self;
         let text = match chunk.into_text() {
             Ok(text) => text,
@@ -132,9 +132,9 @@ impl Morsel for CsvMorsel {
             .iter()
             .map(|&(column, _)| reader.guess(column).reading(&reader.rules(column, true)))
             .collect();
-        let mut decoder = Decoder { reader, layout, request, readings, text, from: 0 };
+        let mut decoder = Decoder { reader, layout, request, readings, text, from: 0, left: rows };
         Box::new(std::iter::from_fn(move || {
-            let has_more = decoder.from < decoder.text.text.len() || !warnings.is_empty();
+            let has_more = decoder.left > 0 && decoder.from < decoder.text.text.len() || !warnings.is_empty();
             has_more.then(|| Ok(Decoded { warnings: std::mem::take(&mut warnings), ..decoder.next_batch()? }))
         }))
     }
@@ -152,6 +152,8 @@ struct Decoder {
     readings: Vec<Reading>,
     text: Text,
     from: usize,
+    /// The rows that are still wanted.
+    left: usize,
 }
 
 /// A row's first fault: the row's bytes, the column, and the error.
@@ -160,14 +162,15 @@ type Found = (Range<usize>, Option<usize>, Diagnostic);
 impl Decoder {
     fn next_batch(&mut self) -> Result<Decoded> {
         let Self { reader, layout, text: Text { text, .. }, .. } = &*self;
+        let wanted = self.request.batch_rows.min(self.left);
         // Every field takes a byte at least.
-        let capacity = self.request.batch_rows.min((text.len() - self.from) / layout.width + 1);
+        let capacity = wanted.min((text.len() - self.from) / layout.width + 1);
         let mut builders =
             self.readings.iter().map(|reading| reading.builder(&reader.options.notation, capacity)).collect_vec();
         let (mut records, mut misfits, mut found) = (Records::default(), Vec::new(), BTreeMap::<usize, Found>::new());
         let (mut from, mut rows) = (self.from, 0);
-        while rows < self.request.batch_rows && from < text.len() {
-            from = layout.read_block(&mut records, text, from, self.request.batch_rows - rows);
+        while rows < wanted && from < text.len() {
+            from = layout.read_block(&mut records, text, from, wanted - rows);
             for (row, record) in records.records.iter().enumerate().filter(|(_, record)| !layout.is_whole(record)) {
                 found.insert(rows + row, (record.bytes.clone(), None, self.malformed(record)));
             }
@@ -198,7 +201,7 @@ impl Decoder {
             };
             found.into_iter().map(fault).collect()
         };
-        self.from = from;
+        (self.from, self.left) = (from, self.left - rows);
         Ok(Decoded { batch, faults, warnings: Vec::new() })
     }
 
@@ -225,11 +228,11 @@ impl Decoder {
         else {
             return Ok(());
         };
-        let cause = format!(
-            "`{}` does not fit the rows above it, so the column is read as {}",
-            abbreviate(cell),
-            widened.column_type
-        );
+        let change = match widened.column_type {
+            same if same == reading.column_type => "in another spelling".to_owned(),
+            wider => format!("as {wider}"),
+        };
+        let cause = format!("`{}` does not fit the rows above it, so the column is read {change}", abbreviate(cell));
         Err(self.reader.shape.clone().widened(name, Node::Value(wider), &self.text.place(offset), &cause))
     }
 }

@@ -9,7 +9,7 @@ use super::records::{Records, Syntax};
 use crate::error::Result;
 use crate::formats::ReadOptions;
 use crate::formats::chunks::{Chunks, SAMPLE_BYTES};
-use crate::formats::values::{Notation, Reading, Spelling};
+use crate::formats::values::{Notation, Reading, Spelling, looks_like_null};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The records that are looked at.
@@ -66,12 +66,14 @@ pub(super) fn read_header(
             .into());
     }
     chunks.take(if has_header { first.next } else { first.start });
-    let names = match options.columns.len() {
+    let (numbered, declared) = (unique_names(&vec![String::new(); first.cells.len()]), options.columns.iter());
+    let declared = declared.map(|(name, _)| name.value.clone()).collect_vec();
+    let names = match declared.len() == numbered.len()
+        && !declared.iter().all(|name| name.starts_with("column") && numbered.contains(name))
+    {
         _ if has_header => unique_names(&first.cells),
-        declared if declared == first.cells.len() => {
-            options.columns.iter().map(|(name, _)| name.value.clone()).collect()
-        }
-        _ => unique_names(&vec![String::new(); first.cells.len()]),
+        true => declared,
+        false => numbered,
     };
     Ok(Some(Dialect {
         syntax: table.syntax,
@@ -120,8 +122,8 @@ impl Table {
             start = next;
         }
         let looks_for_title = options.skip_rows.is_none() && options.header != Some(false);
-        let header =
-            (1..rows.len().min(MAX_TITLE_ROWS)).find(|&row| looks_for_title && is_header_below_title(&rows, row));
+        let header = (1..rows.len().min(MAX_TITLE_ROWS))
+            .find(|&row| looks_for_title && is_header_below_title(&rows, row, options));
         Self { syntax, rows, header: header.unwrap_or(0) }
     }
 
@@ -137,11 +139,15 @@ impl Table {
 }
 
 /// Whether the rows above `header` are a title. Dropping a row of data would be far worse than an error, so the title
-/// must be narrower than the table, and be set off by a blank row or by a header above numbers or dates.
-fn is_header_below_title(rows: &[Row], header: usize) -> bool {
+/// must have two of three signs: it is narrower than the table, a blank row sets it off, and the header stands above
+/// numbers or dates.
+fn is_header_below_title(rows: &[Row], header: usize, options: &ReadOptions) -> bool {
     let (title, names, data) = (&rows[..header], &rows[header], &rows[header + 1..]);
     let width = names.cells.len();
-    let is_header = names.filled() > width / 2 && !names.cells.iter().any(|cell| is_typed(cell));
+    let is_value = |cell: &String| {
+        is_typed(cell) || looks_like_null(cell) || !cell.is_empty() && options.null_values.contains(cell)
+    };
+    let is_header = names.filled() > width / 2 && !names.cells.iter().any(is_value);
     let data = || data.iter().filter(|row| row.filled() > 0);
     let agrees = 2 * data().filter(|row| row.cells.len() == width).count() >= data().count();
     let is_set_off = title[header - 1].filled() == 0;
@@ -155,7 +161,8 @@ fn is_header_below_title(rows: &[Row], header: usize) -> bool {
         && agrees
         && match width {
             1 => header == 2 && is_set_off && title[0].cells.len() == 1 && has_typed_column(),
-            _ => widest < names.filled() && (is_set_off || widest == 1 && has_typed_column()),
+            _ if is_set_off => widest < names.filled() || names.filled() == width && has_typed_column(),
+            _ => widest == 1 && names.filled() > 1 && has_typed_column(),
         }
 }
 

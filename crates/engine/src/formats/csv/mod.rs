@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::chunks::{Chunks, SAMPLE_BYTES, chunk_bytes, estimate_rows};
 use super::files::InputFile;
-use super::shape::{Guess, Node, Rules};
+use super::shape::{DecimalComma, Guess, Node, Rules, has_decimal_comma};
 use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
 use crate::columns::{self, arrow_type, field, schema_of};
 use crate::error::Result;
@@ -24,7 +24,7 @@ struct CsvReader {
     default_delimiter: u8,
     /// The first file that has a header, whose names the others must have too.
     first_file: String,
-    infers_decimal_comma: bool,
+    decimal_comma: DecimalComma,
     shape: Shape,
     declared: Vec<Option<ColumnType>>,
 }
@@ -38,14 +38,14 @@ pub(super) fn inspect(
     let mut first = None;
     for file in files {
         if let Some(dialect) = read_header(&mut Chunks::open(file, options.encoding)?, default_delimiter, &options)? {
-            first = Some((file.name.clone(), dialect.names, dialect.syntax.delimiter != b','));
+            first = Some((file.name.clone(), dialect.names, dialect.syntax.delimiter));
             break;
         }
     }
-    let (first_file, names, infers_decimal_comma) = match first {
+    let (first_file, names, delimiter) = match first {
         Some(first) => first,
         None if !options.columns.is_empty() => {
-            (String::new(), options.columns.iter().map(|(name, _)| name.value.clone()).collect(), false)
+            (String::new(), options.columns.iter().map(|(name, _)| name.value.clone()).collect(), default_delimiter)
         }
         None => {
             let empty = Diagnostic::new(format!("{} is empty, so its columns are not known", files[0].name));
@@ -55,7 +55,8 @@ pub(super) fn inspect(
     let declared = names.iter().map(|name| options.declared(name, names.iter().map(String::as_str))).collect();
     let mut shape = Shape::default();
     shape.columns.extend(names.into_iter().map(|name| (name, Node::default())));
-    let mut reader = CsvReader { options, default_delimiter, first_file, infers_decimal_comma, shape, declared };
+    let decimal_comma = if delimiter == b',' { DecimalComma::Doubtful } else { DecimalComma::Possible };
+    let mut reader = CsvReader { options, default_delimiter, first_file, decimal_comma, shape, declared };
 
     let (mut sampled, mut bytes, mut rows) = (reader.shape.clone(), 0, 0);
     for file in files {
@@ -70,7 +71,15 @@ pub(super) fn inspect(
             }
         }
     }
-    reader.shape = known.filter(|known| known.columns.keys().eq(sampled.columns.keys())).cloned().unwrap_or(sampled);
+    reader.shape = sampled;
+    if (0..reader.declared.len())
+        .any(|column| has_decimal_comma(&reader.guess(column).reading(&reader.rules(column, false))))
+    {
+        reader.decimal_comma = DecimalComma::Seen;
+    }
+    if let Some(known) = known.filter(|known| known.columns.keys().eq(reader.shape.columns.keys())) {
+        reader.shape = known.clone();
+    }
 
     let (mut fields, mut hints) = (Vec::new(), reader.shape.causes());
     for (index, name) in reader.shape.columns.keys().enumerate() {
@@ -103,7 +112,7 @@ impl CsvReader {
         Rules {
             declared: self.declared[column],
             notation: &self.options.notation,
-            infers_decimal_comma: self.infers_decimal_comma,
+            decimal_comma: self.decimal_comma,
             keeps_type: is_past_sample && self.options.rejects,
         }
     }

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, chunk_bytes, estimate_rows};
 use super::files::InputFile;
-use super::shape::{Node, Rules};
+use super::shape::{DecimalComma, Node, Rules};
 use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
 use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
 use crate::error::{Error, Result};
@@ -40,7 +40,7 @@ pub(super) fn inspect(
         let (is_last, text) = (chunk.is_last, chunk.into_text()?);
         rows += reader.observe(&text, &mut sampled, false)?;
         if let (true, Some(first)) =
-            (sampled.columns.is_empty() && !reader.options.rejects, reader.records(&text).first())
+            (sampled.columns.is_empty() && !reader.options.rejects, reader.records(&text)?.first())
             && let Err(error) = parse(&text.text[first.clone()])
         {
             return Err(Error::user(format!("{}: {error}", text.place(first.start))));
@@ -77,13 +77,19 @@ pub(super) fn inspect(
     })
 }
 
+fn invalid(error: &serde_json::Error) -> Diagnostic {
+    let cause = error.to_string();
+    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+    Diagnostic::new(format!("invalid JSON: {}", abbreviate(cause)))
+}
+
 fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
-    let members: Members<'_> = serde_json::from_str(record).map_err(|error| {
-        let cause = error.to_string();
-        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-        Diagnostic::new(format!("invalid JSON: {}", abbreviate(cause)))
-            .help("set bad rows aside with `on_error: reject`")
-    })?;
+    let members: Members<'_> = serde_json::from_str(record)
+        .map_err(|error| invalid(&error).help("in JSON Lines, set bad rows aside with `on_error: reject`"))?;
+    // Values stay raw, so nothing else would notice half of a surrogate pair.
+    if record.contains("\\ud") || record.contains("\\uD") {
+        serde_json::from_str::<serde_json::Value>(record).map_err(|error| invalid(&error))?;
+    }
     match members.0.iter().any(|(key, _)| columns::is_hidden(key)) {
         true => Err(Diagnostic::new("a key starts with a NUL")),
         false => Ok(members),
@@ -116,15 +122,24 @@ impl JsonReader {
         }))
     }
 
-    fn records(&self, text: &Text) -> Vec<Range<usize>> {
-        if self.is_lines { records::lines(&text.text) } else { records::values(text.text.as_bytes()).collect() }
+    fn records(&self, text: &Text) -> Result<Vec<Range<usize>>> {
+        if self.is_lines {
+            return Ok(records::lines(&text.text));
+        }
+        // Where the syntax is broken, nothing says where the next record starts, so it cannot be set aside.
+        let records = records::values(text.text.as_bytes()).collect_vec();
+        for record in records.iter().filter(|_| self.options.rejects) {
+            let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&text.text[record.clone()]);
+            is_valid.map_err(|error| Error::user(format!("{}: {}", text.place(record.start), invalid(&error))))?;
+        }
+        Ok(records)
     }
 
     fn rules(&self, column: &str, is_past_sample: bool) -> Rules<'_> {
         let declared =
             self.options.declared(column, self.shape.columns.keys().map(String::as_str).chain([column]).unique());
         let keeps_type = is_past_sample && self.options.rejects;
-        Rules { declared, notation: &self.options.notation, infers_decimal_comma: false, keeps_type }
+        Rules { declared, notation: &self.options.notation, decimal_comma: DecimalComma::Doubtful, keeps_type }
     }
 
     fn is_null(&self, raw: &str) -> bool {
@@ -133,7 +148,7 @@ impl JsonReader {
 
     /// Widens `shape` to hold `text`, and counts its records.
     fn observe(&self, text: &Text, shape: &mut Shape, is_past_sample: bool) -> Result<usize> {
-        let records = self.records(text);
+        let records = self.records(text)?;
         for members in records.iter().filter_map(|record| parse(&text.text[record.clone()]).ok()) {
             for (key, raw) in members.0 {
                 let rules = self.rules(&key, is_past_sample);
@@ -237,11 +252,11 @@ struct JsonMorsel {
 }
 
 impl Morsel for JsonMorsel {
-    fn decode(self: Box<Self>) -> Decoding {
+    fn decode(self: Box<Self>, rows: usize) -> Decoding {
         let Self { reader, request, chunk } = *self;
         let batches = chunk.into_text().and_then(|text| {
-            reader
-                .records(&text)
+            let records = reader.records(&text)?;
+            records[..rows.min(records.len())]
                 .chunks(request.batch_rows)
                 .map(|records| reader.decode(&text, records, &request))
                 .collect::<Result<Vec<_>>>()

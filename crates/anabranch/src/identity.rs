@@ -1,0 +1,50 @@
+//! A run's start, which is the same on every attempt.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anabranch_engine::Blueprint;
+use chrono::{DateTime, SubsecRound, Utc};
+use twox_hash::XxHash3_128;
+use uuid::Uuid;
+
+use crate::Error;
+
+/// A stored format: a file for each run, named by a hash, that holds a time in RFC 3339.
+const STARTS: &str = "anabranch/starts-1";
+
+/// An id that we made holds its run's start. For any other, the first attempt that is `real` leaves a note, if the
+/// pipeline uses the time.
+pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<Utc>, Error> {
+    let made = Uuid::try_parse(&blueprint.run.id).ok().and_then(|id| id.get_timestamp());
+    let now = Utc::now().trunc_subsecs(0);
+    match made.and_then(|time| DateTime::from_timestamp(time.to_unix().0 as i64, 0)) {
+        Some(start) => Ok(start),
+        None if !["run_start", "run_end"].iter().any(|name| blueprint.text.contains(name)) => Ok(now),
+        None => noted(blueprint, is_real, now).map_err(|error| {
+            Error::failed(format!("the run's start cannot be kept for a retry: {error}; pass --run-start"))
+        }),
+    }
+}
+
+fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {
+    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let folder = state.ok_or_else(|| io::Error::other("there is no home folder"))?.join(STARTS);
+    let pipeline = std::env::current_dir()?.join(&blueprint.folder).canonicalize()?.join(&blueprint.name);
+    let key = [pipeline.as_os_str().as_encoded_bytes(), blueprint.run.id.as_bytes()].join(&0);
+    let note = folder.join(format!("{:032x}", XxHash3_128::oneshot(&key)));
+    if is_real && !note.exists() {
+        fs::create_dir_all(&folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+        draft.write_all(now.to_rfc3339().as_bytes())?;
+        draft.as_file().sync_all()?;
+        // Of two attempts at the same time, the first stands.
+        draft
+            .persist_noclobber(&note)
+            .map(drop)
+            .or_else(|failed| if note.exists() { Ok(()) } else { Err(failed.error) })?;
+    }
+    if note.exists() { fs::read_to_string(&note)?.parse().map_err(io::Error::other) } else { Ok(now) }
+}

@@ -1,0 +1,142 @@
+//! Sets DataFusion up for our SQL: its types, its functions, and the rewrites that every expression goes through.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use chrono::{DateTime, Utc};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result};
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::functions_aggregate::median::median_udaf;
+use datafusion::functions_aggregate::min_max::min_udaf;
+use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawWindowExpr, TypePlanner};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, cast};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
+
+use super::{arithmetic, sum, times};
+use crate::columns::field;
+
+type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
+
+/// Types are coerced between each and the next.
+pub(super) const REWRITES: [Rewrite; 3] =
+    [times::refuse_date_beside_number, times::keep_microseconds, arithmetic::check_overflow];
+
+pub(crate) fn config() -> SessionConfig {
+    static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
+        let mut config = SessionConfig::new();
+        let options = config.options_mut();
+        options.execution.time_zone = Some("UTC".to_owned());
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.parse_float_as_decimal = true;
+        options.sql_parser.default_null_ordering = "nulls_last".to_owned();
+        config
+    });
+    CONFIG.clone()
+}
+
+pub(crate) fn props() -> ExecutionProps {
+    let mut props = ExecutionProps::new();
+    props.config_options = Some(config().options().clone());
+    props
+}
+
+pub(super) fn session(now: DateTime<Utc>) -> SessionState {
+    let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Division), Arc::new(Types)];
+    planners.extend(SessionStateDefaults::default_expr_planners());
+    // DataFusion's own rules end with a coercion.
+    let [first, second, third] = REWRITES.map(|rewrite| Arc::new(InEveryExpression(rewrite)));
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, first);
+    rules.extend([second as _, Arc::new(TypeCoercion::new()) as _, third as _]);
+    let mut state = SessionStateBuilder::new()
+        .with_config(config())
+        .with_default_features()
+        .with_aggregate_functions(aggregates())
+        .with_expr_planners(planners)
+        .with_type_planner(Arc::new(Types))
+        .with_analyzer_rules(rules)
+        .build();
+    state.mark_start_execution();
+    state.execution_props_mut().query_execution_start_time = Some(now);
+    state
+}
+
+/// DataFusion's, but for a `sum` that wraps and those whose results vary with the batches.
+fn aggregates() -> Vec<Arc<AggregateUDF>> {
+    let exact = [
+        (min_udaf(), "any_value"),
+        (median_udaf(), "approx_median"),
+        (percentile_cont_udaf(), "approx_percentile_cont"),
+    ];
+    let mut all = SessionStateDefaults::default_aggregate_functions();
+    all.retain(|function| function.name() != "approx_percentile_cont_with_weight");
+    // Of two functions of one name, the later stands.
+    all.extend(exact.map(|(function, alias)| Arc::new(Arc::unwrap_or_clone(function).with_aliases([alias]))));
+    all.push(sum::checked_sum());
+    all
+}
+
+/// Applies a rewrite to a whole query.
+#[derive(Debug)]
+struct InEveryExpression(Rewrite);
+
+impl AnalyzerRule for InEveryExpression {
+    fn name(&self) -> &str {
+        "dialect"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(self.0(expr, &schema)?.update_data(|expr| name.restore(expr)))
+            })
+        })?;
+        Ok(rewritten.data)
+    }
+}
+
+/// Keeps SQL to the types that pipelines have.
+#[derive(Debug)]
+struct Types;
+
+impl ExprPlanner for Types {
+    /// DataFusion's ranks are unsigned, which would make `rank() over () - 1` a decimal.
+    fn plan_window(&self, call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        if !["row_number", "rank", "dense_rank", "ntile"].contains(&call.func_def.name()) {
+            return Ok(PlannerResult::Original(call));
+        }
+        let RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct } =
+            call;
+        let params =
+            WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
+        Ok(PlannerResult::Planned(cast(WindowFunction { fun: func_def, params }.into(), DataType::Int64)))
+    }
+}
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let data_type = match sql_type {
+            ast::DataType::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+            }
+            ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
+            ast::DataType::Binary(None) | ast::DataType::Blob(None) => DataType::Binary,
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(field("", &data_type))))
+    }
+}
