@@ -97,7 +97,10 @@ fn datafusion(key: &str, partitions: usize) -> Result<(), BoxError> {
     let plan = Arc::new(RepartitionExec::try_new(MemorySourceConfig::try_new_exec(&INPUT, schema, None)?, by_key)?);
     tokio::runtime::Runtime::new()?.block_on(async {
         let streams = execute_stream_partitioned(plan, Arc::default())?.into_iter();
-        let count = |batch: RecordBatch| std::future::ready(Ok(drop(COUNTED.fetch_add(batch.num_rows(), Relaxed))));
+        let count = |batch: RecordBatch| {
+            COUNTED.fetch_add(batch.num_rows(), Relaxed);
+            std::future::ready(Ok(()))
+        };
         let tasks: tokio::task::JoinSet<_> = streams.map(|stream| stream.try_for_each(count)).collect();
         Ok(tasks.join_all().await.into_iter().collect::<Result<(), _>>()?)
     })

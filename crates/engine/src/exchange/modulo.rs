@@ -1,12 +1,15 @@
 //! The `mod` method: Kettle's remainder of division, `abs(v) % n`, where `v` is an integer key itself and Java's
 //! `hashCode` of any other.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 
 use super::Partitioner;
 use crate::{BoxError, columns};
+
+/// Kettle takes it for null.
+const EMPTY_TEXT: i64 = 8;
 
 pub(super) struct Modulo;
 
@@ -24,9 +27,8 @@ impl Partitioner for Modulo {
         Ok(match key.data_type() {
             DataType::Utf8View | DataType::Null => {
                 let text = cast(key, &DataType::Utf8View)?;
-                let values =
-                    text.as_string_view().iter().map(|text| text.filter(|text| !text.is_empty()).map(string_code));
-                remainders(values, 8, partitions)
+                let codes = text.as_string_view().bytes_iter().map(string_code).collect();
+                remainders(Int64Array::new(codes, text.nulls().cloned()).iter(), EMPTY_TEXT, partitions)
             }
             DataType::Boolean => remainders(
                 key.as_boolean().iter().map(|value| value.map(|value| if value { 1231 } else { 1237 })),
@@ -56,7 +58,11 @@ impl Partitioner for Modulo {
 }
 
 fn remainders(values: impl Iterator<Item = Option<i64>>, for_null: i64, partitions: usize) -> Vec<u32> {
-    values.map(|value| (value.unwrap_or(for_null).unsigned_abs() % partitions as u64) as u32).collect()
+    // Dividing 32 bits is several times quicker.
+    let remainder = |value: u64| {
+        u32::try_from(value).map_or_else(|_| (value % partitions as u64) as u32, |small| small % partitions as u32)
+    };
+    values.map(|value| remainder(value.unwrap_or(for_null).unsigned_abs())).collect()
 }
 
 /// Rounded down, as Java's are; a cast would round times before 1970 up.
@@ -78,13 +84,14 @@ fn polynomial(units: impl Iterator<Item = i32>) -> i32 {
 }
 
 /// `String.hashCode`.
-fn string_code(text: &str) -> i64 {
-    if text.is_ascii() {
-        polynomial(text.bytes().map(i32::from))
-    } else {
-        polynomial(text.encode_utf16().map(i32::from))
+fn string_code(text: &[u8]) -> i64 {
+    let mut all_bits = 0_u8;
+    let if_ascii = polynomial(text.iter().inspect(|byte| all_bits |= **byte).map(|byte| i32::from(*byte)));
+    match text {
+        [] => EMPTY_TEXT,
+        _ if all_bits.is_ascii() => if_ascii.into(),
+        _ => polynomial(String::from_utf8_lossy(text).encode_utf16().map(i32::from)).into(),
     }
-    .into()
 }
 
 /// `Long.hashCode`.

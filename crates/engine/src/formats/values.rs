@@ -1,5 +1,6 @@
 //! Turns text into typed columns. A value is read exactly, or it is a misfit.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anabranch_pipeline::{ColumnType, Diagnostic};
@@ -145,28 +146,33 @@ impl Reading {
     }
 
     /// Runs `parse` on the number in plain spelling.
-    #[inline]
+    #[inline(always)]
     fn number<T>(self, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        if self.spelling == Spelling::Plain || text.bytes().all(|byte| byte.is_ascii_digit()) {
-            return parse(text);
+        if self.spelling == Spelling::Plain { parse(text) } else { parse(&self.respelt(text)?) }
+    }
+
+    fn respelt(self, text: &str) -> Option<Cow<'_, str>> {
+        if text.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Some(text.into());
         }
         // `192.168.100.200` is no number, unless the user says so.
         let is_dotted = self.is_inferred && !text.contains(',') && text.matches('.').count() > 1;
-        parse(&numbers::respell(text, self.spelling).filter(|_| !is_dotted)?)
+        numbers::respell(text, self.spelling).filter(|_| !is_dotted).map(Cow::Owned)
     }
 
     #[inline]
     fn integer(self, text: &str) -> Option<i64> {
+        self.number(text, |text| numbers::plain_integer(text).or_else(|| self.declared_integer(text)))
+    }
+
+    /// An integer such as `0042` or `4.0`.
+    #[cold]
+    fn declared_integer(self, text: &str) -> Option<i64> {
         // `1.000` is one in some countries, and a thousand in others.
-        let is_ambiguous = || {
-            self.spelling == Spelling::Plain
-                && text.ends_with(".000")
-                && numbers::respell(text, Spelling::European).is_some()
-        };
-        self.number(text, |text| {
-            numbers::plain_integer(text)
-                .or_else(|| numbers::scaled(text, 0).filter(|_| !self.is_inferred && !is_ambiguous())?.try_into().ok())
-        })
+        let is_ambiguous = self.spelling == Spelling::Plain
+            && text.contains('.')
+            && numbers::respell(text, Spelling::European).is_some();
+        numbers::scaled(text, 0).filter(|_| !self.is_inferred && !is_ambiguous)?.try_into().ok()
     }
 
     #[inline]
@@ -231,13 +237,16 @@ fn hexadecimal(text: &str) -> Option<Vec<u8>> {
 #[inline]
 fn typed<T>(cell: Option<&str>, parse: impl Fn(&str) -> Option<T>, on_misfit: impl FnOnce()) -> Option<T> {
     let text = cell?;
-    parse(text).or_else(|| {
-        let value = parse(Some(text.trim()).filter(|trimmed| !trimmed.is_empty())?);
-        if value.is_none() {
-            on_misfit();
-        }
-        value
-    })
+    parse(text).or_else(|| trimmed(text, parse, on_misfit))
+}
+
+#[cold]
+fn trimmed<T>(text: &str, parse: impl Fn(&str) -> Option<T>, on_misfit: impl FnOnce()) -> Option<T> {
+    let value = parse(Some(text.trim()).filter(|trimmed| !trimmed.is_empty())?);
+    if value.is_none() {
+        on_misfit();
+    }
+    value
 }
 
 struct Primitive<T: ArrowPrimitiveType, F> {

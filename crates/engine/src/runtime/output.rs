@@ -1,6 +1,7 @@
 //! The sending side of a task: the tree of row-wise operators below it, which ends in queues.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use anabranch_pipeline::Name;
 use arrow::array::RecordBatch;
@@ -93,7 +94,7 @@ impl Output {
             }
         }
         // The readers run while the batch is still in the cache, and a cancelled run stops here.
-        tokio::task::yield_now().await;
+        give_way().await;
         Ok(())
     }
 
@@ -114,4 +115,18 @@ impl Output {
         }
         self.ticket.finish();
     }
+}
+
+/// Lets other tasks run. Tokio's `yield_now` would keep this one where no idle thread can take it, for as long as its
+/// own thread is busy with, say, a row group.
+async fn give_way() {
+    let mut has_waited = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

@@ -84,6 +84,7 @@ pub(super) struct Ticket {
 pub(super) struct Sender {
     queues: Arc<Queues>,
     queue: usize,
+    first_capacity: usize,
     is_staged: bool,
 }
 
@@ -116,7 +117,10 @@ impl Queues {
         let queue = |_| Queue { inlet, batches: VecDeque::new(), bytes: 0, capacity, is_closed: false, sender: None };
         let queues = first..first + senders;
         state.queues.extend(queues.clone().map(queue));
-        let ends = queues.clone().map(|queue| Sender { queues: self.clone(), queue, is_staged }).collect();
+        let ends = queues
+            .clone()
+            .map(|queue| Sender { queues: self.clone(), queue, first_capacity: capacity, is_staged })
+            .collect();
         state.inlets.push(InletState {
             task: reader.task,
             queues,
@@ -184,10 +188,11 @@ impl Ticket {
 
 impl Sender {
     pub async fn send(&self, batch: RecordBatch, ticket: &Ticket) -> Result<()> {
-        if !std::future::poll_fn(|context| self.poll_room(ticket, context)).await {
-            return Ok(());
-        }
-        let held = if self.is_staged { self.queues.store.spill(batch)? } else { self.queues.store.hold(batch)? };
+        let Some(queued) = std::future::poll_fn(|context| self.poll_room(ticket, context)).await else { return Ok(()) };
+        let store = &self.queues.store;
+        // Only a queue that has grown holds its batches for long.
+        let room = self.first_capacity.saturating_mul(2).saturating_sub(queued);
+        let held = if self.is_staged { store.spill(batch)? } else { store.hold_briefly(batch, room)? };
         let mut state = self.queues.state.lock();
         let queue = &mut state.queues[self.queue];
         queue.bytes += held.bytes();
@@ -198,14 +203,14 @@ impl Sender {
         Ok(())
     }
 
-    /// Ready with `false` if the reader wants no more.
-    fn poll_room(&self, ticket: &Ticket, context: &Context<'_>) -> Poll<bool> {
+    /// Ready with the bytes in the queue, or with `None` if the reader wants no more.
+    fn poll_room(&self, ticket: &Ticket, context: &Context<'_>) -> Poll<Option<usize>> {
         let mut state = self.queues.state.lock();
         state.release_sender(self.queue);
         let queue = &state.queues[self.queue];
         let is_wanted = !state.inlets[queue.inlet].is_abandoned;
         if !is_wanted || queue.bytes < queue.capacity {
-            return Poll::Ready(is_wanted);
+            return Poll::Ready(is_wanted.then_some(queue.bytes));
         }
         state.queues[self.queue].sender = Some((ticket.task, context.waker().clone()));
         state.full.insert(self.queue);

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
@@ -55,7 +55,18 @@ impl Store {
 
     pub fn hold(self: &Arc<Self>, batch: RecordBatch) -> Result<Held> {
         let batch = compact(&batch, 4)?;
-        let bytes = bytes_of(&batch);
+        self.hold_as(bytes_of(&batch), batch)
+    }
+
+    /// Holds a batch with no copy, if all the text that it keeps alive fits in `room`.
+    pub fn hold_briefly(self: &Arc<Self>, batch: RecordBatch, room: usize) -> Result<Held> {
+        match size_with(&batch, kept_alive) {
+            bytes if bytes <= room => self.hold_as(bytes, batch),
+            _ => self.hold(batch),
+        }
+    }
+
+    fn hold_as(self: &Arc<Self>, bytes: usize, batch: RecordBatch) -> Result<Held> {
         match self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| *used <= self.limit)) {
             Ok(_) => Ok(Held { store: self.clone(), rows: batch.num_rows(), bytes, place: Place::Memory(batch) }),
             Err(_) => self.spill(batch),
@@ -129,20 +140,28 @@ impl Drop for Held {
 
 /// The size of a batch's own values, leaving out the rest of any buffer that it is a slice of.
 pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
-    let column_bytes = |column: &ArrayRef| match column.as_string_view_opt() {
-        Some(text) if text.data_buffers().is_empty() => 16 * text.len(),
-        Some(text) => 16 * text.len() + text.total_buffer_bytes_used(),
-        None => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
+    size_with(batch, StringViewArray::total_buffer_bytes_used)
+}
+
+fn size_with(batch: &RecordBatch, text_bytes: fn(&StringViewArray) -> usize) -> usize {
+    let column_bytes = |column: &ArrayRef| match (column.as_string_view_opt(), column.data_type().primitive_width()) {
+        (Some(text), _) if text.data_buffers().is_empty() => 16 * text.len(),
+        (Some(text), _) => 16 * text.len() + text_bytes(text),
+        (_, Some(width)) => width * column.len(),
+        _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
     };
     size_of::<RecordBatch>() + batch.columns().iter().map(|column| 128 + column_bytes(column)).sum::<usize>()
+}
+
+fn kept_alive(text: &StringViewArray) -> usize {
+    text.data_buffers().iter().map(Buffer::len).sum()
 }
 
 /// Copies the text of each column that keeps alive more than `slack` times what it uses, as a filtered one may.
 pub(crate) fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> {
     let columns = batch.columns().iter().map(|column| {
         let Some(text) = column.as_string_view_opt() else { return column.clone() };
-        let kept_alive: usize = text.data_buffers().iter().map(Buffer::len).sum();
-        if kept_alive > 0 && kept_alive > slack * text.total_buffer_bytes_used() {
+        if kept_alive(text) > 0 && kept_alive(text) > slack * text.total_buffer_bytes_used() {
             Arc::new(text.gc())
         } else {
             column.clone()

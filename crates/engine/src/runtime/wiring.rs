@@ -10,7 +10,7 @@ use super::queues::{Queues, Sender};
 use super::{Input, Output, Run, Task};
 use crate::error::Result;
 use crate::exchange::Router;
-use crate::operators::Lane;
+use crate::operators::{Lane, concat};
 use crate::plan::{Plan, Work};
 
 struct Wiring<'a> {
@@ -139,26 +139,27 @@ async fn read(task: &Task, lane: Lane, output: &mut Output) -> Result<()> {
     Ok(())
 }
 
-/// The receiving end of an exchange. It joins the slivers that many partitions make of a batch.
+/// The receiving end of an exchange. It joins the slivers that many partitions make of a batch, and copies no others.
 async fn receive(task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-    let enough = task.run.settings.batch_rows / 4;
+    let batch_rows = task.run.settings.batch_rows;
     for input in inputs {
         let schema = input.schema().clone();
         let mut batches = input.merged();
         let (mut slivers, mut rows) = (Vec::new(), 0);
-        loop {
-            let next = batches.try_next().await?;
-            let is_last = next.is_none();
-            rows += next.as_ref().map_or(0, |batch| batch.num_rows());
-            slivers.extend(next);
-            if rows >= enough || is_last {
-                output.push(crate::operators::concat(&schema, &std::mem::take(&mut slivers))?).await?;
+        while let Some(batch) = batches.try_next().await? {
+            let is_sliver = batch.num_rows() < batch_rows / 8;
+            if rows >= batch_rows / 2 || rows > 0 && !is_sliver {
+                output.push(concat(&schema, &std::mem::take(&mut slivers))?).await?;
                 rows = 0;
             }
-            if is_last {
-                break;
+            if is_sliver {
+                rows += batch.num_rows();
+                slivers.push(batch);
+            } else {
+                output.push(batch).await?;
             }
         }
+        output.push(concat(&schema, &slivers)?).await?;
     }
     Ok(())
 }

@@ -18,8 +18,9 @@ use crate::formats::values::Reading;
 use crate::formats::{Decoded, Decoding, Fault, Morsel, Request, Shape};
 use crate::report::counted;
 
-/// The fields in a block.
-const BLOCK_FIELDS: usize = 4096;
+/// The fields in a block, which with their text fit in the nearest cache.
+const BLOCK_FIELDS: usize = 1024;
+const MIN_BLOCK_ROWS: usize = 32;
 /// A longer run of empty rows is data, wherever it stands.
 const MAX_TRAILING_BYTES: usize = 32 << 20;
 
@@ -68,7 +69,7 @@ impl Layout {
 
     /// Reads the next block. A blank line is no record, unless it is the one field of a null.
     fn read_block(&self, records: &mut Records, text: &str, from: usize, most: usize) -> usize {
-        let next = records.read(text, from, most.min(BLOCK_FIELDS.div_ceil(self.width)), self.syntax);
+        let next = records.read(text, from, most.min(MIN_BLOCK_ROWS.max(BLOCK_FIELDS / self.width)), self.syntax);
         let is_blank = |record: &Record| record.fields.len() == 1 && text[record.bytes.clone()].trim().is_empty();
         if self.width > 1 {
             records.records.retain(|record| !is_blank(record));
@@ -90,10 +91,10 @@ impl Layout {
         position: usize,
         cells: &mut Vec<Option<&'a str>>,
     ) {
-        cells.clear();
-        let cell =
-            |record: &Record| self.is_whole(record).then(|| records.cell(text, record.fields.start + position))?;
-        cells.extend(records.records.iter().map(cell));
+        cells.resize(records.records.len(), None);
+        for (cell, record) in cells.iter_mut().zip(&records.records) {
+            *cell = if self.is_whole(record) { records.cell(text, record.fields.start + position) } else { None };
+        }
         for null in &reader.options.null_values {
             cells
                 .iter_mut()
