@@ -184,9 +184,8 @@ fn pair_up(children: Vec<Node>) -> Result<Value, Diagnostic> {
             return Err(Diagnostic::new("a key must be a name").at(key.span).help("put it in double quotes"));
         };
         // A key with no value is usually the tail of an expression that a comma cut, which has a better message.
-        if !seen.insert(name.to_owned())
-            && !(matches!(value.value, Value::Null) && value.span.end - value.span.start != "null".len())
-        {
+        let has_value = !matches!(value.value, Value::Null) || value.span.end - value.span.start == "null".len();
+        if !seen.insert(name.to_owned()) && has_value {
             return Err(Diagnostic::new(format!("`{name}` appears twice")).at(key.span));
         }
         entries.push((key, value));

@@ -1,5 +1,7 @@
 //! Tests of the built program. They are one binary, because each would take long to link.
 
+#![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
+
 mod commit;
 mod graphs;
 mod memory;

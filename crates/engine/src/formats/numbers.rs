@@ -20,7 +20,7 @@ pub(super) fn plain_integer(text: &str) -> Option<i64> {
     match text.as_bytes() {
         [b'0'] => Some(0),
         all @ [b'1'..=b'9', ..] => digits(all).or_else(|| text.parse().ok()),
-        [b'-', rest @ ..] if matches!(rest, [b'1'..=b'9', ..] | [b'0']) => text.parse().ok(),
+        [b'-', b'1'..=b'9', ..] | [b'-', b'0'] => text.parse().ok(),
         _ => None,
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct Partition {
     /// With a `per_worker` schema, the key that picks the worker.
     spread_by: Option<Spanned<Vec<Name>>>,
     /// For `range`: the least key of each partition but the first. Default: chosen from a sample.
-    bounds: Option<Spanned<Vec<Spanned<Vec<Spanned<Cell>>>>>>,
+    bounds: Option<Spanned<Vec<Bound>>>,
     /// For `custom`: SQL that gives a partition's number, from 0.
     expression: Option<Spanned<Sql>>,
     /// For `custom`: a partitioner that was registered through the Rust API.
@@ -46,6 +46,9 @@ pub(super) struct Partition {
     /// The name of a column to add, with the partition's name.
     column: Option<Name>,
 }
+
+/// A value for each column of the key.
+type Bound = Spanned<Vec<Spanned<Cell>>>;
 
 /// How a row's partition is chosen.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -275,7 +278,7 @@ fn given_bounds(
     step: &mut StepPlanner<'_, '_>,
     input: &Edge,
     keys: &[SortKey],
-    bounds: &Spanned<Vec<Spanned<Vec<Spanned<Cell>>>>>,
+    bounds: &Spanned<Vec<Bound>>,
 ) -> Result<RecordBatch, Diagnostic> {
     let typed = keys.iter().map(|SortKey { column, .. }| {
         let unnamed = || bounds.error(format!("bounds cannot be written for {}", type_name(&input.type_of(column))));

@@ -106,13 +106,20 @@ impl Options {
             ("encoding", span(&self.encoding), format.is_delimited()),
         ];
         step.refuse_options(format.name(), &options);
+        let compression = self.compression(format, path, is_folder)?;
+        let is_named = is_folder || path == "-" || Compression::of(Path::new(path)).is_some();
+        if format.is_text() && compression != Compression::None && !is_named {
+            let unmarked =
+                self.path.error("this name does not show that the file is compressed, so `read` cannot tell");
+            step.warnings.push(unmarked.help("end it in .gz or .zst"));
+        }
         let delimiter = self.delimiter.as_ref().map(formats::punctuation).transpose()?;
         if let (Some(b'"'), Some(text)) = (delimiter, &self.delimiter) {
             return Err(text.error("the quote cannot be the delimiter"));
         }
         Ok(Writing {
             format,
-            compression: self.compression(format, path, is_folder)?,
+            compression,
             header: self.header.is_none_or(|header| header.value),
             delimiter: delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
             encoding: self.encoding.as_ref().map_or(Ok(encoding_rs::UTF_8), formats::encoding)?,

@@ -30,15 +30,18 @@ fn check(seed: u64, source_rows: usize, padding: usize, settings: &[&str]) -> u6
 }
 
 /// `GRAPHS=1000` tries more.
+fn graphs() -> u64 {
+    std::env::var("GRAPHS").map_or(120, |count| count.parse().unwrap())
+}
+
 fn small_graphs(part: u64) {
-    let graphs = std::env::var("GRAPHS").map_or(120, |count| count.parse().unwrap());
     let settings = [
         "--threads 1",
         "--threads 2 --batch-size 1 --no-consolidate",
         "--threads 3 --batch-size 7 --memory 16MiB",
         "--threads 5 --batch-size 32 --no-consolidate --memory 1GB",
     ];
-    for seed in (part..graphs).step_by(2) {
+    for seed in (part..graphs()).step_by(2) {
         check(seed, 120, 0, &settings);
     }
 }
@@ -57,6 +60,6 @@ fn small_graphs_of_odd_seeds() {
 fn graphs_larger_than_memory() {
     let settings =
         ["--threads 3 --batch-size 500 --memory 16MiB", "--threads 2 --batch-size 100 --memory 24MiB --no-consolidate"];
-    let spilled: Vec<u64> = (1000..1006).map(|seed| check(seed, 12_000, 1000, &settings)).collect();
+    let spilled: Vec<u64> = (1000..1000 + graphs() / 20).map(|seed| check(seed, 12_000, 1000, &settings)).collect();
     assert!(spilled.iter().filter(|bytes| **bytes > 8 << 20).count() >= 3, "{spilled:?}");
 }

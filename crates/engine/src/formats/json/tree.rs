@@ -25,6 +25,9 @@ const MAX_NESTED_KEYS: usize = 1000;
 /// An object's keys, each with its value's text.
 pub(super) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a str)>);
 
+/// One field's raw value in each row.
+type Cells<'a> = Vec<Option<&'a str>>;
+
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -183,7 +186,7 @@ fn build_structs(
 pub(super) fn by_key<'a>(
     fields: &IndexMap<String, Node>,
     objects: &[Option<Members<'a>>],
-) -> (Vec<Vec<Option<&'a str>>>, Vec<(usize, usize)>) {
+) -> (Vec<Cells<'a>>, Vec<(usize, usize)>) {
     let (mut columns, mut strays) = (vec![vec![None; objects.len()]; fields.len()], Vec::new());
     for (row, object) in objects.iter().enumerate() {
         for (position, (key, raw)) in object.iter().flat_map(|object| &object.0).enumerate() {
