@@ -40,11 +40,11 @@ pub enum PartitionSchema {
     Count(PartitionCount),
     /// One for each name.
     Names(Vec<String>),
-    /// So many on each worker.
-    PerWorker(PartitionCount),
+    /// So many on each worker, and the key that picks the worker.
+    PerWorker(PartitionCount, Vec<Name>),
 }
 
-/// A set of partitions. Give one of the three keys.
+/// A set of partitions. Give one of `partitions`, `names` and `per_worker`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "PartitionSchema")]
@@ -55,13 +55,19 @@ pub(crate) struct Definition {
     names: Option<Vec<Name>>,
     /// The number of partitions on each worker.
     per_worker: Option<PartitionCount>,
+    /// With `per_worker`, the key that picks the worker.
+    #[serde(default)]
+    spread_by: Vec<Name>,
 }
 
 impl Definition {
     pub(crate) fn validate(self, span: Span) -> Result<PartitionSchema, Diagnostic> {
+        if let (Some(key), None) = (self.spread_by.first(), self.per_worker) {
+            return Err(key.error("`spread_by` picks a worker, so it needs `per_worker`"));
+        }
         match (self.partitions, self.names, self.per_worker) {
             (Some(count), None, None) => Ok(PartitionSchema::Count(count)),
-            (None, None, Some(count)) => Ok(PartitionSchema::PerWorker(count)),
+            (None, None, Some(count)) => Ok(PartitionSchema::PerWorker(count, self.spread_by)),
             (None, Some(names), None) => {
                 PartitionCount::try_from(names.len() as u64).map_err(|message| Diagnostic::new(message).at(span))?;
                 let mut seen = HashSet::new();

@@ -60,6 +60,13 @@ fn a_window_keeps_the_order() {
 }
 
 #[test]
+fn a_window_over_partitions_larger_than_memory() {
+    let steps = "  w: {derive: {rank: row_number() over (partition by key > 10 and key < 90000 order by key)}}
+  f: {filter: rank = case when key <= 10 then key + 1 when key < 90000 then key - 10 else key - 89988 end}";
+    assert_eq!(run(steps).0, lines(0..ROWS));
+}
+
+#[test]
 fn randomize_loses_no_row() {
     let (rows, spilled) = run("  r: {randomize: {seed: 1, partitions: 3}}");
     assert_ne!(rows, lines(0..ROWS));

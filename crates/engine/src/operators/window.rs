@@ -12,7 +12,8 @@ use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_planner::create_window_expr;
-use futures::{StreamExt, TryStreamExt};
+use futures::channel::oneshot;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::bridge::{self, Feed, relabel};
@@ -21,8 +22,11 @@ use super::{StreamOperator, concat, only, slices};
 use crate::columns::{batch_of, field, schema_of};
 use crate::error::{Result, out_of_memory};
 use crate::plan::{Demand, SortKey, listed};
-use crate::runtime::{Input, Output, Task, bytes_of};
+use crate::runtime::{Batches, Input, Output, Task, bytes_of};
 use crate::sql;
+
+/// A group is gathered and worked out whole, which is quickest. A larger one is streamed, where its calls allow that.
+const MAX_GATHERED_BYTES: usize = 4 << 20;
 
 pub(crate) struct Window {
     /// The keys of `partition by`.
@@ -64,51 +68,72 @@ impl StreamOperator for Window {
         let added = self.calls.iter().zip(&calls).map(|((name, _), call)| Ok(field(name, call.field()?.data_type())));
         let fields = schema.fields().iter().map(|field| Ok((**field).clone())).chain(added);
         let widened = schema_of(fields.collect::<Result<Vec<_>>>()?);
-        if self.groups.is_empty() && calls.iter().all(|call| call.uses_bounded_memory()) {
-            let rows = Feed::once(&schema, input.batches()).into_plan()?;
-            let plan = BoundedWindowAggExec::try_new(calls, rows, InputOrderMode::Sorted, false)?;
-            let results = bridge::execute(task, Arc::new(plan), None)?;
-            return output.push_all(results.map(|batch| relabel(&batch?, &widened))).await;
-        }
+        let encoder = Arc::new(KeyEncoder::new(&schema, &self.groups.iter().map(SortKey::ascending).collect_vec())?);
+        let can_stream = calls.iter().all(|call| call.uses_bounded_memory());
+        let most_bytes = if can_stream { MAX_GATHERED_BYTES } else { task.run.settings.memory };
 
-        let encoder = KeyEncoder::new(&schema, &self.groups.iter().map(SortKey::ascending).collect_vec())?;
         let mut batches = input.batches();
         // The rows of the one group that may go on in the next batch.
         let (mut open, mut open_bytes) = (Vec::new(), 0);
-        loop {
-            let next = batches.try_next().await?;
-            let mut ended = Vec::new();
-            match &next {
-                Some(batch) => {
-                    let mut start = 0;
-                    for end in self.group_starts(&encoder, open.last(), batch)? {
-                        open.push(batch.slice(start, end - start));
-                        ended.push(concat(&schema, &std::mem::take(&mut open))?);
-                        (start, open_bytes) = (end, 0);
-                    }
-                    let rest = batch.slice(start, batch.num_rows() - start);
-                    open_bytes += bytes_of(&rest);
-                    open.push(rest);
-                }
-                None if open.is_empty() => {}
-                None => ended.push(concat(&schema, &std::mem::take(&mut open))?),
+        while let Some(batch) = batches.try_next().await? {
+            let (mut ended, mut start) = (Vec::new(), 0);
+            for end in self.group_starts(&encoder, open.last(), &batch)? {
+                open.push(batch.slice(start, end - start));
+                ended.push(concat(&schema, &std::mem::take(&mut open))?);
+                (start, open_bytes) = (end, 0);
             }
-            if open_bytes > task.run.working_memory {
+            push_groups(task, &calls, &ended, &widened, output).await?;
+            let rest = batch.slice(start, batch.num_rows() - start);
+            open_bytes += bytes_of(&rest);
+            open.push(rest);
+            if open_bytes <= most_bytes {
+                continue;
+            }
+            if !can_stream {
                 return Err(out_of_memory("the rows of one window partition do not fit in memory").into());
             }
-            if !ended.is_empty() {
-                for batch in slices(evaluate(&calls, &ended, &widened)?, task.run.settings.batch_rows) {
-                    output.push(batch).await?;
-                }
-            }
-            if next.is_none() {
-                return Ok(());
-            }
+            let (group, after) = self.rest_of_group(&encoder, &batch, batches)?;
+            let group = stream::iter(std::mem::take(&mut open)).map(Ok).chain(group).boxed();
+            let plan = BoundedWindowAggExec::try_new(
+                calls.clone(),
+                Feed::once(&schema, group).into_plan()?,
+                InputOrderMode::Sorted,
+                false,
+            )?;
+            let results = bridge::execute(task, Arc::new(plan), None)?;
+            output.push_all(results.map(|batch| relabel(&batch?, &widened))).await?;
+            (batches, open_bytes) = (after, 0);
         }
+        let last = (!open.is_empty()).then(|| concat(&schema, &open)).transpose()?;
+        push_groups(task, &calls, last.as_slice(), &widened, output).await
     }
 }
 
 impl Window {
+    /// Cuts `batches` where the group of the last row `before` them ends. The first part must be read first.
+    fn rest_of_group(
+        &self,
+        encoder: &Arc<KeyEncoder>,
+        before: &RecordBatch,
+        batches: Batches,
+    ) -> Result<(Batches, Batches)> {
+        if self.groups.is_empty() {
+            return Ok((batches, stream::empty().boxed()));
+        }
+        let key = Arc::new((encoder.clone(), encoder.key(before, before.num_rows() - 1)?));
+        let (hand_over, after) = oneshot::channel::<Batches>();
+        let group = stream::try_unfold(Some((batches, hand_over, key)), |state| async move {
+            let Some((mut batches, hand_over, key)) = state else { return Ok(None) };
+            let Some(batch) = batches.try_next().await? else { return Ok(None) };
+            let Some(end) = key.0.encode(&batch)?.iter().position(|other| other != key.1.row()) else {
+                return Ok(Some((batch, Some((batches, hand_over, key)))));
+            };
+            hand_over.send(stream::iter([Ok(batch.slice(end, batch.num_rows() - end))]).chain(batches).boxed()).ok();
+            Ok((end > 0).then(|| (batch.slice(0, end), None)))
+        });
+        Ok((group.boxed(), stream::once(after).flat_map(stream::iter).flatten().boxed()))
+    }
+
     /// The rows of `batch` that end one group by starting another.
     fn group_starts(
         &self,
@@ -126,14 +151,22 @@ impl Window {
     }
 }
 
-/// The rows of whole groups, with each call's results beside them.
-fn evaluate(calls: &[Arc<dyn WindowExpr>], groups: &[RecordBatch], widened: &SchemaRef) -> Result<RecordBatch> {
-    let rows = concat(groups[0].schema_ref(), groups)?;
+/// Pushes the rows of whole groups, with each call's results beside them.
+async fn push_groups(
+    task: &Task,
+    calls: &[Arc<dyn WindowExpr>],
+    groups: &[RecordBatch],
+    widened: &SchemaRef,
+    output: &mut Output,
+) -> Result<()> {
+    let Some(first) = groups.first() else { return Ok(()) };
+    let rows = concat(first.schema_ref(), groups)?;
     let mut columns = rows.columns().to_vec();
     for (call, field) in calls.iter().zip(&widened.fields()[rows.num_columns()..]) {
         let results: Vec<_> = groups.iter().map(|group| call.evaluate(group)).try_collect()?;
         let results = arrow::compute::concat(&results.iter().map(|result| result as &dyn Array).collect_vec())?;
         columns.push(crate::columns::cast(&results, field.data_type())?);
     }
-    batch_of(widened, columns, rows.num_rows())
+    let batches = slices(batch_of(widened, columns, rows.num_rows())?, task.run.settings.batch_rows);
+    output.push_all(stream::iter(batches).map(Ok)).await
 }

@@ -69,7 +69,8 @@ impl Explanation {
         for id in running {
             let node = &plan.nodes[id];
             let step = &plan.steps[node.step];
-            let is_staged = matches!(&node.work, Work::Exchange(exchange) if exchange.is_staged);
+            let is_staged =
+                |input: usize| matches!(&plan.nodes[input].work, Work::Exchange(exchange) if exchange.is_staged);
             let output = step.outputs.iter().find(|(_, output)| *output == id);
             let view = NodeView {
                 id,
@@ -83,7 +84,12 @@ impl Explanation {
                 },
                 does: secrets.redact(&node.work.describe()),
                 reason: node.reason.as_deref().map(|reason| secrets.redact(reason)),
-                phase: node.inputs.iter().map(|input| nodes[input].phase).max().unwrap_or(1) + usize::from(is_staged),
+                phase: node
+                    .inputs
+                    .iter()
+                    .map(|input| nodes[input].phase + usize::from(is_staged(*input)))
+                    .max()
+                    .unwrap_or(1),
                 inputs: node.inputs.clone(),
                 output: output.map(|(name, _)| [&step.name.value].into_iter().chain(name).join(".")),
                 edge: EdgeView::new(&node.edge, secrets),

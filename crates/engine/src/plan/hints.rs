@@ -1,4 +1,4 @@
-//! Explains an error by the type that was inferred for a column which the failing step mentions.
+//! Sharpens an error by the names that its step mentions: where they stand, and what types were inferred for them.
 
 use anabranch_pipeline::{Diagnostic, Document, Span};
 use itertools::Itertools;
@@ -35,14 +35,24 @@ impl Hints {
             .iter()
             .find(|(step, _)| error.span.is_some_and(|span| (step.start..=step.end).contains(&span.start)));
         let Some((_, text)) = step.filter(|_| is_about_types) else { return error };
-        let relevant = self.hints.iter().filter(|hint| mentions(text, &hint.column.to_lowercase()));
+        let relevant = self.hints.iter().filter(|hint| mention(text, &hint.column.to_lowercase()).is_some());
         let help = relevant.map(|hint| hint.diagnostic().to_string()).chain(error.help.clone()).join("\n");
         if help.is_empty() { error } else { error.help(help) }
     }
 }
 
-fn mentions(text: &str, name: &str) -> bool {
+/// In a value of several lines, points at the first name that the message quotes.
+pub(super) fn narrow(error: Diagnostic, text: &str) -> Diagnostic {
+    let narrower = error.span.zip(error.message.split('`').nth(1)).and_then(|(Span { start, end }, name)| {
+        let start = start + mention(text.get(start..end).filter(|value| value.trim().contains('\n'))?, name)?;
+        Some(Span { start, end: start + name.len() })
+    });
+    Diagnostic { span: narrower.or(error.span), ..error }
+}
+
+/// Where `name` first stands as a whole word.
+fn mention(text: &str, name: &str) -> Option<usize> {
     let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
-    text.match_indices(name)
-        .any(|(at, _)| !text[..at].ends_with(is_in_word) && !text[at + name.len()..].starts_with(is_in_word))
+    let mut places = text.match_indices(name).map(|(at, _)| at);
+    places.find(|&at| !text[..at].ends_with(is_in_word) && !text[at + name.len()..].starts_with(is_in_word))
 }

@@ -64,6 +64,10 @@ impl StepPlanner<'_, '_> {
     /// The input in the step's `copies`, for work that does not care which copy gets which row.
     pub fn spread(&mut self, input: &Edge) -> Edge {
         match self.copies() {
+            Some(copies) if copies != input.copies() && input.distribution == Distribution::Full => {
+                let (once, reason) = (self.once(input), format!("the step keeps the mirror in {copies} copies"));
+                self.exchange(&once, Routing::Broadcast, numbered(copies), Distribution::Full, &reason)
+            }
             // The lanes of a source are no substitute for copies: a small file would leave some of them idle.
             Some(copies) if copies != input.copies() || (!input.is_placed && copies > 1) => {
                 self.dealt(input, numbered(copies), &format!("the step runs in {copies} copies"))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
 
+use super::hints::narrow;
 use super::schedule::schedule;
 use super::{Distribution, Edge, Hints, Node, Outputs, Plan, PlannedStep, StepPlanner, Terminal, Work};
 use crate::commit::{Target, conflicts};
@@ -72,7 +73,7 @@ pub(crate) fn plan(
             planner.errors.extend(planned.err());
         }
     }
-    (planner.finish(), document.params.secrets())
+    (planner.finish(goal), document.params.secrets())
 }
 
 impl<'a> Planner<'a> {
@@ -184,12 +185,16 @@ impl<'a> Planner<'a> {
         Err(error.at(input.span))
     }
 
-    fn finish(mut self) -> Result<Plan, Vec<Diagnostic>> {
+    fn finish(mut self, goal: &Goal) -> Result<Plan, Vec<Diagnostic>> {
         self.errors.extend(conflicts(&self.targets));
         if !self.errors.is_empty() {
             self.errors.sort();
             self.errors.dedup();
-            return Err(self.errors.into_iter().map(|error| self.hints.explain(error)).collect());
+            return Err(self
+                .errors
+                .into_iter()
+                .map(|error| self.hints.explain(narrow(error, &self.blueprint.text)))
+                .collect());
         }
         let settings = &self.blueprint.settings;
         let is_consolidated =
@@ -197,7 +202,9 @@ impl<'a> Planner<'a> {
         let instances = schedule(&self.nodes, is_consolidated);
 
         let running: HashSet<usize> = instances.iter().map(|instance| self.nodes[instance.node].step).collect();
-        for (_, step) in self.steps.iter().enumerate().filter(|(index, _)| !running.contains(index)) {
+        for (_, step) in
+            self.steps.iter().enumerate().filter(|(index, _)| matches!(goal, Goal::Run) && !running.contains(index))
+        {
             let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }

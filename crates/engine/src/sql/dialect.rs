@@ -22,7 +22,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
-use super::{arithmetic, sum, times};
+use super::{arithmetic, repairs, sum, times};
 use crate::columns::field;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
@@ -56,7 +56,7 @@ pub(super) fn session(now: DateTime<Utc>) -> SessionState {
     // DataFusion's own rules end with a coercion.
     let [first, second, third] = REWRITES.map(|rewrite| Arc::new(InEveryExpression(rewrite)));
     let mut rules = Analyzer::new().rules;
-    rules.insert(0, first);
+    rules.splice(..0, [Arc::new(InEveryExpression(repairs::rename_compared_subquery)) as _, first as _]);
     rules.extend([second as _, Arc::new(TypeCoercion::new()) as _, third as _]);
     let mut state = SessionStateBuilder::new()
         .with_config(config())
@@ -78,12 +78,12 @@ fn aggregates() -> Vec<Arc<AggregateUDF>> {
         (median_udaf(), "approx_median"),
         (percentile_cont_udaf(), "approx_percentile_cont"),
     ];
-    let mut all = SessionStateDefaults::default_aggregate_functions();
-    all.retain(|function| function.name() != "approx_percentile_cont_with_weight");
-    // Of two functions of one name, the later stands.
-    all.extend(exact.map(|(function, alias)| Arc::new(Arc::unwrap_or_clone(function).with_aliases([alias]))));
-    all.push(sum::checked_sum());
-    all
+    let is_inexact = |name: &str| exact.iter().any(|(_, inexact)| name.starts_with(inexact));
+    let mut others = SessionStateDefaults::default_aggregate_functions();
+    others.retain(|function| !is_inexact(function.name()));
+    // Of two functions of one name, the later stands. So a copy with an alias, which cannot slide, keeps only the alias.
+    let aliased = exact.map(|(function, alias)| Arc::new(Arc::unwrap_or_clone(function).with_aliases([alias])));
+    aliased.into_iter().chain(others).chain([sum::checked_sum()]).collect()
 }
 
 /// Applies a rewrite to a whole query.

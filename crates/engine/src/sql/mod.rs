@@ -8,6 +8,7 @@ mod dialect;
 mod expression;
 mod guard;
 mod query;
+mod repairs;
 mod sum;
 mod times;
 mod tokens;

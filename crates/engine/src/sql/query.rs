@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
 use super::tokens::Tokens;
-use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case};
+use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case, repairs};
 use crate::columns::{field, schema_of};
 use crate::error::Error;
 use crate::plan::Edge;
@@ -90,7 +90,7 @@ impl Compiler {
             let mut statement = statements.into_iter().exactly_one().ok();
             let Some(Statement::Statement(sql)) = &mut statement else { return not_a_query() };
             let ast::Statement::Query(query) = &mut **sql else { return not_a_query() };
-            name_results(&mut query.body);
+            repairs::repair(query)?;
             let statement = Statement::Statement(sql.clone());
             self.register_inputs(&statement, inputs)?;
             futures::executor::block_on(self.state.statement_to_plan(statement))
@@ -108,7 +108,9 @@ impl Compiler {
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(Diagnostic::new("a query cannot create or change a table").help("add a `write` step"));
         }
-        let optimized = self.state.optimize(&plan).map_err(Error::from)?;
+        let optimized =
+            repairs::refuse_outer_using(&plan).and_then(|()| self.state.optimize(&plan)).map_err(Error::from)?;
+        repairs::refuse_remaining_subquery(&optimized).map_err(Error::from)?;
         let fields = plan.schema().fields().iter().zip(optimized.schema().fields());
         let types = inputs.iter().flat_map(|(_, input)| input.visible().fields().to_vec());
         let has_unsigned = types.into_iter().any(|column| *column.data_type() == DataType::UInt64);
@@ -206,28 +208,6 @@ impl CompiledQuery {
 
 fn not_a_query<T>() -> DataFusionResult<T> {
     plan_err!("expected one query, starting with `select` or `with`")
-}
-
-/// Names each result that has no name by its SQL, where DataFusion would print its own types.
-fn name_results(body: &mut ast::SetExpr) {
-    match body {
-        ast::SetExpr::Query(query) => name_results(&mut query.body),
-        ast::SetExpr::SetOperation { left, .. } => name_results(left),
-        ast::SetExpr::Select(select) => {
-            for item in &mut select.projection {
-                if let ast::SelectItem::UnnamedExpr(expr) = item
-                    && !matches!(
-                        expr,
-                        ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) | ast::Expr::Nested(_)
-                    )
-                {
-                    let alias = ast::Ident::with_quote('"', expr.to_string().replace('"', ""));
-                    *item = ast::SelectItem::ExprWithAlias { expr: expr.clone(), alias };
-                }
-            }
-        }
-        _ => {}
-    }
 }
 
 fn is_sorted(plan: &LogicalPlan) -> bool {

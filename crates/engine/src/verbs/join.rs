@@ -143,7 +143,10 @@ impl Verb for Join {
             &left.edge
         };
         let distribution = if self.kind == Kind::Full { Distribution::Random } else { kept.distribution.clone() };
-        let output = step.unordered(&Edge { schema, distribution, estimated_rows, ..kept.clone() });
+        let Edge { partitions, is_placed, .. } =
+            [&left.edge, &right.edge].into_iter().find(|side| side.is_placed).unwrap_or(kept).clone();
+        let output =
+            step.unordered(&Edge { schema, partitions, distribution, is_placed, estimated_rows, ..kept.clone() });
         let keys = [left.keys, right.keys];
         let is_volatile = condition.as_ref().is_some_and(|condition| condition.expr.is_volatile());
         let joined = step.stream(

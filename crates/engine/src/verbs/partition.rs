@@ -119,7 +119,7 @@ pub(super) fn partitions(
         (None, None) => numbered(step.copies().unwrap_or(step.blueprint.settings.threads)),
         (None, Some(name)) => match find_schema(step, name)? {
             // This machine is the one worker.
-            PartitionSchema::Count(count) | PartitionSchema::PerWorker(count) => numbered(count.get()),
+            PartitionSchema::Count(count) | PartitionSchema::PerWorker(count, _) => numbered(count.get()),
             PartitionSchema::Names(names) => names.as_slice().into(),
         },
     };
@@ -154,16 +154,14 @@ impl Partition {
             ("name", self.name.as_ref().map(|name| name.span), method == Method::Custom),
         ];
         step.refuse_options("this method", &options);
-        if let Some(spread_by) = &self.spread_by {
-            step.columns(spread_by, input);
-            if !self
-                .schema
-                .as_ref()
-                .is_some_and(|name| matches!(find_schema(step, name), Ok(PartitionSchema::PerWorker(_))))
-            {
-                step.errors
-                    .push(spread_by.error("`spread_by` picks a worker, so it needs a `schema` with `per_worker`"));
+        match (self.schema.as_ref().map(|name| find_schema(step, name)), &self.spread_by) {
+            (Some(Ok(PartitionSchema::PerWorker(_, of_schema))), own) => {
+                step.columns(own.as_deref().unwrap_or(of_schema), input);
             }
+            (_, Some(own)) => {
+                step.errors.push(own.error("`spread_by` picks a worker, so it needs a `schema` with `per_worker`"))
+            }
+            (_, None) => {}
         }
     }
 

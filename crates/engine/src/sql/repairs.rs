@@ -1,0 +1,113 @@
+//! The queries that DataFusion 55 gets wrong. Each is put in a form that it gets right, or refused.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, JoinConstraint, JoinType, Result, plan_err};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, VisitMut, VisitorMut};
+
+/// Repairs a parsed query.
+pub(super) fn repair(query: &mut ast::Query) -> Result<()> {
+    let visited = query.visit(&mut EachQuery);
+    name_results(&mut query.body);
+    visited.break_value().unwrap_or(Ok(()))
+}
+
+struct EachQuery;
+
+impl VisitorMut for EachQuery {
+    type Break = Result<()>;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Result<()>> {
+        if counts_repeats(&query.body) {
+            return ControlFlow::Break(plan_err!(
+                "`except all` and `intersect all` are not supported; number the repeats with row_number(), and drop `all`"
+            ));
+        }
+        order_by_position(query);
+        ControlFlow::Continue(())
+    }
+}
+
+/// Whether there is an `except all` or an `intersect all`, which would ignore how often a row occurs.
+fn counts_repeats(body: &SetExpr) -> bool {
+    let SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
+    let is_all = matches!(set_quantifier, ast::SetQuantifier::All | ast::SetQuantifier::AllByName);
+    is_all && *op != ast::SetOperator::Union || counts_repeats(left) || counts_repeats(right)
+}
+
+/// Replaces a key that repeats a result with its position. `select sum(x) as x ... order by sum(x)` would be refused.
+fn order_by_position(query: &mut ast::Query) {
+    let keys = query.order_by.as_mut().map(|order| &mut order.kind);
+    let (SetExpr::Select(select), Some(ast::OrderByKind::Expressions(keys))) = (&*query.body, keys) else { return };
+    let results = select.projection.iter().map_while(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    });
+    for key in keys.iter_mut().filter(|key| !matches!(key.expr, ast::Expr::Identifier(_) | ast::Expr::Value(_))) {
+        if let Some(index) = results.clone().position(|result| *result == key.expr) {
+            key.expr = ast::Expr::value(ast::Value::Number((index + 1).to_string(), false));
+        }
+    }
+}
+
+/// Names each result that has no name by its SQL, where DataFusion would print its own types.
+fn name_results(body: &mut SetExpr) {
+    match body {
+        SetExpr::Query(query) => name_results(&mut query.body),
+        SetExpr::SetOperation { left, .. } => name_results(left),
+        SetExpr::Select(select) => {
+            for item in &mut select.projection {
+                use ast::Expr::{CompoundIdentifier, Identifier};
+                if let SelectItem::UnnamedExpr(expr) = item
+                    && !matches!(expr, Identifier(_) | CompoundIdentifier(_))
+                {
+                    let alias = ast::Ident::with_quote('"', expr.to_string().replace('"', ""));
+                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Renames the subquery of `all` and `any`. In `x > all (select x from t)`, both would mean the inner `t.x`.
+pub(super) fn rename_compared_subquery(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|part| {
+        let Expr::SetComparison(mut comparison) = part else { return Ok(Transformed::no(part)) };
+        let renamed = LogicalPlanBuilder::from(comparison.subquery.subquery.clone()).alias("\0compared")?;
+        comparison.subquery.subquery = Arc::new(renamed.build()?);
+        Ok(Transformed::yes(Expr::SetComparison(comparison)))
+    })
+}
+
+/// Refuses a join whose shared key would be null wherever the left side has no row.
+pub(super) fn refuse_outer_using(written: &LogicalPlan) -> Result<()> {
+    let visited = written.apply_with_subqueries(|node| match node {
+        LogicalPlan::Join(join)
+            if join.join_constraint == JoinConstraint::Using
+                && matches!(join.join_type, JoinType::Right | JoinType::Full) =>
+        {
+            plan_err!("a right or full join needs `on`, not `using`; coalesce(a.key, b.key) gives the shared key")
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    });
+    visited.map(drop)
+}
+
+/// Refuses a subquery that the optimiser could not turn into a join, and which would fail once the run has begun.
+pub(super) fn refuse_remaining_subquery(optimized: &LogicalPlan) -> Result<()> {
+    let remains = |part: &Expr| match part {
+        Expr::ScalarSubquery(subquery) => Ok(!subquery.outer_ref_columns.is_empty()),
+        other => Ok(matches!(other, Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_))),
+    };
+    let visited = optimized.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| match expr.exists(remains)? {
+            true => plan_err!("this kind of subquery is not supported here; write it as a join"),
+            false => Ok(TreeNodeRecursion::Continue),
+        })
+    });
+    visited.map(drop)
+}
