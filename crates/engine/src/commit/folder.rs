@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anabranch_pipeline::Diagnostic;
@@ -157,7 +158,9 @@ fn copy_subfolders(folder: &Path, staged: &Path) -> Result<()> {
 /// Moves to `folder` what others put in its `old` content after the new was assembled.
 pub(super) fn rescue(old: &Path, folder: &Path) -> Result<()> {
     let manifest = Manifest::of(old)?;
-    files_in(old)?.iter().filter(|file| !manifest.files.contains(*file)).try_for_each(|file| {
+    let inode = |path: PathBuf| fs::symlink_metadata(path).map(|found| found.ino()).ok();
+    let is_linked = |file: &Path| inode(old.join(file)) == inode(folder.join(file));
+    files_in(old)?.iter().filter(|file| !manifest.files.contains(*file) && !is_linked(file)).try_for_each(|file| {
         let place = folder.join(file);
         fs::create_dir_all(parent(&place)).at_path(&place)?;
         replace(&old.join(file), &place)

@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use super::tokens::Tokens;
 use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case, repairs};
-use crate::columns::{field, schema_of};
+use crate::columns::{field, is_hidden, schema_of};
 use crate::error::Error;
 use crate::plan::Edge;
 
@@ -87,11 +87,10 @@ impl Compiler {
         let plan = matching_case(Tokens::new(text, &self.params)?, |tokens| {
             let statements =
                 DFParserBuilder::new(tokens.to_vec()).with_recursion_limit(MAX_DEPTH).build()?.parse_statements()?;
-            let mut statement = statements.into_iter().exactly_one().ok();
-            let Some(Statement::Statement(sql)) = &mut statement else { return not_a_query() };
-            let ast::Statement::Query(query) = &mut **sql else { return not_a_query() };
+            let Ok(Statement::Statement(mut sql)) = statements.into_iter().exactly_one() else { return not_a_query() };
+            let ast::Statement::Query(query) = &mut *sql else { return not_a_query() };
             repairs::repair(query)?;
-            let statement = Statement::Statement(sql.clone());
+            let statement = Statement::Statement(sql);
             self.register_inputs(&statement, inputs)?;
             futures::executor::block_on(self.state.statement_to_plan(statement))
         });
@@ -112,8 +111,8 @@ impl Compiler {
             repairs::refuse_outer_using(&plan).and_then(|()| self.state.optimize(&plan)).map_err(Error::from)?;
         repairs::refuse_remaining_subquery(&optimized).map_err(Error::from)?;
         let fields = plan.schema().fields().iter().zip(optimized.schema().fields());
-        let types = inputs.iter().flat_map(|(_, input)| input.visible().fields().to_vec());
-        let has_unsigned = types.into_iter().any(|column| *column.data_type() == DataType::UInt64);
+        let mut columns = inputs.iter().flat_map(|(_, input)| input.schema.fields());
+        let has_unsigned = columns.any(|column| *column.data_type() == DataType::UInt64 && !is_hidden(column.name()));
         let fields = fields.map(|(named, typed)| match typed.data_type() {
             // Only a file brings in unsigned numbers. Any other is a count.
             DataType::UInt64 if !has_unsigned => field(named.name(), &DataType::Int64),

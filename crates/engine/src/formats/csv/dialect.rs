@@ -66,15 +66,7 @@ pub(super) fn read_header(
             .into());
     }
     chunks.take(if has_header { first.next } else { first.start });
-    let (numbered, declared) = (unique_names(&vec![String::new(); first.cells.len()]), options.columns.iter());
-    let declared = declared.map(|(name, _)| name.value.clone()).collect_vec();
-    let names = match declared.len() == numbered.len()
-        && !declared.iter().all(|name| name.starts_with("column") && numbered.contains(name))
-    {
-        _ if has_header => unique_names(&first.cells),
-        true => declared,
-        false => numbered,
-    };
+    let names = if has_header { unique_names(&first.cells) } else { names_without_header(first.cells.len(), options) };
     Ok(Some(Dialect {
         syntax: table.syntax,
         names,
@@ -172,6 +164,13 @@ fn is_typed(cell: &str) -> bool {
     readings.any(|(column_type, spelling)| {
         Reading { column_type, spelling, is_inferred: false }.accepts(cell, &Notation::default())
     })
+}
+
+/// The names under `columns` if it lists them all, unless they are `column1` and so on, which keep their positions.
+fn names_without_header(width: usize, options: &ReadOptions) -> Vec<String> {
+    let numbered = unique_names(&vec![String::new(); width]);
+    let declared = options.columns.iter().map(|(name, _)| name.value.clone()).collect_vec();
+    if declared.len() == width && declared.iter().any(|name| !numbered.contains(name)) { declared } else { numbered }
 }
 
 /// Names each empty cell by its position, and numbers the repeats.
