@@ -34,6 +34,11 @@ impl Error {
         Self::plain(FailureKind::Invalid, message.into())
     }
 
+    /// Wrong usage, with its help.
+    pub(crate) fn refused(cause: Diagnostic) -> Self {
+        Self::new(Failure { kind: FailureKind::Invalid, errors: vec![cause], report: None }, Origin::default())
+    }
+
     pub(crate) fn failed(message: impl fmt::Display) -> Self {
         Self::plain(FailureKind::Failed, message.to_string())
     }

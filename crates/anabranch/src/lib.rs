@@ -33,15 +33,17 @@ mod cli;
 mod error;
 mod identity;
 mod pipeline;
+mod registry;
 mod step;
 
 pub use anabranch_engine::{
-    BoxError, ExchangeReport, Needs, Operator, OperatorCopy, PartitionReport, Partitioner, Registry, Report,
-    SourceReport, Status, StepReport, TargetReport, arrow,
+    BoxError, ExchangeReport, Needs, Operator, OperatorCopy, PartitionReport, Partitioner, Report, SourceReport,
+    Status, StepReport, TargetReport, arrow,
 };
 pub use anabranch_pipeline::{Diagnostic, Span};
 pub use cli::main;
 pub use error::Error;
 pub use pipeline::Pipeline;
+pub use registry::Registry;
 pub use serde_json;
 pub use step::Step;

@@ -152,6 +152,6 @@ impl Pipeline {
                 "false" | "0" | "no" | "off" => false,
                 _ => return Err(Error::invalid(format!("{CONSOLIDATE} must be true or false"))),
             };
-        work(Job::new(self.blueprint, self.registry, monitor)).map_err(|failure| Error::new(failure, self.origin))
+        work(Job::new(self.blueprint, self.registry.0, monitor)).map_err(|failure| Error::new(failure, self.origin))
     }
 }

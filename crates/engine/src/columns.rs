@@ -19,24 +19,24 @@ use crate::error::{Error, Result};
 ///
 /// It is a `UInt64` or, after a union or a sort in several copies, a `Binary`. Only comparisons mean anything. Within
 /// each copy the rows ascend by it, so merging the copies restores the order.
-pub(crate) const ORDINAL: &str = "\0ordinal";
+pub const ORDINAL: &str = "\0ordinal";
 
-pub(crate) const TEXT: DataType = DataType::Utf8View;
+pub const TEXT: DataType = DataType::Utf8View;
 
-pub(crate) fn is_hidden(name: &str) -> bool {
+pub fn is_hidden(name: &str) -> bool {
     name.starts_with('\0')
 }
 
 /// A column's name as a message shows it.
-pub(crate) fn shown(name: &str) -> &str {
+pub fn shown(name: &str) -> &str {
     name.rsplit('\0').next().unwrap_or(name)
 }
 
-pub(crate) fn field(name: impl Into<String>, data_type: &DataType) -> Field {
+pub fn field(name: impl Into<String>, data_type: &DataType) -> Field {
     Field::new(name, canonical(data_type), true)
 }
 
-pub(crate) fn canonical(data_type: &DataType) -> DataType {
+pub fn canonical(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 => TEXT,
         DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
@@ -49,20 +49,20 @@ pub(crate) fn canonical(data_type: &DataType) -> DataType {
     }
 }
 
-pub(crate) fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
+pub fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
     Arc::new(Schema::new(fields.into_iter().collect_vec()))
 }
 
-pub(crate) fn retain(schema: &Schema, keep: impl Fn(&str) -> bool) -> SchemaRef {
+pub fn retain(schema: &Schema, keep: impl Fn(&str) -> bool) -> SchemaRef {
     Arc::new(Schema::new(schema.fields().iter().filter(|field| keep(field.name())).cloned().collect_vec()))
 }
 
-pub(crate) fn names(schema: &Schema) -> impl Iterator<Item = &str> + Clone {
+pub fn names(schema: &Schema) -> impl Iterator<Item = &str> + Clone {
     schema.fields().iter().map(|field| field.name().as_str())
 }
 
 /// The one of `known` that `name` means: the exact match, else the only one that differs in letter case alone.
-pub(crate) fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str, Diagnostic> {
+pub fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str, Diagnostic> {
     if let Some(exact) = known.clone().find(|known| *known == name) {
         return Ok(exact);
     }
@@ -108,7 +108,7 @@ pub(crate) fn column_type(data_type: &DataType) -> Option<ColumnType> {
 }
 
 /// A type by the name that pipelines use, where they have one.
-pub(crate) fn type_name(data_type: &DataType) -> String {
+pub fn type_name(data_type: &DataType) -> String {
     match (data_type, column_type(data_type)) {
         (DataType::List(item) | DataType::LargeList(item), _) => format!("list<{}>", type_name(item.data_type())),
         (DataType::Struct(fields), _) => {
@@ -121,16 +121,16 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
 }
 
 /// Builds a batch, which may have rows and no columns.
-pub(crate) fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
-pub(crate) fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     batch.column_by_name(name).ok_or_else(|| missing(name))
 }
 
-pub(crate) fn columns(batch: &RecordBatch, names: &[String]) -> Result<Vec<ArrayRef>> {
+pub fn columns(batch: &RecordBatch, names: &[String]) -> Result<Vec<ArrayRef>> {
     names.iter().map(|name| column(batch, name).cloned()).collect()
 }
 
@@ -139,7 +139,7 @@ fn missing(name: &str) -> Error {
 }
 
 /// Casts, and fails where a lenient cast would give null.
-pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if array.data_type() == to {
         return Ok(array.clone());
     }
@@ -147,7 +147,7 @@ pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 }
 
 /// A batch of `schema`, whose columns `supply` gives one by one.
-pub(crate) fn assemble(
+pub fn assemble(
     schema: &SchemaRef,
     rows: usize,
     mut supply: impl FnMut(&Field) -> Result<ArrayRef>,
@@ -157,19 +157,14 @@ pub(crate) fn assemble(
 }
 
 /// A batch of `schema`, with `values` as the column `name` and the others taken from `batch`.
-pub(crate) fn with_column(
-    batch: &RecordBatch,
-    schema: &SchemaRef,
-    name: &str,
-    values: ArrayRef,
-) -> Result<RecordBatch> {
+pub fn with_column(batch: &RecordBatch, schema: &SchemaRef, name: &str, values: ArrayRef) -> Result<RecordBatch> {
     let supply =
         |field: &Field| if field.name() == name { Ok(values.clone()) } else { column(batch, field.name()).cloned() };
     assemble(schema, batch.num_rows(), supply)
 }
 
 /// The named values of one row, for a message.
-pub(crate) fn describe_row(batch: &RecordBatch, names: &[String], row: usize) -> Result<String> {
+pub fn describe_row(batch: &RecordBatch, names: &[String], row: usize) -> Result<String> {
     let options = FormatOptions::new().with_null("null");
     let values = names.iter().map(|name| {
         let value = ArrayFormatter::try_new(column(batch, name)?, &options)?.value(row).try_to_string()?;
@@ -179,7 +174,7 @@ pub(crate) fn describe_row(batch: &RecordBatch, names: &[String], row: usize) ->
 }
 
 /// The start of a user's value, on one line.
-pub(crate) fn abbreviate(text: &str) -> String {
+pub fn abbreviate(text: &str) -> String {
     let start = text
         .chars()
         .take(ABBREVIATED_LENGTH)
@@ -188,7 +183,7 @@ pub(crate) fn abbreviate(text: &str) -> String {
 }
 
 /// Brings batches to one schema: picks its columns by name, and casts them to its types.
-pub(crate) struct Conformer {
+pub struct Conformer {
     target: SchemaRef,
     /// The last schema seen, and where the target's columns are in it.
     known: Option<(SchemaRef, Vec<usize>)>,

@@ -14,7 +14,7 @@ use crate::formats::Shape;
 /// Any error of a plug-in's.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a job did not succeed.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub enum FailureKind {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub enum Error {
     /// A fault of the pipeline or its data, put in words for the user.
     #[error("{0}")]
     User(#[from] Diagnostic),
@@ -48,6 +48,9 @@ pub(crate) enum Error {
     /// A source met values that its inferred types cannot hold. The run starts again with wider ones.
     #[error("the types inferred for `{step}` are too narrow")]
     Widen { step: String, shape: Box<Shape> },
+    /// Another writer has changed a target in a way that this run did not plan for. The run starts again.
+    #[error("{0}")]
+    Stale(String),
     #[error("the run was cancelled")]
     Cancelled,
     #[error("internal error, please report it: {0}")]
@@ -72,7 +75,7 @@ impl Error {
     /// Names the step that failed, unless an operator further down the same task has named its own.
     pub fn in_step(self, step: &Name) -> Self {
         match self {
-            Self::Widen { .. } | Self::Cancelled => self,
+            Self::Widen { .. } | Self::Stale(_) | Self::Cancelled => self,
             Self::User(Diagnostic { span: Some(_), ref message, .. }) if message.starts_with("step `") => self,
             _ => {
                 let diagnostic = self.into_diagnostic().at(step.span);
@@ -143,7 +146,7 @@ fn describe(error: &DataFusionError) -> String {
 }
 
 /// Attaches a path to an I/O error.
-pub(crate) trait AtPath<T> {
+pub trait AtPath<T> {
     fn at_path(self, path: impl AsRef<Path>) -> Result<T>;
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anabranch_pipeline::{Diagnostic, Secrets};
 use arrow::array::RecordBatch;
@@ -17,8 +17,10 @@ use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Rep
 
 /// DataFusion walks expressions by recursion, and the planner walks the graph so. Only the pages in use cost memory.
 const STACK_BYTES: usize = 256 << 20;
-/// Each new start widens a type, which can happen only a few times to each column.
+/// Each new start widens a type, which can happen only a few times to each column, or follows another writer's commit.
 const MAX_STARTS: usize = 100;
+/// Runs that have met at one target wait at random for up to this long for each start so far, so that they part.
+const BACK_OFF: Duration = Duration::from_millis(50);
 
 /// A pipeline that is ready to be checked, explained, previewed or run.
 pub struct Job {
@@ -148,6 +150,12 @@ impl Job {
                     earlier = Some(report);
                     continue;
                 }
+                Err(Error::Stale(_)) if starts < MAX_STARTS => {
+                    let chance = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 256.0;
+                    std::thread::sleep(BACK_OFF.mul_f64(chance * starts as f64));
+                    earlier = Some(report);
+                    continue;
+                }
                 Ok(recovered) => {
                     let finished = Diagnostic::new(
                         "an earlier attempt of this run had decided its commit, so that was finished and nothing ran",
@@ -174,7 +182,7 @@ impl Job {
     /// Runs and commits the plan, unless there was a dead run's commit to finish first.
     fn attempt(&self, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
         let run_id = &self.blueprint.run.id;
-        let recovered = commit::recover(plan, run_id)?;
+        let recovered = commit::recover(plan, run_id, &self.registry)?;
         if recovered != Recovered::Nothing {
             return Ok(recovered);
         }
@@ -188,7 +196,7 @@ impl Job {
         let executed = threads.block_on(runtime::execute(plan, run));
         drop(threads);
         executed?;
-        transaction.commit(&self.monitor).map(|()| Recovered::Nothing)
+        transaction.commit(&self.monitor, &self.registry).map(|()| Recovered::Nothing)
     }
 }
 

@@ -6,8 +6,14 @@
 //! every branch, moved between copies by an `exchange`, and encoded into a staging folder. When every sink has
 //! finished, `commit` publishes them all, and the counters become a [`Report`].
 
-mod columns;
+#![expect(
+    missing_docs,
+    reason = "what `connector` exports is for this workspace, and is documented where it needs to be"
+)]
+
+pub mod columns;
 mod commit;
+pub mod connector;
 mod error;
 mod exchange;
 mod formats;
@@ -16,8 +22,10 @@ mod lease;
 mod monitor;
 mod operators;
 mod plan;
+#[warn(missing_docs)]
 mod plugin;
 mod registry;
+#[warn(missing_docs)]
 mod report;
 mod runtime;
 mod settings;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name, VerbShape};
 use indexmap::IndexMap;
+use itertools::Itertools;
 use schemars::{Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
+use crate::commit::Publisher;
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::verbs::{self, Planned, Verb};
 use crate::{Operator, Partitioner, plugin};
@@ -16,6 +18,7 @@ use crate::{Operator, Partitioner, plugin};
 pub struct Registry {
     verbs: IndexMap<String, Entry>,
     partitioners: IndexMap<String, Arc<dyn Partitioner>>,
+    publishers: IndexMap<&'static str, Publisher>,
 }
 
 #[derive(Clone)]
@@ -23,6 +26,8 @@ pub(crate) struct Entry {
     shape: VerbShape,
     json_schema: fn(&mut SchemaGenerator) -> Schema,
     plan: Arc<Planner>,
+    /// What the verb is instead when its value has a certain key.
+    variants: Vec<(&'static str, Self)>,
 }
 
 /// Decodes a step's value, and plans it unless its inputs have errors of their own.
@@ -45,14 +50,22 @@ impl Entry {
             let planned = plan(options, step, &inputs?);
             step.recover(planned)
         };
-        Self { shape, json_schema, plan: Arc::new(plan) }
+        Self { shape, json_schema, plan: Arc::new(plan), variants: Vec::new() }
+    }
+
+    fn json_schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        let all = std::iter::once(self).chain(self.variants.iter().map(|(_, variant)| variant));
+        match all.map(|entry| (entry.json_schema)(generator)).exactly_one() {
+            Ok(only) => only,
+            Err(several) => schemars::json_schema!({"anyOf": several.collect_vec()}),
+        }
     }
 }
 
 impl Default for Registry {
     fn default() -> Self {
         let verbs = verbs::built_in().into_iter().map(|entry| (entry.shape.name.clone(), entry));
-        Self { verbs: verbs.collect(), partitioners: IndexMap::new() }
+        Self { verbs: verbs.collect(), partitioners: IndexMap::new(), publishers: IndexMap::new() }
     }
 }
 
@@ -72,11 +85,27 @@ impl Registry {
         self
     }
 
+    /// Adds a connector's verb. With a `key`, it stands for the verb of its name wherever a step's value has that key.
+    #[must_use]
+    pub fn verb<V: Verb>(mut self, key: Option<&'static str>) -> Self {
+        match key.zip(self.verbs.get_mut(V::NAME)) {
+            Some((key, entry)) => entry.variants.push((key, Entry::of::<V>())),
+            None => drop(self.verbs.insert(V::NAME.to_owned(), Entry::of::<V>())),
+        }
+        self
+    }
+
+    /// Adds what finishes the commits of a connector's sinks.
+    #[must_use]
+    pub fn publisher(mut self, name: &'static str, publisher: Publisher) -> Self {
+        self.publishers.insert(name, publisher);
+        self
+    }
+
     /// The JSON Schema of a pipeline file that may use these verbs.
-    #[doc(hidden)]
     pub fn json_schema(&self) -> String {
         let verbs = |generator: &mut SchemaGenerator| {
-            self.verbs.iter().map(|(name, entry)| (name.clone(), (entry.json_schema)(generator))).collect()
+            self.verbs.iter().map(|(name, entry)| (name.clone(), entry.json_schema(generator))).collect()
         };
         format!("{:#}", anabranch_pipeline::json_schema(verbs))
     }
@@ -86,7 +115,14 @@ impl Registry {
     }
 
     pub(crate) fn plan(&self, step: &mut StepPlanner<'_, '_>, inputs: Option<Vec<Edge>>) -> Option<Outputs> {
-        (self.verbs.get(step.step.verb.as_str())?.plan)(step, inputs)
+        let entry = self.verbs.get(step.step.verb.as_str())?;
+        let variant = entry.variants.iter().find(|(key, _)| step.step.value.has_key(key));
+        (variant.map_or(entry, |(_, variant)| variant).plan)(step, inputs)
+    }
+
+    pub(crate) fn publisher_named(&self, name: &str) -> Result<Publisher, Diagnostic> {
+        let unknown = || Diagnostic::new(format!("a commit to a {name} is unfinished")).help("upgrade Anabranch");
+        self.publishers.get(name).copied().ok_or_else(unknown)
     }
 
     pub(crate) fn partitioner_named(&self, name: &Name) -> Result<Arc<dyn Partitioner>, Diagnostic> {

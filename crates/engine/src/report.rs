@@ -35,7 +35,7 @@ pub struct Report {
     pub steps: Vec<StepReport>,
     /// One for each exchange, whether a step asked for it or the planner added it.
     pub exchanges: Vec<ExchangeReport>,
-    /// One for each file or folder.
+    /// One for each file, folder or table.
     pub targets: Vec<TargetReport>,
     /// The bytes of waiting rows that went to disk: from queues, sorts, joins and staged exchanges.
     pub spilled_bytes: u64,
@@ -69,7 +69,7 @@ pub struct SourceReport {
     pub rows: u64,
     /// The rows of one pass that were rejected.
     pub rejected: u64,
-    /// The files that its path names.
+    /// The files that its path names, or the segments of its table.
     pub files: u64,
     /// Those of them that were read.
     pub files_read: u64,
@@ -117,7 +117,7 @@ pub struct ExchangeReport {
     pub partitions: Vec<PartitionReport>,
 }
 
-/// What went to a file or a folder.
+/// What went to a file, a folder or a table.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TargetReport {
@@ -134,7 +134,7 @@ fn as_text<S: Serializer>(warnings: &[Diagnostic], to: S) -> Result<S::Ok, S::Er
 }
 
 /// `1 row` or `2 rows`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -223,10 +223,8 @@ fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep, secrets: &Se
 
 fn targets(plan: &Plan, figures: &Figures, secrets: &Secrets) -> Vec<TargetReport> {
     let mut reports = Vec::new();
-    for targets in plan.targets.chunk_by(|a, b| a.step.value == b.step.value) {
-        let exits =
-            plan.steps.iter().filter(|step| step.name.value == targets[0].step.value).flat_map(|step| &step.exits);
-        let rows = exits.flat_map(|&exit| figures.rows_out(exit)).collect_vec();
+    for targets in plan.targets.chunk_by(|a, b| a.writer == b.writer) {
+        let rows = figures.rows_out(targets[0].writer);
         let rows = if targets.len() == 1 { vec![rows.iter().sum()] } else { rows };
         reports.extend(targets.iter().zip(rows).map(|(target, rows)| TargetReport {
             step: target.step.value.clone(),

@@ -39,7 +39,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn validate(&self) -> Result<(), Diagnostic> {
+    /// Refuses values that no run could have.
+    pub fn validate(&self) -> Result<(), Diagnostic> {
         if !(1..=MAX_PARTITIONS).contains(&self.threads) {
             Err(Diagnostic::new(format!("the number of threads must be from 1 to {MAX_PARTITIONS}")))
         } else if self.memory < MIN_MEMORY {
@@ -52,7 +53,7 @@ impl Settings {
     }
 
     /// The copies that a step gets when the user asks for no number. Each needs buffers, so memory limits them too.
-    pub(crate) fn lanes(&self) -> usize {
+    pub fn lanes(&self) -> usize {
         let lane_memory = (self.batch_rows << 12).min(MEMORY_PER_LANE);
         self.threads.min(self.memory / lane_memory).max(1)
     }

@@ -40,6 +40,11 @@ pub(crate) struct Scalar {
 }
 
 impl Node {
+    /// Whether it is a map that has `key`.
+    pub fn has_key(&self, key: &str) -> bool {
+        matches!(&self.value, Value::Map(entries) if entries.iter().any(|(known, _)| known.text() == Some(key)))
+    }
+
     pub(crate) fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar(scalar) => Some(&scalar.text),

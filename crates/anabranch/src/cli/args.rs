@@ -6,6 +6,8 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::table::TableCommand;
+
 /// Runs batch ETL pipelines: steps in YAML, expressions in SQL.
 #[derive(Parser)]
 #[command(name = "anabranch", version, max_term_width = 100)]
@@ -81,15 +83,16 @@ Examples:
         #[arg(long, default_value = "table")]
         format: RowFormat,
     },
-    /// Query files with SQL
+    /// Query files and tables with SQL
     #[command(after_help = "\
 Examples:
   anabranch sql 'select fruit, sum(quantity) from sales group by fruit' --table sales=sales.csv
-  anabranch sql 'select * from logs limit 5' --table 'logs=logs/*.jsonl.gz' --format jsonl")]
+  anabranch sql 'select * from logs limit 5' --table 'logs=logs/*.jsonl.gz' --format jsonl
+  anabranch sql 'select * from a except select * from b' --table a=lake/events --table b=lake/events@v3")]
     Sql {
         /// The query
         query: String,
-        /// Call a file, a folder or a glob by this name; repeat for each table
+        /// Call a file, a folder, a glob or a table by this name; repeat for each
         #[arg(long = "table", value_name = "NAME=PATH", value_parser = name_and_value)]
         tables: Vec<(String, String)>,
         /// How to print the rows
@@ -101,6 +104,9 @@ Examples:
         #[command(flatten)]
         machine: MachineArgs,
     },
+    /// Compact, inspect and clean a table
+    #[command(subcommand, after_help = "Example:\n  anabranch table compact lake/events --by tenant,service")]
+    Table(TableCommand),
     /// Print the JSON Schema of pipeline files, which gives editors completion
     #[command(after_help = "Example:\n  anabranch schema > pipeline.schema.json")]
     Schema,

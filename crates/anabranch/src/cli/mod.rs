@@ -5,13 +5,15 @@ mod console;
 mod process;
 mod rows;
 mod summary;
+mod table;
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anabranch_engine::{Failure, Job, Preview};
+use anabranch_engine::{Failure, Job, Preview, Settings};
+use anabranch_table::Location;
 use clap::{CommandFactory, Parser};
 
 use crate::error::Origin;
@@ -57,10 +59,12 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             show(pipeline.load(registry)?, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
         }
         Command::Sql { query, tables, format, report, machine } => {
-            let (pipeline, step) = query_pipeline(&query, &tables)?;
-            show(machine.apply(pipeline), Preview { step, partition: None, limit: None }, format, report.as_deref())
+            let (mut pipeline, step) = query_pipeline(&query, &tables)?;
+            machine.apply(&mut pipeline.blueprint.settings);
+            show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
-        Command::Schema => console::data(|out| writeln!(out, "{}", registry.json_schema())),
+        Command::Table(command) => table::execute(command),
+        Command::Schema => console::data(|out| writeln!(out, "{}", registry.0.json_schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "anabranch", &mut script);
@@ -71,12 +75,13 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
 
 impl PipelineArgs {
     fn load(self, registry: Registry) -> Result<Pipeline, Error> {
-        let mut pipeline = self.machine.apply(Pipeline::load(&self.path)?.registry(registry));
+        let mut pipeline = Pipeline::load(&self.path)?.registry(registry);
         if let Some(id) = self.run_id {
             pipeline = pipeline.run_id(id);
         }
         pipeline.interval = [self.run_start, self.run_end];
         let blueprint = &mut pipeline.blueprint;
+        self.machine.apply(&mut blueprint.settings);
         blueprint.params.extend(self.params);
         blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
         Ok(pipeline)
@@ -84,12 +89,10 @@ impl PipelineArgs {
 }
 
 impl MachineArgs {
-    fn apply(&self, mut pipeline: Pipeline) -> Pipeline {
-        let settings = &mut pipeline.blueprint.settings;
+    fn apply(&self, settings: &mut Settings) {
         settings.threads = self.threads.unwrap_or(settings.threads);
         settings.memory = self.memory.map_or(settings.memory, |size| size.as_u64() as usize);
         settings.batch_rows = self.batch_size.unwrap_or(settings.batch_rows);
-        pipeline
     }
 }
 
@@ -164,8 +167,21 @@ fn query_pipeline(query: &str, tables: &[(String, String)]) -> Result<(Pipeline,
         .map(|longer| format!("query{}", "_".repeat(longer)))
         .find(|step| names().all(|name| name != step))
         .unwrap_or_default();
-    let reads = tables.iter().map(|(name, path)| Step::new(name, "read", path.replace("${", "$${")));
+    let reads = tables.iter().map(|(name, path)| Step::new(name, "read", source(path)));
     let mut pipeline = Pipeline::from_steps(reads.chain([Step::new(&step, "sql", query).from(names())]));
     pipeline.origin = Origin::hidden();
     Ok((pipeline, step))
+}
+
+/// The value of a `read` of `path`, which may be a table, or with `@v3` after it a version of one.
+fn source(path: &str) -> serde_json::Value {
+    let is_table = |path| Location::new(path, Path::new("")).is_ok_and(|location| location.has_log());
+    let literal = |path: &str| path.replace("${", "$${");
+    match path.rsplit_once("@v") {
+        _ if is_table(path) => serde_json::json!({"table": literal(path)}),
+        Some((table, version)) if is_table(table) => {
+            serde_json::json!({"table": literal(table), "version": literal(version)})
+        }
+        _ => literal(path).into(),
+    }
 }

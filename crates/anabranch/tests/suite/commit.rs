@@ -25,7 +25,7 @@ steps:
 ";
 const TARGETS: [&str; 4] = ["out/file.csv", "out/appended", "elsewhere/overwritten", "out/replaced"];
 /// Tells a copy of the test program to run the pipeline, and at which step of the commit to die.
-const DIE_AT: &str = "TEST_DIE_AT";
+pub const DIE_AT: &str = "TEST_DIE_AT";
 
 /// The batches whose rows each target holds, in order.
 fn batches(sandbox: &Sandbox) -> [String; 4] {
@@ -40,7 +40,7 @@ fn assert_tidy(sandbox: &Sandbox) {
     assert_eq!(std::fs::read_dir(sandbox.scratch.path()).unwrap().count(), 0);
 }
 
-fn run_until_step(step: usize) {
+pub fn run_until_step(pipeline: &str, registry: Registry, step: usize) {
     let steps = AtomicUsize::new(0);
     let monitor = Monitor::with_fence(move || {
         if steps.fetch_add(1, Ordering::SeqCst) == step {
@@ -49,29 +49,29 @@ fn run_until_step(step: usize) {
         Ok(())
     });
     let run = RunIdentity { id: "second".to_owned(), start: Default::default(), end: Default::default() };
-    let blueprint = Blueprint::new(PIPELINE.to_owned(), String::new(), ".".into(), run);
-    Job::new(blueprint, Registry::default(), Arc::new(monitor)).run().unwrap();
+    let blueprint = Blueprint::new(pipeline.to_owned(), String::new(), ".".into(), run);
+    Job::new(blueprint, registry, Arc::new(monitor)).run().unwrap();
 }
 
 /// A sandbox with the old rows, in which the run `second` was killed at `step`; `None` if there is no such step.
 fn killed_at(step: usize) -> Option<Sandbox> {
     let sandbox = Sandbox::new();
     sandbox.run(PIPELINE, "--param batch=old");
+    is_killed_at(&sandbox, "commit::a_kill_at_any_step_is_made_good", step).then_some(sandbox)
+}
+
+/// Runs `test` in a process of its own, which dies at `step` if there is such a step.
+pub fn is_killed_at(sandbox: &Sandbox, test: &str, step: usize) -> bool {
     let mut child = sandbox.command(std::env::current_exe().unwrap());
-    let status = child
-        .args(["--exact", "commit::a_kill_at_any_step_is_made_good"])
-        .env(DIE_AT, step.to_string())
-        .output()
-        .unwrap()
-        .status;
+    let status = child.args(["--exact", test]).env(DIE_AT, step.to_string()).output().unwrap().status;
     assert!(status.success() || status.signal() == Some(Signal::KILL.as_raw()), "{status}");
-    (!status.success()).then_some(sandbox)
+    !status.success()
 }
 
 #[test]
 fn a_kill_at_any_step_is_made_good() {
     if let Ok(step) = std::env::var(DIE_AT) {
-        return run_until_step(step.parse().unwrap());
+        return run_until_step(PIPELINE, Registry::default(), step.parse().unwrap());
     }
     let (old, new) = (["old old"; 4], ["new new", "old old new new", "new new", "new new"]);
     let mut published = BTreeSet::new();

@@ -7,6 +7,8 @@ mod graphs;
 mod memory;
 mod placement;
 mod plugins;
+mod pruning;
 mod sandbox;
 mod scans;
 mod scripts;
+mod tables;

@@ -40,11 +40,13 @@ scripts! {
     manual_files: "docs/files.md",
     manual_partitioning: "docs/partitioning.md",
     manual_pipelines: "docs/pipelines.md",
+    manual_tables: "docs/tables.md",
     csv: "crates/anabranch/tests/scripts/csv.md",
     errors: "crates/anabranch/tests/scripts/errors.md",
     expressions: "crates/anabranch/tests/scripts/expressions.md",
     formats: "crates/anabranch/tests/scripts/formats.md",
     partitions: "crates/anabranch/tests/scripts/partitions.md",
+    tables: "crates/anabranch/tests/scripts/tables.md",
     targets: "crates/anabranch/tests/scripts/targets.md",
     verbs: "crates/anabranch/tests/scripts/verbs.md",
 }
@@ -83,7 +85,7 @@ fn run_script(path: &str) {
 /// Puts an `anabranch` in `.bin` that adds `settings` to the commands which run something.
 fn install(sandbox: &Sandbox, settings: &str) {
     let script = format!(
-        "#!/bin/bash\ncase \"$*\" in *--threads*|*--help*) ;; run\\ *|preview\\ *|sql\\ *) set -- \"$@\" {settings};; esac\nexec '{PROGRAM}' \"$@\"\n"
+        "#!/bin/bash\ncase \"$*\" in *--threads*|*--help*) ;; run\\ *|preview\\ *|sql\\ *|table\\ compact\\ *) set -- \"$@\" {settings};; esac\nexec '{PROGRAM}' \"$@\"\n"
     );
     sandbox.write(".bin/script", script);
     // A file that this process had open for writing could be busy while another test forks.

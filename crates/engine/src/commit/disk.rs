@@ -25,7 +25,7 @@ pub(super) fn tree(root: &Path) -> Result<Vec<(PathBuf, bool)>> {
     Ok(found)
 }
 
-pub(super) fn sync(path: &Path) -> Result<()> {
+pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at_path(path)
 }
 
@@ -45,7 +45,7 @@ pub(super) fn exchange(one: &Path, other: &Path) -> std::io::Result<()> {
 }
 
 /// A JSON file that has a `version`, or `None` if there is no file.
-pub(super) fn read_versioned<T: DeserializeOwned>(path: &Path, known: u32) -> Result<Option<T>> {
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, known: u32) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,

@@ -11,6 +11,7 @@ use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use super::Mode;
+use super::Write;
 use super::disk::{parent, read_versioned, replace, sync, tree};
 use crate::error::{AtPath, Result};
 use crate::formats::Format;
@@ -26,14 +27,6 @@ pub(super) struct Manifest {
     files: BTreeSet<PathBuf>,
     /// The writes that have appended since the folder was last overwritten.
     appended: Vec<Write>,
-}
-
-/// One sink in one run.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Write {
-    pub run_id: String,
-    pub pipeline: String,
-    pub step: String,
 }
 
 impl Manifest {

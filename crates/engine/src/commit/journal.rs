@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{disk, folder};
-use crate::error::{AtPath, Result};
+use crate::Registry;
+use crate::error::{AtPath, Error, Result};
 
 const FILE: &str = "journal";
 const VERSION: u32 = 1;
@@ -28,20 +29,37 @@ pub(super) struct Journal {
 pub(super) struct Entry {
     pub staging: PathBuf,
     pub target: PathBuf,
-    /// That of the new content. Publishing a folder leaves the old one in its place, which this tells apart.
-    inode: u64,
+    #[serde(flatten)]
+    method: Method,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Method {
+    /// A rename of the content that has this inode. That leaves an old folder in its place, which this tells apart.
+    Inode(u64),
+    /// A call of the publisher that has this name.
+    Publisher(String),
 }
 
 impl Entry {
-    pub fn new(staging: &Path, target: &Path) -> Result<Self> {
+    pub fn renaming(staging: &Path, target: &Path) -> Result<Self> {
         let inode = fs::metadata(staging.join(DATA)).at_path(target)?.ino();
-        Ok(Self { staging: staging.to_owned(), target: target.to_owned(), inode })
+        Ok(Self { staging: staging.to_owned(), target: target.to_owned(), method: Method::Inode(inode) })
+    }
+
+    pub fn calling(publisher: &str, staging: &Path, target: &Path) -> Self {
+        Self { staging: staging.to_owned(), target: target.to_owned(), method: Method::Publisher(publisher.to_owned()) }
     }
 
     /// Does nothing if it has been done.
-    pub fn publish(&self) -> Result<()> {
+    fn publish(&self, registry: &Registry) -> Result<()> {
         let data = self.staging.join(DATA);
-        if fs::metadata(&data).is_ok_and(|found| found.ino() == self.inode) {
+        let inode = match &self.method {
+            Method::Inode(inode) => *inode,
+            Method::Publisher(name) => return registry.publisher_named(name)?(&data, &self.target),
+        };
+        if fs::metadata(&data).is_ok_and(|found| found.ino() == inode) {
             disk::replace(&data, &self.target)?;
         }
         if data.is_dir() {
@@ -88,6 +106,19 @@ impl Journal {
         fs::write(&draft, serde_json::to_vec(self).at_path(&draft)?).at_path(&draft)?;
         disk::sync(&draft)?;
         disk::replace(&draft, &staging.join(FILE))
+    }
+
+    /// Publishes each entry, after a call of `fence`. A program that heeds none of our locks may have changed a target
+    /// since the commit was decided, so that its entry can never be published. Then the answer says how.
+    pub fn publish(&self, registry: &Registry, fence: impl Fn() -> Result<()>) -> Result<Option<String>> {
+        let mut stale = None;
+        for entry in &self.entries {
+            match fence().and_then(|()| entry.publish(registry)) {
+                Err(Error::Stale(cause)) => stale = Some(cause),
+                other => other?,
+            }
+        }
+        Ok(stale)
     }
 
     pub fn is_decided(&self) -> bool {

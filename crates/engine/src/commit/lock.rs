@@ -11,14 +11,14 @@ use crate::error::{AtPath, Result};
 /// The lock is on an empty folder of our own, because the user may hold the one above it with `flock`.
 const NAME: &str = ".anabranch-lock";
 
-pub(super) struct Lock {
+pub struct Lock {
     path: PathBuf,
     _held: File,
 }
 
 impl Lock {
     /// Waits for those of `folders` that exist. All runs take them in one order, so none deadlocks.
-    pub fn all<'a>(folders: impl Iterator<Item = &'a Path>) -> Result<Vec<Self>> {
+    pub(super) fn all<'a>(folders: impl Iterator<Item = &'a Path>) -> Result<Vec<Self>> {
         let folders: BTreeSet<&Path> = folders.filter(|folder| folder.is_dir()).collect();
         folders.into_iter().map(|folder| Self::one(folder.join(NAME)).at_path(folder)).collect()
     }

@@ -4,16 +4,17 @@
 //!
 //! 1. The content is completed and synced.
 //! 2. A journal goes into each staging folder, the first target's last. That last write decides the commit.
-//! 3. Each target is replaced by a rename, in the file's order.
+//! 3. Each target is replaced by a rename, or changed by its connector (`sink`), in the file's order.
 //! 4. The staging folders are removed, the first target's last.
 //!
-//! A run begins by looking beside its targets for staging folders whose owner has died. It finishes the commits that
-//! were decided, and removes the rest.
+//! A run begins with the `recovery` of what dead runs have left.
 
 mod disk;
 mod folder;
 mod journal;
 mod lock;
+mod recovery;
+mod sink;
 mod target;
 
 use std::fs::{self, File};
@@ -23,27 +24,21 @@ use std::path::{Path, PathBuf};
 use anabranch_pipeline::Diagnostic;
 use twox_hash::XxHash3_64;
 
-pub(crate) use target::{Destination, Mode, Target, conflicts};
+pub use disk::{read_versioned, sync};
+pub use recovery::exclusively;
+pub(crate) use recovery::{Recovered, recover};
+pub use sink::{Publisher, Sink, Write};
+pub use target::{Destination, Target, real_path};
+pub(crate) use target::{Mode, conflicts};
 
-use crate::Monitor;
 use crate::error::{AtPath, Error, Result};
 use crate::lease::Lease;
 use crate::plan::Plan;
 use crate::runtime::Scratch;
-use folder::{Manifest, Write};
+use crate::{Monitor, Registry};
+use folder::Manifest;
 use journal::{DATA, Entry, Journal};
 use lock::Lock;
-
-/// What was found beside the targets.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Recovered {
-    #[default]
-    Nothing,
-    /// Another run's commit, which is now finished.
-    OtherRun,
-    /// An earlier attempt's commit, which is now finished, so that nothing is left to do.
-    ThisRun,
-}
 
 /// The staging folders of one attempt. Dropping it before the commit is decided leaves no trace.
 pub(crate) struct Transaction<'a> {
@@ -72,45 +67,6 @@ fn lock(plan: &Plan) -> Result<Vec<Lock>> {
     Lock::all(plan.targets.iter().filter_map(|target| target.destination.path()).map(disk::parent))
 }
 
-/// Finishes or clears what dead runs have left beside the plan's targets.
-pub(crate) fn recover(plan: &Plan, run_id: &str) -> Result<Recovered> {
-    let _locks = lock(plan)?;
-    recover_locked(plan, run_id)
-}
-
-fn recover_locked(plan: &Plan, run_id: &str) -> Result<Recovered> {
-    let mut recovered = Recovered::Nothing;
-    let targets = || plan.targets.iter().filter_map(|target| target.destination.path());
-    for target in targets().filter(|target| disk::parent(target).is_dir()) {
-        for staging in Lease::existing(disk::parent(target), &prefix(target))? {
-            let lease = Lease::take(&staging)?;
-            let Some(journal) = Journal::read(&staging)?.filter(Journal::is_decided) else {
-                lease.iter().try_for_each(Lease::remove)?;
-                continue;
-            };
-            drop(lease);
-            finish(&journal)?;
-            let is_ours = journal.run_id == run_id && journal.pipeline == plan.name;
-            let has_same_targets = journal.entries.iter().map(|entry| entry.target.as_path()).eq(targets());
-            recovered =
-                recovered.max(if is_ours && has_same_targets { Recovered::ThisRun } else { Recovered::OtherRun });
-        }
-    }
-    Ok(recovered)
-}
-
-/// Finishes a dead run's commit.
-fn finish(journal: &Journal) -> Result<()> {
-    let mut leases = Vec::new();
-    for entry in journal.entries.iter().filter(|entry| entry.staging.exists()) {
-        let busy =
-            || Diagnostic::new(format!("another run is committing to {}", entry.target.display())).help("try again");
-        leases.push(Lease::take(&entry.staging)?.ok_or_else(busy)?);
-    }
-    journal.entries.iter().try_for_each(Entry::publish)?;
-    leases.iter().rev().try_for_each(Lease::remove)
-}
-
 impl<'a> Transaction<'a> {
     pub fn begin(plan: &'a Plan, run_id: &'a str, scratch: &Scratch) -> Result<Self> {
         let mut transaction = Self { plan, run_id, stages: Vec::new(), created: Vec::new() };
@@ -128,6 +84,7 @@ impl<'a> Transaction<'a> {
     fn has_landed(&self, target: &Target) -> Result<bool> {
         match &target.destination {
             Destination::Folder(path, Mode::Append) => Ok(Manifest::of(path)?.has_appended(&self.write(target))),
+            Destination::Managed(_, sink) => sink.has_landed(&self.write(target)),
             _ => Ok(false),
         }
     }
@@ -145,12 +102,14 @@ impl<'a> Transaction<'a> {
         self.created.extend(missing.into_iter().rev());
         fs::create_dir_all(parent).at_path(parent)?;
         let lease = Lease::create(parent, &prefix(path))?;
-        if let Destination::Folder(_, mode) = target.destination {
-            let prepared = Manifest::of(path)
+        let prepared = match target.destination {
+            Destination::Folder(_, mode) => Manifest::of(path)
                 .and_then(|manifest| folder::check(path, &manifest, mode))
-                .and_then(|()| prepare_folder(lease.path(), path));
-            prepared.inspect_err(|_| drop(lease.remove()))?;
-        }
+                .and_then(|()| prepare_folder(lease.path(), path)),
+            Destination::Managed(..) => fs::create_dir(lease.path().join(DATA)).at_path(&target.name),
+            _ => Ok(()),
+        };
+        prepared.inspect_err(|_| drop(lease.remove()))?;
         Ok(Stage::Beside(lease))
     }
 
@@ -164,7 +123,7 @@ impl<'a> Transaction<'a> {
         self.stages.iter().map(path).collect()
     }
 
-    pub fn commit(mut self, monitor: &Monitor) -> Result<()> {
+    pub fn commit(self, monitor: &Monitor, registry: &Registry) -> Result<()> {
         // A stream cannot be taken back, but if it fails now, every other target is still the old one.
         for (target, stage) in self.plan.targets.iter().zip(&self.stages) {
             if let (Stage::Spooled(spooled), Destination::Stream(stream)) = (stage, &target.destination) {
@@ -172,8 +131,17 @@ impl<'a> Transaction<'a> {
                 pour(spooled, stream.as_deref()).at_path(&target.name).map_err(|error| error.in_step(&target.step))?;
             }
         }
+        let has_poured = self.stages.iter().any(|stage| matches!(stage, Stage::Spooled(_)));
+        self.publish(monitor, registry).map_err(|error| match error {
+            // Another start would repeat the stream.
+            Error::Stale(cause) if has_poured => Error::user(cause),
+            other => other,
+        })
+    }
+
+    fn publish(mut self, monitor: &Monitor, registry: &Registry) -> Result<()> {
         let _locks = lock(self.plan)?;
-        recover_locked(self.plan, self.run_id)?;
+        recovery::recover_locked(self.plan, self.run_id, registry)?;
         let mut entries = Vec::new();
         for (target, stage) in self.plan.targets.iter().zip(&self.stages) {
             if let (Stage::Beside(lease), Some(path), false) =
@@ -198,22 +166,32 @@ impl<'a> Transaction<'a> {
                 error.into_diagnostic().help("the commit is decided, and the next run on these targets finishes it"),
             )
         };
-        for entry in &journal.entries {
-            monitor.check_fence().and_then(|()| entry.publish()).map_err(unfinished)?;
-        }
+        let stale = journal.publish(registry, || monitor.check_fence()).map_err(unfinished)?;
         for stage in stages.iter().rev() {
             if let Stage::Beside(lease) = stage {
                 monitor.check_fence().and_then(|()| lease.remove()).map_err(unfinished)?;
             }
         }
-        Ok(())
+        match stale {
+            None => Ok(()),
+            Some(cause) if journal.entries.len() == 1 => Err(Error::Stale(cause)),
+            // Another start would read what this one has published.
+            Some(cause) => Err(Diagnostic::new(format!("one target was left as it is, because {cause}"))
+                .help(format!("the others have landed; to complete the run, repeat it with --run-id {}", self.run_id))
+                .into()),
+        }
     }
 
     /// Makes the staged content the whole of what the target is to be, and durable.
     fn complete(&self, target: &Target, staging: &Path, path: &Path) -> Result<Entry> {
         let data = staging.join(DATA);
-        match target.destination {
-            Destination::Folder(_, mode) => folder::assemble(path, &data, mode, self.write(target))?,
+        disk::sync(disk::parent(path))?;
+        match &target.destination {
+            Destination::Managed(_, sink) => {
+                sink.prepare(&data, &self.write(target))?;
+                return Ok(Entry::calling(sink.publisher(), staging, path));
+            }
+            Destination::Folder(_, mode) => folder::assemble(path, &data, *mode, self.write(target))?,
             _ => disk::sync(&data)?,
         }
         if let Ok(old) = fs::metadata(path) {
@@ -225,8 +203,7 @@ impl<'a> Transaction<'a> {
             }
             fs::set_permissions(&data, old.permissions()).at_path(path)?;
         }
-        disk::sync(disk::parent(path))?;
-        Entry::new(staging, path)
+        Entry::renaming(staging, path)
     }
 }
 

@@ -4,34 +4,41 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name, Span};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Sink;
 use crate::error::{AtPath, Error, Result};
+use crate::plan::NodeId;
 
-pub(crate) struct Target {
+pub struct Target {
     pub step: Name,
     /// The place of its path in the pipeline file.
     pub span: Span,
     /// The path as the user wrote it.
     pub name: String,
     pub destination: Destination,
+    /// The node that writes its rows. Where several targets share one, each has a copy of its own.
+    pub writer: NodeId,
 }
 
 /// Paths here are absolute, and have no symbolic links.
-pub(crate) enum Destination {
+pub enum Destination {
     File(PathBuf),
     Folder(PathBuf, Mode),
     /// A pipe or a device, or standard output if `None`. It cannot be replaced, only written to.
     Stream(Option<PathBuf>),
+    /// What the sink changes in place. It is staged beside that path, as a file or a folder is.
+    Managed(PathBuf, Arc<dyn Sink>),
 }
 
 /// What becomes of a folder's old files.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Mode {
+pub enum Mode {
     /// They all go.
     Overwrite,
     /// Those in the Hive folders that get rows go.
@@ -74,17 +81,17 @@ impl Destination {
         }
     }
 
-    /// The file or folder that a commit replaces.
+    /// The file or folder that a commit changes.
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::File(path) | Self::Folder(path, _) => Some(path),
+            Self::File(path) | Self::Folder(path, _) | Self::Managed(path, _) => Some(path),
             Self::Stream(_) => None,
         }
     }
 }
 
 /// The canonical form of a path whose last parts may not exist yet.
-fn real_path(path: &Path) -> std::io::Result<PathBuf> {
+pub fn real_path(path: &Path) -> std::io::Result<PathBuf> {
     let mut real = PathBuf::new();
     for component in std::path::absolute(path)?.components() {
         match component {

@@ -30,11 +30,11 @@ pub(crate) fn mix(hash: u64, word: u64) -> u64 {
 }
 
 /// Maps a hash evenly to `0..count`.
-pub(crate) fn scale(hash: u64, count: usize) -> u32 {
+pub fn scale(hash: u64, count: usize) -> u32 {
     ((u128::from(hash) * count as u128) >> 64) as u32
 }
 
-pub(crate) fn hash_rows(keys: &[ArrayRef], seed: u64) -> Result<Vec<u64>, ArrowError> {
+pub fn hash_rows(keys: &[ArrayRef], seed: u64) -> Result<Vec<u64>, ArrowError> {
     let mut hashes = vec![seed; keys.first().map_or(0, |key| key.len())];
     for key in keys {
         fold_column(&mut hashes, key)?;

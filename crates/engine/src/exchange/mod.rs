@@ -12,13 +12,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 
-pub(crate) use hash::{hash_rows, mix, scale};
+pub(crate) use hash::mix;
+pub use hash::{hash_rows, scale};
 pub(crate) use modulo::has_remainder;
 pub(crate) use router::{Router, scatter};
 pub(crate) use skew::KeySample;
 
 use crate::BoxError;
-use crate::plan::{Demand, listed};
+use crate::plan::{Condition, Demand, listed};
 
 /// Decides which partition each row goes to.
 pub trait Partitioner: Send + Sync {
@@ -60,13 +61,13 @@ pub(crate) enum Routing {
 
 /// The methods that send equal keys to the same partition in every exchange.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum KeyMethod {
+pub enum KeyMethod {
     Hash,
     Mod,
 }
 
 impl KeyMethod {
-    pub fn routing(self, keys: &[String]) -> Routing {
+    pub(crate) fn routing(self, keys: &[String]) -> Routing {
         let (method, partitioner): (_, Arc<dyn Partitioner>) = match self {
             Self::Hash => ("hash", Arc::new(hash::Hash)),
             Self::Mod => ("mod", Arc::new(modulo::Modulo)),
@@ -109,6 +110,10 @@ impl Exchange {
             Routing::RoundRobin => Demand { rows: None, ..wanted.clone().ordered() },
             _ => Demand { rows: None, ..wanted.clone() },
         }
+    }
+
+    pub fn condition(&self, wanted: &Condition) -> Condition {
+        if matches!(self.routing, Routing::RoundRobin) { Condition::ALWAYS } else { wanted.clone() }
     }
 }
 

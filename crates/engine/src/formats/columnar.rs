@@ -18,6 +18,8 @@ use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::PageIndexPolicy;
 
 use super::files::{InputFile, different_columns};
 use super::values::Reading;
@@ -114,11 +116,14 @@ fn position(schema: &Schema, name: &str) -> Option<usize> {
     schema.index_of(columns::resolve(name, columns::names(schema)).ok()?).ok()
 }
 
-/// The footer, set to decode text straight into views.
 fn parquet_metadata(file: &InputFile) -> Result<ArrowReaderMetadata> {
-    let invalid = |cause| unreadable(file, Format::Parquet, cause);
-    let stored = ArrowReaderMetadata::load(&File::open(&file.path).at_path(&file.name)?, ArrowReaderOptions::new())
-        .map_err(invalid)?;
+    parquet_footer(&File::open(&file.path).at_path(&file.name)?, PageIndexPolicy::Skip)
+        .map_err(|cause| unreadable(file, Format::Parquet, cause))
+}
+
+/// A file's footer, set to decode text straight into views.
+pub fn parquet_footer(file: &File, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata, ParquetError> {
+    let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_page_index_policy(pages))?;
     let roots = stored.parquet_schema().root_schema().get_fields();
     let fields = stored.schema().fields().iter().zip(roots).map(|(column, root)| {
         let data_type = match canonical(column.data_type()) {
@@ -132,7 +137,6 @@ fn parquet_metadata(file: &InputFile) -> Result<ArrowReaderMetadata> {
         (**column).clone().with_data_type(data_type)
     });
     ArrowReaderMetadata::try_new(stored.metadata().clone(), ArrowReaderOptions::new().with_schema(schema_of(fields)))
-        .map_err(invalid)
 }
 
 /// Arrow has a file format and a stream format, and both are saved as `.arrow`.

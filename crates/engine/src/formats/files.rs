@@ -127,6 +127,10 @@ fn walk(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     }
     for entry in fs::read_dir(path).at_path(path)? {
         let name = entry.at_path(path)?.file_name();
+        if name == "_delta_log" {
+            let table = Diagnostic::new(format!("{} is a table, whose files hold old rows too", path.display()));
+            return Err(table.help("read it with `table:` in place of `path:`").into());
+        }
         if holds_data(&name.to_string_lossy()) {
             walk(&path.join(&name), depth + 1, files)?;
         }
@@ -143,7 +147,7 @@ fn parse_hive_folder(name: &str) -> Option<(String, Option<String>)> {
 }
 
 /// The name of the folder for one value of a key. Whatever they hold, it is one visible path component.
-pub(crate) fn hive_folder(key: &str, value: Option<&str>) -> String {
+pub fn hive_folder(key: &str, value: Option<&str>) -> String {
     let encode = |text| utf8_percent_encode(text, HIVE_ESCAPED).to_string();
     let value = match value {
         None => HIVE_NULL.to_owned(),

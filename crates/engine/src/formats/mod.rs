@@ -4,12 +4,12 @@
 //! [`Morsel`]s that `scan` hands to the threads. In text formats, `shape` infers types and `values` parses them.
 
 mod chunks;
-mod columnar;
+pub(crate) mod columnar;
 mod csv;
 pub(crate) mod files;
 mod json;
 mod numbers;
-mod parquet_writer;
+pub(crate) mod parquet_writer;
 pub(crate) mod scan;
 mod shape;
 pub(crate) mod table;

@@ -10,7 +10,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::{self, Encoding};
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 
 use super::Compression;
@@ -40,7 +40,7 @@ pub(super) async fn write(
 
     // Arrow's own schema would tell readers to use string views, which many do not know.
     let options = ArrowWriterOptions::new()
-        .with_properties(properties(schema, first.as_deref().unwrap_or_default(), compression)?)
+        .with_properties(quick_encodings(properties(compression)?, schema, first.as_deref().unwrap_or_default())?)
         .with_skip_arrow_metadata(true);
     let writer = ArrowWriter::try_new_with_options(BufWriter::with_capacity(1 << 20, file), schema.clone(), options);
     let (mut writer, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(failed)?;
@@ -55,7 +55,8 @@ pub(super) async fn write(
     writer.close().map(drop).map_err(failed)
 }
 
-fn encode(factory: &ArrowRowGroupWriterFactory, group: &[RecordBatch]) -> Result<Vec<ArrowColumnChunk>> {
+/// Encodes one row group.
+pub fn encode(factory: &ArrowRowGroupWriterFactory, group: &[RecordBatch]) -> Result<Vec<ArrowColumnChunk>> {
     // The group's index matters only to encryption.
     let mut writers = factory.create_column_writers(0)?;
     let mut first_leaf = 0;
@@ -71,10 +72,8 @@ fn encode(factory: &ArrowRowGroupWriterFactory, group: &[RecordBatch]) -> Result
     writers.into_iter().map(|writer| Ok(writer.close()?)).collect()
 }
 
-/// A dictionary costs a hash lookup for each value, and pays only where values repeat. Other integers are packed as
-/// differences, which is both quicker and smaller than compressing them whole.
-fn properties(schema: &Schema, sample: &[RecordBatch], compression: Compression) -> Result<WriterProperties> {
-    let mut properties = WriterProperties::builder()
+fn properties(compression: Compression) -> Result<WriterPropertiesBuilder> {
+    Ok(WriterProperties::builder()
         .set_created_by(concat!("anabranch version ", env!("CARGO_PKG_VERSION")).to_owned())
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_write_batch_size(8192)
@@ -85,7 +84,16 @@ fn properties(schema: &Schema, sample: &[RecordBatch], compression: Compression)
             Compression::Zstd => basic::Compression::ZSTD(basic::ZstdLevel::try_new(zstd::DEFAULT_COMPRESSION_LEVEL)?),
             Compression::Snappy => basic::Compression::SNAPPY,
             Compression::Lz4 => basic::Compression::LZ4_RAW,
-        });
+        }))
+}
+
+/// A dictionary costs a hash lookup for each value, and pays only where values repeat. Other integers are packed as
+/// differences, which is both quicker and smaller than compressing them whole.
+pub fn quick_encodings(
+    mut properties: WriterPropertiesBuilder,
+    schema: &Schema,
+    sample: &[RecordBatch],
+) -> Result<WriterProperties> {
     for (index, field) in schema.fields().iter().enumerate().filter(|(_, field)| !field.data_type().is_nested()) {
         let (mut distinct, mut rows) = (HashSet::new(), 0);
         for batch in sample {

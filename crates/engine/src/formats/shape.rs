@@ -24,7 +24,7 @@ const SPELLINGS: [Spelling; 3] = [Spelling::Plain, Spelling::American, Spelling:
 
 /// What is known of a source's columns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Shape {
+pub struct Shape {
     pub(super) columns: IndexMap<String, Node>,
     /// The values past the sample that made a pass start again.
     causes: Vec<Hint>,

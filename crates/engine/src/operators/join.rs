@@ -20,7 +20,7 @@ use super::{StreamOperator, pair};
 use crate::columns::{self, columns, schema_of, shown};
 use crate::error::{Result, out_of_memory};
 use crate::exchange::{hash_rows, scale, scatter};
-use crate::plan::Demand;
+use crate::plan::{Condition, Demand};
 use crate::runtime::{Batches, Held, Input, Output, Task};
 use crate::sql::Expression;
 
@@ -54,6 +54,17 @@ impl StreamOperator for Join {
 
     fn demand(&self, wanted: &Demand, position: usize, _: &Schema) -> Demand {
         wanted.and(&self.keys[position]).and(self.condition.iter().flat_map(Expression::columns))
+    }
+
+    fn condition(&self, wanted: &Condition, position: usize, input: &Schema) -> Condition {
+        // Where a side's row is missing, nulls would stand in its place.
+        let is_padded =
+            matches!((self.kind, position), (JoinType::Full, _) | (JoinType::Left, 1) | (JoinType::Right, 0));
+        if is_padded {
+            Condition::ALWAYS
+        } else {
+            wanted.over(&|column| input.column_with_name(column).map(|_| column))
+        }
     }
 
     fn holds_rows(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::interleave;
+use arrow::compute::{interleave, partition};
 use arrow::datatypes::{DataType, Float64Type, Schema};
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use itertools::Itertools;
@@ -17,12 +17,12 @@ const WINDOW: usize = 64;
 /// The key's bytes that share a `u128` with the row's number.
 const PREFIX: usize = 12;
 
-pub(crate) struct KeyEncoder {
+pub struct KeyEncoder {
     columns: Vec<String>,
     converter: RowConverter,
 }
 
-pub(crate) fn is_sortable(data_type: &DataType) -> bool {
+pub fn is_sortable(data_type: &DataType) -> bool {
     RowConverter::supports_fields(&[SortField::new(data_type.clone())])
 }
 
@@ -78,6 +78,35 @@ impl KeyEncoder {
             .zip(&chunks)
             .map(|(columns, chunk)| batch_of(first.schema_ref(), columns, chunk.len()))
             .collect()
+    }
+}
+
+/// Finds where a key changes, in batches that follow one another.
+pub struct KeyChanges {
+    encoder: KeyEncoder,
+    last: Option<OwnedRow>,
+}
+
+impl KeyChanges {
+    pub fn new(schema: &Schema, keys: &[String]) -> Result<Self> {
+        Ok(Self { encoder: KeyEncoder::new(schema, &keys.iter().map(SortKey::ascending).collect_vec())?, last: None })
+    }
+
+    /// The rows whose key differs from that of the row before, if there is one. `batch` must have rows.
+    pub fn starts(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
+        if self.encoder.columns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let before = self.last.replace(self.encoder.key(batch, batch.num_rows() - 1)?);
+        let first = (before != Some(self.encoder.key(batch, 0)?)).then_some(0);
+        let others = partition(&self.encoder.arrays(batch)?)?.ranges().into_iter().skip(1).map(|rows| rows.start);
+        Ok(first.into_iter().chain(others).collect())
+    }
+
+    /// `batch` cut wherever the key changes.
+    pub fn stretches(&mut self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
+        let edges = [0].into_iter().chain(self.starts(batch)?).chain([batch.num_rows()]).dedup();
+        Ok(edges.tuple_windows().map(|(start, end)| batch.slice(start, end - start)).collect())
     }
 }
 

@@ -27,16 +27,16 @@ use itertools::Itertools;
 
 use crate::columns::batch_of;
 use crate::error::{Error, Result};
-use crate::plan::Demand;
+use crate::plan::{Condition, Demand};
 use crate::runtime::{Input, Output, SourceFigures, Task};
 
 /// The rows of one copy of a source.
-pub(crate) type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// One copy of a row operator.
-pub(crate) type Transform = Box<dyn FnMut(RecordBatch) -> Result<RecordBatch> + Send>;
+pub type Transform = Box<dyn FnMut(RecordBatch) -> Result<RecordBatch> + Send>;
 
-pub(crate) trait Source: Send + Sync {
+pub trait Source: Send + Sync {
     fn describe(&self) -> String;
 
     /// How many files the rows are in.
@@ -49,22 +49,32 @@ pub(crate) trait Source: Send + Sync {
 }
 
 /// Turns each batch into one batch, and never waits.
-pub(crate) trait RowOperator: Send + Sync {
+pub trait RowOperator: Send + Sync {
     fn describe(&self) -> String;
 
     /// What it must read to give what is `wanted`.
     fn demand(&self, wanted: &Demand) -> Demand;
+
+    /// What a row that it reads must meet, to have any bearing on those that meet `wanted`.
+    fn condition(&self, _wanted: &Condition) -> Condition {
+        Condition::ALWAYS
+    }
 
     fn start(&self, task: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform>;
 }
 
 /// Pulls from its inputs and pushes to its output, each when it likes.
 #[async_trait]
-pub(crate) trait StreamOperator: Send + Sync {
+pub trait StreamOperator: Send + Sync {
     fn describe(&self) -> String;
 
     /// What it must read from the input at `position` to give what is `wanted`.
     fn demand(&self, wanted: &Demand, position: usize, input: &Schema) -> Demand;
+
+    /// What a row of that input must meet, to have any bearing on those that meet `wanted`.
+    fn condition(&self, _wanted: &Condition, _position: usize, _input: &Schema) -> Condition {
+        Condition::ALWAYS
+    }
 
     /// Whether it needs a share of the memory limit.
     fn holds_rows(&self) -> bool {
@@ -74,7 +84,7 @@ pub(crate) trait StreamOperator: Send + Sync {
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()>;
 }
 
-pub(crate) fn only(inputs: Vec<Input>) -> Result<Input> {
+pub fn only(inputs: Vec<Input>) -> Result<Input> {
     inputs.into_iter().exactly_one().map_err(|_| Error::Bug("an operator expected one input".to_owned()))
 }
 
@@ -82,7 +92,7 @@ pub(crate) fn pair(inputs: Vec<Input>) -> Result<(Input, Input)> {
     inputs.into_iter().collect_tuple().ok_or_else(|| Error::Bug("an operator expected two inputs".to_owned()))
 }
 
-pub(crate) fn concat(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
+pub fn concat(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
     match batches {
         [only] => Ok(only.clone()),
         _ => Ok(concat_batches(schema, batches)?),
@@ -106,7 +116,7 @@ pub(crate) async fn collect(input: Input) -> Result<RecordBatch> {
 }
 
 /// Does `work` on up to `width` items at once, on any of the run's threads, and gives the results in order.
-pub(crate) fn in_parallel<T: Send + 'static, U: Send + 'static>(
+pub fn in_parallel<T: Send + 'static, U: Send + 'static>(
     items: impl Stream<Item = Result<T>> + Send,
     width: usize,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
@@ -121,7 +131,7 @@ pub(crate) fn in_parallel<T: Send + 'static, U: Send + 'static>(
 }
 
 /// Groups batches into blocks. A block ends as soon as `is_full` says so, given its rows and its bytes.
-pub(crate) fn blocks(
+pub fn blocks(
     batches: impl Stream<Item = Result<RecordBatch>> + Send + Unpin,
     is_full: impl Fn(usize, usize) -> bool + Copy + Send,
 ) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {

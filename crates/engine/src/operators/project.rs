@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{RowOperator, Transform};
 use crate::columns::{Conformer, assemble, is_hidden, shown};
 use crate::error::{Error, Result};
-use crate::plan::Demand;
+use crate::plan::{Condition, Demand};
 use crate::runtime::Task;
 use crate::sql::Expression;
 
@@ -36,6 +36,10 @@ impl RowOperator for Project {
         Demand { rows: wanted.rows, ..Demand::of(used.flat_map(|(_, value)| value.columns())) }
     }
 
+    fn condition(&self, wanted: &Condition) -> Condition {
+        wanted.over(&|column| self.outputs.iter().find(|(name, _)| name == column)?.1.as_column())
+    }
+
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
         let wanted = Demand::of(crate::columns::names(output)).columns;
         let used = self.outputs.iter().filter(|(name, _)| wanted.contains(name)).map(|(_, value)| value);
@@ -61,6 +65,10 @@ impl RowOperator for Filter {
 
     fn demand(&self, wanted: &Demand) -> Demand {
         wanted.and(self.predicate.columns())
+    }
+
+    fn condition(&self, wanted: &Condition) -> Condition {
+        Condition::all([Condition::of(&self.predicate.expr), wanted.clone()])
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {

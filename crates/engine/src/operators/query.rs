@@ -23,7 +23,7 @@ use super::bridge::{self, Feed, relabel};
 use super::keys::is_sortable;
 use crate::columns::{self, Conformer, ORDINAL, with_column};
 use crate::error::{Error, Result};
-use crate::plan::Demand;
+use crate::plan::{Condition, Demand};
 use crate::runtime::{Input, Output, Task};
 use crate::sql::{self, CompiledQuery};
 
@@ -41,6 +41,10 @@ impl StreamOperator for Query {
     fn demand(&self, _: &Demand, position: usize, _: &Schema) -> Demand {
         let demand = Demand::of(columns::names(&self.0.scans[position].columns));
         if self.0.sees_order { demand.ordered() } else { demand }
+    }
+
+    fn condition(&self, _: &Condition, position: usize, _: &Schema) -> Condition {
+        self.0.scans[position].condition.clone()
     }
 
     fn holds_rows(&self) -> bool {

@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array, StringViewArray, UInt64Array};
 use arrow::datatypes::{Int64Type, SchemaRef};
-use arrow::row::OwnedRow;
-use itertools::Itertools;
 
-use super::keys::KeyEncoder;
+use super::keys::KeyChanges;
 use super::{RowOperator, Transform};
 use crate::columns::{column, shown, with_column};
 use crate::error::Result;
 use crate::exchange::{mix, scale};
-use crate::plan::{Demand, SortKey, listed};
+use crate::plan::{Demand, listed};
 use crate::runtime::Task;
 
 /// Counts rows from 1.
@@ -55,13 +53,10 @@ impl RowOperator for MarkFirst {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let encoder = KeyEncoder::new(input, &self.keys.iter().map(SortKey::ascending).collect_vec())?;
-        let (name, output, mut last) = (self.column.clone(), output.clone(), None::<OwnedRow>);
+        let (name, output, mut changes) = (self.column.clone(), output.clone(), KeyChanges::new(input, &self.keys)?);
         Ok(Box::new(move |batch| {
-            let keys = encoder.encode(&batch)?;
-            let before = std::iter::once(last.as_ref().map(OwnedRow::row)).chain(keys.iter().map(Some));
-            let is_first = keys.iter().zip(before).map(|(key, before)| Some(key) != before).collect_vec();
-            last = keys.iter().next_back().map(|key| key.owned());
+            let mut is_first = vec![false; batch.num_rows()];
+            changes.starts(&batch)?.into_iter().for_each(|row| is_first[row] = true);
             with_column(&batch, &output, &name, Arc::new(BooleanArray::from(is_first)))
         }))
     }

@@ -21,7 +21,7 @@ use super::merge::{rounds, sort_round};
 use super::{StreamOperator, blocks, in_parallel, only};
 use crate::columns::{ORDINAL, with_column};
 use crate::error::Result;
-use crate::plan::{Demand, Edge, SortKey};
+use crate::plan::{Condition, Demand, Edge, SortKey};
 use crate::runtime::{Held, Input, Output, Task, bytes_of};
 
 /// A larger block sorts no faster, because its rows are picked from beyond the cache.
@@ -80,6 +80,10 @@ impl StreamOperator for Sort {
             return wanted.and::<String>([]);
         }
         wanted.and(self.all_keys().into_iter().map(|key| key.column))
+    }
+
+    fn condition(&self, wanted: &Condition, _: usize, _: &Schema) -> Condition {
+        wanted.clone()
     }
 
     fn holds_rows(&self) -> bool {

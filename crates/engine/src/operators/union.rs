@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use super::StreamOperator;
 use crate::columns::{ORDINAL, with_column};
 use crate::error::Result;
-use crate::plan::Demand;
+use crate::plan::{Condition, Demand};
 use crate::runtime::{Input, Output, Task};
 
 pub(crate) struct Union;
@@ -22,6 +22,10 @@ impl StreamOperator for Union {
     }
 
     fn demand(&self, wanted: &Demand, _: usize, _: &Schema) -> Demand {
+        wanted.clone()
+    }
+
+    fn condition(&self, wanted: &Condition, _: usize, _: &Schema) -> Condition {
         wanted.clone()
     }
 

@@ -9,13 +9,13 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::keys::KeyEncoder;
+use super::keys::KeyChanges;
 use super::{StreamOperator, only};
 use crate::columns::{self, Conformer, column, is_hidden};
 use crate::error::{AtPath, Result};
 use crate::formats::files::hive_folder;
 use crate::formats::writer::Writing;
-use crate::plan::{Demand, SortKey};
+use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
 
 pub(crate) struct WriteFiles {
@@ -55,7 +55,7 @@ impl StreamOperator for WriteFiles {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let target = self.first_target + if self.is_per_partition { task.copy } else { 0 };
-        let Some(staged) = task.run.staged.get().and_then(|all| all[target].as_ref()) else { return Ok(()) };
+        let Some(staged) = task.staged(target) else { return Ok(()) };
         let (input, name) = (only(inputs)?, Path::new(&self.shown));
         let (hive_keys, names_parts) = match &self.layout {
             Layout::File => (&[][..], false),
@@ -63,16 +63,14 @@ impl StreamOperator for WriteFiles {
         };
         let schema =
             columns::retain(input.schema(), |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
-        let encoder = KeyEncoder::new(input.schema(), &hive_keys.iter().map(SortKey::ascending).collect_vec())?;
+        let mut changes = KeyChanges::new(input.schema(), hive_keys)?;
         let mut conformer = Conformer::new(schema.clone());
         let runs = input.batches().map(|batch| {
             let batch = batch?;
             output.count_written(batch.num_rows());
-            let stored = conformer.conform(&batch)?;
-            let runs = hive_runs(&batch, hive_keys, &encoder)?.into_iter();
-            Result::<_>::Ok(stream::iter(
-                runs.map(move |(folder, rows)| Ok((folder, stored.slice(rows.start, rows.len())))),
-            ))
+            let runs = changes.stretches(&batch)?.into_iter();
+            let runs = runs.map(|run| Ok((folder_of(&run, hive_keys)?, conformer.conform(&run)?)));
+            Result::<_>::Ok(stream::iter(runs.collect_vec()))
         });
         let mut runs = Box::pin(runs.try_flatten().peekable());
         if let Layout::File = self.layout {
@@ -98,24 +96,13 @@ impl StreamOperator for WriteFiles {
     }
 }
 
-/// The stretches of `batch` that have equal keys, each with its folder.
-fn hive_runs(
-    batch: &RecordBatch,
-    keys: &[String],
-    encoder: &KeyEncoder,
-) -> Result<Vec<(PathBuf, std::ops::Range<usize>)>> {
-    let mut edges = vec![0];
-    if !keys.is_empty() {
-        let encoded = encoder.encode(batch)?;
-        edges.extend((1..batch.num_rows()).filter(|&row| encoded.row(row - 1) != encoded.row(row)));
-    }
-    edges.push(batch.num_rows());
-    let level = |key: &String, row: usize| {
+/// The folder of rows that have equal keys.
+fn folder_of(run: &RecordBatch, keys: &[String]) -> Result<PathBuf> {
+    let level = |key: &String| {
         // Zero has two spellings, and they sort as one.
-        let value = super::keys::comparable(&column(batch, key)?.slice(row, 1))?;
+        let value = super::keys::comparable(&column(run, key)?.slice(0, 1))?;
         let text = (value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?;
         Ok(hive_folder(key, text.as_deref()))
     };
-    let folder = |row| keys.iter().map(|key| level(key, row)).collect::<Result<PathBuf>>();
-    edges.into_iter().tuple_windows().map(|(start, end)| Ok((folder(start)?, start..end))).collect()
+    keys.iter().map(level).collect()
 }

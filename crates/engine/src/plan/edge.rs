@@ -14,7 +14,7 @@ use crate::exchange::KeyMethod;
 
 /// The output of a node.
 #[derive(Clone, Debug)]
-pub(crate) struct Edge {
+pub struct Edge {
     pub node: NodeId,
     /// Every column that the node can supply, hidden ones too.
     pub schema: SchemaRef,
@@ -34,7 +34,7 @@ pub(crate) struct Edge {
 
 /// Which rows are in which partition.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Distribution {
+pub enum Distribution {
     /// There is one partition.
     Single,
     /// The partitions have about the same number of rows.
@@ -50,7 +50,7 @@ pub(crate) enum Distribution {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct SortKey {
+pub struct SortKey {
     pub column: String,
     pub options: SortOptions,
 }
@@ -62,7 +62,7 @@ impl SortKey {
 }
 
 /// Partitions named by their numbers.
-pub(crate) fn numbered(count: usize) -> Arc<[String]> {
+pub fn numbered(count: usize) -> Arc<[String]> {
     (0..count).map(|index| index.to_string()).collect()
 }
 
@@ -173,7 +173,7 @@ impl Distribution {
 }
 
 /// Column names as a message lists them.
-pub(crate) fn listed(columns: &[String]) -> String {
+pub fn listed(columns: &[String]) -> String {
     columns.iter().map(|column| shown(column)).join(", ")
 }
 

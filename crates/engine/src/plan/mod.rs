@@ -2,10 +2,12 @@
 //!
 //! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the distribution and order that
 //! it needs (`needs`). A step that several others read is still one node, which is all that consolidation is.
-//! `schedule` then decides which nodes run, how often, and with which columns.
+//! `schedule` then decides which nodes run, how often, and with which columns, and `condition` which rows a source may
+//! skip.
 //!
 //! Planning reads samples of the sources, and writes nothing.
 
+mod condition;
 mod edge;
 pub(crate) mod explain;
 mod hints;
@@ -19,17 +21,19 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name};
 
-pub(crate) use edge::{Distribution, Edge, SortKey, listed, numbered};
+pub use condition::{Condition, Test};
+pub use edge::{Distribution, Edge, SortKey, listed, numbered};
 pub(crate) use hints::Hints;
 pub(crate) use planner::{Goal, plan};
-pub(crate) use schedule::{Demand, Instance};
-pub(crate) use step::{Outputs, StepPlanner};
+pub use schedule::Demand;
+pub(crate) use schedule::Instance;
+pub use step::{Outputs, StepPlanner};
 
 use crate::commit::Target;
 use crate::exchange::Exchange;
 use crate::operators::{RowOperator, Source, StreamOperator};
 
-pub(crate) type NodeId = usize;
+pub type NodeId = usize;
 
 /// A checked pipeline.
 pub(crate) struct Plan {
@@ -40,6 +44,8 @@ pub(crate) struct Plan {
     pub nodes: Vec<Node>,
     /// What runs: each node once if the plan is consolidated, and otherwise once for each step that reads it.
     pub instances: Vec<Instance>,
+    /// For each node, what a row must meet to matter downstream.
+    pub conditions: Vec<Arc<Condition>>,
     /// In the file's order.
     pub targets: Vec<Target>,
     pub warnings: Vec<Diagnostic>,
@@ -81,7 +87,7 @@ pub(crate) enum Work {
 
 /// A node that runs for its own sake. Every other node runs only if it feeds one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Terminal {
+pub enum Terminal {
     /// Delivers rows.
     Sink,
     /// Watches rows go by, and so needs no pass of its own.

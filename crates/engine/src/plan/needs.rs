@@ -13,7 +13,7 @@ use crate::operators::sort::{Ordinals, Sort};
 
 impl StepPlanner<'_, '_> {
     /// Adds an exchange that the user asked for.
-    pub fn place(
+    pub(crate) fn place(
         &mut self,
         input: &Edge,
         exchange: Exchange,
@@ -28,7 +28,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Adds an exchange that no step asked for.
-    pub fn exchange(
+    pub(crate) fn exchange(
         &mut self,
         input: &Edge,
         routing: Routing,
@@ -49,7 +49,7 @@ impl StepPlanner<'_, '_> {
             return input.clone();
         }
         let reason = format!("`{}` must see each row once, and its input is mirrored", self.step.verb.value);
-        self.exchange(input, Routing::Only(0), numbered(1), Distribution::Single, &reason)
+        self.only(input, 0, &reason)
     }
 
     /// All rows in one copy, in order.
@@ -66,7 +66,7 @@ impl StepPlanner<'_, '_> {
         match self.copies() {
             Some(copies) if copies != input.copies() && input.distribution == Distribution::Full => {
                 let (once, reason) = (self.once(input), format!("the step keeps the mirror in {copies} copies"));
-                self.exchange(&once, Routing::Broadcast, numbered(copies), Distribution::Full, &reason)
+                self.mirrored(&once, numbered(copies), &reason)
             }
             // The lanes of a source are no substitute for copies: a small file would leave some of them idle.
             Some(copies) if copies != input.copies() || (!input.is_placed && copies > 1) => {
@@ -80,6 +80,16 @@ impl StepPlanner<'_, '_> {
     pub fn dealt(&mut self, input: &Edge, partitions: Arc<[String]>, reason: &str) -> Edge {
         let input = self.once(input);
         self.exchange(&input, Routing::Deal, partitions, Distribution::Even, reason)
+    }
+
+    /// All rows in each of `partitions`.
+    pub fn mirrored(&mut self, input: &Edge, partitions: Arc<[String]>, reason: &str) -> Edge {
+        self.exchange(input, Routing::Broadcast, partitions, Distribution::Full, reason)
+    }
+
+    /// The rows of one copy.
+    pub fn only(&mut self, input: &Edge, copy: usize, reason: &str) -> Edge {
+        self.exchange(input, Routing::Only(copy), numbered(1), Distribution::Single, reason)
     }
 
     /// The partitions for work that can be split by key: the step's copies, else the user's, else enough for the rows.
@@ -127,7 +137,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// The input placed by exactly this method, keys and count, as the other side of a join is.
-    pub fn hashed(
+    pub(crate) fn hashed(
         &mut self,
         input: &Edge,
         method: KeyMethod,

@@ -1,10 +1,12 @@
 //! Plans each step of a document in turn, and collects every error.
 
+use std::any::{Any, TypeId};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
 
+use super::condition::conditions;
 use super::hints::narrow;
 use super::schedule::schedule;
 use super::{Distribution, Edge, Hints, Node, Outputs, Plan, PlannedStep, StepPlanner, Terminal, Work};
@@ -24,11 +26,11 @@ pub(crate) enum Goal {
 }
 
 /// The plan so far.
-pub(crate) struct Planner<'a> {
+pub struct Planner<'a> {
     pub blueprint: &'a Blueprint,
     pub document: &'a Document,
-    pub registry: &'a Registry,
-    pub scratch: &'a Scratch,
+    pub(crate) registry: &'a Registry,
+    pub(crate) scratch: &'a Scratch,
     pub sql: Compiler,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
@@ -38,6 +40,7 @@ pub(crate) struct Planner<'a> {
     pub(super) steps: Vec<PlannedStep>,
     /// The outputs of each step that was planned without an error.
     outputs: HashMap<&'a str, Outputs>,
+    memos: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
 }
 
 pub(crate) fn plan(
@@ -65,6 +68,7 @@ pub(crate) fn plan(
         nodes: Vec::new(),
         steps: Vec::new(),
         outputs: HashMap::new(),
+        memos: HashMap::new(),
     };
     match goal {
         Goal::Run => planner.plan_run(),
@@ -77,6 +81,12 @@ pub(crate) fn plan(
 }
 
 impl<'a> Planner<'a> {
+    /// The one `T` that all steps of this plan share.
+    pub fn memo<T: Default + Send + Sync + 'static>(&mut self) -> Arc<T> {
+        let memo = self.memos.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
+        memo.clone().downcast().unwrap_or_default()
+    }
+
     fn plan_run(&mut self) {
         let steps = &self.document.steps;
         let inputs = steps.iter().flat_map(|step| &step.inputs);
@@ -115,13 +125,7 @@ impl<'a> Planner<'a> {
         if let Some(name) = &preview.partition {
             let unknown = || Diagnostic::unknown("partition", name, edge.partitions.iter().map(String::as_str));
             let copy = edge.partitions.iter().position(|known| known == name).ok_or_else(unknown)?;
-            edge = step.exchange(
-                &edge,
-                Routing::Only(copy),
-                super::numbered(1),
-                Distribution::Single,
-                "`preview` shows one partition",
-            );
+            edge = step.only(&edge, copy, "`preview` shows one partition");
         }
         if edge.copies() > 1 {
             edge = step.exchange(
@@ -211,6 +215,7 @@ impl<'a> Planner<'a> {
         Ok(Plan {
             name: self.document.params.secrets().redact(self.document.name.as_ref().unwrap_or(&self.blueprint.name)),
             is_consolidated,
+            conditions: conditions(&self.nodes, &instances).into_iter().map(Arc::new).collect(),
             steps: self.steps,
             nodes: self.nodes,
             instances,

@@ -24,7 +24,7 @@ pub(crate) struct Instance {
 
 /// What readers need of an edge. A column that nobody needs is never parsed, computed or moved.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Demand {
+pub struct Demand {
     pub columns: HashSet<String>,
     /// Only this many rows from the start of the order.
     pub rows: Option<u64>,

@@ -17,7 +17,7 @@ use crate::sql::Expression;
 
 /// The streams that a step offers.
 #[derive(Default)]
-pub(crate) struct Outputs {
+pub struct Outputs {
     pub main: Option<Edge>,
     pub named: Vec<(String, Edge)>,
 }
@@ -29,7 +29,7 @@ impl From<Edge> for Outputs {
 }
 
 /// The planner, while it is at one step.
-pub(crate) struct StepPlanner<'p, 'a> {
+pub struct StepPlanner<'p, 'a> {
     planner: &'p mut Planner<'a>,
     pub step: &'a Step,
     index: usize,
@@ -105,7 +105,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Keeps what a source has to say about its columns, to warn of and to explain errors with.
-    pub fn hint(&mut self, hints: &[Hint]) {
+    pub(crate) fn hint(&mut self, hints: &[Hint]) {
         let span = self.step.name.span;
         self.warnings
             .extend(hints.iter().filter(|hint| hint.kind != HintKind::Remark).map(|hint| hint.diagnostic().at(span)));
@@ -197,9 +197,10 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         self.add(Work::Stream(Arc::new(operator)), inputs, output)
     }
 
-    pub fn terminal(&mut self, operator: Arc<dyn StreamOperator>, input: &Edge, kind: Terminal) {
+    pub fn terminal(&mut self, operator: Arc<dyn StreamOperator>, input: &Edge, kind: Terminal) -> NodeId {
         let edge = self.add(Work::Stream(operator), &[input], input.clone());
         self.nodes[edge.node].terminal = Some(kind);
+        edge.node
     }
 
     pub fn filter(&mut self, input: &Edge, predicate: Expression) -> Edge {

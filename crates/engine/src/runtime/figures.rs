@@ -31,7 +31,7 @@ pub(crate) struct Counter {
 }
 
 #[derive(Default)]
-pub(crate) struct SourceFigures {
+pub struct SourceFigures {
     pub scans: AtomicU64,
     pub files_read: AtomicU64,
     pub rejected: AtomicU64,

@@ -13,10 +13,10 @@ use crate::columns::ORDINAL;
 use crate::error::Result;
 use crate::operators::merge::merge_by_ordinal;
 
-pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// One input of one copy. Dropping it discards the rest of the rows, and holds up no other branch.
-pub(crate) struct Input {
+pub struct Input {
     inlet: Arc<Inlet>,
     schema: SchemaRef,
     counter: Arc<Counter>,

@@ -18,43 +18,45 @@ mod scratch;
 mod store;
 mod wiring;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anabranch_pipeline::{Diagnostic, Name};
 use tokio::task::JoinSet;
 
-pub(crate) use figures::{Figures, SourceFigures};
-pub(crate) use input::{Batches, Input};
-pub(crate) use output::Output;
+pub(crate) use figures::Figures;
+pub use figures::SourceFigures;
+pub use input::{Batches, Input};
+pub use output::Output;
 pub(crate) use scratch::Scratch;
-pub(crate) use store::{Held, Store, bytes_of, compact};
+pub use store::{Held, Store};
+pub(crate) use store::{bytes_of, compact};
 
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Work};
+use crate::plan::{Condition, Plan, Work};
 use crate::{Monitor, Settings};
 
 /// No operator works with less than this, however many share the limit.
 const MIN_WORKING_MEMORY: usize = 4 << 20;
 
 /// What all tasks of a run share.
-pub(crate) struct Run {
+pub struct Run {
     pub settings: Settings,
-    pub scratch: Arc<Scratch>,
+    pub(crate) scratch: Arc<Scratch>,
     pub monitor: Arc<Monitor>,
-    pub figures: Figures,
+    pub(crate) figures: Figures,
     /// Holds batches that wait: in queues, in sorted runs and in a join's buckets. It has half of the memory limit.
     pub store: Arc<Store>,
     /// The bytes that each copy of a sort, an aggregate, a join or a writer may use. They share the other half.
     pub working_memory: usize,
     /// Where each of the plan's targets is staged; `None` if this run has already landed there.
-    pub staged: OnceLock<Vec<Option<PathBuf>>>,
+    pub(crate) staged: OnceLock<Vec<Option<PathBuf>>>,
     /// Fires when a preview has all the rows that it wants.
-    pub satisfied: tokio::sync::Notify,
+    pub(crate) satisfied: tokio::sync::Notify,
 }
 
 impl Run {
-    pub fn new(plan: &Plan, settings: &Settings, scratch: Arc<Scratch>, monitor: Arc<Monitor>) -> Self {
+    pub(crate) fn new(plan: &Plan, settings: &Settings, scratch: Arc<Scratch>, monitor: Arc<Monitor>) -> Self {
         let nodes = plan.instances.iter().map(|instance| &plan.nodes[instance.node]);
         let hungry = nodes.filter(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
         let hungry: usize = hungry.map(|node| node.edge.copies()).sum();
@@ -73,16 +75,23 @@ impl Run {
 
 /// One copy of a node, as its operator sees it.
 #[derive(Clone)]
-pub(crate) struct Task {
+pub struct Task {
     pub run: Arc<Run>,
     pub step: Name,
     pub copy: usize,
     pub partition: String,
     /// Set if nothing reads more than this many of the output's first rows.
     pub rows_wanted: Option<u64>,
+    /// What a row of the output must meet to matter downstream.
+    pub condition: Arc<Condition>,
 }
 
 impl Task {
+    /// Where the plan's target of this index is staged, unless this run has already landed there.
+    pub fn staged(&self, target: usize) -> Option<&Path> {
+        self.run.staged.get()?[target].as_deref()
+    }
+
     pub fn warn(&self, warning: Diagnostic) {
         self.run.figures.warnings.lock().push(warning.at(self.step.span));
     }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::exchange::Router;
 use crate::operators::Transform;
 
-pub(crate) struct Output {
+pub struct Output {
     ticket: Ticket,
     schema: SchemaRef,
     conformer: Conformer,

@@ -18,7 +18,7 @@ use crate::error::{AtPath, Error, Result};
 /// Spilled batches share files of about this size. A file has no name, and goes when its last batch has been read.
 const SEGMENT_BYTES: u64 = 256 << 20;
 
-pub(crate) struct Store {
+pub struct Store {
     limit: usize,
     used: AtomicUsize,
     spilled: AtomicU64,
@@ -28,7 +28,7 @@ pub(crate) struct Store {
 }
 
 /// A batch in the store.
-pub(crate) struct Held {
+pub struct Held {
     store: Arc<Store>,
     rows: usize,
     bytes: usize,
@@ -41,7 +41,7 @@ enum Place {
 }
 
 impl Store {
-    pub fn new(limit: usize, scratch: Arc<Scratch>) -> Self {
+    pub(crate) fn new(limit: usize, scratch: Arc<Scratch>) -> Self {
         Self { limit, used: AtomicUsize::new(0), spilled: AtomicU64::new(0), scratch, segment: Mutex::default() }
     }
 

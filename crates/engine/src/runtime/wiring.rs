@@ -93,6 +93,7 @@ impl Wiring<'_> {
             step: self.plan.steps[node.step].name.clone(),
             partition: node.edge.partitions.get(copy).cloned().unwrap_or_default(),
             rows_wanted: instance.rows,
+            condition: self.plan.conditions[instance.node].clone(),
             copy,
         }
     }

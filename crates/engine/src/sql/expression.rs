@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::plan::Edge;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Expression {
+pub struct Expression {
     pub expr: Expr,
     /// The type of a column that holds the result.
     pub data_type: DataType,

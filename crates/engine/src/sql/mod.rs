@@ -31,7 +31,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 pub(crate) use dialect::{config, props};
-pub(crate) use expression::Expression;
+pub use expression::Expression;
 pub(crate) use guard::guard;
 pub(crate) use query::{CompiledQuery, scanned_input};
 
@@ -44,14 +44,14 @@ use tokens::Tokens;
 /// How deep brackets may nest.
 const MAX_DEPTH: usize = 100;
 
-pub(crate) struct Compiler {
+pub struct Compiler {
     state: SessionState,
     /// Each parameter's value, as the tokens of a typed literal.
     params: HashMap<String, Vec<Token>>,
 }
 
 /// The columns that an expression can name.
-pub(crate) struct Scope {
+pub struct Scope {
     schema: DFSchemaRef,
     /// What `step.column` means, as `(step, column, name in the schema)`.
     qualified: Vec<(String, String, String)>,

@@ -20,7 +20,7 @@ use super::tokens::Tokens;
 use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case, repairs};
 use crate::columns::{field, is_hidden, schema_of};
 use crate::error::Error;
-use crate::plan::Edge;
+use crate::plan::{Condition, Edge};
 
 /// The guess at a value's size, for choosing a kind of join.
 const VALUE_BYTES: u64 = 32;
@@ -46,6 +46,8 @@ pub(crate) struct CompiledQuery {
 pub(crate) struct Scan {
     pub input: usize,
     pub columns: SchemaRef,
+    /// That of the filter directly above it.
+    pub condition: Condition,
 }
 
 /// Stands for one of the step's inputs until the query runs.
@@ -83,7 +85,7 @@ pub(crate) fn scanned_input(scan: &TableScan) -> Option<usize> {
 
 impl Compiler {
     /// `inputs` are the tables, by name.
-    pub fn query(&self, text: &str, inputs: &[(String, &Edge)]) -> Result<CompiledQuery, Diagnostic> {
+    pub(crate) fn query(&self, text: &str, inputs: &[(String, &Edge)]) -> Result<CompiledQuery, Diagnostic> {
         let plan = matching_case(Tokens::new(text, &self.params)?, |tokens| {
             let statements =
                 DFParserBuilder::new(tokens.to_vec()).with_recursion_limit(MAX_DEPTH).build()?.parse_statements()?;
@@ -164,14 +166,23 @@ impl Compiler {
 
 impl CompiledQuery {
     fn survey(&mut self, written: &LogicalPlan, inputs: &[(String, &Edge)]) -> DataFusionResult<()> {
+        let mut filters = Vec::new();
         self.plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::Filter(filter) = node
+                && matches!(*filter.input, LogicalPlan::TableScan(_))
+            {
+                filters.push(filter.clone());
+            }
             if let LogicalPlan::TableScan(scan) = node
                 && let Some(input) = scanned_input(scan)
             {
                 let columns = Arc::clone(scan.projected_schema.inner());
                 let bytes = inputs[input].1.estimated_rows.saturating_mul(VALUE_BYTES * columns.fields().len() as u64);
                 self.input_bytes = self.input_bytes.saturating_add(bytes);
-                self.scans.push(Scan { input, columns });
+                // One scan can stand in several places, and then the filter that was passed last is its own.
+                let filter = filters.pop_if(|filter| std::ptr::eq(&*filter.input, node));
+                let condition = filter.map_or(Condition::ALWAYS, |filter| Condition::of(&filter.predicate));
+                self.scans.push(Scan { input, columns, condition });
             }
             Ok(TreeNodeRecursion::Continue)
         })?;

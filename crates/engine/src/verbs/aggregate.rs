@@ -56,7 +56,7 @@ impl Verb for Aggregate {
 }
 
 /// One row for each value of `keys`, with the keys and then `values`, which are expressions over aggregate calls.
-pub(super) fn aggregate(
+pub fn aggregate(
     step: &mut StepPlanner<'_, '_>,
     input: &Edge,
     keys: Vec<(String, Expression)>,

@@ -1,6 +1,7 @@
 use std::ops::RangeInclusive;
 
 use anabranch_pipeline::{Diagnostic, ListOrMap, Spanned, Sql};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
 use datafusion::functions::core::expr_fn::coalesce;
 use itertools::Itertools;
@@ -9,7 +10,7 @@ use serde::Deserialize;
 
 use super::{Planned, Verb};
 use crate::columns::{self, ORDINAL, common_type, field, schema_of, type_name};
-use crate::exchange::{KeyMethod, Routing};
+use crate::exchange::KeyMethod;
 use crate::operators::join;
 use crate::plan::{Distribution, Edge, StepPlanner, listed};
 use crate::sql::{Expression, Scope};
@@ -34,7 +35,7 @@ pub(super) struct Join {
 /// Which rows a join gives.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+pub enum Kind {
     /// The pairs that match.
     #[default]
     Inner,
@@ -76,9 +77,12 @@ impl Kind {
 }
 
 /// One input, with columns named so that none clashes with the other's.
-struct Side {
-    edge: Edge,
-    keys: Vec<String>,
+#[derive(Clone)]
+pub struct Side {
+    /// What an explanation calls it.
+    pub name: String,
+    pub edge: Edge,
+    pub keys: Vec<String>,
 }
 
 impl Verb for Join {
@@ -121,40 +125,17 @@ impl Verb for Join {
             });
             let keys = keys.collect();
             let once = step.once(&inputs[side]);
-            Side { edge: step.project(&once, outputs), keys }
+            Side { name: format!("`{}`", step.step.inputs[side].step), edge: step.project(&once, outputs), keys }
         });
-        let fields = sides.iter().flat_map(|side| side.edge.schema.fields()).filter(|column| column.name() != ORDINAL);
-        let both = schema_of(fields.map(|column| field(column.name(), column.data_type())));
         let qualified =
             (0..2).flat_map(|side| inputs[side].visible_names().zip(&names[side]).map(move |column| (side, column)));
         let qualified = qualified
             .map(|(side, (column, name))| (step.step.inputs[side].step.clone(), column.to_owned(), name.clone()));
-        let scope = Scope::new(&both, qualified.collect());
+        let scope = Scope::new(&both(&sides.each_ref()), qualified.collect());
         let condition = self.condition.as_ref().map(|sql| step.predicate(sql, &scope));
 
-        let ([left, right], build) = arrange(step, sides, self.kind)?;
-        let is_left_only = matches!(self.kind, Kind::Semi | Kind::Anti);
-        let schema = if is_left_only { columns::retain(&left.edge.schema, |name| name != ORDINAL) } else { both };
-        let estimated_rows = left.edge.estimated_rows.max(if is_left_only { 0 } else { right.edge.estimated_rows });
-        // A side's placement survives where each of its rows stays in its copy, and none is filled with nulls.
-        let kept = if self.kind == Kind::Right || left.edge.distribution == Distribution::Full {
-            &right.edge
-        } else {
-            &left.edge
-        };
-        let distribution = if self.kind == Kind::Full { Distribution::Random } else { kept.distribution.clone() };
-        let Edge { partitions, is_placed, .. } =
-            [&left.edge, &right.edge].into_iter().find(|side| side.is_placed).unwrap_or(kept).clone();
-        let output =
-            step.unordered(&Edge { schema, partitions, distribution, is_placed, estimated_rows, ..kept.clone() });
-        let keys = [left.keys, right.keys];
-        let is_volatile = condition.as_ref().is_some_and(|condition| condition.expr.is_volatile());
-        let joined = step.stream(
-            join::Join { kind: self.kind.join_type(), keys: keys.clone(), condition, build },
-            &[&left.edge, &right.edge],
-            output,
-        );
-        let joined = step.share_if(is_volatile, joined);
+        let keys = sides.each_ref().map(|side| side.keys.clone());
+        let joined = join(step, sides, self.kind, condition)?;
 
         let mut outputs = Expression::visible_columns(&joined).collect_vec();
         for (index, [name, _]) in pairs.iter().enumerate().filter(|(_, pair)| shared.contains(pair)) {
@@ -171,6 +152,38 @@ impl Verb for Join {
         }
         Ok(step.project(&joined, outputs).into())
     }
+}
+
+/// The columns of both sides.
+fn both(sides: &[&Side; 2]) -> SchemaRef {
+    let fields = sides.iter().flat_map(|side| side.edge.schema.fields()).filter(|column| column.name() != ORDINAL);
+    schema_of(fields.map(|column| field(column.name(), column.data_type())))
+}
+
+/// Pairs the rows of two sides whose keys have the same types.
+pub fn join(
+    step: &mut StepPlanner<'_, '_>,
+    sides: [Side; 2],
+    kind: Kind,
+    condition: Option<Expression>,
+) -> Result<Edge, Diagnostic> {
+    let ([left, right], build) = arrange(step, sides, kind)?;
+    let is_left_only = matches!(kind, Kind::Semi | Kind::Anti);
+    let schema =
+        if is_left_only { columns::retain(&left.edge.schema, |name| name != ORDINAL) } else { both(&[&left, &right]) };
+    let estimated_rows = left.edge.estimated_rows.max(if is_left_only { 0 } else { right.edge.estimated_rows });
+    // A side's placement survives where each of its rows stays in its copy, and none is filled with nulls.
+    let kept =
+        if kind == Kind::Right || left.edge.distribution == Distribution::Full { &right.edge } else { &left.edge };
+    let distribution = if kind == Kind::Full { Distribution::Random } else { kept.distribution.clone() };
+    let Edge { partitions, is_placed, .. } =
+        [&left.edge, &right.edge].into_iter().find(|side| side.is_placed).unwrap_or(kept).clone();
+    let output = step.unordered(&Edge { schema, partitions, distribution, is_placed, estimated_rows, ..kept.clone() });
+    let keys = [left.keys, right.keys];
+    let is_volatile = condition.as_ref().is_some_and(|condition| condition.expr.is_volatile());
+    let joined =
+        step.stream(join::Join { kind: kind.join_type(), keys, condition, build }, &[&left.edge, &right.edge], output);
+    Ok(step.share_if(is_volatile, joined))
 }
 
 impl Join {
@@ -247,11 +260,10 @@ fn arrange(step: &mut StepPlanner<'_, '_>, mut sides: [Side; 2], kind: Kind) -> 
                 step.dealt(other, partitions.clone(), &format!("`join` runs in {} copies", partitions.len()));
         }
         let reason = format!(
-            "`join` needs all of `{}` in each copy, which is cheaper than moving both sides",
-            step.step.inputs[repeated].step
+            "`join` needs all of {} in each copy, which is cheaper than moving both sides",
+            sides[repeated].name
         );
-        sides[repeated].edge =
-            step.exchange(&sides[repeated].edge, Routing::Broadcast, partitions, Distribution::Full, &reason);
+        sides[repeated].edge = step.mirrored(&sides[repeated].edge, partitions, &reason);
         return Ok((sides, small));
     }
     let Placement { method, keys } =

@@ -1,13 +1,13 @@
 //! The verbs, one to a file. A verb is the type of its value in the pipeline file, and its `plan` says what it needs
 //! of its input and what its output keeps. To add one, write its file and list it in [`built_in`].
 
-mod aggregate;
+pub(crate) mod aggregate;
 mod check;
 mod derive;
 mod distinct;
 mod filter;
 mod gather;
-mod join;
+pub(crate) mod join;
 mod limit;
 mod log;
 mod partition;
@@ -30,9 +30,9 @@ use serde::de::DeserializeOwned;
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::registry::Entry;
 
-pub(crate) type Planned = Result<Outputs, Diagnostic>;
+pub type Planned = Result<Outputs, Diagnostic>;
 
-pub(crate) trait Verb: DeserializeOwned + JsonSchema + 'static {
+pub trait Verb: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const INPUTS: RangeInclusive<usize> = 1..=1;
     const HAS_MAIN_OUTPUT: bool = true;

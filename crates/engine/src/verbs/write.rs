@@ -74,19 +74,19 @@ impl Verb for Write {
             vec![shown.clone()]
         };
         let first_target = step.targets.len();
-        for name in names {
-            let destination = Destination::new(&name, &step.blueprint.folder, mode)
-                .map_err(|error| error.into_diagnostic().at(options.path.span))?;
-            let target = Target { step: step.step.name.clone(), span: options.path.span, name, destination };
-            step.targets.push(target);
-        }
         let layout = if is_folder {
             Layout::Folder { hive_keys, names_parts: is_placed || input.copies() == 1 }
         } else {
             Layout::File
         };
         let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition };
-        step.terminal(Arc::new(operator), &input, Terminal::Sink);
+        let writer = step.terminal(Arc::new(operator), &input, Terminal::Sink);
+        for name in names {
+            let destination = Destination::new(&name, &step.blueprint.folder, mode)
+                .map_err(|error| error.into_diagnostic().at(options.path.span))?;
+            let target = Target { step: step.step.name.clone(), span: options.path.span, name, destination, writer };
+            step.targets.push(target);
+        }
         Ok(Outputs::default())
     }
 }

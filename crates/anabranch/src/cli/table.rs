@@ -1,0 +1,254 @@
+//! `anabranch table`.
+
+use std::path::Path;
+
+use anabranch_engine::Settings;
+use anabranch_engine::connector::counted;
+use anabranch_table::{
+    ChunkOutcome, Compaction, Location, Outcome, Period, Request, Scheme, SegmentView, Size, Vacuum,
+};
+use bytesize::ByteSize;
+use clap::{Args, Subcommand, ValueEnum};
+use comfy_table::{CellAlignment, Table};
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::args::MachineArgs;
+use super::{console, process};
+use crate::Error;
+use crate::error::Origin;
+
+#[derive(Subcommand)]
+pub(super) enum TableCommand {
+    /// Rewrite each time chunk in a layout that is small and quick to query
+    #[command(after_help = "\
+With --scheme or --by, the table's stored policy is set aside. The other flags adjust it.
+
+Examples:
+  anabranch table compact lake/events
+  anabranch table compact lake/events --scheme range --by tenant,service --rows 500000 --dry-run")]
+    Compact {
+        #[command(flatten)]
+        table: TableArgs,
+        /// How to cut each chunk [default: the policy's; range with --by; else dynamic]
+        #[arg(long, ignore_case = true)]
+        scheme: Option<SchemeArg>,
+        /// The key of hash and range
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        by: Vec<String>,
+        /// Aim for so many rows in a segment [default: 5000000]
+        #[arg(long, value_name = "N")]
+        rows: Option<u64>,
+        /// For hash, make so many shards in each chunk
+        #[arg(long, value_name = "N", conflicts_with = "rows")]
+        shards: Option<u32>,
+        /// Leave the chunks of this last stretch of time alone, such as 1d
+        #[arg(long, value_name = "TIME")]
+        skip_recent: Option<Period>,
+        /// Show what is due, in its order, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        machine: MachineArgs,
+    },
+    /// Show each chunk's segments, with their sizes and key ranges
+    #[command(after_help = "Example:\n  anabranch table segments lake/events --json")]
+    Segments {
+        #[command(flatten)]
+        table: TableArgs,
+    },
+    /// List the commits, the newest first
+    #[command(after_help = "Example:\n  anabranch table history lake/events --limit 10")]
+    History {
+        #[command(flatten)]
+        table: TableArgs,
+        /// Show so many commits [default: all]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Delete the files that only old versions need
+    #[command(after_help = "\
+Examples:
+  anabranch table vacuum lake/events --dry-run
+  anabranch table vacuum lake/events --retain 1h --force")]
+    Vacuum {
+        #[command(flatten)]
+        table: TableArgs,
+        /// Keep the versions of this last stretch of time readable [default: the table's retention, 7d unless set]
+        #[arg(long, value_name = "TIME")]
+        retain: Option<Period>,
+        /// Allow less than the table's retention, though a query that is running could lose its files
+        #[arg(long, requires = "retain")]
+        force: bool,
+        /// List the files, and delete none
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct TableArgs {
+    /// The table's folder
+    #[arg(value_name = "TABLE")]
+    path: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum SchemeArg {
+    Dynamic,
+    Hash,
+    Range,
+}
+
+pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
+    match command {
+        TableCommand::Compact { table, scheme, by, rows, shards, skip_recent, dry_run, machine } => {
+            let scheme = scheme.map(|scheme| match scheme {
+                SchemeArg::Dynamic => Scheme::Dynamic,
+                SchemeArg::Hash => Scheme::Hash,
+                SchemeArg::Range => Scheme::Range,
+            });
+            let request = Request { scheme, by, rows, shards, skip_recent };
+            let mut settings = Settings::default();
+            machine.apply(&mut settings);
+            settings.validate().map_err(Error::refused)?;
+            compact(&table, &Compaction::new(&table.location()?, request).map_err(Error::refused)?, dry_run, &settings)
+        }
+        TableCommand::Segments { table } => {
+            let segments = anabranch_table::segments(&table.location()?).map_err(Error::refused)?;
+            table.print(&segments, ["chunk", "scheme", ">rows", ">size", "keys", "path"], |segment| {
+                let SegmentView { chunk, scheme, rows, bytes, path, .. } = segment;
+                [chunk.clone(), scheme.clone(), count(*rows), size(*bytes), keys(segment), path.clone()]
+            })
+        }
+        TableCommand::History { table, limit } => {
+            let commits =
+                anabranch_table::history(&table.location()?, limit.unwrap_or(usize::MAX)).map_err(Error::refused)?;
+            table.print(&commits, [">version", "time", "operation", ">added", ">removed", ">rows", "by"], |commit| {
+                let run =
+                    commit.pipeline.as_ref().zip(commit.run_id.as_ref()).map(|(name, id)| format!("{name} (run {id})"));
+                [
+                    commit.version.to_string(),
+                    commit.time.map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string()).unwrap_or_default(),
+                    commit.operation.clone().unwrap_or_default(),
+                    count(commit.segments_added),
+                    count(commit.segments_removed),
+                    count(commit.rows_written),
+                    run.or_else(|| commit.engine.clone()).unwrap_or_default(),
+                ]
+            })
+        }
+        TableCommand::Vacuum { table, retain, force, dry_run } => {
+            let (vacuum, location) = (Vacuum { retain, is_forced: force, is_dry_run: dry_run }, table.location()?);
+            vacuum.check(&location).map_err(Error::refused)?;
+            let files = vacuum.run(&location).map_err(Error::failed)?;
+            table.print(&files, [">size", "path"], |file| [size(file.bytes), file.path.clone()])?;
+            let (verb, bytes) =
+                (if dry_run { "would delete" } else { "deleted" }, files.iter().map(|file| file.bytes).sum());
+            console::note(&format!("{verb} {}, {}\n", counted(files.len() as u64, "file"), size(bytes)));
+            Ok(())
+        }
+    }
+}
+
+fn compact(table: &TableArgs, compaction: &Compaction, is_dry_run: bool, settings: &Settings) -> Result<(), Error> {
+    let monitor = process::prepare()?;
+    let (chunks, warnings) = match is_dry_run {
+        true => compaction.dry_run().map(|chunks| (chunks, Vec::new())),
+        false => console::with_progress(&monitor, true, || compaction.run(settings, &monitor)),
+    }
+    .map_err(Error::failed)?;
+    console::warnings(&Origin::hidden(), &warnings);
+    table.print(
+        &chunks,
+        ["chunk", "status", ">segments", ">size", ">rows"],
+        |ChunkOutcome { chunk, before, outcome }| {
+            let (status, after) = match outcome {
+                Outcome::Due { .. } => ("due", None),
+                Outcome::Compacted { after } => ("compacted", Some(after)),
+                Outcome::Finished => ("finished", None),
+                Outcome::Recent => ("recent", None),
+                Outcome::Failed { .. } => ("failed", None),
+            };
+            let [segments, bytes, rows] = changes(before, after);
+            [chunk.clone(), status.to_owned(), segments, bytes, rows]
+        },
+    )?;
+
+    let (mut done, mut due, mut failures) = (Vec::new(), 0, Vec::new());
+    for ChunkOutcome { chunk, before, outcome } in &chunks {
+        match outcome {
+            Outcome::Compacted { after } => done.push((*before, *after)),
+            Outcome::Due { .. } => due += 1,
+            Outcome::Failed { error } => failures.push(format!("chunk {chunk} was left as it is: {error}")),
+            Outcome::Finished | Outcome::Recent => {}
+        }
+    }
+    let layout = compaction.describe();
+    console::note(&match (is_dry_run, done.len() as u64) {
+        (true, _) => format!("would compact {} ({layout})\n", counted(due, "chunk")),
+        (false, 0) => format!("compacted no chunk ({layout})\n"),
+        (false, chunks) => {
+            let after = done.iter().map(|(_, after)| *after).sum();
+            let [segments, bytes, _] = changes(&done.iter().map(|(before, _)| *before).sum(), Some(&after));
+            format!("compacted {} ({layout}): segments {segments}, {bytes}\n", counted(chunks, "chunk"))
+        }
+    });
+    failures.extend((due > 0 && !is_dry_run).then(|| "the compaction was cancelled".to_owned()));
+    if failures.is_empty() { Ok(()) } else { Err(Error::failed(failures.join("\n"))) }
+}
+
+/// The segments, bytes and rows, each with what it became.
+fn changes(before: &Size, after: Option<&Size>) -> [String; 3] {
+    let figures = |of: &Size| [count(of.segments), size(of.bytes), count(of.rows)];
+    let Some(after) = after.map(figures) else { return figures(before) };
+    let before = figures(before);
+    std::array::from_fn(|at| format!("{} -> {}", before[at], after[at]))
+}
+
+fn keys(segment: &SegmentView) -> String {
+    let key = |key: &Vec<Option<String>>| {
+        key.iter().map(|value| value.as_deref().unwrap_or("null")).collect::<Vec<_>>().join(", ")
+    };
+    let shard = segment.shard.zip(segment.shards).map(|(shard, shards)| format!("shard {shard} of {shards}: "));
+    let range = segment.first_key.as_ref().zip(segment.last_key.as_ref());
+    shard.unwrap_or_default()
+        + &range.map(|(first, last)| format!("({}) .. ({})", key(first), key(last))).unwrap_or_default()
+}
+
+fn count(count: u64) -> String {
+    HumanCount(count).to_string()
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+impl TableArgs {
+    fn location(&self) -> Result<Location, Error> {
+        Location::new(&self.path, Path::new("")).map_err(Error::refused)
+    }
+
+    /// Prints `items` as JSON, or a line for each. A heading that starts with `>` sets its column to the right.
+    fn print<T: Serialize, const N: usize>(
+        &self,
+        items: &[T],
+        headings: [&str; N],
+        line: impl Fn(&T) -> [String; N],
+    ) -> Result<(), Error> {
+        if self.json {
+            return console::data(|out| writeln!(out, "{:#}", serde_json::json!(items)));
+        }
+        let mut table = Table::new();
+        table
+            .load_preset(comfy_table::presets::NOTHING)
+            .set_header(headings.map(|heading| heading.trim_start_matches('>')));
+        table.add_rows(items.iter().map(line));
+        let numbers = table.column_iter_mut().zip(headings).filter(|(_, heading)| heading.starts_with('>'));
+        numbers.for_each(|(column, _)| column.set_cell_alignment(CellAlignment::Right));
+        console::data(|out| if items.is_empty() { Ok(()) } else { writeln!(out, "{}", table.trim_fmt()) })
+    }
+}

@@ -1,0 +1,28 @@
+//! What pipelines can name.
+
+use serde::de::DeserializeOwned;
+
+use crate::{Operator, Partitioner};
+
+/// The verbs and partitioners that pipelines can name: the built-in ones, and a program's own.
+#[derive(Clone)]
+#[must_use]
+pub struct Registry(pub(crate) anabranch_engine::Registry);
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self(anabranch_table::register(anabranch_engine::Registry::default()))
+    }
+}
+
+impl Registry {
+    /// Adds a partitioner, for `partition: {method: custom, name: NAME}`.
+    pub fn partitioner(self, name: &str, partitioner: impl Partitioner + 'static) -> Self {
+        Self(self.0.partitioner(name, partitioner))
+    }
+
+    /// Adds a verb called `name`, or replaces it. Its value in the pipeline file is decoded as a `T`.
+    pub fn operator<T: Operator + DeserializeOwned>(self, name: &str) -> Self {
+        Self(self.0.operator::<T>(name))
+    }
+}

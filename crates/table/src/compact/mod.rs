@@ -1,0 +1,246 @@
+//! `table compact`: decides which chunks are due, and rewrites them, the most fragmented first.
+
+pub(crate) mod survey;
+mod verb;
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anabranch_engine::columns::{names, resolve};
+use anabranch_engine::connector::{Result, exclusively};
+use anabranch_engine::{Blueprint, Job, Monitor, Registry, Settings, Status};
+use anabranch_pipeline::{Diagnostic, RunIdentity};
+use chrono::{SubsecRound, Utc};
+use itertools::Itertools;
+use serde::Serialize;
+use twox_hash::XxHash3_64;
+
+use crate::chunk::SECOND;
+use crate::log::{Location, Table};
+use crate::policy::{Cut, Layout, Period, Policy, Scheme};
+use crate::prune::time_ranges;
+use crate::segment::Segment;
+use survey::Chunk;
+use verb::{Compact, Order};
+
+/// Small chunks share a run and a commit up to these limits, because each run replays the log.
+const BATCH_ROWS: u64 = 2_000_000;
+const BATCH_CHUNKS: usize = 256;
+
+/// What the user asks of a compaction. A `scheme` or a `by` sets the stored policy aside, and the others adjust it.
+#[derive(Default)]
+pub struct Request {
+    /// How to cut each chunk.
+    pub scheme: Option<Scheme>,
+    /// The key.
+    pub by: Vec<String>,
+    /// The rows to aim for in a segment.
+    pub rows: Option<u64>,
+    /// The shards of each chunk.
+    pub shards: Option<u32>,
+    /// The last stretch of time, whose chunks are left alone.
+    pub skip_recent: Option<Period>,
+}
+
+/// A compaction that has been checked against its table.
+pub struct Compaction {
+    table: Table,
+    policy: Policy,
+}
+
+/// What became of one chunk.
+#[derive(Serialize)]
+pub struct ChunkOutcome {
+    /// Its name.
+    pub chunk: String,
+    /// What it held.
+    pub before: Size,
+    /// What was done.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+/// What was done with a chunk.
+#[derive(Serialize)]
+#[serde(tag = "status", rename_all = "lowercase")]
+#[expect(missing_docs, reason = "each variant tells of its field")]
+pub enum Outcome {
+    /// It is to be compacted, into about so many segments.
+    Due { segments: u64 },
+    /// It was rewritten as this.
+    Compacted { after: Size },
+    /// It already has the layout.
+    Finished,
+    /// It is within `skip_recent`.
+    Recent,
+    /// It is as it was, for this reason.
+    Failed { error: String },
+}
+
+/// The size of some segments.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Size {
+    /// How many they are.
+    pub segments: u64,
+    /// Their rows.
+    pub rows: u64,
+    /// Their bytes.
+    pub bytes: u64,
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |a, b| Self {
+            segments: a.segments + b.segments,
+            rows: a.rows + b.rows,
+            bytes: a.bytes + b.bytes,
+        })
+    }
+}
+
+fn size(segments: &[&Segment]) -> Size {
+    segments.iter().map(|segment| Size { segments: 1, rows: segment.rows, bytes: segment.bytes() }).sum()
+}
+
+/// Stands for all that decides how a compaction lays a chunk out.
+fn fingerprint(table: &Table, policy: &Policy) -> String {
+    let decisive = serde_json::json!([table.settings.chunking(), policy.layout, policy.rollup]);
+    format!("{:016x}", XxHash3_64::oneshot(decisive.to_string().as_bytes()))
+}
+
+impl Compaction {
+    /// Fails if there is no such table, or if the request does not fit it.
+    pub fn new(location: &Location, request: Request) -> Result<Self, Diagnostic> {
+        let table = location.table()?;
+        let Request { mut scheme, by, mut rows, mut shards, skip_recent } = request;
+        let mut by: Vec<_> =
+            by.iter().map(|name| resolve(name, names(&table.schema)).map(str::to_owned)).try_collect()?;
+        let stored = table.settings.compaction.clone().filter(|_| scheme.is_none() && by.is_empty());
+        if let Some(Policy { layout, .. }) = &stored {
+            (scheme, by) = (Some(layout.scheme), layout.by.clone());
+            match layout.cut {
+                _ if rows.is_some() || shards.is_some() => {}
+                Cut::Rows(stored) => rows = Some(stored),
+                Cut::Shards(stored) => shards = Some(stored),
+            }
+        }
+        let stored = stored.unwrap_or_default();
+        let layout = Layout::new(scheme, by.into_iter().unique().collect(), rows, shards, &table.schema)?;
+        let policy = Policy { layout, skip_recent: skip_recent.unwrap_or(stored.skip_recent), ..stored };
+        policy.check(&table.schema, table.settings.time.as_ref())?;
+        table.check_writable(policy.rollup.is_some())?;
+        Ok(Self { table, policy })
+    }
+
+    /// What it does, in words.
+    pub fn describe(&self) -> String {
+        let rollup = self.policy.rollup.iter().map(|rollup| format!(", rolled up by the {}", rollup.granularity));
+        format!("{}{}", self.policy.layout, rollup.format(""))
+    }
+
+    /// Each chunk, with those that are due first and in their order.
+    pub fn dry_run(&self) -> Result<Vec<ChunkOutcome>, Diagnostic> {
+        Ok(self.survey()?.into_iter().map(|(_, outcome)| outcome).collect())
+    }
+
+    fn survey(&self) -> Result<Vec<(Chunk<'_>, ChunkOutcome)>> {
+        let (fingerprint, recent) = (fingerprint(&self.table, &self.policy), self.start_of_recent()?);
+        let chunks = survey::chunks(&self.table)?.into_iter().map(|chunk| {
+            let before = size(&chunk.segments);
+            let outcome = match chunk.extent.span.as_ref().zip(recent) {
+                _ if chunk.is_finished(&fingerprint) => Outcome::Finished,
+                // A segment with no statistics has no end, and would hold its chunk back for good.
+                Some((span, recent)) if (recent + 1..i64::MAX).contains(&span.end) => Outcome::Recent,
+                _ => Outcome::Due { segments: self.policy.layout.segments(before.rows) },
+            };
+            let outcome = ChunkOutcome { chunk: chunk.extent.label(&self.table), before, outcome };
+            (chunk, outcome)
+        });
+        let surplus = |ChunkOutcome { before, outcome, .. }: &ChunkOutcome| match outcome {
+            Outcome::Due { segments } => Some(before.segments as i64 - *segments as i64),
+            _ => None,
+        };
+        Ok(chunks.sorted_by_key(|(_, outcome)| Reverse(surplus(outcome))).collect())
+    }
+
+    /// Where `skip_recent` begins, if there is one.
+    fn start_of_recent(&self) -> Result<Option<i64>> {
+        let skipped = i64::from(self.policy.skip_recent.seconds) * SECOND;
+        let Some((column, _)) = self.table.settings.chunking().filter(|_| skipped > 0) else { return Ok(None) };
+        let newest = time_ranges(&self.table, column)?.into_iter().flatten().map(|times| times.end - 1).max();
+        Ok(newest.map(|newest| newest.min(Utc::now().timestamp_micros()) - skipped))
+    }
+
+    /// Compacts the chunks that are due, and goes on past those that fail. Returns every chunk, and the warnings.
+    pub fn run(
+        &self,
+        settings: &Settings,
+        monitor: &Arc<Monitor>,
+    ) -> Result<(Vec<ChunkOutcome>, Vec<Diagnostic>), Diagnostic> {
+        let registry = crate::register(Registry::default()).verb::<Compact>(None);
+        // What recovery has to say is said once, and must not be taken for the fault of a chunk.
+        exclusively(&self.table.location.log(), &registry, || Ok(()))?;
+        let (chunks, mut outcomes): (Vec<_>, Vec<_>) = self.survey()?.into_iter().unzip();
+        let due = outcomes.iter().take_while(|chunk| matches!(chunk.outcome, Outcome::Due { .. })).enumerate();
+        let batches = due.map(|(at, chunk)| (at..at + 1, chunk.before.rows)).coalesce(|(batch, rows), (next, more)| {
+            match rows + more <= BATCH_ROWS && batch.len() < BATCH_CHUNKS {
+                true => Ok((batch.start..next.end, rows + more)),
+                false => Err(((batch, rows), (next, more))),
+            }
+        });
+        let (mut pending, mut warnings) = (batches.map(|(batch, _)| batch).collect_vec(), Vec::new());
+        pending.reverse();
+        while let Some(batch) = pending.pop() {
+            let blueprint = self.blueprint(&chunks[batch.clone()], settings);
+            let run_id = blueprint.run.id.clone();
+            match Job::new(blueprint, registry.clone(), monitor.clone()).run() {
+                Ok(report) => {
+                    warnings.extend(report.warnings.into_iter().map(|warning| Diagnostic { span: None, ..warning }));
+                    let after = self.results(&chunks[batch.clone()], &run_id)?;
+                    outcomes[batch].iter_mut().zip(after).for_each(|(chunk, after)| chunk.outcome = after);
+                }
+                Err(failure) if failure.report.as_ref().is_some_and(|report| report.status == Status::Cancelled) => {
+                    break;
+                }
+                // Halving finds the chunks that are at fault.
+                Err(_) if batch.len() > 1 => {
+                    let middle = batch.start.midpoint(batch.end);
+                    pending.extend([middle..batch.end, batch.start..middle]);
+                }
+                Err(failure) => {
+                    let error = failure.errors.iter().join("; ").replacen("step `compact`: ", "", 1);
+                    outcomes[batch.start].outcome = Outcome::Failed { error };
+                }
+            }
+        }
+        Ok((outcomes, warnings))
+    }
+
+    fn blueprint(&self, chunks: &[Chunk<'_>], settings: &Settings) -> Blueprint {
+        let Location { name, root } = &self.table.location;
+        let chunks = chunks.iter().map(|chunk| chunk.extent.clone()).collect();
+        let order = Order { table: name.clone(), root: root.clone(), chunks, policy: self.policy.clone() };
+        let now = Utc::now().trunc_subsecs(0);
+        let run = RunIdentity { id: uuid::Uuid::now_v7().to_string(), start: now, end: now };
+        let mut blueprint = Blueprint::new(order.pipeline(), "compaction".to_owned(), PathBuf::new(), run);
+        blueprint.settings = settings.clone();
+        blueprint
+    }
+
+    /// What the run of this id has made of each of `chunks`.
+    fn results(&self, chunks: &[Chunk<'_>], run_id: &str) -> Result<Vec<Outcome>> {
+        let (table, mut made) = (self.table.location.table()?, vec![Vec::new(); chunks.len()]);
+        for (extent, segment) in survey::extents(&table)?.iter().zip(&table.segments) {
+            if segment.compacted().is_some_and(|compacted| compacted.run_id == run_id) {
+                // Rows with no time leave the chunk that they came from.
+                made[chunks.iter().position(|chunk| chunk.extent.overlaps(extent)).unwrap_or(0)].push(segment);
+            }
+        }
+        // With nothing made, another writer has compacted or removed the chunk.
+        Ok(made
+            .iter()
+            .map(|made| if made.is_empty() { Outcome::Finished } else { Outcome::Compacted { after: size(made) } })
+            .collect())
+    }
+}

@@ -1,0 +1,121 @@
+//! The one step of a compaction's pipeline. As a run like any other, it spills, commits and recovers as they do.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anabranch_engine::connector::{Edge, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, aggregate};
+use anabranch_pipeline::{Diagnostic, Spanned};
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{fingerprint, survey};
+use crate::chunk::Floor;
+use crate::layout::Spec;
+use crate::log::{Change, Location, Operation, destination};
+use crate::policy::{Policy, Rollup};
+use crate::scan::TableSource;
+use crate::schema::Fit;
+use crate::segment::Compacted;
+
+/// An [`Order`] as JSON.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Compact(String);
+
+/// It names chunks and not segments, so that a run which another writer has overtaken can plan again.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Order {
+    pub table: String,
+    pub root: PathBuf,
+    pub chunks: Vec<survey::Extent>,
+    pub policy: Policy,
+}
+
+impl Order {
+    /// The text of the pipeline that carries it out.
+    pub fn pipeline(&self) -> String {
+        let order = serde_json::json!(self).to_string().replace("${", "$${");
+        serde_json::json!({"steps": {Compact::NAME: {Compact::NAME: order}}}).to_string()
+    }
+}
+
+impl Verb for Compact {
+    const NAME: &str = "compact";
+    const INPUTS: RangeInclusive<usize> = 0..=0;
+    const HAS_MAIN_OUTPUT: bool = false;
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
+        let Order { table: name, root, chunks, policy } =
+            serde_json::from_str(&self.0).map_err(|error| Diagnostic::new(error.to_string()))?;
+        let location = Location { name: name.clone(), root };
+        let table = Arc::new(location.table()?);
+        table.check_writable(policy.rollup.is_some())?;
+        policy.check(&table.schema, table.settings.time.as_ref())?;
+        if policy.rollup.is_some() && policy.rollup.as_ref() != table.settings.rollup() {
+            return Err(location.error("its rollup has been changed since the compaction began"));
+        }
+        let fingerprint = fingerprint(&table, &policy);
+        let due = survey::chunks(&table)?.into_iter().filter(|chunk| {
+            !chunk.is_finished(&fingerprint) && chunks.iter().any(|extent| extent.overlaps(&chunk.extent))
+        });
+        let rewritten =
+            due.flat_map(|chunk| chunk.segments).map(|segment| segment.add.path.clone()).sorted().collect_vec();
+
+        let mut rows = TableSource { table: table.clone(), only: Some(rewritten.clone()) }.plan(step, &table.schema);
+        let mut identity = Vec::new();
+        if let Some((rollup, time)) = policy.rollup.as_ref().zip(table.settings.time.as_ref()) {
+            identity = [&time.column].into_iter().chain(&rollup.by).cloned().collect();
+            rows = roll_up(step, &rows, rollup, &identity)?;
+        }
+        let spec = Arc::new(Spec {
+            name: name.clone(),
+            target: step.targets.len(),
+            schema: table.schema.clone(),
+            partition_columns: table.partition_columns().to_vec(),
+            settings: table.settings.clone(),
+            layout: policy.layout,
+            compacted: Some(Compacted { fingerprint, run_id: step.blueprint.run.id.clone() }),
+        });
+        let writer = spec.write(step, &rows, &identity)?;
+        let change = Change {
+            operation: if policy.rollup.is_some() { Operation::Rollup } else { Operation::Compact },
+            has_read: true,
+            base: Some((table.version, table.metadata.clone())),
+            metadata: None,
+            protocol: None,
+            rewritten,
+        };
+        let destination = destination(location, Some(table), change);
+        let target = Target { step: step.step.name.clone(), span: step.step.name.span, name, destination, writer };
+        step.targets.push(target);
+        Ok(Outputs::default())
+    }
+}
+
+/// One row for each value of `keys`, of which the first is the time, in the types that `rows` has.
+fn roll_up(step: &mut StepPlanner<'_, '_>, rows: &Edge, rollup: &Rollup, keys: &[String]) -> Result<Edge, Diagnostic> {
+    let floor = Floor { time: keys[0].clone(), unit: rollup.granularity, column: keys[0].clone() };
+    let rows = step.rows(floor, rows, rows.clone());
+    let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
+    // A row with no count was written before the table had one, and stands for itself.
+    let count = rollup.count.iter().map(|name| (name, format!("sum(coalesce({}, 1))", quoted(name))));
+    let calls = count.chain(
+        rollup
+            .values
+            .iter()
+            .map(|(name, metric)| (name, format!("{}({})", format!("{metric:?}").to_lowercase(), quoted(name)))),
+    );
+    let (span, scope, mut values) = (step.step.name.span, Scope::of(&rows), Vec::new());
+    for (name, call) in calls {
+        let (value, stored) = (step.sql.expression(&call, span, &scope)?, rows.type_of(name));
+        // A sum of floats is rounded in any case. Any other must fit its column exactly.
+        values.push((
+            name.clone(),
+            Spanned { value: if stored.is_floating() { value.cast(&stored) } else { value }, span },
+        ));
+    }
+    let keys = keys.iter().map(|key| (key.clone(), Expression::column(&rows, key))).collect();
+    let totals = aggregate(step, &rows, keys, values)?;
+    Ok(step.rows(Fit, &totals, totals.reshaped(rows.visible(), |_| None)))
+}

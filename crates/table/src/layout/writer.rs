@@ -1,0 +1,237 @@
+//! Writes one copy's rows as segments in the staging folder, and leaves a receipt that lists them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_engine::columns::{self, abbreviate, column};
+use anabranch_engine::connector::{
+    AtPath, Demand, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
+    hive_folder, in_parallel, only,
+};
+use anabranch_pipeline::Diagnostic;
+use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Float32Type, Float64Type, Schema, SchemaRef};
+use arrow::util::display::array_value_to_string;
+use async_trait::async_trait;
+use deltalake_core::kernel::Add;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use itertools::Itertools;
+use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::file::writer::SerializedFileWriter;
+use uuid::Uuid;
+
+use super::Spec;
+use super::cut::{Cutter, GroupLimit, Place, RowGroup};
+use super::recipe::{Recipe, file_writer};
+use crate::log::{Receipt, Stats};
+use crate::segment::{Tag, TaggedChunk};
+
+const WRITE_GROUP: GroupLimit = GroupLimit { rows: 1 << 17, bytes: 64 << 20 };
+/// More rows share a dictionary, and queries still skip by the page.
+const COMPACT_GROUP: GroupLimit = GroupLimit { rows: 1 << 20, bytes: 192 << 20 };
+/// The rows that are brought together by chunk, where they come mixed.
+const BLOCK_BYTES: usize = 16 << 20;
+/// Shorter stretches of one chunk cost more to handle than to sort together.
+const SHORT_STRETCH: usize = 256;
+
+pub(super) struct WriteSegments(pub Arc<Spec>);
+
+/// A row group, with what it adds to its segment's tag.
+struct Encoded {
+    group: RowGroup,
+    rows: usize,
+    chunks: Vec<ArrowColumnChunk>,
+    keys: [Vec<Option<String>>; 2],
+    nan: Vec<String>,
+}
+
+struct OpenSegment {
+    name: String,
+    file: SerializedFileWriter<File>,
+    tag: Tag,
+}
+
+#[async_trait]
+impl StreamOperator for WriteSegments {
+    fn describe(&self) -> String {
+        let chunks = self.0.settings.chunking().map(|(time, unit)| format!(" in chunks by the {unit} of {time}"));
+        format!("write table {}{}: {}", self.0.name, chunks.unwrap_or_default(), self.0.layout)
+    }
+
+    fn demand(&self, _: &Demand, _: usize, input: &Schema) -> Demand {
+        Demand::everything(input).and(self.0.place_columns()).and([super::SHARDS])
+    }
+
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
+    async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
+        let spec = &self.0;
+        let Some(staged) = task.staged(spec.target) else {
+            task.warn(Diagnostic::new(format!(
+                "this run has already landed in {}, so nothing was written there",
+                spec.name
+            )));
+            return Ok(());
+        };
+        let stored = columns::retain(&spec.schema, |name| !spec.partition_columns.iter().any(|column| column == name));
+        let (width, by) = (task.run.settings.lanes() + 1, spec.layout.by.clone());
+        let groups = self.with_recipes(self.row_groups(task, only(inputs)?, width), &stored, width);
+        let mut groups = in_parallel(groups, width, move |(group, recipe)| Encoded::new(group, &recipe, &by)).boxed();
+
+        let (id, mut open, mut receipt) = (Uuid::now_v7(), HashMap::new(), Receipt::default());
+        while let Some(Encoded { group, rows, chunks, keys: [first, last], nan }) = groups.try_next().await? {
+            let mut entry = match open.entry(group.segment) {
+                Entry::Occupied(entry) => entry,
+                Entry::Vacant(entry) => entry.insert_entry(OpenSegment::new(spec, &group, id, staged, &stored)?),
+            };
+            let OpenSegment { file, tag, .. } = entry.get_mut();
+            let mut row_group = file.next_row_group()?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
+            row_group.close()?;
+            tag.nan.extend(nan);
+            tag.keys = (!last.is_empty()).then(|| [tag.keys.take().map_or(first, |[first, _]| first), last]);
+            output.count_written(rows);
+            if group.is_last {
+                receipt.added.push(entry.remove().close(spec, group.place, &stored)?);
+            }
+        }
+        receipt.leave(staged)
+    }
+}
+
+impl WriteSegments {
+    fn row_groups(&self, task: &Task, input: Input, width: usize) -> BoxStream<'static, Result<RowGroup>> {
+        let spec = self.0.clone();
+        // A compaction may sort a row group once more, which takes about three times its memory.
+        let (most, copies) = if spec.compacted.is_some() { (COMPACT_GROUP, 3) } else { (WRITE_GROUP, 1) };
+        let share = task.run.working_memory / (copies * (width + 1));
+        let cutter = Cutter::new(&spec, task, GroupLimit { bytes: most.bytes.min(share), ..most });
+        let blocks = blocks(input.batches(), move |_, bytes| bytes >= BLOCK_BYTES.min(share / 2));
+        let stretches = in_parallel(blocks, width, move |block| stretches(block, &spec)).boxed();
+        let groups = stream::try_unfold(Some((cutter, stretches)), |state| async move {
+            let Some((mut cutter, mut stretches)) = state else { return Result::<_>::Ok(None) };
+            Ok(Some(match stretches.try_next().await? {
+                Some(block) => (cutter.push(block)?, Some((cutter, stretches))),
+                None => (cutter.finish()?, None),
+            }))
+        });
+        groups.map_ok(|groups| stream::iter(groups).map(Ok)).try_flatten().boxed()
+    }
+
+    /// A recipe serves until a row group comes that is twice as large as the one that it was made from.
+    fn with_recipes(
+        &self,
+        groups: BoxStream<'static, Result<RowGroup>>,
+        stored: &SchemaRef,
+        width: usize,
+    ) -> impl Stream<Item = Result<(RowGroup, Arc<Recipe>)>> + Send + use<> {
+        let (spec, stored) = (self.0.clone(), stored.clone());
+        stream::try_unfold((groups, None::<(usize, Arc<Recipe>)>), move |(mut groups, known)| {
+            let (spec, stored) = (spec.clone(), stored.clone());
+            async move {
+                let Some(group) = groups.try_next().await? else { return Ok(None) };
+                let rows: usize = group.rows.iter().map(Held::rows).sum();
+                let known = match known.filter(|(made_from, _)| rows <= 2 * made_from) {
+                    Some(known) => known,
+                    None => {
+                        let batches: Vec<_> = group.rows.iter().map(Held::batch).try_collect()?;
+                        let recipe = match spec.compacted {
+                            Some(_) => Recipe::by_trial(&stored, &spec.layout.by, &batches, width).await?,
+                            None => Recipe::quick(&stored, &batches)?,
+                        };
+                        (rows, Arc::new(recipe))
+                    }
+                };
+                Ok(Some(((group, known.1.clone()), (groups, Some(known)))))
+            }
+        })
+    }
+}
+
+/// The rows of `block` in stretches of one place each. Those of one place keep their order.
+fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, RecordBatch)>> {
+    let (schema, columns) = (block[0].schema(), spec.place_columns());
+    let mut changes = KeyChanges::new(&schema, &columns)?;
+    let count = block.iter().map(|batch| Ok(changes.starts(batch)?.len())).sum::<Result<usize>>()?;
+    let rows: usize = block.iter().map(RecordBatch::num_rows).sum();
+    if count > 1 + rows / SHORT_STRETCH {
+        let keys = columns.iter().map(SortKey::ascending).collect_vec();
+        block = KeyEncoder::new(&schema, &keys)?.sort(&block, 8192, usize::MAX)?;
+    }
+    let mut placed = Vec::new();
+    for batch in block {
+        for mut stretch in changes.stretches(&batch)? {
+            // A few late rows may wait long for their row group, and must not keep their whole batch in memory.
+            if stretch.num_rows() < batch.num_rows() / 4 {
+                stretch = take_record_batch(&stretch, &UInt32Array::from_iter_values(0..stretch.num_rows() as u32))?;
+            }
+            placed.push((Place::of(&stretch, spec)?, stretch));
+        }
+    }
+    Ok(placed)
+}
+
+impl Encoded {
+    fn new(mut group: RowGroup, recipe: &Recipe, by: &[String]) -> Result<Self> {
+        let batches: Vec<_> = group.rows.drain(..).map(Held::into_batch).try_collect()?;
+        let (first, last) = (&batches[0], &batches[batches.len() - 1]);
+        let key = |batch: &RecordBatch, row: usize| {
+            let text =
+                |values: &dyn Array| values.is_valid(row).then(|| array_value_to_string(values, row)).transpose();
+            by.iter().map(|name| Ok(text(column(batch, name)?)?.map(|text| abbreviate(&text)))).collect::<Result<_>>()
+        };
+        let columns = columns::names(first.schema_ref()).enumerate();
+        let nan = columns.filter(|(index, _)| batches.iter().any(|batch| has_nan(batch.column(*index))));
+        Ok(Self {
+            keys: [key(first, 0)?, key(last, last.num_rows() - 1)?],
+            nan: nan.map(|(_, name)| name.to_owned()).collect(),
+            rows: batches.iter().map(RecordBatch::num_rows).sum(),
+            chunks: recipe.encode(&batches)?,
+            group,
+        })
+    }
+}
+
+fn has_nan(values: &dyn Array) -> bool {
+    values.as_primitive_opt::<Float64Type>().is_some_and(|values| values.iter().flatten().any(f64::is_nan))
+        || values.as_primitive_opt::<Float32Type>().is_some_and(|values| values.iter().flatten().any(f32::is_nan))
+}
+
+impl OpenSegment {
+    /// `id` rises with the time, so that names sort by chunk and then in the order of writing.
+    fn new(spec: &Spec, group: &RowGroup, id: Uuid, staged: &Path, stored: &SchemaRef) -> Result<Self> {
+        let (chunking, start) = (spec.settings.chunking(), group.place.chunk);
+        let chunk = chunking.zip(start).map_or_else(|| "part".to_owned(), |((_, unit), start)| unit.label(start));
+        let name = format!("{chunk}-{}-{:05}.parquet", id.simple(), group.segment);
+        let mut tag = Tag::new(spec.layout.scheme, spec.layout.by.clone(), spec.compacted.clone());
+        tag.chunk = chunking.map(|(column, unit)| TaggedChunk { column: column.to_owned(), unit, start });
+        tag.shard = group.place.shard;
+        Ok(Self { file: file_writer(File::create(staged.join(&name)).at_path(&spec.name)?, stored)?, name, tag })
+    }
+
+    fn close(mut self, spec: &Spec, place: Place, stored: &Schema) -> Result<Add> {
+        let footer = self.file.finish()?;
+        self.file.inner().sync_all().at_path(&spec.name)?;
+        let keys = spec.layout.by.iter().chain(spec.time()).map(String::as_str).collect_vec();
+        let partition = spec.partition_columns.iter().cloned().zip(place.partition);
+        let folders = partition.clone().map(|(column, value)| hive_folder(&column, value.as_deref()));
+        Ok(Add {
+            path: folders.chain([self.name]).join("/"),
+            partition_values: partition.collect(),
+            size: self.file.bytes_written() as i64,
+            modification_time: chrono::Utc::now().timestamp_millis(),
+            stats: Some(
+                serde_json::to_string(&Stats::new(&footer, stored, &keys, &self.tag.nan)?).at_path(&spec.name)?,
+            ),
+            tags: Some(self.tag.encode()),
+            ..Add::default()
+        })
+    }
+}

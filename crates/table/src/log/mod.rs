@@ -1,0 +1,268 @@
+//! A table's log, which deltalake-core replays: one version of it is a [`Table`], and a [`Change`] makes the next.
+
+mod change;
+mod features;
+mod publish;
+mod stats;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anabranch_engine::columns::{TEXT, cast, column};
+use anabranch_engine::connector::{AtPath, Error, Result, StepPlanner, parquet_footer, real_path};
+use anabranch_pipeline::Diagnostic;
+use arrow::array::AsArray;
+use arrow::datatypes::SchemaRef;
+use deltalake_core::kernel::{Action, EagerSnapshot, Metadata, Protocol, StructType};
+use deltalake_core::logstore::get_actions;
+use deltalake_core::logstore::object_store::local::LocalFileSystem;
+use deltalake_core::{DeltaResult, DeltaTable, DeltaTableBuilder, DeltaTableError};
+use parking_lot::Mutex;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::file::metadata::PageIndexPolicy;
+use percent_encoding::percent_decode_str;
+use tokio::runtime::Runtime;
+
+pub(crate) use change::{Change, Operation, Receipt, Span};
+pub(crate) use features::protocol_for;
+pub(crate) use publish::{PUBLISHER, destination, publish};
+pub(crate) use stats::Stats;
+
+use crate::policy::{self, Settings};
+use crate::schema::engine_schema;
+use crate::segment::Segment;
+
+const LOG: &str = "_delta_log";
+
+/// Where a table is, or is to be.
+#[derive(Clone, Debug)]
+pub struct Location {
+    /// As the user wrote it.
+    pub(crate) name: String,
+    pub(crate) root: PathBuf,
+}
+
+/// One version of a table.
+pub(crate) struct Table {
+    pub location: Location,
+    pub delta: DeltaTable,
+    pub version: u64,
+    pub metadata: Metadata,
+    pub protocol: Protocol,
+    pub stored_schema: Arc<StructType>,
+    pub schema: SchemaRef,
+    pub settings: Settings,
+    /// In the order of their paths, which for ours is by chunk and then as they were written.
+    pub segments: Vec<Segment>,
+}
+
+/// The tables that a plan has opened. All of its steps see one version of each.
+#[derive(Default)]
+pub(crate) struct Opened(Mutex<HashMap<PathBuf, Option<Arc<Table>>>>);
+
+impl Opened {
+    /// The latest version, if there is a table, and whether an earlier step has opened it.
+    pub fn latest(step: &mut StepPlanner<'_, '_>, location: &Location) -> Result<(Option<Arc<Table>>, bool)> {
+        let opened = step.memo::<Self>();
+        let mut tables = opened.0.lock();
+        if let Some(table) = tables.get(&location.root) {
+            return Ok((table.clone(), true));
+        }
+        let table = location.open(None)?.map(Arc::new);
+        tables.insert(location.root.clone(), table.clone());
+        Ok((table, false))
+    }
+}
+
+impl Location {
+    /// A relative `name` starts at `folder`.
+    pub fn new(name: &str, folder: &Path) -> Result<Self, Diagnostic> {
+        if name.is_empty() || name.contains("://") {
+            return Err(Diagnostic::new(format!("`{name}` is not the path of a folder, which a table must be")));
+        }
+        let root = real_path(&folder.join(name)).at_path(name)?;
+        // A commit's journal holds it as text.
+        root.to_str().ok_or_else(|| Diagnostic::new(format!("the path of {name} is not UTF-8")))?;
+        Ok(Self { name: name.to_owned(), root })
+    }
+
+    /// Whether the folder has a Delta log.
+    pub fn has_log(&self) -> bool {
+        self.log().is_dir()
+    }
+
+    pub(crate) fn log(&self) -> PathBuf {
+        self.root.join(LOG)
+    }
+
+    /// The file of a version's commit.
+    fn entry(&self, version: u64) -> PathBuf {
+        self.log().join(format!("{version:020}.json"))
+    }
+
+    pub(crate) fn error(&self, cause: impl Display) -> Diagnostic {
+        Diagnostic::new(format!("table {}: {cause}", self.name))
+    }
+
+    /// Waits for a call of deltalake-core's. It must not be made from one of a run's tasks.
+    pub(crate) fn wait<T>(&self, call: impl IntoFuture<Output = DeltaResult<T>>) -> Result<T> {
+        // Writing a checkpoint needs several threads.
+        static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+            LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
+        let runtime = RUNTIME.as_ref().map_err(|error| self.error(error))?;
+        Ok(runtime.block_on(async { call.await }).map_err(|error| self.error(error))?)
+    }
+
+    /// The table, which must exist.
+    pub(crate) fn table(&self) -> Result<Table> {
+        self.open(None)?.ok_or_else(|| self.missing())
+    }
+
+    pub(crate) fn missing(&self) -> Error {
+        Error::user(format!("there is no table at {}", self.name))
+    }
+
+    /// The table at `version`, or at its latest. `None` if nothing has been committed.
+    pub(crate) fn open(&self, version: Option<u64>) -> Result<Option<Table>> {
+        if !self.has_log() {
+            return Ok(None);
+        }
+        // The library decodes a table's URL twice, which turns `a%20b` into `a b`. So the folder is the store's root.
+        let url = url::Url::parse("file:///").map_err(|error| self.error(error))?;
+        let loaded = self.wait(async {
+            let store = Arc::new(LocalFileSystem::new_with_prefix(&self.root)?);
+            let mut delta = DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(store, url).build()?;
+            match delta.update_incremental(version).await {
+                Err(DeltaTableError::NotATable(_)) => Ok(None),
+                loaded => loaded.map(|()| Some(delta)),
+            }
+        });
+        loaded?.map(|delta| Table::new(self.clone(), delta)).transpose()
+    }
+
+    /// Refuses a folder that holds other files, which a vacuum would delete.
+    pub(crate) fn check_is_free(&self) -> Result<()> {
+        if !self.root.exists() {
+            return Ok(());
+        }
+        let mut names = fs::read_dir(&self.root).at_path(&self.name)?.flatten().map(|entry| entry.file_name());
+        // A first commit makes the log before it moves a segment in.
+        match names.find(|name| !name.as_encoded_bytes().starts_with(b".")).filter(|_| !self.has_log()) {
+            Some(name) => Err(Diagnostic::new(format!("{} is no table, and holds `{}`", self.name, name.display()))
+                .help("a new table needs an empty folder")
+                .into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Opens a segment.
+    pub(crate) fn segment(&self, path: &str, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata> {
+        parquet_footer(&self.file(path)?, pages).map_err(|error| self.unreadable(path, error))
+    }
+
+    pub(crate) fn file(&self, path: &str) -> Result<File> {
+        File::open(self.root.join(path)).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => {
+                self.error(format!("{path} is missing")).help("a vacuum removes the files of old versions").into()
+            }
+            _ => self.unreadable(path, error),
+        })
+    }
+
+    pub(crate) fn unreadable(&self, path: &str, cause: impl Display) -> Error {
+        self.error(format!("{path} cannot be read: {cause}")).into()
+    }
+}
+
+impl Table {
+    fn new(location: Location, delta: DeltaTable) -> Result<Self> {
+        let snapshot = delta.snapshot().map_err(|error| location.error(error))?.snapshot().clone();
+        let (metadata, protocol, stored_schema) =
+            (snapshot.metadata().clone(), snapshot.protocol().clone(), snapshot.schema());
+        features::check_readable(&protocol, &metadata).map_err(|error| location.error(error))?;
+        let settings = metadata.configuration().get(policy::PROPERTY).map(|property| Settings::decode(property));
+        Ok(Self {
+            version: snapshot.version(),
+            schema: engine_schema(&stored_schema)?,
+            settings: settings.transpose().map_err(|error| location.error(error))?.unwrap_or_default(),
+            segments: segments(&location, &snapshot)?,
+            location,
+            delta,
+            metadata,
+            protocol,
+            stored_schema,
+        })
+    }
+
+    pub fn partition_columns(&self) -> &[String] {
+        self.metadata.partition_columns()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.rows).sum()
+    }
+
+    /// Refuses a table whose rules we would not keep. `removes_rows` is for a change that is more than an addition.
+    pub fn check_writable(&self, removes_rows: bool) -> Result<(), Diagnostic> {
+        features::check_writable(self, removes_rows).map_err(|error| self.location.error(error))
+    }
+
+    /// What the commit of `version` did, unless the log no longer has it.
+    pub fn actions(&self, version: u64) -> Result<Option<Vec<Action>>> {
+        self.location.wait(async {
+            let entry = self.delta.log_store().read_commit_entry(version).await?;
+            entry.map(|bytes| get_actions(version, &bytes)).transpose()
+        })
+    }
+
+    /// How the log spells the path of each segment. A removal counts only if it repeats that letter for letter, and
+    /// writers differ in what they escape.
+    fn spelt_paths(&self) -> Result<HashMap<String, String>> {
+        let batches = self.delta.snapshot().and_then(|state| state.add_actions_batches(false));
+        let mut paths = HashMap::new();
+        for batch in batches.map_err(|error| self.location.error(error))? {
+            for spelt in cast(column(&batch, "path")?, &TEXT)?.as_string_view().iter().flatten() {
+                paths.insert(percent_decode_str(spelt).decode_utf8_lossy().into_owned(), spelt.to_owned());
+            }
+        }
+        Ok(paths)
+    }
+
+    /// Whether nothing has been committed since.
+    fn is_latest(&self) -> bool {
+        !self.location.entry(self.version + 1).exists()
+    }
+
+    fn has_transaction(&self, id: &str) -> Result<bool> {
+        let log = self.delta.log_store();
+        self.location.wait(async { Ok(self.delta.snapshot()?.transaction_version(&*log, id).await?.is_some()) })
+    }
+}
+
+fn segments(location: &Location, snapshot: &EagerSnapshot) -> Result<Vec<Segment>> {
+    let files = snapshot.try_log_data().map_err(|error| location.error(error))?;
+    let segments = files.into_iter().map(|file| {
+        #[expect(deprecated, reason = "nothing else gives a file's tags")]
+        let add = file.add_action();
+        if add.path.contains(":/")
+            || Path::new(&add.path).components().any(|part| !matches!(part, Component::Normal(_)))
+        {
+            return Err(location
+                .error(format!("it lists {}, and a path must lead into its own folder", add.path))
+                .into());
+        }
+        let rows = match file.num_records() {
+            Some(rows) => rows as u64,
+            None => {
+                location.segment(&add.path, PageIndexPolicy::Skip)?.metadata().file_metadata().num_rows().unsigned_abs()
+            }
+        };
+        Ok(Segment::new(add, rows))
+    });
+    let mut segments = segments.collect::<Result<Vec<_>>>()?;
+    segments.sort_by(|a, b| a.add.path.cmp(&b.add.path));
+    Ok(segments)
+}

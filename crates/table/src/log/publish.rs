@@ -1,0 +1,193 @@
+//! Adds a change to a table's log.
+//!
+//! deltalake-core's own commit neither syncs its file nor knows our rules of conflict, so the entry is linked into
+//! place here. The link fails if the version exists, which is all that the protocol asks.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_engine::connector::{AtPath, Destination, Error, Result, Sink, Write, sync};
+use chrono::Utc;
+use deltalake_core::checkpoints;
+use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, Transaction};
+use deltalake_core::table::config::TablePropertiesExt;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::change::Prepared;
+use super::{Change, Location, Operation, Stats, Table};
+use crate::segment::Segment;
+
+pub(crate) const PUBLISHER: &str = "table";
+
+struct TableSink {
+    location: Location,
+    /// The version that the change was planned on.
+    base: Option<Arc<Table>>,
+    change: Change,
+}
+
+/// The target that takes `change`, which was planned on `base`.
+pub(crate) fn destination(location: Location, base: Option<Arc<Table>>, change: Change) -> Destination {
+    Destination::Managed(location.log(), Arc::new(TableSink { location, base, change }))
+}
+
+impl TableSink {
+    fn current(&self) -> Result<Option<Arc<Table>>> {
+        match &self.base {
+            Some(base) if base.is_latest() => Ok(Some(base.clone())),
+            _ => Ok(self.location.open(None)?.map(Arc::new)),
+        }
+    }
+}
+
+/// A stored format: the id under which the log records that `write` has landed.
+fn transaction_id(Write { run_id, pipeline, step }: &Write) -> String {
+    format!("anabranch:{}", json!([pipeline, step, run_id]))
+}
+
+impl Sink for TableSink {
+    fn publisher(&self) -> &'static str {
+        PUBLISHER
+    }
+
+    fn has_landed(&self, write: &Write) -> Result<bool> {
+        self.current()?.map_or(Ok(false), |table| table.has_transaction(&transaction_id(write)))
+    }
+
+    fn prepare(&self, staged: &Path, write: &Write) -> Result<()> {
+        let prepared = Prepared::new(&self.location.name, write, self.change.clone(), staged)?;
+        prepared.removals(self.current()?.as_deref())?;
+        prepared.save(staged)
+    }
+}
+
+pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
+    // The staging folder is removed only after its commit.
+    let (Some(prepared), Some(root)) = (Prepared::load(staged)?, log.parent()) else { return Ok(()) };
+    let location = Location { name: prepared.table.clone(), root: root.to_owned() };
+    // Each turn after the first follows a commit of another program's.
+    loop {
+        let current = location.open(None)?;
+        if current.as_ref().map_or(Ok(false), |table| table.has_transaction(&transaction_id(&prepared.write)))? {
+            return Ok(());
+        }
+        let removed = prepared.removals(current.as_ref())?;
+        fs::create_dir_all(log).at_path(log)?;
+        move_in(&prepared.added, staged, root)?;
+
+        let version = current.as_ref().map_or(0, |table| table.version + 1);
+        let spelt =
+            current.as_ref().filter(|_| !removed.is_empty()).map(Table::spelt_paths).transpose()?.unwrap_or_default();
+        let line = |action: Action| {
+            let mut line = json!(action);
+            if let Action::Remove(remove) = action {
+                line["remove"]["path"] = json!(spelt[&remove.path]);
+            }
+            format!("{line}\n")
+        };
+        let lines: String = actions(&prepared, &removed).into_iter().map(line).collect();
+        let draft = staged.join(format!("entry-{}", uuid::Uuid::new_v4()));
+        fs::write(&draft, lines).at_path(&draft)?;
+        sync(&draft)?;
+        if link(&draft, &location.entry(version))? {
+            sync(log)?;
+            // The commit has landed whatever becomes of its checkpoint, and a later one will do as well.
+            current.map(|table| checkpoint(table, version));
+            return Ok(());
+        }
+    }
+}
+
+/// False if `to` exists.
+fn link(from: &Path, to: &Path) -> Result<bool> {
+    match fs::hard_link(from, to) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        linked => linked.at_path(to).map(|()| true),
+    }
+}
+
+/// The files stay in `staged` too, in case a vacuum takes them for orphans before the commit is finished.
+fn move_in(added: &[Add], staged: &Path, root: &Path) -> Result<()> {
+    let paths = added.iter().map(|add| root.join(&add.path)).collect_vec();
+    for path in &paths {
+        let (folder, name) =
+            path.parent().zip(path.file_name()).ok_or_else(|| Error::Bug("a segment has no name".into()))?;
+        fs::create_dir_all(folder).at_path(folder)?;
+        link(&staged.join(name), path)?;
+    }
+    let folders = paths.iter().flat_map(|path| path.ancestors().skip(1).take_while(|folder| *folder != root));
+    folders.unique().chain([root]).try_for_each(sync)
+}
+
+fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
+    let (change, now) = (&prepared.change, Utc::now().timestamp_millis());
+    let data_change = change.operation != Operation::Compact;
+    let transaction = Transaction { app_id: transaction_id(&prepared.write), version: 1, last_updated: Some(now) };
+    let removes = removed.iter().map(|Segment { add, .. }| Remove {
+        path: add.path.clone(),
+        data_change,
+        deletion_timestamp: Some(now),
+        extended_file_metadata: Some(true),
+        partition_values: Some(add.partition_values.clone()),
+        size: Some(add.size),
+        ..Remove::default()
+    });
+    [Action::CommitInfo(commit_info(prepared, removed, now)), Action::Txn(transaction)]
+        .into_iter()
+        .chain(change.protocol.clone().map(Action::Protocol))
+        .chain(change.metadata.clone().map(Action::Metadata))
+        .chain(removes.map(Action::Remove))
+        .chain(prepared.added.iter().map(|add| Action::Add(Add { data_change, ..add.clone() })))
+        .collect()
+}
+
+/// In the words that Delta's other writers use, with ours beside them.
+fn commit_info(Prepared { change, write, added, .. }: &Prepared, removed: &[&Segment], now: i64) -> CommitInfo {
+    let (operation, mode, ours) = match change.operation {
+        Operation::Append => ("WRITE", Some("Append"), "append"),
+        Operation::Overwrite => ("WRITE", Some("Overwrite"), "overwrite"),
+        Operation::Replace(_) => ("WRITE", Some("Overwrite"), "replace"),
+        Operation::Upsert => ("MERGE", None, "upsert"),
+        Operation::Compact => ("OPTIMIZE", None, "compact"),
+        Operation::Rollup => ("UPDATE", None, "rollup"),
+    };
+    let rows = added.iter().map(|add| Stats::of(add).rows());
+    let metrics =
+        json!({"numAddedFiles": added.len(), "numRemovedFiles": removed.len(), "numOutputRows": rows.sum::<u64>()});
+    let anabranch = json!({"operation": ours, "pipeline": write.pipeline, "step": write.step, "run_id": write.run_id});
+    CommitInfo {
+        timestamp: Some(now),
+        operation: Some(operation.to_owned()),
+        operation_parameters: Some(mode.map(|mode| ("mode".to_owned(), Value::from(mode))).into_iter().collect()),
+        read_version: change.base.as_ref().map(|(version, _)| *version),
+        is_blind_append: Some(change.operation == Operation::Append && !change.has_read),
+        engine_info: Some(concat!("anabranch/", env!("CARGO_PKG_VERSION")).to_owned()),
+        info: HashMap::from([("operationMetrics".to_owned(), metrics), ("anabranch".to_owned(), anabranch)]),
+        ..CommitInfo::default()
+    }
+}
+
+/// Writes a checkpoint of `version` if one is due, and then drops the entries that have expired.
+fn checkpoint(Table { location, mut delta, .. }: Table, version: u64) -> Result<()> {
+    let was_due = location.wait(async {
+        let properties = delta.snapshot()?.table_config().clone();
+        if !(version + 1).is_multiple_of(properties.checkpoint_interval().get()) {
+            return Ok(None);
+        }
+        delta.update_incremental(Some(version)).await?;
+        checkpoints::create_checkpoint(&delta, None).await.map(|()| Some(properties))
+    })?;
+    let Some(properties) = was_due else { return Ok(()) };
+    let log = location.log();
+    [log.join(format!("{version:020}.checkpoint.parquet")), log.join("_last_checkpoint"), log]
+        .iter()
+        .try_for_each(|path| sync(path))?;
+    if properties.enable_expired_log_cleanup() {
+        location.wait(checkpoints::cleanup_metadata(&delta, None))?;
+    }
+    Ok(())
+}

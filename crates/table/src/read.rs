@@ -1,0 +1,46 @@
+//! `read` with a `table`.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use anabranch_engine::connector::{Edge, Planned, Result, StepPlanner, Verb};
+use anabranch_pipeline::{Name, Spanned};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::log::{Location, Opened, Table};
+use crate::scan::TableSource;
+
+/// Reads a Delta Lake table, and skips what the filters below rule out.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReadTable {
+    /// The table's folder, from the pipeline file's folder.
+    table: Name,
+    /// A version that `anabranch table history` lists. Default: the latest.
+    version: Option<Spanned<u64>>,
+}
+
+impl Verb for ReadTable {
+    const NAME: &str = "read";
+    const INPUTS: RangeInclusive<usize> = 0..=0;
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
+        let table = self.open(step).map_err(|error| error.into_diagnostic().at(self.table.span))?;
+        let schema = table.schema.clone();
+        Ok(TableSource { table, only: None }.plan(step, &schema).into())
+    }
+}
+
+impl ReadTable {
+    fn open(&self, step: &mut StepPlanner<'_, '_>) -> Result<Arc<Table>> {
+        let location = Location::new(&self.table, &step.blueprint.folder)?;
+        let latest = Opened::latest(step, &location)?.0.ok_or_else(|| location.missing())?;
+        let Some(version) = self.version.filter(|version| version.value != latest.version) else { return Ok(latest) };
+        if version.value > latest.version {
+            return Err(version.error(format!("the latest version of {} is {}", location.name, latest.version)).into());
+        }
+        let gone = || version.error(format!("the log of {} no longer has version {}", location.name, version.value));
+        Ok(Arc::new(location.open(Some(version.value))?.ok_or_else(gone)?))
+    }
+}

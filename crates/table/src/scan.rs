@@ -1,0 +1,208 @@
+//! Decodes segments, a row group at a time.
+//!
+//! A source's lanes share one cursor over the row groups. A row's ordinal is its group's number and its place there, so
+//! it does not depend on the lanes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anabranch_engine::columns::{self, ORDINAL, assemble, cast};
+use anabranch_engine::connector::{
+    Condition, Edge, Error, Lane, Result, Source, SourceFigures, StepPlanner, Task, counted,
+};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use deltalake_core::kernel::cast_record_batch;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::file::metadata::PageIndexPolicy;
+
+use crate::log::Table;
+use crate::prune;
+
+/// The hidden `UInt32` column that holds the position of a row's segment in the table.
+pub(crate) const SEGMENT: &str = "\0segment";
+
+/// More tests than this, for each segment, take longer than the pages that they would save.
+const MAX_PAGE_TESTS: usize = 256;
+
+/// What to read of a table. A column that a segment lacks is null there.
+pub(crate) struct Scan {
+    pub table: Arc<Table>,
+    pub columns: SchemaRef,
+    pub condition: Arc<Condition>,
+    pub batch_rows: usize,
+}
+
+/// The rows to read of one row group.
+pub(crate) struct Morsel {
+    scan: Arc<Scan>,
+    segment: usize,
+    footer: ArrowReaderMetadata,
+    group: usize,
+    rows: RowSelection,
+}
+
+impl Scan {
+    fn morsels(self: &Arc<Self>, index: usize) -> Result<Vec<Morsel>> {
+        let segment = &self.table.segments[index];
+        let condition =
+            if self.condition.columns().len() > MAX_PAGE_TESTS { &Condition::ALWAYS } else { &*self.condition };
+        let pages = if condition.is_always() { PageIndexPolicy::Skip } else { PageIndexPolicy::Optional };
+        let footer = self.table.location.segment(&segment.add.path, pages)?;
+        let mut rows = prune::rows(segment, &footer, &self.table.schema, condition)?;
+        let morsels = footer.metadata().row_groups().iter().enumerate().map(|(group, metadata)| {
+            let rows = rows.split_off(metadata.num_rows().unsigned_abs() as usize);
+            Morsel { scan: self.clone(), segment: index, footer: footer.clone(), group, rows }
+        });
+        Ok(morsels.filter(|morsel| morsel.rows.selects_any()).collect())
+    }
+
+    /// The rows of `segments`, one after another.
+    pub fn read(self, segments: Vec<usize>) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let scan = Arc::new(self);
+        decode(segments.into_iter().map(move |segment| scan.morsels(segment)).flatten_ok().map_ok(|morsel| (0, morsel)))
+    }
+}
+
+/// Each morsel comes with its number.
+fn decode(
+    morsels: impl Iterator<Item = Result<(u64, Morsel)>> + Send,
+) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    morsels
+        .map(|morsel| morsel.and_then(|(number, morsel)| morsel.decode(number << 32)))
+        .flatten_ok()
+        .map(|batch| batch?)
+}
+
+impl Morsel {
+    fn decode(self, mut ordinal: u64) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
+        let Self { scan, segment, footer, group, rows } = self;
+        let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
+        let roots = columns::names(&scan.columns).filter_map(|name| position(footer.schema(), name));
+        let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(location.file(path)?, footer);
+        if rows.skipped_row_count() > 0 {
+            builder = builder.with_row_selection(rows);
+        }
+        let builder = builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(scan.batch_rows);
+        let batches = builder.build().map_err(|error| location.unreadable(path, error))?;
+        Ok(batches.map(move |batch| {
+            let completed = batch.map_err(Error::from).and_then(|batch| {
+                ordinal += batch.num_rows() as u64;
+                scan.complete(&batch, segment, ordinal - batch.num_rows() as u64)
+            });
+            completed.map_err(|error| scan.table.location.unreadable(&scan.table.segments[segment].add.path, error))
+        }))
+    }
+}
+
+impl Scan {
+    /// Brings a file's batch to the table's types, and adds the columns that are not in the file.
+    fn complete(&self, stored: &RecordBatch, segment: usize, first_ordinal: u64) -> Result<RecordBatch> {
+        let rows = stored.num_rows();
+        assemble(&self.columns, rows, |wanted| {
+            match (wanted.name().as_str(), position(stored.schema_ref(), wanted.name()).map(|at| stored.column(at))) {
+                (ORDINAL, _) => Ok(Arc::new(UInt64Array::from_iter_values(first_ordinal..first_ordinal + rows as u64))),
+                (SEGMENT, _) => Ok(Arc::new(UInt32Array::from_value(segment as u32, rows))),
+                (name, _) if self.table.partition_columns().contains(wanted.name()) => {
+                    let text: ArrayRef =
+                        Arc::new(StringArray::from(vec![self.table.segments[segment].partition_value(name)]));
+                    Ok(take(&cast(&text, wanted.data_type())?, &UInt32Array::from_value(0, rows), None)?)
+                }
+                (_, Some(values)) if wanted.data_type().is_nested() && values.data_type() != wanted.data_type() => {
+                    widened(values, wanted)
+                }
+                (_, Some(values)) => Ok(values.clone()),
+                (_, None) => Ok(new_null_array(wanted.data_type(), rows)),
+            }
+        })
+    }
+}
+
+/// Delta's names ignore letter case, and the files of a converted table may differ in it.
+fn position(file: &Schema, name: &str) -> Option<usize> {
+    columns::names(file)
+        .position(|known| known == name)
+        .or_else(|| columns::names(file).position(|known| known.eq_ignore_ascii_case(name)))
+}
+
+/// Nested values, with nulls for the fields that the table has gained since they were written.
+fn widened(values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
+    let batch = RecordBatch::try_from_iter([(wanted.name(), values.clone())])?;
+    let widened = cast_record_batch(&batch, Arc::new(Schema::new(vec![wanted.clone()])), false, true);
+    Ok(widened.map_err(|error| Error::user(error.to_string()))?.column(0).clone())
+}
+
+/// The rows of a table, or of some of its segments.
+pub(crate) struct TableSource {
+    pub table: Arc<Table>,
+    /// `None` for the whole table, as a `read` has it.
+    pub only: Option<Vec<String>>,
+}
+
+impl TableSource {
+    /// Adds the source's node, with the columns of `schema`.
+    pub fn plan(self, step: &mut StepPlanner<'_, '_>, schema: &SchemaRef) -> Edge {
+        let rows: u64 =
+            self.table.segments.iter().filter(|segment| self.has(&segment.add.path)).map(|segment| segment.rows).sum();
+        let pieces = rows / (4 * step.blueprint.settings.batch_rows as u64) + 1;
+        step.source(self, schema.clone(), pieces as usize, rows)
+    }
+
+    fn has(&self, path: &String) -> bool {
+        self.only.as_ref().is_none_or(|paths| paths.binary_search(path).is_ok())
+    }
+}
+
+impl Source for TableSource {
+    fn describe(&self) -> String {
+        let part = self.only.iter().map(|paths| format!("{} of ", counted(paths.len() as u64, "segment"))).join("");
+        format!("read {part}table {} at version {}", self.table.location.name, self.table.version)
+    }
+
+    fn files(&self) -> Option<usize> {
+        self.only.is_none().then_some(self.table.segments.len())
+    }
+
+    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, figures: Arc<SourceFigures>) -> Vec<Lane> {
+        let mut segments = match prune::segments(&self.table, &task.condition) {
+            Ok(segments) => segments,
+            Err(error) => return vec![Box::new(std::iter::once(Err(error)))],
+        };
+        segments.retain(|index| self.has(&self.table.segments[*index].add.path));
+        let (table, condition) = (self.table.clone(), task.condition.clone());
+        let scan =
+            Arc::new(Scan { table, columns: columns.clone(), condition, batch_rows: task.run.settings.batch_rows });
+        let mut files_read = 0;
+        let morsels = segments.into_iter().map(move |segment| {
+            let morsels = scan.morsels(segment)?;
+            files_read += u64::from(!morsels.is_empty());
+            figures.files_read.fetch_max(files_read, Relaxed);
+            Ok(morsels)
+        });
+        let cursor = Arc::new(Mutex::new((0..).zip(morsels.flatten_ok())));
+        let lane = |index| {
+            let cursor = cursor.clone();
+            let mut batches = decode(
+                std::iter::from_fn(move || cursor.lock().next())
+                    .map(|(number, morsel): (_, Result<_>)| Ok((number, morsel?))),
+            );
+            // When only the first rows are wanted, one lane reads them.
+            let mut left = task.rows_wanted.map_or(u64::MAX, |rows| if index == 0 { rows } else { 0 });
+            Box::new(std::iter::from_fn(move || {
+                let batch = (left > 0).then(|| batches.next())??;
+                Some(batch.inspect(|batch| left = left.saturating_sub(batch.num_rows() as u64)))
+            })) as Lane
+        };
+        (0..lanes).map(lane).collect()
+    }
+}
+
+/// The field of [`SEGMENT`].
+pub(crate) fn segment_field() -> Field {
+    columns::field(SEGMENT, &DataType::UInt32)
+}

@@ -1,0 +1,98 @@
+//! One Parquet file of a table, and what the log says of it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::OnceLock;
+
+use deltalake_core::kernel::Add;
+use serde::{Deserialize, Serialize};
+
+use crate::chunk::Granularity;
+use crate::log::Stats;
+use crate::policy::Scheme;
+
+const TAG: &str = "anabranch";
+const VERSION: u32 = 1;
+
+pub(crate) struct Segment {
+    pub add: Add,
+    pub rows: u64,
+    /// `None` if another program wrote it, or a release whose tags we do not know.
+    pub tag: Option<Tag>,
+    stats: OnceLock<Stats>,
+}
+
+/// A stored format, in the file's tags.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Tag {
+    version: u32,
+    pub scheme: Scheme,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chunk: Option<TaggedChunk>,
+    /// Its shard, and how many there were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<(u32, u32)>,
+    /// Its first and last key, as text to show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<[Vec<Option<String>>; 2]>,
+    /// The columns that hold NaN, which statistics leave out.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub nan: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compacted: Option<Compacted>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TaggedChunk {
+    pub column: String,
+    pub unit: Granularity,
+    /// `None` for the rows with no time, which only other programs write.
+    pub start: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Compacted {
+    /// Stands for the chunking, the layout and the rollup.
+    pub fingerprint: String,
+    pub run_id: String,
+}
+
+impl Segment {
+    pub fn new(add: Add, rows: u64) -> Self {
+        let text = add.tags.as_ref().and_then(|tags| tags.get(TAG)?.as_deref());
+        let tag = text.and_then(|text| serde_json::from_str::<Tag>(text).ok()).filter(|tag| tag.version == VERSION);
+        Self { add, rows, tag, stats: OnceLock::new() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.add.size.unsigned_abs()
+    }
+
+    pub fn stats(&self) -> &Stats {
+        self.stats.get_or_init(|| Stats::of(&self.add))
+    }
+
+    pub fn may_hold_nan(&self, column: &str) -> bool {
+        self.tag.as_ref().is_none_or(|tag| tag.nan.contains(column))
+    }
+
+    pub fn compacted(&self) -> Option<&Compacted> {
+        self.tag.as_ref()?.compacted.as_ref()
+    }
+
+    /// Its value of a Delta partition column. Empty text stands for null there.
+    pub fn partition_value(&self, column: &str) -> Option<&str> {
+        self.add.partition_values.get(column)?.as_deref().filter(|value| !value.is_empty())
+    }
+}
+
+impl Tag {
+    pub fn new(scheme: Scheme, by: Vec<String>, compacted: Option<Compacted>) -> Self {
+        Self { version: VERSION, scheme, by, chunk: None, shard: None, keys: None, nan: BTreeSet::new(), compacted }
+    }
+
+    pub fn encode(&self) -> HashMap<String, Option<String>> {
+        HashMap::from([(TAG.to_owned(), Some(serde_json::json!(self).to_string()))])
+    }
+}
