@@ -30,12 +30,21 @@ impl Lease {
 
     /// Takes over a folder, unless it is gone or its owner lives.
     pub fn take(path: &Path) -> Result<Option<Self>> {
-        let lock = match File::open(path) {
+        Self::acquire(path, File::try_lock)
+    }
+
+    /// Takes over a folder once its owner has let go, unless it is gone.
+    pub fn wait_for(path: &Path) -> Result<Option<Self>> {
+        Self::acquire(path, |folder| folder.lock().map_err(TryLockError::Error))
+    }
+
+    fn acquire(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Self>> {
+        let folder = match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.at_path(path)?,
         };
-        match lock.try_lock() {
-            Ok(()) => Ok(path.is_dir().then(|| Self { path: path.to_owned(), _lock: lock })),
+        match lock(&folder) {
+            Ok(()) => Ok(path.is_dir().then(|| Self { path: path.to_owned(), _lock: folder })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).at_path(path),
         }

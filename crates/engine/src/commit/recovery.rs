@@ -67,10 +67,9 @@ fn settle(target: &Path, registry: &Registry) -> Result<Vec<Journal>> {
 
 fn finish(journal: &Journal, registry: &Registry) -> Result<()> {
     let mut leases = Vec::new();
-    for entry in journal.entries.iter().filter(|entry| entry.staging.exists()) {
-        let busy =
-            || Diagnostic::new(format!("another run is committing to {}", entry.target.display())).help("try again");
-        leases.push(Lease::take(&entry.staging)?.ok_or_else(busy)?);
+    // The owner may still be dying, or another run finishing the commit. Neither waits for anything.
+    for entry in &journal.entries {
+        leases.extend(Lease::wait_for(&entry.staging)?);
     }
     let stale = journal.publish(registry, || Ok(()))?;
     leases.iter().rev().try_for_each(Lease::remove)?;

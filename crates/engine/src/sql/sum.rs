@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -52,7 +52,14 @@ impl<A> Widened<A> {
     }
 
     fn widen(&self, values: &[ArrayRef]) -> Result<[ArrayRef; 1]> {
-        Ok([self.wide.as_ref().map_or_else(|| Ok(values[0].clone()), |wide| cast(&values[0], wide))?])
+        Ok([match (&self.wide, values[0].as_primitive_opt::<Int64Type>()) {
+            (None, _) => values[0].clone(),
+            // Arrow's cast would check each value, though all fit.
+            (Some(wide), Some(whole)) => {
+                Arc::new(whole.unary::<_, Decimal128Type>(i128::from).with_data_type(wide.clone()))
+            }
+            (Some(wide), None) => cast(&values[0], wide)?,
+        }])
     }
 
     fn narrow(&self, sums: &ArrayRef) -> Result<ArrayRef> {

@@ -1,14 +1,13 @@
 //! Warns of keys that have more rows than a segment should.
 
-use std::collections::HashSet;
-
 use anabranch_engine::columns::{describe_row, is_hidden};
-use anabranch_engine::connector::{Held, Result, hash_rows};
+use anabranch_engine::connector::{Held, Result};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 
 use super::Spec;
+use super::recipe::distinct;
 use crate::policy::{Cut, Layout};
 
 #[derive(Default)]
@@ -61,7 +60,7 @@ fn splitter(sample: &RecordBatch, parts: usize) -> Option<&String> {
     let columns =
         sample.schema_ref().fields().iter().zip(sample.columns()).filter(|(field, _)| !is_hidden(field.name()));
     let counted = columns.filter_map(|(field, values)| {
-        let distinct = hash_rows(std::slice::from_ref(values), 0).ok()?.into_iter().collect::<HashSet<_>>().len();
+        let distinct = distinct(std::slice::from_ref(values)).ok()?;
         (distinct > 1).then_some((field, distinct))
     });
     let best = counted

@@ -1,57 +1,45 @@
-//! How row groups are encoded: by rule of thumb for a write, and by trial for a compaction.
+//! How a row group is encoded: by rule of thumb for a write, and by trial for a compaction.
 //!
-//! The trial first looks for columns to sort by within each key, since one that goes with the key turns others into
-//! runs too. It then encodes each column of a whole row group in each way. A sample would not do for that, because
-//! whether a dictionary pays depends on how many rows share it.
+//! Each row group has its own trial, because one with a few heavy keys wants other choices than one with many light
+//! ones. The trial first looks for columns to sort by within each key, and then for each column's encoding. It works on
+//! a sample, but for dictionaries: whether one pays depends on how many rows share it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{Conformer, columns, field, schema_of, with_column};
+use anabranch_engine::columns::{columns, field, schema_of, with_column};
 use anabranch_engine::connector::{
-    KeyChanges, KeyEncoder, Result, SortKey, concat, encode, hash_rows, in_parallel, quick_encodings,
+    KeyChanges, KeyEncoder, Result, SortKey, concat, encode, hash_rows, quick_encodings,
 };
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, SchemaRef};
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnPath;
 
-const WRITE_LEVEL: i32 = 1;
-const TRIAL_LEVEL: i32 = 3;
-const COMPACT_LEVEL: i32 = 12;
+const QUICK_LEVEL: i32 = 1;
+/// Above this, zstd searches a page by a tree, which takes several times as long.
+const COMPACT_LEVEL: i32 = 10;
 /// A page is the least that a query reads.
 const PAGE_ROWS: usize = 1 << 15;
+const BATCH_ROWS: usize = 8192;
 const STATISTICS_BYTES: usize = 128;
 const COMPACT_DICTIONARY_BYTES: usize = 8 << 20;
-/// The values on which orders are compared.
-const SAMPLE_VALUES: usize = 1 << 18;
+/// A sample is so many stretches of consecutive rows.
+const SAMPLE_STRETCHES: usize = 4;
+/// Orders are compared on an eighth of the rows, if that is not below the first of these, up to the second.
+const ORDER_SAMPLE_ROWS: (usize, usize) = (1024, 8192);
 const MAX_FURTHER_KEYS: usize = 2;
 const MAX_CANDIDATES: usize = 6;
 /// A dictionary is the quickest to read, so another encoding must save a byte in so many rows.
-const ROWS_PER_BYTE_SAVED: usize = 128;
-const BATCH_ROWS: usize = 8192;
+const ROWS_PER_BYTE_SAVED: usize = 64;
 /// The hidden column that numbers the keys of a row group.
 const KEY: &str = "\0key";
 
-pub(super) struct Recipe {
-    /// The columns that a file holds.
-    schema: SchemaRef,
-    order: Order,
-    factory: ArrowRowGroupWriterFactory,
-}
-
-/// An order within each key of rows that are sorted by that key.
-#[derive(Clone, Default)]
-struct Order {
-    key: Vec<String>,
-    further: Vec<String>,
-}
+type Chunks = Vec<ArrowColumnChunk>;
 
 fn properties(level: i32) -> Result<WriterPropertiesBuilder> {
     Ok(WriterProperties::builder()
@@ -73,154 +61,152 @@ fn writer<W: std::io::Write + Send>(
     Ok(ArrowWriter::try_new_with_options(to, schema.clone(), options)?.into_serialized_writer()?)
 }
 
-/// A file that takes the row groups of any recipe for `schema`.
+/// A file that takes row groups of `schema`, however they are encoded.
 pub(super) fn file_writer<W: std::io::Write + Send>(to: W, schema: &SchemaRef) -> Result<SerializedFileWriter<W>> {
-    Ok(writer(to, schema, properties(WRITE_LEVEL)?.build())?.0)
+    Ok(writer(to, schema, properties(QUICK_LEVEL)?.build())?.0)
 }
 
-impl Recipe {
-    fn new(schema: &SchemaRef, order: Order, properties: WriterProperties) -> Result<Self> {
-        Ok(Self { schema: schema.clone(), order, factory: writer(std::io::sink(), schema, properties)?.1 })
-    }
-
-    pub fn quick(schema: &SchemaRef, group: &[RecordBatch]) -> Result<Self> {
-        Self::new(schema, Order::default(), quick_encodings(properties(WRITE_LEVEL)?, schema, &stored(schema, group)?)?)
-    }
-
-    /// `group` is sorted by `key`, and `width` trials run at once.
-    pub async fn by_trial(schema: &SchemaRef, key: &[String], group: &[RecordBatch], width: usize) -> Result<Self> {
-        let order = Order::by_trial(schema, key, group, width).await?;
-        let group = Arc::new(stored(schema, &order.apply(group)?)?);
-        let columns = stream::iter(0..schema.fields().len()).map(Ok);
-        let best = in_parallel(columns, width, move |index| best_encoding(&group, index));
-        let best: Vec<_> = best.try_collect().await?;
-        let chosen =
-            schema.fields().iter().zip(best).fold(compact(COMPACT_LEVEL)?, |properties, (column, (encoding, _))| {
-                with_encoding(properties, column.name(), encoding)
-            });
-        Self::new(schema, order, chosen.build())
-    }
-
-    pub fn encode(&self, group: &[RecordBatch]) -> Result<Vec<ArrowColumnChunk>> {
-        encode(&self.factory, &stored(&self.schema, &self.order.apply(group)?)?)
-    }
+fn encode_with(group: &[RecordBatch], properties: WriterProperties) -> Result<Chunks> {
+    encode(&writer(std::io::sink(), group[0].schema_ref(), properties)?.1, group)
 }
 
-fn stored(schema: &SchemaRef, group: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
-    let mut conformer = Conformer::new(schema.clone());
-    group.iter().map(|batch| conformer.conform(batch)).collect()
+pub(super) fn quickly(group: &[RecordBatch]) -> Result<Chunks> {
+    encode_with(group, quick_encodings(properties(QUICK_LEVEL)?, group[0].schema_ref(), group)?)
 }
 
-fn compact(level: i32) -> Result<WriterPropertiesBuilder> {
-    Ok(properties(level)?.set_dictionary_page_size_limit(COMPACT_DICTIONARY_BYTES))
+/// `group` is sorted by `key`. With none, its rows keep their order.
+pub(super) fn by_trial(group: &[RecordBatch], key: &[String]) -> Result<Chunks> {
+    let group = sorted_within(group, key, &further_keys(group, key)?)?;
+    let sample = [sample(&group, PAGE_ROWS)?];
+    let (rows, mut chunks) = (rows_of(&group), Vec::new());
+    for index in 0..sample[0].num_columns() {
+        let mut best = encode_column(&group, index, None, COMPACT_LEVEL)?;
+        let to_beat = bytes_of(&best).saturating_sub(rows / ROWS_PER_BYTE_SAVED);
+        let mut estimates = Vec::new();
+        for &encoding in other_encodings(sample[0].column(index)).iter().filter(|_| to_beat > 0) {
+            let bytes = bytes_of(&encode_column(&sample, index, Some(encoding), COMPACT_LEVEL)?);
+            estimates.push((bytes * rows / rows_of(&sample), encoding));
+        }
+        if let Some((_, encoding)) = estimates.into_iter().min().filter(|(bytes, _)| *bytes < to_beat) {
+            best = std::cmp::min_by_key(best, encode_column(&group, index, Some(encoding), COMPACT_LEVEL)?, bytes_of);
+        }
+        chunks.extend(best);
+    }
+    Ok(chunks)
+}
+
+/// Those beside a dictionary. BYTE_STREAM_SPLIT is left out, because many of Delta's readers lack it.
+fn other_encodings(values: &ArrayRef) -> &'static [Encoding] {
+    let whole_numbers = &[Encoding::PLAIN, Encoding::DELTA_BINARY_PACKED];
+    match values.data_type() {
+        DataType::Utf8View | DataType::Binary => &[Encoding::PLAIN, Encoding::DELTA_BYTE_ARRAY],
+        DataType::Decimal128(..=18, _) | DataType::Date32 | DataType::Timestamp(..) => whole_numbers,
+        other if other.is_integer() => whole_numbers,
+        other if other.is_numeric() => &[Encoding::PLAIN],
+        _ => &[],
+    }
 }
 
 /// `None` stands for a dictionary.
-fn with_encoding(
-    properties: WriterPropertiesBuilder,
-    column: &str,
-    encoding: Option<Encoding>,
-) -> WriterPropertiesBuilder {
-    let Some(encoding) = encoding else { return properties };
-    let path = ColumnPath::new(vec![column.to_owned()]);
-    properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, encoding)
+fn encode_column(group: &[RecordBatch], index: usize, encoding: Option<Encoding>, level: i32) -> Result<Chunks> {
+    let properties = match encoding {
+        Some(encoding) => properties(level)?.set_dictionary_enabled(false).set_encoding(encoding),
+        None => properties(level)?.set_dictionary_page_size_limit(COMPACT_DICTIONARY_BYTES),
+    };
+    encode_with(&group.iter().map(|batch| batch.project(&[index])).try_collect::<_, Vec<_>, _>()?, properties.build())
 }
 
-/// The encoding for one column of `group`, and the bytes that it takes.
-fn best_encoding(group: &[RecordBatch], index: usize) -> Result<(Option<Encoding>, usize)> {
-    let column: Vec<_> = group.iter().map(|batch| batch.project(&[index])).try_collect()?;
-    let (schema, rows) = (column[0].schema(), column.iter().map(RecordBatch::num_rows).sum::<usize>());
-    let size = |encoding| -> Result<(Option<Encoding>, usize)> {
-        let properties = with_encoding(compact(TRIAL_LEVEL)?, schema.field(0).name(), encoding).build();
-        let chunks = encode(&writer(std::io::sink(), &schema, properties)?.1, &column)?;
-        Ok((encoding, chunks.iter().map(|chunk| chunk.close().bytes_written as usize).sum()))
-    };
-    // BYTE_STREAM_SPLIT is left out, because Spark cannot read it.
-    let others: &[Encoding] = match schema.field(0).data_type() {
-        DataType::Utf8View | DataType::Binary => &[Encoding::PLAIN, Encoding::DELTA_BYTE_ARRAY],
-        DataType::Decimal128(..=18, _) | DataType::Date32 | DataType::Timestamp(..) => {
-            &[Encoding::PLAIN, Encoding::DELTA_BINARY_PACKED]
-        }
-        other if other.is_integer() => &[Encoding::PLAIN, Encoding::DELTA_BINARY_PACKED],
-        other if other.is_numeric() => &[Encoding::PLAIN],
-        _ => &[],
-    };
-    let dictionary = size(None)?;
-    let to_beat = dictionary.1.saturating_sub(rows / ROWS_PER_BYTE_SAVED);
-    let sizes: Vec<_> = others.iter().filter(|_| to_beat > 0).map(|encoding| size(Some(*encoding))).try_collect()?;
-    Ok(sizes.into_iter().filter(|(_, bytes)| *bytes < to_beat).min_by_key(|(_, bytes)| *bytes).unwrap_or(dictionary))
+fn bytes_of(chunks: &Chunks) -> usize {
+    chunks.iter().map(|chunk| chunk.close().bytes_written as usize).sum()
 }
 
-impl Order {
-    async fn by_trial(schema: &SchemaRef, key: &[String], group: &[RecordBatch], width: usize) -> Result<Self> {
-        let mut order = Self { key: key.to_vec(), further: Vec::new() };
-        // `dynamic` keeps the rows in their order.
-        if key.is_empty() {
-            return Ok(order);
+fn rows_of(group: &[RecordBatch]) -> usize {
+    group.iter().map(RecordBatch::num_rows).sum()
+}
+
+/// About `rows` of the group's rows, in stretches that are evenly apart.
+fn sample(group: &[RecordBatch], rows: usize) -> Result<RecordBatch> {
+    let (stride, length) = (rows_of(group).div_ceil(SAMPLE_STRETCHES), rows.div_ceil(SAMPLE_STRETCHES));
+    let (mut pieces, mut first) = (Vec::new(), 0);
+    for batch in group {
+        for start in (0..SAMPLE_STRETCHES).map(|stretch| stretch * stride) {
+            let (from, to) = (start.max(first), (start + length.min(stride)).min(first + batch.num_rows()));
+            pieces.extend((from < to).then(|| batch.slice(from - first, to - from)));
         }
-        // Consecutive rows keep their keys whole.
-        let mut wanted = SAMPLE_VALUES.div_ceil(schema.fields().len());
-        let sample = group.iter().map_while(|batch| {
-            let rows = batch.num_rows().min(wanted);
-            wanted -= rows;
-            (rows > 0).then(|| batch.slice(0, rows))
+        first += batch.num_rows();
+    }
+    concat(group[0].schema_ref(), &pieces)
+}
+
+pub(super) fn distinct(keys: &[ArrayRef]) -> Result<usize> {
+    Ok(hash_rows(keys, 0)?.into_iter().collect::<HashSet<_>>().len())
+}
+
+/// The columns by which it pays to sort the rows of each key. One that goes with others turns those into runs too.
+fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
+    let (rows, mut further) = (rows_of(group), Vec::new());
+    if key.is_empty() || rows / 8 < ORDER_SAMPLE_ROWS.0 {
+        return Ok(further);
+    }
+    let sample = sample(group, (rows / 8).min(ORDER_SAMPLE_ROWS.1))?;
+    let keys_with = |further: &[String]| distinct(&columns(&sample, &[key, further].concat())?);
+    // The columns that vary within a key: how much, and the bytes that the sample's rows take at most.
+    let (keys, mut varying) = (keys_with(&[])?, Vec::new());
+    for (index, column) in sample.schema_ref().fields().iter().enumerate() {
+        let split = keys_with(std::slice::from_ref(column.name()))?;
+        if split > keys {
+            // Values that hardly repeat in the sample may in the group, and their dictionary suits any order.
+            let is_diverse = distinct(&sample.columns()[index..=index])? > sample.num_rows() / 2;
+            let whole = is_diverse.then(|| encode_column(group, index, None, QUICK_LEVEL)).transpose()?;
+            varying.push((split, index, whole.map_or(usize::MAX, |whole| bytes_of(&whole) * sample.num_rows() / rows)));
+        }
+    }
+    let size = |further: &[String]| {
+        let (sorted, mut total) = (sorted_within(std::slice::from_ref(&sample), key, further)?, 0);
+        for &(_, index, mut least) in &varying {
+            for encoding in other_encodings(sample.column(index)).iter().copied().map(Some).chain([None]) {
+                least = least.min(bytes_of(&encode_column(&sorted, index, encoding, QUICK_LEVEL)?));
+            }
+            total += least;
+        }
+        Result::<_>::Ok(total)
+    };
+    let candidates =
+        varying.iter().sorted().take(MAX_CANDIDATES).map(|(_, index, _)| sample.schema_ref().field(*index).name());
+    let (candidates, mut bytes) = (candidates.collect_vec(), size(&further)?);
+    while further.len() < MAX_FURTHER_KEYS {
+        let longer = candidates
+            .iter()
+            .filter(|name| !further.contains(name))
+            .map(|&name| [&further[..], std::slice::from_ref(name)].concat());
+        let best = longer.map(|longer| Ok((size(&longer)?, longer))).collect::<Result<Vec<_>>>()?.into_iter().min();
+        // Sorting again takes time, so it must save a hundredth.
+        let Some(better) = best.filter(|(fewer, _)| *fewer < bytes - bytes / 100) else { break };
+        (bytes, further) = better;
+    }
+    Ok(further)
+}
+
+/// Sorts the rows of each `key` by `further`. Those that tie keep their order, which is by time.
+fn sorted_within(group: &[RecordBatch], key: &[String], further: &[String]) -> Result<Vec<RecordBatch>> {
+    if further.is_empty() {
+        return Ok(group.to_vec());
+    }
+    let stored = group[0].schema_ref();
+    let schema =
+        schema_of(stored.fields().iter().map(|column| (**column).clone()).chain([field(KEY, &DataType::UInt32)]));
+    let (mut changes, mut number) = (KeyChanges::new(stored, key)?, 0);
+    let numbered = group.iter().map(|batch| {
+        let mut starts = changes.starts(batch)?.into_iter().peekable();
+        let numbers = (0..batch.num_rows()).map(|row| {
+            number += u32::from(starts.next_if_eq(&row).is_some());
+            number
         });
-        let sample = concat(group[0].schema_ref(), &sample.collect_vec())?;
-        let mut bytes = order.size(&sample, schema)?;
-        while order.further.len() < MAX_FURTHER_KEYS {
-            let (candidates, sample, schema) = (order.extensions(&sample, schema)?, sample.clone(), schema.clone());
-            let sizes = in_parallel(stream::iter(candidates).map(Ok), width, move |order: Self| {
-                Ok((order.size(&sample, &schema)?, order))
-            });
-            let best = sizes.try_collect::<Vec<_>>().await?.into_iter().min_by_key(|(bytes, _)| *bytes);
-            // Sorting again takes time, so it must save a hundredth.
-            let Some(better) = best.filter(|(fewer, _)| *fewer < bytes - bytes / 100) else { break };
-            (bytes, order) = better;
-        }
-        Ok(order)
-    }
-
-    /// The orders with one more column, for those columns that split the keys least, and yet do split them.
-    fn extensions(&self, sample: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Self>> {
-        let distinct = |order: &Self| -> Result<usize> {
-            let keys = columns(sample, &[&order.key[..], &order.further[..]].concat())?;
-            Ok(hash_rows(&keys, 0)?.into_iter().collect::<HashSet<_>>().len())
-        };
-        let now = distinct(self)?;
-        let mut longer = Vec::new();
-        for column in schema.fields().iter().filter(|column| !column.data_type().is_nested()) {
-            let mut order = self.clone();
-            order.further.push(column.name().clone());
-            longer.extend(Some((distinct(&order)?, order)).filter(|(keys, _)| *keys > now));
-        }
-        Ok(longer.into_iter().sorted_by_key(|(keys, _)| *keys).take(MAX_CANDIDATES).map(|(_, order)| order).collect())
-    }
-
-    /// The bytes of the columns that this order can change.
-    fn size(&self, sample: &RecordBatch, schema: &SchemaRef) -> Result<usize> {
-        let sorted = stored(schema, &self.apply(std::slice::from_ref(sample))?)?;
-        let changed = schema.fields().iter().positions(|column| !self.key.contains(column.name()));
-        changed.map(|index| Ok(best_encoding(&sorted, index)?.1)).sum()
-    }
-
-    /// Rows that tie keep their order, which is by time.
-    fn apply(&self, group: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
-        if self.further.is_empty() {
-            return Ok(group.to_vec());
-        }
-        let fields = group[0].schema_ref().fields().iter().map(|column| (**column).clone());
-        let schema = schema_of(fields.chain([field(KEY, &DataType::UInt32)]));
-        let (mut changes, mut key) = (KeyChanges::new(&schema, &self.key)?, 0);
-        let numbered = group.iter().map(|batch| {
-            let mut starts = changes.starts(batch)?.into_iter().peekable();
-            let keys = (0..batch.num_rows()).map(|row| {
-                key += u32::from(starts.next_if_eq(&row).is_some());
-                key
-            });
-            with_column(batch, &schema, KEY, Arc::new(UInt32Array::from_iter_values(keys)))
-        });
-        let keys =
-            [KEY].into_iter().chain(self.further.iter().map(String::as_str)).map(SortKey::ascending).collect_vec();
-        KeyEncoder::new(&schema, &keys)?.sort(&numbered.collect::<Result<Vec<_>>>()?, BATCH_ROWS, usize::MAX)
-    }
+        with_column(batch, &schema, KEY, Arc::new(UInt32Array::from_iter_values(numbers)))
+    });
+    let keys = [KEY].into_iter().chain(further.iter().map(String::as_str)).map(SortKey::ascending).collect_vec();
+    let mut sorted =
+        KeyEncoder::new(&schema, &keys)?.sort(&numbered.collect::<Result<Vec<_>>>()?, BATCH_ROWS, usize::MAX)?;
+    sorted.iter_mut().for_each(|batch| drop(batch.remove_column(stored.fields().len())));
+    Ok(sorted)
 }

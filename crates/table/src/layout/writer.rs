@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{self, abbreviate, column};
+use anabranch_engine::columns::{self, Conformer, abbreviate, column};
 use anabranch_engine::connector::{
     AtPath, Demand, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
     hive_folder, in_parallel, only,
@@ -19,7 +19,7 @@ use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
 use deltalake_core::kernel::Add;
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::file::writer::SerializedFileWriter;
@@ -27,7 +27,7 @@ use uuid::Uuid;
 
 use super::Spec;
 use super::cut::{Cutter, GroupLimit, Place, RowGroup};
-use super::recipe::{Recipe, file_writer};
+use super::recipe::{self, file_writer};
 use crate::log::{Receipt, Stats};
 use crate::segment::{Tag, TaggedChunk};
 
@@ -81,9 +81,9 @@ impl StreamOperator for WriteSegments {
             return Ok(());
         };
         let stored = columns::retain(&spec.schema, |name| !spec.partition_columns.iter().any(|column| column == name));
-        let (width, by) = (task.run.settings.lanes() + 1, spec.layout.by.clone());
-        let groups = self.with_recipes(self.row_groups(task, only(inputs)?, width), &stored, width);
-        let mut groups = in_parallel(groups, width, move |(group, recipe)| Encoded::new(group, &recipe, &by)).boxed();
+        let (width, shared) = (task.run.settings.lanes() + 1, (spec.clone(), stored.clone()));
+        let groups = self.row_groups(task, only(inputs)?, width);
+        let mut groups = in_parallel(groups, width, move |group| Encoded::new(group, &shared.0, &shared.1)).boxed();
 
         let (id, mut open, mut receipt) = (Uuid::now_v7(), HashMap::new(), Receipt::default());
         while let Some(Encoded { group, rows, chunks, keys: [first, last], nan }) = groups.try_next().await? {
@@ -124,35 +124,6 @@ impl WriteSegments {
         });
         groups.map_ok(|groups| stream::iter(groups).map(Ok)).try_flatten().boxed()
     }
-
-    /// A recipe serves until a row group comes that is twice as large as the one that it was made from.
-    fn with_recipes(
-        &self,
-        groups: BoxStream<'static, Result<RowGroup>>,
-        stored: &SchemaRef,
-        width: usize,
-    ) -> impl Stream<Item = Result<(RowGroup, Arc<Recipe>)>> + Send + use<> {
-        let (spec, stored) = (self.0.clone(), stored.clone());
-        stream::try_unfold((groups, None::<(usize, Arc<Recipe>)>), move |(mut groups, known)| {
-            let (spec, stored) = (spec.clone(), stored.clone());
-            async move {
-                let Some(group) = groups.try_next().await? else { return Ok(None) };
-                let rows: usize = group.rows.iter().map(Held::rows).sum();
-                let known = match known.filter(|(made_from, _)| rows <= 2 * made_from) {
-                    Some(known) => known,
-                    None => {
-                        let batches: Vec<_> = group.rows.iter().map(Held::batch).try_collect()?;
-                        let recipe = match spec.compacted {
-                            Some(_) => Recipe::by_trial(&stored, &spec.layout.by, &batches, width).await?,
-                            None => Recipe::quick(&stored, &batches)?,
-                        };
-                        (rows, Arc::new(recipe))
-                    }
-                };
-                Ok(Some(((group, known.1.clone()), (groups, Some(known)))))
-            }
-        })
-    }
 }
 
 /// The rows of `block` in stretches of one place each. Those of one place keep their order.
@@ -179,8 +150,13 @@ fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, Rec
 }
 
 impl Encoded {
-    fn new(mut group: RowGroup, recipe: &Recipe, by: &[String]) -> Result<Self> {
+    fn new(mut group: RowGroup, spec: &Spec, stored: &SchemaRef) -> Result<Self> {
         let batches: Vec<_> = group.rows.drain(..).map(Held::into_batch).try_collect()?;
+        let mut conformer = Conformer::new(stored.clone());
+        let in_file: Vec<_> = batches.iter().map(|batch| conformer.conform(batch)).try_collect()?;
+        let by = &spec.layout.by;
+        // A partition column is in no file, and has one value in each.
+        let key_in_file = by.iter().filter(|name| !spec.partition_columns.contains(name)).cloned().collect_vec();
         let (first, last) = (&batches[0], &batches[batches.len() - 1]);
         let key = |batch: &RecordBatch, row: usize| {
             let text =
@@ -193,7 +169,11 @@ impl Encoded {
             keys: [key(first, 0)?, key(last, last.num_rows() - 1)?],
             nan: nan.map(|(_, name)| name.to_owned()).collect(),
             rows: batches.iter().map(RecordBatch::num_rows).sum(),
-            chunks: recipe.encode(&batches)?,
+            chunks: if spec.compacted.is_some() {
+                recipe::by_trial(&in_file, &key_in_file)
+            } else {
+                recipe::quickly(&in_file)
+            }?,
             group,
         })
     }
