@@ -52,7 +52,7 @@ class Bench:
 
     def query(self, table: Path, where: str) -> float:
         query = QUERY.format(where)
-        expected = duckdb.read_parquet(str(self.source)).query("t", query).fetchall()[0]
+        expected = duckdb.execute(f"with t as (from read_parquet(?)) {query}", [str(self.source)]).fetchone()
         samples = [self.call("sql", query, "--table", f"t={table}", "--format", "jsonl") for _ in range(self.runs)]
         if any(tuple(json.loads(answer).values()) != expected for _, answer in samples):
             sys.exit(f"{table.name} gives a wrong answer to: {query}")

@@ -9,6 +9,7 @@ pub use crate::exchange::{hash_rows, scale};
 pub use crate::formats::columnar::parquet_footer;
 pub use crate::formats::files::hive_folder;
 pub use crate::formats::parquet_writer::{encode, quick_encodings};
+pub use crate::formats::values::parse_time;
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
 pub use crate::plan::{

@@ -180,7 +180,8 @@ impl Policy {
         let Some(rollup) = &self.rollup else { return Ok(()) };
         let time = time.ok_or_else(|| Diagnostic::new("`rollup` needs `time`"))?;
         if let Some(chunk) = chunk.filter(|chunk| !rollup.granularity.divides(*chunk)) {
-            return Err(Diagnostic::new(format!("a {} of the rollup could span two {chunk}s", rollup.granularity)));
+            let across = Diagnostic::new(format!("a {} of the rollup could span two {chunk}s", rollup.granularity));
+            return Err(across.help("choose a finer `granularity`, or a larger `chunk`"));
         }
         for name in names(schema) {
             let roles = [&time.column].into_iter().chain(&rollup.by).chain(&rollup.count).chain(rollup.values.keys());
@@ -229,7 +230,9 @@ impl FromStr for Period {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let whole = UNITS[1..].iter().find(|(_, seconds)| self.seconds.is_multiple_of(*seconds));
+        let whole = UNITS[1..]
+            .iter()
+            .find(|(_, seconds)| self.seconds.is_multiple_of(*seconds) && self.seconds.max(1) >= *seconds);
         whole.map_or(Ok(()), |(unit, seconds)| write!(f, "{}{unit}", self.seconds / seconds))
     }
 }

@@ -13,7 +13,6 @@ use anabranch_engine::connector::{
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use deltalake_core::kernel::cast_record_batch;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
@@ -22,6 +21,7 @@ use parquet::file::metadata::PageIndexPolicy;
 
 use crate::log::Table;
 use crate::prune;
+use crate::schema::converted;
 
 /// The hidden `UInt32` column that holds the position of a row's segment in the table.
 pub(crate) const SEGMENT: &str = "\0segment";
@@ -113,10 +113,7 @@ impl Scan {
                         Arc::new(StringArray::from(vec![self.table.segments[segment].partition_value(name)]));
                     Ok(take(&cast(&text, wanted.data_type())?, &UInt32Array::from_value(0, rows), None)?)
                 }
-                (_, Some(values)) if wanted.data_type().is_nested() && values.data_type() != wanted.data_type() => {
-                    widened(values, wanted)
-                }
-                (_, Some(values)) => Ok(values.clone()),
+                (_, Some(values)) => converted(values, wanted),
                 (_, None) => Ok(new_null_array(wanted.data_type(), rows)),
             }
         })
@@ -128,13 +125,6 @@ fn position(file: &Schema, name: &str) -> Option<usize> {
     columns::names(file)
         .position(|known| known == name)
         .or_else(|| columns::names(file).position(|known| known.eq_ignore_ascii_case(name)))
-}
-
-/// Nested values, with nulls for the fields that the table has gained since they were written.
-fn widened(values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
-    let batch = RecordBatch::try_from_iter([(wanted.name(), values.clone())])?;
-    let widened = cast_record_batch(&batch, Arc::new(Schema::new(vec![wanted.clone()])), false, true);
-    Ok(widened.map_err(|error| Error::user(error.to_string()))?.column(0).clone())
 }
 
 /// The rows of a table, or of some of its segments.

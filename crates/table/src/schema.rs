@@ -3,12 +3,12 @@
 use anabranch_engine::columns::{self, abbreviate, assemble, column, field, schema_of, type_name};
 use anabranch_engine::connector::{Demand, Error, Result, RowOperator, Task, Transform};
 use anabranch_pipeline::Diagnostic;
-use arrow::array::{Array, ArrayRef, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoArrow;
-use deltalake_core::kernel::{ArrayType, DataType as DeltaType, MapType, StructField, StructType};
+use deltalake_core::kernel::{ArrayType, DataType as DeltaType, MapType, StructField, StructType, cast_record_batch};
 
 use crate::chunk::is_time;
 
@@ -46,37 +46,42 @@ fn delta_type(data_type: &DataType) -> Option<DeltaType> {
             StructType::try_new(fields.iter().map(|part| delta_field(part)).collect::<Option<Vec<_>>>()?).ok()?.into()
         }
         DataType::Map(entries, _) => {
-            let [key, value] = &parts(entries.data_type())[..] else { return None };
+            let DataType::Struct(parts) = entries.data_type() else { return None };
+            let [key, value] = &parts[..] else { return None };
             MapType::new(delta_type(key.data_type())?, delta_type(value.data_type())?, true).into()
         }
         _ => return None,
     })
 }
 
-fn parts(data_type: &DataType) -> Vec<&Field> {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().map(AsRef::as_ref).collect(),
-        DataType::List(part) | DataType::Map(part, _) => vec![part],
-        _ => Vec::new(),
+/// Each part of the nested type `from`, with the part of `to` that takes it. `None` if one has no such part.
+fn counterparts<'a>(from: &'a DataType, to: &'a DataType) -> Option<Vec<(&'a DataType, &'a DataType)>> {
+    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
+    match (from, to) {
+        (List(from) | LargeList(from) | FixedSizeList(from, _), List(to)) => {
+            Some(vec![(from.data_type(), to.data_type())])
+        }
+        // Writers differ in what they call a map's keys and values.
+        (Map(from, _), Map(to, _)) => match (from.data_type(), to.data_type()) {
+            (Struct(from), Struct(to)) => {
+                Some(from.iter().zip(to).map(|(from, to)| (from.data_type(), to.data_type())).collect())
+            }
+            _ => None,
+        },
+        (Struct(from), Struct(to)) => {
+            from.iter().map(|part| Some((part.data_type(), to.find(part.name())?.1.data_type()))).collect()
+        }
+        _ => None,
     }
 }
 
 /// Whether values of one type are of the kind that a column of the other holds. Each must still be tried.
 pub(crate) fn may_fit(from: &DataType, to: &DataType) -> bool {
-    let all_fit = |from: &DataType, to: &DataType, by_name: bool| {
-        let (from, to) = (parts(from), parts(to));
-        let fits = |(from, to): (&&Field, &&Field)| {
-            (!by_name || from.name() == to.name()) && may_fit(from.data_type(), to.data_type())
-        };
-        from.len() == to.len() && from.iter().zip(&to).all(fits)
-    };
     match (&columns::canonical(from), &columns::canonical(to)) {
         (DataType::Null, _) => true,
-        (DataType::List(from) | DataType::LargeList(from) | DataType::FixedSizeList(from, _), DataType::List(to)) => {
-            may_fit(from.data_type(), to.data_type())
+        (from, to) if to.is_nested() => {
+            counterparts(from, to).is_some_and(|pairs| pairs.iter().all(|(from, to)| may_fit(from, to)))
         }
-        (DataType::Struct(_), DataType::Struct(_)) => all_fit(from, to, true),
-        (DataType::Map(from, _), DataType::Map(to, _)) => all_fit(from.data_type(), to.data_type(), false),
         (DataType::Date64, to) => is_time(to),
         (DataType::FixedSizeBinary(_), DataType::Binary) => true,
         (from, to) => from == to || from.is_numeric() && to.is_numeric() || is_time(from) && is_time(to),
@@ -84,7 +89,9 @@ pub(crate) fn may_fit(from: &DataType, to: &DataType) -> bool {
 }
 
 /// Casts columns to the types of its output, and fails if that would change a value.
-pub(crate) struct Fit;
+pub(crate) struct Fit {
+    pub help: &'static str,
+}
 
 impl RowOperator for Fit {
     fn describe(&self) -> String {
@@ -96,29 +103,45 @@ impl RowOperator for Fit {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let output = output.clone();
+        let (output, help) = (output.clone(), self.help);
         Ok(Box::new(move |batch| {
-            assemble(&output, batch.num_rows(), |to| exactly(to.name(), column(&batch, to.name())?, to))
+            assemble(&output, batch.num_rows(), |to| {
+                let values = column(&batch, to.name())?;
+                let Some((misfit, kind)) = first_misfit(values, to.data_type())? else { return converted(values, to) };
+                let message = format!("`{}` is {kind} in the table, and cannot hold {misfit}", to.name());
+                Err(Diagnostic::new(message).help(help).into())
+            })
         }))
     }
 }
 
-/// `values` are those of the column `name`, or a part of them.
-fn exactly(name: &str, values: &ArrayRef, to: &Field) -> Result<ArrayRef> {
-    if values.data_type() == to.data_type() || values.logical_null_count() == values.len() {
-        return columns::cast(values, to.data_type());
+/// The first value or part of one that `to` would change, with the name of the type that it has there.
+fn first_misfit(values: &ArrayRef, to: &DataType) -> Result<Option<(String, String)>> {
+    if values.data_type() == to || values.logical_null_count() == values.len() {
+        return Ok(None);
     }
-    if to.data_type().is_nested() {
-        for (part, to) in values.to_data().child_data().iter().zip(parts(to.data_type())) {
-            exactly(name, &make_array(part.clone()), to)?;
-        }
-        return columns::cast(values, to.data_type());
+    if to.is_nested() {
+        let data = values.as_map_opt().map_or_else(|| values.to_data(), |map| map.entries().to_data());
+        let pairs = counterparts(values.data_type(), to).unwrap_or_default();
+        let misfits =
+            data.child_data().iter().zip(pairs).map(|(part, (_, to))| first_misfit(&make_array(part.clone()), to));
+        return misfits.filter_map(Result::transpose).next().transpose();
     }
-    let converted = cast(values, to.data_type())?;
-    let back = cast(&converted, values.data_type())?;
+    let back = cast(&cast(values, to)?, values.data_type())?;
     let changed = (&back != values).then(|| (0..values.len()).find(|&row| back.slice(row, 1) != values.slice(row, 1)));
-    let Some(row) = changed.flatten() else { return Ok(converted) };
-    let (value, kind) = (abbreviate(&array_value_to_string(values, row)?), type_name(to.data_type()));
-    let misfit = Diagnostic::new(format!("`{name}` is {kind} in the table, and cannot hold {value}"));
-    Err(Error::from(misfit.help("to round it, cast it in a `derive`")))
+    changed.flatten().map(|row| Ok((abbreviate(&array_value_to_string(values, row)?), type_name(to)))).transpose()
+}
+
+/// `values` in the type of `to`. The fields of a struct go by their names, and those that it lacks are null.
+pub(crate) fn converted(values: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+    match to.data_type() {
+        same if same == values.data_type() => Ok(values.clone()),
+        other if values.logical_null_count() == values.len() => Ok(new_null_array(other, values.len())),
+        DataType::Struct(_) | DataType::List(_) => {
+            let batch = RecordBatch::try_from_iter([(to.name(), values.clone())])?;
+            let cast = cast_record_batch(&batch, schema_of([to.clone()]), false, true);
+            Ok(cast.map_err(|error| Error::user(format!("`{}`: {error}", to.name())))?.column(0).clone())
+        }
+        other => columns::cast(values, other),
+    }
 }

@@ -60,6 +60,13 @@ impl Destination {
             return Ok(Self::Stream(Some(written)));
         }
         let path = real_path(&written).at_path(name)?;
+        if let Some(table) = path.ancestors().find(|folder| folder.join("_delta_log").is_dir()) {
+            let inside = format!(
+                "`{name}` is in the table {}, which would not list the rows, and a vacuum would delete them",
+                table.display()
+            );
+            return Err(Diagnostic::new(inside).help("write to it with `table:` in place of `path:`").into());
+        }
         let device = |path: &Path| fs::metadata(path).map(|found| found.dev()).ok();
         match (found, mode) {
             (Some(found), None) if found.is_dir() => {

@@ -50,6 +50,8 @@ pub(crate) struct Hint {
 pub(crate) enum HintKind {
     /// Shown only beside an error.
     Remark,
+    /// A remark on a column that is text only because no value was seen.
+    Blank,
     Warning,
     /// A warning, and an error wherever the column is used as a date.
     AmbiguousDates,
@@ -243,7 +245,7 @@ impl Guess {
                 (format!("it holds `{odd}`"), help, HintKind::Warning)
             }
             (Some(_), Some(odd), Ok(_)) => (format!("it holds `{odd}`"), declare, HintKind::Remark),
-            _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Remark),
+            _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Blank),
             _ => return None,
         };
         Some(Hint {

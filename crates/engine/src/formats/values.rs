@@ -27,6 +27,12 @@ pub(crate) enum Spelling {
     European,
 }
 
+/// `text` as an array of one `timestamptz`, if a file could spell one so.
+pub fn parse_time(text: &str) -> Option<ArrayRef> {
+    let (time, misfits) = Reading::declared(ColumnType::TimestampTz).parse(&[Some(text)], &Notation::default());
+    (misfits.is_empty() && time.null_count() == 0).then_some(time)
+}
+
 /// What the user has said about spellings.
 #[derive(Clone, Default)]
 pub(crate) struct Notation {

@@ -24,8 +24,8 @@ impl Hints {
         self.hints.extend_from_slice(hints);
     }
 
-    pub(super) fn has_ambiguous_dates(&self, column: &str) -> bool {
-        self.hints.iter().any(|hint| hint.column == column && hint.kind == HintKind::AmbiguousDates)
+    pub(super) fn has(&self, column: &str, kind: HintKind) -> bool {
+        self.hints.iter().any(|hint| hint.column == column && hint.kind == kind)
     }
 
     pub fn explain(&self, error: Diagnostic) -> Diagnostic {

@@ -107,9 +107,18 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Keeps what a source has to say about its columns, to warn of and to explain errors with.
     pub(crate) fn hint(&mut self, hints: &[Hint]) {
         let span = self.step.name.span;
-        self.warnings
-            .extend(hints.iter().filter(|hint| hint.kind != HintKind::Remark).map(|hint| hint.diagnostic().at(span)));
+        self.warnings.extend(
+            hints
+                .iter()
+                .filter(|hint| !matches!(hint.kind, HintKind::Remark | HintKind::Blank))
+                .map(|hint| hint.diagnostic().at(span)),
+        );
         self.hints.add(hints);
+    }
+
+    /// Whether a source has a column of this name that is text only because no value was seen in it.
+    pub fn is_blank(&self, column: &str) -> bool {
+        self.hints.has(column, HintKind::Blank)
     }
 
     /// Warns if the order of `input` is open, since the step's rows depend on it in the way that `what` says.

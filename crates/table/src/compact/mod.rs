@@ -4,6 +4,7 @@ pub(crate) mod survey;
 mod verb;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -197,8 +198,7 @@ impl Compaction {
             match Job::new(blueprint, registry.clone(), monitor.clone()).run() {
                 Ok(report) => {
                     warnings.extend(report.warnings.into_iter().map(|warning| Diagnostic { span: None, ..warning }));
-                    let after = self.results(&chunks[batch.clone()], &run_id)?;
-                    outcomes[batch].iter_mut().zip(after).for_each(|(chunk, after)| chunk.outcome = after);
+                    self.record(&chunks, batch, &run_id, &mut outcomes)?;
                 }
                 Err(failure) if failure.report.as_ref().is_some_and(|report| report.status == Status::Cancelled) => {
                     break;
@@ -228,19 +228,32 @@ impl Compaction {
         blueprint
     }
 
-    /// What the run of this id has made of each of `chunks`.
-    fn results(&self, chunks: &[Chunk<'_>], run_id: &str) -> Result<Vec<Outcome>> {
-        let (table, mut made) = (self.table.location.table()?, vec![Vec::new(); chunks.len()]);
-        for (extent, segment) in survey::extents(&table)?.iter().zip(&table.segments) {
-            if segment.compacted().is_some_and(|compacted| compacted.run_id == run_id) {
+    /// Notes what the run of this id has made of each chunk in `batch`.
+    fn record(
+        &self,
+        chunks: &[Chunk<'_>],
+        batch: Range<usize>,
+        run_id: &str,
+        outcomes: &mut Vec<ChunkOutcome>,
+    ) -> Result<()> {
+        // Where it has made nothing, another writer has compacted or removed the chunk.
+        outcomes[batch.clone()].iter_mut().for_each(|chunk| chunk.outcome = Outcome::Finished);
+        let table = self.table.location.table()?;
+        let placed = survey::extents(&table)?.into_iter().zip(&table.segments);
+        for (extent, segment) in placed.filter(|(_, segment)| segment.compacted().is_some_and(|by| by.run_id == run_id))
+        {
+            let at = batch.clone().find(|&at| chunks[at].extent.overlaps(&extent)).unwrap_or_else(|| {
                 // Rows with no time leave the chunk that they came from.
-                made[chunks.iter().position(|chunk| chunk.extent.overlaps(extent)).unwrap_or(0)].push(segment);
-            }
+                outcomes.push(ChunkOutcome {
+                    chunk: extent.label(&table),
+                    before: Size::default(),
+                    outcome: Outcome::Finished,
+                });
+                outcomes.len() - 1
+            });
+            let so_far = if let Outcome::Compacted { after } = outcomes[at].outcome { after } else { Size::default() };
+            outcomes[at].outcome = Outcome::Compacted { after: [so_far, size(&[segment])].into_iter().sum() };
         }
-        // With nothing made, another writer has compacted or removed the chunk.
-        Ok(made
-            .iter()
-            .map(|made| if made.is_empty() { Outcome::Finished } else { Outcome::Compacted { after: size(made) } })
-            .collect())
+        Ok(())
     }
 }

@@ -117,5 +117,9 @@ fn roll_up(step: &mut StepPlanner<'_, '_>, rows: &Edge, rollup: &Rollup, keys: &
     }
     let keys = keys.iter().map(|key| (key.clone(), Expression::column(&rows, key))).collect();
     let totals = aggregate(step, &rows, keys, values)?;
-    Ok(step.rows(Fit, &totals, totals.reshaped(rows.visible(), |_| None)))
+    Ok(step.rows(
+        Fit { help: "that is a sum of the rollup, which needs a table with a wider type" },
+        &totals,
+        totals.reshaped(rows.visible(), |_| None),
+    ))
 }

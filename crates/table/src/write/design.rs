@@ -40,6 +40,9 @@ impl Design {
         let (mut sources, errors) = (Vec::new(), step.errors.len());
         for column in input.visible().fields() {
             let found = match table.map(|table| (table, resolve(column.name(), names(&table.schema)))) {
+                Some((_, Ok(known))) if step.is_blank(column.name()) && column.data_type().is_string() => {
+                    Ok(known.to_owned())
+                }
                 Some((table, Ok(known))) => matching(column, known, table),
                 Some((table, Err(unknown))) if write.new_columns == NewColumns::Fail => {
                     // A flag that says what to delete need not be stored.
@@ -51,7 +54,16 @@ impl Design {
                     Err(Diagnostic::new(format!("the table {} has no column `{}`", table.location.name, column.name()))
                         .help(help))
                 }
-                _ => new_column(column).map(|new| fields.push(new)).map(|()| column.name().clone()),
+                _ => {
+                    if step.is_blank(column.name()) && column.data_type().is_string() {
+                        let blank = write.table.error(format!(
+                            "`{}` has no values yet, so it is text in the table for good",
+                            column.name()
+                        ));
+                        step.warnings.push(blank.help("give its type under `columns` in the `read`"));
+                    }
+                    new_column(column).map(|new| fields.push(new)).map(|()| column.name().clone())
+                }
             };
             sources.extend(
                 step.recover(found.map_err(|error| error.at(write.table.span)))
@@ -81,6 +93,14 @@ impl Design {
             .filter_map(|(source, name)| Some((source, schema.field_with_name(&name).ok()?.clone())));
         let sources = sources.collect();
         let design = Self { settings: settings(write, &schema, table)?, stored_schema, schema, required, sources };
+        if let Some(given) = &write.compaction
+            && design.settings.rollup().is_none()
+            && table.is_some_and(|table| table.settings.rollup().is_some())
+        {
+            step.warnings.push(
+                given.error("this policy takes the place of the stored one, so the table is no longer rolled up"),
+            );
+        }
         if write.mode != Mode::Upsert {
             design.note_missing(write, step)?;
         }
@@ -122,7 +142,7 @@ impl Design {
         }
         let is_unchanged = |name: &str| fitted.field_with_name(name).ok() == renamed.schema.field_with_name(name).ok();
         let output = renamed.reshaped(fitted.clone(), |name| is_unchanged(name).then(|| name.to_owned()));
-        step.rows(Fit, &renamed, output)
+        step.rows(Fit { help: "if it may be rounded, cast it in a `derive`" }, &renamed, output)
     }
 
     /// What the commit must set for the `table` to become this.

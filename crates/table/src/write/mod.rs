@@ -5,17 +5,16 @@ mod upsert;
 
 use std::sync::Arc;
 
-use anabranch_engine::columns::{cast, names};
-use anabranch_engine::connector::{Edge, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb};
+use anabranch_engine::columns::names;
+use anabranch_engine::connector::{Edge, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time};
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
-use arrow::array::{ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::{lit, when};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::chunk::TIME;
+use crate::chunk::times;
 use crate::layout::Spec;
 use crate::log::{Change, Location, Opened, Operation, Span, destination};
 use crate::options::{self, CompactionOptions, LayoutOptions, TimeOptions};
@@ -177,11 +176,11 @@ impl WriteTable {
             self.between.as_ref().ok_or_else(|| Diagnostic::new("`replace` needs `between: [start, end]`"))?;
         let time = design.settings.time.as_ref().ok_or_else(|| between.error("`replace` needs `time`"))?;
         let parse = |text: &Name| {
-            let parsed = cast(&(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), &TIME).map_err(|_| {
+            let invalid = || {
                 text.error(format!("`{}` is not a time", text.value))
                     .help("write it as 2026-03-01 or 2026-03-01T12:00:00Z")
-            });
-            let time = parsed?.as_primitive::<TimestampMicrosecondType>().value(0);
+            };
+            let time = times(&parse_time(text).ok_or_else(invalid)?)?.value(0);
             match design.settings.rollup().map(|rollup| rollup.granularity) {
                 Some(unit) if unit.around(time).is_none_or(|whole| whole.start != time) => {
                     Err(text.error(format!("the table is rolled up by the {unit}, so a span cannot end inside one")))
@@ -191,7 +190,9 @@ impl WriteTable {
         };
         match between.iter().map(parse).try_collect::<_, Vec<_>, _>()?[..] {
             [start, end] if start < end => Ok(Span { column: time.column.clone(), start, end }),
-            [_, _] => Err(between.error("the start must be before the end, which is left out")),
+            [_, _] => Err(between
+                .error("this span is empty: the start must be before the end")
+                .help("`run_start` and `run_end` are equal unless --run-start and --run-end give them")),
             _ => Err(between.error("`between` takes a start and an end")),
         }
     }
@@ -218,7 +219,7 @@ fn complete(step: &mut StepPlanner<'_, '_>, rows: &Edge, design: &Design) -> Edg
             rule = rule.or(Expression::reference(upsert::IS_UNCHANGED));
         }
         let role = if time == Some(name) { "the table's time" } else { "required by the table" };
-        let refusal = Diagnostic::new(format!("`{name}` is {role}, and is null in a row"));
+        let refusal = Diagnostic::new(format!("a row has no `{name}`, which is {role}"));
         let shown = names(&design.schema).take(SHOWN_COLUMNS).map(str::to_owned).collect_vec();
         rows = require(
             step,
