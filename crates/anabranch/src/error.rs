@@ -39,6 +39,11 @@ impl Error {
         Self::new(Failure { kind: FailureKind::Invalid, errors: vec![cause], report: None }, Origin::default())
     }
 
+    /// A failure, with its help.
+    pub(crate) fn caused(cause: Diagnostic) -> Self {
+        Self::new(Failure { kind: FailureKind::Failed, errors: vec![cause], report: None }, Origin::default())
+    }
+
     pub(crate) fn failed(message: impl fmt::Display) -> Self {
         Self::plain(FailureKind::Failed, message.to_string())
     }

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anabranch_engine::distributed::Cluster;
 use anabranch_engine::{Blueprint, Failure, Job, Monitor};
 use anabranch_pipeline::{MAX_FILE_BYTES, RunIdentity};
 use chrono::{DateTime, Utc};
@@ -24,16 +25,23 @@ pub struct Pipeline {
     pub(crate) origin: Origin,
     /// `run_start` and `run_end`, where the user has given them.
     pub(crate) interval: [Option<DateTime<Utc>>; 2],
+    pub(crate) cluster: Option<Arc<dyn Cluster>>,
     registry: Registry,
+}
+
+/// The text of a YAML file.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    let mut text = String::new();
+    // One character more than a file may have is enough for the parser to refuse it.
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 4).read_to_string(&mut text));
+    read.map(|_| text).map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
 }
 
 impl Pipeline {
     /// Reads a pipeline file. Its relative paths start at its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, mut text) = (path.as_ref(), String::new());
-        // One character more than a file may have is enough for the parser to refuse it.
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 4).read_to_string(&mut text));
-        read.map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?;
+        let path = path.as_ref();
+        let text = read_text(path)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         Ok(Self::new(text, &name, &path.to_string_lossy(), path.parent().unwrap_or(path).to_owned()))
     }
@@ -83,6 +91,7 @@ impl Pipeline {
             blueprint: Blueprint::new(text, name.to_owned(), folder, run),
             origin,
             interval: [None; 2],
+            cluster: None,
             registry: Registry::default(),
         }
     }
@@ -152,6 +161,7 @@ impl Pipeline {
                 "false" | "0" | "no" | "off" => false,
                 _ => return Err(Error::invalid(format!("{CONSOLIDATE} must be true or false"))),
             };
-        work(Job::new(self.blueprint, self.registry.0, monitor)).map_err(|failure| Error::new(failure, self.origin))
+        let job = Job::new(self.blueprint, self.registry.0, monitor).on(self.cluster);
+        work(job).map_err(|failure| Error::new(failure, self.origin))
     }
 }

@@ -16,7 +16,7 @@ pub use crate::plan::{
     Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, listed, numbered,
 };
 pub use crate::report::counted;
-pub use crate::runtime::{Batches, Held, Input, Output, SourceFigures, Store, Task};
+pub use crate::runtime::{Batches, Held, Input, Output, Share, SourceFigures, Store, Task};
 pub use crate::sql::{Expression, Scope};
 pub use crate::verbs::aggregate::aggregate;
 pub use crate::verbs::join::{Kind as JoinKind, Side, join};

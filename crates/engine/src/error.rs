@@ -51,6 +51,12 @@ pub enum Error {
     /// Another writer has changed a target in a way that this run did not plan for. The run starts again.
     #[error("{0}")]
     Stale(String),
+    /// A text file was cut between workers inside a record. The run starts again, with that step's files kept whole.
+    #[error("a file was cut between workers inside a record")]
+    Undivided(Option<String>),
+    /// A part of the cluster has failed: this `worker`, if that is known. The run starts again on what is left.
+    #[error("{cause}")]
+    Lost { worker: Option<usize>, cause: String },
     #[error("the run was cancelled")]
     Cancelled,
     #[error("internal error, please report it: {0}")]
@@ -75,7 +81,8 @@ impl Error {
     /// Names the step that failed, unless an operator further down the same task has named its own.
     pub fn in_step(self, step: &Name) -> Self {
         match self {
-            Self::Widen { .. } | Self::Stale(_) | Self::Cancelled => self,
+            Self::Widen { .. } | Self::Stale(_) | Self::Lost { .. } | Self::Cancelled => self,
+            Self::Undivided(_) => Self::Undivided(Some(step.value.clone())),
             Self::User(Diagnostic { span: Some(_), ref message, .. }) if message.starts_with("step `") => self,
             _ => {
                 let diagnostic = self.into_diagnostic().at(step.span);
@@ -104,6 +111,9 @@ impl From<DataFusionError> for Error {
         match error.find_root() {
             DataFusionError::External(cause) if let Some(Self::User(diagnostic)) = cause.downcast_ref() => {
                 diagnostic.clone().into()
+            }
+            DataFusionError::External(cause) if let Some(Self::Lost { worker, cause }) = cause.downcast_ref() => {
+                Self::Lost { worker: *worker, cause: cause.clone() }
             }
             _ => Self::Compute(error),
         }

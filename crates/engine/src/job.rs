@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use anabranch_pipeline::{Diagnostic, Secrets};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
 use crate::commit::{self, Recovered, Transaction};
+use crate::distributed::{self, Cluster};
 use crate::error::{Error, Result};
 use crate::operators::observe::Deliver;
-use crate::plan::{self, Goal, Plan};
+use crate::plan::{self, Goal, Plan, TaskId};
 use crate::runtime::{self, Held, Run, Scratch};
-use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Report, Status};
+use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Report, Status, threads};
 
-/// DataFusion walks expressions by recursion, and the planner walks the graph so. Only the pages in use cost memory.
-const STACK_BYTES: usize = 256 << 20;
 /// Each new start widens a type, which can happen only a few times to each column, or follows another writer's commit.
 const MAX_STARTS: usize = 100;
+/// A run gives up on a cluster that loses so many of its attempts.
+const MAX_LOSSES: usize = 8;
 /// Runs that have met at one target wait at random for up to this long for each start so far, so that they part.
 const BACK_OFF: Duration = Duration::from_millis(50);
 
@@ -28,12 +30,13 @@ pub struct Job {
     registry: Registry,
     monitor: Arc<Monitor>,
     scratch: Arc<Scratch>,
+    cluster: Option<Arc<dyn Cluster>>,
     /// Those that the last plan used.
     secrets: Secrets,
 }
 
 /// Which rows to show.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Preview {
     /// `step` or `step.output`.
     pub step: String,
@@ -63,7 +66,14 @@ impl Iterator for Previewed {
 impl Job {
     /// A job that can name what `registry` holds, and that `monitor` watches.
     pub fn new(blueprint: Blueprint, registry: Registry, monitor: Arc<Monitor>) -> Self {
-        Self { blueprint, registry, monitor, scratch: Arc::default(), secrets: Secrets::default() }
+        Self { blueprint, registry, monitor, scratch: Arc::default(), cluster: None, secrets: Secrets::default() }
+    }
+
+    /// Has its tasks run on `cluster`, if there is one. Planning and the commit stay here.
+    #[must_use]
+    pub fn on(mut self, cluster: Option<Arc<dyn Cluster>>) -> Self {
+        self.blueprint.settings.workers = cluster.as_ref().map(|cluster| cluster.workers().len());
+        Self { cluster, ..self }
     }
 
     /// Validates the pipeline against its sources, and returns the warnings.
@@ -74,7 +84,8 @@ impl Job {
     /// The plan, and the warnings.
     pub fn explain(self) -> Result<(Explanation, Vec<Diagnostic>), Failure> {
         self.on_own_thread(|job| {
-            job.plan(&Goal::Run).map(|plan| (Explanation::new(&plan, &job.secrets), job.redact(plan.warnings)))
+            let (plan, workers) = (job.plan(&Goal::Run)?, job.cluster.as_ref().map(|cluster| cluster.workers()));
+            Ok((Explanation::new(&plan, &job.secrets, workers), job.redact(plan.warnings)))
         })
     }
 
@@ -101,15 +112,14 @@ impl Job {
         let failure =
             |error: Error| Failure { kind: FailureKind::Failed, errors: vec![error.into_diagnostic()], report: None };
         std::thread::scope(|scope| {
-            let thread =
-                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || work(&mut self));
-            let thread = thread.map_err(|error| failure(no_thread(&error)))?;
+            let thread = threads::planner().spawn_scoped(scope, move || work(&mut self));
+            let thread = thread.map_err(|error| failure(threads::refused(error)))?;
             thread.join().unwrap_or_else(|_| Err(failure(Error::Bug("the planner panicked".to_owned()))))
         })
     }
 
     fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
-        let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal);
+        let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal, None);
         self.secrets = secrets;
         plan.map_err(|errors| Failure { kind: FailureKind::Invalid, errors: self.redact(errors), report: None })
     }
@@ -125,9 +135,9 @@ impl Job {
 
     fn execute(&mut self, goal: &Goal) -> Result<Report, Failure> {
         let started = Instant::now();
-        Scratch::sweep();
+        self.scratch.sweep();
         let mut earlier: Option<Report> = None;
-        let mut starts = 0;
+        let (mut starts, mut losses) = (0, Vec::new());
         loop {
             starts += 1;
             let plan = match self.plan(goal) {
@@ -138,21 +148,16 @@ impl Job {
                 }
                 Err(failure) => return Err(failure),
             };
-            let run = Arc::new(Run::new(&plan, &self.blueprint.settings, self.scratch.clone(), self.monitor.clone()));
-            let outcome = self.attempt(&plan, &run);
+            let (scratch, monitor) = (self.scratch.clone(), self.monitor.clone());
+            let run = Arc::new(Run::new(&plan, TaskId::ONLY, &self.blueprint.settings, scratch, monitor));
+            let outcome = self.attempt(goal, &plan, &run);
             let mut report = Report::new(&plan, &run, &self.blueprint.run.id, earlier.as_ref(), &self.secrets);
             report.seconds = started.elapsed().as_secs_f64();
+            report.warnings.extend(losses.iter().cloned());
             let error = match outcome {
                 // That commit may have replaced a source.
                 Ok(Recovered::OtherRun) => continue,
-                Err(Error::Widen { step, shape }) if starts < MAX_STARTS => {
-                    self.blueprint.shapes.insert(step, *shape);
-                    earlier = Some(report);
-                    continue;
-                }
-                Err(Error::Stale(_)) if starts < MAX_STARTS => {
-                    let chance = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 256.0;
-                    std::thread::sleep(BACK_OFF.mul_f64(chance * starts as f64));
+                Err(error) if starts < MAX_STARTS && self.prepares_restart(&error, starts, &mut losses) => {
                     earlier = Some(report);
                     continue;
                 }
@@ -166,9 +171,9 @@ impl Job {
                 }
                 Err(error) => Some(error),
             };
-            for log in run.figures.logs.lock().iter() {
+            for (title, rows) in run.figures.logs.lock().iter() {
                 // The run may have committed, so a closed standard error must not fail it.
-                writeln!(std::io::stderr(), "{}", self.secrets.redact(log)).ok();
+                writeln!(std::io::stderr(), "{}", self.secrets.redact(&format!("{title}:\n{rows}"))).ok();
             }
             report.warnings = self.redact(report.warnings);
             let Some(error) = error else { return Ok(report) };
@@ -179,8 +184,25 @@ impl Job {
         }
     }
 
+    /// Whether another start can get past `error`. If so, learns from it.
+    fn prepares_restart(&mut self, error: &Error, starts: usize, losses: &mut Vec<Diagnostic>) -> bool {
+        match error {
+            Error::Widen { step, shape } => drop(self.blueprint.shapes.insert(step.clone(), (**shape).clone())),
+            Error::Undivided(step) => self.blueprint.undivided.extend(step.clone()),
+            Error::Stale(_) => {
+                let chance = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 256.0;
+                std::thread::sleep(BACK_OFF.mul_f64(chance * starts as f64));
+            }
+            Error::Lost { cause, .. } if losses.len() + 1 < MAX_LOSSES => {
+                losses.push(Diagnostic::new(format!("an attempt was given up, because {cause}")));
+            }
+            _ => return false,
+        }
+        true
+    }
+
     /// Runs and commits the plan, unless there was a dead run's commit to finish first.
-    fn attempt(&self, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
+    fn attempt(&self, goal: &Goal, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
         let run_id = &self.blueprint.run.id;
         let recovered = commit::recover(plan, run_id, &self.registry)?;
         if recovered != Recovered::Nothing {
@@ -188,18 +210,12 @@ impl Job {
         }
         let transaction = Transaction::begin(plan, run_id, &self.scratch)?;
         run.staged.get_or_init(|| transaction.staged());
-        let threads = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(self.blueprint.settings.threads)
-            .thread_stack_size(STACK_BYTES / 4)
-            .build()
-            .map_err(|error| no_thread(&error))?;
-        let executed = threads.block_on(runtime::execute(plan, run));
-        drop(threads);
-        executed?;
+        match &self.cluster {
+            Some(cluster) => {
+                threads::messenger()?.block_on(distributed::drive(&**cluster, &self.blueprint, goal, plan, run))?
+            }
+            None => threads::pool(self.blueprint.settings.threads)?.block_on(runtime::execute(plan, run))?,
+        }
         transaction.commit(&self.monitor, &self.registry).map(|()| Recovered::Nothing)
     }
-}
-
-fn no_thread(error: &std::io::Error) -> Error {
-    Error::user(format!("cannot start a thread: {error}"))
 }

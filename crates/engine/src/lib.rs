@@ -4,16 +4,18 @@
 //! (`sql`), says how it needs its input placed and sorted, and adds `operators` to one graph. `runtime` starts a task
 //! for each copy of each node. The row is decoded by one of the `formats`, pushed through the row-wise operators of
 //! every branch, moved between copies by an `exchange`, and encoded into a staging folder. When every sink has
-//! finished, `commit` publishes them all, and the counters become a [`Report`].
+//! finished, `commit` publishes them all, and the counters become a [`Report`]. On a cluster, the tasks run elsewhere
+//! (`distributed`), and the rest stays as it is.
 
 #![expect(
     missing_docs,
-    reason = "what `connector` exports is for this workspace, and is documented where it needs to be"
+    reason = "what `connector` and `distributed` export is for this workspace, and is documented where it needs to be"
 )]
 
 pub mod columns;
 mod commit;
 pub mod connector;
+pub mod distributed;
 mod error;
 mod exchange;
 mod formats;
@@ -30,6 +32,7 @@ mod report;
 mod runtime;
 mod settings;
 mod sql;
+mod threads;
 mod verbs;
 
 pub use arrow;

@@ -1,14 +1,14 @@
 //! What a run did, as it was counted.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anabranch_pipeline::{Diagnostic, Secrets};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::{Serialize, Serializer};
 
 use crate::plan::{NodeId, Plan, PlannedStep, Work};
-use crate::runtime::{Figures, Run};
+use crate::runtime::{Figures, Run, SourceFigures};
 
 /// An exchange is skewed if a partition has this many times the mean.
 const SKEW: f64 = 1.5;
@@ -39,6 +39,8 @@ pub struct Report {
     pub targets: Vec<TargetReport>,
     /// The bytes of waiting rows that went to disk: from queues, sorts, joins and staged exchanges.
     pub spilled_bytes: u64,
+    /// On a cluster, the bytes of the rows that were written for a later stage.
+    pub shuffled_bytes: u64,
     /// What the user should know.
     #[serde(serialize_with = "as_text")]
     pub warnings: Vec<Diagnostic>,
@@ -95,7 +97,7 @@ pub struct StepReport {
 pub struct PartitionReport {
     /// The partition's name.
     pub name: String,
-    /// Where it ran.
+    /// Where it ran: `local`, or an executor's name. It is empty if a cluster has not reported on the copy.
     pub worker: String,
     /// The rows that it took.
     pub rows_in: u64,
@@ -149,7 +151,7 @@ impl Report {
             step: step.name.value.clone(),
             verb: step.verb.clone(),
             placed: plan.nodes[step.entry].edge.is_placed,
-            partitions: step_figures(plan, figures, step, secrets),
+            partitions: step_figures(plan, run, step, secrets),
         });
 
         let (mut sources, mut exchanges, mut warnings) = (Vec::new(), Vec::new(), plan.warnings.clone());
@@ -157,17 +159,19 @@ impl Report {
             let step = plan.steps[node.step].name.value.clone();
             match &node.work {
                 Work::Source(source) if let Some(files) = source.files() => {
-                    let counted = figures.source(id);
-                    let (scans, files_read) = (counted.scans.load(Relaxed), counted.files_read.load(Relaxed));
+                    let of_shares = |figure: fn(&SourceFigures) -> &AtomicU64| {
+                        figures.counters(id).iter().map(move |copy| figure(&copy.source).load(Relaxed))
+                    };
+                    let scans = of_shares(|share| &share.scans).max().unwrap_or_default();
+                    let files_read = of_shares(|share| &share.files_read).sum();
                     let before = earlier.iter().flat_map(|report| &report.sources).find(|source| source.step == step);
                     let rows = figures.rows_out(id).iter().sum::<u64>() / scans.max(1);
-                    let (scans, rejected) =
-                        (scans + before.map_or(0, |source| source.scans), counted.rejected.load(Relaxed));
+                    let scans = scans + before.map_or(0, |source| source.scans);
+                    let rejected = of_shares(|share| &share.rejected).sum();
                     sources.push(SourceReport { step, scans, rows, rejected, files: files as u64, files_read });
                 }
                 Work::Exchange(exchange) if running.contains(&id) => {
-                    let partitions =
-                        partitions(&node.edge.partitions, &figures.rows_in(id), &figures.rows_out(id), secrets);
+                    let partitions = partitions(plan, run, id, &figures.rows_in(id), &figures.rows_out(id), secrets);
                     warnings.extend(skew(plan, figures, id));
                     exchanges.push(ExchangeReport {
                         step,
@@ -190,27 +194,36 @@ impl Report {
             steps: steps.collect(),
             exchanges,
             targets: targets(plan, figures, secrets),
-            spilled_bytes: run.store.spilled_bytes(),
+            spilled_bytes: run.store.spilled_bytes() + figures.spilled_elsewhere.load(Relaxed),
+            shuffled_bytes: figures.shuffled.load(Relaxed),
             warnings: warnings.into_iter().unique().collect(),
         }
     }
 }
 
-fn partitions(names: &[String], rows_in: &[u64], rows_out: &[u64], secrets: &Secrets) -> Vec<PartitionReport> {
-    let rows = rows_in.iter().zip(rows_out);
-    let figures = |(name, (&rows_in, &rows_out)): (&String, _)| PartitionReport {
+fn partitions(
+    plan: &Plan,
+    run: &Run,
+    node: NodeId,
+    rows_in: &[u64],
+    rows_out: &[u64],
+    secrets: &Secrets,
+) -> Vec<PartitionReport> {
+    let unreported = if run.settings.workers.is_none() { "local" } else { "" };
+    let copies = izip!(plan.nodes[node].edge.partitions.iter(), run.figures.counters(node), rows_in, rows_out);
+    let figures = copies.map(|(name, counter, &rows_in, &rows_out)| PartitionReport {
         name: secrets.redact(name),
-        worker: "local".to_owned(),
+        worker: counter.worker.get().map_or(unreported, String::as_str).to_owned(),
         rows_in,
         rows_out,
-    };
-    names.iter().zip(rows).map(figures).collect()
+    });
+    figures.collect()
 }
 
 /// What each copy took and gave. Where a step changes its number of copies on the way, as a `limit` does, the copies
 /// that take its input are the ones reported.
-fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep, secrets: &Secrets) -> Vec<PartitionReport> {
-    let entry = &plan.nodes[step.entry];
+fn step_figures(plan: &Plan, run: &Run, step: &PlannedStep, secrets: &Secrets) -> Vec<PartitionReport> {
+    let (entry, figures) = (&plan.nodes[step.entry], &run.figures);
     let mut rows_out = vec![0; entry.edge.copies()];
     let has_same_copies = step.exits.iter().all(|&exit| plan.nodes[exit].edge.copies() == entry.edge.copies());
     for &exit in if has_same_copies { &step.exits } else { std::slice::from_ref(&step.entry) } {
@@ -218,7 +231,7 @@ fn step_figures(plan: &Plan, figures: &Figures, step: &PlannedStep, secrets: &Se
     }
     let rows_in =
         if matches!(entry.work, Work::Source(_)) { figures.rows_out(step.entry) } else { figures.rows_in(step.entry) };
-    partitions(&entry.edge.partitions, &rows_in, &rows_out, secrets)
+    partitions(plan, run, step.entry, &rows_in, &rows_out, secrets)
 }
 
 fn targets(plan: &Plan, figures: &Figures, secrets: &Secrets) -> Vec<TargetReport> {

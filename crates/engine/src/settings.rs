@@ -1,6 +1,6 @@
 //! Everything that a plan is made from, as plain data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anabranch_pipeline::{Diagnostic, MAX_PARTITIONS, RunIdentity};
@@ -14,6 +14,8 @@ const MEMORY_PER_LANE: usize = 32 << 20;
 /// How a run uses the machine. None of it changes the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// How many workers a cluster has for the run. The threads and the memory are then those of each.
+    pub workers: Option<usize>,
     /// The threads that do the work.
     pub threads: usize,
     /// The bytes of rows to hold in memory; more go to disk.
@@ -29,6 +31,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            workers: None,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             memory: machine_memory().map_or(2 << 30, |bytes| (bytes / 2).max(MIN_MEMORY)),
             batch_rows: 8192,
@@ -52,7 +55,17 @@ impl Settings {
         }
     }
 
-    /// The copies that a step gets when the user asks for no number. Each needs buffers, so memory limits them too.
+    /// The workers, of which one machine is one.
+    pub fn workers(&self) -> usize {
+        self.workers.unwrap_or(1)
+    }
+
+    /// The copies that a step gets when the user asks for no number.
+    pub fn copies(&self) -> usize {
+        (self.lanes() * self.workers()).min(MAX_PARTITIONS)
+    }
+
+    /// The copies that keep one worker busy. Each needs buffers, so memory limits them too.
     pub fn lanes(&self) -> usize {
         let lane_memory = (self.batch_rows << 12).min(MEMORY_PER_LANE);
         self.threads.min(self.memory / lane_memory).max(1)
@@ -87,6 +100,8 @@ pub struct Blueprint {
     pub settings: Settings,
     /// By step, what earlier passes have learnt about the values beyond a source's sample.
     pub(crate) shapes: BTreeMap<String, Shape>,
+    /// The steps whose text files an earlier pass could not cut between workers.
+    pub(crate) undivided: BTreeSet<String>,
 }
 
 impl Blueprint {
@@ -100,6 +115,7 @@ impl Blueprint {
             run,
             settings: Settings::default(),
             shapes: BTreeMap::new(),
+            undivided: BTreeSet::new(),
         }
     }
 }

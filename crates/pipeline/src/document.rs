@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::decode::decode;
 use crate::partition_schema::Definition;
 use crate::yaml::{self, Node, Value};
-use crate::{Diagnostic, Name, Parameters, PartitionCount, PartitionSchema, RunIdentity, Span, Spanned};
+use crate::{Diagnostic, Name, Parameters, PartitionCount, PartitionSchema, RunIdentity, Secrets, Span, Spanned};
 
 const MAX_STEPS: usize = 10_000;
 const TOP_KEYS: [&str; 6] = ["name", "description", "params", "partition_schemas", "consolidate", "steps"];
@@ -75,16 +75,24 @@ impl Input {
     }
 }
 
+/// Decodes a YAML file of settings, by the rules of a pipeline file.
+pub fn decode_settings<T: DeserializeOwned>(text: &str) -> Result<T, Vec<Diagnostic>> {
+    let (root, mut errors) = (yaml::parse(text).map_err(|error| vec![error])?, Vec::new());
+    decode(&root, &Parameters::default(), &mut errors).ok_or(errors)
+}
+
 impl Document {
-    /// Parses as much of `text` as it can, and adds each mistake to `errors`.
+    /// Parses as much of `text` as it can, and adds each mistake to `errors`. With an `environment`, this process's own is
+    /// not read.
     pub fn parse(
         text: &str,
         given: &BTreeMap<String, String>,
         run: &RunIdentity,
+        environment: Option<Secrets>,
         verbs: &[VerbShape],
         errors: &mut Vec<Diagnostic>,
     ) -> Self {
-        let params = Parameters::built_in(run);
+        let params = Parameters::built_in(run, environment);
         let mut document =
             Self { name: None, consolidate: None, params, partition_schemas: IndexMap::new(), steps: Vec::new() };
         match yaml::parse(text) {

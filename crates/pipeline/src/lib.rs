@@ -18,7 +18,7 @@ mod values;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Span};
-pub use document::{Document, Input, Step, VerbShape};
+pub use document::{Document, Input, Step, VerbShape, decode_settings};
 pub use json_schema::json_schema;
 pub use params::{ABBREVIATED_LENGTH, Parameter, Parameters, RunIdentity, Secrets};
 pub use partition_schema::{MAX_PARTITIONS, PartitionCount, PartitionSchema};

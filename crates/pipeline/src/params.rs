@@ -40,14 +40,16 @@ pub struct Parameter {
 }
 
 /// The parameters of one run.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Parameters {
     values: IndexMap<String, Parameter>,
     secrets: RefCell<Secrets>,
+    /// What stands for the environment, if not this process's own.
+    environment: Option<Secrets>,
 }
 
 /// The values that came from the environment, and so must appear in no output.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Secrets(BTreeMap<String, String>);
 
 /// The long form of a parameter.
@@ -65,7 +67,7 @@ pub(crate) struct Declaration {
 }
 
 impl Parameters {
-    pub(crate) fn built_in(run: &RunIdentity) -> Self {
+    pub(crate) fn built_in(run: &RunIdentity, environment: Option<Secrets>) -> Self {
         let time = |time: DateTime<Utc>| (time.to_rfc3339_opts(SecondsFormat::AutoSi, true), ColumnType::TimestampTz);
         let values = [
             ("run_id", (run.id.clone(), ColumnType::Text)),
@@ -75,7 +77,7 @@ impl Parameters {
         let values = values.map(|(name, (text, column_type))| {
             (name.to_owned(), Parameter { text: Some(text), column_type, span: None })
         });
-        Self { values: values.into(), secrets: RefCell::default() }
+        Self { values: values.into(), secrets: RefCell::default(), environment }
     }
 
     /// Declares each entry in turn, so that a default can use the parameters above it.
@@ -156,8 +158,10 @@ impl Parameters {
 
     fn look_up(&self, reference: &str) -> Result<String, Diagnostic> {
         if let Some(name) = reference.strip_prefix("env.") {
-            let value = std::env::var(name)
-                .map_err(|_| Diagnostic::new(format!("the environment variable `{name}` is not set")))?;
+            let value =
+                self.environment.as_ref().map_or_else(|| std::env::var(name).ok(), |given| given.0.get(name).cloned());
+            let value =
+                value.ok_or_else(|| Diagnostic::new(format!("the environment variable `{name}` is not set")))?;
             self.secrets.borrow_mut().0.insert(name.to_owned(), value.clone());
             return Ok(value);
         }

@@ -25,7 +25,7 @@ mod write;
 
 use anabranch_engine::Registry;
 
-pub use compact::{ChunkOutcome, Compaction, Outcome, Request, Size};
+pub use compact::{ChunkOutcome, Compaction, Outcome, Request, Size, register_compaction};
 pub use log::Location;
 pub use policy::{Period, Scheme};
 pub use upkeep::{CommitView, SegmentView, Vacuum, Vacuumed, history, segments};

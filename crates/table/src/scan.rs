@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_engine::columns::{self, ORDINAL, assemble, cast};
 use anabranch_engine::connector::{
-    Condition, Edge, Error, Lane, Result, Source, SourceFigures, StepPlanner, Task, counted,
+    Condition, Edge, Error, Lane, Result, Share, Source, SourceFigures, StepPlanner, Task, counted,
 };
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
@@ -43,6 +43,8 @@ pub(crate) struct Morsel {
     segment: usize,
     footer: ArrowReaderMetadata,
     group: usize,
+    /// The place of the group's middle row in the segment.
+    middle: u64,
     rows: RowSelection,
 }
 
@@ -54,9 +56,12 @@ impl Scan {
         let pages = if condition.is_always() { PageIndexPolicy::Skip } else { PageIndexPolicy::Optional };
         let footer = self.table.location.segment(&segment.add.path, pages)?;
         let mut rows = prune::rows(segment, &footer, &self.table.schema, condition)?;
+        let mut end = 0;
         let morsels = footer.metadata().row_groups().iter().enumerate().map(|(group, metadata)| {
-            let rows = rows.split_off(metadata.num_rows().unsigned_abs() as usize);
-            Morsel { scan: self.clone(), segment: index, footer: footer.clone(), group, rows }
+            let size = metadata.num_rows().unsigned_abs();
+            let (rows, middle) = (rows.split_off(size as usize), end + size / 2);
+            end += size;
+            Morsel { scan: self.clone(), segment: index, footer: footer.clone(), group, middle, rows }
         });
         Ok(morsels.filter(|morsel| morsel.rows.selects_any()).collect())
     }
@@ -80,7 +85,7 @@ fn decode(
 
 impl Morsel {
     fn decode(self, mut ordinal: u64) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
-        let Self { scan, segment, footer, group, rows } = self;
+        let Self { scan, segment, footer, group, rows, .. } = self;
         let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
         let roots = columns::names(&scan.columns).filter_map(|name| position(footer.schema(), name));
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
@@ -158,7 +163,7 @@ impl Source for TableSource {
         self.only.is_none().then_some(self.table.segments.len())
     }
 
-    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, figures: Arc<SourceFigures>) -> Vec<Lane> {
+    fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane> {
         let mut segments = match prune::segments(&self.table, &task.condition) {
             Ok(segments) => segments,
             Err(error) => return vec![Box::new(std::iter::once(Err(error)))],
@@ -167,28 +172,34 @@ impl Source for TableSource {
         let (table, condition) = (self.table.clone(), task.condition.clone());
         let scan =
             Arc::new(Scan { table, columns: columns.clone(), condition, batch_rows: task.run.settings.batch_rows });
-        let mut files_read = 0;
-        let morsels = segments.into_iter().map(move |segment| {
-            let morsels = scan.morsels(segment)?;
-            files_read += u64::from(!morsels.is_empty());
+        // A worker has the row groups whose middles fall in its part of the rows.
+        let weights = segments.iter().map(|index| self.table.segments[*index].rows + 1);
+        let part = share.part(weights.clone().sum(), task.rows_wanted.is_none());
+        let spans = weights.scan(0, |end, weight| Some(std::mem::replace(end, *end + weight)..*end)).collect_vec();
+        let (mine, mut files_read) = (part.clone(), 0);
+        let near =
+            segments.into_iter().zip(spans).filter(move |(_, span)| span.start < mine.end && mine.start < span.end);
+        let morsels = near.map(move |(segment, span)| {
+            let is_mine = |morsel: &Morsel| part.contains(&(span.start + morsel.middle).min(span.end - 1));
+            let mut morsels = scan.morsels(segment)?;
+            files_read += u64::from(morsels.first().is_some_and(is_mine));
             figures.files_read.fetch_max(files_read, Relaxed);
+            morsels.retain(is_mine);
             Ok(morsels)
         });
-        let cursor = Arc::new(Mutex::new((0..).zip(morsels.flatten_ok())));
-        let lane = |index| {
+        let cursor = Arc::new(Mutex::new((share.first_morsel()..).zip(morsels.flatten_ok())));
+        let lane = |mut left: u64| {
             let cursor = cursor.clone();
             let mut batches = decode(
                 std::iter::from_fn(move || cursor.lock().next())
                     .map(|(number, morsel): (_, Result<_>)| Ok((number, morsel?))),
             );
-            // When only the first rows are wanted, one lane reads them.
-            let mut left = task.rows_wanted.map_or(u64::MAX, |rows| if index == 0 { rows } else { 0 });
             Box::new(std::iter::from_fn(move || {
                 let batch = (left > 0).then(|| batches.next())??;
                 Some(batch.inspect(|batch| left = left.saturating_sub(batch.num_rows() as u64)))
             })) as Lane
         };
-        (0..lanes).map(lane).collect()
+        share.limits(task.rows_wanted).map(lane).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::cluster::ClusterCommand;
 use super::table::TableCommand;
 
 /// Runs batch ETL pipelines: steps in YAML, expressions in SQL.
@@ -30,6 +31,7 @@ pub(super) enum Command {
 Examples:
   anabranch run orders.yaml
   anabranch run orders.yaml --param out=/srv/out --memory 2GB --report report.json
+  anabranch run orders.yaml --cluster 10.0.0.1:50050
   anabranch run orders.yaml --run-id march-load    # again after a crash: nothing lands twice")]
     Run {
         #[command(flatten)]
@@ -107,6 +109,9 @@ Examples:
     /// Compact, inspect and clean a table
     #[command(subcommand, after_help = "Example:\n  anabranch table compact lake/events --by tenant,service")]
     Table(TableCommand),
+    /// Start and watch the processes of a cluster
+    #[command(subcommand, after_help = "Example:\n  anabranch cluster local --executors 2")]
+    Cluster(ClusterCommand),
     /// Print the JSON Schema of pipeline files, which gives editors completion
     #[command(after_help = "Example:\n  anabranch schema > pipeline.schema.json")]
     Schema,
@@ -147,6 +152,10 @@ pub(super) struct PipelineArgs {
 
 #[derive(Args)]
 pub(super) struct MachineArgs {
+    /// Use the cluster of this scheduler. --threads and --memory then apply to each executor
+    #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_CLUSTER")]
+    #[arg(num_args = 0..=1, default_missing_value = anabranch_cluster::DEFAULT_SCHEDULER)]
+    pub cluster: Option<String>,
     /// Use so many threads [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,

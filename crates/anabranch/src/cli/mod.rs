@@ -1,6 +1,7 @@
 //! The command line. Data goes to standard output, and everything else to standard error.
 
 mod args;
+mod cluster;
 mod console;
 mod process;
 mod rows;
@@ -11,7 +12,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
+use anabranch_engine::distributed::Cluster;
 use anabranch_engine::{Failure, Job, Preview, Settings};
 use anabranch_table::Location;
 use clap::{CommandFactory, Parser};
@@ -60,10 +63,11 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         }
         Command::Sql { query, tables, format, report, machine } => {
             let (mut pipeline, step) = query_pipeline(&query, &tables)?;
-            machine.apply(&mut pipeline.blueprint.settings);
+            (pipeline.blueprint.settings, pipeline.cluster) = machine.resolve()?;
             show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
         Command::Table(command) => table::execute(command),
+        Command::Cluster(command) => cluster::execute(command, registry),
         Command::Schema => console::data(|out| writeln!(out, "{}", registry.0.json_schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -81,7 +85,7 @@ impl PipelineArgs {
         }
         pipeline.interval = [self.run_start, self.run_end];
         let blueprint = &mut pipeline.blueprint;
-        self.machine.apply(&mut blueprint.settings);
+        (blueprint.settings, pipeline.cluster) = self.machine.resolve()?;
         blueprint.params.extend(self.params);
         blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
         Ok(pipeline)
@@ -89,10 +93,15 @@ impl PipelineArgs {
 }
 
 impl MachineArgs {
-    fn apply(&self, settings: &mut Settings) {
+    /// The settings, and the cluster if there is one. What is not given is as the machine or the executors have it.
+    fn resolve(&self) -> Result<(Settings, Option<Arc<dyn Cluster>>), Error> {
+        let scheduler = self.cluster.as_deref().filter(|scheduler| !scheduler.is_empty());
+        let cluster = scheduler.map(cluster::connect).transpose()?;
+        let mut settings = cluster.as_ref().map_or_else(Settings::default, |cluster| cluster.settings());
         settings.threads = self.threads.unwrap_or(settings.threads);
         settings.memory = self.memory.map_or(settings.memory, |size| size.as_u64() as usize);
         settings.batch_rows = self.batch_size.unwrap_or(settings.batch_rows);
+        Ok((settings, cluster.map(|cluster| cluster as _)))
     }
 }
 

@@ -1,15 +1,30 @@
-//! Sets this process up for a run.
+//! Sets this process up for work.
 
 use std::sync::Arc;
 
 use anabranch_engine::Monitor;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::Error;
 
-/// A monitor that Ctrl-C and SIGTERM cancel. A second signal ends the process at once, which is as safe as a kill.
+/// A monitor that Ctrl-C and SIGTERM cancel.
 pub(super) fn prepare() -> Result<Arc<Monitor>, Error> {
+    let monitor = Arc::new(Monitor::default());
+    let cancelled = monitor.clone();
+    prepare_to(move || cancelled.cancel()).map(|()| monitor)
+}
+
+/// A token that Ctrl-C and SIGTERM cancel.
+pub(super) fn stop_token() -> Result<CancellationToken, Error> {
+    let token = CancellationToken::new();
+    let cancelled = token.clone();
+    prepare_to(move || cancelled.cancel()).map(|()| token)
+}
+
+/// The first signal calls `stop`. A second ends the process at once, which is as safe as a kill.
+fn prepare_to(stop: impl FnOnce() + Send + 'static) -> Result<(), Error> {
     // Each target holds a file open, and there may be one for each partition. The lower limit serves where this fails.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
@@ -23,8 +38,6 @@ pub(super) fn prepare() -> Result<Arc<Monitor>, Error> {
     // With a handler, going past a limit on file size is an error like a full disk, and not the end of the process.
     drop(listen(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
 
-    let monitor = Arc::new(Monitor::default());
-    let cancelled = monitor.clone();
     std::thread::spawn(move || {
         let mut next_signal = || {
             runtime.block_on(async {
@@ -32,9 +45,9 @@ pub(super) fn prepare() -> Result<Arc<Monitor>, Error> {
             })
         };
         next_signal();
-        cancelled.cancel();
+        stop();
         next_signal();
         std::process::exit(1);
     });
-    Ok(monitor)
+    Ok(())
 }

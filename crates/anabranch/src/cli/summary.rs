@@ -25,6 +25,7 @@ pub(super) fn summary(report: &Report) -> String {
                 String::new(),
                 count(copy.rows_in),
                 count(copy.rows_out),
+                if copy.worker == "local" { String::new() } else { format!("on {}", copy.worker) },
             ]);
         }
     }

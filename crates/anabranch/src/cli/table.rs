@@ -1,9 +1,11 @@
 //! `anabranch table`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anabranch_engine::Settings;
 use anabranch_engine::connector::counted;
+use anabranch_engine::distributed::Cluster;
 use anabranch_table::{
     ChunkOutcome, Compaction, Location, Outcome, Period, Request, Scheme, SegmentView, Size, Vacuum,
 };
@@ -112,10 +114,10 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
                 SchemeArg::Range => Scheme::Range,
             });
             let request = Request { scheme, by, rows, shards, skip_recent };
-            let mut settings = Settings::default();
-            machine.apply(&mut settings);
+            let (settings, cluster) = machine.resolve()?;
             settings.validate().map_err(Error::refused)?;
-            compact(&table, &Compaction::new(&table.location()?, request).map_err(Error::refused)?, dry_run, &settings)
+            let compaction = Compaction::new(&table.location()?, request).map_err(Error::refused)?;
+            compact(&table, &compaction, dry_run, &settings, cluster)
         }
         TableCommand::Segments { table } => {
             let segments = anabranch_table::segments(&table.location()?).map_err(Error::refused)?;
@@ -154,11 +156,17 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
     }
 }
 
-fn compact(table: &TableArgs, compaction: &Compaction, is_dry_run: bool, settings: &Settings) -> Result<(), Error> {
+fn compact(
+    table: &TableArgs,
+    compaction: &Compaction,
+    is_dry_run: bool,
+    settings: &Settings,
+    cluster: Option<Arc<dyn Cluster>>,
+) -> Result<(), Error> {
     let monitor = process::prepare()?;
     let (chunks, warnings) = match is_dry_run {
         true => compaction.dry_run().map(|chunks| (chunks, Vec::new())),
-        false => console::with_progress(&monitor, true, || compaction.run(settings, &monitor)),
+        false => console::with_progress(&monitor, true, || compaction.run(settings, cluster, &monitor)),
     }
     .map_err(Error::failed)?;
     console::warnings(&Origin::hidden(), &warnings);

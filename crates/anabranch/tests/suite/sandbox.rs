@@ -57,7 +57,7 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(self.folder.path()).env("TMPDIR", self.scratch.path()).env_remove("ANABRANCH_CONSOLIDATE");
-        command.env("XDG_STATE_HOME", self.path(".state"));
+        command.env("XDG_STATE_HOME", self.path(".state")).env_remove("ANABRANCH_CLUSTER");
         command
     }
 

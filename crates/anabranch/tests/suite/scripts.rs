@@ -2,12 +2,14 @@
 //!
 //! A fenced block after a line that ends in `` `name`: `` is a file. In a `console` block, each `$` line is a command,
 //! and the lines below it are what it prints, followed by `[exit N]` if it fails. There, `...` stands for any text, and
-//! on a line of its own for any lines. Each script runs under several settings, none of which may change its output.
+//! on a line of its own for any lines. Each script runs under several settings and on a cluster, none of which may
+//! change its output, except that a cluster names its workers.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use crate::cluster::Rig;
 use crate::sandbox::{PROGRAM, Sandbox, repository};
 
 const SETTINGS: [&str; 3] = ["", "--threads 1", "--threads 3 --batch-size 2"];
@@ -15,9 +17,18 @@ const SETTINGS: [&str; 3] = ["", "--threads 1", "--threads 3 --batch-size 2"];
 macro_rules! scripts {
     ($($name:ident: $path:literal,)*) => {
         $(
-            #[test]
-            fn $name() {
-                run_script($path);
+            mod $name {
+                use super::*;
+
+                #[test]
+                fn locally() {
+                    SETTINGS.iter().for_each(|settings| run_script($path, settings, None));
+                }
+
+                #[test]
+                fn on_a_cluster() {
+                    run_script($path, "--batch-size 2", Some(&Rig::new(2)));
+                }
             }
         )*
 
@@ -51,41 +62,42 @@ scripts! {
     verbs: "crates/anabranch/tests/scripts/verbs.md",
 }
 
-fn run_script(path: &str) {
-    let script = fs::read_to_string(repository().join(path)).unwrap();
-    for settings in SETTINGS {
-        let sandbox = Sandbox::new();
-        let copied = sandbox.command("cp").arg("-r").arg(repository().join("examples")).arg(".").status().unwrap();
-        assert!(copied.success());
-        install(&sandbox, settings);
-        let (mut lines, mut above, mut failures) = (script.lines(), "", Vec::new());
-        while let Some(line) = lines.next() {
-            let Some(language) = line.strip_prefix("```") else {
-                above = if line.is_empty() { above } else { line };
-                continue;
-            };
-            let block: Vec<&str> = lines.by_ref().take_while(|line| *line != "```").collect();
-            if language == "console" {
-                failures.extend(
-                    block.chunk_by(|_, next| !next.starts_with("$ ")).filter_map(|exchange| check(&sandbox, exchange)),
-                );
-            } else if let Some((_, name)) = above.strip_suffix("`:").and_then(|rest| rest.rsplit_once('`')) {
-                let content = block.join("\n") + "\n";
-                if name.starts_with("examples/") {
-                    assert_eq!(sandbox.read(name), content, "{path} quotes {name}");
-                }
-                sandbox.write(name, content);
+fn run_script(path: &str, settings: &str, rig: Option<&Rig>) {
+    let (script, sandbox) = (fs::read_to_string(repository().join(path)).unwrap(), Sandbox::new());
+    let copied = sandbox.command("cp").arg("-r").arg(repository().join("examples")).arg(".").status().unwrap();
+    assert!(copied.success());
+    install(&sandbox, settings, &rig.map(Rig::flag).unwrap_or_default());
+    let (mut lines, mut above, mut failures) = (script.lines(), "", Vec::new());
+    while let Some(line) = lines.next() {
+        let Some(language) = line.strip_prefix("```") else {
+            above = if line.is_empty() { above } else { line };
+            continue;
+        };
+        let block: Vec<&str> = lines.by_ref().take_while(|line| *line != "```").collect();
+        if language == "console" {
+            let exchanges = block.chunk_by(|_, next| !next.starts_with("$ "));
+            failures.extend(exchanges.filter_map(|exchange| check(&sandbox, exchange)));
+        } else if let Some((_, name)) = above.strip_suffix("`:").and_then(|rest| rest.rsplit_once('`')) {
+            let content = block.join("\n") + "\n";
+            if name.starts_with("examples/") {
+                assert_eq!(sandbox.read(name), content, "{path} quotes {name}");
             }
-            above = "";
+            sandbox.write(name, content);
         }
-        assert!(failures.is_empty(), "{path} with `{settings}`:\n\n{}", failures.join("\n"));
+        above = "";
     }
+    assert!(failures.is_empty(), "{path} with `{settings}`:\n\n{}", failures.join("\n"));
+    rig.into_iter().for_each(Rig::wait_until_clear);
 }
 
-/// Puts an `anabranch` in `.bin` that adds `settings` to the commands which run something.
-fn install(sandbox: &Sandbox, settings: &str) {
+/// Puts an `anabranch` in `.bin` that adds flags to the commands which run something.
+fn install(sandbox: &Sandbox, settings: &str, cluster: &str) {
     let script = format!(
-        "#!/bin/bash\ncase \"$*\" in *--threads*|*--help*) ;; run\\ *|preview\\ *|sql\\ *|table\\ compact\\ *) set -- \"$@\" {settings};; esac\nexec '{PROGRAM}' \"$@\"\n"
+        r#"#!/bin/bash
+case "$*" in *--threads*) settings= ;; *) settings='{settings}' ;; esac
+case "$*" in *--help*|*--cluster*) ;; run\ *|preview\ *|sql\ *|table\ compact\ *) set -- "$@" $settings {cluster} ;; esac
+exec '{PROGRAM}' "$@"
+"#
     );
     sandbox.write(".bin/script", script);
     // A file that this process had open for writing could be busy while another test forks.
@@ -100,6 +112,9 @@ fn check(sandbox: &Sandbox, exchange: &[&str]) -> Option<String> {
     let output = sandbox
         .shell(&format!("unset -f anabranch; PATH='{}':$PATH; LC_ALL=C; exec 2>&1; {command}", Path::display(&bin)));
     let mut printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    for worker in ["w0", "w1"] {
+        printed = printed.replace(&format!(" (on worker `{worker}`)"), "").replace(&format!("  on {worker}\n"), "\n");
+    }
     if !output.status.success() {
         printed += &format!("[exit {}]\n", output.status.code().unwrap_or(-1));
     }

@@ -40,6 +40,8 @@ use folder::Manifest;
 use journal::{DATA, Entry, Journal};
 use lock::Lock;
 
+const REMOVAL_TRIES: usize = 10;
+
 /// The staging folders of one attempt. Dropping it before the commit is decided leaves no trace.
 pub(crate) struct Transaction<'a> {
     plan: &'a Plan,
@@ -235,7 +237,8 @@ impl Drop for Transaction<'_> {
         // What cannot be removed now, a later run removes. The first folder goes first, which undecides the commit.
         for stage in &self.stages {
             if let Stage::Beside(lease) = stage {
-                lease.remove().ok();
+                // A cluster's tasks may still be adding files.
+                (0..REMOVAL_TRIES).find(|_| lease.remove().is_ok());
             }
         }
         self.created.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name, Span};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Sink;
 use crate::error::{AtPath, Error, Result};
@@ -26,17 +26,19 @@ pub struct Target {
 }
 
 /// Paths here are absolute, and have no symbolic links.
+#[derive(Serialize, Deserialize)]
 pub enum Destination {
     File(PathBuf),
     Folder(PathBuf, Mode),
     /// A pipe or a device, or standard output if `None`. It cannot be replaced, only written to.
     Stream(Option<PathBuf>),
     /// What the sink changes in place. It is staged beside that path, as a file or a folder is.
+    #[serde(skip)]
     Managed(PathBuf, Arc<dyn Sink>),
 }
 
 /// What becomes of a folder's old files.
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// They all go.

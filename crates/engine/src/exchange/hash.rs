@@ -13,7 +13,14 @@ use crate::BoxError;
 const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 const NULL: u64 = 0x6E75_6C6C_6E75_6C6C;
 
+/// Where the hash that picks a worker starts. That of the partitions starts at 0, so the two are independent.
+const WORKER_SEED: u64 = 1;
+
 pub(super) struct Hash;
+
+pub(super) fn workers_of(keys: &[ArrayRef], workers: usize) -> Result<Vec<u32>, ArrowError> {
+    Ok(hash_rows(keys, WORKER_SEED)?.into_iter().map(|hash| scale(hash, workers)).collect())
+}
 
 impl Partitioner for Hash {
     fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {

@@ -35,6 +35,14 @@ pub(crate) struct Exchange {
     pub routing: Routing,
     /// Whether all rows reach disk before any is read.
     pub is_staged: bool,
+    pub spread: Option<Spread>,
+}
+
+/// Picks each row's worker by a hash of `keys`. The routing then picks one of that worker's receivers.
+#[derive(Clone)]
+pub(crate) struct Spread {
+    pub keys: Vec<String>,
+    pub workers: usize,
 }
 
 #[derive(Clone)]
@@ -98,12 +106,13 @@ impl Partitioner for Numbered {
 
 impl From<Routing> for Exchange {
     fn from(routing: Routing) -> Self {
-        Self { routing, is_staged: false }
+        Self { routing, is_staged: false, spread: None }
     }
 }
 
 impl Exchange {
     pub fn demand(&self, wanted: &Demand) -> Demand {
+        let wanted = &self.spread.as_ref().map_or_else(|| wanted.clone(), |spread| wanted.and(&spread.keys));
         match &self.routing {
             Routing::Gather if !self.is_staged => wanted.clone(),
             Routing::Keyed { inputs, keys, .. } => wanted.and(inputs.iter().chain(keys)),
@@ -128,6 +137,7 @@ impl fmt::Display for Exchange {
             Routing::Keyed { method, keys, .. } if keys.is_empty() => write!(f, "exchange: {method}"),
             Routing::Keyed { method, keys, .. } => write!(f, "exchange: {method} by {}", listed(keys)),
         }?;
+        self.spread.iter().try_for_each(|spread| write!(f, ", inside the worker of {}", listed(&spread.keys)))?;
         f.write_str(if self.is_staged { ", staged on disk" } else { "" })
     }
 }

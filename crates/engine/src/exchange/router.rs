@@ -7,17 +7,18 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{Exchange, KeySample, Routing};
+use super::{Exchange, KeySample, Routing, Spread, hash};
 use crate::columns::{Conformer, columns};
 use crate::error::{Error, Result};
 use crate::operators::take;
 
 pub(crate) struct Router {
     routing: Routing,
+    spread: Option<Spread>,
     sender: usize,
     receivers: usize,
-    /// The receiver whose turn it is.
-    turn: usize,
+    /// The receiver whose turn it is, in each worker that the rows are spread over.
+    turns: Vec<usize>,
     /// Drops the columns that only the routing needed.
     conformer: Conformer,
     sample: Option<Arc<Mutex<KeySample>>>,
@@ -35,7 +36,8 @@ impl Router {
             routing: exchange.routing.clone(),
             sender,
             receivers,
-            turn: 0,
+            spread: exchange.spread.clone(),
+            turns: vec![0; exchange.spread.as_ref().map_or(1, |spread| spread.workers)],
             conformer: Conformer::new(output),
             sample,
         }
@@ -44,31 +46,47 @@ impl Router {
     /// The parts that are not empty, each with its receiver. Rows keep their order.
     pub fn route(&mut self, input: RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
         let batch = self.conformer.conform(&input)?;
-        let (rows, receivers, turn) = (batch.num_rows(), self.receivers, self.turn);
-        self.turn = (turn + rows) % receivers;
+        let (rows, receivers) = (batch.num_rows(), self.receivers);
+        let each = receivers / self.turns.len();
+        let workers = self
+            .spread
+            .as_ref()
+            .map(|spread| Result::<_>::Ok(hash::workers_of(&columns(&input, &spread.keys)?, spread.workers)?));
+        let workers = workers.transpose()?;
         match &self.routing {
             Routing::Only(sender) if *sender != self.sender => Ok(Vec::new()),
             Routing::Gather | Routing::Only(_) | Routing::Broadcast => {
                 Ok((0..receivers).map(|receiver| (receiver, batch.clone())).collect())
             }
             Routing::Deal => {
+                let turn = self.turns[0];
+                self.turns[0] = (turn + rows) % receivers;
                 let start = |part: usize| part * (rows / receivers) + part.min(rows % receivers);
                 let slice = |part| batch.slice(start(part), start(part + 1) - start(part));
                 Ok((0..receivers.min(rows)).map(|part| ((turn + part) % receivers, slice(part))).collect())
             }
             Routing::RoundRobin => {
-                let places: Vec<u32> = (0..receivers as u32).cycle().skip(turn).take(rows).collect();
+                let mut places = workers.unwrap_or_else(|| vec![0; rows]);
+                for place in &mut places {
+                    let turn = &mut self.turns[*place as usize];
+                    *place = (*place as usize * each + *turn) as u32;
+                    *turn = if *turn + 1 == each { 0 } else { *turn + 1 };
+                }
                 scatter(&batch, &places, receivers)
             }
             Routing::Keyed { partitioner, inputs, keys, .. } => {
-                let places = partitioner.partition(&columns(&input, inputs)?, receivers);
-                let places = places.map_err(|error| Error::user(error.to_string()))?;
+                let places = partitioner.partition(&columns(&input, inputs)?, each);
+                let mut places = places.map_err(|error| Error::user(error.to_string()))?;
                 if places.len() != rows {
                     return Err(Error::user(format!("the partitioner placed {} rows of {rows}", places.len())));
                 }
-                if let Some(place) = places.iter().copied().max().filter(|place| *place as usize >= receivers) {
-                    return Err(Error::user(out_of_range(place, receivers)));
+                if let Some(place) = places.iter().copied().max().filter(|place| *place as usize >= each) {
+                    return Err(Error::user(out_of_range(place, each)));
                 }
+                places
+                    .iter_mut()
+                    .zip(workers.unwrap_or_default())
+                    .for_each(|(place, worker)| *place += worker * each as u32);
                 if let Some(sample) = self.sample.as_ref().filter(|_| !keys.is_empty()) {
                     sample.lock().observe(&input, keys, &places)?;
                 }

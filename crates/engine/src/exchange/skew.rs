@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::mix;
 use crate::columns::describe_row;
@@ -9,7 +10,7 @@ use crate::error::Result;
 
 const CAPACITY: usize = 512;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct KeySample {
     /// Each sampled row's partition and key.
     rows: Vec<(u32, String)>,
@@ -25,8 +26,7 @@ impl KeySample {
         while self.gap < places.len() {
             self.rows.push((places[self.gap], describe_row(batch, keys, self.gap)?));
             if self.rows.len() == CAPACITY {
-                self.sparseness += 1;
-                self.rows = std::mem::take(&mut self.rows).into_iter().step_by(2).collect();
+                self.thin_to(self.sparseness + 1);
             }
             // Uneven gaps keep the sample from falling into step with a pattern in the rows.
             self.draws += 1;
@@ -34,6 +34,23 @@ impl KeySample {
         }
         self.gap -= places.len();
         Ok(())
+    }
+
+    fn thin_to(&mut self, sparseness: u32) {
+        self.rows = std::mem::take(&mut self.rows).into_iter().step_by(1 << (sparseness - self.sparseness)).collect();
+        self.sparseness = sparseness;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Adds the sample of another worker.
+    pub fn absorb(&mut self, mut other: Self) {
+        let sparseness = self.sparseness.max(other.sparseness);
+        self.thin_to(sparseness);
+        other.thin_to(sparseness);
+        self.rows.append(&mut other.rows);
     }
 
     /// The commonest key in a partition, and its share of that partition's rows.

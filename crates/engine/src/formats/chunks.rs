@@ -1,8 +1,8 @@
 //! Cuts a text file, whatever its compression and encoding, into chunks of UTF-8 that end between two records.
 
 use std::fs::File;
-use std::io::Read;
-use std::sync::Arc;
+use std::io::{Read, Seek, SeekFrom};
+use std::sync::{Arc, LazyLock};
 
 use anabranch_pipeline::Diagnostic;
 use encoding_rs::{Encoding, UTF_8};
@@ -11,6 +11,7 @@ use memchr::memchr_iter;
 
 use super::Compression;
 use super::files::InputFile;
+use super::part::{Guess, Part};
 use crate::error::{AtPath, Error, Result};
 
 /// The bytes from which types and a CSV file's dialect are inferred. No setting changes it, so none changes a type.
@@ -27,15 +28,33 @@ pub(super) struct Chunks {
     encoding: Option<&'static Encoding>,
     pending: Vec<u8>,
     is_exhausted: bool,
+    /// Whether the text ends where another worker's starts, and not with the file.
+    ends_at_guess: bool,
+    /// The bytes that have been taken.
+    taken: u64,
     /// The line that `pending` starts on.
-    line: u64,
+    line: Line,
+}
+
+/// A line's number, counted from the start of the file, or from a guessed one.
+#[derive(Clone)]
+struct Line {
+    counted: u64,
+    from: Option<Arc<Guess>>,
+}
+
+impl Line {
+    fn number(&self) -> u64 {
+        // After a wrong guess, the run starts again and this is never shown.
+        self.counted + self.from.as_ref().and_then(|guess| ***guess).unwrap_or_default()
+    }
 }
 
 pub(super) struct Chunk {
     pub file: Arc<InputFile>,
     pub bytes: Vec<u8>,
     pub is_last: bool,
-    line: u64,
+    line: Line,
     is_transcoded: bool,
 }
 
@@ -43,7 +62,7 @@ pub(super) struct Chunk {
 pub(super) struct Text {
     pub file: Arc<InputFile>,
     pub text: String,
-    line: u64,
+    line: Line,
 }
 
 pub(super) fn chunk_bytes(batch_rows: usize) -> usize {
@@ -80,14 +99,63 @@ impl Chunks {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(bytes);
-        Ok(Self {
-            file: file.clone(),
-            reader: Box::new(text),
-            encoding,
-            pending: Vec::new(),
-            is_exhausted: false,
-            line: 1,
-        })
+        Ok(Self { encoding, ..Self::new(file, Box::new(text), Line { counted: 1, from: None }) })
+    }
+
+    fn new(file: &Arc<InputFile>, reader: Box<dyn Read + Send>, line: Line) -> Self {
+        let (file, pending) = (file.clone(), Vec::new());
+        Self { file, reader, encoding: None, pending, is_exhausted: false, ends_at_guess: false, taken: 0, line }
+    }
+
+    /// The bytes of a plain file from `start` to `end`, or to its own end.
+    fn between(file: &Arc<InputFile>, start: u64, end: Option<u64>, line: Line) -> Result<Self> {
+        let mut raw = File::open(&file.path).at_path(&file.name)?;
+        raw.seek(SeekFrom::Start(start)).at_path(&file.name)?;
+        let bytes = raw.take(end.map_or(u64::MAX, |end| end - start));
+        Ok(Self { ends_at_guess: end.is_some(), ..Self::new(file, Box::new(bytes), line) })
+    }
+
+    /// All that is left, if `part` has the start of the file, and otherwise nothing.
+    pub fn uncut(self, part: &Part) -> Self {
+        if part.has_start() { self } else { self.emptied() }
+    }
+
+    fn emptied(self) -> Self {
+        Self::new(&self.file, Box::new(std::io::empty()), self.line)
+    }
+
+    /// Those of the records that are left which `part` has. `cut` is what [`Self::next`] will be given.
+    pub fn confined(self, part: &Part, cut: impl Fn(&[u8]) -> Option<usize> + Send + 'static) -> Result<Self> {
+        let (file, mut head) = (self.file.clone(), Vec::new());
+        if part.is_whole()
+            || !part.cuts_text
+            || self.encoding.is_some()
+            || Compression::of(file.name.as_ref()).is_some()
+        {
+            return Ok(self.uncut(part));
+        }
+        File::open(&file.path).and_then(|raw| raw.take(3).read_to_end(&mut head)).at_path(&file.name)?;
+        let first_record = match Encoding::for_bom(&head) {
+            Some((encoding, _)) if encoding != UTF_8 => return Ok(self.uncut(part)),
+            mark => self.taken + mark.map_or(0, |(_, length)| length as u64),
+        };
+        let [Some(start), end] = part.lines(&file, first_record)? else { return Ok(self.emptied()) };
+        if part.has_start() {
+            return Self::between(&file, start, end, self.line);
+        }
+        let mut before = Self::between(&file, first_record, Some(start), self.line)?;
+        let guess: Arc<Guess> = Arc::new(LazyLock::new(Box::new(move || {
+            while before.next(SAMPLE_BYTES, &cut).ok()?.is_some() {}
+            Some(before.line.counted)
+        })));
+        let (checked, step) = (guess.clone(), part.task.step.value.clone());
+        part.task.run.guesses.lock().push(Box::new(move |has_failed| {
+            match if has_failed { Some(LazyLock::force(&checked)) } else { LazyLock::get(&checked) } {
+                Some(None) => Err(Error::Undivided(Some(step))),
+                _ => Ok(()),
+            }
+        }));
+        Self::between(&file, start, end, Line { counted: 0, from: Some(guess) })
     }
 
     /// The next `size` bytes, and whether they are all that is left.
@@ -106,8 +174,9 @@ impl Chunks {
     pub fn take(&mut self, length: usize) -> Chunk {
         let rest = self.pending.split_off(length);
         let bytes = std::mem::replace(&mut self.pending, rest);
-        let chunk = self.chunk(bytes, self.is_exhausted && self.pending.is_empty());
-        self.line += line_breaks(&chunk.bytes);
+        let chunk = self.chunk(bytes, self.is_exhausted && self.pending.is_empty() && !self.ends_at_guess);
+        self.taken += length as u64;
+        self.line.counted += line_breaks(&chunk.bytes);
         chunk
     }
 
@@ -141,7 +210,11 @@ impl Chunks {
 
     fn measure(&mut self, mut size: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<usize> {
         loop {
+            let ends_at_guess = self.ends_at_guess;
             let (bytes, is_all) = self.peek(size)?;
+            if is_all && ends_at_guess && !bytes.is_empty() && cut(bytes) != Some(bytes.len()) {
+                return Err(Error::Undivided(None));
+            }
             match if is_all { Some(bytes.len()) } else { cut(bytes).filter(|end| *end > 0) } {
                 Some(end) => return Ok(end),
                 None if size < MAX_RECORD_BYTES => size = (2 * size).min(MAX_RECORD_BYTES),
@@ -149,7 +222,7 @@ impl Chunks {
                     let message = format!(
                         "{}, line {}: a record is longer than {} MiB",
                         self.file.name,
-                        self.line,
+                        self.line.number(),
                         MAX_RECORD_BYTES >> 20
                     );
                     return Err(Diagnostic::new(message).help("look there for a quote that is not closed").into());
@@ -159,7 +232,13 @@ impl Chunks {
     }
 
     fn chunk(&self, bytes: Vec<u8>, is_last: bool) -> Chunk {
-        Chunk { file: self.file.clone(), bytes, is_last, line: self.line, is_transcoded: self.encoding.is_some() }
+        Chunk {
+            file: self.file.clone(),
+            bytes,
+            is_last,
+            line: self.line.clone(),
+            is_transcoded: self.encoding.is_some(),
+        }
     }
 }
 
@@ -169,7 +248,7 @@ impl Chunk {
             let message = format!(
                 "{}, line {}: the text is not valid {encoding}",
                 self.file.name,
-                self.line + line_breaks(&bytes[..at])
+                self.line.number() + line_breaks(&bytes[..at])
             );
             Error::from(Diagnostic::new(message).help("give the file's `encoding`, such as windows-1252 or utf-16le"))
         };
@@ -185,11 +264,11 @@ impl Chunk {
 impl Text {
     /// A function from offsets, which must not descend, to their lines.
     pub fn lines(&self) -> impl FnMut(usize) -> u64 {
-        let (mut line, mut counted) = (self.line, 0);
+        let (mut line, mut counted) = (self.line.clone(), 0);
         move |offset| {
-            line += line_breaks(&self.text.as_bytes()[counted..offset]);
+            line.counted += line_breaks(&self.text.as_bytes()[counted..offset]);
             counted = offset;
-            line
+            line.number()
         }
     }
 

@@ -22,6 +22,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
 use super::files::{InputFile, different_columns};
+use super::part::Part;
 use super::values::Reading;
 use super::{Compression, Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::columns::{
@@ -154,23 +155,21 @@ fn arrow_reader(file: &InputFile) -> Result<Box<dyn RecordBatchReader + Send>> {
 }
 
 impl Reader for ColumnarReader {
-    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels> {
-        let (file, request, format, mut next_row) = (file.clone(), request.clone(), self.format, 1);
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
+        let (file, request, format) = (file.clone(), request.clone(), self.format);
         let (batch_rows, wanted) = (request.batch_rows, request.columns.clone());
-        let mut morsel = move |rows: u64, batches| {
-            next_row += rows;
-            Box::new(ColumnarMorsel {
-                reader: self.clone(),
-                request: request.clone(),
-                first_row: next_row - rows,
-                batches,
-            }) as Box<dyn Morsel>
+        let morsel = move |rows_before: u64, batches| {
+            let first_row = rows_before + 1;
+            Box::new(ColumnarMorsel { reader: self.clone(), request: request.clone(), first_row, batches })
+                as Box<dyn Morsel>
         };
         if format == Format::Arrow {
-            return Ok(Box::new(arrow_reader(&file)?.map(move |batch| {
+            let (mut rows, batches) = (0, part.has_start().then(|| arrow_reader(&file)).transpose()?);
+            return Ok(Box::new(batches.into_iter().flatten().map(move |batch| {
                 let batch = batch.map_err(|cause| unreadable(&file, format, cause))?;
+                rows += batch.num_rows() as u64;
                 Ok(morsel(
-                    batch.num_rows() as u64,
+                    rows - batch.num_rows() as u64,
                     Box::new(move || Ok(Box::new(slices(batch, batch_rows).map(Ok)) as Batches)),
                 ))
             })));
@@ -178,11 +177,14 @@ impl Reader for ColumnarReader {
         let metadata = parquet_metadata(&file)?;
         let roots = columns::names(&wanted).filter_map(|name| position(metadata.schema(), name));
         let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
-        Ok(Box::new((0..metadata.metadata().num_row_groups()).map(move |group| {
+        let sizes = metadata.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as u64);
+        let rows = sizes.clone().sum();
+        let spans = sizes.scan(0, |end, size| Some((std::mem::replace(end, *end + size), *end)));
+        let groups = spans.enumerate().filter(|(_, (start, end))| part.has(start.midpoint(*end), rows)).collect_vec();
+        Ok(Box::new(groups.into_iter().map(move |(group, (rows_before, _))| {
             let (file, metadata, mask) = (file.clone(), metadata.clone(), mask.clone());
-            let rows = metadata.metadata().row_group(group).num_rows().max(0) as u64;
             Ok(morsel(
-                rows,
+                rows_before,
                 Box::new(move || {
                     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
                         File::open(&file.path).at_path(&file.name)?,

@@ -1,14 +1,15 @@
 //! Finds the files that a path, a folder or a glob names.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
-use crate::error::{AtPath, Result};
+use crate::error::{AtPath, Error, Result};
 use crate::runtime::Scratch;
 
 /// The name of a Hive folder whose value is null.
@@ -31,8 +32,9 @@ const HIVE_ESCAPED: &AsciiSet = &CONTROLS
     .add(b'{');
 const MAX_FOLDER_DEPTH: usize = 32;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct InputFile {
-    /// Where its bytes are.
+    /// Where its bytes are, from the root.
     pub path: PathBuf,
     /// What the user calls it.
     pub name: String,
@@ -41,6 +43,24 @@ pub(crate) struct InputFile {
     pub partition_values: Vec<(String, Option<String>)>,
 }
 
+impl InputFile {
+    fn new(path: &Path, name: String, partition_values: Vec<(String, Option<String>)>) -> Result<Arc<Self>> {
+        let (bytes, path) = (fs::metadata(path).at_path(&name)?.len(), absolute(path).at_path(&name)?);
+        Ok(Arc::new(Self { path, name, bytes, partition_values }))
+    }
+
+    /// Refuses a file that is plainly not the one that was listed, which may have been on another machine.
+    pub fn check_size(&self) -> Result<()> {
+        let (name, path, listed) = (&self.name, self.path.display(), self.bytes);
+        match fs::metadata(&self.path).map(|found| found.len()) {
+            Ok(bytes) if bytes == listed => Ok(()),
+            Ok(bytes) => Err(Error::user(format!("{name} has {bytes} bytes, and had {listed} when the client saw it"))),
+            Err(error) => Err(Error::user(format!("{name} cannot be read at {path}: {error}"))),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Listing {
     /// In order of name.
     pub files: Vec<Arc<InputFile>>,
@@ -52,11 +72,7 @@ pub(crate) struct Listing {
 pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Listing> {
     let path = folder.join(pattern);
     let one = |path: PathBuf, name: &str, is_stream| {
-        let bytes = fs::metadata(&path).at_path(name)?.len();
-        Ok(Listing {
-            files: vec![Arc::new(InputFile { path, name: name.to_owned(), bytes, partition_values: Vec::new() })],
-            is_stream,
-        })
+        Ok(Listing { files: vec![InputFile::new(&path, name.to_owned(), Vec::new())?], is_stream })
     };
     if pattern == "-" {
         return one(scratch.spool(Path::new("-"), || Ok(std::io::stdin()))?, "standard input", true);
@@ -98,7 +114,7 @@ pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Li
         let name = base.join(below).to_string_lossy().into_owned();
         let partition_values =
             below.parent().into_iter().flatten().filter_map(|name| parse_hive_folder(name.to_str()?)).collect();
-        Ok(Arc::new(InputFile { bytes: fs::metadata(&path).at_path(&name)?.len(), path, name, partition_values }))
+        InputFile::new(&path, name, partition_values)
     });
     Ok(Listing { files: files.collect::<Result<_>>()?, is_stream: false })
 }

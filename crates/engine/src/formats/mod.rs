@@ -10,6 +10,7 @@ pub(crate) mod files;
 mod json;
 mod numbers;
 pub(crate) mod parquet_writer;
+mod part;
 pub(crate) mod scan;
 mod shape;
 pub(crate) mod table;
@@ -32,6 +33,7 @@ pub(crate) use shape::{Hint, HintKind, Shape};
 
 use crate::error::Result;
 use files::InputFile;
+use part::Part;
 use values::Notation;
 
 /// A file format.
@@ -158,8 +160,8 @@ pub(crate) type Morsels = Box<dyn Iterator<Item = Result<Box<dyn Morsel>>> + Sen
 pub(crate) type Decoding = Box<dyn Iterator<Item = Result<Decoded>> + Send>;
 
 pub(crate) trait Reader: Send + Sync {
-    /// Cuts a file into morsels. One thread at a time does this, so it should do as little as it can.
-    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels>;
+    /// Cuts part of a file into morsels. One thread at a time does this, so it should do as little as it can.
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels>;
 }
 
 /// What a scan wants of a reader.

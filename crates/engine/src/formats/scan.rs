@@ -2,7 +2,9 @@
 //!
 //! The lanes share one cursor. Each takes the next morsel from it and decodes that on its own, so a slow lane takes
 //! fewer, and a row's ordinal, which is its morsel's number and its place there, does not depend on the lanes.
+//! On a cluster, each worker has a cursor of its own, over a consecutive share of the bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,17 +16,21 @@ use arrow::datatypes::{DataType, Field, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::chunks::chunk_bytes;
 use super::files::InputFile;
+use super::part::Part;
 use super::shape::{DecimalComma, Guess, Rules};
 use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::columns::{self, ORDINAL, TEXT, assemble, column, field, schema_of};
 use crate::error::{Error, Result};
 use crate::operators::{Lane, Source};
-use crate::runtime::{SourceFigures, Task};
+use crate::runtime::{Share, SourceFigures, Task};
 
 /// The hidden columns that describe a fault, each with its name in `step.rejected`.
 pub(crate) const FAULT_COLUMNS: [(&str, &str); 5] =
     [("\0file", "file"), ("\0line", "line"), ("\0column", "column"), (FAULT, "error"), ("\0raw", "raw")];
+/// A smaller text file is read by one worker.
+const MIN_CHUNKS_TO_CUT: usize = 4;
 /// Null in every row that has no fault.
 pub(crate) const FAULT: &str = "\0error";
 
@@ -40,6 +46,8 @@ pub(crate) struct FileSource {
     per_file: Vec<(String, ArrayRef)>,
     /// How many rows may be rejected; `None` if the first fault fails the run.
     max_errors: Option<u64>,
+    /// Whether a text file may be cut between workers.
+    pub cuts_text: bool,
 }
 
 impl FileSource {
@@ -59,7 +67,8 @@ impl FileSource {
         });
         let per_file = per_file.collect::<Result<_>>()?;
         let (reader, stored) = (inspected.reader.clone(), inspected.schema.clone());
-        Ok(Self { pattern: pattern.to_owned(), format, files: files.into(), reader, stored, per_file, max_errors })
+        let (pattern, files) = (pattern.to_owned(), files.into());
+        Ok(Self { pattern, format, files, reader, stored, per_file, max_errors, cuts_text: true })
     }
 
     pub fn add_file_name(&mut self, column: &str) {
@@ -113,31 +122,31 @@ impl Source for FileSource {
         Some(self.files.len())
     }
 
-    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, figures: Arc<SourceFigures>) -> Vec<Lane> {
+    fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane> {
         // Whether a row is rejected must not depend on which of its columns are used.
         let wanted = crate::plan::Demand::of(columns::names(columns)).columns;
         let stored = columns::retain(&self.stored, |name| self.max_errors.is_some() || wanted.contains(name));
+        // Rows and errors are counted against a limit in one place.
+        let is_divisible = task.rows_wanted.is_none() && self.max_errors.is_none_or(|most| most == u64::MAX);
         let pass = Arc::new(Pass {
+            share: share.part(self.files.iter().map(|file| Part::weight(file)).sum(), is_divisible),
             source: self.clone(),
             task: task.clone(),
             request: Request { columns: stored, batch_rows: task.run.settings.batch_rows },
             columns: columns.clone(),
-            cursor: Mutex::default(),
+            cursor: Mutex::new(Cursor { morsels: share.first_morsel(), ..Cursor::default() }),
             rejected: AtomicU64::new(0),
             figures,
         });
-        // When only the first rows are wanted, a second lane would read past them, and might fail on what it found.
-        let lane = |index| LaneReader {
-            pass: pass.clone(),
-            current: None,
-            left: task.rows_wanted.map_or(u64::MAX, |rows| if index == 0 { rows } else { 0 }),
-        };
-        (0..lanes).map(|index| Box::new(lane(index)) as Lane).collect()
+        let lane = |left| Box::new(LaneReader { pass: pass.clone(), current: None, left }) as Lane;
+        share.limits(task.rows_wanted).map(lane).collect()
     }
 }
 
 struct Pass {
     source: FileSource,
+    /// What this worker reads, by the weight of the files.
+    share: Range<u64>,
     task: Task,
     request: Request,
     columns: SchemaRef,
@@ -148,8 +157,11 @@ struct Pass {
 
 #[derive(Default)]
 struct Cursor {
-    /// How many files have been opened.
+    /// How many files have been come to, and their weight.
     files: usize,
+    weight: u64,
+    /// Those of them whose start this worker has.
+    files_read: u64,
     morsels: u64,
     open: Option<Morsels>,
 }
@@ -207,10 +219,20 @@ impl Pass {
                 cursor.morsels += 1;
                 return morsel.map(Some);
             }
+            cursor.open = None;
             let Some(file) = self.source.files.get(cursor.files) else { return Ok(None) };
+            let cuts_text =
+                self.source.cuts_text && file.bytes > (MIN_CHUNKS_TO_CUT * chunk_bytes(self.request.batch_rows)) as u64;
+            let part = Part::new(file, cursor.weight, &self.share, cuts_text, &self.task);
             cursor.files += 1;
-            self.figures.files_read.fetch_max(cursor.files as u64, Relaxed);
-            cursor.open = Some(self.source.reader.clone().open(file, &self.request)?);
+            cursor.weight += Part::weight(file);
+            let Some(part) = part else { continue };
+            if !part.is_whole() {
+                file.check_size()?;
+            }
+            cursor.files_read += u64::from(part.has_start());
+            self.figures.files_read.fetch_max(cursor.files_read, Relaxed);
+            cursor.open = Some(self.source.reader.clone().open(file, &part, &self.request)?);
         }
     }
 

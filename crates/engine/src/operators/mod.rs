@@ -28,7 +28,7 @@ use itertools::Itertools;
 use crate::columns::batch_of;
 use crate::error::{Error, Result};
 use crate::plan::{Condition, Demand};
-use crate::runtime::{Input, Output, SourceFigures, Task};
+use crate::runtime::{Input, Output, Share, SourceFigures, Task};
 
 /// The rows of one copy of a source.
 pub type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -44,8 +44,9 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// Starts one pass over `columns`. Between them, the lanes give each row once.
-    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, figures: Arc<SourceFigures>) -> Vec<Lane>;
+    /// Starts one pass over `columns`, with a lane for each copy in `share`. Between them, the lanes of all shares give
+    /// each row once.
+    fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane>;
 }
 
 /// Turns each batch into one batch, and never waits.

@@ -1,7 +1,7 @@
 //! Operators at the end of a branch that write no target.
 
 use anabranch_pipeline::Diagnostic;
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::formats::table::table;
 use crate::plan::Demand;
 use crate::report::counted;
-use crate::runtime::{Held, Input, Output, Task};
+use crate::runtime::{Held, Input, Output, Run, Task};
 
 /// Warns of rows that go to an output which no step reads.
 pub(crate) struct CountUnread {
@@ -111,7 +111,7 @@ impl StreamOperator for Log {
         let rows = collect(only(inputs)?).await?;
         let schema = columns::retain(rows.schema_ref(), |name| !is_hidden(name));
         let table = table(&schema, &[Conformer::new(schema.clone()).conform(&rows)?])?;
-        task.run.figures.logs.lock().push(format!("{}:\n{table}", task.step.value));
+        task.run.figures.logs.lock().push((task.step.value.clone(), table.to_string()));
         Ok(())
     }
 }
@@ -130,6 +130,12 @@ impl Deliver {
     /// Starts afresh, for rows of `schema`.
     pub fn expect(&self, schema: SchemaRef) {
         *self.rows.lock() = (schema, Vec::new());
+    }
+
+    pub fn keep(&self, run: &Run, batch: RecordBatch) -> Result<()> {
+        let held = run.store.hold(batch)?;
+        self.rows.lock().1.push(held);
+        Ok(())
     }
 
     pub fn take(&self) -> (SchemaRef, Vec<Held>) {
@@ -155,8 +161,7 @@ impl StreamOperator for Deliver {
             let Some(batch) = batches.try_next().await? else { return Ok(()) };
             let batch = batch.slice(0, left.min(batch.num_rows() as u64) as usize);
             left -= batch.num_rows() as u64;
-            let held = task.run.store.hold(conformer.conform(&batch)?)?;
-            self.rows.lock().1.push(held);
+            self.keep(&task.run, conformer.conform(&batch)?)?;
         }
         task.run.satisfied.notify_one();
         Ok(())

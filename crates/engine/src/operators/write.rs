@@ -80,7 +80,7 @@ impl StreamOperator for WriteFiles {
         let part = format!("part-{}.{}", if names_parts { &task.partition } else { "0" }, self.writing.extension());
         while let Some((folder, first)) = runs.try_next().await? {
             let path = staged.join(&folder);
-            std::fs::create_dir_all(&path).at_path(name.join(&folder))?;
+            create_below(staged, &folder).at_path(name.join(&folder))?;
             let rest = stream::unfold((runs.as_mut(), folder), |(mut runs, folder)| async move {
                 let next = runs
                     .as_mut()
@@ -94,6 +94,16 @@ impl StreamOperator for WriteFiles {
         }
         Ok(())
     }
+}
+
+/// Makes `folder` in `staged`, but never `staged` itself: if that has gone, this attempt has been given up on.
+fn create_below(staged: &Path, folder: &Path) -> std::io::Result<()> {
+    let mut path = staged.to_owned();
+    for level in folder {
+        path.push(level);
+        std::fs::create_dir(&path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })?;
+    }
+    Ok(())
 }
 
 /// The folder of rows that have equal keys.

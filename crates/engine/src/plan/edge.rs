@@ -43,6 +43,8 @@ pub enum Distribution {
     Random,
     /// A function of the keys gives the partition.
     Hashed(KeyMethod, Vec<String>),
+    /// Some of the keys give the worker, and the others the partition there.
+    Spread(Vec<String>),
     /// Each partition has one range of the keys.
     Ranged(Vec<String>),
     /// Each partition has every row.
@@ -113,10 +115,12 @@ impl Edge {
         let keys = match &self.distribution {
             Distribution::Single => return true,
             Distribution::Hashed(KeyMethod::Hash, keys) => return keys.iter().all(|key| columns.contains(key)),
-            Distribution::Hashed(KeyMethod::Mod, keys) | Distribution::Ranged(keys) => keys,
+            Distribution::Hashed(KeyMethod::Mod, keys) | Distribution::Ranged(keys) | Distribution::Spread(keys) => {
+                keys
+            }
             Distribution::Even | Distribution::Random | Distribution::Full => return false,
         };
-        // These two methods tell 0.0 from -0.0, which are equal in SQL.
+        // These methods may tell 0.0 from -0.0, which are equal in SQL.
         keys.iter().all(|key| columns.contains(key) && !self.type_of(key).is_floating())
     }
 
@@ -126,6 +130,7 @@ impl Edge {
         let distribution = match &self.distribution {
             Distribution::Hashed(method, keys) => all(keys).map(|keys| Distribution::Hashed(*method, keys)),
             Distribution::Ranged(keys) => all(keys).map(Distribution::Ranged),
+            Distribution::Spread(keys) => all(keys).map(Distribution::Spread),
             other => Some(other.clone()),
         };
         let keeps_order = schema.column_with_name(ORDINAL).is_some();
@@ -158,7 +163,7 @@ impl Distribution {
             Self::Single => "single",
             Self::Even => "even",
             Self::Random => "random",
-            Self::Hashed(..) => "hashed",
+            Self::Hashed(..) | Self::Spread(_) => "hashed",
             Self::Ranged(_) => "ranged",
             Self::Full => "full",
         }
@@ -166,7 +171,7 @@ impl Distribution {
 
     pub fn keys(&self) -> &[String] {
         match self {
-            Self::Hashed(_, keys) | Self::Ranged(keys) => keys,
+            Self::Hashed(_, keys) | Self::Ranged(keys) | Self::Spread(keys) => keys,
             _ => &[],
         }
     }
@@ -181,7 +186,9 @@ impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hashed(KeyMethod::Mod, keys) => write!(f, "hashed (mod) by {}", listed(keys)),
-            Self::Hashed(_, keys) | Self::Ranged(keys) => write!(f, "{} by {}", self.kind(), listed(keys)),
+            Self::Hashed(_, keys) | Self::Ranged(keys) | Self::Spread(keys) => {
+                write!(f, "{} by {}", self.kind(), listed(keys))
+            }
             _ => f.write_str(self.kind()),
         }
     }

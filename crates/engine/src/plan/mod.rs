@@ -2,8 +2,8 @@
 //!
 //! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the distribution and order that
 //! it needs (`needs`). A step that several others read is still one node, which is all that consolidation is.
-//! `schedule` then decides which nodes run, how often, and with which columns, and `condition` which rows a source may
-//! skip.
+//! `schedule` then decides which nodes run, how often, and with which columns, `condition` which rows a source may skip,
+//! and `stages` where and when each copy runs.
 //!
 //! Planning reads samples of the sources, and writes nothing.
 
@@ -12,21 +12,28 @@ mod edge;
 pub(crate) mod explain;
 mod hints;
 mod needs;
+mod pins;
 mod planner;
 mod schedule;
+mod stages;
 mod step;
 mod terms;
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name};
+use twox_hash::XxHash3_64;
 
 pub use condition::{Condition, Test};
 pub use edge::{Distribution, Edge, SortKey, listed, numbered};
 pub(crate) use hints::Hints;
+pub(crate) use pins::Pins;
 pub(crate) use planner::{Goal, plan};
 pub use schedule::Demand;
 pub(crate) use schedule::Instance;
+pub use stages::TaskId;
+pub(crate) use stages::{Cut, Stages};
 pub use step::{Outputs, StepPlanner};
 
 use crate::commit::Target;
@@ -50,6 +57,30 @@ pub(crate) struct Plan {
     pub targets: Vec<Target>,
     pub warnings: Vec<Diagnostic>,
     pub hints: Hints,
+    pub stages: Stages,
+    pub pins: Pins,
+}
+
+impl Plan {
+    pub fn node_of(&self, instance: usize) -> &Node {
+        &self.nodes[self.instances[instance].node]
+    }
+
+    /// In a preview's plan, the instance that takes the rows.
+    pub fn delivery(&self) -> usize {
+        self.instances.iter().position(|instance| instance.node == self.nodes.len() - 1).unwrap_or_default()
+    }
+
+    /// Tells this plan from another that was made from the same blueprint, by another program or from other files.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = XxHash3_64::new();
+        for Instance { node, inputs, output, .. } in &self.instances {
+            let node = &self.nodes[*node];
+            let inputs: Vec<_> = inputs.iter().map(|(input, _)| input).collect();
+            (node.work.describe(), &node.edge.partitions, inputs, output).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
 }
 
 pub(crate) struct PlannedStep {

@@ -101,7 +101,7 @@ impl StepPlanner<'_, '_> {
         let settings = &self.blueprint.settings;
         let is_large =
             inputs.iter().any(|input| input.copies() > 1 || input.estimated_rows > 8 * settings.batch_rows as u64);
-        numbered(self.copies().unwrap_or(if is_large { settings.lanes() } else { 1 }))
+        numbered(self.copies().unwrap_or(if is_large { settings.copies() } else { 1 }))
     }
 
     /// Whether [`Self::grouped`] would add nothing.

@@ -9,10 +9,11 @@ use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
 use super::condition::conditions;
 use super::hints::narrow;
 use super::schedule::schedule;
-use super::{Distribution, Edge, Hints, Node, Outputs, Plan, PlannedStep, StepPlanner, Terminal, Work};
+use super::{Distribution, Edge, Hints, Node, Outputs, Pins, Plan, PlannedStep, Stages, StepPlanner, Terminal, Work};
 use crate::commit::{Target, conflicts};
 use crate::exchange::Routing;
 use crate::operators::observe::{CountUnread, Deliver};
+use crate::operators::sequence::Limit;
 use crate::runtime::Scratch;
 use crate::sql::Compiler;
 use crate::{Blueprint, Preview, Registry};
@@ -36,6 +37,9 @@ pub struct Planner<'a> {
     pub warnings: Vec<Diagnostic>,
     pub targets: Vec<Target>,
     pub(super) hints: Hints,
+    pub(super) pins: Pins,
+    /// On a worker, those of the client's plan.
+    pub(super) given_pins: Option<&'a Pins>,
     pub(super) nodes: Vec<Node>,
     pub(super) steps: Vec<PlannedStep>,
     /// The outputs of each step that was planned without an error.
@@ -48,12 +52,15 @@ pub(crate) fn plan(
     registry: &Registry,
     scratch: &Scratch,
     goal: &Goal,
+    given_pins: Option<&Pins>,
 ) -> (Result<Plan, Vec<Diagnostic>>, Secrets) {
     let mut errors = Vec::from_iter(blueprint.settings.validate().err());
     if !errors.is_empty() {
         return (Err(errors), Secrets::default());
     }
-    let document = Document::parse(&blueprint.text, &blueprint.params, &blueprint.run, &registry.shapes(), &mut errors);
+    let Blueprint { text, params, run, .. } = blueprint;
+    let environment = given_pins.map(|pins| pins.environment.clone());
+    let document = Document::parse(text, params, run, environment, &registry.shapes(), &mut errors);
     let sql = Compiler::new(&document.params, blueprint, &mut errors);
     let mut planner = Planner {
         blueprint,
@@ -65,6 +72,8 @@ pub(crate) fn plan(
         warnings: Vec::new(),
         targets: Vec::new(),
         hints: Hints::new(&document, &blueprint.text),
+        pins: Pins::default(),
+        given_pins,
         nodes: Vec::new(),
         steps: Vec::new(),
         outputs: HashMap::new(),
@@ -128,6 +137,9 @@ impl<'a> Planner<'a> {
             edge = step.only(&edge, copy, "`preview` shows one partition");
         }
         if edge.copies() > 1 {
+            if let Some(rows) = preview.limit {
+                edge = step.rows(Limit { rows }, &edge, edge.clone());
+            }
             edge = step.exchange(
                 &edge,
                 Routing::Gather,
@@ -212,7 +224,10 @@ impl<'a> Planner<'a> {
             let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }
+        self.pins.environment = self.document.params.secrets();
         Ok(Plan {
+            stages: Stages::new(&self.nodes, &instances, settings.workers()),
+            pins: self.pins,
             name: self.document.params.secrets().redact(self.document.name.as_ref().unwrap_or(&self.blueprint.name)),
             is_consolidated,
             conditions: conditions(&self.nodes, &instances).into_iter().map(Arc::new).collect(),

@@ -187,7 +187,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         pieces: usize,
         estimated_rows: u64,
     ) -> Edge {
-        let copies = self.copies().unwrap_or_else(|| pieces.clamp(1, self.blueprint.settings.lanes()));
+        let copies = self.copies().unwrap_or_else(|| pieces.clamp(1, self.blueprint.settings.copies()));
         let edge = Edge {
             partitions: numbered(copies),
             distribution: Distribution::Random,

@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::figures::Counter;
 use super::queues::Inlet;
+use super::{StreamId, Streams};
 use crate::columns::ORDINAL;
 use crate::error::Result;
 use crate::operators::merge::merge_by_ordinal;
@@ -17,14 +18,20 @@ pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// One input of one copy. Dropping it discards the rest of the rows, and holds up no other branch.
 pub struct Input {
-    inlet: Arc<Inlet>,
+    feed: Feed,
     schema: SchemaRef,
     counter: Arc<Counter>,
 }
 
+/// Where the rows of each sender come from.
+pub(super) enum Feed {
+    Queues(Arc<Inlet>),
+    Streams(Arc<Streams>, Vec<StreamId>),
+}
+
 impl Input {
-    pub(super) fn new(inlet: Inlet, schema: SchemaRef, counter: Arc<Counter>) -> Self {
-        Self { inlet: Arc::new(inlet), schema, counter }
+    pub(super) fn new(feed: Feed, schema: SchemaRef, counter: Arc<Counter>) -> Self {
+        Self { feed, schema, counter }
     }
 
     /// Exactly the columns that the operator demanded.
@@ -39,17 +46,25 @@ impl Input {
 
     /// The batches of all senders: in order if the ordinal was demanded, and otherwise as they arrive.
     pub(super) fn merged(self) -> Batches {
-        if self.inlet.senders() == 1 || self.schema.column_with_name(ORDINAL).is_none() {
+        let senders = match &self.feed {
+            Feed::Queues(inlet) => inlet.senders(),
+            Feed::Streams(_, streams) => streams.len(),
+        };
+        if senders == 1 || self.schema.column_with_name(ORDINAL).is_none() {
             return self.batches();
         }
-        merge_by_ordinal(&self.schema, (0..self.inlet.senders()).map(|sender| self.stream(Some(sender))).collect())
+        merge_by_ordinal(&self.schema, (0..senders).map(|sender| self.stream(Some(sender))).collect())
     }
 
     fn stream(&self, sender: Option<usize>) -> Batches {
-        let (inlet, counter) = (self.inlet.clone(), self.counter.clone());
-        stream::poll_fn(move |context| inlet.poll(sender, context))
-            .map(|held| held.into_batch())
-            .inspect_ok(move |batch| counter.count_in(batch.num_rows()))
-            .boxed()
+        let batches = match &self.feed {
+            Feed::Queues(inlet) => {
+                let inlet = inlet.clone();
+                stream::poll_fn(move |context| inlet.poll(sender, context)).map(|held| held.into_batch()).boxed()
+            }
+            Feed::Streams(streams, all) => streams.read(sender.map_or(all, |sender| &all[sender..=sender])),
+        };
+        let counter = self.counter.clone();
+        batches.inspect_ok(move |batch| counter.count_in(batch.num_rows())).boxed()
     }
 }

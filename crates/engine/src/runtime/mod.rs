@@ -1,4 +1,4 @@
-//! Runs a plan on this machine.
+//! Runs a plan on this machine, or a worker's part of one stage of it.
 //!
 //! Each copy of a source, a stream operator or an exchange is one task. A task pushes its batches through the row-wise
 //! operators of all its branches (`output`), and into the queues of the tasks below them (`queues`). Branches share
@@ -15,32 +15,46 @@ mod input;
 mod output;
 mod queues;
 mod scratch;
+mod share;
 mod store;
+mod streams;
 mod wiring;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anabranch_pipeline::{Diagnostic, Name};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-pub(crate) use figures::Figures;
 pub use figures::SourceFigures;
+pub(crate) use figures::{Figures, Tally, on_worker};
 pub use input::{Batches, Input};
 pub use output::Output;
-pub(crate) use scratch::Scratch;
+pub use scratch::Scratch;
+pub use share::Share;
 pub use store::{Held, Store};
 pub(crate) use store::{bytes_of, compact};
+pub(crate) use streams::Streams;
+pub use streams::{BlockId, Shuffle, StreamId};
 
 use crate::error::{Error, Result};
-use crate::plan::{Condition, Plan, Work};
+use crate::plan::{Condition, Plan, TaskId, Work};
 use crate::{Monitor, Settings};
 
 /// No operator works with less than this, however many share the limit.
 const MIN_WORKING_MEMORY: usize = 4 << 20;
 
+/// Finds out whether a source was right to start reading where it did. It is told whether the rows have failed the run.
+type GuessCheck = Box<dyn FnOnce(bool) -> Result<()> + Send>;
+
 /// What all tasks of a run share.
 pub struct Run {
+    /// The part of the plan that runs here.
+    pub(crate) part: TaskId,
+    /// Set on a worker.
+    pub(crate) streams: Option<Arc<Streams>>,
+    pub(crate) guesses: Mutex<Vec<GuessCheck>>,
     pub settings: Settings,
     pub(crate) scratch: Arc<Scratch>,
     pub monitor: Arc<Monitor>,
@@ -56,11 +70,20 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn new(plan: &Plan, settings: &Settings, scratch: Arc<Scratch>, monitor: Arc<Monitor>) -> Self {
-        let nodes = plan.instances.iter().map(|instance| &plan.nodes[instance.node]);
-        let hungry = nodes.filter(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
-        let hungry: usize = hungry.map(|node| node.edge.copies()).sum();
+    pub(crate) fn new(
+        plan: &Plan,
+        part: TaskId,
+        settings: &Settings,
+        scratch: Arc<Scratch>,
+        monitor: Arc<Monitor>,
+    ) -> Self {
+        let hungry = (0..plan.instances.len())
+            .filter(|&index| matches!(&plan.node_of(index).work, Work::Stream(operator) if operator.holds_rows()));
+        let hungry: usize = hungry.map(|index| plan.copies_in(index, part).len()).sum();
         Self {
+            part,
+            streams: None,
+            guesses: Mutex::default(),
             settings: settings.clone(),
             store: Arc::new(Store::new(settings.memory / 2, scratch.clone())),
             working_memory: (settings.memory / 2 / hungry.max(1)).max(MIN_WORKING_MEMORY),
@@ -70,6 +93,10 @@ impl Run {
             monitor,
             staged: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn check_guesses(&self, has_failed: bool) -> Result<()> {
+        std::mem::take(&mut *self.guesses.lock()).into_iter().try_for_each(|check| check(has_failed))
     }
 }
 
@@ -109,7 +136,8 @@ pub(crate) async fn execute(plan: &Plan, run: &Arc<Run>) -> Result<()> {
     let result = tokio::select! {
         biased;
         () = run.monitor.cancelled() => Err(Error::Cancelled),
-        () = run.satisfied.notified() => Ok(()),
+        // A later stage would take a stream that was cut short for the whole.
+        () = run.satisfied.notified(), if plan.stages.count == 1 => Ok(()),
         result = all_finished => result,
     };
     tasks.shutdown().await;

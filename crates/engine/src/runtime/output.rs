@@ -1,4 +1,4 @@
-//! The sending side of a task: the tree of row-wise operators below it, which ends in queues.
+//! The sending side of a task: the tree of row-wise operators below it, which ends in queues and streams.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -10,6 +10,7 @@ use futures::{Stream, TryStreamExt};
 
 use super::figures::Counter;
 use super::queues::{Sender, Ticket};
+use super::streams::StreamWriter;
 use crate::columns::Conformer;
 use crate::error::Result;
 use crate::exchange::Router;
@@ -33,8 +34,31 @@ pub(super) struct Branch {
 
 pub(super) enum Action {
     Transform(Transform, Arc<Counter>),
-    /// To the queue that the router picks, or to the only one.
-    Send(Option<Router>, Vec<Sender>),
+    /// To the outlet that the router picks, or to the only one.
+    Send(Option<Box<Router>>, Vec<Outlet>),
+}
+
+/// The way to one receiver.
+pub(super) enum Outlet {
+    Queue(Sender),
+    Stream(StreamWriter),
+}
+
+impl Outlet {
+    async fn send(&mut self, batch: RecordBatch, ticket: &Ticket) -> Result<()> {
+        match self {
+            Self::Queue(sender) => sender.send(batch, ticket).await,
+            Self::Stream(writer) => writer.write(&batch),
+        }
+    }
+
+    fn close(self) -> Result<()> {
+        match self {
+            Self::Queue(sender) => sender.close(),
+            Self::Stream(writer) => writer.close()?,
+        }
+        Ok(())
+    }
 }
 
 impl Branch {
@@ -52,12 +76,12 @@ impl Branch {
                 counter.count_out(batch.num_rows());
                 return Ok(Some(batch).filter(|batch| batch.num_rows() > 0));
             }
-            Action::Send(Some(router), senders) => {
+            Action::Send(Some(router), outlets) => {
                 for (receiver, batch) in router.route(batch)? {
-                    senders[receiver].send(batch, ticket).await?;
+                    outlets[receiver].send(batch, ticket).await?;
                 }
             }
-            Action::Send(None, senders) => senders[0].send(batch, ticket).await?,
+            Action::Send(None, outlets) => outlets[0].send(batch, ticket).await?,
         }
         Ok(None)
     }
@@ -107,13 +131,14 @@ impl Output {
     }
 
     /// Tells the readers that they have all rows. A task that fails never does, so nothing mistakes a part for the whole.
-    pub(super) fn finish(self) {
+    pub(super) fn finish(self) -> Result<()> {
         for branch in self.branches {
-            if let Action::Send(_, senders) = branch.action {
-                senders.into_iter().for_each(Sender::close);
+            if let Action::Send(_, outlets) = branch.action {
+                outlets.into_iter().try_for_each(Outlet::close)?;
             }
         }
         self.ticket.finish();
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 
 use parking_lot::Mutex;
 
@@ -13,17 +13,27 @@ use crate::lease::Lease;
 
 const PREFIX: &str = "anabranch-scratch-";
 
-#[derive(Default)]
-pub(crate) struct Scratch {
+pub struct Scratch {
+    parent: PathBuf,
     lease: Mutex<Option<Lease>>,
     /// The copies of streams that can be read only once.
     spooled: Mutex<HashMap<PathBuf, PathBuf>>,
 }
 
+impl Default for Scratch {
+    fn default() -> Self {
+        Self::within(std::env::temp_dir())
+    }
+}
+
 impl Scratch {
+    pub fn within(parent: PathBuf) -> Self {
+        Self { parent, lease: Mutex::default(), spooled: Mutex::default() }
+    }
+
     /// Removes the folders of killed runs. One that cannot be removed is another user's, and no concern of this run.
-    pub fn sweep() {
-        let folders = Lease::existing(&std::env::temp_dir(), PREFIX).unwrap_or_default();
+    pub fn sweep(&self) {
+        let folders = Lease::existing(&self.parent, PREFIX).unwrap_or_default();
         for lease in folders.iter().filter_map(|folder| Lease::take(folder).ok().flatten()) {
             lease.remove().ok();
         }
@@ -34,13 +44,13 @@ impl Scratch {
         if let Some(lease) = &*lease {
             return Ok(lease.path().to_owned());
         }
-        let path = lease.insert(Lease::create(&std::env::temp_dir(), PREFIX)?).path();
+        let path = lease.insert(Lease::create(&absolute(&self.parent).at_path(&self.parent)?, PREFIX)?).path();
         fs::set_permissions(path, Permissions::from_mode(0o700)).at_path(path)?;
         Ok(path.to_owned())
     }
 
     /// A file with all that the stream called `name` holds. The stream is opened and read the first time only.
-    pub fn spool<R: Read>(&self, name: &Path, open: impl FnOnce() -> std::io::Result<R>) -> Result<PathBuf> {
+    pub(crate) fn spool<R: Read>(&self, name: &Path, open: impl FnOnce() -> std::io::Result<R>) -> Result<PathBuf> {
         let mut spooled = self.spooled.lock();
         if let Some(copy) = spooled.get(name) {
             return Ok(copy.clone());

@@ -1,64 +1,58 @@
-//! Turns a plan's instances into tasks joined by queues.
+//! Turns a plan's instances into tasks joined by queues, and by streams to other stages.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
+use itertools::Itertools;
 
-use super::output::{Action, Branch};
-use super::queues::{Queues, Sender};
-use super::{Input, Output, Run, Task};
-use crate::error::Result;
+use super::input::Feed;
+use super::output::{Action, Branch, Outlet};
+use super::queues::{Queues, Ticket};
+use super::{Input, Output, Run, Share, StreamId, Streams, Task};
+use crate::error::{Error, Result};
 use crate::exchange::Router;
 use crate::operators::{Lane, concat};
 use crate::plan::{Plan, Work};
 
+/// An instance, and the position of one of its inputs.
+type Port = (usize, usize);
+
 struct Wiring<'a> {
     plan: &'a Plan,
     run: &'a Arc<Run>,
-    /// For each instance, the instances that read it, each with the position of that input.
-    readers: Vec<Vec<(usize, usize)>>,
-    /// For each instance, input position and sending copy, the queues that the sender fills.
-    senders: Vec<Vec<Vec<Vec<Sender>>>>,
+    queues: Arc<Queues>,
+    /// For each instance, the inputs that read it.
+    readers: Vec<Vec<Port>>,
+    /// For each input and sending copy, the queues that the sender fills.
+    outlets: HashMap<(Port, usize), Vec<Outlet>>,
+    /// For the inputs that are cuts, their index among those.
+    cuts: HashMap<Port, usize>,
 }
 
 pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static, Result<()>>>> {
-    let count = plan.instances.len();
-    let mut wiring =
-        Wiring { plan, run, readers: vec![Vec::new(); count], senders: (0..count).map(|_| Vec::new()).collect() };
-    let queues = Queues::new(run.store.clone());
+    let mut wiring = Wiring::new(plan, run);
     let mut tasks = Vec::new();
     // Going upstream, every queue exists before the task that fills it.
     for (index, instance) in plan.instances.iter().enumerate().rev() {
-        let node = &plan.nodes[instance.node];
-        for (position, (input, _)) in instance.inputs.iter().enumerate() {
-            wiring.readers[*input].insert(0, (index, position));
-            let senders = plan.nodes[node.inputs[position]].edge.copies();
-            wiring.senders[index].push((0..senders).map(|_| Vec::new()).collect());
-        }
-        let mut lanes = match &node.work {
+        let (node, copies) = (&plan.nodes[instance.node], plan.copies_in(index, run.part));
+        let lanes = match &node.work {
             Work::Rows(_) => continue,
-            Work::Source(source) => {
-                let figures = run.figures.source(instance.node);
-                figures.start_scan();
-                source.scan(&wiring.task(index, 0), &instance.output, node.edge.copies(), figures)
+            Work::Source(source) if !copies.is_empty() => {
+                let figures = run.figures.counter(instance.node, copies.start).source.clone();
+                figures.scans.fetch_add(1, Relaxed);
+                let share = Share { copies: copies.clone(), of: node.edge.copies() };
+                source.scan(&wiring.task(index, copies.start), &instance.output, &share, figures)
             }
             _ => Vec::new(),
         };
-        for copy in 0..node.edge.copies() {
-            let ticket = queues.add_task();
-            let mut inputs = Vec::new();
-            for (position, (_, schema)) in instance.inputs.iter().enumerate() {
-                let senders = &mut wiring.senders[index][position];
-                let (senders, schema, is_staged) = match &node.work {
-                    // The sender's router has dropped the columns that only it needed.
-                    Work::Exchange(exchange) => (&mut senders[..], &instance.output, exchange.is_staged),
-                    _ => (&mut senders[copy..=copy], schema, false),
-                };
-                let (inlet, filled_by) = queues.add_inlet(&ticket, senders.len(), is_staged);
-                senders.iter_mut().zip(filled_by).for_each(|(queues, sender)| queues.push(sender));
-                inputs.push(Input::new(inlet, schema.clone(), run.figures.counter(instance.node, copy)));
-            }
+        let mut lanes = lanes.into_iter();
+        for copy in copies {
+            let ticket = wiring.queues.add_task();
+            let inputs = (0..instance.inputs.len()).map(|position| wiring.input((index, position), copy, &ticket));
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let task = wiring.task(index, copy);
             let mut output = Output::new(
                 ticket,
@@ -67,7 +61,7 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                 wiring.branches(index, copy)?,
             );
             let (lane, operator) =
-                (lanes.pop(), if let Work::Stream(operator) = &node.work { Some(operator.clone()) } else { None });
+                (lanes.next(), if let Work::Stream(operator) = &node.work { Some(operator.clone()) } else { None });
             tasks.push(
                 async move {
                     let result = match (lane, operator) {
@@ -75,7 +69,7 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                         (_, Some(operator)) => operator.run(&task, inputs, &mut output).await,
                         _ => receive(&task, inputs, &mut output).await,
                     };
-                    result.map(|()| output.finish()).map_err(|error| error.in_step(&task.step))
+                    result.and_then(|()| output.finish()).map_err(|error| error.in_step(&task.step))
                 }
                 .boxed(),
             );
@@ -84,7 +78,22 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
     Ok(tasks)
 }
 
-impl Wiring<'_> {
+impl<'a> Wiring<'a> {
+    fn new(plan: &'a Plan, run: &'a Arc<Run>) -> Self {
+        let mut readers = vec![Vec::new(); plan.instances.len()];
+        for (index, instance) in plan.instances.iter().enumerate() {
+            for (position, (input, _)) in instance.inputs.iter().enumerate() {
+                readers[*input].push((index, position));
+            }
+        }
+        let cuts = plan.stages.cuts.iter().enumerate().map(|(index, cut)| ((cut.to, cut.position), index)).collect();
+        Self { plan, run, queues: Queues::new(run.store.clone()), readers, outlets: HashMap::new(), cuts }
+    }
+
+    fn streams(&self) -> Result<&Arc<Streams>> {
+        self.run.streams.as_ref().ok_or_else(|| Error::Bug("a plan for one machine has several stages".to_owned()))
+    }
+
     fn task(&self, index: usize, copy: usize) -> Task {
         let instance = &self.plan.instances[index];
         let node = &self.plan.nodes[instance.node];
@@ -98,15 +107,49 @@ impl Wiring<'_> {
         }
     }
 
+    fn input(&mut self, port @ (index, position): Port, copy: usize, reader: &Ticket) -> Result<Input> {
+        let (plan, instance) = (self.plan, &self.plan.instances[index]);
+        let (from, schema) = &instance.inputs[position];
+        let (senders, schema, is_staged) = match &plan.nodes[instance.node].work {
+            // The sender's router has dropped the columns that only it needed.
+            Work::Exchange(exchange) => (0..plan.node_of(*from).edge.copies(), &instance.output, exchange.is_staged),
+            _ => (copy..copy + 1, schema, false),
+        };
+        let feed = if let Some(&cut) = self.cuts.get(&port) {
+            let mut streams: Vec<_> = senders.map(|sender| StreamId::new(plan, cut, sender, copy)).collect();
+            // Receivers that all began with the same sender would queue there.
+            let first = copy % streams.len();
+            streams.rotate_left(first);
+            Feed::Streams(self.streams()?.clone(), streams)
+        } else {
+            let (inlet, filled_by) = self.queues.add_inlet(reader, senders.len(), is_staged);
+            for (sender, queue) in senders.zip(filled_by) {
+                self.outlets.entry((port, sender)).or_default().push(Outlet::Queue(queue));
+            }
+            Feed::Queues(Arc::new(inlet))
+        };
+        Ok(Input::new(feed, schema.clone(), self.run.figures.counter(instance.node, copy)))
+    }
+
+    /// One for each receiver of `sender`.
+    fn outlets(&mut self, port: Port, sender: usize) -> Result<Vec<Outlet>> {
+        let Some(&cut) = self.cuts.get(&port) else {
+            return Ok(self.outlets.remove(&(port, sender)).unwrap_or_default());
+        };
+        let (plan, streams) = (self.plan, self.streams()?);
+        let receivers = plan.receivers(&plan.stages.cuts[cut], sender);
+        let distinct = receivers.map(|receiver| StreamId::new(plan, cut, sender, receiver)).dedup();
+        Ok(distinct.map(|stream| Outlet::Stream(streams.writer(stream))).collect())
+    }
+
     /// Everything that runs inside one task below its own node, each branch after the one that feeds it.
     fn branches(&mut self, root: usize, copy: usize) -> Result<Vec<Branch>> {
         let mut branches = Vec::new();
         let mut pending: Vec<_> = self.readers[root].iter().rev().map(|reader| (0, *reader)).collect();
-        while let Some((depth, (index, position))) = pending.pop() {
+        while let Some((depth, port @ (index, position))) = pending.pop() {
             let instance = &self.plan.instances[index];
             let (schema, node) = (&instance.inputs[position].1, &self.plan.nodes[instance.node]);
-            let task = self.task(index, copy);
-            let senders = std::mem::take(&mut self.senders[index][position][copy]);
+            let (task, outlets) = (self.task(index, copy), self.outlets(port, copy)?);
             let action = match &node.work {
                 Work::Rows(operator) => {
                     pending.extend(self.readers[index].iter().rev().map(|reader| (depth + 1, *reader)));
@@ -118,12 +161,10 @@ impl Wiring<'_> {
                 }
                 Work::Exchange(exchange) => {
                     let sample = node.edge.is_placed.then(|| self.run.figures.key_sample(instance.node));
-                    Action::Send(
-                        Some(Router::new(exchange, copy, senders.len(), instance.output.clone(), sample)),
-                        senders,
-                    )
+                    let router = Router::new(exchange, copy, outlets.len(), instance.output.clone(), sample);
+                    Action::Send(Some(Box::new(router)), outlets)
                 }
-                _ => Action::Send(None, senders),
+                _ => Action::Send(None, outlets),
             };
             branches.push(Branch::new(depth, task.step, schema.clone(), action));
         }

@@ -27,7 +27,7 @@ impl Verb for Gather {
         let (input, keys) = step.sort_keys(&self.order_by, &input);
         let sorted = step.sorted(&input, &keys);
         let open_since = sorted.open_since.clone().filter(|_| keys.is_empty());
-        let exchange = Exchange { routing: Routing::Gather, is_staged: self.stage };
+        let exchange = Exchange { is_staged: self.stage, ..Routing::Gather.into() };
         Ok(step.place(&Edge { open_since, ..sorted }, exchange, numbered(1), Distribution::Single).into())
     }
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use anabranch_pipeline::{Cell, Diagnostic, Name, PartitionCount, PartitionSchema, Spanned, Sql, Term};
+use anabranch_pipeline::{Cell, Diagnostic, MAX_PARTITIONS, Name, PartitionCount, PartitionSchema, Spanned, Sql, Term};
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -11,7 +11,7 @@ use super::rows::literal_rows;
 use super::{Planned, Verb};
 use crate::columns::{TEXT, column_type, type_name};
 use crate::exchange::range::{ChooseBounds, Locate, Sample, TICKET};
-use crate::exchange::{Exchange, KeyMethod, Routing, has_remainder};
+use crate::exchange::{Exchange, KeyMethod, Routing, Spread, has_remainder};
 use crate::operators::keys::{KeyEncoder, is_sortable};
 use crate::operators::sequence::NamePartition;
 use crate::plan::{Distribution, Edge, SortKey, StepPlanner, numbered};
@@ -72,9 +72,10 @@ impl Verb for Partition {
     const NAME: &str = "partition";
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
-        self.check_options(step, &inputs[0]);
-        let keys = self.keys(step, &inputs[0]);
-        let partitions = self.partitions(step);
+        self.check_options(step);
+        let (keys, spread) = (self.keys(step, &inputs[0]), self.spread(step, &inputs[0]));
+        let workers = spread.as_ref().map_or(1, |spread| spread.workers);
+        let partitions = self.partitions(step, workers);
         let (Some(keys), Some(partitions)) = (keys, step.recover(partitions)) else { return Err(step.reported()) };
 
         let input = step.once(&inputs[0]);
@@ -86,7 +87,7 @@ impl Verb for Partition {
             }
             Method::Mirror => (input, Routing::Broadcast, Distribution::Full),
             Method::Range => {
-                let (located, number) = self.locate(step, &input, &keys, partitions.len())?;
+                let (located, number) = self.locate(step, &input, &keys, partitions.len() / workers)?;
                 (located, Routing::by_number("range", number, keys.clone()), Distribution::Ranged(keys))
             }
             Method::Custom => {
@@ -94,8 +95,13 @@ impl Verb for Partition {
                 (input, routing, Distribution::Random)
             }
         };
-        let input = step.left_open(input);
-        let mut edge = step.place(&input, Exchange { routing, is_staged: self.stage }, partitions, distribution);
+        let distribution = match (&spread, distribution.keys()) {
+            (None, _) => distribution,
+            (Some(_), []) => Distribution::Random,
+            (Some(spread), keys) => Distribution::Spread(spread.keys.iter().chain(keys).unique().cloned().collect()),
+        };
+        let (input, exchange) = (step.left_open(input), Exchange { routing, is_staged: self.stage, spread });
+        let mut edge = step.place(&input, exchange, partitions, distribution);
         if let Some(column) = &self.column {
             if edge.visible_names().contains(&column.as_str()) {
                 return Err(column.error(format!("there is already a column `{}`", column.value)));
@@ -113,13 +119,21 @@ pub(super) fn partitions(
     count: Option<Spanned<PartitionCount>>,
     schema: Option<&Name>,
 ) -> Result<Arc<[String]>, Diagnostic> {
+    let settings = &step.blueprint.settings;
     let partitions = match (count, schema) {
         (Some(count), Some(_)) => return Err(count.error("give `partitions` or `schema`, not both")),
         (Some(count), None) => numbered(count.get()),
-        (None, None) => numbered(step.copies().unwrap_or(step.blueprint.settings.threads)),
+        (None, None) => numbered(step.copies().unwrap_or(MAX_PARTITIONS.min(settings.threads * settings.workers()))),
         (None, Some(name)) => match find_schema(step, name)? {
-            // This machine is the one worker.
-            PartitionSchema::Count(count) | PartitionSchema::PerWorker(count, _) => numbered(count.get()),
+            PartitionSchema::Count(count) => numbered(count.get()),
+            PartitionSchema::PerWorker(each, _) => {
+                let count = PartitionCount::try_from((each.get() * settings.workers()) as u64);
+                numbered(
+                    count
+                        .map_err(|message| name.error(format!("with {} workers, {message}", settings.workers())))?
+                        .get(),
+                )
+            }
             PartitionSchema::Names(names) => names.as_slice().into(),
         },
     };
@@ -133,6 +147,11 @@ pub(super) fn partitions(
     }
 }
 
+/// The `spread_by` of a step's schema.
+pub(super) fn spread_of<'a>(step: &StepPlanner<'_, 'a>, schema: Option<&Name>) -> Option<&'a [Name]> {
+    if let Ok(PartitionSchema::PerWorker(_, keys)) = find_schema(step, schema?) { Some(keys) } else { None }
+}
+
 fn find_schema<'a>(step: &StepPlanner<'_, 'a>, name: &Name) -> Result<&'a PartitionSchema, Diagnostic> {
     let schemas = &step.document.partition_schemas;
     let unknown = || Diagnostic::unknown("partition schema", name, schemas.keys().map(String::as_str)).at(name.span);
@@ -140,7 +159,7 @@ fn find_schema<'a>(step: &StepPlanner<'_, 'a>, name: &Name) -> Result<&'a Partit
 }
 
 impl Partition {
-    fn check_options(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) {
+    fn check_options(&self, step: &mut StepPlanner<'_, '_>) {
         let method = *self.method;
         let is_keyed = matches!(method, Method::Hash | Method::Mod | Method::Range);
         let options = [
@@ -154,15 +173,23 @@ impl Partition {
             ("name", self.name.as_ref().map(|name| name.span), method == Method::Custom),
         ];
         step.refuse_options("this method", &options);
-        match (self.schema.as_ref().map(|name| find_schema(step, name)), &self.spread_by) {
-            (Some(Ok(PartitionSchema::PerWorker(_, of_schema))), own) => {
-                step.columns(own.as_deref().unwrap_or(of_schema), input);
+    }
+
+    /// `None` unless there is a `spread_by`, and there are several workers to pick from.
+    fn spread(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) -> Option<Spread> {
+        let names = match (spread_of(step, self.schema.as_ref()), &self.spread_by) {
+            (Some(of_schema), own) => own.as_deref().map_or(of_schema, |own| own),
+            (None, own) => {
+                let needs = "`spread_by` picks a worker, so it needs a `schema` with `per_worker`";
+                return step.recover(Err(own.as_ref()?.error(needs)));
             }
-            (_, Some(own)) => {
-                step.errors.push(own.error("`spread_by` picks a worker, so it needs a `schema` with `per_worker`"))
-            }
-            (_, None) => {}
+        };
+        if *self.method == Method::Mirror && !names.is_empty() {
+            return step
+                .recover(Err(self.method.error("a mirror has every row on every worker, so it takes no `spread_by`")));
         }
+        let (keys, workers) = (step.columns(names, input), step.blueprint.settings.workers());
+        (workers > 1 && !keys.is_empty()).then_some(Spread { keys, workers })
     }
 
     /// `None` after an error.
@@ -191,14 +218,16 @@ impl Partition {
         keys.collect_vec().into_iter().collect()
     }
 
-    fn partitions(&self, step: &StepPlanner<'_, '_>) -> Result<Arc<[String]>, Diagnostic> {
+    /// Each of the `workers` that `spread_by` picks from has all the ranges.
+    fn partitions(&self, step: &StepPlanner<'_, '_>, workers: usize) -> Result<Arc<[String]>, Diagnostic> {
         let Some(bounds) = &self.bounds else { return partitions(step, self.partitions, self.schema.as_ref()) };
         let implied = PartitionCount::try_from(bounds.len() as u64 + 1).map_err(|message| bounds.error(message))?;
         let count = self.partitions.or(self.schema.is_none().then_some(Spanned { value: implied, span: bounds.span }));
         let partitions = partitions(step, count, self.schema.as_ref())?;
-        if partitions.len() != implied.get() {
-            let (needed, given) = (counted(partitions.len() as u64 - 1, "bound"), bounds.len());
-            return Err(bounds.error(format!("{} partitions need {needed}, not {given}", partitions.len())));
+        let ranges = partitions.len() / workers;
+        if ranges != implied.get() {
+            let (needed, given) = (counted(ranges as u64 - 1, "bound"), bounds.len());
+            return Err(bounds.error(format!("{ranges} partitions need {needed}, not {given}")));
         }
         Ok(partitions)
     }
@@ -230,7 +259,7 @@ impl Partition {
         let bounds = step.stream(ChooseBounds { keys: order.clone(), partitions }, &[&sample], one_stream);
         let bounds = step.place(
             &bounds,
-            Exchange { routing: Routing::Broadcast, is_staged: true },
+            Exchange { is_staged: true, ..Routing::Broadcast.into() },
             input.partitions.clone(),
             Distribution::Full,
         );

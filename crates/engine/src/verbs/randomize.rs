@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use twox_hash::XxHash3_64;
 
-use super::partition::partitions;
+use super::partition::{partitions, spread_of};
 use super::{Planned, Verb};
 use crate::exchange::Routing;
 use crate::operators::keys::is_sortable;
@@ -28,6 +28,9 @@ impl Verb for Randomize {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let partitions = partitions(step, self.partitions, self.schema.as_ref())?;
+        if let Some([key, ..]) = spread_of(step, self.schema.as_ref()) {
+            return Err(key.error("`randomize` draws each row's worker too, so its schema takes no `spread_by`"));
+        }
         let from_run = || XxHash3_64::oneshot(format!("{} {}", step.blueprint.run.id, step.step.name.value).as_bytes());
         let seed = self.seed.map_or_else(from_run, |seed| seed as u64);
 

@@ -79,7 +79,11 @@ impl Verb for Read {
         let options = self.0.0;
         let at_path = |error: crate::error::Error| error.into_diagnostic().at(options.path.span);
         let read_options = options.for_reader(step);
-        let listing = files::list(&options.path, &step.blueprint.folder, step.scratch).map_err(at_path)?;
+        let listing = step.pinned("files", |step| files::list(&options.path, &step.blueprint.folder, step.scratch));
+        let listing = listing.map_err(at_path)?;
+        if step.blueprint.settings.workers.is_some() {
+            listing.files.iter().try_for_each(|file| file.check_size()).map_err(at_path)?;
+        }
         let format = options.format(&listing.files)?;
         options.refuse_inapplicable(step, format);
         let Some(read_options) = read_options else { return Err(step.reported()) };
@@ -92,6 +96,7 @@ impl Verb for Read {
         let max_errors = read_options.rejects.then(|| options.max_errors.map_or(u64::MAX, |most| most.value));
         let mut source = FileSource::new(&options.path, format, listing.files, &inspected, &read_options, max_errors)
             .map_err(at_path)?;
+        source.cuts_text = !step.blueprint.undivided.contains(step.step.name.as_str());
         options.check_names(step, &source.schema())?;
         options.file_name.iter().for_each(|name| source.add_file_name(name));
 

@@ -14,7 +14,7 @@ use crate::formats::values::{Notation, Reading};
 use crate::operators::{Lane, Source, slices};
 use crate::plan::{Edge, StepPlanner};
 use crate::report::counted;
-use crate::runtime::{SourceFigures, Task};
+use crate::runtime::{Share, SourceFigures, Task};
 
 /// Rows that are written in the pipeline file.
 #[derive(Deserialize, JsonSchema)]
@@ -83,17 +83,17 @@ impl Source for Literal {
         format!("{} from the pipeline file", counted(self.0.num_rows() as u64, "row"))
     }
 
-    fn scan(&self, task: &Task, columns: &SchemaRef, lanes: usize, _: Arc<SourceFigures>) -> Vec<Lane> {
+    fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, _: Arc<SourceFigures>) -> Vec<Lane> {
         let rows = self.0.num_rows();
         let lane = |lane: usize| -> Lane {
-            let (start, end) = (rows * lane / lanes, rows * (lane + 1) / lanes);
+            let (start, end) = (rows * lane / share.of, rows * (lane + 1) / share.of);
             let ordinals = Arc::new(UInt64Array::from_iter_values(start as u64..end as u64));
-            let (share, batch_rows) = (
+            let (own, batch_rows) = (
                 with_column(&self.0.slice(start, end - start), columns, ORDINAL, ordinals),
                 task.run.settings.batch_rows,
             );
-            Box::new(std::iter::once(share.map(|share| slices(share, batch_rows))).flatten_ok())
+            Box::new(std::iter::once(own.map(|own| slices(own, batch_rows))).flatten_ok())
         };
-        (0..lanes).map(lane).collect()
+        share.copies.clone().map(lane).collect()
     }
 }

@@ -20,6 +20,9 @@ impl Verb for Sort {
         let (input, keys) = step.sort_keys(&self.0, &input);
         let input = if input.is_placed || step.copies().is_some() {
             step.spread(&input)
+        } else if step.blueprint.settings.workers() > 1 {
+            // Each worker sorts the rows that it has, and they are merged where they are next gathered.
+            input
         } else {
             step.single(&input, "one sort, which uses every thread, is quicker than a sort in each copy and a merge")
         };

@@ -82,7 +82,8 @@ impl Verb for Write {
         let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition };
         let writer = step.terminal(Arc::new(operator), &input, Terminal::Sink);
         for name in names {
-            let destination = Destination::new(&name, &step.blueprint.folder, mode)
+            let destination = step
+                .pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode))
                 .map_err(|error| error.into_diagnostic().at(options.path.span))?;
             let target = Target { step: step.step.name.clone(), span: options.path.span, name, destination, writer };
             step.targets.push(target);

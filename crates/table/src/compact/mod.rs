@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anabranch_engine::columns::{names, resolve};
 use anabranch_engine::connector::{Result, exclusively};
+use anabranch_engine::distributed::Cluster;
 use anabranch_engine::{Blueprint, Job, Monitor, Registry, Settings, Status};
 use anabranch_pipeline::{Diagnostic, RunIdentity};
 use chrono::{SubsecRound, Utc};
@@ -110,6 +111,11 @@ fn fingerprint(table: &Table, policy: &Policy) -> String {
     format!("{:016x}", XxHash3_64::oneshot(decisive.to_string().as_bytes()))
 }
 
+/// Adds the verb of a compaction's pipeline, which a cluster's executors need to know.
+pub fn register_compaction(registry: Registry) -> Registry {
+    registry.verb::<Compact>(None)
+}
+
 impl Compaction {
     /// Fails if there is no such table, or if the request does not fit it.
     pub fn new(location: &Location, request: Request) -> Result<Self, Diagnostic> {
@@ -177,9 +183,10 @@ impl Compaction {
     pub fn run(
         &self,
         settings: &Settings,
+        cluster: Option<Arc<dyn Cluster>>,
         monitor: &Arc<Monitor>,
     ) -> Result<(Vec<ChunkOutcome>, Vec<Diagnostic>), Diagnostic> {
-        let registry = crate::register(Registry::default()).verb::<Compact>(None);
+        let registry = register_compaction(crate::register(Registry::default()));
         // What recovery has to say is said once, and must not be taken for the fault of a chunk.
         exclusively(&self.table.location.log(), &registry, || Ok(()))?;
         let (chunks, mut outcomes): (Vec<_>, Vec<_>) = self.survey()?.into_iter().unzip();
@@ -195,7 +202,7 @@ impl Compaction {
         while let Some(batch) = pending.pop() {
             let blueprint = self.blueprint(&chunks[batch.clone()], settings);
             let run_id = blueprint.run.id.clone();
-            match Job::new(blueprint, registry.clone(), monitor.clone()).run() {
+            match Job::new(blueprint, registry.clone(), monitor.clone()).on(cluster.clone()).run() {
                 Ok(report) => {
                     warnings.extend(report.warnings.into_iter().map(|warning| Diagnostic { span: None, ..warning }));
                     self.record(&chunks, batch, &run_id, &mut outcomes)?;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{fingerprint, survey};
 use crate::chunk::Floor;
 use crate::layout::Spec;
-use crate::log::{Change, Location, Operation, destination};
+use crate::log::{Change, Location, Opened, Operation, destination};
 use crate::policy::{Policy, Rollup};
 use crate::scan::TableSource;
 use crate::schema::Fit;
@@ -49,7 +49,7 @@ impl Verb for Compact {
         let Order { table: name, root, chunks, policy } =
             serde_json::from_str(&self.0).map_err(|error| Diagnostic::new(error.to_string()))?;
         let location = Location { name: name.clone(), root };
-        let table = Arc::new(location.table()?);
+        let table = Opened::latest(step, &location)?.0.ok_or_else(|| location.missing())?;
         table.check_writable(policy.rollup.is_some())?;
         policy.check(&table.schema, table.settings.time.as_ref())?;
         if policy.rollup.is_some() && policy.rollup.as_ref() != table.settings.rollup() {

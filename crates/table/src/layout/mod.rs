@@ -74,8 +74,10 @@ impl Spec {
         }
         let (chunks, is_dynamic) = (self.chunk_columns(), self.layout.scheme == Scheme::Dynamic);
         // Which of a source's threads gets a row is chance, so only copies that the user asked for write apart.
-        rows = match rows.is_placed || step.copies().is_some() {
-            true if is_dynamic => step.spread(&rows),
+        // A cluster's workers take whole chunks, which gives the segments that one writer would.
+        let is_placed = rows.is_placed || step.copies().is_some();
+        rows = match is_placed || step.blueprint.settings.workers() > 1 {
+            true if is_placed && is_dynamic => step.spread(&rows),
             true if !chunks.is_empty() => step.grouped(&rows, &chunks),
             _ => {
                 step.refuse_copies("one chunk has one writer, which uses every thread", "add `time` with a `chunk`")?;

@@ -71,7 +71,15 @@ impl Opened {
         if let Some(table) = tables.get(&location.root) {
             return Ok((table.clone(), true));
         }
-        let table = location.open(None)?.map(Arc::new);
+        let mut table = None;
+        let version = step.pinned(&format!("the version of {}", location.name), |_| {
+            table = location.open(None)?;
+            Ok(table.as_ref().map(|table| table.version))
+        })?;
+        if table.is_none() && version.is_some() {
+            table = Some(location.open(version)?.ok_or_else(|| location.missing())?);
+        }
+        let table = table.map(Arc::new);
         tables.insert(location.root.clone(), table.clone());
         Ok((table, false))
     }

@@ -118,7 +118,7 @@ impl WriteTable {
         let (table, has_read) = Opened::latest(step, &location).map_err(|error| at_table(error.into()))?;
         match &table {
             Some(table) => table.check_writable(self.mode != Mode::Append).map_err(at_table)?,
-            None => location.check_is_free().map_err(|error| at_table(error.into()))?,
+            None => step.pinned(name, |_| location.check_is_free()).map_err(|error| at_table(error.into()))?,
         }
         let design = Design::new(self, step, input, table.as_deref(), deletes).map_err(at_table)?;
         let spec = Arc::new(Spec {

@@ -123,7 +123,7 @@ fn merge_with(
 }
 
 fn lanes(step: &StepPlanner<'_, '_>, table: &Table) -> usize {
-    step.blueprint.settings.lanes().min(table.segments.len())
+    step.blueprint.settings.copies().min(table.segments.len())
 }
 
 /// Adds a `reader` of the table, each of whose copies sees all of `input` and then reads a share of the segments.

@@ -3,6 +3,7 @@
 mod generate;
 mod model;
 
+use crate::cluster::Rig;
 use crate::sandbox::{Sandbox, sorted};
 use generate::Graph;
 
@@ -54,6 +55,21 @@ fn small_graphs_of_even_seeds() {
 #[test]
 fn small_graphs_of_odd_seeds() {
     small_graphs(1);
+}
+
+#[test]
+fn graphs_on_a_cluster() {
+    let rig = Rig::new(2);
+    let on_rig = |flags: &str| format!("{flags} {}", rig.flag());
+    let (tiny, apart) =
+        (on_rig("--batch-size 3 --memory 16MiB"), on_rig("--threads 1 --batch-size 8 --no-consolidate"));
+    for seed in 0..graphs() {
+        check(seed, 120, 0, &[&tiny, &apart]);
+    }
+    for seed in 1000..1000 + graphs() / 20 {
+        check(seed, 12_000, 1000, &[&on_rig("--batch-size 500 --memory 16MiB")]);
+    }
+    rig.wait_until_clear();
 }
 
 #[test]

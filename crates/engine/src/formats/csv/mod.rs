@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::chunks::{Chunks, SAMPLE_BYTES, chunk_bytes, estimate_rows};
 use super::files::InputFile;
+use super::part::Part;
 use super::shape::{DecimalComma, Guess, Node, Rules, has_decimal_comma};
 use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
 use crate::columns::{self, arrow_type, field, schema_of};
@@ -134,9 +135,11 @@ impl CsvReader {
 }
 
 impl Reader for CsvReader {
-    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels> {
-        let Some((mut chunks, dialect)) = self.start(file)? else { return Ok(Box::new(std::iter::empty())) };
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
+        let Some((chunks, dialect)) = self.start(file)? else { return Ok(Box::new(std::iter::empty())) };
         let layout = Arc::new(self.layout(&dialect, file, columns::names(&request.columns))?);
+        let framing = layout.clone();
+        let mut chunks = chunks.confined(part, move |bytes| framing.cut(bytes))?;
         let title =
             Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
         let (mut warning, request) = (dialect.has_title.then_some(title), request.clone());

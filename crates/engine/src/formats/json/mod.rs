@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, chunk_bytes, estimate_rows};
 use super::files::InputFile;
+use super::part::Part;
 use super::shape::{DecimalComma, Node, Rules};
 use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
 use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
@@ -35,7 +36,7 @@ pub(super) fn inspect(
     let mut reader = JsonReader { options, is_lines, shape: Shape::default() };
     let (mut sampled, mut bytes, mut rows) = (Shape::default(), 0, 0);
     for file in files {
-        let Some(chunk) = reader.chunks(file, SAMPLE_BYTES - bytes)?.next().transpose()? else { continue };
+        let Some(chunk) = reader.chunks(file, None, SAMPLE_BYTES - bytes)?.next().transpose()? else { continue };
         bytes += chunk.bytes.len();
         let (is_last, text) = (chunk.is_last, chunk.into_text()?);
         rows += reader.observe(&text, &mut sampled, false)?;
@@ -97,12 +98,17 @@ fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
 }
 
 impl JsonReader {
-    fn chunks(&self, file: &Arc<InputFile>, size: usize) -> Result<impl Iterator<Item = Result<Chunk>> + Send + use<>> {
+    fn chunks(
+        &self,
+        file: &Arc<InputFile>,
+        part: Option<&Part>,
+        size: usize,
+    ) -> Result<impl Iterator<Item = Result<Chunk>> + Send + use<>> {
         let (mut chunks, is_lines) = (Chunks::open(file, self.options.encoding)?, self.is_lines);
         chunks.skip_lines(self.options.skip_rows.unwrap_or(0))?;
         let head = chunks.preview(1024, |bytes| Some(bytes.len()))?.map(|head| head.bytes).unwrap_or_default();
         let is_array = !is_lines && head.trim_ascii_start().starts_with(b"[");
-        let mut is_closed = !is_array;
+        let mut is_closed = !is_array || part.is_some_and(|part| !part.has_start());
         if is_array {
             chunks.take(head.len() - head.trim_ascii_start().len() + 1);
         }
@@ -110,6 +116,11 @@ impl JsonReader {
             true => memchr::memrchr(b'\n', bytes).map(|at| at + 1),
             false => records::values(bytes).last().map(|last| last.start),
         };
+        match part {
+            Some(part) if is_lines => chunks = chunks.confined(part, cut)?,
+            Some(part) => chunks = chunks.uncut(part),
+            None => {}
+        }
         Ok(std::iter::from_fn(move || match chunks.next(size, cut).transpose() {
             Some(Ok(chunk)) => {
                 is_closed |= chunk.is_last && chunk.bytes.trim_ascii_end().ends_with(b"]");
@@ -235,8 +246,8 @@ impl JsonReader {
 }
 
 impl Reader for JsonReader {
-    fn open(self: Arc<Self>, file: &Arc<InputFile>, request: &Request) -> Result<Morsels> {
-        let (chunks, request) = (self.chunks(file, chunk_bytes(request.batch_rows))?, request.clone());
+    fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
+        let (chunks, request) = (self.chunks(file, Some(part), chunk_bytes(request.batch_rows))?, request.clone());
         Ok(Box::new(
             chunks.map_ok(move |chunk| {
                 Box::new(JsonMorsel { reader: self.clone(), request: request.clone(), chunk }) as _

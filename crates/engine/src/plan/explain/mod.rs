@@ -1,5 +1,7 @@
 //! A plan as the user sees it: text, JSON or a Mermaid diagram.
 
+mod cluster;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -9,6 +11,7 @@ use serde::Serialize;
 
 use super::{Edge, Plan, Terminal, Work};
 use crate::columns::{shown, type_name};
+use cluster::ClusterView;
 
 /// The plan of a pipeline. It displays as text, and serialises as JSON.
 #[derive(Debug, Serialize)]
@@ -18,6 +21,8 @@ pub struct Explanation {
     passes: Vec<Pass>,
     phases: usize,
     nodes: Vec<NodeView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<ClusterView>,
 }
 
 /// One reading of a source.
@@ -63,7 +68,8 @@ struct ColumnView {
 }
 
 impl Explanation {
-    pub(crate) fn new(plan: &Plan, secrets: &Secrets) -> Self {
+    /// `workers` are those of the cluster, if the plan is for one.
+    pub(crate) fn new(plan: &Plan, secrets: &Secrets, workers: Option<Vec<String>>) -> Self {
         let running: BTreeSet<usize> = plan.instances.iter().map(|instance| instance.node).collect();
         let mut nodes: BTreeMap<usize, NodeView> = BTreeMap::new();
         for id in running {
@@ -96,17 +102,23 @@ impl Explanation {
             };
             nodes.insert(id, view);
         }
-        Self {
+        let local = Self {
             pipeline: plan.name.clone(),
             consolidate: plan.is_consolidated,
             passes: passes(plan),
             phases: nodes.values().map(|node| node.phase).max().unwrap_or_default(),
             nodes: nodes.into_values().collect(),
-        }
+            cluster: None,
+        };
+        let targets = || plan.targets.iter().map(|target| secrets.redact(&target.name)).collect();
+        Self { cluster: workers.map(|workers| ClusterView::new(plan, &local, targets(), workers)), ..local }
     }
 
     /// The plan as a Mermaid flowchart.
     pub fn mermaid(&self) -> String {
+        if let Some(cluster) = &self.cluster {
+            return cluster.mermaid(self);
+        }
         let mut lines = vec!["flowchart TD".to_owned()];
         for phase in 1..=self.phases {
             lines.push(format!("  subgraph phase{phase} [\"phase {phase}\"]"));
@@ -207,6 +219,6 @@ impl fmt::Display for Explanation {
                 }
             }
         }
-        Ok(())
+        self.cluster.iter().try_for_each(|cluster| cluster.write_text(f, self))
     }
 }

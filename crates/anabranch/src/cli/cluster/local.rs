@@ -1,0 +1,94 @@
+//! A whole cluster on this machine, as child processes.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anabranch_cluster::Health;
+use anabranch_engine::connector::counted;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio_util::sync::CancellationToken;
+
+use super::{LISTENING, Share};
+use crate::Error;
+use crate::cli::console;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A child that has not stopped by then is killed.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Local {
+    pub listen: String,
+    pub executors: u8,
+    pub each: Share,
+    pub is_network_trusted: bool,
+}
+
+impl Local {
+    /// Runs until `stop` is cancelled or the scheduler ends. An executor that ends is not replaced.
+    pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
+        let mut children = Vec::new();
+        let result = stop.run_until_cancelled(self.serve(&mut children)).await.unwrap_or(Ok(()));
+        // With the scheduler gone first, executors have no run to wait for.
+        for running in children.iter().filter_map(|child| Pid::from_raw(child.id()? as i32)) {
+            kill_process(running, Signal::TERM).ok();
+        }
+        let deadline = tokio::time::Instant::now() + STOP_TIMEOUT;
+        for child in &mut children {
+            if tokio::time::timeout_at(deadline, child.wait()).await.is_err() {
+                child.kill().await.map_err(Error::failed)?;
+            }
+        }
+        result
+    }
+
+    /// The first of `children` is the scheduler.
+    async fn serve(&self, children: &mut Vec<Child>) -> Result<(), Error> {
+        let mut scheduler = self.command("scheduler")?;
+        let mut scheduler =
+            scheduler.args(["--listen", &self.listen]).stdout(Stdio::piped()).spawn().map_err(Error::failed)?;
+        let (printed, mut line) = (scheduler.stdout.take(), String::new());
+        children.push(scheduler);
+        if let Some(printed) = printed {
+            BufReader::new(printed).read_line(&mut line).await.map_err(Error::failed)?;
+        }
+        let address = line.trim().strip_prefix(LISTENING).and_then(|address| address.parse::<SocketAddr>().ok());
+        let address = address.ok_or_else(|| Error::failed("the scheduler did not start"))?;
+
+        let Share { threads, slots, memory, work_dir } = &self.each;
+        for number in 1..=self.executors {
+            let mut executor = self.command("executor")?;
+            executor.args([format!("--scheduler={address}"), format!("--name=local-{number}")]);
+            executor.arg(format!("--listen={}", SocketAddr::new(address.ip(), 0)));
+            executor.args([format!("--threads={threads}"), format!("--slots={slots}"), format!("--memory={memory}")]);
+            children.push(executor.arg("--work-dir").arg(work_dir).spawn().map_err(Error::failed)?);
+        }
+        self.wait_for_executors(&address.to_string(), children).await?;
+        let executors = counted(self.executors.into(), "executor");
+        console::data(|out| writeln!(out, "a cluster of {executors} is ready at {address}"))?;
+        let status = children[0].wait().await.map_err(Error::failed)?;
+        Err(Error::failed(format!("the scheduler has ended ({status})")))
+    }
+
+    async fn wait_for_executors(&self, scheduler: &str, children: &mut [Child]) -> Result<(), Error> {
+        while children.iter_mut().all(|child| matches!(child.try_wait(), Ok(None))) {
+            let executors = anabranch_cluster::status(scheduler).await.map_err(Error::caused)?.executors;
+            if executors.iter().filter(|executor| executor.health == Health::Ready).count() >= self.executors.into() {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Err(Error::failed("a process of the cluster did not start"))
+    }
+
+    /// The child is in a group of its own, so that Ctrl-C reaches this process alone, and it ends if this one is killed.
+    fn command(&self, role: &str) -> Result<Command, Error> {
+        let mut command = Command::new(std::env::current_exe().map_err(Error::failed)?);
+        command.args(["cluster", role, &format!("--parent={}", std::process::id())]);
+        command.arg(format!("--trusted-network={}", self.is_network_trusted));
+        command.stdin(Stdio::null()).process_group(0);
+        Ok(command)
+    }
+}

@@ -1,0 +1,155 @@
+//! `anabranch cluster`.
+
+mod args;
+mod local;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anabranch_cluster::{ClusterStatus, Connection, DEFAULT_SCHEDULER, ExecutorSettings, Listen, Scheduler};
+use anabranch_engine::Settings;
+use anabranch_engine::connector::counted;
+use anabranch_pipeline::MAX_PARTITIONS;
+use bytesize::ByteSize;
+use comfy_table::Table;
+use rustix::process::{Pid, Signal};
+use tokio::runtime::Runtime;
+
+pub(super) use args::ClusterCommand;
+
+use super::{console, process};
+use crate::{Error, Registry};
+use args::{ExecutorArgs, ProcessArgs, Resources};
+
+/// A long task then holds up no short run.
+const DEFAULT_SLOTS: usize = 2;
+const MAX_NAME_LENGTH: usize = 100;
+/// What a scheduler prints before its address.
+const LISTENING: &str = "the scheduler listens on ";
+
+pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(), Error> {
+    match command {
+        ClusterCommand::Scheduler { scheduler, process } => {
+            let config = process.config()?;
+            let listen = Listen::new(&config.scheduler(scheduler), config.trusted_network).map_err(Error::refused)?;
+            start(&process)?.block_on(async {
+                let scheduler = Scheduler::bind(listen).map_err(Error::caused)?;
+                console::data(|out| writeln!(out, "{LISTENING}{}", scheduler.address))?;
+                scheduler.serve().await.map_err(Error::caused)
+            })
+        }
+        ClusterCommand::Executor { executor, process } => {
+            let config = process.config()?;
+            let settings = executor_settings(config.executor(executor), config.trusted_network)?;
+            let (runtime, drain) = (start(&process)?, process::stop_token()?);
+            let registry = anabranch_table::register_compaction(registry.0);
+            runtime.block_on(anabranch_cluster::serve_executor(&settings, registry, drain)).map_err(Error::caused)
+        }
+        ClusterCommand::Local { executors, scheduler, each, process } => {
+            let config = process.config()?;
+            let (listen, each) = (config.scheduler(scheduler), Share::new(config.resources(each), executors.into())?);
+            Listen::new(&listen, config.trusted_network).map_err(Error::refused)?;
+            let cluster = local::Local { listen, executors, each, is_network_trusted: config.trusted_network };
+            start(&process)?.block_on(cluster.run(process::stop_token()?))
+        }
+        ClusterCommand::Status { scheduler, json } => {
+            let status = runtime()?.block_on(anabranch_cluster::status(&scheduler)).map_err(Error::caused)?;
+            console::data(|out| match json {
+                true => writeln!(out, "{:#}", serde_json::json!(status)),
+                false => writeln!(out, "{}", describe(&scheduler, &status)),
+            })
+        }
+    }
+}
+
+pub(super) fn connect(scheduler: &str) -> Result<Arc<Connection>, Error> {
+    runtime()?.block_on(Connection::open(scheduler)).map(Arc::new).map_err(Error::caused)
+}
+
+/// It only passes messages. Tasks have threads of their own.
+fn runtime() -> Result<Runtime, Error> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().map_err(Error::failed)
+}
+
+fn start(process: &ProcessArgs) -> Result<Runtime, Error> {
+    if let Some(parent) = process.parent {
+        rustix::process::set_parent_process_death_signal(Some(Signal::TERM)).map_err(Error::failed)?;
+        if rustix::process::getppid() != Pid::from_raw(parent.max(0)) {
+            return Err(Error::failed("the parent has already ended"));
+        }
+    }
+    runtime()
+}
+
+/// What one executor has of its machine.
+struct Share {
+    threads: usize,
+    slots: usize,
+    memory: usize,
+    work_dir: PathBuf,
+}
+
+impl Share {
+    /// By default, so many `executors` share the machine.
+    fn new(given: Resources, executors: usize) -> Result<Self, Error> {
+        let machine = Settings::default();
+        let threads = given.threads.map_or((machine.threads / executors).max(1), NonZeroUsize::get);
+        let slots = given.slots.map_or(DEFAULT_SLOTS, NonZeroUsize::get);
+        let memory = given.memory.map_or(machine.memory / executors, |size| size.as_u64() as usize);
+        if slots > MAX_PARTITIONS {
+            return Err(Error::invalid(format!("the number of slots must be from 1 to {MAX_PARTITIONS}")));
+        }
+        let of_slot = Settings { threads, memory: memory / slots, ..machine }.validate();
+        of_slot.map_err(|error| Error::invalid(format!("for each of {}, {error}", counted(slots as u64, "slot"))))?;
+        let work_dir = given.work_dir.unwrap_or_else(std::env::temp_dir);
+        std::fs::create_dir_all(&work_dir)
+            .map_err(|error| Error::invalid(format!("{}: {error}", work_dir.display())))?;
+        Ok(Self { threads, slots, memory, work_dir })
+    }
+}
+
+fn executor_settings(given: ExecutorArgs, is_network_trusted: bool) -> Result<ExecutorSettings, Error> {
+    let scheduler = given.scheduler.unwrap_or_else(|| DEFAULT_SCHEDULER.to_owned());
+    let listen = match &given.listen {
+        Some(address) => Listen::new(address, is_network_trusted),
+        None => Listen::towards(&scheduler, is_network_trusted),
+    };
+    let name = given.name.unwrap_or_else(|| {
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        format!("{}-{}", host.trim(), std::process::id())
+    });
+    if !(1..=MAX_NAME_LENGTH).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == '`') {
+        return Err(Error::invalid(format!(
+            "a name has 1 to {MAX_NAME_LENGTH} bytes, and no backtick or control code"
+        )));
+    }
+    let (listen, Share { threads, slots, memory, work_dir }) =
+        (listen.map_err(Error::refused)?, Share::new(given.resources, 1)?);
+    Ok(ExecutorSettings { scheduler, listen, name, threads, slots, memory, work_dir })
+}
+
+fn describe(scheduler: &str, status: &ClusterStatus) -> String {
+    let title =
+        format!("{scheduler} runs {}, with {}", status.version, counted(status.executors.len() as u64, "executor"));
+    if status.executors.is_empty() {
+        return title;
+    }
+    let mut table = Table::new();
+    table.load_preset(comfy_table::presets::NOTHING);
+    table.set_header(["executor", "health", "address", "threads", "slots", "memory", "tasks"]);
+    for executor in &status.executors {
+        let tasks = executor.tasks.iter();
+        let tasks = tasks.map(|task| format!("{}, stage {} (run {})", task.pipeline, task.stage, task.run_id));
+        table.add_row([
+            executor.name.clone(),
+            format!("{:?}", executor.health).to_lowercase(),
+            executor.address.to_string(),
+            executor.threads.to_string(),
+            format!("{} of {}", executor.tasks.len(), executor.slots),
+            format!("{} of {}", ByteSize(executor.memory_used), ByteSize(executor.memory_limit as u64)),
+            tasks.collect::<Vec<_>>().join("\n"),
+        ]);
+    }
+    format!("{title}\n{}", table.trim_fmt())
+}

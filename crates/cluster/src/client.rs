@@ -1,0 +1,122 @@
+//! A cluster, as a job uses it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anabranch_engine::Settings;
+use anabranch_engine::distributed::{Attempt, Cluster, Error, Event, Order, Result};
+use anabranch_pipeline::Diagnostic;
+use async_trait::async_trait;
+use futures::StreamExt;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::shuffle::Blocks;
+use crate::status::{self, ExecutorStatus, Health};
+use crate::wire::{Line, Peer, Refusal, Request, Submission};
+
+/// How long a run waits for a scheduler to come back, and for an executor to join it.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A scheduler, and the executors that were ready when it was first asked. Those are the workers that a job plans for.
+pub struct Connection {
+    scheduler: String,
+    workers: Vec<ExecutorStatus>,
+    /// The ids of executors that another could not fetch from, though the scheduler may still hear them.
+    suspects: Arc<Mutex<HashSet<String>>>,
+    /// Once patience has run out, later jobs on this connection do not wait again.
+    is_down: AtomicBool,
+}
+
+impl Connection {
+    /// Fails at once if no scheduler answers at `HOST:PORT`, and after a wait if it has no executor.
+    pub async fn open(scheduler: &str) -> Result<Self, Diagnostic> {
+        let (suspects, is_down) = Default::default();
+        let connection = Self { scheduler: scheduler.to_owned(), workers: Vec::new(), suspects, is_down };
+        Ok(Self { workers: connection.ready().await?.0, ..connection })
+    }
+
+    /// The default settings, with the threads and the memory that every worker can give a task.
+    pub fn settings(&self) -> Settings {
+        let least = |of: fn(&ExecutorStatus) -> usize| self.workers.iter().map(of).min().unwrap_or_default();
+        let (threads, memory) = (least(|worker| worker.threads), least(|worker| worker.memory_limit / worker.slots));
+        Settings { threads, memory, ..Settings::default() }
+    }
+
+    /// Waits for at least one executor that takes runs.
+    async fn ready(&self) -> Result<(Vec<ExecutorStatus>, Line), Diagnostic> {
+        let (scheduler, deadline) = (&self.scheduler, Instant::now() + PATIENCE);
+        let mut cause = Refusal::Passing("it is silent".to_owned()).explain(scheduler);
+        while let Ok(answer) = timeout_at(deadline, status::ask(scheduler)).await {
+            cause = match answer {
+                Ok((status, line)) => {
+                    let ready = status.executors.into_iter().filter(|one| one.health == Health::Ready).collect_vec();
+                    if !ready.is_empty() {
+                        return Ok((ready, line));
+                    }
+                    Diagnostic::new(format!("the scheduler at {scheduler} has no executor that takes runs"))
+                        .help(format!("start one with `anabranch cluster executor --scheduler {scheduler}`"))
+                }
+                Err(refusal @ Refusal::Passing(_)) if !self.workers.is_empty() => refusal.explain(scheduler),
+                Err(refusal) => return Err(refusal.explain(scheduler)),
+            };
+            if self.is_down.load(Relaxed) || Instant::now() + POLL_INTERVAL >= deadline {
+                break;
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        self.is_down.store(true, Relaxed);
+        Err(cause)
+    }
+
+    /// The executor for each worker: its own if that is ready, and otherwise the one that stands for the fewest.
+    fn assign<'a>(&self, ready: &'a [ExecutorStatus]) -> Vec<&'a ExecutorStatus> {
+        let suspects = self.suspects.lock();
+        let usable = ready.iter().min_set_by_key(|executor| suspects.contains(&executor.id));
+        let own = self.workers.iter().map(|worker| usable.iter().position(|executor| executor.name == worker.name));
+        let mut loads = vec![0; usable.len()];
+        own.clone().flatten().for_each(|executor| loads[executor] += 1);
+        let mut stand_in = || {
+            let least = loads.iter().position_min().unwrap_or_default();
+            loads[least] += 1;
+            least
+        };
+        own.map(|own| usable[own.unwrap_or_else(&mut stand_in)]).collect()
+    }
+}
+
+#[async_trait]
+impl Cluster for Connection {
+    fn workers(&self) -> Vec<String> {
+        self.workers.iter().map(|worker| worker.name.clone()).collect()
+    }
+
+    async fn start(&self, order: &Order) -> Result<Attempt> {
+        let (ready, line) = self.ready().await?;
+        let executors = self.assign(&ready);
+        let submission = Arc::new(Submission {
+            key: uuid::Uuid::new_v4().simple().to_string(),
+            pipeline: order.pipeline.clone(),
+            run_id: order.run_id().to_owned(),
+            workers: executors.iter().map(|one| Peer { id: one.id.clone(), address: one.address }).collect(),
+            tasks: order.tasks.clone(),
+            order: serde_json::value::to_raw_value(order).map_err(|error| Error::user(error.to_string()))?,
+        });
+        let events = line.call(Request::Run(submission.clone())).await.map_err(|status| match status.into() {
+            Refusal::Passing(cause) => Error::Lost { worker: None, cause },
+            refusal => refusal.explain(&self.scheduler).into(),
+        })?;
+        let (shuffle, suspects) = (Arc::new(Blocks::new(&submission, None)), self.suspects.clone());
+        let events = events.map(move |event| {
+            if let Ok(Event::Ended(_, outcome)) = &event {
+                suspects.lock().extend(outcome.blamed().map(|worker| submission.workers[worker].id.clone()));
+            }
+            event.unwrap_or_else(|_| Event::Lost("the connection to the scheduler broke".to_owned()))
+        });
+        Ok(Attempt { workers: executors.iter().map(|one| one.name.clone()).collect(), events: events.boxed(), shuffle })
+    }
+}

@@ -1,0 +1,77 @@
+//! What a scheduler knows of its executors.
+
+use std::net::SocketAddr;
+
+use anabranch_pipeline::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{Line, Refusal, Request};
+
+/// A cluster at one moment. It serialises as the JSON of `cluster status`.
+#[derive(Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// The program and version of every process.
+    pub version: String,
+    /// In order of name.
+    pub executors: Vec<ExecutorStatus>,
+}
+
+/// One executor.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ExecutorStatus {
+    /// What reports call it.
+    pub name: String,
+    /// It changes each time that the executor joins.
+    pub id: String,
+    /// Whether it takes runs.
+    pub health: Health,
+    /// Where it serves shuffled rows.
+    pub address: SocketAddr,
+    /// Its process, on its own machine.
+    pub pid: u32,
+    /// The threads of each task.
+    pub threads: usize,
+    /// How many tasks it runs at once.
+    pub slots: usize,
+    /// The bytes of rows that its slots may hold between them.
+    pub memory_limit: usize,
+    /// The bytes that the process has in memory.
+    pub memory_used: u64,
+    /// Those that it is running.
+    pub tasks: Vec<RunningTask>,
+}
+
+/// Whether an executor takes runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    /// The scheduler has yet to reach it.
+    Joining,
+    /// It takes runs.
+    Ready,
+    /// Its heartbeat is overdue.
+    Silent,
+    /// It finishes the runs that it has, and then stops.
+    Draining,
+}
+
+/// An executor's part of one stage of a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunningTask {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// The run's id.
+    pub run_id: String,
+    /// As `explain` numbers them. In stage 0, executors check that they can run the plan.
+    pub stage: usize,
+}
+
+/// Asks the scheduler at `HOST:PORT`.
+pub async fn status(scheduler: &str) -> Result<ClusterStatus, Diagnostic> {
+    ask(scheduler).await.map(|(status, _)| status).map_err(|refusal| refusal.explain(scheduler))
+}
+
+pub(crate) async fn ask(scheduler: &str) -> Result<(ClusterStatus, Line), Refusal> {
+    let line = Line::open(scheduler).await?;
+    Ok((line.ask(Request::Status).await?.0, line))
+}

@@ -1,0 +1,88 @@
+//! The client's side of an attempt on a cluster.
+
+use std::collections::BTreeSet;
+use std::path::absolute;
+use std::sync::Arc;
+
+use anabranch_pipeline::Diagnostic;
+use futures::{StreamExt, TryStreamExt};
+
+use super::{Attempt, Cluster, Event, Fault, Order, PREPARE};
+use crate::Blueprint;
+use crate::error::{AtPath, Error, Result};
+use crate::plan::{Goal, Plan, TaskId};
+use crate::runtime::{Run, StreamId, Streams, on_worker};
+
+/// Has `cluster` run every task of `plan`, and adds their figures to those of `run`.
+pub(crate) async fn drive(
+    cluster: &dyn Cluster,
+    blueprint: &Blueprint,
+    goal: &Goal,
+    plan: &Plan,
+    run: &Arc<Run>,
+) -> Result<()> {
+    let order = order(blueprint, goal, plan, run)?;
+    let driven = async {
+        let mut attempt = cluster.start(&order).await?;
+        follow(&mut attempt, order.tasks.iter().copied().collect(), run).await?;
+        let Goal::Preview(_, deliver) = goal else { return Ok(()) };
+        let streams = Streams::written_by(plan.tasks_of(plan.delivery()).collect(), attempt.shuffle.clone()).await?;
+        let keep = streams.read(&[StreamId::PREVIEW]).try_for_each(async |batch| deliver.keep(run, batch));
+        tokio::select! {
+            kept = keep => kept,
+            _ = attempt.events.next() => Err(lost("a worker was lost while its rows were fetched")),
+        }
+    };
+    tokio::select! {
+        biased;
+        () = run.monitor.cancelled() => Err(Error::Cancelled),
+        result = driven => result,
+    }
+}
+
+fn order(blueprint: &Blueprint, goal: &Goal, plan: &Plan, run: &Run) -> Result<Order> {
+    let folder = absolute(blueprint.folder.join(".")).at_path(&blueprint.folder)?;
+    let preparations = (0..blueprint.settings.workers()).map(|worker| TaskId { stage: PREPARE, worker });
+    Ok(Order {
+        blueprint: Blueprint { folder, ..blueprint.clone() },
+        preview: if let Goal::Preview(preview, _) = goal { Some(preview.clone()) } else { None },
+        pins: plan.pins.clone(),
+        fingerprint: plan.fingerprint(),
+        staged: run.staged.get().cloned().unwrap_or_default(),
+        tasks: preparations.chain(plan.tasks()).collect(),
+        pipeline: plan.name.clone(),
+    })
+}
+
+/// Succeeds if each of the `awaited` tasks ends well, and exactly once.
+async fn follow(attempt: &mut Attempt, mut awaited: BTreeSet<TaskId>, run: &Run) -> Result<()> {
+    loop {
+        match attempt.events.next().await.ok_or_else(|| lost("the scheduler has gone"))? {
+            Event::Progress(rows) => run.monitor.count_rows(rows as usize),
+            Event::Ended(task, outcome) if awaited.remove(&task) => {
+                let worker = &attempt.workers[task.worker];
+                run.figures.add(outcome.tally, worker);
+                outcome.fault.map_or(Ok(()), |fault| Err(error(fault, worker, &attempt.workers)))?;
+            }
+            Event::Finished if awaited.is_empty() => return Ok(()),
+            Event::Ended(..) | Event::Finished => return Err(lost("a task was repeated or left out")),
+            Event::Lost(cause) => return Err(lost(&cause)),
+        }
+    }
+}
+
+fn lost(cause: &str) -> Error {
+    Error::Lost { worker: None, cause: cause.to_owned() }
+}
+
+fn error(fault: Fault, worker: &str, workers: &[String]) -> Error {
+    match fault {
+        Fault::User(cause) => Diagnostic { message: on_worker(&cause.message, worker), ..cause }.into(),
+        Fault::Widen { step, shape } => Error::Widen { step, shape },
+        Fault::Undivided(step) => Error::Undivided(step),
+        Fault::Lost { worker: Some(other), cause } => {
+            lost(&format!("worker `{worker}` could not get the rows of worker `{}`: {cause}", workers[other]))
+        }
+        Fault::Lost { worker: None, cause } => lost(&on_worker(&cause, worker)),
+    }
+}

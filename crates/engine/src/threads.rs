@@ -1,0 +1,30 @@
+//! The threads that plan and run.
+
+use std::thread::Builder;
+
+use tokio::runtime::Runtime;
+
+use crate::error::{Error, Result};
+
+/// DataFusion walks expressions by recursion, and the planner walks the graph so. Only the pages in use cost memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A thread that can make a plan, and drop it.
+pub(crate) fn planner() -> Builder {
+    Builder::new().stack_size(STACK_BYTES)
+}
+
+/// So many threads for a run's tasks.
+pub(crate) fn pool(threads: usize) -> Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(threads).thread_stack_size(STACK_BYTES / 4).build().map_err(refused)
+}
+
+/// The current thread alone, for talking to a cluster.
+pub(crate) fn messenger() -> Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refused)
+}
+
+pub(crate) fn refused(error: std::io::Error) -> Error {
+    Error::user(format!("cannot start a thread: {error}"))
+}
