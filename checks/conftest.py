@@ -23,6 +23,19 @@ def anabranch():
     return call
 
 
+@pytest.fixture(params=["locally", "on a cluster"])
+def anywhere(request, monkeypatch):
+    """Runs a test twice. The second time, every command uses a scheduler with two executors."""
+    if request.param == "locally":
+        yield
+        return
+    command = [os.environ["ANABRANCH"], "cluster", "local", "--executors", "2", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as cluster:
+        monkeypatch.setenv("ANABRANCH_CLUSTER", cluster.stdout.readline().split()[-1])
+        yield
+        cluster.terminate()
+
+
 @pytest.fixture
 def run_steps(anabranch, tmp_path):
     def run(**steps):

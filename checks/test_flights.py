@@ -7,6 +7,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
+pytestmark = pytest.mark.usefixtures("anywhere")
+
 EXAMPLE = Path(__file__).parent.parent / "examples/flights/flights.yaml"
 FLIGHTS = 336_776
 EXPECTED = {

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
+pytestmark = pytest.mark.usefixtures("anywhere")
+
 UTC = dt.UTC
 
 

@@ -1,6 +1,6 @@
 //! A cluster, as a job uses it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -20,14 +20,15 @@ use crate::wire::{Line, Peer, Refusal, Request, Submission};
 
 /// How long a run waits for a scheduler to come back, and for an executor to join it.
 const PATIENCE: Duration = Duration::from_secs(10);
+const REJOINING: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A scheduler, and the executors that were ready when it was first asked. Those are the workers that a job plans for.
 pub struct Connection {
     scheduler: String,
     workers: Vec<ExecutorStatus>,
-    /// The ids of executors that another could not fetch from, though the scheduler may still hear them.
-    suspects: Arc<Mutex<HashSet<String>>>,
+    /// By id, the executors that each one could not fetch from, though the scheduler may still hear them all.
+    unreached: Arc<Mutex<HashMap<String, HashSet<String>>>>,
     /// Once patience has run out, later jobs on this connection do not wait again.
     is_down: AtomicBool,
 }
@@ -35,8 +36,8 @@ pub struct Connection {
 impl Connection {
     /// Fails at once if no scheduler answers at `HOST:PORT`, and after a wait if it has no executor.
     pub async fn open(scheduler: &str) -> Result<Self, Diagnostic> {
-        let (suspects, is_down) = Default::default();
-        let connection = Self { scheduler: scheduler.to_owned(), workers: Vec::new(), suspects, is_down };
+        let (unreached, is_down) = Default::default();
+        let connection = Self { scheduler: scheduler.to_owned(), workers: Vec::new(), unreached, is_down };
         Ok(Self { workers: connection.ready().await?.0, ..connection })
     }
 
@@ -49,13 +50,19 @@ impl Connection {
 
     /// Waits for at least one executor that takes runs.
     async fn ready(&self) -> Result<(Vec<ExecutorStatus>, Line), Diagnostic> {
-        let (scheduler, deadline) = (&self.scheduler, Instant::now() + PATIENCE);
+        let (scheduler, mut deadline, mut has_waited) = (&self.scheduler, Instant::now() + PATIENCE, false);
         let mut cause = Refusal::Passing("it is silent".to_owned()).explain(scheduler);
         while let Ok(answer) = timeout_at(deadline, status::ask(scheduler)).await {
             cause = match answer {
                 Ok((status, line)) => {
                     let ready = status.executors.into_iter().filter(|one| one.health == Health::Ready).collect_vec();
-                    if !ready.is_empty() {
+                    if !ready.is_empty() && std::mem::take(&mut has_waited) && ready.len() < self.workers.len() {
+                        // The others are probably about to join the new scheduler too.
+                        deadline += REJOINING;
+                        sleep(REJOINING).await;
+                        continue;
+                    } else if !ready.is_empty() {
+                        self.is_down.store(false, Relaxed);
                         return Ok((ready, line));
                     }
                     Diagnostic::new(format!("the scheduler at {scheduler} has no executor that takes runs"))
@@ -68,6 +75,7 @@ impl Connection {
                 break;
             }
             sleep(POLL_INTERVAL).await;
+            has_waited = true;
         }
         self.is_down.store(true, Relaxed);
         Err(cause)
@@ -75,8 +83,10 @@ impl Connection {
 
     /// The executor for each worker: its own if that is ready, and otherwise the one that stands for the fewest.
     fn assign<'a>(&self, ready: &'a [ExecutorStatus]) -> Vec<&'a ExecutorStatus> {
-        let suspects = self.suspects.lock();
-        let usable = ready.iter().min_set_by_key(|executor| suspects.contains(&executor.id));
+        let unreached = self.unreached.lock();
+        // One that cannot reach two others is itself at fault.
+        let suspects = unreached.iter().map(|(one, others)| others.iter().exactly_one().unwrap_or(one)).collect_vec();
+        let usable = ready.iter().min_set_by_key(|executor| suspects.contains(&&executor.id));
         let own = self.workers.iter().map(|worker| usable.iter().position(|executor| executor.name == worker.name));
         let mut loads = vec![0; usable.len()];
         own.clone().flatten().for_each(|executor| loads[executor] += 1);
@@ -110,10 +120,13 @@ impl Cluster for Connection {
             Refusal::Passing(cause) => Error::Lost { worker: None, cause },
             refusal => refusal.explain(&self.scheduler).into(),
         })?;
-        let (shuffle, suspects) = (Arc::new(Blocks::new(&submission, None)), self.suspects.clone());
+        let (shuffle, unreached) = (Arc::new(Blocks::new(&submission, None)), self.unreached.clone());
         let events = events.map(move |event| {
-            if let Ok(Event::Ended(_, outcome)) = &event {
-                suspects.lock().extend(outcome.blamed().map(|worker| submission.workers[worker].id.clone()));
+            if let Ok(Event::Ended(task, outcome)) = &event
+                && let Some(blamed) = outcome.blamed()
+            {
+                let [one, other] = [task.worker, blamed].map(|worker| submission.workers[worker].id.clone());
+                unreached.lock().entry(one).or_default().insert(other);
             }
             event.unwrap_or_else(|_| Event::Lost("the connection to the scheduler broke".to_owned()))
         });

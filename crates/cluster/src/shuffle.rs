@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::BufWriter;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -115,7 +116,10 @@ impl Shuffle for Blocks {
             Some(home) => read(&name.path(&home.work_folder)?).await,
             None => self.network.spawn(async move { remote.fetch(name).await }).await?,
         };
-        fetched.map_err(|error| Error::Lost { worker: Some(worker), cause: describe(&error) })
+        fetched.map_err(|error| Error::Lost {
+            worker: Some(worker),
+            cause: describe(&error, self.peers[worker].peer.address),
+        })
     }
 }
 
@@ -156,10 +160,10 @@ impl Remote {
 }
 
 /// Ballista's own messages are dumps of gRPC's structures.
-fn describe(error: &BallistaError) -> String {
+fn describe(error: &BallistaError, address: SocketAddr) -> String {
     match error {
         BallistaError::IoError(cause) => format!("a shuffle file cannot be read: {cause}"),
-        BallistaError::GrpcConnectionError(_) => "it cannot be reached".to_owned(),
-        _ => "the connection broke, or a shuffle file is gone".to_owned(),
+        BallistaError::GrpcConnectionError(_) => format!("{address} cannot be reached"),
+        _ => format!("the connection to {address} broke, or a shuffle file is gone"),
     }
 }

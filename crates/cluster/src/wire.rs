@@ -135,7 +135,9 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// Makes connections give up on a peer that does not answer.
 pub(crate) fn watchful(endpoint: Endpoint) -> Endpoint {
-    endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT)
+    let pinging = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
+    // hyper takes a connection for idle when one call is all that holds it.
+    pinging.keep_alive_while_idle(true).connect_timeout(CONNECT_TIMEOUT)
 }
 
 /// A server that gives up on a peer that does not answer.

@@ -169,6 +169,9 @@ impl Job {
                     report.status = Status::Succeeded;
                     None
                 }
+                Err(Error::Lost { cause, .. }) => {
+                    Some(Error::user(format!("the run has lost {MAX_LOSSES} attempts, the last because {cause}")))
+                }
                 Err(error) => Some(error),
             };
             for (title, rows) in run.figures.logs.lock().iter() {

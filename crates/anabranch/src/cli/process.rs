@@ -23,12 +23,16 @@ pub(super) fn stop_token() -> Result<CancellationToken, Error> {
     prepare_to(move || cancelled.cancel()).map(|()| token)
 }
 
+/// Each target holds a file open, and there may be one for each partition. A scheduler has sockets for each executor.
+pub(super) fn allow_many_files() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    // The lower limit serves where this fails.
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+}
+
 /// The first signal calls `stop`. A second ends the process at once, which is as safe as a kill.
 fn prepare_to(stop: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-    // Each target holds a file open, and there may be one for each partition. The lower limit serves where this fails.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
-
+    allow_many_files();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(Error::failed)?;
     let listen = |kind| {
         let _entered = runtime.enter();

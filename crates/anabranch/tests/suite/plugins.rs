@@ -1,13 +1,18 @@
 //! Runs the crate's examples, which `cargo test` builds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::sandbox::{PROGRAM, Sandbox};
 
+/// An example's program, and its pipeline file.
+pub fn example_program(name: &str) -> (PathBuf, PathBuf) {
+    let pipeline = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/{name}.yaml"));
+    (Path::new(PROGRAM).with_file_name("examples").join(name), pipeline)
+}
+
 /// What an example prints, given `command` and its pipeline file.
 fn example(name: &str, command: Option<&str>) -> String {
-    let pipeline = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/{name}.yaml"));
-    let (sandbox, program) = (Sandbox::new(), Path::new(PROGRAM).with_file_name("examples").join(name));
+    let (sandbox, (program, pipeline)) = (Sandbox::new(), example_program(name));
     let output = sandbox.command(program).args(command).args(command.map(|_| pipeline)).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

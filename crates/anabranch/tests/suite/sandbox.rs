@@ -67,6 +67,20 @@ impl Sandbox {
         self.command("timeout").args(["-s", "KILL", "300", "bash", "-c", &line]).output().unwrap()
     }
 
+    /// The standard output of a shell command, which must succeed.
+    pub fn printed(&self, line: &str) -> String {
+        let output = self.shell(line);
+        assert!(output.status.success(), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The standard error of a shell command, which must fail as a run does.
+    pub fn refused(&self, line: &str) -> String {
+        let output = self.shell(line);
+        assert_eq!(output.status.code(), Some(1), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// Runs `pipeline`, which must succeed, and returns its report.
     pub fn run(&self, pipeline: &str, flags: &str) -> Value {
         self.write("pipeline.yaml", pipeline);

@@ -52,6 +52,7 @@ scripts! {
     manual_partitioning: "docs/partitioning.md",
     manual_pipelines: "docs/pipelines.md",
     manual_tables: "docs/tables.md",
+    cluster: "crates/anabranch/tests/scripts/cluster.md",
     csv: "crates/anabranch/tests/scripts/csv.md",
     errors: "crates/anabranch/tests/scripts/errors.md",
     expressions: "crates/anabranch/tests/scripts/expressions.md",

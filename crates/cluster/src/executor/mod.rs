@@ -27,6 +27,7 @@ use crate::wire::{self, Line, MAX_MESSAGE_BYTES, Member, Refusal, Request};
 use crate::{Listen, log, stage};
 use tasks::Tasks;
 
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 const REJOIN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How an executor uses its machine.
@@ -127,8 +128,10 @@ impl Process<'_> {
         let (ballista, health) = (SchedulerGrpcClient::new(line.channel.clone()), config.health.clone());
         let started =
             executor_server::startup(ballista, config, Arc::new(executor), stage::codec(), stop, &shutdown, health);
-        let mut server =
-            started.await.map_err(|error| Refusal::Passing(format!("it cannot reach {own}, or: {error}")))?;
+        // Ballista's scheduler connects back with no time limit.
+        let Ok(Ok(mut server)) = tokio::time::timeout(JOIN_TIMEOUT, started).await else {
+            return Err(Refusal::Passing(format!("the scheduler cannot connect back to {own}")));
+        };
         log(format!("executor `{name}` has joined {scheduler}, and serves {address}"));
 
         let drained = async {

@@ -38,7 +38,7 @@ use roster::Roster;
 /// An executor is silent when its heartbeat, which comes each second, is older than this many.
 const SILENT_SECONDS: u64 = 3;
 /// A member's call has ended before Ballista gives up on it, unless only its heartbeats have stopped.
-const HEARTBEAT_TIMEOUT_SECONDS: u64 = 8;
+const HEARTBEAT_TIMEOUT_SECONDS: u64 = 12;
 
 type Ballista = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 

@@ -93,7 +93,8 @@ impl<'a> Transaction<'a> {
 
     fn stage(&mut self, target: &Target, scratch: &Scratch) -> Result<Stage> {
         let Some(path) = target.destination.path() else {
-            return Ok(Stage::Spooled(scratch.path()?.join(format!("output-{}", self.stages.len()))));
+            // A worker of an earlier attempt may still be writing to that one's file.
+            return Ok(Stage::Spooled(scratch.path()?.join(format!("output-{}", uuid::Uuid::new_v4().simple()))));
         };
         if self.has_landed(target)? {
             return Ok(Stage::Landed);

@@ -74,7 +74,10 @@ impl Worker {
         let Order { blueprint, pins, fingerprint, staged, .. } = &self.order;
         let advice = "every executor needs the client's program, and must see its files at the same paths";
         let (plan, _) = plan::plan(blueprint, registry, &self.scratch, &self.goal, Some(pins));
-        let plan = plan.map_err(|mut errors| errors.swap_remove(0).help(advice))?;
+        let plan = plan.map_err(|mut errors| {
+            let first = errors.swap_remove(0);
+            if first.help.as_deref() == Some(Scratch::SHARE_IT) { first } else { first.help(advice) }
+        })?;
         if plan.fingerprint() != *fingerprint {
             return Err(Diagnostic::new("the plan is not the client's").help(advice));
         }
@@ -84,7 +87,7 @@ impl Worker {
                 let (name, place) = (&target.name, folder.parent().unwrap_or(folder).display());
                 Diagnostic::new(format!("`{name}` is staged in {place}, which is not shared or not writable: {error}"))
                     .at(target.span)
-                    .help(advice)
+                    .help(if target.destination.path().is_some() { advice } else { Scratch::SHARE_IT })
             })?;
         }
         Ok(plan)

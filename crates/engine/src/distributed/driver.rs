@@ -26,10 +26,15 @@ pub(crate) async fn drive(
         let mut attempt = cluster.start(&order).await?;
         follow(&mut attempt, order.tasks.iter().copied().collect(), run).await?;
         let Goal::Preview(_, deliver) = goal else { return Ok(()) };
-        let streams = Streams::written_by(plan.tasks_of(plan.delivery()).collect(), attempt.shuffle.clone()).await?;
-        let keep = streams.read(&[StreamId::PREVIEW]).try_for_each(async |batch| deliver.keep(run, batch));
+        let fetched = async {
+            let streams = Streams::written_by(plan.tasks_of(plan.delivery()).collect(), attempt.shuffle).await?;
+            streams.read(&[StreamId::PREVIEW]).try_for_each(async |batch| deliver.keep(run, batch)).await
+        };
         tokio::select! {
-            kept = keep => kept,
+            fetched = fetched => fetched.map_err(|error| match error {
+                Error::Lost { worker: Some(other), cause } => unsupplied("the client", &attempt.workers[other], &cause),
+                other => other,
+            }),
             _ = attempt.events.next() => Err(lost("a worker was lost while its rows were fetched")),
         }
     };
@@ -75,13 +80,17 @@ fn lost(cause: &str) -> Error {
     Error::Lost { worker: None, cause: cause.to_owned() }
 }
 
+fn unsupplied(reader: &str, worker: &str, cause: &str) -> Error {
+    lost(&format!("{reader} could not get the rows of worker `{worker}`: {cause}"))
+}
+
 fn error(fault: Fault, worker: &str, workers: &[String]) -> Error {
     match fault {
         Fault::User(cause) => Diagnostic { message: on_worker(&cause.message, worker), ..cause }.into(),
         Fault::Widen { step, shape } => Error::Widen { step, shape },
         Fault::Undivided(step) => Error::Undivided(step),
         Fault::Lost { worker: Some(other), cause } => {
-            lost(&format!("worker `{worker}` could not get the rows of worker `{}`: {cause}", workers[other]))
+            unsupplied(&format!("worker `{worker}`"), &workers[other], &cause)
         }
         Fault::Lost { worker: None, cause } => lost(&on_worker(&cause, worker)),
     }

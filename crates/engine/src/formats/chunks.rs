@@ -144,8 +144,11 @@ impl Chunks {
             return Self::between(&file, start, end, self.line);
         }
         let mut before = Self::between(&file, first_record, Some(start), self.line)?;
+        let monitor = part.task.run.monitor.clone();
         let guess: Arc<Guess> = Arc::new(LazyLock::new(Box::new(move || {
-            while before.next(SAMPLE_BYTES, &cut).ok()?.is_some() {}
+            while before.next(SAMPLE_BYTES, &cut).ok()?.is_some() {
+                monitor.proceed().ok()?;
+            }
             Some(before.line.counted)
         })));
         let (checked, step) = (guess.clone(), part.task.step.value.clone());

@@ -1,6 +1,7 @@
 //! Finds the files that a path, a folder or a glob names.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
@@ -39,22 +40,26 @@ pub(crate) struct InputFile {
     /// What the user calls it.
     pub name: String,
     pub bytes: u64,
+    /// When it was last written, in seconds and nanoseconds.
+    modified: (i64, i64),
     /// The `key=value` folders above it, inside the folder that was named.
     pub partition_values: Vec<(String, Option<String>)>,
 }
 
 impl InputFile {
     fn new(path: &Path, name: String, partition_values: Vec<(String, Option<String>)>) -> Result<Arc<Self>> {
-        let (bytes, path) = (fs::metadata(path).at_path(&name)?.len(), absolute(path).at_path(&name)?);
-        Ok(Arc::new(Self { path, name, bytes, partition_values }))
+        let (found, path) = (fs::metadata(path).at_path(&name)?, absolute(path).at_path(&name)?);
+        let (bytes, modified) = (found.len(), (found.mtime(), found.mtime_nsec()));
+        Ok(Arc::new(Self { path, name, bytes, modified, partition_values }))
     }
 
-    /// Refuses a file that is plainly not the one that was listed, which may have been on another machine.
-    pub fn check_size(&self) -> Result<()> {
-        let (name, path, listed) = (&self.name, self.path.display(), self.bytes);
-        match fs::metadata(&self.path).map(|found| found.len()) {
-            Ok(bytes) if bytes == listed => Ok(()),
-            Ok(bytes) => Err(Error::user(format!("{name} has {bytes} bytes, and had {listed} when the client saw it"))),
+    /// Refuses a file that is not the one that was listed, which may have been on another machine.
+    pub fn check_is_unchanged(&self) -> Result<()> {
+        let (name, path) = (&self.name, self.path.display());
+        // Opening it makes a network file system ask its server.
+        match fs::File::open(&self.path).and_then(|file| file.metadata()) {
+            Ok(found) if (found.len(), (found.mtime(), found.mtime_nsec())) == (self.bytes, self.modified) => Ok(()),
+            Ok(_) => Err(Error::user(format!("{name} is another file than the client saw, or has changed since"))),
             Err(error) => Err(Error::user(format!("{name} cannot be read at {path}: {error}"))),
         }
     }

@@ -228,7 +228,7 @@ impl Pass {
             cursor.weight += Part::weight(file);
             let Some(part) = part else { continue };
             if !part.is_whole() {
-                file.check_size()?;
+                file.check_is_unchanged()?;
             }
             cursor.files_read += u64::from(part.has_start());
             self.figures.files_read.fetch_max(cursor.files_read, Relaxed);

@@ -112,6 +112,27 @@ impl Shape {
     }
 }
 
+/// Puts the keys that were not `sampled` in order of name, at every depth. Which was met first depends on the threads.
+pub(super) fn order_late_keys(keys: &mut IndexMap<String, Node>, sampled: Option<&IndexMap<String, Node>>) {
+    let rank = |name: &String| sampled.and_then(|sampled| sampled.get_index_of(name)).unwrap_or(usize::MAX);
+    keys.sort_by(|a, _, b, _| (rank(a), a).cmp(&(rank(b), b)));
+    for (name, node) in keys {
+        node.order_late_keys(sampled.and_then(|sampled| sampled.get(name)));
+    }
+}
+
+impl Node {
+    fn order_late_keys(&mut self, sampled: Option<&Self>) {
+        match (self, sampled) {
+            (Self::Value(_), _) => {}
+            (Self::List(item), Some(Self::List(sampled))) => item.order_late_keys(Some(sampled)),
+            (Self::List(item), _) => item.order_late_keys(None),
+            (Self::Object(keys), Some(Self::Object(sampled))) => order_late_keys(keys, Some(sampled)),
+            (Self::Object(keys), _) => order_late_keys(keys, None),
+        }
+    }
+}
+
 impl Hint {
     pub fn diagnostic(&self) -> Diagnostic {
         Diagnostic::new(&self.message).help(&self.help)

@@ -56,12 +56,15 @@ impl Writing {
 
     /// Writes `rows`, which have exactly the columns of `schema`, to `path`. Messages call it `name`.
     pub async fn write(self, task: &Task, path: &Path, name: &Path, schema: &SchemaRef, rows: Rows<'_>) -> Result<()> {
-        let outlet = Outlet { file: File::create(path).at_path(name)?, name, schema, task };
+        let file = File::create(path).at_path(name)?;
+        let outlet = Outlet { file: file.try_clone().at_path(name)?, name, schema, task };
         match self.format {
             Format::Parquet => parquet_writer::write(outlet, self.compression, rows).await,
             Format::Arrow => self.write_arrow(outlet, rows).await,
             _ => self.write_text(outlet, rows).await,
-        }
+        }?;
+        // The commit syncs on the client, and a network file system reports a failed write only to its writer.
+        if task.run.settings.workers.is_some() { file.sync_all().at_path(name) } else { Ok(()) }
     }
 
     async fn write_text(self, Outlet { mut file, name, schema, task }: Outlet<'_>, rows: Rows<'_>) -> Result<()> {

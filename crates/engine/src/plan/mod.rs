@@ -46,6 +46,7 @@ pub type NodeId = usize;
 pub(crate) struct Plan {
     pub name: String,
     pub is_consolidated: bool,
+    pub is_preview: bool,
     pub steps: Vec<PlannedStep>,
     /// Each node follows its inputs.
     pub nodes: Vec<Node>,

@@ -20,6 +20,10 @@ pub(crate) struct Pins {
 }
 
 impl StepPlanner<'_, '_> {
+    pub(crate) fn is_on_worker(&self) -> bool {
+        self.given_pins.is_some()
+    }
+
     /// What `find` finds out about `subject`, which is unique in the step. On a worker, it is what the client found.
     pub fn pinned<T: Serialize + DeserializeOwned>(
         &mut self,

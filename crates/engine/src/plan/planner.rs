@@ -230,6 +230,7 @@ impl<'a> Planner<'a> {
             pins: self.pins,
             name: self.document.params.secrets().redact(self.document.name.as_ref().unwrap_or(&self.blueprint.name)),
             is_consolidated,
+            is_preview: matches!(goal, Goal::Preview(..)),
             conditions: conditions(&self.nodes, &instances).into_iter().map(Arc::new).collect(),
             steps: self.steps,
             nodes: self.nodes,

@@ -30,6 +30,8 @@ pub(super) struct Branch {
     step: Name,
     conformer: Conformer,
     action: Action,
+    /// Set if the branch needs no more than so many further rows.
+    wanted: Option<u64>,
 }
 
 pub(super) enum Action {
@@ -62,13 +64,14 @@ impl Outlet {
 }
 
 impl Branch {
-    pub fn new(depth: usize, step: Name, input: SchemaRef, action: Action) -> Self {
-        Self { depth, step, conformer: Conformer::new(input), action }
+    pub fn new(depth: usize, step: Name, input: SchemaRef, action: Action, wanted: Option<u64>) -> Self {
+        Self { depth, step, conformer: Conformer::new(input), action, wanted }
     }
 
     /// Takes a batch, and returns what the branches below get.
     async fn accept(&mut self, batch: &RecordBatch, ticket: &Ticket) -> Result<Option<RecordBatch>> {
         let batch = self.conformer.conform(batch)?;
+        self.wanted = self.wanted.map(|rows| rows.saturating_sub(batch.num_rows() as u64));
         match &mut self.action {
             Action::Transform(transform, counter) => {
                 counter.count_in(batch.num_rows());
@@ -95,6 +98,11 @@ impl Output {
     /// The columns that something downstream reads. A batch may hold others too.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// Whether every receiver has all the rows that it wants.
+    pub(super) fn is_sated(&self) -> bool {
+        self.branches.iter().all(|branch| matches!(branch.action, Action::Transform(..)) || branch.wanted == Some(0))
     }
 
     /// Counts rows that a sink has written.

@@ -27,6 +27,9 @@ impl Default for Scratch {
 }
 
 impl Scratch {
+    /// The help for a worker that cannot see the client's copy of a stream.
+    pub(crate) const SHARE_IT: &str = "a stream passes through a temporary file; set TMPDIR to a shared folder";
+
     pub fn within(parent: PathBuf) -> Self {
         Self { parent, lease: Mutex::default(), spooled: Mutex::default() }
     }

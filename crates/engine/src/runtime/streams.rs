@@ -99,21 +99,32 @@ fn index_of(stage: usize) -> BlockId {
     BlockId { stream: StreamId { group: INDEX, sender: 0, receiver: 0 }, number: stage }
 }
 
+/// The most blocks that `task` is filling or has fetched at one time.
+fn blocks_in_hand(plan: &Plan, task: TaskId) -> usize {
+    let of_cut = |cut: &Cut| {
+        let filled = plan.copies_in(cut.from, task).map(|sender| plan.receivers(cut, sender).len());
+        let fetched = plan.copies_in(cut.to, task).map(|receiver| READ_AHEAD * plan.senders(cut, receiver).len());
+        filled.chain(fetched).sum::<usize>()
+    };
+    plan.stages.cuts.iter().map(of_cut).sum()
+}
+
 impl Streams {
-    /// Those of `task`, which spends about `memory` bytes on the blocks that it is filling or has fetched.
+    /// Those of `task`. Its blocks are so large that neither it nor their readers hold more than about `memory` bytes.
     pub async fn of(plan: &Plan, task: TaskId, shuffle: Arc<dyn Shuffle>, memory: usize) -> Result<Self> {
-        let (mut feeders, mut streams) = (Vec::new(), 1);
+        let (mut feeders, mut concerned) = (Vec::new(), vec![task]);
         for (index, cut @ Cut { from, to, .. }) in plan.stages.cuts.iter().enumerate() {
             if plan.stages.stage(*to) < task.stage {
                 shuffle.discard(FIRST_CUT + index);
             }
-            streams += plan.copies_in(*from, task).map(|sender| plan.receivers(cut, sender).len()).sum::<usize>();
-            for sender in plan.copies_in(*to, task).flat_map(|receiver| plan.senders(cut, receiver)) {
-                feeders.push(plan.task_of(*from, sender));
-                streams += READ_AHEAD;
+            let senders = plan.copies_in(*to, task).flat_map(|receiver| plan.senders(cut, receiver));
+            feeders.extend(senders.map(|sender| plan.task_of(*from, sender)));
+            if !plan.copies_in(*from, task).is_empty() {
+                concerned.extend(plan.tasks_of(*to));
             }
         }
-        let block_bytes = (memory / streams).clamp(*BLOCK_BYTES.start(), *BLOCK_BYTES.end());
+        let blocks = concerned.into_iter().unique().map(|task| blocks_in_hand(plan, task)).fold(1, usize::max);
+        let block_bytes = (memory / blocks).clamp(*BLOCK_BYTES.start(), *BLOCK_BYTES.end());
         Ok(Self { block_bytes, ..Self::written_by(feeders.into_iter().unique().collect(), shuffle).await? })
     }
 

@@ -166,7 +166,9 @@ impl<'a> Wiring<'a> {
                 }
                 _ => Action::Send(None, outlets),
             };
-            branches.push(Branch::new(depth, task.step, schema.clone(), action));
+            // In a run, how far the lanes had got would decide whether a bad value fails it.
+            let wanted = self.plan.instances[instance.inputs[position].0].rows.filter(|_| self.plan.is_preview);
+            branches.push(Branch::new(depth, task.step, schema.clone(), action, wanted));
         }
         Ok(branches)
     }
@@ -177,6 +179,9 @@ async fn read(task: &Task, lane: Lane, output: &mut Output) -> Result<()> {
         let batch = batch?;
         task.run.monitor.count_rows(batch.num_rows());
         output.push(batch).await?;
+        if output.is_sated() {
+            break;
+        }
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
 use crate::formats::{self, Format, ReadOptions};
 use crate::plan::{Edge, Outputs, StepPlanner};
+use crate::runtime::Scratch;
 use crate::sql::Expression;
 
 /// Reads a file, a folder or a glob; `-` is standard input.
@@ -81,8 +82,10 @@ impl Verb for Read {
         let read_options = options.for_reader(step);
         let listing = step.pinned("files", |step| files::list(&options.path, &step.blueprint.folder, step.scratch));
         let listing = listing.map_err(at_path)?;
-        if step.blueprint.settings.workers.is_some() {
-            listing.files.iter().try_for_each(|file| file.check_size()).map_err(at_path)?;
+        if step.is_on_worker() {
+            let help = listing.is_stream.then(|| Scratch::SHARE_IT.to_owned());
+            let checked = listing.files.iter().try_for_each(|file| file.check_is_unchanged());
+            checked.map_err(|error| Diagnostic { help, ..at_path(error) })?;
         }
         let format = options.format(&listing.files)?;
         options.refuse_inapplicable(step, format);

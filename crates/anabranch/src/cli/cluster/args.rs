@@ -75,9 +75,9 @@ pub(in crate::cli) struct ProcessArgs {
     #[arg(long, env = "ANABRANCH_TRUSTED_NETWORK", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     trusted_network: Option<bool>,
-    /// Stop when this process, which must be the parent, has ended
+    /// Stop when standard input closes
     #[arg(long, hide = true)]
-    pub parent: Option<i32>,
+    pub child: bool,
 }
 
 #[derive(Args, Default, Deserialize)]

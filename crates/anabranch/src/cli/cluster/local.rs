@@ -1,12 +1,12 @@
 //! A whole cluster on this machine, as child processes.
 
+use std::io::PipeReader;
 use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anabranch_cluster::Health;
 use anabranch_engine::connector::counted;
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
@@ -29,12 +29,10 @@ pub(super) struct Local {
 impl Local {
     /// Runs until `stop` is cancelled or the scheduler ends. An executor that ends is not replaced.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
-        let mut children = Vec::new();
-        let result = stop.run_until_cancelled(self.serve(&mut children)).await.unwrap_or(Ok(()));
-        // With the scheduler gone first, executors have no run to wait for.
-        for running in children.iter().filter_map(|child| Pid::from_raw(child.id()? as i32)) {
-            kill_process(running, Signal::TERM).ok();
-        }
+        // Children stop when this pipe closes, and so also if this process is killed.
+        let (mut children, (lifeline, held)) = (Vec::new(), std::io::pipe().map_err(Error::failed)?);
+        let result = stop.run_until_cancelled(self.serve(&mut children, &lifeline)).await.unwrap_or(Ok(()));
+        drop(held);
         let deadline = tokio::time::Instant::now() + STOP_TIMEOUT;
         for child in &mut children {
             if tokio::time::timeout_at(deadline, child.wait()).await.is_err() {
@@ -45,8 +43,8 @@ impl Local {
     }
 
     /// The first of `children` is the scheduler.
-    async fn serve(&self, children: &mut Vec<Child>) -> Result<(), Error> {
-        let mut scheduler = self.command("scheduler")?;
+    async fn serve(&self, children: &mut Vec<Child>, lifeline: &PipeReader) -> Result<(), Error> {
+        let mut scheduler = self.command("scheduler", lifeline)?;
         let mut scheduler =
             scheduler.args(["--listen", &self.listen]).stdout(Stdio::piped()).spawn().map_err(Error::failed)?;
         let (printed, mut line) = (scheduler.stdout.take(), String::new());
@@ -59,7 +57,7 @@ impl Local {
 
         let Share { threads, slots, memory, work_dir } = &self.each;
         for number in 1..=self.executors {
-            let mut executor = self.command("executor")?;
+            let mut executor = self.command("executor", lifeline)?;
             executor.args([format!("--scheduler={address}"), format!("--name=local-{number}")]);
             executor.arg(format!("--listen={}", SocketAddr::new(address.ip(), 0)));
             executor.args([format!("--threads={threads}"), format!("--slots={slots}"), format!("--memory={memory}")]);
@@ -83,12 +81,11 @@ impl Local {
         Err(Error::failed("a process of the cluster did not start"))
     }
 
-    /// The child is in a group of its own, so that Ctrl-C reaches this process alone, and it ends if this one is killed.
-    fn command(&self, role: &str) -> Result<Command, Error> {
+    /// The child is in a group of its own, so that Ctrl-C reaches this process alone.
+    fn command(&self, role: &str, lifeline: &PipeReader) -> Result<Command, Error> {
         let mut command = Command::new(std::env::current_exe().map_err(Error::failed)?);
-        command.args(["cluster", role, &format!("--parent={}", std::process::id())]);
-        command.arg(format!("--trusted-network={}", self.is_network_trusted));
-        command.stdin(Stdio::null()).process_group(0);
+        command.args(["cluster", role, "--child", &format!("--trusted-network={}", self.is_network_trusted)]);
+        command.stdin(lifeline.try_clone().map_err(Error::failed)?).process_group(0);
         Ok(command)
     }
 }

@@ -13,7 +13,7 @@ use anabranch_engine::connector::counted;
 use anabranch_pipeline::MAX_PARTITIONS;
 use bytesize::ByteSize;
 use comfy_table::Table;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::runtime::Runtime;
 
 pub(super) use args::ClusterCommand;
@@ -33,6 +33,7 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
         ClusterCommand::Scheduler { scheduler, process } => {
             let config = process.config()?;
             let listen = Listen::new(&config.scheduler(scheduler), config.trusted_network).map_err(Error::refused)?;
+            process::allow_many_files();
             start(&process)?.block_on(async {
                 let scheduler = Scheduler::bind(listen).map_err(Error::caused)?;
                 console::data(|out| writeln!(out, "{LISTENING}{}", scheduler.address))?;
@@ -73,11 +74,12 @@ fn runtime() -> Result<Runtime, Error> {
 }
 
 fn start(process: &ProcessArgs) -> Result<Runtime, Error> {
-    if let Some(parent) = process.parent {
-        rustix::process::set_parent_process_death_signal(Some(Signal::TERM)).map_err(Error::failed)?;
-        if rustix::process::getppid() != Pid::from_raw(parent.max(0)) {
-            return Err(Error::failed("the parent has already ended"));
-        }
+    if process.child {
+        std::thread::spawn(|| {
+            // An error is an end too.
+            std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).ok();
+            kill_process(getpid(), Signal::TERM)
+        });
     }
     runtime()
 }

@@ -141,11 +141,6 @@ pub fn status(command: &mut Command) -> Vec<Value> {
     status["executors"].as_array().cloned().unwrap_or_default()
 }
 
-/// Whether an executor runs a task of the plan's own stages, or of a later one than `after`.
-pub fn is_past_stage(executor: &Value, after: u64) -> bool {
-    executor["tasks"].as_array().unwrap().iter().any(|task| task["stage"].as_u64().unwrap() > after)
-}
-
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     entries.flat_map(|path| if path.is_file() { vec![path] } else { files_below(&path) }).collect()

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, chunk_bytes, estimate_rows};
 use super::files::InputFile;
 use super::part::Part;
-use super::shape::{DecimalComma, Node, Rules};
+use super::shape::{DecimalComma, Node, Rules, order_late_keys};
 use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
 use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
 use crate::error::{Error, Result};
@@ -58,7 +58,8 @@ pub(super) fn inspect(
             sampled.columns.insert(name.value.clone(), Node::default());
         }
     }
-    reader.shape = known.cloned().unwrap_or(sampled);
+    reader.shape = known.unwrap_or(&sampled).clone();
+    order_late_keys(&mut reader.shape.columns, Some(&sampled.columns));
     if reader.shape.columns.is_empty() {
         let empty = Diagnostic::new(format!("{} has no records, so its columns are not known", files[0].name));
         return Err(empty.help("list them under `columns` to read it as no rows").into());

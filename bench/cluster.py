@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Runs the workloads of compare.py in one process and on a local cluster, with the same cores in all.
+
+The cluster's outputs must hold the same rows as the single process's, in the same order where one is promised.
+"""
+
+import argparse
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from compare import generate, measure, verify
+from peers import QUERIES
+
+
+def compare(args: argparse.Namespace, address: str) -> list[float]:
+    data, ratios = generate(args.scale), []
+    flags = {"single": [], "cluster": ["--cluster", address]}
+    print(f"{'workload':10} {'single':>8} {'cluster':>8} {'ratio':>6}")
+    for workload in args.workloads.split(","):
+        with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
+            scratch = Path(folder)
+            rounds = [
+                [measure("anabranch", workload, args.binary, data, scratch / way, flags[way]).seconds for way in flags]
+                for _ in range(args.runs)
+            ]
+            verify(workload, scratch / "cluster", scratch / "single")
+        single, cluster = map(statistics.median, zip(*rounds))
+        ratios.append(cluster / single)
+        print(f"{workload:10} {single:8.2f} {cluster:8.2f} {ratios[-1]:6.2f}", flush=True)
+    return ratios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", required=True, help="a release build of anabranch")
+    parser.add_argument("--executors", default="2", help="they share out the cores")
+    parser.add_argument("--workloads", default=",".join(QUERIES))
+    parser.add_argument("--scale", default="1")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--scratch", default="/dev/shm", help="where outputs go; shuffles go to the temporary folder")
+    parser.add_argument("--max-ratio", type=float, default=math.inf, help="fail above this geometric mean")
+    args = parser.parse_args()
+
+    command = [args.binary, "cluster", "local", "--executors", args.executors, "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as local:
+        try:
+            ready = local.stdout.readline() if local.stdout else ""
+            mean = statistics.geometric_mean(compare(args, ready.split()[-1]))
+        finally:
+            local.terminate()
+    print(f"geometric mean {mean:.2f}")
+    sys.exit(mean > args.max_ratio)
+
+
+if __name__ == "__main__":
+    main()
