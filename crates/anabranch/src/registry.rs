@@ -11,7 +11,8 @@ pub struct Registry(pub(crate) anabranch_engine::Registry);
 
 impl Default for Registry {
     fn default() -> Self {
-        Self(anabranch_table::register(anabranch_engine::Registry::default()))
+        // `table` alone means one of ours, so `database` is looked for first.
+        Self(anabranch_table::register(anabranch_database::register(anabranch_engine::Registry::default())))
     }
 }
 

@@ -75,7 +75,7 @@ pub fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> 
     }
 }
 
-pub(crate) fn arrow_type(column_type: ColumnType) -> DataType {
+pub fn arrow_type(column_type: ColumnType) -> DataType {
     match column_type {
         ColumnType::Boolean => DataType::Boolean,
         ColumnType::Int => DataType::Int32,

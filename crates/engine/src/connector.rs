@@ -1,16 +1,22 @@
 //! What the crate of a source or a target builds on.
 //!
 //! It adds a [`Verb`] to the [`crate::Registry`]. That plans with a [`StepPlanner`], as the built-in verbs do, and may add
-//! a [`Source`], operators of its own, and a [`Target`] whose [`Sink`] takes part in the run's commit.
+//! a [`Source`], operators of its own, and a [`Target`] whose [`Sink`] or [`Site`] takes part in the run's commit.
 
-pub use crate::commit::{Destination, Publisher, Sink, Target, Write, exclusively, read_versioned, real_path, sync};
+pub use crate::commit::{
+    CursorChanges, Destination, FolderLock, Landing, Ledger, POLL, Publisher, Role, Sink, Site, Target, Write,
+    exclusively,
+};
 pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};
-pub use crate::formats::columnar::parquet_footer;
-pub use crate::formats::files::hive_folder;
+pub use crate::formats::columnar::{parquet_footer, row_group};
+pub use crate::formats::exact::{exactly, may_convert};
+pub use crate::formats::files::{TABLE_LOG, hive_folder};
 pub use crate::formats::parquet_writer::{encode, quick_encodings};
-pub use crate::formats::values::parse_time;
+pub use crate::formats::values::{parse_literal, parse_time};
+pub use crate::incremental::Incremental;
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
+pub use crate::operators::require::require;
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
 pub use crate::plan::{
     Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, listed, numbered,
@@ -18,6 +24,8 @@ pub use crate::plan::{
 pub use crate::report::counted;
 pub use crate::runtime::{Batches, Held, Input, Output, Share, SourceFigures, Store, Task};
 pub use crate::sql::{Expression, Scope};
+pub use crate::threads::{network, refused as thread_refused, wait};
 pub use crate::verbs::aggregate::aggregate;
 pub use crate::verbs::join::{Kind as JoinKind, Side, join};
+pub use crate::verbs::tabular::{NewColumns, repeated_key, with_whole_keys};
 pub use crate::verbs::{Planned, Verb};

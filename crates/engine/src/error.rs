@@ -41,6 +41,9 @@ pub enum Error {
     /// A fault of the pipeline or its data, put in words for the user.
     #[error("{0}")]
     User(#[from] Diagnostic),
+    /// A database or a store that does not answer, or turns us away. The pipeline may well be valid.
+    #[error("{0}")]
+    Unreachable(Diagnostic),
     #[error("{}: {source}", path.display())]
     File { path: PathBuf, source: io::Error },
     #[error("{}", describe(.0))]
@@ -70,7 +73,7 @@ impl Error {
 
     pub fn into_diagnostic(self) -> Diagnostic {
         match self {
-            Self::User(diagnostic) => diagnostic,
+            Self::User(diagnostic) | Self::Unreachable(diagnostic) => diagnostic,
             Self::Compute(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
                 out_of_memory("this step does not fit in its share of the memory limit")
             }
@@ -97,6 +100,12 @@ impl Error {
 
 pub(crate) fn out_of_memory(message: &str) -> Diagnostic {
     Diagnostic::new(message).help("raise --memory, or lower --threads or `copies`")
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { kind: FailureKind::Failed, errors: vec![error.into_diagnostic()], report: None }
+    }
 }
 
 impl From<Error> for Diagnostic {
@@ -162,6 +171,8 @@ pub trait AtPath<T> {
 
 impl<T, E: Into<io::Error>> AtPath<T> for Result<T, E> {
     fn at_path(self, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|source| Error::File { path: path.as_ref().to_owned(), source: source.into() })
+        // An error of ours that has passed through `Read` or `Write` names its place already.
+        let placed = |source| Error::File { path: path.as_ref().to_owned(), source };
+        self.map_err(|source| source.into().downcast().unwrap_or_else(placed))
     }
 }

@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 use anabranch_pipeline::{Diagnostic, Secrets};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::commit::{self, Recovered, Transaction};
 use crate::distributed::{self, Cluster};
 use crate::error::{Error, Result};
+use crate::incremental::{self, CursorView, Cursors};
 use crate::operators::observe::Deliver;
 use crate::plan::{self, Goal, Plan, TaskId};
 use crate::runtime::{self, Held, Run, Scratch};
-use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Report, Status, threads};
+use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Report, Status, Survey, threads};
 
 /// Each new start widens a type, which can happen only a few times to each column, or follows another writer's commit.
 const MAX_STARTS: usize = 100;
@@ -104,24 +106,80 @@ impl Job {
         })
     }
 
+    /// The cursors of the incremental reads, or of `step` alone. If `resets`, they are then removed.
+    pub fn cursors(self, step: Option<&str>, resets: bool) -> Result<Vec<CursorView>, Failure> {
+        self.on_own_thread(|job| {
+            let plan = job.plan_as_is(&Goal::Run)?;
+            let steps = || plan.readings.iter().map(|reading| reading.step.as_str());
+            let refusal = match step {
+                _ if plan.steps.is_empty() => plan.warnings.last().cloned(),
+                Some(step) if !steps().contains(&step) => Some(Diagnostic::unknown("incremental read", step, steps())),
+                _ => plan.readings.is_empty().then(|| Diagnostic::new("the pipeline has no incremental read")),
+            };
+            if let Some(refusal) = refusal {
+                return Err(Failure { kind: FailureKind::Invalid, ..job.failure(refusal.into()) });
+            }
+            let chosen = plan.readings.iter().filter(|reading| step.is_none_or(|step| *reading.step == step));
+            let views =
+                || chosen.clone().map(|reading| reading.view(&plan.targets, &job.secrets)).collect::<Result<_>>();
+            let reset = |_| {
+                let before = views()?;
+                chosen.clone().try_for_each(|reading| reading.reset(&plan.targets)).map(|()| before)
+            };
+            let views = if resets { commit::recover(&plan, "", &job.registry, &job.monitor, reset) } else { views() };
+            views.map_err(|error| job.failure(error))
+        })
+    }
+
+    /// What the pipeline's first step, a `read`, finds in its source. Types that are inferred hold all of its rows.
+    pub fn survey(self) -> Result<Survey, Failure> {
+        self.on_own_thread(|job| {
+            let first = Survey::new(&job.plan(&Goal::Run)?, &job.secrets);
+            if !first.is_inferred {
+                return Ok(first);
+            }
+            job.execute(&Goal::Run)?;
+            Ok(Survey::new(&job.plan(&Goal::Run)?, &job.secrets))
+        })
+    }
+
     /// The thread has a large stack, and no async runtime of the caller's.
     fn on_own_thread<T: Send>(
         mut self,
         work: impl FnOnce(&mut Self) -> Result<T, Failure> + Send,
     ) -> Result<T, Failure> {
-        let failure =
-            |error: Error| Failure { kind: FailureKind::Failed, errors: vec![error.into_diagnostic()], report: None };
         std::thread::scope(|scope| {
             let thread = threads::planner().spawn_scoped(scope, move || work(&mut self));
-            let thread = thread.map_err(|error| failure(threads::refused(error)))?;
-            thread.join().unwrap_or_else(|_| Err(failure(Error::Bug("the planner panicked".to_owned()))))
+            let thread = thread.map_err(|error| Failure::from(threads::refused(error)))?;
+            thread.join().unwrap_or_else(|_| Err(Error::Bug("the planner panicked".to_owned()).into()))
         })
     }
 
+    /// Plans with the cursors that the targets hold now.
     fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
+        self.blueprint.cursors = None;
+        let first = self.plan_as_is(goal)?;
+        if first.readings.is_empty() {
+            return Ok(first);
+        }
+        // A step can be previewed before its pipeline has a valid sink.
+        let whole = if first.is_preview { self.plan_as_is(&Goal::Run) } else { Ok(first) };
+        let cursors = whole.as_ref().map_or_else(|_| Ok(Cursors::new()), incremental::load);
+        self.blueprint.cursors = Some(cursors.map_err(|error| self.failure(error))?);
+        let mut plan = self.plan_as_is(goal).map_err(|failure| Failure { kind: FailureKind::Failed, ..failure })?;
+        let unknown = "no cursor was looked up, because the pipeline cannot run; `anabranch check` says why";
+        plan.warnings.extend(whole.is_err().then(|| Diagnostic::new(unknown)));
+        Ok(plan)
+    }
+
+    fn plan_as_is(&mut self, goal: &Goal) -> Result<Plan, Failure> {
         let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal, None);
         self.secrets = secrets;
-        plan.map_err(|errors| Failure { kind: FailureKind::Invalid, errors: self.redact(errors), report: None })
+        plan.map_err(|failure| Failure { errors: self.redact(failure.errors), ..failure })
+    }
+
+    fn failure(&self, error: Error) -> Failure {
+        Failure { kind: FailureKind::Failed, errors: self.redact(vec![error.into_diagnostic()]), report: None }
     }
 
     fn redact(&self, diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
@@ -162,9 +220,7 @@ impl Job {
                     continue;
                 }
                 Ok(recovered) => {
-                    let finished = Diagnostic::new(
-                        "an earlier attempt of this run had decided its commit, so that was finished and nothing ran",
-                    );
+                    let finished = Diagnostic::new("an earlier attempt of this run has committed, so nothing ran");
                     report.warnings.extend((recovered == Recovered::ThisRun).then_some(finished));
                     report.status = Status::Succeeded;
                     None
@@ -207,18 +263,22 @@ impl Job {
     /// Runs and commits the plan, unless there was a dead run's commit to finish first.
     fn attempt(&self, goal: &Goal, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
         let run_id = &self.blueprint.run.id;
-        let recovered = commit::recover(plan, run_id, &self.registry)?;
-        if recovered != Recovered::Nothing {
+        let recovered = commit::recover(plan, run_id, &self.registry, &self.monitor, Ok)?;
+        if recovered != Recovered::Nothing || plan.steps.is_empty() {
             return Ok(recovered);
         }
-        let transaction = Transaction::begin(plan, run_id, &self.scratch)?;
-        run.staged.get_or_init(|| transaction.staged());
+        let cursors = self.blueprint.cursors.as_ref().unwrap_or(const { &Cursors::new() });
+        if !plan.is_preview && incremental::has_landed(plan, run_id, cursors)? {
+            return Ok(Recovered::ThisRun);
+        }
+        let transaction = Transaction::begin(plan, run_id, run)?;
+        run.staging.get_or_init(|| transaction.staging.clone());
         match &self.cluster {
             Some(cluster) => {
                 threads::messenger()?.block_on(distributed::drive(&**cluster, &self.blueprint, goal, plan, run))?
             }
             None => threads::pool(self.blueprint.settings.threads)?.block_on(runtime::execute(plan, run))?,
         }
-        transaction.commit(&self.monitor, &self.registry).map(|()| Recovered::Nothing)
+        transaction.commit(cursors, &self.registry).map(|()| Recovered::Nothing)
     }
 }

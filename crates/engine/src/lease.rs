@@ -1,18 +1,25 @@
 //! Temporary folders that a later run can tell from a live run's.
 //!
 //! The owner holds a lock on the folder itself. The kernel releases it however the process ends, so a folder that can
-//! be locked has been abandoned.
+//! be locked has been abandoned. In a bucket, a [`Beacon`] stands for the lock.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Result};
+use crate::storage::{self, Beacon, Object, Upload, is_object};
 
-#[derive(Debug)]
+const BEACON: &str = "held";
+
 pub(crate) struct Lease {
     path: PathBuf,
-    _lock: File,
+    hold: Hold,
+}
+
+enum Hold {
+    Lock { _folder: File },
+    Beacon(Beacon),
 }
 
 impl Lease {
@@ -20,7 +27,9 @@ impl Lease {
     pub fn create(parent: &Path, prefix: &str) -> Result<Self> {
         loop {
             let path = parent.join(format!("{prefix}{}", uuid::Uuid::new_v4().simple()));
-            fs::create_dir(&path).at_path(parent)?;
+            if !is_object(parent) {
+                fs::create_dir(&path).at_path(parent)?;
+            }
             // Another run's sweep can take the folder in the instant before it is locked.
             if let Some(lease) = Self::take(&path)? {
                 return Ok(lease);
@@ -30,21 +39,29 @@ impl Lease {
 
     /// Takes over a folder, unless it is gone or its owner lives.
     pub fn take(path: &Path) -> Result<Option<Self>> {
-        Self::acquire(path, File::try_lock)
+        Self::acquire(path, File::try_lock, Beacon::take)
     }
 
     /// Takes over a folder once its owner has let go, unless it is gone.
     pub fn wait_for(path: &Path) -> Result<Option<Self>> {
-        Self::acquire(path, |folder| folder.lock().map_err(TryLockError::Error))
+        Self::acquire(path, |folder| folder.lock().map_err(TryLockError::Error), |at| Beacon::wait_for(at).map(Some))
     }
 
-    fn acquire(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Self>> {
+    fn acquire(
+        path: &Path,
+        lock: fn(&File) -> Result<(), TryLockError>,
+        light: fn(&Path) -> Result<Option<Beacon>>,
+    ) -> Result<Option<Self>> {
+        let lease = |hold| Self { path: path.to_owned(), hold };
+        if is_object(path) {
+            return Ok(light(&path.join(BEACON))?.map(Hold::Beacon).map(lease));
+        }
         let folder = match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.at_path(path)?,
         };
         match lock(&folder) {
-            Ok(()) => Ok(path.is_dir().then(|| Self { path: path.to_owned(), _lock: folder })),
+            Ok(()) => Ok(path.is_dir().then(|| lease(Hold::Lock { _folder: folder }))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).at_path(path),
         }
@@ -52,23 +69,22 @@ impl Lease {
 
     /// The folders that [`Lease::create`] has made in `parent` with this prefix.
     pub fn existing(parent: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
-        let mut found = Vec::new();
-        for entry in fs::read_dir(parent).at_path(parent)? {
-            let entry = entry.at_path(parent)?;
-            let name = entry.file_name();
-            let suffix = name.to_str().and_then(|name| name.strip_prefix(prefix));
-            if suffix.is_some_and(|suffix| uuid::Uuid::try_parse(suffix).is_ok()) {
-                found.push(entry.path());
-            }
-        }
-        Ok(found)
+        let is_ours = |name: &String| name.strip_prefix(prefix).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok());
+        Ok(storage::names_in(parent)?.into_iter().filter(is_ours).map(|name| parent.join(name)).collect())
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Fails if another run has taken it over, and may have removed a part of it.
+    pub fn check(&self) -> Result<()> {
+        if let Hold::Beacon(beacon) = &self.hold { beacon.check() } else { Ok(()) }
+    }
+
     pub fn remove(&self) -> Result<()> {
-        fs::remove_dir_all(&self.path).at_path(&self.path)
+        let Some(folder) = Object::at(&self.path)? else { return fs::remove_dir_all(&self.path).at_path(&self.path) };
+        Upload::all(&self.path)?.iter().try_for_each(Upload::abort)?;
+        folder.delete_below(folder.descendants()?.iter().map(|(path, _)| path))
     }
 }

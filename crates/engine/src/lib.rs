@@ -9,7 +9,7 @@
 
 #![expect(
     missing_docs,
-    reason = "what `connector` and `distributed` export is for this workspace, and is documented where it needs to be"
+    reason = "what `connector`, `distributed` and `storage` export is for this workspace, and is documented where it needs to be"
 )]
 
 pub mod columns;
@@ -19,6 +19,7 @@ pub mod distributed;
 mod error;
 mod exchange;
 mod formats;
+mod incremental;
 mod job;
 mod lease;
 mod monitor;
@@ -32,6 +33,8 @@ mod report;
 mod runtime;
 mod settings;
 mod sql;
+pub mod storage;
+mod survey;
 mod threads;
 mod verbs;
 
@@ -41,6 +44,7 @@ pub use error::{BoxError, Failure, FailureKind};
 pub use exchange::Partitioner;
 pub use formats::table::table;
 pub use formats::text_rows::{CsvRows, JsonRows};
+pub use incremental::CursorView;
 pub use job::{Job, Preview, Previewed};
 pub use monitor::Monitor;
 pub use plan::explain::Explanation;
@@ -48,3 +52,4 @@ pub use plugin::{Needs, Operator, OperatorCopy};
 pub use registry::Registry;
 pub use report::{ExchangeReport, PartitionReport, Report, SourceReport, Status, StepReport, TargetReport};
 pub use settings::{Blueprint, Settings};
+pub use survey::Survey;

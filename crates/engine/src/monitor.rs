@@ -45,12 +45,21 @@ impl Monitor {
         self.cancellation.cancelled().await;
     }
 
+    /// A token that is cancelled with the job, and can be on its own.
+    pub(crate) fn token(&self) -> CancellationToken {
+        self.cancellation.child_token()
+    }
+
+    pub(crate) fn check_is_wanted(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
     pub(crate) fn check_fence(&self) -> Result<()> {
         self.fence.as_ref().map_or(Ok(()), |fence| fence().map_err(|error| Error::user(error.to_string())))
     }
 
     /// Whether a commit that is not yet decided may go on.
     pub(crate) fn proceed(&self) -> Result<()> {
-        if self.is_cancelled() { Err(Error::Cancelled) } else { self.check_fence() }
+        self.check_is_wanted().and_then(|()| self.check_fence())
     }
 }

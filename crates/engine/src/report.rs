@@ -35,7 +35,7 @@ pub struct Report {
     pub steps: Vec<StepReport>,
     /// One for each exchange, whether a step asked for it or the planner added it.
     pub exchanges: Vec<ExchangeReport>,
-    /// One for each file, folder or table.
+    /// One for each file, folder or table, in a database too.
     pub targets: Vec<TargetReport>,
     /// The bytes of waiting rows that went to disk: from queues, sorts, joins and staged exchanges.
     pub spilled_bytes: u64,

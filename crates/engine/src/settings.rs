@@ -7,6 +7,7 @@ use anabranch_pipeline::{Diagnostic, MAX_PARTITIONS, RunIdentity};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::Shape;
+use crate::incremental::Cursors;
 
 const MIN_MEMORY: usize = 16 << 20;
 const MEMORY_PER_LANE: usize = 32 << 20;
@@ -102,6 +103,8 @@ pub struct Blueprint {
     pub(crate) shapes: BTreeMap<String, Shape>,
     /// The steps whose text files an earlier pass could not cut between workers.
     pub(crate) undivided: BTreeSet<String>,
+    /// Those that the targets hold, once a first plan has found the targets.
+    pub(crate) cursors: Option<Cursors>,
 }
 
 impl Blueprint {
@@ -116,6 +119,7 @@ impl Blueprint {
             settings: Settings::default(),
             shapes: BTreeMap::new(),
             undivided: BTreeSet::new(),
+            cursors: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The threads that plan and run.
 
+use std::sync::LazyLock;
 use std::thread::Builder;
 
 use tokio::runtime::Runtime;
@@ -25,6 +26,19 @@ pub(crate) fn messenger() -> Result<Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(refused)
 }
 
-pub(crate) fn refused(error: std::io::Error) -> Error {
+/// The threads that talk to databases and object stores.
+pub fn network() -> Result<&'static Runtime> {
+    // Writing a table's checkpoint needs several.
+    static NETWORK: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
+    NETWORK.as_ref().map_err(refused)
+}
+
+/// Waits for a call to a database or an object store. A run's other tasks go on meanwhile, on another thread.
+pub fn wait<T>(call: impl Future<Output = T>) -> Result<T> {
+    network().map(|network| tokio::task::block_in_place(|| network.block_on(call)))
+}
+
+pub fn refused(error: impl std::fmt::Display) -> Error {
     Error::user(format!("cannot start a thread: {error}"))
 }

@@ -237,5 +237,10 @@ fn mask_password(word: &str) -> String {
         let (user, password) = credentials.split_once(':')?;
         Some(format!("{scheme}://{user}:{}@{host}", "*".repeat(password.len())))
     };
-    masked().unwrap_or_else(|| word.to_owned())
+    let word = masked().unwrap_or_else(|| word.to_owned());
+    let Some(start) = ["?password=", "&password="].iter().find_map(|key| Some(word.find(key)? + key.len())) else {
+        return word;
+    };
+    let length = word[start..].split('&').next().unwrap_or_default().trim_end().len();
+    format!("{}{}{}", &word[..start], "*".repeat(length), &word[start + length..])
 }

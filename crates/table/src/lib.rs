@@ -16,7 +16,6 @@ mod options;
 mod policy;
 mod prune;
 mod read;
-mod require;
 mod scan;
 mod schema;
 mod segment;
@@ -27,7 +26,7 @@ use anabranch_engine::Registry;
 
 pub use compact::{ChunkOutcome, Compaction, Outcome, Request, Size, register_compaction};
 pub use log::Location;
-pub use policy::{Period, Scheme};
+pub use policy::Scheme;
 pub use upkeep::{CommitView, SegmentView, Vacuum, Vacuumed, history, segments};
 
 /// Lets `read` and `write` take a `table`.

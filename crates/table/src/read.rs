@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{Edge, Planned, Result, StepPlanner, Verb};
+use anabranch_engine::connector::{Edge, Incremental, Planned, Result, StepPlanner, Verb};
 use anabranch_pipeline::{Name, Spanned};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,10 +15,11 @@ use crate::scan::TableSource;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ReadTable {
-    /// The table's folder, from the pipeline file's folder.
+    /// The table's folder, from the pipeline file's folder, or an s3:// URL.
     table: Name,
     /// A version that `anabranch table history` lists. Default: the latest.
     version: Option<Spanned<u64>>,
+    incremental: Option<Spanned<Incremental>>,
 }
 
 impl Verb for ReadTable {
@@ -28,7 +29,10 @@ impl Verb for ReadTable {
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
         let table = self.open(step).map_err(|error| error.into_diagnostic().at(self.table.span))?;
         let schema = table.schema.clone();
-        Ok(TableSource { table, only: None }.plan(step, &schema).into())
+        let all = TableSource { table, only: None }.plan(step, &schema);
+        let Some(incremental) = &self.incremental else { return Ok(all.into()) };
+        step.count_input_at(&all);
+        Ok(incremental.new_rows(step, &self.table, &all, &[]).map_err(|error| error.at(incremental.span))?.into())
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_engine::columns::{self, ORDINAL, assemble, cast};
 use anabranch_engine::connector::{
-    Condition, Edge, Error, Lane, Result, Share, Source, SourceFigures, StepPlanner, Task, counted,
+    Condition, Edge, Error, Lane, Result, Share, Source, SourceFigures, StepPlanner, Task, counted, row_group,
 };
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
@@ -16,7 +16,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
 use parquet::file::metadata::PageIndexPolicy;
 
 use crate::log::Table;
@@ -89,12 +89,12 @@ impl Morsel {
         let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
         let roots = columns::names(&scan.columns).filter_map(|name| position(footer.schema(), name));
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(location.file(path)?, footer);
+        let mut builder = row_group(location.file(path)?, footer, group, mask)?;
         if rows.skipped_row_count() > 0 {
             builder = builder.with_row_selection(rows);
         }
-        let builder = builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(scan.batch_rows);
-        let batches = builder.build().map_err(|error| location.unreadable(path, error))?;
+        let batches =
+            builder.with_batch_size(scan.batch_rows).build().map_err(|error| location.unreadable(path, error))?;
         Ok(batches.map(move |batch| {
             let completed = batch.map_err(Error::from).and_then(|batch| {
                 ordinal += batch.num_rows() as u64;

@@ -1,12 +1,12 @@
 //! `table segments`, `table history` and `table vacuum`.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
 use anabranch_engine::Registry;
-use anabranch_engine::connector::{AtPath, exclusively};
-use anabranch_pipeline::Diagnostic;
+use anabranch_engine::connector::{TABLE_LOG, exclusively};
+use anabranch_engine::storage;
+use anabranch_pipeline::{Diagnostic, Period};
 use chrono::{DateTime, TimeDelta, Utc};
 use deltalake_core::kernel::Action;
 use deltalake_core::operations::vacuum::VacuumMode;
@@ -16,7 +16,6 @@ use serde::Serialize;
 
 use crate::compact::survey::extents;
 use crate::log::{Location, Stats, Table};
-use crate::policy::Period;
 
 /// One segment.
 #[derive(Serialize)]
@@ -177,7 +176,7 @@ impl Vacuum {
                     continue;
                 };
                 if !self.is_dry_run {
-                    fs::remove_file(&file).at_path(&file)?;
+                    storage::remove(&file)?;
                 }
                 vacuumed.push(Vacuumed { path, bytes });
             }
@@ -211,7 +210,7 @@ fn removed_since(table: &Table, time: i64) -> Result<HashSet<String>, Diagnostic
 fn size_if_segment(file: &Path, root: &Path) -> Option<u64> {
     let mut folders = file.ancestors().skip(1).take_while(|folder| *folder != root);
     let is_ours = file.extension()? == "parquet"
-        && file.canonicalize().ok()? == file
-        && !folders.any(|folder| folder.join("_delta_log").exists());
-    fs::metadata(file).ok().filter(|_| is_ours).map(|found| found.len())
+        && storage::real_path(file).ok()? == file
+        && !folders.any(|folder| storage::is_folder(&folder.join(TABLE_LOG)).unwrap_or(true));
+    storage::stamp(file).ok()?.filter(|_| is_ours).map(|found| found.bytes)
 }

@@ -7,6 +7,8 @@ use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::cluster::ClusterCommand;
+use super::cursor::CursorCommand;
+use super::init::InitArgs;
 use super::table::TableCommand;
 
 /// Runs batch ETL pipelines: steps in YAML, expressions in SQL.
@@ -106,6 +108,15 @@ Examples:
         #[command(flatten)]
         machine: MachineArgs,
     },
+    /// Look at a source, and write a pipeline to start from
+    #[command(after_help = "\
+Examples:
+  anabranch init orders.csv --output orders.yaml
+  anabranch init sqlite:shop.db --table orders")]
+    Init(InitArgs),
+    /// Show or reset the cursors of incremental reads
+    #[command(subcommand, after_help = "Example:\n  anabranch cursor show nightly.yaml")]
+    Cursor(CursorCommand),
     /// Compact, inspect and clean a table
     #[command(subcommand, after_help = "Example:\n  anabranch table compact lake/events --by tenant,service")]
     Table(TableCommand),
@@ -124,13 +135,19 @@ Examples:
 }
 
 #[derive(Args)]
-pub(super) struct PipelineArgs {
+pub(super) struct FileArgs {
     /// The pipeline file
     #[arg(value_name = "PIPELINE")]
     pub path: PathBuf,
     /// Give a parameter its value; repeat for each
     #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = name_and_value)]
     pub params: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(super) struct PipelineArgs {
+    #[command(flatten)]
+    pub file: FileArgs,
     /// Make this another attempt of the run with this id
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub run_id: Option<String>,

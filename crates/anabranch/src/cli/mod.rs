@@ -3,6 +3,9 @@
 mod args;
 mod cluster;
 mod console;
+mod cursor;
+mod init;
+mod listing;
 mod process;
 mod rows;
 mod summary;
@@ -21,7 +24,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::error::Origin;
 use crate::{Error, Pipeline, Registry, Report, Step};
-use args::{Cli, Command, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
+use args::{Cli, Command, FileArgs, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
 
 /// Runs the whole command line, with the verbs and partitioners of `registry`. It is all that a program's own `main`
 /// needs:
@@ -52,7 +55,7 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             Ok(())
         }
         Command::Check { pipeline } => {
-            let (name, pipeline) = (pipeline.path.clone(), pipeline.load(registry)?);
+            let (name, pipeline) = (pipeline.file.path.clone(), pipeline.load(registry)?);
             console::warnings(&pipeline.origin.clone(), &pipeline.check()?);
             console::note(&format!("{} is valid\n", name.display()));
             Ok(())
@@ -66,6 +69,8 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             (pipeline.blueprint.settings, pipeline.cluster) = machine.resolve()?;
             show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
+        Command::Init(arguments) => init::execute(&arguments),
+        Command::Cursor(command) => cursor::execute(command, registry),
         Command::Table(command) => table::execute(command),
         Command::Cluster(command) => cluster::execute(command, registry),
         Command::Schema => console::data(|out| writeln!(out, "{}", registry.0.json_schema())),
@@ -77,16 +82,23 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
     }
 }
 
-impl PipelineArgs {
+impl FileArgs {
     fn load(self, registry: Registry) -> Result<Pipeline, Error> {
         let mut pipeline = Pipeline::load(&self.path)?.registry(registry);
+        pipeline.blueprint.params.extend(self.params);
+        Ok(pipeline)
+    }
+}
+
+impl PipelineArgs {
+    fn load(self, registry: Registry) -> Result<Pipeline, Error> {
+        let mut pipeline = self.file.load(registry)?;
         if let Some(id) = self.run_id {
             pipeline = pipeline.run_id(id);
         }
         pipeline.interval = [self.run_start, self.run_end];
         let blueprint = &mut pipeline.blueprint;
         (blueprint.settings, pipeline.cluster) = self.machine.resolve()?;
-        blueprint.params.extend(self.params);
         blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
         Ok(pipeline)
     }
@@ -184,8 +196,7 @@ fn query_pipeline(query: &str, tables: &[(String, String)]) -> Result<(Pipeline,
 
 /// The value of a `read` of `path`, which may be a table, or with `@v3` after it a version of one.
 fn source(path: &str) -> serde_json::Value {
-    let is_table = |path| Location::new(path, Path::new("")).is_ok_and(|location| location.has_log());
-    let literal = |path: &str| path.replace("${", "$${");
+    let is_table = |path| Location::new(path, Path::new("")).is_ok_and(|location| location.has_log().unwrap_or(false));
     match path.rsplit_once("@v") {
         _ if is_table(path) => serde_json::json!({"table": literal(path)}),
         Some((table, version)) if is_table(table) => {
@@ -193,4 +204,9 @@ fn source(path: &str) -> serde_json::Value {
         }
         _ => literal(path).into(),
     }
+}
+
+/// `text` as a pipeline's value in which nothing is substituted.
+fn literal(text: &str) -> String {
+    text.replace("${", "$${")
 }

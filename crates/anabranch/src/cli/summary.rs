@@ -1,5 +1,6 @@
 //! What `run` says when it has succeeded.
 
+use anabranch_engine::connector::counted;
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table};
 use indicatif::HumanCount;
@@ -42,15 +43,10 @@ pub(super) fn summary(report: &Report) -> String {
 }
 
 fn remark(report: &Report, step: &StepReport) -> String {
-    let plural = |count: u64| if count == 1 { "" } else { "s" };
     if let Some(source) = report.sources.iter().find(|source| source.step == step.step) {
-        return format!(
-            "{} scan{} of {} file{}",
-            source.scans,
-            plural(source.scans),
-            source.files_read,
-            plural(source.files_read)
-        );
+        let files =
+            if source.files == 0 { String::new() } else { format!(" of {}", counted(source.files_read, "file")) };
+        return counted(source.scans, "scan") + &files;
     }
     let mut targets = report.targets.iter().filter(|target| target.step == step.step);
     match (targets.next(), targets.count()) {

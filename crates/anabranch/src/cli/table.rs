@@ -6,16 +6,14 @@ use std::sync::Arc;
 use anabranch_engine::Settings;
 use anabranch_engine::connector::counted;
 use anabranch_engine::distributed::Cluster;
-use anabranch_table::{
-    ChunkOutcome, Compaction, Location, Outcome, Period, Request, Scheme, SegmentView, Size, Vacuum,
-};
+use anabranch_pipeline::Period;
+use anabranch_table::{ChunkOutcome, Compaction, Location, Outcome, Request, Scheme, SegmentView, Size, Vacuum};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand, ValueEnum};
-use comfy_table::{CellAlignment, Table};
 use indicatif::HumanCount;
-use serde::Serialize;
 
 use super::args::MachineArgs;
+use super::listing::Listing;
 use super::{console, process};
 use crate::Error;
 use crate::error::Origin;
@@ -90,12 +88,11 @@ Examples:
 
 #[derive(Args)]
 pub(super) struct TableArgs {
-    /// The table's folder
+    /// The table's folder, or its s3:// URL
     #[arg(value_name = "TABLE")]
     path: String,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -121,7 +118,7 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
         }
         TableCommand::Segments { table } => {
             let segments = anabranch_table::segments(&table.location()?).map_err(Error::refused)?;
-            table.print(&segments, ["chunk", "scheme", ">rows", ">size", "keys", "path"], |segment| {
+            table.listing.print(&segments, ["chunk", "scheme", ">rows", ">size", "keys", "path"], |segment| {
                 let SegmentView { chunk, scheme, rows, bytes, path, .. } = segment;
                 [chunk.clone(), scheme.clone(), count(*rows), size(*bytes), keys(segment), path.clone()]
             })
@@ -129,25 +126,32 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
         TableCommand::History { table, limit } => {
             let commits =
                 anabranch_table::history(&table.location()?, limit.unwrap_or(usize::MAX)).map_err(Error::refused)?;
-            table.print(&commits, [">version", "time", "operation", ">added", ">removed", ">rows", "by"], |commit| {
-                let run =
-                    commit.pipeline.as_ref().zip(commit.run_id.as_ref()).map(|(name, id)| format!("{name} (run {id})"));
-                [
-                    commit.version.to_string(),
-                    commit.time.map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string()).unwrap_or_default(),
-                    commit.operation.clone().unwrap_or_default(),
-                    count(commit.segments_added),
-                    count(commit.segments_removed),
-                    count(commit.rows_written),
-                    run.or_else(|| commit.engine.clone()).unwrap_or_default(),
-                ]
-            })
+            table.listing.print(
+                &commits,
+                [">version", "time", "operation", ">added", ">removed", ">rows", "by"],
+                |commit| {
+                    let run = commit
+                        .pipeline
+                        .as_ref()
+                        .zip(commit.run_id.as_ref())
+                        .map(|(name, id)| format!("{name} (run {id})"));
+                    [
+                        commit.version.to_string(),
+                        commit.time.map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string()).unwrap_or_default(),
+                        commit.operation.clone().unwrap_or_default(),
+                        count(commit.segments_added),
+                        count(commit.segments_removed),
+                        count(commit.rows_written),
+                        run.or_else(|| commit.engine.clone()).unwrap_or_default(),
+                    ]
+                },
+            )
         }
         TableCommand::Vacuum { table, retain, force, dry_run } => {
             let (vacuum, location) = (Vacuum { retain, is_forced: force, is_dry_run: dry_run }, table.location()?);
             vacuum.check(&location).map_err(Error::refused)?;
             let files = vacuum.run(&location).map_err(Error::failed)?;
-            table.print(&files, [">size", "path"], |file| [size(file.bytes), file.path.clone()])?;
+            table.listing.print(&files, [">size", "path"], |file| [size(file.bytes), file.path.clone()])?;
             let (verb, bytes) =
                 (if dry_run { "would delete" } else { "deleted" }, files.iter().map(|file| file.bytes).sum());
             console::note(&format!("{verb} {}, {}\n", counted(files.len() as u64, "file"), size(bytes)));
@@ -170,7 +174,7 @@ fn compact(
     }
     .map_err(Error::failed)?;
     console::warnings(&Origin::hidden(), &warnings);
-    table.print(
+    table.listing.print(
         &chunks,
         ["chunk", "status", ">segments", ">size", ">rows"],
         |ChunkOutcome { chunk, before, outcome }| {
@@ -238,25 +242,5 @@ fn size(bytes: u64) -> String {
 impl TableArgs {
     fn location(&self) -> Result<Location, Error> {
         Location::new(&self.path, Path::new("")).map_err(Error::refused)
-    }
-
-    /// Prints `items` as JSON, or a line for each. A heading that starts with `>` sets its column to the right.
-    fn print<T: Serialize, const N: usize>(
-        &self,
-        items: &[T],
-        headings: [&str; N],
-        line: impl Fn(&T) -> [String; N],
-    ) -> Result<(), Error> {
-        if self.json {
-            return console::data(|out| writeln!(out, "{:#}", serde_json::json!(items)));
-        }
-        let mut table = Table::new();
-        table
-            .load_preset(comfy_table::presets::NOTHING)
-            .set_header(headings.map(|heading| heading.trim_start_matches('>')));
-        table.add_rows(items.iter().map(line));
-        let numbers = table.column_iter_mut().zip(headings).filter(|(_, heading)| heading.starts_with('>'));
-        numbers.for_each(|(column, _)| column.set_cell_alignment(CellAlignment::Right));
-        console::data(|out| if items.is_empty() { Ok(()) } else { writeln!(out, "{}", table.trim_fmt()) })
     }
 }

@@ -12,4 +12,5 @@ mod pruning;
 mod sandbox;
 mod scans;
 mod scripts;
+mod servers;
 mod tables;

@@ -8,11 +8,19 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_anabranch");
+/// The keys of the tests' object store, and an address at which there is none, so that no test reaches a real one.
+pub const NO_STORE: [(&str, &str); 3] = [
+    ("AWS_ACCESS_KEY_ID", "tester"),
+    ("AWS_SECRET_ACCESS_KEY", "store-secret"),
+    ("AWS_ENDPOINT_URL", "http://127.0.0.1:9"),
+];
 
 pub struct Sandbox {
     folder: TempDir,
     /// The program's temporary folder.
     pub scratch: TempDir,
+    /// The environment of its commands.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 pub fn repository() -> PathBuf {
@@ -21,7 +29,7 @@ pub fn repository() -> PathBuf {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), scratch: TempDir::new().unwrap() }
+        Self { folder: TempDir::new().unwrap(), scratch: TempDir::new().unwrap(), variables: Vec::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -58,12 +66,20 @@ impl Sandbox {
         let mut command = Command::new(program.as_ref());
         command.current_dir(self.folder.path()).env("TMPDIR", self.scratch.path()).env_remove("ANABRANCH_CONSOLIDATE");
         command.env("XDG_STATE_HOME", self.path(".state")).env_remove("ANABRANCH_CLUSTER");
+        command.envs(NO_STORE).envs(self.variables.iter().cloned());
         command
+    }
+
+    /// Adds a shell script to the programs that its commands find.
+    pub fn install(&self, name: &str, script: &str) {
+        self.write(".bin/script", format!("#!/bin/bash\n{script}\n"));
+        // A file that this process had open for writing could be busy while another test forks.
+        self.printed(&format!("install .bin/script .bin/{name}"));
     }
 
     /// Runs a shell command. One that hangs is ended, and so fails.
     pub fn shell(&self, line: &str) -> Output {
-        let line = format!("anabranch() {{ '{PROGRAM}' \"$@\"; }}; {line}");
+        let line = format!("PATH=$PWD/.bin:$PATH; anabranch() {{ '{PROGRAM}' \"$@\"; }}; {line}");
         self.command("timeout").args(["-s", "KILL", "300", "bash", "-c", &line]).output().unwrap()
     }
 

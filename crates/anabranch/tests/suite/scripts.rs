@@ -3,31 +3,33 @@
 //! A fenced block after a line that ends in `` `name`: `` is a file. In a `console` block, each `$` line is a command,
 //! and the lines below it are what it prints, followed by `[exit N]` if it fails. There, `...` stands for any text, and
 //! on a line of its own for any lines. Each script runs under several settings and on a cluster, none of which may
-//! change its output, except that a cluster names its workers.
+//! change its output, except that a cluster names its workers. A script that is listed with a server has what [`Server`]
+//! provides.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use crate::cluster::Rig;
 use crate::sandbox::{PROGRAM, Sandbox, repository};
+use crate::servers::{Kind, Server};
 
 const SETTINGS: [&str; 3] = ["", "--threads 1", "--threads 3 --batch-size 2"];
 
 macro_rules! scripts {
-    ($($name:ident: $path:literal,)*) => {
+    ($($name:ident: $path:literal $(with $server:ident)?,)*) => {
         $(
             mod $name {
                 use super::*;
 
+                const SERVER: &[Kind] = &[$(Kind::$server)?];
+
                 #[test]
                 fn locally() {
-                    SETTINGS.iter().for_each(|settings| run_script($path, settings, None));
+                    SETTINGS.iter().for_each(|settings| in_sandbox(SERVER, |sandbox| run_script(sandbox, $path, settings, None)));
                 }
 
                 #[test]
                 fn on_a_cluster() {
-                    run_script($path, "--batch-size 2", Some(&Rig::new(2)));
+                    in_sandbox(SERVER, |sandbox| run_script(sandbox, $path, "--batch-size 2", Some(&Rig::near(sandbox, 2))));
                 }
             }
         )*
@@ -54,6 +56,9 @@ scripts! {
     manual_tables: "docs/tables.md",
     cluster: "crates/anabranch/tests/scripts/cluster.md",
     csv: "crates/anabranch/tests/scripts/csv.md",
+    database_postgres: "crates/anabranch/tests/scripts/databases.md" with Postgres,
+    database_mariadb: "crates/anabranch/tests/scripts/databases.md" with MariaDb,
+    database_sqlite: "crates/anabranch/tests/scripts/databases.md" with Sqlite,
     errors: "crates/anabranch/tests/scripts/errors.md",
     expressions: "crates/anabranch/tests/scripts/expressions.md",
     formats: "crates/anabranch/tests/scripts/formats.md",
@@ -63,11 +68,18 @@ scripts! {
     verbs: "crates/anabranch/tests/scripts/verbs.md",
 }
 
-fn run_script(path: &str, settings: &str, rig: Option<&Rig>) {
-    let (script, sandbox) = (fs::read_to_string(repository().join(path)).unwrap(), Sandbox::new());
+fn in_sandbox(server: &[Kind], test: impl FnOnce(&Sandbox)) {
+    match server.first() {
+        Some(kind) => test(&Server::start(*kind).sandbox),
+        None => test(&Sandbox::new()),
+    }
+}
+
+fn run_script(sandbox: &Sandbox, path: &str, settings: &str, rig: Option<&Rig>) {
+    let script = fs::read_to_string(repository().join(path)).unwrap();
     let copied = sandbox.command("cp").arg("-r").arg(repository().join("examples")).arg(".").status().unwrap();
     assert!(copied.success());
-    install(&sandbox, settings, &rig.map(Rig::flag).unwrap_or_default());
+    install(sandbox, settings, &rig.map(Rig::flag).unwrap_or_default());
     let (mut lines, mut above, mut failures) = (script.lines(), "", Vec::new());
     while let Some(line) = lines.next() {
         let Some(language) = line.strip_prefix("```") else {
@@ -77,7 +89,7 @@ fn run_script(path: &str, settings: &str, rig: Option<&Rig>) {
         let block: Vec<&str> = lines.by_ref().take_while(|line| *line != "```").collect();
         if language == "console" {
             let exchanges = block.chunk_by(|_, next| !next.starts_with("$ "));
-            failures.extend(exchanges.filter_map(|exchange| check(&sandbox, exchange)));
+            failures.extend(exchanges.filter_map(|exchange| check(sandbox, exchange)));
         } else if let Some((_, name)) = above.strip_suffix("`:").and_then(|rest| rest.rsplit_once('`')) {
             let content = block.join("\n") + "\n";
             if name.starts_with("examples/") {
@@ -91,27 +103,21 @@ fn run_script(path: &str, settings: &str, rig: Option<&Rig>) {
     rig.into_iter().for_each(Rig::wait_until_clear);
 }
 
-/// Puts an `anabranch` in `.bin` that adds flags to the commands which run something.
+/// Puts an `anabranch` in the sandbox that adds flags to the commands which run something.
 fn install(sandbox: &Sandbox, settings: &str, cluster: &str) {
     let script = format!(
-        r#"#!/bin/bash
-case "$*" in *--threads*) settings= ;; *) settings='{settings}' ;; esac
+        r#"case "$*" in *--threads*) settings= ;; *) settings='{settings}' ;; esac
 case "$*" in *--help*|*--cluster*) ;; run\ *|preview\ *|sql\ *|table\ compact\ *) set -- "$@" $settings {cluster} ;; esac
 exec '{PROGRAM}' "$@"
 "#
     );
-    sandbox.write(".bin/script", script);
-    // A file that this process had open for writing could be busy while another test forks.
-    assert!(sandbox.shell("cp .bin/script .bin/anabranch").status.success());
-    fs::set_permissions(sandbox.path(".bin/anabranch"), fs::Permissions::from_mode(0o755)).unwrap();
+    sandbox.install("anabranch", &script);
 }
 
 /// Runs a command, and says how its output differs from the lines below it.
 fn check(sandbox: &Sandbox, exchange: &[&str]) -> Option<String> {
     let (command, expected) = (exchange[0].strip_prefix("$ ").unwrap(), &exchange[1..]);
-    let bin = sandbox.path(".bin");
-    let output = sandbox
-        .shell(&format!("unset -f anabranch; PATH='{}':$PATH; LC_ALL=C; exec 2>&1; {command}", Path::display(&bin)));
+    let output = sandbox.shell(&format!("unset -f anabranch; LC_ALL=C; exec 2>&1; {command}"));
     let mut printed = String::from_utf8_lossy(&output.stdout).into_owned();
     for worker in ["w0", "w1"] {
         printed = printed.replace(&format!(" (on worker `{worker}`)"), "").replace(&format!("  on {worker}\n"), "\n");

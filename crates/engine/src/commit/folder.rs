@@ -1,7 +1,7 @@
 //! Folder targets. A folder's next content is built whole beside it, with hard links to the files that stay, so that
-//! one exchange of names publishes it.
+//! one exchange of names publishes it. In a bucket, the new objects appear, the old ones go, and the manifest comes last.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -10,47 +10,72 @@ use std::path::{Path, PathBuf};
 use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
-use super::Write;
-use super::disk::{parent, read_versioned, replace, sync, tree};
+use super::disk::{replace, tree};
+use super::target::WORK;
+use super::{Landing, Ledger, Mode, Write};
 use crate::error::{AtPath, Result};
 use crate::formats::Format;
+use crate::storage::{self, Object, Upload, parent, read_versioned, sync, to_json};
 
 const MANIFEST: &str = ".anabranch";
 const VERSION: u32 = 1;
 
+#[derive(Serialize, Deserialize)]
+pub struct Folder {
+    pub(super) path: PathBuf,
+    pub(super) mode: Mode,
+}
+
 /// The file in a folder that says what we wrote there. A stored format.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Manifest {
+struct Manifest {
     version: u32,
     /// Relative to the folder.
     files: BTreeSet<PathBuf>,
     /// The writes that have appended since the folder was last overwritten.
     appended: Vec<Write>,
+    cursors: BTreeMap<String, String>,
 }
 
 impl Manifest {
-    pub fn of(folder: &Path) -> Result<Self> {
+    fn of(folder: &Path) -> Result<Self> {
         Ok(read_versioned(&folder.join(MANIFEST), VERSION)?.unwrap_or_default())
     }
 
-    pub fn has_appended(&self, write: &Write) -> bool {
-        self.appended.contains(write)
+    fn save(&self, folder: &Path) -> Result<()> {
+        storage::write(&folder.join(MANIFEST), &to_json(self)?)
     }
 }
 
-/// The files below `folder`, relative to it, but for the manifest.
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    match fs::symlink_metadata(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        _ => {
-            let files = tree(folder)?.into_iter().filter(|(_, is_folder)| !is_folder);
-            Ok(files
-                .filter_map(|(path, _)| Some(path.strip_prefix(folder).ok()?.to_owned()))
-                .filter(|path| path != Path::new(MANIFEST))
-                .collect())
-        }
+impl Ledger for Folder {
+    fn has_landed(&self, write: &Write) -> Result<bool> {
+        Ok(self.mode == Mode::Append && Manifest::of(&self.path)?.appended.contains(write))
     }
+
+    fn cursor(&self, name: &str) -> Result<Option<String>> {
+        Ok(Manifest::of(&self.path)?.cursors.remove(name))
+    }
+
+    fn forget(&self, name: &str) -> Result<()> {
+        let mut manifest = Manifest::of(&self.path)?;
+        manifest.cursors.remove(name);
+        manifest.save(&self.path)
+    }
+}
+
+/// The files below `folder`, relative to it, but for our own.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files: Vec<PathBuf> = match Object::at(folder)? {
+        Some(objects) => objects.descendants()?.into_iter().map(|(path, _)| path).collect(),
+        None if fs::symlink_metadata(folder).is_err_and(|error| error.kind() == ErrorKind::NotFound) => Vec::new(),
+        None => relative(tree(folder)?.into_iter().filter(|(_, is_folder)| !is_folder).map(|(path, _)| path), folder),
+    };
+    files.retain(|path| path != Path::new(MANIFEST) && !path.starts_with(WORK));
+    Ok(files)
+}
+
+fn relative(paths: impl Iterator<Item = PathBuf>, folder: &Path) -> Vec<PathBuf> {
+    paths.filter_map(|path| Some(path.strip_prefix(folder).ok()?.to_owned())).collect()
 }
 
 /// The old files that stay beside `new` ones. Refuses to drop any that we did not write.
@@ -74,27 +99,51 @@ fn survivors(folder: &Path, manifest: &Manifest, mode: Mode, new: &[PathBuf]) ->
     }
 }
 
-/// Refuses at the start what would be refused at the end.
-pub(super) fn check(folder: &Path, manifest: &Manifest, mode: Mode) -> Result<()> {
-    survivors(folder, manifest, mode, &[]).map(drop)
-}
-
-/// Turns `staged`, which holds the run's files, into the whole of the folder's next content, and syncs it.
-pub(super) fn assemble(folder: &Path, staged: &Path, mode: Mode, write: Write) -> Result<()> {
-    let old = Manifest::of(folder)?;
-    let new = files_in(staged)?;
-    let kept = survivors(folder, &old, mode, &new)?;
-    refuse_mixture(folder, kept.iter().find(|file| old.files.contains(*file)), new.first())?;
-    let mut manifest = Manifest { version: VERSION, files: BTreeSet::new(), appended: old.appended };
-    match mode {
-        Mode::Overwrite => manifest.appended.clear(),
-        Mode::Replace => {}
-        Mode::Append => manifest.appended.push(write),
+impl Folder {
+    /// Refuses at the start what would be refused at the end.
+    pub(super) fn check(&self) -> Result<()> {
+        survivors(&self.path, &Manifest::of(&self.path)?, self.mode, &[]).map(drop)
     }
 
-    let taken: HashSet<&PathBuf> = kept.iter().chain(&new).collect();
+    /// Completes `staged`, which holds the run's files, so that it can be published.
+    pub(super) fn prepare(&self, staged: &Path, Landing { write, cursors }: Landing) -> Result<()> {
+        let (folder, is_in_bucket) = (&self.path, storage::is_object(staged));
+        let new = match is_in_bucket {
+            true => relative(Upload::all(staged)?.into_iter().map(|upload| upload.destination), folder),
+            false => files_in(staged)?,
+        };
+        let mut manifest = Manifest { version: VERSION, ..Manifest::of(folder)? };
+        let kept = survivors(folder, &manifest, self.mode, &new)?;
+        manifest.files = kept.iter().filter(|file| manifest.files.contains(*file)).cloned().collect();
+        refuse_mixture(folder, manifest.files.first(), new.first())?;
+        match self.mode {
+            Mode::Overwrite => manifest.appended.clear(),
+            Mode::Replace => {}
+            Mode::Append => manifest.appended.push(write),
+        }
+        manifest.cursors.retain(|name, _| !cursors.contains_key(name));
+        manifest.cursors.extend(cursors.into_iter().filter_map(|(name, cursor)| Some((name, cursor?))));
+        if is_in_bucket {
+            manifest.files.extend(new);
+            return manifest.save(staged);
+        }
+        assemble(self, staged, manifest, &new, &kept)
+    }
+}
+
+/// Removes the objects that the manifest in `staged` no longer lists, and puts it in place. A file has none.
+pub(super) fn finish_in_bucket(folder: &Path, staged: &Path) -> Result<()> {
+    let Some(new): Option<Manifest> = read_versioned(&staged.join(MANIFEST), VERSION)? else { return Ok(()) };
+    Object::new(folder)?.delete_below(Manifest::of(folder)?.files.difference(&new.files))?;
+    new.save(folder)
+}
+
+/// Turns `staged` into the whole of the folder's next content, and syncs it.
+fn assemble(target: &Folder, staged: &Path, mut manifest: Manifest, new: &[PathBuf], kept: &[PathBuf]) -> Result<()> {
+    let folder = &target.path;
+    let taken: HashSet<&PathBuf> = kept.iter().chain(new).collect();
     let is_kept: HashSet<&PathBuf> = kept.iter().collect();
-    for file in &new {
+    for file in new {
         let mut name = file.clone();
         if is_kept.contains(file) {
             name = (manifest.appended.len()..)
@@ -105,14 +154,13 @@ pub(super) fn assemble(folder: &Path, staged: &Path, mode: Mode, write: Write) -
         }
         manifest.files.insert(name);
     }
-    if mode != Mode::Overwrite && folder.exists() {
+    if target.mode != Mode::Overwrite && folder.exists() {
         copy_subfolders(folder, staged)?;
     }
-    for file in &kept {
+    for file in kept {
         fs::hard_link(folder.join(file), staged.join(file)).at_path(folder.join(file))?;
-        manifest.files.extend(old.files.get(file).cloned());
     }
-    fs::write(staged.join(MANIFEST), serde_json::to_vec(&manifest).at_path(folder)?).at_path(folder)?;
+    manifest.save(staged)?;
     let is_new = |path: &Path| path.strip_prefix(staged).is_ok_and(|file| !is_kept.contains(&file.to_owned()));
     tree(staged)?.iter().filter(|(path, _)| is_new(path)).try_for_each(|(path, _)| sync(path))
 }

@@ -3,19 +3,25 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-use super::{disk, folder};
+use super::target::key_in_site;
+use super::{Site, disk, folder};
 use crate::Registry;
 use crate::error::{AtPath, Error, Result};
+use crate::lease::Lease;
+use crate::storage::{self, Upload, is_object};
 
 const FILE: &str = "journal";
 const VERSION: u32 = 1;
 /// What a staging folder calls the target's next content.
 pub(super) const DATA: &str = "data";
 
-/// A stored format. Each staging folder of a commit gets a copy, and the commit is decided once the first has it.
+/// A stored format. Each staging folder and site of a commit gets a copy. The commit is decided once the first entry's
+/// folder has its copy, or its site has committed.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Journal {
     version: u32,
@@ -26,46 +32,69 @@ pub(super) struct Journal {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
-    pub staging: PathBuf,
-    pub target: PathBuf,
-    #[serde(flatten)]
-    method: Method,
+#[serde(rename_all = "lowercase")]
+pub(super) enum Entry {
+    Staged { staging: PathBuf, target: PathBuf, method: Method },
+    Site { address: String, attempt: String, targets: Vec<String> },
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Method {
+pub(super) enum Method {
     /// A rename of the content that has this inode. That leaves an old folder in its place, which this tells apart.
     Inode(u64),
+    /// The completion of its uploads.
+    Uploads,
     /// A call of the publisher that has this name.
     Publisher(String),
 }
 
-impl Entry {
-    pub fn renaming(staging: &Path, target: &Path) -> Result<Self> {
-        let inode = fs::metadata(staging.join(DATA)).at_path(target)?.ino();
-        Ok(Self { staging: staging.to_owned(), target: target.to_owned(), method: Method::Inode(inode) })
-    }
+/// What one entry has staged, in the hands of the run that may remove it.
+pub(super) enum Claim {
+    Folder(Lease),
+    Site(Arc<dyn Site>, String),
+}
 
-    pub fn calling(publisher: &str, staging: &Path, target: &Path) -> Self {
-        Self { staging: staging.to_owned(), target: target.to_owned(), method: Method::Publisher(publisher.to_owned()) }
+impl Claim {
+    pub fn remove(&self) -> Result<()> {
+        match self {
+            Self::Folder(lease) => {
+                // No run must act on a folder that is half gone.
+                storage::remove(&lease.path().join(FILE))?;
+                lease.remove()
+            }
+            Self::Site(site, attempt) => site.remove(attempt),
+        }
+    }
+}
+
+impl Method {
+    /// That by which the content in `staging` replaces a file or a folder.
+    pub fn replacing(staging: &Path) -> Result<Self> {
+        if is_object(staging) {
+            return Ok(Self::Uploads);
+        }
+        Ok(Self::Inode(fs::metadata(staging.join(DATA)).at_path(staging)?.ino()))
     }
 
     /// Does nothing if it has been done.
-    fn publish(&self, registry: &Registry) -> Result<()> {
-        let data = self.staging.join(DATA);
-        let inode = match &self.method {
-            Method::Inode(inode) => *inode,
-            Method::Publisher(name) => return registry.publisher_named(name)?(&data, &self.target),
+    fn publish(&self, staging: &Path, target: &Path, registry: &Registry) -> Result<()> {
+        let data = staging.join(DATA);
+        let inode = match self {
+            Self::Inode(inode) => *inode,
+            Self::Uploads => {
+                Upload::all(staging)?.iter().try_for_each(Upload::complete)?;
+                return folder::finish_in_bucket(target, &data);
+            }
+            Self::Publisher(name) => return registry.publisher_named(name)?(&data, target),
         };
         if fs::metadata(&data).is_ok_and(|found| found.ino() == inode) {
-            disk::replace(&data, &self.target)?;
+            disk::replace(&data, target)?;
         }
         if data.is_dir() {
-            folder::rescue(&data, &self.target)?;
+            folder::rescue(&data, target)?;
             // Once its manifest has been removed, all of the old folder would seem worth rescuing.
-            disk::replace(&data, &self.staging.join("replaced"))?;
+            disk::replace(&data, &staging.join("replaced"))?;
         }
         Ok(())
     }
@@ -76,24 +105,33 @@ impl Journal {
         Self { version: VERSION, run_id: run_id.to_owned(), pipeline: pipeline.to_owned(), entries }
     }
 
+    pub fn decode(text: &str) -> Result<Self> {
+        storage::decode_versioned(text.as_bytes(), VERSION, "the journal of a commit")
+    }
+
     pub fn read(staging: &Path) -> Result<Option<Self>> {
-        let mut journal: Option<Self> = disk::read_versioned(&staging.join(FILE), VERSION)?;
+        let mut journal: Option<Self> = storage::read_versioned(&staging.join(FILE), VERSION)?;
         journal.iter_mut().for_each(|journal| journal.follow(staging));
         Ok(journal)
     }
 
+    fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let paths = self.entries.iter_mut().filter_map(|entry| match entry {
+            Entry::Staged { staging, target, .. } => Some([staging, target]),
+            Entry::Site { .. } => None,
+        });
+        paths.flatten()
+    }
+
     /// Corrects the paths if a folder above `staging` has been moved, or is mounted elsewhere.
     fn follow(&mut self, staging: &Path) {
-        let Some(own) = self.entries.iter().find(|entry| entry.staging.file_name() == staging.file_name()) else {
-            return;
-        };
-        let written = own.staging.clone();
+        let Some(written) = self.paths().find(|path| path.file_name() == staging.file_name()).cloned() else { return };
         let Some((old, new)) =
             written.ancestors().zip(staging.ancestors()).find(|(old, new)| old.file_name() != new.file_name())
         else {
             return;
         };
-        for path in self.entries.iter_mut().flat_map(|entry| [&mut entry.staging, &mut entry.target]) {
+        for path in self.paths() {
             if let Ok(below) = path.strip_prefix(old) {
                 *path = new.join(below);
             }
@@ -102,26 +140,66 @@ impl Journal {
 
     /// Leaves a whole copy in `staging`, or none.
     pub fn write(&self, staging: &Path) -> Result<()> {
-        let draft = staging.join("journal.draft");
-        fs::write(&draft, serde_json::to_vec(self).at_path(&draft)?).at_path(&draft)?;
-        disk::sync(&draft)?;
-        disk::replace(&draft, &staging.join(FILE))
+        storage::write(&staging.join(FILE), &storage::to_json(self)?)
+    }
+
+    /// The key of each target.
+    pub fn targets(&self) -> impl Iterator<Item = PathBuf> {
+        self.entries.iter().flat_map(|entry| match entry {
+            Entry::Staged { target, .. } => vec![target.clone()],
+            Entry::Site { address, targets, .. } => targets.iter().map(|name| key_in_site(address, name)).collect(),
+        })
+    }
+
+    /// The one of `sites` that has `address`.
+    pub fn site<'a>(&self, address: &str, sites: &'a [Arc<dyn Site>]) -> Result<&'a Arc<dyn Site>> {
+        let Self { pipeline, run_id, .. } = self;
+        sites.iter().find(|site| site.address() == address).ok_or_else(|| {
+            let unfinished = Diagnostic::new(format!("a commit of `{pipeline}` is unfinished, and needs {address}"));
+            unfinished.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into()
+        })
+    }
+
+    pub fn is_decided(&self, sites: &[Arc<dyn Site>]) -> Result<bool> {
+        match self.entries.first() {
+            Some(Entry::Staged { staging, .. }) => Ok(storage::stamp(&staging.join(FILE))?.is_some()),
+            Some(Entry::Site { address, attempt, targets }) => self.site(address, sites)?.claim(attempt, targets),
+            None => Ok(false),
+        }
+    }
+
+    /// Waits for what is left of each entry. Its owner may still be dying, or another run finishing the commit, and
+    /// neither waits for anything.
+    pub fn claim(&self, sites: &[Arc<dyn Site>]) -> Result<Vec<Claim>> {
+        let claims = self.entries.iter().map(|entry| match entry {
+            Entry::Staged { staging, .. } => Ok(Lease::wait_for(staging)?.map(Claim::Folder)),
+            Entry::Site { address, attempt, targets } => {
+                let site = self.site(address, sites)?;
+                site.claim(attempt, targets).map(|_| Some(Claim::Site(site.clone(), attempt.clone())))
+            }
+        });
+        claims.filter_map(Result::transpose).collect()
     }
 
     /// Publishes each entry, after a call of `fence`. A program that heeds none of our locks may have changed a target
     /// since the commit was decided, so that its entry can never be published. Then the answer says how.
-    pub fn publish(&self, registry: &Registry, fence: impl Fn() -> Result<()>) -> Result<Option<String>> {
+    pub fn publish(
+        &self,
+        sites: &[Arc<dyn Site>],
+        registry: &Registry,
+        fence: impl Fn() -> Result<()>,
+    ) -> Result<Option<String>> {
         let mut stale = None;
         for entry in &self.entries {
-            match fence().and_then(|()| entry.publish(registry)) {
+            let published = fence().and_then(|()| match entry {
+                Entry::Staged { staging, target, method } => method.publish(staging, target, registry),
+                Entry::Site { address, attempt, .. } => self.site(address, sites)?.publish(attempt),
+            });
+            match published {
                 Err(Error::Stale(cause)) => stale = Some(cause),
                 other => other?,
             }
         }
         Ok(stale)
-    }
-
-    pub fn is_decided(&self) -> bool {
-        self.entries.first().is_some_and(|first| first.staging.join(FILE).exists())
     }
 }

@@ -1,19 +1,21 @@
-//! Looks beside a target for staging folders whose owner has died, finishes the commits that were decided, and
-//! removes the rest.
+//! Looks at each target for what dead runs have staged, finishes the commits that were decided, and removes the rest.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
 
-use super::journal::Journal;
-use super::lock::Lock;
-use super::{disk, lock, prefix};
-use crate::Registry;
+use super::journal::{Claim, Journal};
+use super::lock::Locks;
+use super::target::{home_beside, sites};
+use super::{Site, lock, prefix};
 use crate::error::Result;
 use crate::lease::Lease;
 use crate::plan::Plan;
+use crate::{Monitor, Registry};
 
-/// What was found beside the targets.
+/// What was found at the targets.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Recovered {
     Nothing,
@@ -23,57 +25,73 @@ pub(crate) enum Recovered {
     ThisRun,
 }
 
-pub(crate) fn recover(plan: &Plan, run_id: &str, registry: &Registry) -> Result<Recovered> {
-    let _locks = lock(plan)?;
-    recover_locked(plan, run_id, registry)
+/// Does `work` while no commit to the plan's targets is under way or unfinished.
+pub(crate) fn recover<T>(
+    plan: &Plan,
+    run_id: &str,
+    registry: &Registry,
+    monitor: &Monitor,
+    work: impl FnOnce(Recovered) -> Result<T>,
+) -> Result<T> {
+    let _locks = lock(plan, monitor)?;
+    work(recover_locked(plan, run_id, registry)?)
 }
 
 pub(super) fn recover_locked(plan: &Plan, run_id: &str, registry: &Registry) -> Result<Recovered> {
-    let mut recovered = Recovered::Nothing;
-    let targets = || plan.targets.iter().filter_map(|target| target.destination.path());
-    for target in targets().filter(|target| disk::parent(target).is_dir()) {
-        for journal in settle(target, registry)? {
-            let is_ours = journal.run_id == run_id && journal.pipeline == plan.name;
-            let has_same_targets = journal.entries.iter().map(|entry| entry.target.as_path()).eq(targets());
-            recovered =
-                recovered.max(if is_ours && has_same_targets { Recovered::ThisRun } else { Recovered::OtherRun });
+    let (sites, mut finished) = (sites(&plan.targets), Vec::new());
+    let destinations = || plan.targets.iter().map(|target| &target.destination);
+    for (path, home) in destinations().filter_map(|destination| destination.path().zip(destination.home())) {
+        finished.extend(settle(path, &home, &sites, registry)?);
+    }
+    for site in &sites {
+        for (attempt, text) in site.journals()? {
+            let journal = Journal::decode(&text)?;
+            if journal.is_decided(&sites)? {
+                finished.push(finish(journal, &sites, registry)?);
+            } else {
+                site.remove(&attempt)?;
+            }
         }
     }
-    Ok(recovered)
+    let ours: BTreeSet<_> = destinations().filter_map(|destination| destination.key()).collect();
+    let whose = |journal: &Journal| {
+        let is_ours = journal.run_id == run_id && journal.pipeline == plan.name;
+        if is_ours && journal.targets().collect::<BTreeSet<_>>() == ours {
+            Recovered::ThisRun
+        } else {
+            Recovered::OtherRun
+        }
+    };
+    Ok(finished.iter().map(whose).max().unwrap_or(Recovered::Nothing))
 }
 
-/// Does `work` while no commit to `target` is under way or unfinished.
+/// Does `work` while no commit to a sink's `target` is under way or unfinished.
 pub fn exclusively<T>(target: &Path, registry: &Registry, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let _lock = Lock::all([disk::parent(target)].into_iter())?;
-    settle(target, registry)?;
+    let home = home_beside(target);
+    let _lock = Locks::take([home.clone()].into_iter(), &[], &Monitor::default())?;
+    settle(target, &home, &[], registry)?;
     work()
 }
 
 /// Returns the commits that it has finished.
-fn settle(target: &Path, registry: &Registry) -> Result<Vec<Journal>> {
+fn settle(target: &Path, home: &Path, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Vec<Journal>> {
     let mut finished = Vec::new();
-    for staging in Lease::existing(disk::parent(target), &prefix(target))? {
-        let lease = Lease::take(&staging)?;
-        let Some(journal) = Journal::read(&staging)?.filter(Journal::is_decided) else {
-            lease.iter().try_for_each(Lease::remove)?;
-            continue;
-        };
-        drop(lease);
-        finish(&journal, registry)?;
-        finished.push(journal);
+    for staging in Lease::existing(home, &prefix(target))? {
+        match Journal::read(&staging)? {
+            Some(journal) if journal.is_decided(sites)? => finished.push(finish(journal, sites, registry)?),
+            // With the target locked, only a dead run's folder can have a journal.
+            Some(_) => Lease::wait_for(&staging)?.map(Claim::Folder).iter().try_for_each(Claim::remove)?,
+            None => Lease::take(&staging)?.iter().try_for_each(Lease::remove)?,
+        }
     }
     Ok(finished)
 }
 
-fn finish(journal: &Journal, registry: &Registry) -> Result<()> {
-    let mut leases = Vec::new();
-    // The owner may still be dying, or another run finishing the commit. Neither waits for anything.
-    for entry in &journal.entries {
-        leases.extend(Lease::wait_for(&entry.staging)?);
-    }
-    let stale = journal.publish(registry, || Ok(()))?;
-    leases.iter().rev().try_for_each(Lease::remove)?;
-    let Some(cause) = stale else { return Ok(()) };
+fn finish(journal: Journal, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Journal> {
+    let claims = journal.claim(sites)?;
+    let stale = journal.publish(sites, registry, || Ok(()))?;
+    claims.iter().rev().try_for_each(Claim::remove)?;
+    let Some(cause) = stale else { return Ok(journal) };
     let Journal { pipeline, run_id, .. } = journal;
     let lost = Diagnostic::new(format!("an unfinished commit of `{pipeline}` was given up, because {cause}"));
     Err(lost.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into())

@@ -1,8 +1,11 @@
-//! A target that is not replaced by a rename, and so has a commit of its own.
+//! Targets that are not replaced by a rename, and so have commits of their own.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
 
@@ -14,18 +17,78 @@ pub struct Write {
     pub step: String,
 }
 
-/// A connector's part in a commit. The step's operators fill a staging folder, which the engine makes and removes.
-pub trait Sink: Send + Sync {
-    /// The name under which its [`Publisher`] is registered.
-    fn publisher(&self) -> &'static str;
+/// By name, the cursors that a target is to keep, and with `None` those that it is to forget. Their text is the engine's.
+pub type CursorChanges = BTreeMap<String, Option<String>>;
 
+/// What a target records together with a write's rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Landing {
+    pub write: Write,
+    pub cursors: CursorChanges,
+}
+
+/// What a target remembers of the commits that it has taken.
+pub trait Ledger: Send + Sync {
     /// Whether an earlier attempt has published `write`.
     fn has_landed(&self, write: &Write) -> Result<bool>;
 
+    fn cursor(&self, name: &str) -> Result<Option<String>>;
+
+    /// Removes a cursor that it has. No other run commits to the target meanwhile.
+    fn forget(&self, name: &str) -> Result<()>;
+}
+
+/// A connector's part in a commit. The step's operators fill a staging folder, which the engine makes and removes.
+pub trait Sink: Ledger {
+    /// The name under which its [`Publisher`] is registered.
+    fn publisher(&self) -> &'static str;
+
     /// Leaves in `staged`, durably, all that the publisher needs. Fails with [`crate::error::Error::Stale`] if the
     /// target has changed so that it could not publish. No other run commits to the target meanwhile.
-    fn prepare(&self, staged: &Path, write: &Write) -> Result<()>;
+    fn prepare(&self, staged: &Path, landing: Landing) -> Result<()>;
 }
 
 /// Publishes what was prepared, unless that has been done. The run that calls it may be a later one, of any pipeline.
 pub type Publisher = fn(staged: &Path, target: &Path) -> Result<()>;
+
+/// A database, whose targets are staged inside it and commit together. Only a pipeline that writes to it has the
+/// credentials, and so only such a one can finish a commit that it is part of.
+pub trait Site: Any + Send + Sync {
+    /// Tells it from every other. It is stored and shown, and holds no secret.
+    fn address(&self) -> &str;
+
+    /// Goes on locking the plan's targets, and says whether it has them all.
+    fn try_lock(&self) -> Result<bool>;
+
+    /// Lets go of the targets, and of the attempts that were claimed.
+    fn unlock(&self);
+
+    /// The journals that attempts on the plan's targets have left, each with its attempt. Clears away the dead
+    /// attempts that have none.
+    fn journals(&self) -> Result<Vec<(String, String)>>;
+
+    /// Makes room for the rows of `targets`. Until it publishes, `stop` cuts its calls short.
+    fn begin(&self, attempt: &str, targets: &[&str], role: Role, stop: CancellationToken) -> Result<()>;
+
+    /// Stores `journal` durably, and then does all that could fail in a transaction, which it leaves open.
+    fn prepare(&self, attempt: &str, landings: Vec<(&str, Landing)>, journal: Option<&str>) -> Result<()>;
+
+    /// Waits until no other process works on `attempt`, which writes to `targets`, and says whether it has been published.
+    fn claim(&self, attempt: &str, targets: &[String]) -> Result<bool>;
+
+    /// Commits what was prepared, by this process or a dead one, unless that has been done.
+    fn publish(&self, attempt: &str) -> Result<()>;
+
+    /// Removes all that is staged for `attempt`, and its journal.
+    fn remove(&self, attempt: &str) -> Result<()>;
+}
+
+/// Where a site stands in a commit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It has the run's only target, whose rows are written by this process.
+    Alone,
+    /// Its own commit decides the run's, so what is staged need not outlast a crash of the site.
+    First,
+    Later,
+}

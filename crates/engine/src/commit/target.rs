@@ -3,16 +3,23 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name, Span};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Sink;
+use super::folder::Folder;
+use super::{Ledger, Sink, Site, Write};
 use crate::error::{AtPath, Error, Result};
-use crate::plan::NodeId;
+use crate::formats::files::TABLE_LOG;
+use crate::plan::{NodeId, Plan};
+use crate::storage::{self, is_object, parent, real_path};
+
+/// In a bucket, the folder that holds the staging folders and the lock, so that finding them takes no long listing.
+pub(super) const WORK: &str = ".anabranch-work";
 
 pub struct Target {
     pub step: Name,
@@ -23,18 +30,23 @@ pub struct Target {
     pub destination: Destination,
     /// The node that writes its rows. Where several targets share one, each has a copy of its own.
     pub writer: NodeId,
+    /// Whether a row that is written again is there twice.
+    pub appends: bool,
 }
 
 /// Paths here are absolute, and have no symbolic links.
 #[derive(Serialize, Deserialize)]
 pub enum Destination {
     File(PathBuf),
-    Folder(PathBuf, Mode),
+    Folder(Folder),
     /// A pipe or a device, or standard output if `None`. It cannot be replaced, only written to.
     Stream(Option<PathBuf>),
     /// What the sink changes in place. It is staged beside that path, as a file or a folder is.
     #[serde(skip)]
     Managed(PathBuf, Arc<dyn Sink>),
+    /// The table of this name in a site.
+    #[serde(skip)]
+    Site(Arc<dyn Site>, String, Arc<dyn Ledger>),
 }
 
 /// What becomes of a folder's old files.
@@ -49,26 +61,47 @@ pub enum Mode {
     Append,
 }
 
+impl Target {
+    pub(super) fn write(&self, plan: &Plan, run_id: &str) -> Write {
+        Write { run_id: run_id.to_owned(), pipeline: plan.name.clone(), step: self.step.value.clone() }
+    }
+
+    pub(crate) fn has_landed(&self, plan: &Plan, run_id: &str) -> Result<bool> {
+        self.destination.ledger().map_or(Ok(false), |ledger| ledger.has_landed(&self.write(plan, run_id)))
+    }
+
+    /// Its name in `site`, if it is there.
+    pub(super) fn name_in(&self, site: &Arc<dyn Site>) -> Option<&str> {
+        match &self.destination {
+            Destination::Site(own, name, _) if own.address() == site.address() => Some(name),
+            _ => None,
+        }
+    }
+}
+
 impl Destination {
     /// `mode` is given for a folder.
     pub fn new(name: &str, base: &Path, mode: Option<Mode>) -> Result<Self> {
         if name == "-" || name == "/dev/stdout" {
             return Ok(Self::Stream(None));
         }
-        let written = base.join(name).components().collect::<PathBuf>();
+        let written = storage::locate(name, base)?;
+        if is_object(&written) {
+            if mode.is_none() && !is_object(parent(&written)) {
+                return Err(Diagnostic::new(format!("`{name}` is a bucket")).help("end the path in `/`").into());
+            }
+            // Whoever may write here may not be allowed to list the folders above.
+            refuse_table(name, [&*written, parent(&written)].into_iter().filter(|folder| is_object(folder)))?;
+            return Ok(Self::replaced(written, mode));
+        }
+        let written = written.components().collect::<PathBuf>();
         let found = fs::metadata(&written).ok();
         let is_descriptor = ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|start| written.starts_with(start));
         if mode.is_none() && found.as_ref().is_some_and(|found| is_descriptor || !found.is_file() && !found.is_dir()) {
             return Ok(Self::Stream(Some(written)));
         }
         let path = real_path(&written).at_path(name)?;
-        if let Some(table) = path.ancestors().find(|folder| folder.join("_delta_log").is_dir()) {
-            let inside = format!(
-                "`{name}` is in the table {}, which would not list the rows, and a vacuum would delete them",
-                table.display()
-            );
-            return Err(Diagnostic::new(inside).help("write to it with `table:` in place of `path:`").into());
-        }
+        refuse_table(name, path.ancestors())?;
         let device = |path: &Path| fs::metadata(path).map(|found| found.dev()).ok();
         match (found, mode) {
             (Some(found), None) if found.is_dir() => {
@@ -85,33 +118,78 @@ impl Destination {
                     Diagnostic::new(format!("`{name}` holds the working folder, which a commit would replace"));
                 Err(refusal.help("run from outside it, or write to a folder inside it").into())
             }
-            (_, None) => Ok(Self::File(path)),
-            (_, Some(mode)) => Ok(Self::Folder(path, mode)),
+            _ => Ok(Self::replaced(path, mode)),
+        }
+    }
+
+    fn replaced(path: PathBuf, mode: Option<Mode>) -> Self {
+        match mode {
+            Some(mode) => Self::Folder(Folder { path, mode }),
+            None => Self::File(path),
         }
     }
 
     /// The file or folder that a commit changes.
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::File(path) | Self::Folder(path, _) | Self::Managed(path, _) => Some(path),
-            Self::Stream(_) => None,
+            Self::File(path) | Self::Folder(Folder { path, .. }) | Self::Managed(path, _) => Some(path),
+            Self::Stream(_) | Self::Site(..) => None,
+        }
+    }
+
+    /// What tells it from every other that takes part in a commit.
+    pub(super) fn key(&self) -> Option<PathBuf> {
+        match self {
+            Self::Site(site, name, _) => Some(key_in_site(site.address(), name)),
+            other => other.path().map(Path::to_owned),
+        }
+    }
+
+    /// The folder that holds its staging folders.
+    pub(super) fn home(&self) -> Option<PathBuf> {
+        match self {
+            Self::Folder(Folder { path, .. }) if is_object(path) => Some(path.join(WORK)),
+            other => other.path().map(home_beside),
+        }
+    }
+
+    /// `None` for a file or a stream, which holds nothing but its rows.
+    pub(crate) fn ledger(&self) -> Option<&dyn Ledger> {
+        match self {
+            Self::Folder(folder) => Some(folder),
+            Self::Managed(_, sink) => Some(&**sink),
+            Self::Site(.., ledger) => Some(&**ledger),
+            Self::File(_) | Self::Stream(_) => None,
         }
     }
 }
 
-/// The canonical form of a path whose last parts may not exist yet.
-pub fn real_path(path: &Path) -> std::io::Result<PathBuf> {
-    let mut real = PathBuf::new();
-    for component in std::path::absolute(path)?.components() {
-        match component {
-            Component::ParentDir => drop(real.pop()),
-            other => real.push(other),
-        }
-        if real.is_symlink() {
-            real = real.canonicalize()?;
-        }
-    }
-    Ok(real)
+fn refuse_table<'a>(name: &str, mut folders: impl Iterator<Item = &'a Path>) -> Result<()> {
+    let Some(table) = folders.find(|folder| storage::is_folder(&folder.join(TABLE_LOG)).unwrap_or(false)) else {
+        return Ok(());
+    };
+    let inside = format!(
+        "`{name}` is in the table {}, which would not list the rows, and a vacuum would delete them",
+        table.display()
+    );
+    Err(Diagnostic::new(inside).help("write to it with `table:` in place of `path:`").into())
+}
+
+pub(super) fn home_beside(target: &Path) -> PathBuf {
+    if is_object(target) { parent(target).join(WORK) } else { parent(target).to_owned() }
+}
+
+pub(super) fn key_in_site(address: &str, name: &str) -> PathBuf {
+    format!("{address}/{}", name.replace('/', "%2F")).into()
+}
+
+/// The sites of `targets`, each once.
+pub(super) fn sites(targets: &[Target]) -> Vec<Arc<dyn Site>> {
+    let sites = targets.iter().filter_map(|target| match &target.destination {
+        Destination::Site(site, ..) => Some(site),
+        _ => None,
+    });
+    sites.unique_by(|site| site.address()).cloned().collect()
 }
 
 /// An error for each target that is also another's, or lies inside another's.
@@ -119,7 +197,7 @@ pub(crate) fn conflicts(targets: &[Target]) -> Vec<Diagnostic> {
     let key = |target: &Target| match &target.destination {
         // Any number of sinks can discard their rows.
         Destination::Stream(Some(path)) => (path != Path::new("/dev/null")).then(|| path.clone()),
-        other => Some(other.path().unwrap_or(Path::new("-")).to_owned()),
+        other => Some(other.key().unwrap_or("-".into())),
     };
     let mut owners: HashMap<PathBuf, usize> = HashMap::new();
     for (index, target) in targets.iter().enumerate().rev() {

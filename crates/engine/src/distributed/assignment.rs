@@ -9,11 +9,12 @@ use rustix::fs::Access;
 use tokio::sync::oneshot;
 
 use super::{Order, Outcome, PREPARE};
+use crate::commit::Stage;
 use crate::error::{Error, Result};
 use crate::operators::observe::Deliver;
 use crate::plan::{self, Goal, Plan, TaskId};
 use crate::runtime::{self, Run, Scratch, Shuffle, StreamId, Streams};
-use crate::{Monitor, Registry, threads};
+use crate::{FailureKind, Monitor, Registry, storage, threads};
 
 /// One worker's part of an order. It plans once, on a thread of its own, and then runs a task whenever it is asked to.
 pub struct Assignment {
@@ -71,18 +72,28 @@ impl Assignment {
 impl Worker {
     /// Makes the client's plan, and finds out whether it can be run here.
     fn prepare(&self, registry: &Registry) -> Result<Plan, Diagnostic> {
-        let Order { blueprint, pins, fingerprint, staged, .. } = &self.order;
+        let Order { blueprint, pins, fingerprint, staging, .. } = &self.order;
         let advice = "every executor needs the client's program, and must see its files at the same paths";
         let (plan, _) = plan::plan(blueprint, registry, &self.scratch, &self.goal, Some(pins));
-        let plan = plan.map_err(|mut errors| {
-            let first = errors.swap_remove(0);
-            if first.help.as_deref() == Some(Scratch::SHARE_IT) { first } else { first.help(advice) }
+        let plan = plan.map_err(|mut failure| {
+            let first = failure.errors.swap_remove(0);
+            if first.help.as_deref() == Some(Scratch::SHARE_IT) || failure.kind == FailureKind::Failed {
+                first
+            } else {
+                first.help(advice)
+            }
         })?;
         if plan.fingerprint() != *fingerprint {
             return Err(Diagnostic::new("the plan is not the client's").help(advice));
         }
-        for (target, staged) in plan.targets.iter().zip(staged) {
-            let Some(folder) = staged.as_ref().and_then(|staged| staged.parent()) else { continue };
+        for (target, stage) in plan.targets.iter().zip(&staging.stages) {
+            let Stage::At(staged) = stage else { continue };
+            let folder = storage::parent(staged);
+            if storage::is_object(folder) {
+                let unseen = Diagnostic::new(format!("`{}` is in another store than the client's", target.name));
+                storage::is_folder(folder)?.then_some(()).ok_or(unseen.help("check the executor's AWS_ variables"))?;
+                continue;
+            }
             rustix::fs::access(folder, Access::WRITE_OK).map_err(|error| {
                 let (name, place) = (&target.name, folder.parent().unwrap_or(folder).display());
                 Diagnostic::new(format!("`{name}` is staged in {place}, which is not shared or not writable: {error}"))
@@ -104,7 +115,7 @@ impl Worker {
         });
         let streams = Arc::new(opened?);
         let run = Run::new(plan, task, settings, self.scratch.clone(), self.monitor.clone());
-        let run = Arc::new(Run { streams: Some(streams.clone()), staged: self.order.staged.clone().into(), ..run });
+        let run = Arc::new(Run { streams: Some(streams.clone()), staging: self.order.staging.clone().into(), ..run });
         let executed = threads.block_on(runtime::execute(plan, &run));
         drop(threads);
         let is_at_fault = matches!(&executed, Err(error) if !matches!(error, Error::Lost { .. } | Error::Cancelled));

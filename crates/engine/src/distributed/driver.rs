@@ -53,7 +53,7 @@ fn order(blueprint: &Blueprint, goal: &Goal, plan: &Plan, run: &Run) -> Result<O
         preview: if let Goal::Preview(preview, _) = goal { Some(preview.clone()) } else { None },
         pins: plan.pins.clone(),
         fingerprint: plan.fingerprint(),
-        staged: run.staged.get().cloned().unwrap_or_default(),
+        staging: run.staging.get().cloned().unwrap_or_default(),
         tasks: preparations.chain(plan.tasks()).collect(),
         pipeline: plan.name.clone(),
     })

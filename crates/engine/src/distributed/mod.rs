@@ -10,7 +10,6 @@
 mod assignment;
 mod driver;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
@@ -21,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use assignment::Assignment;
 pub(crate) use driver::drive;
 
+use crate::commit::Staging;
 pub use crate::error::{AtPath, Error, Result};
 use crate::formats::Shape;
 use crate::plan::Pins;
@@ -69,8 +69,7 @@ pub struct Order {
     pins: Pins,
     /// That of the client's plan.
     fingerprint: u64,
-    /// Where each target is staged.
-    staged: Vec<Option<PathBuf>>,
+    staging: Staging,
     /// In order of stage.
     pub tasks: Vec<TaskId>,
     /// The pipeline's name, which can be shown.

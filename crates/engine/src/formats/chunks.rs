@@ -1,6 +1,5 @@
 //! Cuts a text file, whatever its compression and encoding, into chunks of UTF-8 that end between two records.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::{Arc, LazyLock};
 
@@ -71,8 +70,9 @@ pub(super) fn chunk_bytes(batch_rows: usize) -> usize {
 
 /// How many rows `files` have, if `bytes` of them held `rows`.
 pub(super) fn estimate_rows(files: &[Arc<InputFile>], bytes: usize, rows: usize) -> u64 {
-    let expanded =
-        |file: &Arc<InputFile>| file.bytes * if Compression::of(&file.path).is_some() { COMPRESSION_RATIO } else { 1 };
+    let expanded = |file: &Arc<InputFile>| {
+        file.stamp.bytes * if Compression::of(&file.path).is_some() { COMPRESSION_RATIO } else { 1 }
+    };
     (files.iter().map(expanded).sum::<u64>() as f64 * rows as f64 / bytes.max(1) as f64) as u64
 }
 
@@ -85,11 +85,11 @@ fn line_breaks(bytes: &[u8]) -> u64 {
 
 impl Chunks {
     pub fn open(file: &Arc<InputFile>, encoding: Option<&'static Encoding>) -> Result<Self> {
-        let raw = File::open(&file.path).at_path(&file.name)?;
+        let raw = file.open()?.into_reader();
         let bytes: Box<dyn Read + Send> = match Compression::of(file.name.as_ref()) {
             Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             Some(_) => Box::new(zstd::Decoder::new(raw).at_path(&file.name)?),
-            None => Box::new(raw),
+            None => raw,
         };
         // UTF-8 passes through as it is, so that an invalid byte is found and not replaced.
         let encoding = encoding.filter(|encoding| *encoding != UTF_8);
@@ -109,9 +109,9 @@ impl Chunks {
 
     /// The bytes of a plain file from `start` to `end`, or to its own end.
     fn between(file: &Arc<InputFile>, start: u64, end: Option<u64>, line: Line) -> Result<Self> {
-        let mut raw = File::open(&file.path).at_path(&file.name)?;
+        let mut raw = file.open()?;
         raw.seek(SeekFrom::Start(start)).at_path(&file.name)?;
-        let bytes = raw.take(end.map_or(u64::MAX, |end| end - start));
+        let bytes = raw.into_reader().take(end.map_or(u64::MAX, |end| end - start));
         Ok(Self { ends_at_guess: end.is_some(), ..Self::new(file, Box::new(bytes), line) })
     }
 
@@ -134,7 +134,7 @@ impl Chunks {
         {
             return Ok(self.uncut(part));
         }
-        File::open(&file.path).and_then(|raw| raw.take(3).read_to_end(&mut head)).at_path(&file.name)?;
+        file.open()?.take(3).read_to_end(&mut head).at_path(&file.name)?;
         let first_record = match Encoding::for_bom(&head) {
             Some((encoding, _)) if encoding != UTF_8 => return Ok(self.uncut(part)),
             mark => self.taken + mark.map_or(0, |(_, length)| length as u64),

@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::BufReader;
-use std::os::unix::fs::FileExt;
+use std::io::{BufReader, Read, Seek};
 use std::sync::Arc;
 
-use anabranch_pipeline::{ColumnType, Diagnostic};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader};
-use arrow::compute::cast;
-use arrow::compute::kernels::cmp::distinct;
+use anabranch_pipeline::Diagnostic;
+use arrow::array::{Array, RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::util::display::array_value_to_string;
@@ -21,15 +17,16 @@ use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
+use super::exact::convert;
 use super::files::{InputFile, different_columns};
 use super::part::Part;
-use super::values::Reading;
 use super::{Compression, Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::columns::{
     self, TEXT, abbreviate, arrow_type, batch_of, canonical, common_type, field, schema_of, type_name,
 };
 use crate::error::{AtPath, Error, Result};
 use crate::operators::slices;
+use crate::storage::Blob;
 
 /// A guess, for the number of rows in an Arrow file.
 const VALUE_BYTES: u64 = 8;
@@ -37,7 +34,6 @@ const VALUE_BYTES: u64 = 8;
 struct ColumnarReader {
     format: Format,
     options: ReadOptions,
-    schema: SchemaRef,
 }
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -67,7 +63,7 @@ pub(super) fn inspect(files: &[Arc<InputFile>], format: Format, options: ReadOpt
             metadata.schema().clone()
         } else {
             let schema = arrow_reader(file)?.schema();
-            estimated_rows += file.bytes / VALUE_BYTES / schema.fields().len().max(1) as u64;
+            estimated_rows += file.stamp.bytes / VALUE_BYTES / schema.fields().len().max(1) as u64;
             schema
         };
         let names = columns::names(&schema);
@@ -106,10 +102,11 @@ pub(super) fn inspect(files: &[Arc<InputFile>], format: Format, options: ReadOpt
     }
     let schema = schema_of(fields);
     Ok(Inspected {
-        reader: Arc::new(ColumnarReader { format, options, schema: schema.clone() }),
+        reader: Arc::new(ColumnarReader { format, options }),
         schema,
         estimated_rows,
         hints: Vec::new(),
+        found: Vec::new(),
     })
 }
 
@@ -118,12 +115,11 @@ fn position(schema: &Schema, name: &str) -> Option<usize> {
 }
 
 fn parquet_metadata(file: &InputFile) -> Result<ArrowReaderMetadata> {
-    parquet_footer(&File::open(&file.path).at_path(&file.name)?, PageIndexPolicy::Skip)
-        .map_err(|cause| unreadable(file, Format::Parquet, cause))
+    parquet_footer(&file.open()?, PageIndexPolicy::Skip).map_err(|cause| unreadable(file, Format::Parquet, cause))
 }
 
 /// A file's footer, set to decode text straight into views.
-pub fn parquet_footer(file: &File, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata, ParquetError> {
+pub fn parquet_footer(file: &Blob, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata, ParquetError> {
     let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_page_index_policy(pages))?;
     let roots = stored.parquet_schema().root_schema().get_fields();
     let fields = stored.schema().fields().iter().zip(roots).map(|(column, root)| {
@@ -140,12 +136,28 @@ pub fn parquet_footer(file: &File, pages: PageIndexPolicy) -> Result<ArrowReader
     ArrowReaderMetadata::try_new(stored.metadata().clone(), ArrowReaderOptions::new().with_schema(schema_of(fields)))
 }
 
+/// A reader of some `columns` of one row group.
+pub fn row_group(
+    mut file: Blob,
+    footer: ArrowReaderMetadata,
+    group: usize,
+    columns: ProjectionMask,
+) -> Result<ParquetRecordBatchReaderBuilder<Blob>> {
+    let chunks = footer.metadata().row_group(group).columns().iter().enumerate();
+    file.prefetch(chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).map(|(_, chunk)| {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).unsigned_abs();
+        start..start.saturating_add(chunk.compressed_size().unsigned_abs())
+    }))?;
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer);
+    Ok(builder.with_row_groups(vec![group]).with_projection(columns))
+}
+
 /// Arrow has a file format and a stream format, and both are saved as `.arrow`.
 fn arrow_reader(file: &InputFile) -> Result<Box<dyn RecordBatchReader + Send>> {
-    let (opened, mut magic) = (File::open(&file.path).at_path(&file.name)?, [0; 6]);
-    opened.read_at(&mut magic, 0).at_path(&file.name)?;
+    let (mut opened, mut magic) = (file.open()?, Vec::new());
+    opened.by_ref().take(6).read_to_end(&mut magic).and_then(|_| opened.rewind()).at_path(&file.name)?;
     let invalid = |cause| unreadable(file, Format::Arrow, cause);
-    match &magic {
+    match &magic[..] {
         b"ARROW1" => Ok(Box::new(FileReader::try_new(BufReader::new(opened), None).map_err(invalid)?)),
         [0xFF, 0xFF, 0xFF, 0xFF, ..] => {
             Ok(Box::new(StreamReader::try_new(BufReader::new(opened), None).map_err(invalid)?))
@@ -186,12 +198,7 @@ impl Reader for ColumnarReader {
             Ok(morsel(
                 rows_before,
                 Box::new(move || {
-                    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                        File::open(&file.path).at_path(&file.name)?,
-                        metadata,
-                    );
-                    let batches =
-                        builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(batch_rows).build();
+                    let batches = row_group(file.open()?, metadata, group, mask)?.with_batch_size(batch_rows).build();
                     let batches = batches.map_err(|cause| unreadable(&file, format, cause))?;
                     Ok(Box::new(batches.map(move |batch| batch.map_err(|cause| unreadable(&file, format, cause))))
                         as Batches)
@@ -226,8 +233,7 @@ impl ColumnarReader {
                 arrays.push(stored);
                 continue;
             }
-            let (array, misfits) =
-                self.exactly(&stored, column, self.options.declared(column.name(), columns::names(&self.schema)))?;
+            let (array, misfits) = convert(&stored, column.data_type(), &self.options.notation)?;
             for row in misfits {
                 let raw = array_value_to_string(&stored, row)?;
                 let error = Diagnostic::new(format!(
@@ -253,23 +259,5 @@ impl ColumnarReader {
             faults: faults.into_values().collect(),
             warnings: Vec::new(),
         })
-    }
-
-    /// The values in the column's type, and the positions of those that it would change.
-    fn exactly(
-        &self,
-        stored: &ArrayRef,
-        column: &Field,
-        declared: Option<ColumnType>,
-    ) -> Result<(ArrayRef, Vec<usize>)> {
-        if let (Some(text), Some(declared)) = (stored.as_string_view_opt(), declared) {
-            return Ok(Reading::declared(declared).parse(&text.iter().collect_vec(), &self.options.notation));
-        }
-        if stored.data_type().is_nested() || stored.data_type().is_null() || *column.data_type() == TEXT {
-            return Ok((columns::cast(stored, column.data_type())?, Vec::new()));
-        }
-        let converted = cast(stored, column.data_type())?;
-        let changed = distinct(stored, &cast(&converted, stored.data_type())?)?;
-        Ok((converted, changed.values().set_indices().collect()))
     }
 }

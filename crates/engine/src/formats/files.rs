@@ -1,7 +1,6 @@
 //! Finds the files that a path, a folder or a glob names.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{AtPath, Error, Result};
 use crate::runtime::Scratch;
+use crate::storage::{self, Blob, Object, Stamp};
 
 /// The name of a Hive folder whose value is null.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -32,6 +32,9 @@ const HIVE_ESCAPED: &AsciiSet = &CONTROLS
     .add(b'^')
     .add(b'{');
 const MAX_FOLDER_DEPTH: usize = 32;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// The folder that makes the one above it a table.
+pub const TABLE_LOG: &str = "_delta_log";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct InputFile {
@@ -39,28 +42,31 @@ pub(crate) struct InputFile {
     pub path: PathBuf,
     /// What the user calls it.
     pub name: String,
-    pub bytes: u64,
-    /// When it was last written, in seconds and nanoseconds.
-    modified: (i64, i64),
+    pub stamp: Stamp,
     /// The `key=value` folders above it, inside the folder that was named.
     pub partition_values: Vec<(String, Option<String>)>,
 }
 
 impl InputFile {
-    fn new(path: &Path, name: String, partition_values: Vec<(String, Option<String>)>) -> Result<Arc<Self>> {
-        let (found, path) = (fs::metadata(path).at_path(&name)?, absolute(path).at_path(&name)?);
-        let (bytes, modified) = (found.len(), (found.mtime(), found.mtime_nsec()));
-        Ok(Arc::new(Self { path, name, bytes, modified, partition_values }))
+    /// The file that is `below` the folder that the user calls `base`, and that is at `root`.
+    fn below(base: &Path, root: &Path, below: &Path, stamp: Stamp) -> Arc<Self> {
+        let partition_values =
+            below.parent().into_iter().flatten().filter_map(|name| parse_hive_folder(name.to_str()?)).collect();
+        let name = base.join(below).to_string_lossy().into_owned();
+        Arc::new(Self { path: root.join(below), name, stamp, partition_values })
+    }
+
+    pub fn open(&self) -> Result<Blob> {
+        Blob::open(&self.path, &self.name, Some(&self.stamp))
     }
 
     /// Refuses a file that is not the one that was listed, which may have been on another machine.
     pub fn check_is_unchanged(&self) -> Result<()> {
         let (name, path) = (&self.name, self.path.display());
-        // Opening it makes a network file system ask its server.
-        match fs::File::open(&self.path).and_then(|file| file.metadata()) {
-            Ok(found) if (found.len(), (found.mtime(), found.mtime_nsec())) == (self.bytes, self.modified) => Ok(()),
-            Ok(_) => Err(Error::user(format!("{name} is another file than the client saw, or has changed since"))),
-            Err(error) => Err(Error::user(format!("{name} cannot be read at {path}: {error}"))),
+        match storage::stamp(&self.path)? {
+            Some(found) if found == self.stamp => Ok(()),
+            Some(_) => Err(Error::user(format!("{name} is another file than the client saw, or has changed since"))),
+            None => Err(Error::user(format!("{name} cannot be read at {path}: there is no such file"))),
         }
     }
 }
@@ -73,64 +79,110 @@ pub(crate) struct Listing {
     pub is_stream: bool,
 }
 
-/// The files of `pattern`, which is relative to `folder`.
-pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Listing> {
-    let path = folder.join(pattern);
-    let one = |path: PathBuf, name: &str, is_stream| {
-        Ok(Listing { files: vec![InputFile::new(&path, name.to_owned(), Vec::new())?], is_stream })
-    };
-    if pattern == "-" {
-        return one(scratch.spool(Path::new("-"), || Ok(std::io::stdin()))?, "standard input", true);
+impl Listing {
+    fn one(path: PathBuf, name: &str, stamp: Stamp, is_stream: bool) -> Self {
+        let file = InputFile { path, name: name.to_owned(), stamp, partition_values: Vec::new() };
+        Self { files: vec![Arc::new(file)], is_stream }
     }
-    let (base, mut paths) =
-        (Path::new(pattern).components().take_while(|part| !is_glob(&part.as_os_str().to_string_lossy())), Vec::new());
-    let base: PathBuf = if path.exists() { pattern.into() } else { base.collect() };
+
+    fn on_disk(path: &Path, name: &str, is_stream: bool) -> Result<Self> {
+        Ok(Self::one(absolute(path).at_path(name)?, name, fs::metadata(path).at_path(name)?.into(), is_stream))
+    }
+
+    fn of(mut files: Vec<Arc<InputFile>>) -> Self {
+        files.sort_by(|a, b| a.name.cmp(&b.name));
+        files.dedup_by(|a, b| a.path == b.path);
+        Self { files, is_stream: false }
+    }
+}
+
+/// The files of `pattern`, which is relative to `folder`. A folder or a glob may have none.
+pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Listing> {
+    if pattern == "-" {
+        return Listing::on_disk(&scratch.spool(Path::new("-"), || Ok(std::io::stdin()))?, "standard input", true);
+    }
+    let path = storage::locate(pattern, folder)?;
+    if storage::is_object(&path) {
+        return list_objects(pattern, path);
+    }
+    let (base, wild) = if path.exists() { (pattern, "") } else { split_glob(pattern) };
+    let (root, mut paths) = (absolute(folder.join(".").join(base)).at_path(pattern)?, Vec::new());
     match fs::metadata(&path) {
-        Ok(found) if found.is_file() => return one(path, pattern, false),
-        Ok(found) if found.is_dir() => walk(&path, 0, &mut paths)?,
-        Ok(_) => return one(scratch.spool(&path, || fs::File::open(&path))?, pattern, true),
+        Ok(found) if found.is_file() => return Listing::on_disk(&path, pattern, false),
+        Ok(found) if found.is_dir() => walk(&root, 0, &mut paths)?,
+        Ok(_) => return Listing::on_disk(&scratch.spool(&path, || fs::File::open(&path))?, pattern, true),
         Err(_) if is_glob(pattern) => {
-            let fixed = glob::Pattern::escape(&folder.join(&base).to_string_lossy());
-            let whole = Path::new(&fixed).join(Path::new(pattern).strip_prefix(&base).unwrap_or(Path::new(pattern)));
-            let matches = glob::glob(&whole.to_string_lossy());
-            for found in
-                matches.map_err(|error| Diagnostic::new(format!("`{pattern}` is not a valid glob: {}", error.msg)))?
-            {
+            let whole = Path::new(&glob::Pattern::escape(&root.to_string_lossy())).join(wild.trim_end_matches('/'));
+            for found in glob::glob(&whole.to_string_lossy()).map_err(|error| invalid_glob(pattern, &error))? {
                 let found = found.at_path(pattern)?;
-                let below = found.strip_prefix(folder.join(&base)).unwrap_or(&found);
-                let is_asked_for =
-                    |name: &str| name.starts_with('_') && pattern.split('/').any(|part| part.starts_with('_'));
-                if below.iter().map(|name| name.to_string_lossy()).all(|name| holds_data(&name) || is_asked_for(&name))
-                {
+                if is_wanted(found.strip_prefix(&root).unwrap_or(&found), wild) {
                     walk(&found, 0, &mut paths)?;
                 }
             }
         }
         Err(error) => return Err(error).at_path(pattern),
     }
-    if paths.is_empty() {
-        let help = "a relative path starts at the pipeline file's folder".to_owned();
-        let empty = Diagnostic::new(format!("`{pattern}` has no files"));
-        return Err(Diagnostic { help: (!path.exists()).then_some(help), ..empty }.into());
-    }
-    let root = folder.join(&base);
-    let files = paths.into_iter().sorted_by(|a, b| a.as_os_str().cmp(b.as_os_str())).dedup().map(|path| {
-        let below = path.strip_prefix(&root).unwrap_or(&path);
-        let name = base.join(below).to_string_lossy().into_owned();
-        let partition_values =
-            below.parent().into_iter().flatten().filter_map(|name| parse_hive_folder(name.to_str()?)).collect();
-        InputFile::new(&path, name, partition_values)
+    let files = paths.iter().map(|path| {
+        let stamp = fs::metadata(path).at_path(path)?.into();
+        Ok(InputFile::below(base.as_ref(), &root, path.strip_prefix(&root).unwrap_or(path), stamp))
     });
-    Ok(Listing { files: files.collect::<Result<_>>()?, is_stream: false })
+    files.collect::<Result<_>>().map(Listing::of)
+}
+
+fn list_objects(pattern: &str, path: PathBuf) -> Result<Listing> {
+    if !pattern.ends_with('/')
+        && let Some(stamp) = storage::stamp(&path)?
+    {
+        return Ok(Listing::one(path, pattern, stamp, false));
+    }
+    let (base, wild) = split_glob(pattern);
+    let glob = glob::Pattern::new(wild.trim_end_matches('/')).map_err(|error| invalid_glob(pattern, &error))?;
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let (root, mut files) = (Path::new(base.trim_end_matches('/')), Vec::new());
+    for (below, stamp) in Object::new(root)?.descendants()? {
+        // What a glob matches may be a folder.
+        let is_match = |start: &Path| !start.as_os_str().is_empty() && glob.matches_path_with(start, options);
+        if !wild.is_empty() && !below.ancestors().any(is_match) {
+            continue;
+        }
+        if let Some(log) = below.ancestors().find(|folder| folder.ends_with(TABLE_LOG)) {
+            return Err(is_a_table(storage::parent(&root.join(log))));
+        }
+        if is_wanted(&below, wild) {
+            files.push(InputFile::below(root, root, &below, stamp));
+        }
+    }
+    Ok(Listing::of(files))
+}
+
+/// The folders before the first that has a wildcard, and the rest.
+fn split_glob(pattern: &str) -> (&str, &str) {
+    let Some(wildcard) = pattern.find(WILDCARDS) else { return (pattern, "") };
+    pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
+}
+
+fn invalid_glob(pattern: &str, error: &glob::PatternError) -> Error {
+    Error::user(format!("`{pattern}` is not a valid glob: {}", error.msg))
+}
+
+fn is_a_table(folder: &Path) -> Error {
+    let table = Diagnostic::new(format!("{} is a table, whose files hold old rows too", folder.display()));
+    table.help("read it with `table:` in place of `path:`").into()
+}
+
+/// Whether each name in `path` holds data, or starts with `_` as a part of the glob does.
+fn is_wanted(path: &Path, glob: &str) -> bool {
+    let is_asked_for = |name: &str| name.starts_with('_') && glob.split('/').any(|part| part.starts_with('_'));
+    path.iter().map(|name| name.to_string_lossy()).all(|name| holds_data(&name) || is_asked_for(&name))
 }
 
 fn is_glob(text: &str) -> bool {
-    text.contains(['*', '?', '['])
+    text.contains(WILDCARDS)
 }
 
-/// False for hidden names, and for markers such as `_SUCCESS`.
+/// False for hidden names, for markers such as `_SUCCESS`, and for the note that Excel keeps beside an open workbook.
 fn holds_data(name: &str) -> bool {
-    !name.starts_with('.') && (!name.starts_with('_') || name.contains('='))
+    !name.starts_with('.') && !name.starts_with("~$") && (!name.starts_with('_') || name.contains('='))
 }
 
 /// Adds `path` if it is a file, and otherwise the files below it that hold data.
@@ -148,9 +200,8 @@ fn walk(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     }
     for entry in fs::read_dir(path).at_path(path)? {
         let name = entry.at_path(path)?.file_name();
-        if name == "_delta_log" {
-            let table = Diagnostic::new(format!("{} is a table, whose files hold old rows too", path.display()));
-            return Err(table.help("read it with `table:` in place of `path:`").into());
+        if name == TABLE_LOG {
+            return Err(is_a_table(path));
         }
         if holds_data(&name.to_string_lossy()) {
             walk(&path.join(&name), depth + 1, files)?;

@@ -6,7 +6,9 @@
 mod chunks;
 pub(crate) mod columnar;
 mod csv;
+pub(crate) mod exact;
 pub(crate) mod files;
+mod header;
 mod json;
 mod numbers;
 pub(crate) mod parquet_writer;
@@ -18,6 +20,7 @@ pub(crate) mod text_rows;
 mod times;
 pub(crate) mod values;
 pub(crate) mod writer;
+pub(crate) mod xlsx;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -46,6 +49,7 @@ pub(crate) enum Format {
     Jsonl,
     Parquet,
     Arrow,
+    Xlsx,
 }
 
 /// A way of compressing a text file, or the inside of a Parquet or Arrow file.
@@ -71,13 +75,17 @@ impl Format {
             "jsonl" | "ndjson" => Some(Self::Jsonl),
             "parquet" | "pq" => Some(Self::Parquet),
             "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
+            "xlsx" | "xlsm" => Some(Self::Xlsx),
             _ => None,
         }
     }
 
     pub fn unknown(path: &str) -> Diagnostic {
-        Diagnostic::new(format!("the format of `{path}` cannot be told from its name"))
-            .help("add `format:` with csv, tsv, json, jsonl, parquet or arrow")
+        let is_workbook = [".xls", ".xlsb", ".ods"].iter().any(|ending| path.to_lowercase().ends_with(ending));
+        Diagnostic::new(format!("the format of `{path}` cannot be told from its name")).help(match is_workbook {
+            true => "of workbooks, only .xlsx is supported",
+            false => "add `format:` with csv, tsv, json, jsonl, parquet, arrow or xlsx",
+        })
     }
 
     /// Also its usual extension.
@@ -89,6 +97,7 @@ impl Format {
             Self::Jsonl => "jsonl",
             Self::Parquet => "parquet",
             Self::Arrow => "arrow",
+            Self::Xlsx => "xlsx",
         }
     }
 
@@ -97,7 +106,17 @@ impl Format {
     }
 
     pub fn is_text(self) -> bool {
-        !matches!(self, Self::Parquet | Self::Arrow)
+        !matches!(self, Self::Parquet | Self::Arrow | Self::Xlsx)
+    }
+
+    /// Whether its columns have no types of their own.
+    pub fn is_inferred(self) -> bool {
+        self.is_text() || self == Self::Xlsx
+    }
+
+    /// Whether it is rows of cells, the first of which may be a header.
+    pub fn is_grid(self) -> bool {
+        self.is_delimited() || self == Self::Xlsx
     }
 
     /// Samples `files` for their schema. `known` replaces the sample's types with those that an earlier pass found.
@@ -106,6 +125,7 @@ impl Format {
             Self::Csv | Self::Tsv => csv::inspect(files, if self == Self::Tsv { b'\t' } else { b',' }, options, known),
             Self::Json | Self::Jsonl => json::inspect(files, self == Self::Jsonl, options, known),
             Self::Parquet | Self::Arrow => columnar::inspect(files, self, options),
+            Self::Xlsx => xlsx::inspect(files, options, known),
         }
     }
 }
@@ -130,6 +150,7 @@ pub(crate) struct ReadOptions {
     pub quote: Option<Option<u8>>,
     pub encoding: Option<&'static Encoding>,
     pub skip_rows: Option<usize>,
+    pub sheet: Option<String>,
     pub null_values: Vec<String>,
     pub notation: Notation,
     /// Whether a bad row is set aside, and does not fail the run.
@@ -154,6 +175,8 @@ pub(crate) struct Inspected {
     pub schema: SchemaRef,
     pub estimated_rows: u64,
     pub hints: Vec<Hint>,
+    /// The options that say what was found out.
+    pub found: Vec<(&'static str, String)>,
 }
 
 pub(crate) type Morsels = Box<dyn Iterator<Item = Result<Box<dyn Morsel>>> + Send>;

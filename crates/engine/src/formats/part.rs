@@ -6,7 +6,6 @@
 //!
 //! A wrong guess may show first as a bad row, so a task that fails reads its file from the top before it says why.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -30,14 +29,14 @@ pub(super) type Guess = LazyLock<Option<u64>, Box<dyn FnOnce() -> Option<u64> + 
 impl Part {
     /// How much of its source a file counts for.
     pub fn weight(file: &InputFile) -> u64 {
-        file.bytes + 1
+        file.stamp.bytes + 1
     }
 
     /// What a worker whose `share` of the source is given has of the file at `offset` in it.
     pub fn new(file: &InputFile, offset: u64, share: &Range<u64>, cuts_text: bool, task: &Task) -> Option<Self> {
         let within = |at: u64| at.saturating_sub(offset).min(Self::weight(file));
         let range = within(share.start)..within(share.end);
-        (!range.is_empty()).then(|| Self { range, bytes: file.bytes, cuts_text, task: task.clone() })
+        (!range.is_empty()).then(|| Self { range, bytes: file.stamp.bytes, cuts_text, task: task.clone() })
     }
 
     /// A file that cannot be cut is read by the worker that has its start.
@@ -56,7 +55,7 @@ impl Part {
 
     /// Its lines, in a text file whose records begin at `first_record`. `None` stands for the end of the file.
     pub(super) fn lines(&self, file: &InputFile, first_record: u64) -> Result<[Option<u64>; 2]> {
-        let mut text = BufReader::new(File::open(&file.path).at_path(&file.name)?);
+        let mut text = BufReader::new(file.open()?);
         let mut next_line = |at: u64| {
             if at == 0 {
                 return Ok(Some(first_record));

@@ -4,6 +4,7 @@
 //! fewer, and a row's ordinal, which is its morsel's number and its place there, does not depend on the lanes.
 //! On a cluster, each worker has a cursor of its own, over a consecutive share of the bytes.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -21,6 +22,7 @@ use super::files::InputFile;
 use super::part::Part;
 use super::shape::{DecimalComma, Guess, Rules};
 use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
+use crate::Survey;
 use crate::columns::{self, ORDINAL, TEXT, assemble, column, field, schema_of};
 use crate::error::{Error, Result};
 use crate::operators::{Lane, Source};
@@ -46,6 +48,9 @@ pub(crate) struct FileSource {
     per_file: Vec<(String, ArrayRef)>,
     /// How many rows may be rejected; `None` if the first fault fails the run.
     max_errors: Option<u64>,
+    found: Vec<(&'static str, String)>,
+    /// The names of those that are read, if not all are.
+    pub only: Option<Arc<HashSet<String>>>,
     /// Whether a text file may be cut between workers.
     pub cuts_text: bool,
 }
@@ -68,7 +73,13 @@ impl FileSource {
         let per_file = per_file.collect::<Result<_>>()?;
         let (reader, stored) = (inspected.reader.clone(), inspected.schema.clone());
         let (pattern, files) = (pattern.to_owned(), files.into());
-        Ok(Self { pattern, format, files, reader, stored, per_file, max_errors, cuts_text: true })
+        let found = inspected.found.clone();
+        Ok(Self { pattern, format, files, reader, stored, per_file, max_errors, found, only: None, cuts_text: true })
+    }
+
+    /// How much of the pass a file counts for, if it is read.
+    fn weight(&self, file: &InputFile) -> Option<u64> {
+        self.only.as_ref().is_none_or(|names| names.contains(&file.name)).then(|| Part::weight(file))
     }
 
     pub fn add_file_name(&mut self, column: &str) {
@@ -122,6 +133,10 @@ impl Source for FileSource {
         Some(self.files.len())
     }
 
+    fn survey(&self) -> Survey {
+        Survey { is_inferred: self.format.is_inferred(), options: self.found.clone(), ..Survey::default() }
+    }
+
     fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane> {
         // Whether a row is rejected must not depend on which of its columns are used.
         let wanted = crate::plan::Demand::of(columns::names(columns)).columns;
@@ -129,7 +144,7 @@ impl Source for FileSource {
         // Rows and errors are counted against a limit in one place.
         let is_divisible = task.rows_wanted.is_none() && self.max_errors.is_none_or(|most| most == u64::MAX);
         let pass = Arc::new(Pass {
-            share: share.part(self.files.iter().map(|file| Part::weight(file)).sum(), is_divisible),
+            share: share.part(self.files.iter().filter_map(|file| self.weight(file)).sum(), is_divisible),
             source: self.clone(),
             task: task.clone(),
             request: Request { columns: stored, batch_rows: task.run.settings.batch_rows },
@@ -221,11 +236,12 @@ impl Pass {
             }
             cursor.open = None;
             let Some(file) = self.source.files.get(cursor.files) else { return Ok(None) };
-            let cuts_text =
-                self.source.cuts_text && file.bytes > (MIN_CHUNKS_TO_CUT * chunk_bytes(self.request.batch_rows)) as u64;
-            let part = Part::new(file, cursor.weight, &self.share, cuts_text, &self.task);
             cursor.files += 1;
-            cursor.weight += Part::weight(file);
+            let Some(weight) = self.source.weight(file) else { continue };
+            let cuts_text = self.source.cuts_text
+                && file.stamp.bytes > (MIN_CHUNKS_TO_CUT * chunk_bytes(self.request.batch_rows)) as u64;
+            let part = Part::new(file, cursor.weight, &self.share, cuts_text, &self.task);
+            cursor.weight += weight;
             let Some(part) = part else { continue };
             if !part.is_whole() {
                 file.check_is_unchanged()?;

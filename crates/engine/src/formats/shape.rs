@@ -4,11 +4,12 @@
 //! order of the values does not matter, and a pass can go on from where the sample ended.
 
 use anabranch_pipeline::{ColumnType, Diagnostic};
+use arrow::datatypes::SchemaRef;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Notation, Reading, Spelling, as_yaml, looks_like_null};
-use crate::columns::abbreviate;
+use crate::columns::{abbreviate, arrow_type, field, schema_of};
 use crate::error::Error;
 
 /// Narrowest first.
@@ -105,6 +106,48 @@ impl Shape {
             kind: HintKind::Warning,
         });
         Error::Widen { step: String::new(), shape: Box::new(self) }
+    }
+
+    /// That of a column that is not nested.
+    pub(super) fn guess(&self, column: usize) -> Guess {
+        if let Node::Value(guess) = &self.columns[column] { guess.clone() } else { Guess::text() }
+    }
+
+    /// Starts the pass again if another `reading` of the column holds `cell` too, as a type that it `may_be`.
+    pub(super) fn widen_for(
+        &self,
+        cell: &str,
+        column: usize,
+        reading: Reading,
+        rules: &Rules<'_>,
+        may_be: impl Fn(ColumnType) -> bool,
+        place: impl FnOnce() -> String,
+    ) -> Result<(), Error> {
+        let mut wider = self.guess(column);
+        wider.observe(cell, rules, may_be);
+        let widened = wider.reading(rules);
+        let is_bad = !widened.accepts(cell.trim(), rules.notation)
+            || rules.keeps_type && reading.is_inferred && !widened.is_inferred;
+        let Some((name, _)) = self.columns.get_index(column).filter(|_| widened != reading && !is_bad) else {
+            return Ok(());
+        };
+        let change = match widened.column_type {
+            same if same == reading.column_type => "in another spelling".to_owned(),
+            wider => format!("as {wider}"),
+        };
+        let cause = format!("`{}` does not fit the rows above it, so the column is read {change}", abbreviate(cell));
+        Err(self.clone().widened(name, Node::Value(wider), &place(), &cause))
+    }
+
+    /// The columns of a grid, which has `rules` for each, and what there is to say about them.
+    pub(super) fn describe<'a>(&self, rules: impl Fn(usize) -> Rules<'a>) -> (SchemaRef, Vec<Hint>) {
+        let (mut fields, mut hints) = (Vec::new(), self.causes());
+        for (index, name) in self.columns.keys().enumerate() {
+            let (guess, rules) = (self.guess(index), rules(index));
+            fields.push(field(name, &arrow_type(guess.reading(&rules).column_type)));
+            hints.extend(guess.hint(name, &rules));
+        }
+        (schema_of(fields), hints)
     }
 
     pub(super) fn causes(&self) -> Vec<Hint> {

@@ -90,7 +90,7 @@ impl JsonRows {
 }
 
 /// A nested column as JSON text, and any other as it is.
-pub(super) fn flattened(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn flattened(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if !column.data_type().is_nested() {
         return Ok(column.clone());
     }

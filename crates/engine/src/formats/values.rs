@@ -73,7 +73,7 @@ pub(crate) trait Builder {
 }
 
 /// A value from the pipeline file or the command line, as a column of one row.
-pub(crate) fn parse_literal(text: Option<&str>, column_type: ColumnType) -> Result<ArrayRef, Diagnostic> {
+pub fn parse_literal(text: Option<&str>, column_type: ColumnType) -> Result<ArrayRef, Diagnostic> {
     let reading = Reading::declared(column_type);
     let (value, misfits) = reading.parse(&[text], &Notation::default());
     if misfits.is_empty() { Ok(value) } else { Err(Diagnostic::new(reading.refusal(text.unwrap_or_default()).message)) }

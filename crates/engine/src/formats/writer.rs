@@ -1,6 +1,5 @@
 //! Writes a stream of batches to one file. Blocks of rows are encoded and compressed on all threads, and written in order.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
@@ -15,28 +14,30 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 use super::text_rows::{CsvRows, JsonRows};
-use super::{Compression, Format, parquet_writer};
+use super::{Compression, Format, parquet_writer, xlsx};
 use crate::columns::{Conformer, TEXT, schema_of};
 use crate::error::{AtPath, Error, Result};
 use crate::operators::{blocks, in_parallel};
 use crate::runtime::Task;
+use crate::storage::Outgoing;
 
 /// Enough for a compressor to find the repeats.
 const TEXT_BLOCK_BYTES: usize = 1 << 20;
 
 /// How a file is written.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Writing {
     pub format: Format,
     pub compression: Compression,
     pub header: bool,
     pub delimiter: u8,
     pub encoding: &'static Encoding,
+    pub sheet: Option<String>,
 }
 
 /// A file that is being written.
 pub(super) struct Outlet<'a> {
-    pub file: File,
+    pub file: &'a mut Outgoing,
     /// What messages call it.
     pub name: &'a Path,
     pub schema: &'a SchemaRef,
@@ -54,20 +55,27 @@ impl Writing {
         }
     }
 
-    /// Writes `rows`, which have exactly the columns of `schema`, to `path`. Messages call it `name`.
-    pub async fn write(self, task: &Task, path: &Path, name: &Path, schema: &SchemaRef, rows: Rows<'_>) -> Result<()> {
-        let file = File::create(path).at_path(name)?;
-        let outlet = Outlet { file: file.try_clone().at_path(name)?, name, schema, task };
+    /// Writes `rows`, which have exactly the columns of `schema`, to `file`. Messages call it `name`.
+    pub async fn write(
+        &self,
+        task: &Task,
+        mut file: Outgoing,
+        name: &Path,
+        schema: &SchemaRef,
+        rows: Rows<'_>,
+    ) -> Result<()> {
+        let outlet = Outlet { file: &mut file, name, schema, task };
         match self.format {
             Format::Parquet => parquet_writer::write(outlet, self.compression, rows).await,
             Format::Arrow => self.write_arrow(outlet, rows).await,
+            Format::Xlsx => xlsx::write(outlet, self, rows).await,
             _ => self.write_text(outlet, rows).await,
         }?;
         // The commit syncs on the client, and a network file system reports a failed write only to its writer.
-        if task.run.settings.workers.is_some() { file.sync_all().at_path(name) } else { Ok(()) }
+        file.close(task.run.settings.workers.is_some()).at_path(name)
     }
 
-    async fn write_text(self, Outlet { mut file, name, schema, task }: Outlet<'_>, rows: Rows<'_>) -> Result<()> {
+    async fn write_text(&self, Outlet { file, name, schema, task }: Outlet<'_>, rows: Rows<'_>) -> Result<()> {
         let mut start = String::from(if [UTF_16LE, UTF_16BE].contains(&self.encoding) { "\u{feff}" } else { "" });
         match self.format {
             Format::Json => start.push('['),
@@ -80,8 +88,9 @@ impl Writing {
         let blocks = blocks(rows, |_, bytes| bytes >= TEXT_BLOCK_BYTES);
         let numbered =
             futures::StreamExt::map(futures::StreamExt::enumerate(blocks), |(index, block)| Ok((index, block?)));
+        let writing = self.clone();
         let packed = in_parallel(numbered, task.run.settings.lanes() + 1, move |(index, block)| {
-            self.pack(self.render(&block, index == 0)?)
+            writing.pack(writing.render(&block, index == 0)?)
         });
         let mut packed = std::pin::pin!(packed);
         while let Some(bytes) = packed.try_next().await? {
@@ -93,7 +102,7 @@ impl Writing {
         Ok(())
     }
 
-    fn render(self, block: &[RecordBatch], is_first: bool) -> Result<Vec<u8>, ArrowError> {
+    fn render(&self, block: &[RecordBatch], is_first: bool) -> Result<Vec<u8>, ArrowError> {
         if self.format.is_delimited() {
             let mut text = String::new();
             block.iter().try_for_each(|batch| CsvRows { delimiter: self.delimiter }.rows(batch, &mut text))?;
@@ -112,7 +121,7 @@ impl Writing {
     }
 
     /// Encodes and compresses text. Both gzip and zstd allow a file to be a series of such parts.
-    fn pack(self, text: Vec<u8>) -> Result<Vec<u8>> {
+    fn pack(&self, text: Vec<u8>) -> Result<Vec<u8>> {
         let bytes =
             if self.encoding == UTF_8 { text } else { transcode(&String::from_utf8_lossy(&text), self.encoding)? };
         let compressed = match self.compression {
@@ -126,7 +135,7 @@ impl Writing {
         compressed.map_err(|error| Error::Bug(error.to_string()))
     }
 
-    async fn write_arrow(self, Outlet { file, name, schema, .. }: Outlet<'_>, mut rows: Rows<'_>) -> Result<()> {
+    async fn write_arrow(&self, Outlet { file, name, schema, .. }: Outlet<'_>, mut rows: Rows<'_>) -> Result<()> {
         let codec = match self.compression {
             Compression::Zstd => Some(CompressionType::ZSTD),
             Compression::Lz4 => Some(CompressionType::LZ4_FRAME),

@@ -9,6 +9,7 @@ pub(crate) mod observe;
 mod pool;
 pub(crate) mod project;
 pub(crate) mod query;
+pub(crate) mod require;
 pub(crate) mod sequence;
 pub(crate) mod sort;
 pub(crate) mod union;
@@ -25,6 +26,7 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::{Stream, TryStreamExt};
 use itertools::Itertools;
 
+use crate::Survey;
 use crate::columns::batch_of;
 use crate::error::{Error, Result};
 use crate::plan::{Condition, Demand};
@@ -39,9 +41,14 @@ pub type Transform = Box<dyn FnMut(RecordBatch) -> Result<RecordBatch> + Send>;
 pub trait Source: Send + Sync {
     fn describe(&self) -> String;
 
-    /// How many files the rows are in.
+    /// How many files the rows are in. `None` if it is no `read`.
     fn files(&self) -> Option<usize> {
         None
+    }
+
+    /// What it has found out, beside its columns.
+    fn survey(&self) -> Survey {
+        Survey::default()
     }
 
     /// Starts one pass over `columns`, with a lane for each copy in `share`. Between them, the lanes of all shares give

@@ -17,6 +17,7 @@ use crate::formats::files::hive_folder;
 use crate::formats::writer::Writing;
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
+use crate::storage::{Outgoing, is_object};
 
 pub(crate) struct WriteFiles {
     /// The path as the user wrote it.
@@ -27,6 +28,8 @@ pub(crate) struct WriteFiles {
     pub first_target: usize,
     /// Whether each copy has a target of its own, which follows the one before.
     pub is_per_partition: bool,
+    /// The path of each of its targets; empty for a stream.
+    pub paths: Vec<PathBuf>,
 }
 
 pub(crate) enum Layout {
@@ -36,6 +39,8 @@ pub(crate) enum Layout {
         hive_keys: Vec<String>,
         /// False if the copies are the planner's own. No two of them then write to one folder.
         names_parts: bool,
+        /// Whether the parts' names must differ from those of every other run, since no commit can rename them.
+        are_names_final: bool,
     },
 }
 
@@ -54,13 +59,10 @@ impl StreamOperator for WriteFiles {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let target = self.first_target + if self.is_per_partition { task.copy } else { 0 };
-        let Some(staged) = task.staged(target) else { return Ok(()) };
-        let (input, name) = (only(inputs)?, Path::new(&self.shown));
-        let (hive_keys, names_parts) = match &self.layout {
-            Layout::File => (&[][..], false),
-            Layout::Folder { hive_keys, names_parts } => (&hive_keys[..], *names_parts),
-        };
+        let own = if self.is_per_partition { task.copy } else { 0 };
+        let Some(staged) = task.staged(self.first_target + own) else { return Ok(()) };
+        let (input, name, path) = (only(inputs)?, Path::new(&self.shown), &self.paths[own]);
+        let hive_keys = if let Layout::Folder { hive_keys, .. } = &self.layout { &hive_keys[..] } else { &[] };
         let schema =
             columns::retain(input.schema(), |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
         let mut changes = KeyChanges::new(input.schema(), hive_keys)?;
@@ -73,14 +75,17 @@ impl StreamOperator for WriteFiles {
             Result::<_>::Ok(stream::iter(runs.collect_vec()))
         });
         let mut runs = Box::pin(runs.try_flatten().peekable());
-        if let Layout::File = self.layout {
-            return self.writing.write(task, staged, name, &schema, runs.map_ok(|(_, batch)| batch).boxed()).await;
-        }
+        let Layout::Folder { names_parts, are_names_final, .. } = self.layout else {
+            let file = Outgoing::create(staged, path, name)?;
+            return self.writing.write(task, file, name, &schema, runs.map_ok(|(_, batch)| batch).boxed()).await;
+        };
 
-        let part = format!("part-{}.{}", if names_parts { &task.partition } else { "0" }, self.writing.extension());
+        let unique = if are_names_final { format!("_{}", task.attempt()) } else { String::new() };
+        let part =
+            format!("part-{}{unique}.{}", if names_parts { &task.partition } else { "0" }, self.writing.extension());
         while let Some((folder, first)) = runs.try_next().await? {
-            let path = staged.join(&folder);
             create_below(staged, &folder).at_path(name.join(&folder))?;
+            let file = Outgoing::create(&staged.join(&folder).join(&part), &path.join(&folder).join(&part), name)?;
             let rest = stream::unfold((runs.as_mut(), folder), |(mut runs, folder)| async move {
                 let next = runs
                     .as_mut()
@@ -88,9 +93,7 @@ impl StreamOperator for WriteFiles {
                     .await?;
                 Some((next.map(|(_, batch)| batch), (runs, folder)))
             });
-            self.writing
-                .write(task, &path.join(&part), name, &schema, stream::iter([Ok(first)]).chain(rest).boxed())
-                .await?;
+            self.writing.write(task, file, name, &schema, stream::iter([Ok(first)]).chain(rest).boxed()).await?;
         }
         Ok(())
     }
@@ -99,7 +102,7 @@ impl StreamOperator for WriteFiles {
 /// Makes `folder` in `staged`, but never `staged` itself: if that has gone, this attempt has been given up on.
 fn create_below(staged: &Path, folder: &Path) -> std::io::Result<()> {
     let mut path = staged.to_owned();
-    for level in folder {
+    for level in folder.iter().filter(|_| !is_object(staged)) {
         path.push(level);
         std::fs::create_dir(&path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })?;
     }

@@ -38,6 +38,7 @@ pub use step::{Outputs, StepPlanner};
 
 use crate::commit::Target;
 use crate::exchange::Exchange;
+use crate::incremental::Reading;
 use crate::operators::{RowOperator, Source, StreamOperator};
 
 pub type NodeId = usize;
@@ -56,6 +57,8 @@ pub(crate) struct Plan {
     pub conditions: Vec<Arc<Condition>>,
     /// In the file's order.
     pub targets: Vec<Target>,
+    /// The incremental reads that run.
+    pub readings: Vec<Reading>,
     pub warnings: Vec<Diagnostic>,
     pub hints: Hints,
     pub stages: Stages,

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::StepPlanner;
+use crate::FailureKind;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -20,8 +21,16 @@ pub(crate) struct Pins {
 }
 
 impl StepPlanner<'_, '_> {
-    pub(crate) fn is_on_worker(&self) -> bool {
+    pub fn is_on_worker(&self) -> bool {
         self.given_pins.is_some()
+    }
+
+    /// Notes if `error` is no fault of the pipeline's.
+    pub fn noted(&mut self, error: Error) -> Error {
+        if matches!(error, Error::Unreachable(_)) {
+            self.failure = FailureKind::Failed;
+        }
+        error
     }
 
     /// What `find` finds out about `subject`, which is unique in the step. On a worker, it is what the client found.
@@ -35,7 +44,7 @@ impl StepPlanner<'_, '_> {
             let fact = given.facts.get(&key).and_then(|fact| T::deserialize(fact).ok());
             return fact.ok_or_else(|| Error::user("this step is not planned as it is on the client"));
         }
-        let found = find(self)?;
+        let found = find(self).map_err(|error| self.noted(error))?;
         if self.blueprint.settings.workers.is_some() {
             let fact = serde_json::to_value(&found).map_err(|error| Error::user(format!("{subject}: {error}")))?;
             self.pins.facts.insert(key, fact);

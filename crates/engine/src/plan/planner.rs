@@ -12,11 +12,12 @@ use super::schedule::schedule;
 use super::{Distribution, Edge, Hints, Node, Outputs, Pins, Plan, PlannedStep, Stages, StepPlanner, Terminal, Work};
 use crate::commit::{Target, conflicts};
 use crate::exchange::Routing;
+use crate::incremental::{self, Reading};
 use crate::operators::observe::{CountUnread, Deliver};
 use crate::operators::sequence::Limit;
 use crate::runtime::Scratch;
 use crate::sql::Compiler;
-use crate::{Blueprint, Preview, Registry};
+use crate::{Blueprint, Failure, FailureKind, Preview, Registry};
 
 /// What a plan is for.
 pub(crate) enum Goal {
@@ -36,6 +37,11 @@ pub struct Planner<'a> {
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     pub targets: Vec<Target>,
+    pub(crate) readings: Vec<Reading>,
+    /// Set if a source has nothing to give, not even its columns, and that is no fault.
+    pub(crate) idleness: Option<Diagnostic>,
+    /// Whether the errors are the pipeline's own.
+    pub(super) failure: FailureKind,
     pub(super) hints: Hints,
     pub(super) pins: Pins,
     /// On a worker, those of the client's plan.
@@ -53,10 +59,10 @@ pub(crate) fn plan(
     scratch: &Scratch,
     goal: &Goal,
     given_pins: Option<&Pins>,
-) -> (Result<Plan, Vec<Diagnostic>>, Secrets) {
+) -> (Result<Plan, Failure>, Secrets) {
     let mut errors = Vec::from_iter(blueprint.settings.validate().err());
     if !errors.is_empty() {
-        return (Err(errors), Secrets::default());
+        return (Err(Failure { kind: FailureKind::Invalid, errors, report: None }), Secrets::default());
     }
     let Blueprint { text, params, run, .. } = blueprint;
     let environment = given_pins.map(|pins| pins.environment.clone());
@@ -71,6 +77,9 @@ pub(crate) fn plan(
         errors,
         warnings: Vec::new(),
         targets: Vec::new(),
+        readings: Vec::new(),
+        idleness: None,
+        failure: FailureKind::Invalid,
         hints: Hints::new(&document, &blueprint.text),
         pins: Pins::default(),
         given_pins,
@@ -94,6 +103,10 @@ impl<'a> Planner<'a> {
     pub fn memo<T: Default + Send + Sync + 'static>(&mut self) -> Arc<T> {
         let memo = self.memos.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
         memo.clone().downcast().unwrap_or_default()
+    }
+
+    pub(crate) fn pipeline_name(&self) -> &str {
+        self.document.name.as_ref().unwrap_or(&self.blueprint.name)
     }
 
     fn plan_run(&mut self) {
@@ -201,16 +214,22 @@ impl<'a> Planner<'a> {
         Err(error.at(input.span))
     }
 
-    fn finish(mut self, goal: &Goal) -> Result<Plan, Vec<Diagnostic>> {
+    fn finish(mut self, goal: &Goal) -> Result<Plan, Failure> {
         self.errors.extend(conflicts(&self.targets));
+        if let Some(idleness) = self.idleness.take() {
+            // No other branch may run either, or its cursor could pass rows that this one has not taken.
+            self.errors.retain(|error| *error != idleness);
+            (self.nodes, self.steps, self.targets, self.readings) = Default::default();
+            self.warnings.push(idleness);
+        }
+        if self.errors.is_empty() && matches!(goal, Goal::Run) {
+            self.errors.extend(self.readings.iter().filter_map(|read| incremental::check(read, &self.targets).err()));
+        }
         if !self.errors.is_empty() {
             self.errors.sort();
             self.errors.dedup();
-            return Err(self
-                .errors
-                .into_iter()
-                .map(|error| self.hints.explain(narrow(error, &self.blueprint.text)))
-                .collect());
+            let errors = self.errors.into_iter().map(|error| self.hints.explain(narrow(error, &self.blueprint.text)));
+            return Err(Failure { kind: self.failure, errors: errors.collect(), report: None });
         }
         let settings = &self.blueprint.settings;
         let is_consolidated =
@@ -224,11 +243,13 @@ impl<'a> Planner<'a> {
             let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }
+        self.readings.retain(|reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value));
         self.pins.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
+            name: self.document.params.secrets().redact(self.pipeline_name()),
             pins: self.pins,
-            name: self.document.params.secrets().redact(self.document.name.as_ref().unwrap_or(&self.blueprint.name)),
+            readings: self.readings,
             is_consolidated,
             is_preview: matches!(goal, Goal::Preview(..)),
             conditions: conditions(&self.nodes, &instances).into_iter().map(Arc::new).collect(),

@@ -121,6 +121,11 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         self.hints.has(column, HintKind::Blank)
     }
 
+    /// Whether a source has a column of this name that is text because its day or its month may come first.
+    pub(crate) fn has_ambiguous_dates(&self, column: &str) -> bool {
+        self.hints.has(column, HintKind::AmbiguousDates)
+    }
+
     /// Warns if the order of `input` is open, since the step's rows depend on it in the way that `what` says.
     pub fn depends_on_order(&mut self, input: &Edge, what: &str) {
         let Some(since) = &input.open_since else { return };

@@ -6,7 +6,6 @@ use itertools::Itertools;
 
 use super::{Edge, SortKey, StepPlanner};
 use crate::columns::type_name;
-use crate::formats::HintKind;
 use crate::operators::keys::is_sortable;
 use crate::sql::{Expression, Scope};
 
@@ -14,8 +13,7 @@ impl StepPlanner<'_, '_> {
     pub fn expression(&mut self, sql: &Spanned<Sql>, scope: &Scope) -> Expression {
         self.lint(&sql.0, sql.span);
         let compiled = self.sql.expression(&sql.0, sql.span, scope).and_then(|value| {
-            match value.texts_beside_dates().into_iter().find(|column| self.hints.has(column, HintKind::AmbiguousDates))
-            {
+            match value.texts_beside_dates().into_iter().find(|column| self.has_ambiguous_dates(column)) {
                 Some(column) => Err(sql.error(format!("`{column}` is text, and is compared with a date"))),
                 None => Ok(value),
             }

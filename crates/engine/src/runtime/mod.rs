@@ -20,12 +20,13 @@ mod store;
 mod streams;
 mod wiring;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anabranch_pipeline::{Diagnostic, Name};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 pub use figures::SourceFigures;
 pub(crate) use figures::{Figures, Tally, on_worker};
@@ -38,6 +39,7 @@ pub(crate) use store::{bytes_of, compact};
 pub(crate) use streams::Streams;
 pub use streams::{BlockId, Shuffle, StreamId};
 
+use crate::commit::{Stage, Staging};
 use crate::error::{Error, Result};
 use crate::plan::{Condition, Plan, TaskId, Work};
 use crate::{Monitor, Settings};
@@ -63,8 +65,9 @@ pub struct Run {
     pub store: Arc<Store>,
     /// The bytes that each copy of a sort, an aggregate, a join or a writer may use. They share the other half.
     pub working_memory: usize,
-    /// Where each of the plan's targets is staged; `None` if this run has already landed there.
-    pub(crate) staged: OnceLock<Vec<Option<PathBuf>>>,
+    pub(crate) staging: OnceLock<Staging>,
+    /// Cancelled when the tasks are to end. One that blocks must heed it.
+    pub stop: CancellationToken,
     /// Fires when a preview has all the rows that it wants.
     pub(crate) satisfied: tokio::sync::Notify,
 }
@@ -89,9 +92,10 @@ impl Run {
             working_memory: (settings.memory / 2 / hungry.max(1)).max(MIN_WORKING_MEMORY),
             figures: Figures::new(plan),
             satisfied: tokio::sync::Notify::new(),
+            stop: monitor.token(),
             scratch,
             monitor,
-            staged: OnceLock::new(),
+            staging: OnceLock::new(),
         }
     }
 
@@ -116,7 +120,21 @@ pub struct Task {
 impl Task {
     /// Where the plan's target of this index is staged, unless this run has already landed there.
     pub fn staged(&self, target: usize) -> Option<&Path> {
-        self.run.staged.get()?[target].as_deref()
+        if let Stage::At(path) = &self.run.staging.get()?.stages[target] { Some(path) } else { None }
+    }
+
+    /// Whether an earlier attempt has written this run's rows to the target, which is called `name`. If so, warns.
+    pub fn has_landed(&self, target: usize, name: &str) -> bool {
+        let has_landed = self.run.staging.get().is_some_and(|staging| staging.stages[target] == Stage::Landed);
+        if has_landed {
+            self.warn(Diagnostic::new(format!("this run has already landed in {name}, so nothing was written there")));
+        }
+        has_landed
+    }
+
+    /// What tells this attempt from all others. It is greater than those before it.
+    pub fn attempt(&self) -> &str {
+        self.run.staging.get().map_or("", |staging| &staging.attempt)
     }
 
     pub fn warn(&self, warning: Diagnostic) {
@@ -140,6 +158,7 @@ pub(crate) async fn execute(plan: &Plan, run: &Arc<Run>) -> Result<()> {
         () = run.satisfied.notified(), if plan.stages.count == 1 => Ok(()),
         result = all_finished => result,
     };
+    run.stop.cancel();
     tasks.shutdown().await;
     result
 }

@@ -18,6 +18,7 @@ mod rows;
 mod select;
 mod sort;
 mod sql;
+pub(crate) mod tabular;
 mod union;
 mod write;
 

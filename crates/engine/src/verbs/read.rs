@@ -14,9 +14,11 @@ use crate::formats::files::{self, InputFile};
 use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
 use crate::formats::{self, Format, ReadOptions};
+use crate::incremental::Incremental;
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
 use crate::sql::Expression;
+use crate::storage::is_object;
 
 /// Reads a file, a folder or a glob; `-` is standard input.
 #[derive(Deserialize, JsonSchema)]
@@ -26,7 +28,7 @@ pub(super) struct Read(PathOr<Options>);
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "ReadOptions")]
 struct Options {
-    /// A file, a folder or a glob, from the pipeline file's folder; `-` is standard input.
+    /// A file, a folder or a glob, from the pipeline file's folder or at an s3:// URL; `-` is standard input.
     path: Name,
     /// Default: by the extension, also under .gz and .zst.
     format: Option<Format>,
@@ -43,6 +45,8 @@ struct Options {
     encoding: Option<Name>,
     /// The lines to skip at the top of each file. Default: a title, if there plainly is one.
     skip_rows: Option<Spanned<usize>>,
+    /// The name of a workbook's sheet. Default: the first that is visible.
+    sheet: Option<Name>,
     /// Texts that stand for null, beside the empty field.
     null_values: Option<Spanned<Vec<Spanned<Cell>>>>,
     /// `.` or `,`. Default: whichever fits the column.
@@ -59,6 +63,7 @@ struct Options {
     on_error: OnError,
     /// How many rows may be rejected before the run fails. Default: any number.
     max_errors: Option<Spanned<u64>>,
+    incremental: Option<Spanned<Incremental>>,
 }
 
 /// What a row that cannot be read exactly does.
@@ -82,9 +87,15 @@ impl Verb for Read {
         let read_options = options.for_reader(step);
         let listing = step.pinned("files", |step| files::list(&options.path, &step.blueprint.folder, step.scratch));
         let listing = listing.map_err(at_path)?;
+        let by_files = options.incremental.as_ref().filter(|incremental| incremental.is_by_files());
+        if listing.files.is_empty() {
+            return Err(options.no_files(step, by_files.is_some()));
+        }
         if step.is_on_worker() {
             let help = listing.is_stream.then(|| Scratch::SHARE_IT.to_owned());
-            let checked = listing.files.iter().try_for_each(|file| file.check_is_unchanged());
+            // Each request for an object names its version, so one shows that the store is the client's.
+            let suspects = if is_object(&listing.files[0].path) { &listing.files[..1] } else { &listing.files };
+            let checked = suspects.iter().try_for_each(|file| file.check_is_unchanged());
             checked.map_err(|error| Diagnostic { help, ..at_path(error) })?;
         }
         let format = options.format(&listing.files)?;
@@ -92,13 +103,20 @@ impl Verb for Read {
         let Some(read_options) = read_options else { return Err(step.reported()) };
 
         let known = step.blueprint.shapes.get(step.step.name.as_str());
-        let inspected = format.inspect(&listing.files, read_options.clone(), known).map_err(at_path)?;
+        let inspected = format.inspect(&listing.files, read_options.clone(), known);
+        let inspected = inspected.map_err(|error| at_path(step.noted(error)))?;
         step.hint(&inspected.hints);
         let rows_per_piece = 4 * step.blueprint.settings.batch_rows as u64;
         let pieces = (inspected.estimated_rows / rows_per_piece) as usize + listing.files.len();
         let max_errors = read_options.rejects.then(|| options.max_errors.map_or(u64::MAX, |most| most.value));
+        let new_files = by_files.map(|incremental| match listing.is_stream {
+            true => Err(incremental.error("a stream has no files to remember")),
+            false => incremental.new_files(step, &options.path, &listing.files).map_err(at_path),
+        });
+        let only = new_files.transpose()?.map(|files| Arc::new(files.iter().map(|file| file.name.clone()).collect()));
         let mut source = FileSource::new(&options.path, format, listing.files, &inspected, &read_options, max_errors)
             .map_err(at_path)?;
+        source.only = only;
         source.cuts_text = !step.blueprint.undivided.contains(step.step.name.as_str());
         options.check_names(step, &source.schema())?;
         options.file_name.iter().for_each(|name| source.add_file_name(name));
@@ -113,7 +131,12 @@ impl Verb for Read {
             edge = step.numbered(&edge, name);
             edge = step.spread(&edge);
         }
-        Ok(if read_options.rejects { set_faults_aside(step, &edge) } else { edge.into() })
+        let mut outputs = if read_options.rejects { set_faults_aside(step, &edge) } else { edge.into() };
+        if let (Some(incremental), None, Some(all)) = (&options.incremental, by_files, &outputs.main) {
+            let new = incremental.new_rows(step, &options.path, all, &[&options.row_number, &options.file_name]);
+            outputs.main = Some(new.map_err(|error| error.at(incremental.span))?);
+        }
+        Ok(outputs)
     }
 }
 
@@ -127,6 +150,18 @@ fn set_faults_aside(step: &mut StepPlanner<'_, '_>, edge: &Edge) -> Outputs {
 }
 
 impl Options {
+    /// What a folder or a glob with no files comes to. Where only new files are wanted, it is no fault.
+    fn no_files(&self, step: &mut StepPlanner<'_, '_>, are_new_ones_wanted: bool) -> Diagnostic {
+        let (pattern, folder) = (&self.path.value, &step.blueprint.folder);
+        if are_new_ones_wanted {
+            let idleness = self.path.error(format!("`{pattern}` has no files, so the pipeline has nothing to do"));
+            return step.idleness.get_or_insert(idleness).clone();
+        }
+        let is_misplaced = !is_object(pattern.as_ref()) && !folder.join(pattern).exists();
+        let help = is_misplaced.then(|| "a relative path starts at the pipeline file's folder".to_owned());
+        Diagnostic { help, ..self.path.error(format!("`{pattern}` has no files")) }
+    }
+
     fn format(&self, files: &[Arc<InputFile>]) -> Result<Format, Diagnostic> {
         if let Some(format) = self.format.or((self.path.value == "-").then_some(Format::Csv)) {
             return Ok(format);
@@ -175,6 +210,7 @@ impl Options {
             quote: quote?,
             encoding: encoding?,
             skip_rows: self.skip_rows.map(|rows| rows.value),
+            sheet: self.sheet.as_ref().map(|sheet| sheet.value.clone()),
             null_values: self.null_values.iter().flat_map(|cells| cells.iter()).map(word).collect(),
             notation: Notation { numbers: numbers?, date_format: date_format?, timestamp_format: timestamp_format? },
             rejects: self.on_error == OnError::Reject,
@@ -183,17 +219,18 @@ impl Options {
 
     fn refuse_inapplicable(&self, step: &mut StepPlanner<'_, '_>, format: Format) {
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
-        let parses_text = format.is_text() || !self.columns.is_empty();
+        let parses_text = format.is_inferred() || !self.columns.is_empty();
         step.refuse_options(
             format.name(),
             &[
-                ("header", self.header.map(|header| header.span), format.is_delimited()),
+                ("header", self.header.map(|header| header.span), format.is_grid()),
                 ("delimiter", span(&self.delimiter), format.is_delimited()),
                 ("quote", span(&self.quote), format.is_delimited()),
                 ("decimal_mark", span(&self.decimal_mark), format.is_delimited()),
                 ("encoding", span(&self.encoding), format.is_text()),
-                ("skip_rows", self.skip_rows.map(|rows| rows.span), format.is_text()),
-                ("null_values", self.null_values.as_ref().map(|cells| cells.span), format.is_text()),
+                ("skip_rows", self.skip_rows.map(|rows| rows.span), format.is_inferred()),
+                ("sheet", span(&self.sheet), format == Format::Xlsx),
+                ("null_values", self.null_values.as_ref().map(|cells| cells.span), format.is_inferred()),
                 ("date_format", span(&self.date_format), parses_text),
                 ("timestamp_format", span(&self.timestamp_format), parses_text),
             ],

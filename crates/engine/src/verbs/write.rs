@@ -13,6 +13,7 @@ use crate::formats::writer::Writing;
 use crate::formats::{self, Compression, Format};
 use crate::operators::write::{Layout, WriteFiles};
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
+use crate::storage::is_object;
 
 /// Writes a file, or a folder if the path ends in `/`; `-` is standard output.
 #[derive(Deserialize, JsonSchema)]
@@ -34,6 +35,8 @@ struct Options {
     delimiter: Option<Name>,
     /// Default: UTF-8.
     encoding: Option<Name>,
+    /// The name of a workbook's sheet. Default: Sheet1.
+    sheet: Option<Name>,
     /// Columns whose values become `column=value` folders.
     partition_by: Option<Spanned<Vec<Name>>>,
     /// Default: `overwrite`, or `replace` with `partition_by`.
@@ -73,19 +76,24 @@ impl Verb for Write {
         } else {
             vec![shown.clone()]
         };
-        let first_target = step.targets.len();
+        let destinations =
+            names.iter().map(|name| step.pinned(name, |step| Destination::new(name, &step.blueprint.folder, mode)));
+        let destinations: Vec<_> =
+            destinations.try_collect().map_err(|error| error.into_diagnostic().at(options.path.span))?;
+        let paths =
+            destinations.iter().map(|destination| destination.path().map(Path::to_owned).unwrap_or_default()).collect();
+        let (first_target, appends) = (step.targets.len(), mode == Some(Mode::Append));
         let layout = if is_folder {
-            Layout::Folder { hive_keys, names_parts: is_placed || input.copies() == 1 }
+            let are_names_final = appends && is_object(shown.as_ref());
+            Layout::Folder { hive_keys, names_parts: is_placed || input.copies() == 1, are_names_final }
         } else {
             Layout::File
         };
-        let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition };
+        let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition, paths };
         let writer = step.terminal(Arc::new(operator), &input, Terminal::Sink);
-        for name in names {
-            let destination = step
-                .pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode))
-                .map_err(|error| error.into_diagnostic().at(options.path.span))?;
-            let target = Target { step: step.step.name.clone(), span: options.path.span, name, destination, writer };
+        for (name, destination) in names.into_iter().zip(destinations) {
+            let target =
+                Target { step: step.step.name.clone(), span: options.path.span, name, destination, writer, appends };
             step.targets.push(target);
         }
         Ok(Outputs::default())
@@ -102,7 +110,9 @@ impl Options {
             .ok_or_else(|| Format::unknown(path).at(self.path.span))?;
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
         let options = [
-            ("header", self.header.map(|header| header.span), format.is_delimited()),
+            ("header", self.header.map(|header| header.span), format.is_grid()),
+            ("sheet", span(&self.sheet), format == Format::Xlsx),
+            ("compression", self.compression.map(|given| given.span), format != Format::Xlsx),
             ("delimiter", span(&self.delimiter), format.is_delimited()),
             ("encoding", span(&self.encoding), format.is_delimited()),
         ];
@@ -124,6 +134,7 @@ impl Options {
             header: self.header.is_none_or(|header| header.value),
             delimiter: delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
             encoding: self.encoding.as_ref().map_or(Ok(encoding_rs::UTF_8), formats::encoding)?,
+            sheet: self.sheet.as_ref().map(formats::xlsx::sheet_name).transpose()?,
         })
     }
 
@@ -134,7 +145,7 @@ impl Options {
             return Err(self
                 .path
                 .error(format!("{} has its own compression", format.name()))
-                .help("drop the last extension, and set `compression`"));
+                .help("drop the last extension"));
         }
         let Some(given) = self.compression else {
             return Ok(named.unwrap_or(if format == Format::Parquet { Snappy } else { Compression::None }));

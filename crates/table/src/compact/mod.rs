@@ -12,7 +12,7 @@ use anabranch_engine::columns::{names, resolve};
 use anabranch_engine::connector::{Result, exclusively};
 use anabranch_engine::distributed::Cluster;
 use anabranch_engine::{Blueprint, Job, Monitor, Registry, Settings, Status};
-use anabranch_pipeline::{Diagnostic, RunIdentity};
+use anabranch_pipeline::{Diagnostic, Period, RunIdentity};
 use chrono::{SubsecRound, Utc};
 use itertools::Itertools;
 use serde::Serialize;
@@ -20,7 +20,7 @@ use twox_hash::XxHash3_64;
 
 use crate::chunk::SECOND;
 use crate::log::{Location, Table};
-use crate::policy::{Cut, Layout, Period, Policy, Scheme};
+use crate::policy::{Cut, Layout, Policy, Scheme};
 use crate::prune::time_ranges;
 use crate::segment::Segment;
 use survey::Chunk;

@@ -70,6 +70,7 @@ impl Verb for Compact {
         }
         let spec = Arc::new(Spec {
             name: name.clone(),
+            root: location.root.clone(),
             target: step.targets.len(),
             schema: table.schema.clone(),
             partition_columns: table.partition_columns().to_vec(),
@@ -87,7 +88,14 @@ impl Verb for Compact {
             rewritten,
         };
         let destination = destination(location, Some(table), change);
-        let target = Target { step: step.step.name.clone(), span: step.step.name.span, name, destination, writer };
+        let target = Target {
+            step: step.step.name.clone(),
+            span: step.step.name.span,
+            name,
+            destination,
+            writer,
+            appends: false,
+        };
         step.targets.push(target);
         Ok(Outputs::default())
     }

@@ -34,6 +34,7 @@ const CHUNK: &str = "\0chunk";
 pub(crate) struct Spec {
     /// The table, as the user wrote it.
     pub name: String,
+    pub root: std::path::PathBuf,
     /// Its index among the plan's targets.
     pub target: usize,
     pub schema: SchemaRef,

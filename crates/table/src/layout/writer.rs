@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use anabranch_engine::connector::{
     AtPath, Demand, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
     hive_folder, in_parallel, only,
 };
-use anabranch_pipeline::Diagnostic;
+use anabranch_engine::storage::Outgoing;
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Float32Type, Float64Type, Schema, SchemaRef};
@@ -51,8 +50,9 @@ struct Encoded {
 }
 
 struct OpenSegment {
-    name: String,
-    file: SerializedFileWriter<File>,
+    /// From the table's folder.
+    path: String,
+    file: SerializedFileWriter<Outgoing>,
     tag: Tag,
 }
 
@@ -73,11 +73,7 @@ impl StreamOperator for WriteSegments {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let spec = &self.0;
-        let Some(staged) = task.staged(spec.target) else {
-            task.warn(Diagnostic::new(format!(
-                "this run has already landed in {}, so nothing was written there",
-                spec.name
-            )));
+        let (false, Some(staged)) = (task.has_landed(spec.target, &spec.name), task.staged(spec.target)) else {
             return Ok(());
         };
         let stored = columns::retain(&spec.schema, |name| !spec.partition_columns.iter().any(|column| column == name));
@@ -193,18 +189,20 @@ impl OpenSegment {
         let mut tag = Tag::new(spec.layout.scheme, spec.layout.by.clone(), spec.compacted.clone());
         tag.chunk = chunking.map(|(column, unit)| TaggedChunk { column: column.to_owned(), unit, start });
         tag.shard = group.place.shard;
-        Ok(Self { file: file_writer(File::create(staged.join(&name)).at_path(&spec.name)?, stored)?, name, tag })
+        let partition = spec.partition_columns.iter().zip(&group.place.partition);
+        let path =
+            partition.map(|(column, value)| hive_folder(column, value.as_deref())).chain([name.clone()]).join("/");
+        let file = Outgoing::create(&staged.join(name), &spec.root.join(&path), spec.name.as_ref())?;
+        Ok(Self { file: file_writer(file, stored)?, path, tag })
     }
 
     fn close(mut self, spec: &Spec, place: Place, stored: &Schema) -> Result<Add> {
         let footer = self.file.finish()?;
-        self.file.inner().sync_all().at_path(&spec.name)?;
+        self.file.inner_mut().close(true).at_path(&spec.name)?;
         let keys = spec.layout.by.iter().chain(spec.time()).map(String::as_str).collect_vec();
-        let partition = spec.partition_columns.iter().cloned().zip(place.partition);
-        let folders = partition.clone().map(|(column, value)| hive_folder(&column, value.as_deref()));
         Ok(Add {
-            path: folders.chain([self.name]).join("/"),
-            partition_values: partition.collect(),
+            path: self.path,
+            partition_values: spec.partition_columns.iter().cloned().zip(place.partition).collect(),
             size: self.file.bytes_written() as i64,
             modification_time: chrono::Utc::now().timestamp_millis(),
             stats: Some(

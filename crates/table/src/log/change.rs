@@ -3,10 +3,10 @@
 //! A change and its receipts are a stored format: they wait in the staging folder for whichever run publishes them.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
-use anabranch_engine::connector::{AtPath, Condition, Error, Expression, Result, Write, read_versioned, sync};
+use anabranch_engine::connector::{AtPath, Condition, Error, Expression, Landing, Result};
+use anabranch_engine::storage::{self, read_versioned, to_json};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
@@ -69,7 +69,7 @@ pub(crate) struct Receipt {
 pub(super) struct Prepared {
     version: u32,
     pub table: String,
-    pub write: Write,
+    pub landing: Landing,
     pub change: Change,
     pub added: Vec<Add>,
 }
@@ -114,32 +114,26 @@ impl Span {
 
 impl Receipt {
     pub fn leave(&self, staged: &Path) -> Result<()> {
-        let path = staged.join(format!("{RECEIPT}{}", uuid::Uuid::new_v4()));
-        fs::write(&path, serde_json::to_vec(self).at_path(&path)?).at_path(&path)
+        storage::write(&staged.join(format!("{RECEIPT}{}", uuid::Uuid::new_v4())), &to_json(self)?)
     }
 }
 
 impl Prepared {
     /// Completes `change` with the receipts in `staged`.
-    pub fn new(table: &str, write: &Write, mut change: Change, staged: &Path) -> Result<Self> {
+    pub fn new(table: &str, landing: Landing, mut change: Change, staged: &Path) -> Result<Self> {
         let mut added = Vec::new();
-        for entry in fs::read_dir(staged).at_path(staged)? {
-            let entry = entry.at_path(staged)?;
-            if entry.file_name().as_encoded_bytes().starts_with(RECEIPT.as_bytes()) {
-                let receipt: Receipt =
-                    serde_json::from_slice(&fs::read(entry.path()).at_path(staged)?).at_path(staged)?;
-                added.extend(receipt.added);
-                change.rewritten.extend(receipt.rewritten);
-            }
+        for name in storage::names_in(staged)?.into_iter().filter(|name| name.starts_with(RECEIPT)) {
+            let json = storage::read(&staged.join(name))?.unwrap_or_default();
+            let receipt: Receipt = serde_json::from_slice(&json).at_path(staged)?;
+            added.extend(receipt.added);
+            change.rewritten.extend(receipt.rewritten);
         }
         added.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(Self { version: VERSION, table: table.to_owned(), write: write.clone(), change, added })
+        Ok(Self { version: VERSION, table: table.to_owned(), landing, change, added })
     }
 
     pub fn save(&self, staged: &Path) -> Result<()> {
-        let path = staged.join(FILE);
-        fs::write(&path, serde_json::to_vec(self).at_path(&path)?).at_path(&path)?;
-        sync(&path).and_then(|()| sync(staged))
+        storage::write(&staged.join(FILE), &to_json(self)?)
     }
 
     pub fn load(staged: &Path) -> Result<Option<Self>> {

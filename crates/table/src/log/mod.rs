@@ -1,30 +1,29 @@
 //! A table's log, which deltalake-core replays: one version of it is a [`Table`], and a [`Change`] makes the next.
 
 mod change;
+mod cursors;
 mod features;
 mod publish;
 mod stats;
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::fs::{self, File};
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anabranch_engine::columns::{TEXT, cast, column};
-use anabranch_engine::connector::{AtPath, Error, Result, StepPlanner, parquet_footer, real_path};
+use anabranch_engine::connector::{AtPath, Error, Result, StepPlanner, TABLE_LOG, parquet_footer, wait};
+use anabranch_engine::storage::{self, Blob};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 use deltalake_core::kernel::{Action, EagerSnapshot, Metadata, Protocol, StructType};
 use deltalake_core::logstore::get_actions;
-use deltalake_core::logstore::object_store::local::LocalFileSystem;
 use deltalake_core::{DeltaResult, DeltaTable, DeltaTableBuilder, DeltaTableError};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::PageIndexPolicy;
 use percent_encoding::percent_decode_str;
-use tokio::runtime::Runtime;
 
 pub(crate) use change::{Change, Operation, Receipt, Span};
 pub(crate) use features::protocol_for;
@@ -34,8 +33,6 @@ pub(crate) use stats::Stats;
 use crate::policy::{self, Settings};
 use crate::schema::engine_schema;
 use crate::segment::Segment;
-
-const LOG: &str = "_delta_log";
 
 /// Where a table is, or is to be.
 #[derive(Clone, Debug)]
@@ -88,22 +85,22 @@ impl Opened {
 impl Location {
     /// A relative `name` starts at `folder`.
     pub fn new(name: &str, folder: &Path) -> Result<Self, Diagnostic> {
-        if name.is_empty() || name.contains("://") {
+        if name.is_empty() {
             return Err(Diagnostic::new(format!("`{name}` is not the path of a folder, which a table must be")));
         }
-        let root = real_path(&folder.join(name)).at_path(name)?;
+        let root = storage::real_path(&storage::locate(name, folder)?).at_path(name)?;
         // A commit's journal holds it as text.
         root.to_str().ok_or_else(|| Diagnostic::new(format!("the path of {name} is not UTF-8")))?;
         Ok(Self { name: name.to_owned(), root })
     }
 
     /// Whether the folder has a Delta log.
-    pub fn has_log(&self) -> bool {
-        self.log().is_dir()
+    pub fn has_log(&self) -> Result<bool> {
+        storage::is_folder(&self.log())
     }
 
     pub(crate) fn log(&self) -> PathBuf {
-        self.root.join(LOG)
+        self.root.join(TABLE_LOG)
     }
 
     /// The file of a version's commit.
@@ -115,13 +112,9 @@ impl Location {
         Diagnostic::new(format!("table {}: {cause}", self.name))
     }
 
-    /// Waits for a call of deltalake-core's. It must not be made from one of a run's tasks.
+    /// Waits for a call of deltalake-core's.
     pub(crate) fn wait<T>(&self, call: impl IntoFuture<Output = DeltaResult<T>>) -> Result<T> {
-        // Writing a checkpoint needs several threads.
-        static RUNTIME: LazyLock<std::io::Result<Runtime>> =
-            LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
-        let runtime = RUNTIME.as_ref().map_err(|error| self.error(error))?;
-        Ok(runtime.block_on(async { call.await }).map_err(|error| self.error(error))?)
+        Ok(wait(async { call.await })?.map_err(|error| self.error(error))?)
     }
 
     /// The table, which must exist.
@@ -135,13 +128,13 @@ impl Location {
 
     /// The table at `version`, or at its latest. `None` if nothing has been committed.
     pub(crate) fn open(&self, version: Option<u64>) -> Result<Option<Table>> {
-        if !self.has_log() {
+        if !self.has_log()? {
             return Ok(None);
         }
         // The library decodes a table's URL twice, which turns `a%20b` into `a b`. So the folder is the store's root.
         let url = url::Url::parse("file:///").map_err(|error| self.error(error))?;
+        let store = storage::store(&self.root)?;
         let loaded = self.wait(async {
-            let store = Arc::new(LocalFileSystem::new_with_prefix(&self.root)?);
             let mut delta = DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(store, url).build()?;
             match delta.update_incremental(version).await {
                 Err(DeltaTableError::NotATable(_)) => Ok(None),
@@ -153,13 +146,12 @@ impl Location {
 
     /// Refuses a folder that holds other files, which a vacuum would delete.
     pub(crate) fn check_is_free(&self) -> Result<()> {
-        if !self.root.exists() {
-            return Ok(());
-        }
-        let mut names = fs::read_dir(&self.root).at_path(&self.name)?.flatten().map(|entry| entry.file_name());
-        // A first commit makes the log before it moves a segment in.
-        match names.find(|name| !name.as_encoded_bytes().starts_with(b".")).filter(|_| !self.has_log()) {
-            Some(name) => Err(Diagnostic::new(format!("{} is no table, and holds `{}`", self.name, name.display()))
+        let other = storage::names_in(&self.root)?.into_iter().find(|name| !name.starts_with('.'));
+        // A first commit makes the log before it moves a segment in. In a bucket, an empty log is not to be seen.
+        let is_begun =
+            self.has_log()? || other.as_deref().is_some_and(is_segment_name) && storage::is_object(&self.root);
+        match other.filter(|_| !is_begun) {
+            Some(name) => Err(Diagnostic::new(format!("{} is no table, and holds `{name}`", self.name))
                 .help("a new table needs an empty folder")
                 .into()),
             None => Ok(()),
@@ -171,12 +163,13 @@ impl Location {
         parquet_footer(&self.file(path)?, pages).map_err(|error| self.unreadable(path, error))
     }
 
-    pub(crate) fn file(&self, path: &str) -> Result<File> {
-        File::open(self.root.join(path)).map_err(|error| match error.kind() {
-            std::io::ErrorKind::NotFound => {
+    pub(crate) fn file(&self, path: &str) -> Result<Blob> {
+        Blob::open(&self.root.join(path), path, None).map_err(|error| match error {
+            Error::File { source, .. } if source.kind() == std::io::ErrorKind::NotFound => {
                 self.error(format!("{path} is missing")).help("a vacuum removes the files of old versions").into()
             }
-            _ => self.unreadable(path, error),
+            Error::File { source, .. } => self.unreadable(path, source),
+            other => other,
         })
     }
 
@@ -240,14 +233,20 @@ impl Table {
     }
 
     /// Whether nothing has been committed since.
-    fn is_latest(&self) -> bool {
-        !self.location.entry(self.version + 1).exists()
+    fn is_latest(&self) -> Result<bool> {
+        Ok(storage::stamp(&self.location.entry(self.version + 1))?.is_none())
     }
 
-    fn has_transaction(&self, id: &str) -> Result<bool> {
+    /// The version that the log records for the transaction `id`.
+    fn transaction(&self, id: &str) -> Result<Option<i64>> {
         let log = self.delta.log_store();
-        self.location.wait(async { Ok(self.delta.snapshot()?.transaction_version(&*log, id).await?.is_some()) })
+        self.location.wait(async { self.delta.snapshot()?.transaction_version(&*log, id).await })
     }
+}
+
+/// Whether it is the name of a segment of ours: its chunk, the id of its write and a number.
+fn is_segment_name(name: &str) -> bool {
+    name.rsplit('-').nth(1).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok_and(|id| id.get_version_num() == 7))
 }
 
 fn segments(location: &Location, snapshot: &EagerSnapshot) -> Result<Vec<Segment>> {

@@ -1,7 +1,7 @@
 //! Adds a change to a table's log.
 //!
-//! deltalake-core's own commit neither syncs its file nor knows our rules of conflict, so the entry is linked into
-//! place here. The link fails if the version exists, which is all that the protocol asks.
+//! deltalake-core's own commit neither syncs its file nor knows our rules of conflict, so the entry is written
+//! here. That fails if the version exists, which is all that the protocol asks.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,7 +9,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{AtPath, Destination, Error, Result, Sink, Write, sync};
+use anabranch_engine::connector::{AtPath, Destination, Error, Landing, Ledger, Result, Sink, Write};
+use anabranch_engine::storage::{self, Upload, sync};
 use chrono::Utc;
 use deltalake_core::checkpoints;
 use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, Transaction};
@@ -18,7 +19,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::change::Prepared;
-use super::{Change, Location, Operation, Stats, Table};
+use super::{Change, Location, Operation, Stats, Table, cursors};
 use crate::segment::Segment;
 
 pub(crate) const PUBLISHER: &str = "table";
@@ -38,7 +39,7 @@ pub(crate) fn destination(location: Location, base: Option<Arc<Table>>, change: 
 impl TableSink {
     fn current(&self) -> Result<Option<Arc<Table>>> {
         match &self.base {
-            Some(base) if base.is_latest() => Ok(Some(base.clone())),
+            Some(base) if base.is_latest()? => Ok(Some(base.clone())),
             _ => Ok(self.location.open(None)?.map(Arc::new)),
         }
     }
@@ -49,17 +50,39 @@ fn transaction_id(Write { run_id, pipeline, step }: &Write) -> String {
     format!("anabranch:{}", json!([pipeline, step, run_id]))
 }
 
+fn has_landed(table: Option<&Table>, write: &Write) -> Result<bool> {
+    Ok(table.map_or(Ok(None), |table| table.transaction(&transaction_id(write)))?.is_some())
+}
+
+impl Ledger for TableSink {
+    fn has_landed(&self, write: &Write) -> Result<bool> {
+        has_landed(self.current()?.as_deref(), write)
+    }
+
+    fn cursor(&self, name: &str) -> Result<Option<String>> {
+        self.current()?.map_or(Ok(None), |table| cursors::read(&table, name))
+    }
+
+    fn forget(&self, name: &str) -> Result<()> {
+        loop {
+            let table = self.location.table()?;
+            let info = json!({"commitInfo": {"timestamp": Utc::now().timestamp_millis(), "operation": "reset cursor"}});
+            let forgotten = cursors::write(&self.location, Some(&table), &[(name.to_owned(), None)].into())?;
+            let lines = [info].into_iter().chain(forgotten.into_iter().map(|action| json!(Action::Txn(action))));
+            if commit(&self.location, Some(table), lines)? {
+                return Ok(());
+            }
+        }
+    }
+}
+
 impl Sink for TableSink {
     fn publisher(&self) -> &'static str {
         PUBLISHER
     }
 
-    fn has_landed(&self, write: &Write) -> Result<bool> {
-        self.current()?.map_or(Ok(false), |table| table.has_transaction(&transaction_id(write)))
-    }
-
-    fn prepare(&self, staged: &Path, write: &Write) -> Result<()> {
-        let prepared = Prepared::new(&self.location.name, write, self.change.clone(), staged)?;
+    fn prepare(&self, staged: &Path, landing: Landing) -> Result<()> {
+        let prepared = Prepared::new(&self.location.name, landing, self.change.clone(), staged)?;
         prepared.removals(self.current()?.as_deref())?;
         prepared.save(staged)
     }
@@ -72,14 +95,14 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
     // Each turn after the first follows a commit of another program's.
     loop {
         let current = location.open(None)?;
-        if current.as_ref().map_or(Ok(false), |table| table.has_transaction(&transaction_id(&prepared.write)))? {
+        if has_landed(current.as_ref(), &prepared.landing.write)? {
             return Ok(());
         }
         let removed = prepared.removals(current.as_ref())?;
-        fs::create_dir_all(log).at_path(log)?;
+        storage::create_folder(log)?;
         move_in(&prepared.added, staged, root)?;
+        let cursors = cursors::write(&location, current.as_ref(), &prepared.landing.cursors)?;
 
-        let version = current.as_ref().map_or(0, |table| table.version + 1);
         let spelt =
             current.as_ref().filter(|_| !removed.is_empty()).map(Table::spelt_paths).transpose()?.unwrap_or_default();
         let line = |action: Action| {
@@ -87,37 +110,39 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
             if let Action::Remove(remove) = action {
                 line["remove"]["path"] = json!(spelt[&remove.path]);
             }
-            format!("{line}\n")
+            line
         };
-        let lines: String = actions(&prepared, &removed).into_iter().map(line).collect();
-        let draft = staged.join(format!("entry-{}", uuid::Uuid::new_v4()));
-        fs::write(&draft, lines).at_path(&draft)?;
-        sync(&draft)?;
-        if link(&draft, &location.entry(version))? {
-            sync(log)?;
-            // The commit has landed whatever becomes of its checkpoint, and a later one will do as well.
-            current.map(|table| checkpoint(table, version));
+        let lines = actions(&prepared, &removed).into_iter().chain(cursors.into_iter().map(Action::Txn)).map(line);
+        if commit(&location, current, lines)? {
             return Ok(());
         }
     }
 }
 
-/// False if `to` exists.
-fn link(from: &Path, to: &Path) -> Result<bool> {
-    match fs::hard_link(from, to) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        linked => linked.at_path(to).map(|()| true),
-    }
+/// Adds the version that follows `current`, unless another writer has.
+fn commit(location: &Location, current: Option<Table>, lines: impl Iterator<Item = Value>) -> Result<bool> {
+    let version = current.as_ref().map_or(0, |table| table.version + 1);
+    let text: String = lines.map(|line| line.to_string() + "\n").collect();
+    let has_landed = storage::write_new(&location.entry(version), &text)?;
+    // The commit has landed whatever becomes of its checkpoint, and a later one will do as well.
+    current.filter(|_| has_landed).map(|table| checkpoint(table, version));
+    Ok(has_landed)
 }
 
 /// The files stay in `staged` too, in case a vacuum takes them for orphans before the commit is finished.
 fn move_in(added: &[Add], staged: &Path, root: &Path) -> Result<()> {
+    if storage::is_object(root) {
+        return Upload::all(staged)?.iter().try_for_each(Upload::complete);
+    }
     let paths = added.iter().map(|add| root.join(&add.path)).collect_vec();
     for path in &paths {
         let (folder, name) =
             path.parent().zip(path.file_name()).ok_or_else(|| Error::Bug("a segment has no name".into()))?;
         fs::create_dir_all(folder).at_path(folder)?;
-        link(&staged.join(name), path)?;
+        match fs::hard_link(staged.join(name), path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            linked => linked.at_path(path)?,
+        }
     }
     let folders = paths.iter().flat_map(|path| path.ancestors().skip(1).take_while(|folder| *folder != root));
     folders.unique().chain([root]).try_for_each(sync)
@@ -126,7 +151,8 @@ fn move_in(added: &[Add], staged: &Path, root: &Path) -> Result<()> {
 fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
     let (change, now) = (&prepared.change, Utc::now().timestamp_millis());
     let data_change = change.operation != Operation::Compact;
-    let transaction = Transaction { app_id: transaction_id(&prepared.write), version: 1, last_updated: Some(now) };
+    let transaction =
+        Transaction { app_id: transaction_id(&prepared.landing.write), version: 1, last_updated: Some(now) };
     let removes = removed.iter().map(|Segment { add, .. }| Remove {
         path: add.path.clone(),
         data_change,
@@ -146,7 +172,11 @@ fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
 }
 
 /// In the words that Delta's other writers use, with ours beside them.
-fn commit_info(Prepared { change, write, added, .. }: &Prepared, removed: &[&Segment], now: i64) -> CommitInfo {
+fn commit_info(
+    Prepared { change, landing: Landing { write, .. }, added, .. }: &Prepared,
+    removed: &[&Segment],
+    now: i64,
+) -> CommitInfo {
     let (operation, mode, ours) = match change.operation {
         Operation::Append => ("WRITE", Some("Append"), "append"),
         Operation::Overwrite => ("WRITE", Some("Overwrite"), "overwrite"),

@@ -49,18 +49,11 @@ impl Design {
                     if deletes.is_some_and(|deletes| deletes.columns().contains(&column.name().as_str())) {
                         continue;
                     }
-                    let help =
-                        unknown.help.into_iter().chain(["to add it, set `new_columns: add`".to_owned()]).join("\n");
-                    Err(Diagnostic::new(format!("the table {} has no column `{}`", table.location.name, column.name()))
-                        .help(help))
+                    Err(NewColumns::refusal(&table.location.name, column.name(), unknown))
                 }
                 _ => {
                     if step.is_blank(column.name()) && column.data_type().is_string() {
-                        let blank = write.table.error(format!(
-                            "`{}` has no values yet, so it is text in the table for good",
-                            column.name()
-                        ));
-                        step.warnings.push(blank.help("give its type under `columns` in the `read`"));
+                        step.warnings.push(NewColumns::blank(column.name()).at(write.table.span));
                     }
                     new_column(column).map(|new| fields.push(new)).map(|()| column.name().clone())
                 }

@@ -6,7 +6,9 @@ mod upsert;
 use std::sync::Arc;
 
 use anabranch_engine::columns::names;
-use anabranch_engine::connector::{Edge, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time};
+use anabranch_engine::connector::{
+    Edge, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time, require,
+};
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{lit, when};
@@ -18,7 +20,6 @@ use crate::chunk::times;
 use crate::layout::Spec;
 use crate::log::{Change, Location, Opened, Operation, Span, destination};
 use crate::options::{self, CompactionOptions, LayoutOptions, TimeOptions};
-use crate::require::require;
 use crate::scan::TableSource;
 use design::Design;
 
@@ -29,7 +30,7 @@ const SHOWN_COLUMNS: usize = 4;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WriteTable {
-    /// The table's folder. With `${partition}`, each partition has a table of its own.
+    /// The table's folder, or an s3:// URL. With `${partition}`, each partition has a table of its own.
     table: Spanned<PathTemplate>,
     #[serde(default)]
     mode: Mode,
@@ -62,18 +63,6 @@ enum Mode {
     Replace,
     /// Those whose `key` is in the input take its values.
     Upsert,
-}
-
-/// What a column that the table lacks does.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum NewColumns {
-    /// Makes the pipeline invalid.
-    #[default]
-    #[serde(alias = "error")]
-    Fail,
-    /// Joins the table, with nulls in the old rows.
-    Add,
 }
 
 impl Verb for WriteTable {
@@ -123,6 +112,7 @@ impl WriteTable {
         let design = Design::new(self, step, input, table.as_deref(), deletes).map_err(at_table)?;
         let spec = Arc::new(Spec {
             name: name.to_owned(),
+            root: location.root.clone(),
             target: step.targets.len(),
             layout: options::layout(self.layout.as_ref(), &design.schema)?,
             schema: design.schema.clone(),
@@ -165,8 +155,14 @@ impl WriteTable {
         let base = table.as_ref().map(|table| (table.version, table.metadata.clone()));
         let change = Change { operation, has_read, base, metadata, protocol, rewritten };
         let destination = destination(location, table, change);
-        let target =
-            Target { step: step.step.name.clone(), span: self.table.span, name: name.to_owned(), destination, writer };
+        let target = Target {
+            step: step.step.name.clone(),
+            span: self.table.span,
+            name: name.to_owned(),
+            destination,
+            writer,
+            appends: self.mode == Mode::Append,
+        };
         step.targets.push(target);
         Ok(())
     }

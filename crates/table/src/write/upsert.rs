@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anabranch_engine::columns::{self, column, is_hidden, schema_of};
 use anabranch_engine::connector::{
     Condition, Demand, Distribution, Edge, Expression, Input, JoinKind, Output, Result, Side, StepPlanner,
-    StreamOperator, Task, Test, is_sortable, join, listed, numbered, only,
+    StreamOperator, Task, Test, is_sortable, join, listed, numbered, only, repeated_key, require, with_whole_keys,
 };
 use anabranch_pipeline::Diagnostic;
 use arrow::array::AsArray;
@@ -27,7 +27,6 @@ use super::design::value_of;
 use crate::layout::Spec;
 use crate::log::{Receipt, Table};
 use crate::prune;
-use crate::require::require;
 use crate::scan::{SEGMENT, Scan, segment_field};
 
 /// The hidden column that holds the value of `delete_when`.
@@ -69,16 +68,12 @@ fn with_unique(step: &mut StepPlanner<'_, '_>, changes: &Edge, keys: &[String]) 
             columns::type_name(&changes.type_of(key))
         )));
     }
-    let is_whole =
-        keys.iter().map(|key| Expression::reference(key).is_not_null()).reduce(Expr::and).unwrap_or_default();
-    let rows = require(step, changes, is_whole, Diagnostic::new("a key is null"), keys);
+    let rows = with_whole_keys(step, changes, keys);
     let rows = step.grouped(&rows, keys);
     // No two rows may tie, so nothing need break ties.
     let rows = step.clustered(&Edge { has_ties: false, ..rows }, keys, &[]);
     let rows = step.mark_first(&rows, keys, IS_FIRST);
-    let repeated =
-        Diagnostic::new("a key is repeated").help("keep one row of each with `distinct`, by the key and in an order");
-    let rows = require(step, &rows, Expression::reference(IS_FIRST), repeated, keys);
+    let rows = require(step, &rows, Expression::reference(IS_FIRST), repeated_key(), keys);
     Ok(step.unordered(&rows))
 }
 

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::sandbox::PROGRAM;
+use crate::sandbox::{NO_STORE, PROGRAM, Sandbox};
 
 /// What is awaited for longer has hung.
 const HUNG: Duration = Duration::from_secs(120);
@@ -27,6 +27,8 @@ pub struct Rig {
     /// Holds each executor's work folder, and every log.
     folder: TempDir,
     program: PathBuf,
+    /// The executors' environment.
+    variables: Vec<(&'static str, String)>,
 }
 
 /// Polls until `found` finds something.
@@ -84,9 +86,20 @@ impl Rig {
 
     /// The executors run `program`.
     pub fn of(program: &Path, executors: usize) -> Self {
+        Self::start(program, executors, Vec::new())
+    }
+
+    /// The executors know the object store that `sandbox` does.
+    pub fn near(sandbox: &Sandbox, executors: usize) -> Self {
+        let store = sandbox.variables.iter().filter(|(name, _)| name.starts_with("AWS_"));
+        Self::start(Path::new(PROGRAM), executors, store.cloned().collect())
+    }
+
+    fn start(program: &Path, executors: usize, variables: Vec<(&'static str, String)>) -> Self {
         let folder = TempDir::new().unwrap();
         let (scheduler, address) = start_scheduler(folder.path(), "127.0.0.1:0");
-        let mut rig = Self { address, scheduler, executors: Vec::new(), folder, program: program.to_owned() };
+        let mut rig =
+            Self { address, scheduler, executors: Vec::new(), folder, program: program.to_owned(), variables };
         rig.executors = (0..executors).map(|index| rig.start_executor(index)).collect();
         rig.wait_until_ready(executors);
         rig
@@ -100,7 +113,7 @@ impl Rig {
         let (name, mut command) = (format!("w{index}"), Command::new(&self.program));
         command.args(["cluster", "executor", "--scheduler", &self.address, "--name", &name, "--threads", "2"]);
         command.arg("--work-dir").arg(self.work_dir(index)).current_dir("/").stderr(log(self.folder.path()));
-        Process::start(&mut command)
+        Process::start(command.envs(NO_STORE).envs(self.variables.iter().cloned()))
     }
 
     pub fn restart_scheduler(&mut self) {

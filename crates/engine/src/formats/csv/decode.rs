@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::CsvReader;
 use super::records::{Record, Records, Syntax};
-use crate::columns::{abbreviate, batch_of};
+use crate::columns::batch_of;
 use crate::error::Result;
 use crate::formats::chunks::{Chunk, Text};
 use crate::formats::shape::Node;
@@ -131,7 +131,7 @@ impl Morsel for CsvMorsel {
         let readings = layout
             .wanted
             .iter()
-            .map(|&(column, _)| reader.guess(column).reading(&reader.rules(column, true)))
+            .map(|&(column, _)| reader.shape.guess(column).reading(&reader.rules(column, true)))
             .collect();
         let mut decoder = Decoder { reader, layout, request, readings, text, from: 0, left: rows };
         Box::new(std::iter::from_fn(move || {
@@ -220,20 +220,7 @@ impl Decoder {
 
     /// Starts the pass again if another reading of the column holds `cell` too.
     fn widen_for(&self, cell: &str, column: usize, reading: Reading, offset: usize) -> Result<()> {
-        let (mut wider, rules) = (self.reader.guess(column), self.reader.rules(column, true));
-        wider.observe(cell, &rules, |_| true);
-        let widened = wider.reading(&rules);
-        let is_bad = !widened.accepts(cell.trim(), rules.notation)
-            || rules.keeps_type && reading.is_inferred && !widened.is_inferred;
-        let Some((name, _)) = self.reader.shape.columns.get_index(column).filter(|_| widened != reading && !is_bad)
-        else {
-            return Ok(());
-        };
-        let change = match widened.column_type {
-            same if same == reading.column_type => "in another spelling".to_owned(),
-            wider => format!("as {wider}"),
-        };
-        let cause = format!("`{}` does not fit the rows above it, so the column is read {change}", abbreviate(cell));
-        Err(self.reader.shape.clone().widened(name, Node::Value(wider), &self.text.place(offset), &cause))
+        let place = || self.text.place(offset);
+        self.reader.shape.widen_for(cell, column, reading, &self.reader.rules(column, true), |_| true, place)
     }
 }

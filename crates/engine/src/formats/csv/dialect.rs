@@ -1,20 +1,15 @@
 //! Finds out how a CSV file was saved: its delimiter, and what stands above its header.
 
-use std::collections::HashSet;
-
-use anabranch_pipeline::{ColumnType, Diagnostic};
+use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 
 use super::records::{Records, Syntax};
 use crate::error::Result;
 use crate::formats::ReadOptions;
 use crate::formats::chunks::{Chunks, SAMPLE_BYTES};
-use crate::formats::values::{Notation, Reading, Spelling, looks_like_null};
+use crate::formats::header::{self, HEAD};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// The records that are looked at.
-const HEAD: usize = 100;
-const MAX_TITLE_ROWS: usize = 20;
 const MAX_COLUMNS: usize = 16_384;
 
 pub(super) struct Dialect {
@@ -66,7 +61,7 @@ pub(super) fn read_header(
             .into());
     }
     chunks.take(if has_header { first.next } else { first.start });
-    let names = if has_header { unique_names(&first.cells) } else { names_without_header(first.cells.len(), options) };
+    let names = header::names(&first.cells, options);
     Ok(Some(Dialect {
         syntax: table.syntax,
         names,
@@ -91,7 +86,7 @@ struct Row {
 
 impl Row {
     fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+        header::filled(&self.cells)
     }
 }
 
@@ -113,10 +108,8 @@ impl Table {
             }
             start = next;
         }
-        let looks_for_title = options.skip_rows.is_none() && options.header != Some(false);
-        let header = (1..rows.len().min(MAX_TITLE_ROWS))
-            .find(|&row| looks_for_title && is_header_below_title(&rows, row, options));
-        Self { syntax, rows, header: header.unwrap_or(0) }
+        let header = header::find(&rows.iter().map(|row| &row.cells[..]).collect_vec(), options);
+        Self { syntax, rows, header }
     }
 
     /// How well the delimiter explains the file: whether it splits the header, and how many rows agree with that.
@@ -128,58 +121,4 @@ impl Table {
         // Where no delimiter splits the header, the default one stands.
         if width > 1 { (true, agreeing) } else { (false, 0) }
     }
-}
-
-/// Whether the rows above `header` are a title. Dropping a row of data would be far worse than an error, so the title
-/// must have two of three signs: it is narrower than the table, a blank row sets it off, and the header stands above
-/// numbers or dates.
-fn is_header_below_title(rows: &[Row], header: usize, options: &ReadOptions) -> bool {
-    let (title, names, data) = (&rows[..header], &rows[header], &rows[header + 1..]);
-    let width = names.cells.len();
-    let is_value = |cell: &String| {
-        is_typed(cell) || looks_like_null(cell) || !cell.is_empty() && options.null_values.contains(cell)
-    };
-    let is_header = names.filled() > width / 2 && !names.cells.iter().any(is_value);
-    let data = || data.iter().filter(|row| row.filled() > 0);
-    let agrees = 2 * data().filter(|row| row.cells.len() == width).count() >= data().count();
-    let is_set_off = title[header - 1].filled() == 0;
-    let has_typed_column = || {
-        let values =
-            |column: usize| data().filter_map(move |row| row.cells.get(column)).filter(|cell| !cell.is_empty());
-        (0..width).any(|column| values(column).next().is_some() && values(column).all(|cell| is_typed(cell)))
-    };
-    let widest = title.iter().map(Row::filled).max().unwrap_or(0);
-    is_header
-        && agrees
-        && match width {
-            1 => header == 2 && is_set_off && title[0].cells.len() == 1 && has_typed_column(),
-            _ if is_set_off => widest < names.filled() || names.filled() == width && has_typed_column(),
-            _ => widest == 1 && names.filled() > 1 && has_typed_column(),
-        }
-}
-
-fn is_typed(cell: &str) -> bool {
-    let types = [ColumnType::Double, ColumnType::Timestamp].into_iter();
-    let mut readings = types.cartesian_product([Spelling::American, Spelling::European]);
-    readings.any(|(column_type, spelling)| {
-        Reading { column_type, spelling, is_inferred: false }.accepts(cell, &Notation::default())
-    })
-}
-
-/// The names under `columns` if it lists them all, unless they are `column1` and so on, which keep their positions.
-fn names_without_header(width: usize, options: &ReadOptions) -> Vec<String> {
-    let numbered = unique_names(&vec![String::new(); width]);
-    let declared = options.columns.iter().map(|(name, _)| name.value.clone()).collect_vec();
-    if declared.len() == width && declared.iter().any(|name| !numbered.contains(name)) { declared } else { numbered }
-}
-
-/// Names each empty cell by its position, and numbers the repeats.
-fn unique_names(cells: &[String]) -> Vec<String> {
-    let mut taken: HashSet<String> = HashSet::new();
-    let named = cells.iter().zip(1..).map(|(cell, position)| {
-        let name = if cell.is_empty() { format!("column{position}") } else { cell.clone() };
-        let numbered = (2..).map(|repeat| format!("{name}_{repeat}")).filter(|numbered| !cells.contains(numbered));
-        std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone())).unwrap_or_default()
-    });
-    named.collect()
 }

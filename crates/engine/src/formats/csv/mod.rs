@@ -4,18 +4,16 @@ mod decode;
 mod dialect;
 mod records;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_pipeline::{ColumnType, Diagnostic};
-use itertools::Itertools;
+use anabranch_pipeline::ColumnType;
 
 use super::chunks::{Chunks, SAMPLE_BYTES, chunk_bytes, estimate_rows};
 use super::files::InputFile;
 use super::part::Part;
-use super::shape::{DecimalComma, Guess, Node, Rules, has_decimal_comma};
-use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
-use crate::columns::{self, arrow_type, field, schema_of};
+use super::shape::{DecimalComma, Node, Rules, has_decimal_comma};
+use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape, header};
+use crate::columns;
 use crate::error::Result;
 use decode::{CsvMorsel, Layout};
 use dialect::{Dialect, read_header};
@@ -45,13 +43,7 @@ pub(super) fn inspect(
     }
     let (first_file, names, delimiter) = match first {
         Some(first) => first,
-        None if !options.columns.is_empty() => {
-            (String::new(), options.columns.iter().map(|(name, _)| name.value.clone()).collect(), default_delimiter)
-        }
-        None => {
-            let empty = Diagnostic::new(format!("{} is empty, so its columns are not known", files[0].name));
-            return Err(empty.help("list them under `columns` to read it as no rows").into());
-        }
+        None => (String::new(), header::of_empty(&files[0], &options)?, default_delimiter),
     };
     let declared = names.iter().map(|name| options.declared(name, names.iter().map(String::as_str))).collect();
     let mut shape = Shape::default();
@@ -74,7 +66,7 @@ pub(super) fn inspect(
     }
     reader.shape = sampled;
     if (0..reader.declared.len())
-        .any(|column| has_decimal_comma(&reader.guess(column).reading(&reader.rules(column, false))))
+        .any(|column| has_decimal_comma(&reader.shape.guess(column).reading(&reader.rules(column, false))))
     {
         reader.decimal_comma = DecimalComma::Seen;
     }
@@ -82,31 +74,17 @@ pub(super) fn inspect(
         reader.shape = known.clone();
     }
 
-    let (mut fields, mut hints) = (Vec::new(), reader.shape.causes());
-    for (index, name) in reader.shape.columns.keys().enumerate() {
-        let (guess, rules) = (reader.guess(index), reader.rules(index, false));
-        fields.push(field(name, &arrow_type(guess.reading(&rules).column_type)));
-        hints.extend(guess.hint(name, &rules));
-    }
-    Ok(Inspected {
-        reader: Arc::new(reader),
-        schema: schema_of(fields),
-        estimated_rows: estimate_rows(files, bytes, rows),
-        hints,
-    })
+    let (schema, hints) = reader.shape.describe(|column| reader.rules(column, false));
+    let mut found =
+        vec![("delimiter", if delimiter == b'\t' { "tab".to_owned() } else { char::from(delimiter).into() })];
+    found.extend((reader.decimal_comma == DecimalComma::Seen).then(|| ("decimal_mark", ",".to_owned())));
+    Ok(Inspected { found, reader: Arc::new(reader), schema, estimated_rows: estimate_rows(files, bytes, rows), hints })
 }
 
 impl CsvReader {
     fn start(&self, file: &Arc<InputFile>) -> Result<Option<(Chunks, Dialect)>> {
         let mut chunks = Chunks::open(file, self.options.encoding)?;
         Ok(read_header(&mut chunks, self.default_delimiter, &self.options)?.map(|dialect| (chunks, dialect)))
-    }
-
-    fn guess(&self, column: usize) -> Guess {
-        match &self.shape.columns[column] {
-            Node::Value(guess) => guess.clone(),
-            _ => Guess::text(),
-        }
     }
 
     fn rules(&self, column: usize, is_past_sample: bool) -> Rules<'_> {
@@ -120,14 +98,7 @@ impl CsvReader {
 
     /// Matches a file's header to the source's columns by name, and finds those that are `wanted`.
     fn layout<'a>(&self, dialect: &Dialect, file: &InputFile, wanted: impl Iterator<Item = &'a str>) -> Result<Layout> {
-        let (ours, theirs) = (self.shape.columns.keys().map(String::as_str), dialect.names.iter().map(String::as_str));
-        let exact: HashMap<&str, usize> = theirs.clone().zip(0..).collect();
-        let position =
-            |name: &str| exact.get(name).or_else(|| exact.get(columns::resolve(name, theirs.clone()).ok()?)).copied();
-        let positions: Vec<usize> = ours.clone().filter_map(position).unique().collect();
-        if positions.len() != self.shape.columns.len() || positions.len() != dialect.names.len() {
-            return Err(super::files::different_columns(file, theirs, &self.first_file, ours).into());
-        }
+        let positions = header::positions(&self.shape, &self.first_file, file, &dialect.names)?;
         let wanted =
             wanted.filter_map(|name| self.shape.columns.get_index_of(name)).map(|column| (column, positions[column]));
         Ok(Layout { syntax: dialect.syntax, width: positions.len(), wanted: wanted.collect() })
@@ -140,9 +111,7 @@ impl Reader for CsvReader {
         let layout = Arc::new(self.layout(&dialect, file, columns::names(&request.columns))?);
         let framing = layout.clone();
         let mut chunks = chunks.confined(part, move |bytes| framing.cut(bytes))?;
-        let title =
-            Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
-        let (mut warning, request) = (dialect.has_title.then_some(title), request.clone());
+        let (mut warning, request) = (dialect.has_title.then(header::skipped_title), request.clone());
         Ok(Box::new(std::iter::from_fn(move || {
             let chunk = chunks.next(chunk_bytes(request.batch_rows), |bytes| layout.cut(bytes)).transpose()?;
             Some(chunk.map(|chunk| {

@@ -76,6 +76,7 @@ pub(super) fn inspect(
         schema: schema_of(fields),
         estimated_rows: estimate_rows(files, bytes, rows),
         hints,
+        found: Vec::new(),
     })
 }
 

@@ -1,11 +1,16 @@
-//! Fails a run at the first row that a table cannot take.
+//! Fails a run at the first row that a target cannot take.
 
-use anabranch_engine::columns::describe_row;
-use anabranch_engine::connector::{Demand, Edge, Expression, Result, RowOperator, StepPlanner, Task, Transform};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
+
+use super::{RowOperator, Transform};
+use crate::columns::describe_row;
+use crate::error::Result;
+use crate::plan::{Demand, Edge, StepPlanner};
+use crate::runtime::Task;
+use crate::sql::Expression;
 
 struct Require {
     rule: Expression,
@@ -14,7 +19,7 @@ struct Require {
 }
 
 /// Passes on the rows of `input` while `rule` is true. The `refusal` of another row gets its `shown` columns added.
-pub(crate) fn require(
+pub fn require(
     step: &mut StepPlanner<'_, '_>,
     input: &Edge,
     rule: Expr,

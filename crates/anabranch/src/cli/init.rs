@@ -1,0 +1,140 @@
+//! `anabranch init`.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anabranch_engine::storage::is_object;
+use anabranch_engine::{Job, Survey};
+use anabranch_pipeline::{ColumnType, Secrets};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::{console, literal, process, source};
+use crate::error::Origin;
+use crate::{Error, Pipeline, Step};
+
+/// What stands in the pipeline for a URL with a password.
+const URL_VARIABLE: &str = "DATABASE_URL";
+
+#[derive(Args)]
+pub(super) struct InitArgs {
+    /// A file, a folder, a glob, a table or a database's URL
+    source: String,
+    /// The table in the database
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// The sheet of the workbook [default: the first]
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// The file's encoding, such as windows-1252 [default: UTF-8]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// Write the pipeline to this new file [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub(super) fn execute(arguments: &InitArgs) -> Result<(), Error> {
+    let mut read = arguments.read()?;
+    let discard = Step::new("discard", "write", json!({"path": "/dev/null", "format": "arrow"}));
+    let mut pipeline = Pipeline::from_steps([Step::new("source", "read", read.clone()), discard]);
+    pipeline.origin = Origin::hidden();
+    let survey = pipeline.with_job(process::prepare()?, Job::survey)?;
+
+    if Secrets::default().redact(&arguments.source) != arguments.source {
+        read["database"] = format!("${{env.{URL_VARIABLE}}}").into();
+        console::note(&format!("the URL holds a password, so the pipeline takes it from {URL_VARIABLE}\n"));
+    }
+    let text = starter(&arguments.name(), &read, &survey);
+    let Some(path) = &arguments.output else { return console::data(|out| out.write_all(text.as_bytes())) };
+    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| Error::failed(format!("{}: {error}", path.display())))?;
+    console::note(&format!("to try it: anabranch preview {} --step source\n", path.display()));
+    Ok(())
+}
+
+impl InitArgs {
+    /// The value of the `read`, as a map.
+    fn read(&self) -> Result<Value, Error> {
+        let mut read = match (&self.table, anabranch_database::is_url(&self.source)) {
+            (None, true) => return Err(Error::invalid("name one of the database's tables with --table")),
+            (Some(_), false) => return Err(Error::invalid("--table goes with a database's URL")),
+            (Some(table), true) => {
+                let file = self.source.strip_prefix("sqlite:").map(|file| file.strip_prefix("//").unwrap_or(file));
+                let url = file.map_or(self.source.clone(), |file| format!("sqlite:{}", self.seen_from_output(file)));
+                json!({"database": literal(&url), "table": literal(table)})
+            }
+            (None, false) if self.source == "-" => return Err(Error::invalid("`init` takes a file, and no stream")),
+            (None, false) => match source(&self.seen_from_output(&self.source)) {
+                Value::String(path) => json!({"path": path}),
+                table => table,
+            },
+        };
+        for (key, value) in [("sheet", &self.sheet), ("encoding", &self.encoding)] {
+            value.iter().for_each(|value| read[key] = literal(value).into());
+        }
+        Ok(read)
+    }
+
+    /// A pipeline's paths start at its own folder.
+    fn seen_from_output(&self, path: &str) -> String {
+        let folder = self.output.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let is_elsewhere = folder.components().any(|part| part.as_os_str() != ".") && !is_object(Path::new(path));
+        let absolute = std::path::absolute(path).ok().filter(|_| is_elsewhere);
+        absolute.map_or(path.to_owned(), |path| path.to_string_lossy().into_owned())
+    }
+
+    fn name(&self) -> String {
+        let file = || Path::new(&self.source).file_prefix().map(|name| name.to_string_lossy().into_owned());
+        let name = self.table.clone().or_else(file).unwrap_or_default();
+        let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        if words.is_empty() { "rows".to_owned() } else { words.join("_").to_lowercase() }
+    }
+}
+
+fn starter(name: &str, read: &Value, survey: &Survey) -> String {
+    let mut lines = vec![
+        "# A starter pipeline. Each step reads the one above it, unless it says `from`.".to_owned(),
+        format!("name: {}", scalar(name)),
+        "steps:\n  source:\n    read:".to_owned(),
+    ];
+    let given =
+        read.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()));
+    lines.extend(given.map(|(key, value)| format!("      {key}: {}", scalar(value))));
+    let found = survey.options.iter().filter(|(key, _)| read.get(key).is_none());
+    lines.extend(found.map(|(key, value)| format!("      {key}: {}", scalar(&literal(value)))));
+    lines.extend(survey.warnings.iter().map(|warning| format!("      # {}", one_line(&warning.message))));
+
+    let is_declared = |kind: &str| survey.is_inferred && kind.parse::<ColumnType>().is_ok();
+    lines.push(match survey.columns.iter().any(|(_, kind)| is_declared(kind)) {
+        true => "      # These types hold every row today. A later row that does not fit is an error.\n      columns:"
+            .to_owned(),
+        false => "      # The source gives these types:".to_owned(),
+    });
+    lines.extend(survey.columns.iter().map(|(column, kind)| match is_declared(kind) {
+        true => format!("        {}: {kind}", scalar(&literal(column))),
+        false => format!("        # {}: {}", one_line(column), one_line(kind)),
+    }));
+
+    let first = survey.columns.first().map_or("id", |(column, _)| column).replace('"', "\"\"");
+    let rule = format!("\"{}\" is not null", one_line(&first)).replace('\'', "''");
+    lines.push(format!(
+        "\n  # Steps such as filter, derive, join and aggregate go here:\n  # known:\n  #   filter: '{rule}'\n"
+    ));
+    lines.push(format!(
+        "  copy:\n    write: out/{name}_copy.parquet  # or .csv, .jsonl, .xlsx, a table or a database\n"
+    ));
+    lines.join("\n")
+}
+
+/// Text as YAML. JSON is YAML, and quotes whatever might mean something else.
+fn scalar(text: &str) -> String {
+    let is_plain =
+        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain && !text.eq_ignore_ascii_case("null") { text.to_owned() } else { Value::from(text).to_string() }
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

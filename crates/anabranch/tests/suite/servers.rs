@@ -1,0 +1,208 @@
+//! Real servers on loopback. Each test starts its own, and checks the data through the server's own client.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Signal, geteuid};
+use tempfile::TempDir;
+
+use crate::cluster::{Process, eventually};
+use crate::sandbox::{NO_STORE, Sandbox};
+
+/// It has characters that a URL must escape.
+pub const PASSWORD: &str = "s3cr/et@pw";
+const PASSWORD_IN_URL: &str = "s3cr%2Fet%40pw";
+/// PostgreSQL and MariaDB refuse to run as root.
+const NOBODY: u32 = 65534;
+
+/// An authority, and its certificate for a server called `localhost`.
+const CERTIFICATES: &str = "
+    key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+    openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.pem
+    openssl req -x509 $key -subj /CN=stranger -keyout stranger.key -out stranger.pem
+    openssl req -x509 $key -subj /CN=localhost -CA ca.pem -CAkey ca.key -keyout server.key -out server.pem \
+        -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE
+    chmod 600 server.key";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Postgres,
+    MariaDb,
+    Sqlite,
+    S3,
+}
+
+/// A sandbox whose commands know a server.
+///
+/// With a database, `$DB` is its URL and `client SQL` prints rows as `1|NULL|a`. With a `1` after them, both
+/// stand for another database. With S3 there is a bucket called `lake`,
+/// and `client PATH` is curl with the keys.
+pub struct Server {
+    pub sandbox: Sandbox,
+    pub port: u16,
+    process: Option<Process>,
+    kind: Kind,
+    folder: TempDir,
+}
+
+impl Server {
+    pub fn start(kind: Kind) -> Self {
+        let (sandbox, folder) = (Sandbox::new(), TempDir::new().unwrap());
+        let mut server = Self { sandbox, port: 0, process: None, kind, folder };
+        if geteuid().is_root() {
+            chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        server.install();
+        // Another test may take a port between the look at it and the server's start.
+        while kind != Kind::Sqlite && !server.listen() {}
+        server.connect();
+        server
+    }
+
+    /// The path of a file of [`CERTIFICATES`].
+    pub fn certificate(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    /// What `client` prints.
+    pub fn query(&self, sql: &str) -> String {
+        self.sandbox.write(".query.sql", sql);
+        self.sandbox.printed("client \"$(cat .query.sql)\"").trim_end().to_owned()
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let (mut command, log) = (Command::new("bash"), self.folder.path().join("log"));
+        let log = File::options().create(true).append(true).open(log).unwrap();
+        command.args(["-ec", script]).current_dir(self.folder.path()).env("HOME", self.folder.path());
+        command.stdout(log.try_clone().unwrap()).stderr(log);
+        if geteuid().is_root() && self.kind != Kind::S3 {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    fn install(&self) {
+        let script = match self.kind {
+            Kind::Postgres => format!(
+                "{CERTIFICATES}; echo '{PASSWORD}' >password
+                initdb -D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync"
+            ),
+            Kind::MariaDb => format!(
+                "{CERTIFICATES}; mariadb-install-db --no-defaults --datadir=$PWD/data --skip-test-db --innodb-log-file-size=8M
+                echo \"create user if not exists tester identified by '{PASSWORD}'; grant all on *.* to tester;\" >start.sql"
+            ),
+            Kind::Sqlite | Kind::S3 => return,
+        };
+        let installed = self.shell(&script).status().unwrap();
+        assert!(installed.success(), "scripts/test installs the servers\n{}", self.log());
+    }
+
+    /// Says whether the server has got its port.
+    fn listen(&mut self) -> bool {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let ([(_, user), (_, secret), _], logged) = (NO_STORE, self.log_length());
+        // The zones and the modes are not those that a careless client would assume.
+        let (script, is_ready) = match self.kind {
+            Kind::Postgres => (
+                format!(
+                    "exec postgres -D data -h 127.0.0.1 -p {port} -k '' -F -c timezone=Asia/Kolkata -c datestyle=German \
+                     -c ssl=on -c ssl_cert_file=../server.pem -c ssl_key_file=../server.key"
+                ),
+                "ready to accept connections",
+            ),
+            Kind::MariaDb => (
+                format!(
+                    "exec mariadbd --no-defaults --datadir=$PWD/data --bind-address=127.0.0.1 --port={port} \
+                     --socket=$PWD/socket --init-file=$PWD/start.sql --skip-name-resolve --default-time-zone=+05:30 \
+                     --sql-mode= --character-set-server=utf8mb4 --innodb-log-file-size=8M \
+                     --innodb-flush-log-at-trx-commit=0 --ssl-cert=$PWD/server.pem --ssl-key=$PWD/server.key"
+                ),
+                "ready for connections",
+            ),
+            _ => (
+                format!(
+                    "MINIO_ROOT_USER={user} MINIO_ROOT_PASSWORD={secret} MINIO_BROWSER=off MINIO_UPDATE=off \
+                     exec minio server data --address 127.0.0.1:{port}"
+                ),
+                "API: http",
+            ),
+        };
+        let mut process = Process::start(&mut self.shell(&script));
+        let has_started = eventually("a server starts", || {
+            let log = self.log().split_off(logged);
+            if process.has_ended() {
+                assert!(self.log().contains("already in use"), "scripts/test installs the servers\n{}", self.log());
+                return Some(false);
+            }
+            log.contains(is_ready).then_some(true)
+        });
+        (self.process, self.port) = (has_started.then_some(process), port);
+        has_started
+    }
+
+    fn log_length(&self) -> usize {
+        fs::metadata(self.folder.path().join("log")).map_or(0, |log| log.len() as usize)
+    }
+
+    /// Makes the databases or the bucket, and tells the sandbox of them.
+    fn connect(&mut self) {
+        let (port, file) = (self.port, self.sandbox.path("shop").display().to_string());
+        let (base, client) = match self.kind {
+            Kind::Postgres => (
+                format!("postgres://tester:{PASSWORD_IN_URL}@127.0.0.1:{port}/shop"),
+                format!(
+                    "PGPASSWORD='{PASSWORD}' PGTZ=UTC PGDATESTYLE=ISO PGCLIENTENCODING=UTF8 psql -XAtq -P null=NULL \
+                     -v ON_ERROR_STOP=1 -h 127.0.0.1 -p {port} -U tester -d \"${{2:-shop@}}\" <<<\"$1\""
+                ),
+            ),
+            Kind::MariaDb => (
+                format!("mysql://tester:{PASSWORD_IN_URL}@127.0.0.1:{port}/shop"),
+                format!(
+                    "mariadb --no-defaults -NBr -h 127.0.0.1 -P {port} -u tester -p'{PASSWORD}' --default-character-set=utf8mb4 \
+                     --init-command=\"set time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT', \
+                     max_recursive_iterations = 10000000\" \"${{2:-shop@}}\" <<<\"$1\" | tr '\\t' '|'"
+                ),
+            ),
+            Kind::Sqlite => (format!("sqlite:{file}"), format!("sqlite3 -bail -nullvalue NULL -cmd '.timeout 60000' '{file}@' <<<\"$1\"")),
+            Kind::S3 => (
+                format!("http://127.0.0.1:{port}"),
+                "curl -fsS --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 -u \"$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY\" \
+                 -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' \"$AWS_ENDPOINT_URL/$1\" \"${@:2}\""
+                    .to_owned(),
+            ),
+        };
+        for suffix in ["", "1"] {
+            let client = client.replace("shop@", &format!("shop{suffix}"));
+            self.sandbox.install(&format!("client{suffix}"), &format!("set -o pipefail; {client}"));
+        }
+        if self.kind == Kind::S3 {
+            self.sandbox.variables.push(("AWS_ENDPOINT_URL", base));
+            return eventually("the store makes a bucket", || {
+                self.sandbox.shell("client lake -X PUT").status.success().then_some(())
+            });
+        }
+        self.sandbox.variables.push(("DB", base));
+        match self.kind {
+            Kind::Postgres => self.sandbox.printed("client 'create database shop; create database shop1' postgres"),
+            Kind::MariaDb => self.sandbox.printed("client 'create database shop; create database shop1' mysql"),
+            _ => self.sandbox.printed("client vacuum; client1 vacuum"),
+        };
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Killed, PostgreSQL would leave its children and its shared memory behind.
+        if let Some(process) = self.process.as_mut().filter(|_| self.kind == Kind::Postgres) {
+            process.signal(Signal::QUIT);
+            process.wait();
+        }
+    }
+}

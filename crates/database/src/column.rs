@@ -1,0 +1,139 @@
+//! A column of a table or a query, and the values that it holds exactly.
+
+use anabranch_engine::columns::{TEXT, abbreviate, arrow_type, cast, resolve, type_name};
+use anabranch_engine::connector::{Error, Result, exactly};
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::util::display::array_value_to_string;
+use serde::{Deserialize, Serialize};
+
+/// Part of a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Column {
+    pub name: String,
+    /// Its type, as `CREATE TABLE` takes it.
+    pub declared: String,
+    /// Its type in a pipeline.
+    pub data_type: DataType,
+    /// Whether it is read as the text that the database prints.
+    pub is_printed: bool,
+    /// If it can be loaded only as text, the type to cast that to.
+    pub parsed_as: Option<String>,
+    pub order: Order,
+    pub limit: Option<Limit>,
+}
+
+/// How far the database compares a column's values as a pipeline does.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Unknown,
+    /// It finds equal all texts that are, and maybe others.
+    Collated,
+    /// It has an order of its own, which can cut the rows into ranges.
+    Own,
+    Same,
+}
+
+/// What a database would cut or round without a word.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Limit {
+    Characters(usize),
+    /// Digits after the point, of a number or of a second.
+    Fraction(u32),
+    /// Digits in all, of a number that is not whole or does not fit in 64 bits.
+    Significant(usize),
+}
+
+impl Column {
+    pub fn new(name: &str, declared: impl Into<String>, data_type: DataType) -> Self {
+        let order = match data_type {
+            TEXT => Order::Collated,
+            DataType::Binary => Order::Unknown,
+            // NaN and -0 are ordered differently.
+            DataType::Float32 | DataType::Float64 => Order::Own,
+            _ => Order::Same,
+        };
+        let (name, declared) = (name.to_owned(), declared.into());
+        Self { name, declared, data_type, is_printed: false, parsed_as: None, order, limit: None }
+    }
+
+    /// One of a type that pipelines lack.
+    pub fn printed(name: &str, declared: impl Into<String>) -> Self {
+        Self { is_printed: true, order: Order::Unknown, ..Self::new(name, declared, TEXT) }
+    }
+
+    /// `values` in this column's type, unless that or the database would change one.
+    pub fn fit(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        let (converted, changed) = exactly(values, &self.data_type)?;
+        let excess = self.limit.map_or(Ok(None), |limit| limit.first_excess(&converted))?;
+        changed.first().copied().or(excess).map_or(Ok(converted), |row| Err(self.cannot_hold(values, row)))
+    }
+
+    pub fn cannot_hold(&self, values: &dyn Array, row: usize) -> Error {
+        let value =
+            array_value_to_string(values, row).map_or("a value".into(), |text| format!("`{}`", abbreviate(&text)));
+        let refusal =
+            Diagnostic::new(format!("`{}` is {}, which cannot hold {value} exactly", self.name, self.declared));
+        refusal.help("change the value in a `derive`, or the type in the database").into()
+    }
+
+    /// The error for a value of the database's that the pipeline's type does not have.
+    pub fn unreadable(&self, value: &str) -> Error {
+        let (name, kind) = (&self.name, type_name(&self.data_type));
+        let refusal = Diagnostic::new(format!("`{name}` holds {value}, which is no value of the type {kind}"));
+        refusal.help(format!("give it another type, as in `columns: {{{name}: text}}`")).into()
+    }
+}
+
+impl Limit {
+    fn first_excess(self, values: &ArrayRef) -> Result<Option<usize>> {
+        if let (Self::Fraction(digits), Some(times)) = (self, values.as_primitive_opt::<TimestampMicrosecondType>()) {
+            let unit = 10_i64.pow(6_u32.saturating_sub(digits));
+            return Ok(times.iter().position(|time| time.is_some_and(|time| time % unit != 0)));
+        }
+        let texts = cast(values, &TEXT)?;
+        Ok(texts.as_string_view().iter().position(|text| text.is_some_and(|text| self.is_exceeded_by(text))))
+    }
+
+    fn is_exceeded_by(self, text: &str) -> bool {
+        let fraction = || {
+            let after = text.split_once('.').map_or("", |(_, after)| after);
+            after.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default().trim_end_matches('0')
+        };
+        match self {
+            Self::Characters(most) => text.len() > most && text.chars().count() > most,
+            Self::Fraction(most) => {
+                let exponent = text.split_once(['e', 'E']).and_then(|(_, exponent)| exponent.parse::<i32>().ok());
+                fraction().len() as i64 - i64::from(exponent.unwrap_or(0)) > i64::from(most)
+            }
+            Self::Significant(most) => {
+                text.parse::<i64>().is_err() && text.replace(['-', '.'], "").trim_matches('0').len() > most
+            }
+        }
+    }
+}
+
+/// The one of `columns` that a user means by `name`.
+pub(crate) fn named<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, Diagnostic> {
+    let names = columns.iter().map(|column| column.name.as_str());
+    let known = resolve(name, names.clone())?;
+    Ok(&columns[names.take_while(|name| *name != known).count()])
+}
+
+/// The types in which a driver sends values. Any other is converted to the one that holds it.
+pub(crate) fn storable(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Int8 | DataType::UInt8 => DataType::Int16,
+        DataType::UInt16 => DataType::Int32,
+        DataType::UInt32 => DataType::Int64,
+        DataType::Float16 => DataType::Float32,
+        DataType::Date64 => DataType::Date32,
+        DataType::Timestamp(_, None) => arrow_type(ColumnType::Timestamp),
+        DataType::Timestamp(_, Some(_)) => arrow_type(ColumnType::TimestampTz),
+        DataType::FixedSizeBinary(_) => DataType::Binary,
+        DataType::Boolean | DataType::Date32 | DataType::Binary | DataType::Decimal128(_, 0..) => data_type.clone(),
+        number if number.is_integer() || number.is_floating() => number.clone(),
+        _ => TEXT,
+    }
+}

@@ -1,0 +1,233 @@
+//! MySQL and MariaDB. Rows come and go in binary, and are loaded by prepared statements of many rows each: `LOAD DATA
+//! LOCAL` is off on most servers, and turns errors into warnings.
+
+mod types;
+mod url;
+mod values;
+
+use anabranch_engine::columns::{TEXT, arrow_type};
+use anabranch_engine::connector::{Error, Result};
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use itertools::Itertools;
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row, Value};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::url::login;
+use crate::batches::Batches;
+use crate::column::{Column, Order};
+use crate::connection::{Connection, Dialect, Incoming, Statement, call, single, table_names};
+use crate::login::{causes, connection_lost};
+use crate::table_name::TableName;
+
+/// The most values in one statement, of the 65,535 that the protocol allows.
+const STATEMENT_VALUES: usize = 16_000;
+/// The most that the protocol adds to a value.
+const VALUE_BYTES: usize = 16;
+const NO_SUCH_TABLE: u16 = 1146;
+/// A value that does not fit is an error, 0 stays 0 in an `AUTO_INCREMENT` column, and no gap between rows is locked.
+const WRITE_SETTINGS: [&str; 2] = [
+    "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', default_storage_engine = InnoDB",
+    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+];
+
+struct MySql {
+    address: String,
+    connection: Conn,
+    is_mariadb: bool,
+    /// The largest message that the server takes.
+    packet_bytes: usize,
+    stop: CancellationToken,
+}
+
+fn describe(error: &mysql_async::Error) -> String {
+    match error {
+        mysql_async::Error::Server(refusal) => refusal.message.clone(),
+        other => causes(std::error::Error::source(other).unwrap_or(other)),
+    }
+}
+
+fn error(address: &str, error: &mysql_async::Error) -> Error {
+    match error {
+        // The classes of SQLSTATE for a failed and a killed connection.
+        mysql_async::Error::Server(refusal) if !["08", "70"].iter().any(|class| refusal.state.starts_with(class)) => {
+            Error::user(describe(error))
+        }
+        _ => connection_lost(address, describe(error)),
+    }
+}
+
+fn texts(row: Row) -> Vec<String> {
+    let text = |value| match value {
+        Value::NULL => String::new(),
+        Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+        other => other.as_sql(true),
+    };
+    row.unwrap_raw().into_iter().flatten().map(text).collect()
+}
+
+impl MySql {
+    fn call<T>(&mut self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Result<T> {
+        call(&self.stop, async { work(&mut self.connection).await.map_err(|cause| error(&self.address, &cause)) })
+    }
+
+    /// A fact about a table, from `information_schema.tables`.
+    fn about(&mut self, table: &TableName, fact: &str) -> Result<Option<String>> {
+        let sql =
+            format!("SELECT {fact} FROM information_schema.tables AS t WHERE table_schema = ? AND table_name = ?");
+        self.query(&sql, &[&table.schema, &table.name]).map(single)
+    }
+
+    /// Runs `start` with the `rows` that `values` hold. A warning means that one was changed.
+    fn insert(&mut self, start: &str, rows: usize, values: Vec<Value>) -> Result<()> {
+        let row = format!("({})", std::iter::repeat_n("?", values.len() / rows).join(","));
+        let sql = format!("{start} VALUES {}", std::iter::repeat_n(row, rows).join(","));
+        self.call(async |connection| connection.exec_drop(sql, values).await)?;
+        if self.connection.get_warnings() == 0 {
+            return Ok(());
+        }
+        let mut warnings = self.query("SHOW WARNINGS", &[])?.into_iter().flatten().tuples();
+        let change = warnings.find(|(_, code, _)| ["1264", "1265", "1292", "1366"].contains(&code.as_str()));
+        change.map_or(Ok(()), |(_, _, message)| Err(Error::user(message)))
+    }
+}
+
+impl Connection for MySql {
+    fn heed(&mut self, stop: CancellationToken) {
+        self.stop = stop;
+    }
+
+    fn query(&mut self, sql: &str, values: &[&str]) -> Result<Vec<Vec<String>>> {
+        self.call(async |connection| match values {
+            [] => connection.query_map(sql, texts).await,
+            _ => connection.exec_map(sql, values.to_vec(), texts).await,
+        })
+    }
+
+    fn locate(&mut self, table: &TableName) -> Result<(TableName, bool)> {
+        let schema = single(self.query("SELECT coalesce(nullif(?, ''), database())", &[&table.schema])?);
+        let table = TableName { schema: schema.unwrap_or_default(), name: table.name.clone() };
+        // The catalog ignores letter case where statements do not.
+        let sql = format!("SELECT 1 FROM {} LIMIT 0", self.table(&table));
+        let exists = self.call(async |connection| match connection.query_drop(sql).await {
+            Err(mysql_async::Error::Server(refusal)) if refusal.code == NO_SUCH_TABLE => Ok(false),
+            other => other.map(|()| true),
+        })?;
+        Ok((table, exists))
+    }
+
+    fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
+        let mut columns = self.describe(&format!("SELECT * FROM {}", self.table(table)).into())?;
+        for facts in self.query(&format!("SHOW FULL COLUMNS FROM {}", self.table(table)), &[])? {
+            let [name, declared, collation, .., comment] = &facts[..] else { continue };
+            let Some(column) = columns.iter_mut().find(|column| column.name == *name) else { continue };
+            column.declared =
+                if collation.is_empty() { declared.clone() } else { format!("{declared} COLLATE {collation}") };
+            if comment == types::IS_INSTANT && column.data_type == arrow_type(ColumnType::Timestamp) {
+                column.data_type = arrow_type(ColumnType::TimestampTz);
+            }
+            // Such as MariaDB's `uuid`, which is sent as text.
+            if collation.is_empty() && column.data_type == TEXT {
+                column.order = Order::Unknown;
+            }
+        }
+        Ok(columns)
+    }
+
+    fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
+        Ok(self.about(table, "table_rows")?.and_then(|rows| rows.parse().ok()))
+    }
+
+    fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
+        // Only with its values does the server know the types of what is computed from them.
+        let (sql, values) = (format!("{} LIMIT 0", query.text), bound(query)?);
+        self.call(async |connection| {
+            let rows = connection.exec_iter(sql, values).await?;
+            let columns = rows.columns_ref().iter().map(types::column).collect();
+            rows.drop_result().await.map(|()| columns)
+        })
+    }
+
+    fn begin_reading(&mut self, _: Option<&str>) -> Result<Option<String>> {
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+        self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT").map(|()| None)
+    }
+
+    fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
+        let (values, failed) = (bound(query)?, |cause| error(&self.address, &cause));
+        call(&self.stop, async {
+            let mut rows = self.connection.exec_iter(query.text.as_str(), values).await.map_err(failed)?;
+            while let Some(row) = rows.next().await.map_err(failed)? {
+                for (index, column) in batches.columns.iter().enumerate() {
+                    batches.push(index, values::decode(column, row.as_ref(index).unwrap_or(&Value::NULL))?)?;
+                }
+                batches.end_row()?;
+            }
+            Ok(())
+        })
+    }
+
+    fn try_lock(&mut self, name: u64) -> Result<bool> {
+        Ok(single(self.query("SELECT get_lock(?, 0)", &[&format!("anabranch-{name:x}")])?)
+            .is_some_and(|taken| taken == "1"))
+    }
+
+    fn unlock(&mut self, name: u64) -> Result<()> {
+        self.query("SELECT release_lock(?)", &[&format!("anabranch-{name:x}")]).map(drop)
+    }
+
+    fn enter(&mut self, _: &str) -> Result<Option<String>> {
+        WRITE_SETTINGS.iter().try_for_each(|setting| self.execute(setting)).map(|()| None)
+    }
+
+    fn check_is_transactional(&mut self, table: &TableName) -> Result<()> {
+        let fact =
+            "(SELECT engine FROM information_schema.engines AS e WHERE e.engine = t.engine AND transactions <> 'YES')";
+        let Some(engine) = self.about(table, fact)?.filter(|engine| !engine.is_empty()) else { return Ok(()) };
+        let refusal =
+            Diagnostic::new(format!("`{table}` is kept by {engine}, which cannot take back a write that fails"));
+        Err(refusal.help("change its engine to InnoDB").into())
+    }
+
+    fn loads_in_place(&mut self, table: &TableName) -> Result<bool> {
+        self.locate(table).map(|(_, exists)| exists)
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
+        let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
+        let start = format!("INSERT INTO {} ({names})", self.table(table));
+        let (mut pending, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        for batch in batches {
+            let batch = batch?;
+            let encoded = columns.iter().zip(batch.columns()).map(|(column, values)| values::encode(column, values));
+            let mut encoded: Vec<_> = encoded.map_ok(Vec::into_iter).try_collect()?;
+            for _ in 0..batch.num_rows() {
+                let row = encoded.iter_mut().filter_map(Iterator::next).collect_vec();
+                let size: usize = row.iter().map(|value| value.bin_len() as usize + VALUE_BYTES).sum();
+                if size > self.packet_bytes {
+                    let large =
+                        Diagnostic::new(format!("a row has {size} bytes, and the server takes {}", self.packet_bytes));
+                    return Err(large.help("raise its `max_allowed_packet`").into());
+                }
+                if rows > 0 && (pending.len() + row.len() > STATEMENT_VALUES || bytes + size > self.packet_bytes / 2) {
+                    self.insert(&start, rows, std::mem::take(&mut pending))?;
+                    (rows, bytes) = (0, 0);
+                }
+                pending.extend(row);
+                (rows, bytes) = (rows + 1, bytes + size);
+            }
+        }
+        if rows == 0 { Ok(()) } else { self.insert(&start, rows, pending) }
+    }
+
+    fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>> {
+        let sql = "SELECT constraint_schema, table_name FROM information_schema.referential_constraints
+                   WHERE unique_constraint_schema = ? AND referenced_table_name = ? AND delete_rule IN ('CASCADE', 'SET NULL')";
+        self.query(sql, &[&table.schema, &table.name]).map(table_names)
+    }
+}
+
+fn bound(query: &Statement) -> Result<Vec<Value>> {
+    let column = Column::new("a parameter", "a value in MySQL", TEXT);
+    query.values.iter().map(|value| values::encode(&column, value)).flatten_ok().collect()
+}

@@ -1,0 +1,122 @@
+//! Connects as a `mysql://` URL says.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_engine::connector::Result;
+use anabranch_pipeline::Diagnostic;
+use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect};
+use mysql_async::prelude::Queryable;
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use tokio_util::sync::CancellationToken;
+
+use super::{MySql, describe};
+use crate::connection::{Connection, call};
+use crate::login::{KEEPALIVE, Login, ServerUrl, cannot_connect};
+
+/// A pipeline may take its time over the rows that it has been sent.
+const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 86400, wait_timeout = 604800, \
+    autocommit = 1";
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Mode {
+    Disabled,
+    Preferred,
+    Required,
+    VerifyIssuer,
+    VerifyIdentity,
+}
+
+const MODES: [(&str, Mode); 5] = [
+    ("DISABLED", Mode::Disabled),
+    ("PREFERRED", Mode::Preferred),
+    ("REQUIRED", Mode::Required),
+    ("VERIFY_CA", Mode::VerifyIssuer),
+    ("VERIFY_IDENTITY", Mode::VerifyIdentity),
+];
+
+struct Server {
+    address: String,
+    user: Option<String>,
+    options: OptsBuilder,
+    mode: Mode,
+    timeout: Duration,
+}
+
+pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
+    let mut url = ServerUrl::parse(url, folder)?;
+    let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(3306));
+    let name = url.take("dbname").ok_or_else(|| Diagnostic::new("the URL names no database"))?;
+    let (user, socket, authority) = (url.take("user"), url.take("socket"), url.path("ssl-ca"));
+    let default = if authority.is_some() { Mode::VerifyIssuer } else { Mode::Preferred };
+    let mode = url.choice("ssl-mode", &MODES)?.unwrap_or(default);
+    if authority.is_some() && mode < Mode::VerifyIssuer {
+        return Err(Diagnostic::new("`ssl-ca` needs the `ssl-mode` VERIFY_CA or VERIFY_IDENTITY"));
+    }
+    let identity = match (url.path("ssl-cert"), url.path("ssl-key")) {
+        (Some(_), None) | (None, Some(_)) => return Err(Diagnostic::new("`ssl-cert` and `ssl-key` go together")),
+        (certificate, key) => certificate.zip(key).map(|(chain, key)| ClientIdentity::new(chain.into(), key.into())),
+    };
+    let tls = SslOpts::default()
+        .with_disable_built_in_roots(authority.is_some())
+        .with_root_certs(authority.into_iter().map(Into::into).collect())
+        .with_danger_accept_invalid_certs(mode < Mode::VerifyIssuer)
+        .with_danger_skip_domain_validation(mode < Mode::VerifyIdentity)
+        .with_client_identity(identity);
+    let address = format!("mysql://{}/{name}", socket.clone().unwrap_or(format!("{host}:{port}")));
+    let options = OptsBuilder::default()
+        .ip_or_hostname(host)
+        .tcp_port(port)
+        .db_name(Some(name))
+        .user(user.clone())
+        .pass(url.take("password"))
+        .ssl_opts((mode > Mode::Disabled && socket.is_none()).then_some(tls))
+        .socket(socket)
+        .prefer_socket(false)
+        .tcp_keepalive(Some(KEEPALIVE));
+    let timeout = url.timeout("connect-timeout")?;
+    url.finish()?;
+    Ok(Arc::new(Server { address, user, options, mode, timeout }))
+}
+
+impl Server {
+    async fn open(&self) -> mysql_async::Result<(Conn, String, usize)> {
+        let mut connection = match Conn::new(self.options.clone()).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.mode == Mode::Preferred => {
+                Conn::new(self.options.clone().ssl_opts(None)).await?
+            }
+            other => other?,
+        };
+        connection.query_drop(SETTINGS).await?;
+        let (version, packet) =
+            connection.query_first("SELECT version(), @@max_allowed_packet").await?.unwrap_or_default();
+        Ok((connection, version, packet))
+    }
+}
+
+impl Login for Server {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
+    fn grammar(&self) -> Box<dyn Dialect> {
+        Box::new(MySqlDialect {})
+    }
+
+    fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
+        // The driver uses the process's provider, and there is none while two are linked. Any that is set will do.
+        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+        let (connection, version, packet_bytes) = call(&stop, async {
+            let answer = tokio::time::timeout(self.timeout, self.open()).await;
+            let answer = answer.map_err(|_| cannot_connect(&self.address, "it does not answer"))?;
+            answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
+        })?;
+        let is_mariadb = version.contains("MariaDB");
+        Ok(Box::new(MySql { address: self.address.clone(), connection, is_mariadb, packet_bytes, stop }))
+    }
+}

@@ -1,0 +1,241 @@
+//! PostgreSQL. Rows come and go in binary, and are loaded with `COPY`.
+
+mod binary;
+mod tls;
+mod types;
+mod url;
+
+use std::pin::pin;
+
+use anabranch_engine::BoxError;
+use anabranch_engine::columns::TEXT;
+use anabranch_engine::connector::{Error, Result};
+use anabranch_pipeline::Diagnostic;
+use arrow::array::Array;
+use bytes::{Bytes, BytesMut};
+use futures::{SinkExt, TryStreamExt};
+use itertools::Itertools;
+use tokio::task::JoinHandle;
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::url::login;
+use crate::batches::{Batches, Cell};
+use crate::column::Column;
+use crate::connection::{Connection, Dialect, Incoming, Statement, call, single, table_names};
+use crate::login::{causes, connection_lost};
+use crate::table_name::TableName;
+
+/// The most bytes in one message of a `COPY`.
+const COPY_MESSAGE: usize = 256 << 10;
+
+struct Postgres {
+    address: String,
+    client: Client,
+    /// Owns the socket.
+    task: JoinHandle<Result<(), tokio_postgres::Error>>,
+    stop: CancellationToken,
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Otherwise it would read all the rows of a query that has been given up.
+        self.task.abort();
+    }
+}
+
+fn describe(error: &tokio_postgres::Error) -> String {
+    let Some(refusal) = error.as_db_error() else { return causes(error) };
+    // The context of an error in a `COPY` ends in its column.
+    let column = refusal.where_().and_then(|context| context.lines().last()?.split_once(", column "));
+    let column = column.map(|(_, column)| format!("in the column `{column}`"));
+    [Some(refusal.message()), refusal.detail(), column.as_deref()].into_iter().flatten().join(": ")
+}
+
+impl Postgres {
+    fn error(&self, error: tokio_postgres::Error) -> Error {
+        match error.as_db_error() {
+            Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => {
+                Diagnostic { help: refusal.hint().map(str::to_owned), ..Diagnostic::new(describe(&error)) }.into()
+            }
+            _ => connection_lost(&self.address, describe(&error)),
+        }
+    }
+
+    fn call<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        call(&self.stop, async { work.await.map_err(|error| self.error(error)) })
+    }
+
+    /// A fact about the table `c`, from the catalog.
+    fn about(&mut self, table: &TableName, fact: &str) -> Result<Option<String>> {
+        let sql = format!("SELECT ({fact})::text FROM pg_catalog.pg_class c WHERE c.oid = to_regclass($1)");
+        self.query(&sql, &[&self.table(table)]).map(single)
+    }
+}
+
+impl Connection for Postgres {
+    fn heed(&mut self, stop: CancellationToken) {
+        self.stop = stop;
+    }
+
+    fn query(&mut self, sql: &str, values: &[&str]) -> Result<Vec<Vec<String>>> {
+        if values.is_empty() {
+            let rows = self.call(self.client.simple_query(sql))?.into_iter().filter_map(|message| match message {
+                SimpleQueryMessage::Row(row) => {
+                    Some((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
+                }
+                _ => None,
+            });
+            return Ok(rows.collect());
+        }
+        let values = values.iter().map(|value| (value as &(dyn ToSql + Sync), Type::TEXT)).collect_vec();
+        let texts =
+            |row: &Row| (0..row.len()).map(|at| row.try_get(at).map(Option::<String>::unwrap_or_default)).collect();
+        self.call(async { self.client.query_typed(sql, &values).await?.iter().map(texts).collect() })
+    }
+
+    fn locate(&mut self, table: &TableName) -> Result<(TableName, bool)> {
+        let exact = if table.schema.is_empty() { self.quote(&table.name) } else { self.table(table) };
+        // As SQL does, it takes `Orders` for `orders`, unless there is a table of that very name.
+        let sql = "SELECT n.nspname::text, c.relname::text
+                   FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+                   WHERE c.oid = coalesce(to_regclass($1), to_regclass($2))";
+        if let Some(found) = table_names(self.query(sql, &[&exact, &exact.to_ascii_lowercase()])?).pop() {
+            return Ok((found, true));
+        }
+        let schema =
+            single(self.query("SELECT coalesce(nullif($1, ''), current_schema()::text, 'public')", &[&table.schema])?);
+        Ok((TableName { schema: schema.unwrap_or_default(), name: table.name.clone() }, false))
+    }
+
+    fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
+        self.describe(&format!("SELECT * FROM {}", self.table(table)).into())
+    }
+
+    fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
+        Ok(self.about(table, "c.reltuples::bigint")?.and_then(|rows| rows.parse().ok()))
+    }
+
+    fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
+        let prepared = self.call(self.client.prepare(&query.text))?;
+        let (types, modifiers): (Vec<_>, Vec<_>) =
+            prepared.columns().iter().map(|column| (column.type_().oid(), column.type_modifier())).unzip();
+        let sql = "SELECT format_type(type, modifier) FROM unnest($1::oid[], $2::int[]) AS given (type, modifier)";
+        let names = self.call(self.client.query(sql, &[&types, &modifiers]))?;
+        let columns = prepared.columns().iter().zip(names).map(|(column, row)| {
+            let declared = row.try_get(0).map_err(|error| self.error(error))?;
+            Ok(types::column(column.name(), column.type_(), column.type_modifier(), declared))
+        });
+        columns.collect()
+    }
+
+    fn begin_reading(&mut self, snapshot: Option<&str>) -> Result<Option<String>> {
+        self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")?;
+        match snapshot {
+            Some(id) => self.execute(&format!("SET TRANSACTION SNAPSHOT '{}'", id.replace('\'', "''"))).map(|()| None),
+            None => self.query("SELECT pg_export_snapshot()", &[]).map(single),
+        }
+    }
+
+    fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
+        let values = query.values.iter().map(|value| {
+            let (column, mut bytes) = (types::new_column("a parameter", value.data_type()), Vec::new());
+            let value = column.fit(value)?;
+            binary::encoder(&column, &value)(0, &mut bytes).ok_or_else(|| column.cannot_hold(&value, 0))?;
+            Ok(value.is_valid(0).then_some(Encoded { bytes, is_text: column.data_type == TEXT }))
+        });
+        let values: Vec<_> = values.collect::<Result<_>>()?;
+        call(&self.stop, async {
+            let mut rows = pin!(self.client.query_raw(&query.text, &values).await.map_err(|error| self.error(error))?);
+            while let Some(row) = rows.try_next().await.map_err(|error| self.error(error))? {
+                for (index, column) in batches.columns.iter().enumerate() {
+                    let raw: Option<Raw<'_>> = row.try_get(index).map_err(|error| self.error(error))?;
+                    batches.push(index, raw.map_or(Ok(Cell::Null), |raw| binary::decode(column, raw.0))?)?;
+                }
+                batches.end_row()?;
+            }
+            Ok(())
+        })
+    }
+
+    fn try_lock(&mut self, name: u64) -> Result<bool> {
+        let answer = self.query("SELECT pg_try_advisory_lock($1::bigint)::text", &[&name.cast_signed().to_string()])?;
+        Ok(single(answer).is_some_and(|is_taken| is_taken == "true"))
+    }
+
+    fn unlock(&mut self, name: u64) -> Result<()> {
+        self.query("SELECT pg_advisory_unlock($1::bigint)::text", &[&name.cast_signed().to_string()]).map(drop)
+    }
+
+    // `COPY` takes no view and heeds no rule or policy.
+    fn loads_in_place(&mut self, table: &TableName) -> Result<bool> {
+        let is_plain = self.about(table, "c.relkind IN ('r', 'p') AND NOT c.relhasrules AND NOT c.relrowsecurity")?;
+        Ok(is_plain.is_none_or(|is_plain| is_plain == "true"))
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
+        let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
+        let sql = format!("COPY {} ({names}) FROM STDIN (FORMAT binary)", self.table(table));
+        let mut sink = Box::pin(self.call(self.client.copy_in::<_, Bytes>(&sql))?);
+        let mut rows = binary::COPY_START.to_vec();
+        for batch in batches {
+            binary::copy_rows(columns, &batch?, &mut rows)?;
+            for message in rows.chunks(COPY_MESSAGE) {
+                self.call(sink.feed(Bytes::copy_from_slice(message)))?;
+            }
+            rows.clear();
+        }
+        rows.extend(binary::COPY_END);
+        self.call(async { sink.feed(rows.into()).await.and(sink.as_mut().finish().await) }).map(drop)
+    }
+
+    fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>> {
+        let sql = "SELECT n.nspname::text, c.relname::text FROM pg_catalog.pg_constraint k
+                   JOIN pg_catalog.pg_class c ON c.oid = k.conrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+                   WHERE k.confrelid = to_regclass($1) AND k.confdeltype IN ('c', 'n', 'd') AND k.conparentid = 0";
+        self.query(sql, &[&self.table(table)]).map(table_names)
+    }
+
+    fn check_constraints(&mut self) -> Result<()> {
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    }
+}
+
+/// A value as the server sent it.
+struct Raw<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Raw<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, BoxError> {
+        Ok(Self(raw))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// A value as the server takes it.
+#[derive(Debug)]
+struct Encoded {
+    bytes: Vec<u8>,
+    is_text: bool,
+}
+
+impl ToSql for Encoded {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
+        out.extend_from_slice(&self.bytes);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        if self.is_text { Format::Text } else { Format::Binary }
+    }
+
+    to_sql_checked!();
+}

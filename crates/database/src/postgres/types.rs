@@ -1,0 +1,135 @@
+//! PostgreSQL's types, and its spelling of SQL.
+
+use anabranch_engine::columns::{TEXT, arrow_type};
+use anabranch_pipeline::ColumnType;
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use tokio_postgres::types::{Kind, Type};
+
+use super::Postgres;
+use crate::column::{Column, Limit, storable};
+use crate::connection::Dialect;
+use crate::table_name::TableName;
+
+/// What a `numeric` with no precision is read as. A quotient has at most this scale, unless it is tiny.
+const ANY_NUMERIC: DataType = DataType::Decimal128(38, 20);
+const NUMERIC: &str = "numeric";
+/// A type modifier counts a header of this size, if it is a length or a precision and a scale.
+const HEADER: i32 = 4;
+
+pub(super) fn column(name: &str, kind: &Type, modifier: i32, declared: String) -> Column {
+    let plain = |data_type| Column::new(name, &declared, data_type);
+    let fraction = u32::try_from(modifier).ok().map(Limit::Fraction);
+    let parsed = |limit| {
+        let parsed_as = Some(format!("{}.{}", quote(kind.schema()), quote(kind.name())));
+        Column { parsed_as, limit, ..Column::printed(name, &declared) }
+    };
+    match *kind {
+        Type::BOOL => plain(DataType::Boolean),
+        Type::INT2 => plain(DataType::Int16),
+        Type::INT4 => plain(DataType::Int32),
+        Type::INT8 => plain(DataType::Int64),
+        Type::FLOAT4 => plain(DataType::Float32),
+        Type::FLOAT8 => plain(DataType::Float64),
+        Type::NUMERIC if modifier < HEADER => plain(ANY_NUMERIC),
+        Type::NUMERIC => {
+            // The scale has 11 bits and a sign. It may lie outside the precision, on either side.
+            let (precision, scale) = ((modifier - HEADER) >> 16, (modifier - HEADER) << 21 >> 21);
+            match u8::try_from(precision).ok().filter(|digits| *digits <= DECIMAL128_MAX_PRECISION) {
+                Some(digits) if (0..=precision).contains(&scale) => plain(DataType::Decimal128(digits, scale as i8)),
+                _ => parsed(Some(Limit::Fraction(scale.max(0).unsigned_abs()))),
+            }
+        }
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR => {
+            Column { limit: usize::try_from(modifier - HEADER).ok().map(Limit::Characters), ..plain(TEXT) }
+        }
+        Type::BYTEA => plain(DataType::Binary),
+        Type::DATE => plain(DataType::Date32),
+        Type::TIMESTAMP => Column { limit: fraction, ..plain(arrow_type(ColumnType::Timestamp)) },
+        Type::TIMESTAMPTZ => Column { limit: fraction, ..plain(arrow_type(ColumnType::TimestampTz)) },
+        Type::TIME | Type::TIMETZ => parsed(fraction.or(Some(Limit::Fraction(6)))),
+        Type::UUID | Type::JSON | Type::JSONB => Column::printed(name, declared),
+        _ if matches!(kind.kind(), Kind::Enum(_)) => Column::printed(name, declared),
+        _ => parsed(None),
+    }
+}
+
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// The column for a statement's value, or for a new one of a table.
+pub(super) fn new_column(name: &str, data_type: &DataType) -> Column {
+    let stored = storable(data_type);
+    let declared = match stored {
+        DataType::Boolean => "boolean",
+        DataType::Int16 => "smallint",
+        DataType::Int32 => "integer",
+        DataType::Int64 => "bigint",
+        DataType::UInt64 => return new_column(name, &DataType::Decimal128(20, 0)),
+        DataType::Float32 => "real",
+        DataType::Float64 => "double precision",
+        DataType::Decimal128(precision, scale) => &format!("{NUMERIC}({precision},{scale})"),
+        DataType::Binary => "bytea",
+        DataType::Date32 => "date",
+        DataType::Timestamp(_, None) => "timestamp",
+        DataType::Timestamp(_, Some(_)) => "timestamptz",
+        _ if data_type.is_nested() => "jsonb",
+        _ if data_type.is_numeric() => return any_numeric(name),
+        _ if matches!(data_type, DataType::Time32(_) | DataType::Time64(_)) => {
+            return column(name, &Type::TIME, -1, "time".to_owned());
+        }
+        _ => "text",
+    };
+    Column::new(name, declared, stored)
+}
+
+/// A `numeric` with no precision, which is given text to parse.
+fn any_numeric(name: &str) -> Column {
+    Column { parsed_as: Some(NUMERIC.to_owned()), ..Column::printed(name, NUMERIC) }
+}
+
+impl Dialect for Postgres {
+    fn quote(&self, name: &str) -> String {
+        quote(name)
+    }
+
+    fn mark(&self, position: usize, data_type: &DataType) -> String {
+        // Text takes the type that its place calls for, as a literal in quotes does.
+        if *data_type == TEXT {
+            format!("${position}")
+        } else {
+            format!("(${position}::{})", new_column("", data_type).declared)
+        }
+    }
+
+    // A cast to text would give `true` for `t`, and add a mask to an address.
+    fn printed(&self, expression: &str) -> String {
+        format!("CASE WHEN num_nulls({expression}) = 0 THEN format('%s', {expression}) END")
+    }
+
+    fn new_column(&self, name: &str, data_type: &DataType, _: bool) -> Column {
+        new_column(name, data_type)
+    }
+
+    fn adapted(&self, column: Column, input: &DataType) -> Column {
+        match input {
+            _ if column.declared != NUMERIC => column,
+            DataType::Decimal128(_, 0..) => Column { data_type: input.clone(), ..column },
+            _ if input.is_integer() => Column { data_type: DataType::Decimal128(20, 0), ..column },
+            _ => any_numeric(&column.name),
+        }
+    }
+
+    fn longest_name(&self) -> usize {
+        63
+    }
+
+    fn create_staging(&self, table: &TableName, columns: &[Column], _: &[String], is_durable: bool) -> String {
+        let (kind, table) = (if is_durable { "" } else { "UNLOGGED " }, self.table(table));
+        format!("CREATE {kind}TABLE {table} ({}) WITH (autovacuum_enabled = false)", self.definitions(columns))
+    }
+
+    fn after_columns(&self) -> &'static str {
+        " OVERRIDING SYSTEM VALUE"
+    }
+}

@@ -1,0 +1,96 @@
+//! Connects as a `postgres://` URL says.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_engine::connector::Result;
+use anabranch_pipeline::Diagnostic;
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
+use tokio_postgres::Config;
+use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
+use tokio_util::sync::CancellationToken;
+
+use super::tls::{Check, Tls};
+use super::{Postgres, describe};
+use crate::connection::{Connection, call};
+use crate::login::{KEEPALIVE, Login, ServerUrl, cannot_connect};
+
+const MODES: [(&str, (SslMode, Check)); 6] = [
+    ("disable", (SslMode::Disable, Check::Nothing)),
+    ("allow", (SslMode::Prefer, Check::Nothing)),
+    ("prefer", (SslMode::Prefer, Check::Nothing)),
+    ("require", (SslMode::Require, Check::Nothing)),
+    ("verify-ca", (SslMode::Require, Check::Issuer)),
+    ("verify-full", (SslMode::Require, Check::IssuerAndName)),
+];
+const BINDINGS: [(&str, ChannelBinding); 3] =
+    [("disable", ChannelBinding::Disable), ("prefer", ChannelBinding::Prefer), ("require", ChannelBinding::Require)];
+const SESSIONS: [(&str, TargetSessionAttrs); 3] = [
+    ("any", TargetSessionAttrs::Any),
+    ("read-write", TargetSessionAttrs::ReadWrite),
+    ("read-only", TargetSessionAttrs::ReadOnly),
+];
+
+/// Values are printed and parsed alike on every server. One that can, ends the statements of a client that has died.
+const SETTINGS: &str = "\
+    SET timezone = 'UTC'; SET datestyle = 'ISO'; SET intervalstyle = 'postgres'; SET extra_float_digits = 3;
+    SET bytea_output = 'hex'; SET default_transaction_isolation = 'read committed'";
+const WATCH_CLIENT: &str = "SET client_connection_check_interval = '1s'";
+
+struct Server {
+    address: String,
+    config: Config,
+    tls: Tls,
+    timeout: Duration,
+}
+
+pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
+    let (mut url, mut config) = (ServerUrl::parse(url, folder)?, Config::new());
+    let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(5432));
+    let user = url.take("user");
+    let name = url.take("dbname").or(user.clone()).ok_or_else(|| Diagnostic::new("the URL names no database"))?;
+    let (mode, check) = url.choice("sslmode", &MODES)?.unwrap_or((SslMode::Prefer, Check::Nothing));
+    config.host(&host).port(port).dbname(&name).ssl_mode(mode).keepalives_idle(KEEPALIVE);
+    config.application_name(url.take("application_name").unwrap_or("anabranch".into()));
+    user.map(|user| config.user(user));
+    url.take("password").map(|password| config.password(password));
+    url.take("options").map(|options| config.options(options));
+    url.choice("channel_binding", &BINDINGS)?.map(|binding| config.channel_binding(binding));
+    url.choice("target_session_attrs", &SESSIONS)?.map(|session| config.target_session_attrs(session));
+    let (tls, timeout) = (Tls::new(&mut url, check)?, url.timeout("connect_timeout")?);
+    url.finish()?;
+    Ok(Arc::new(Server { address: format!("postgres://{host}:{port}/{name}"), config, tls, timeout }))
+}
+
+impl Login for Server {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn user(&self) -> Option<&str> {
+        self.config.get_user()
+    }
+
+    fn grammar(&self) -> Box<dyn Dialect> {
+        Box::new(PostgreSqlDialect {})
+    }
+
+    fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
+        let tls = self.tls.connector().map_err(|error| cannot_connect(&self.address, error))?;
+        let connect = async {
+            let (client, connection) = self.config.connect(tls).await?;
+            let task = tokio::spawn(connection);
+            client.batch_execute(SETTINGS).await?;
+            // Servers before version 14, and those on Windows, refuse it.
+            client.batch_execute(WATCH_CLIENT).await.ok();
+            Ok((client, task))
+        };
+        let (client, task) = call(&stop, async {
+            let answer = tokio::time::timeout(self.timeout, connect).await;
+            let answer = answer.map_err(|_| cannot_connect(&self.address, "it does not answer"))?;
+            answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
+        })?;
+        Ok(Box::new(Postgres { address: self.address.clone(), client, task, stop }))
+    }
+}

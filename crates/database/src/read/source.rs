@@ -1,0 +1,165 @@
+//! Streams the rows of a table or a query. Each lane has a connection and a thread, which runs a few batches ahead.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread;
+
+use anabranch_engine::columns::{ORDINAL, with_column};
+use anabranch_engine::connector::{
+    Condition, Error, Lane, POLL, Result, Share, Source, SourceFigures, Task, thread_refused,
+};
+use arrow::array::{RecordBatch, UInt64Array};
+use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
+use tokio_util::sync::CancellationToken;
+
+use super::pushdown;
+use super::query::Query;
+use crate::batches::Batches;
+use crate::column::Column;
+use crate::connection::{Connection, Dialect, Statement};
+use crate::login::Login;
+use crate::table_name::TableName;
+
+const BATCHES_AHEAD: usize = 2;
+
+/// A batch, or `None` after the last.
+type Message = Result<Option<RecordBatch>>;
+
+#[derive(Clone)]
+pub(super) enum Subject {
+    Table(TableName),
+    Query(Arc<Query>),
+}
+
+impl Subject {
+    /// Selects `values` from the rows that meet `condition`.
+    pub fn select(&self, dialect: &dyn Dialect, values: &str, condition: &Condition) -> Result<Statement> {
+        let mut statement = Statement::default();
+        let from = match self {
+            Self::Table(table) => dialect.table(table),
+            Self::Query(query) => query.as_table(dialect, &mut statement),
+        };
+        statement.text = format!("SELECT {values} FROM {from}");
+        if !condition.is_always() {
+            let condition = pushdown::sql(condition, dialect, &mut statement)?;
+            statement.text += &format!(" WHERE {condition}");
+        }
+        Ok(statement)
+    }
+}
+
+/// What gives `expression` as the `column` is read.
+pub(super) fn selected(dialect: &dyn Dialect, column: &Column, expression: &str) -> String {
+    if column.is_printed { dialect.printed(expression) } else { expression.to_owned() }
+}
+
+pub(super) struct DatabaseSource {
+    pub login: Arc<dyn Login>,
+    pub subject: Subject,
+    pub columns: Vec<Column>,
+    /// What the rows of each copy meet.
+    pub ranges: Vec<Condition>,
+}
+
+impl Source for DatabaseSource {
+    fn describe(&self) -> String {
+        match &self.subject {
+            Subject::Table(table) => format!("read {table} from {}", self.login.address()),
+            Subject::Query(_) => format!("read a query from {}", self.login.address()),
+        }
+    }
+
+    fn files(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn scan(&self, task: &Task, schema: &SchemaRef, share: &Share, _: Arc<SourceFigures>) -> Vec<Lane> {
+        let (senders, receivers): (Vec<_>, Vec<_>) = share.copies.clone().map(|_| sync_channel(BATCHES_AHEAD)).unzip();
+        let shared = pushdown::shared(&task.condition, &self.columns);
+        let conditions =
+            self.ranges[share.copies.clone()].iter().map(|range| Condition::all([shared.clone(), range.clone()]));
+        let pass = Pass {
+            login: self.login.clone(),
+            subject: self.subject.clone(),
+            columns: self
+                .columns
+                .iter()
+                .filter(|column| schema.column_with_name(&column.name).is_some())
+                .cloned()
+                .collect(),
+            task: task.clone(),
+        };
+        let (first, lanes) = (senders[0].clone(), conditions.zip(senders).collect());
+        if let Err(error) = thread::Builder::new().spawn(move || pass.run(lanes)) {
+            first.send(Err(thread_refused(error))).ok();
+        }
+        receivers.into_iter().map(|batches| lane(batches, schema.clone(), task.run.stop.clone())).collect()
+    }
+}
+
+fn lane(batches: Receiver<Message>, schema: SchemaRef, stop: CancellationToken) -> Lane {
+    let next = move || loop {
+        match batches.recv_timeout(POLL) {
+            Ok(message) => return message.transpose(),
+            Err(_) if stop.is_cancelled() => return Some(Err(Error::Cancelled)),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Some(Err(Error::Bug("a reader has vanished".to_owned()))),
+        }
+    };
+    let mut rows = 0;
+    Box::new(std::iter::from_fn(move || tokio::task::block_in_place(&next)).map(move |batch| {
+        let (batch, first) = (batch?, rows);
+        rows += batch.num_rows() as u64;
+        with_column(&batch, &schema, ORDINAL, Arc::new(UInt64Array::from_iter_values(first..rows)))
+    }))
+}
+
+/// One process's part of a read.
+struct Pass {
+    login: Arc<dyn Login>,
+    subject: Subject,
+    columns: Vec<Column>,
+    task: Task,
+}
+
+impl Pass {
+    fn run(&self, lanes: Vec<(Condition, SyncSender<Message>)>) {
+        let connections = match self.connect(lanes.len()).map_err(Error::into_diagnostic) {
+            Ok(connections) => connections,
+            Err(error) => return lanes.iter().for_each(|(_, sender)| drop(sender.send(Err(error.clone().into())))),
+        };
+        thread::scope(|scope| {
+            for (mut connection, (condition, sender)) in connections.into_iter().zip(&lanes) {
+                let read = move || sender.send(self.read(&mut *connection, condition, sender).map(|()| None)).ok();
+                if let Err(error) = thread::Builder::new().spawn_scoped(scope, read) {
+                    sender.send(Err(thread_refused(error))).ok();
+                }
+            }
+        });
+    }
+
+    /// All must have joined the first one's snapshot before that can end.
+    fn connect(&self, count: usize) -> Result<Vec<Box<dyn Connection>>> {
+        let mut snapshot = None;
+        let connections = (0..count).map(|_| {
+            let mut connection = self.login.connect(self.task.run.stop.clone())?;
+            snapshot = connection.begin_reading(snapshot.as_deref())?.or(snapshot.take());
+            Ok(connection)
+        });
+        connections.collect()
+    }
+
+    fn read(&self, connection: &mut dyn Connection, condition: &Condition, sender: &SyncSender<Message>) -> Result<()> {
+        let values = self.columns.iter().map(|column| selected(connection, column, &connection.quote(&column.name)));
+        let values = values.pad_using(1, |_| "1".to_owned()).join(", ");
+        let mut query = self.subject.select(connection, &values, condition)?;
+        query.text.extend(
+            self.task.rows_wanted.and_then(|rows| i64::try_from(rows).ok()).map(|rows| format!(" LIMIT {rows}")),
+        );
+        let mut deliver = |batch| sender.send(Ok(Some(batch))).map_err(|_| Error::Cancelled);
+        let mut batches = Batches::new(&self.columns, self.task.run.settings.batch_rows, &mut deliver);
+        connection.fetch(&query, &mut batches)?;
+        batches.flush()
+    }
+}

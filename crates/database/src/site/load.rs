@@ -1,0 +1,239 @@
+//! What a sink does to its table, and the statements that do it.
+
+use anabranch_engine::columns::{TEXT, abbreviate};
+use anabranch_engine::connector::{Error, Result, repeated_key};
+use anabranch_pipeline::Diagnostic;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::state::{Kind, State};
+use crate::column::Column;
+use crate::connection::{Connection, Dialect};
+use crate::table_name::TableName;
+
+/// The staging table's column for `delete_when`.
+pub(crate) const DELETES: &str = "anabranch_deletes";
+
+/// What becomes of the table's rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "DatabaseMode")]
+pub(crate) enum Mode {
+    /// They all stay.
+    #[default]
+    Append,
+    /// They all go.
+    Overwrite,
+    /// Those whose `key` is in the input take its values.
+    Upsert,
+}
+
+/// Part of a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Load {
+    pub table: TableName,
+    /// The target's index in the plan.
+    pub number: usize,
+    pub mode: Mode,
+    /// Whether the table was missing when the run was planned.
+    pub is_new: bool,
+    /// Those that the input fills.
+    pub columns: Vec<Column>,
+    /// Those of them that the table lacked.
+    pub added: Vec<String>,
+    pub keys: Vec<String>,
+    pub flag: Option<Column>,
+    /// Whether several connections send its rows.
+    pub is_parallel: bool,
+}
+
+/// What a load must add to the database. A stored format.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Additions {
+    table: bool,
+    columns: Vec<String>,
+}
+
+impl Load {
+    pub fn sent_columns(&self) -> Vec<Column> {
+        self.columns.iter().chain(&self.flag).cloned().collect()
+    }
+
+    /// Whether its rows can go to the table as they are sent.
+    pub(super) fn is_plain(&self) -> bool {
+        let is_as_sent = self.columns.iter().all(|column| column.parsed_as.is_none());
+        // Adding a column keeps readers out until the commit.
+        self.mode != Mode::Upsert && !self.is_parallel && is_as_sent && (self.is_new || self.added.is_empty())
+    }
+
+    /// `room` is what the connection's `enter` has returned.
+    pub(super) fn staging(&self, attempt: &str, room: Option<&str>) -> TableName {
+        TableName {
+            schema: room.unwrap_or(&self.table.schema).to_owned(),
+            name: format!("anabranch_{attempt}_{}", self.number),
+        }
+    }
+
+    pub(super) fn create_staging(
+        &self,
+        connection: &mut dyn Connection,
+        staging: &TableName,
+        is_durable: bool,
+    ) -> Result<()> {
+        let staged = |column: Column| {
+            if column.parsed_as.is_some() { connection.new_column(&column.name, &TEXT, false) } else { column }
+        };
+        let columns = self.sent_columns().into_iter().map(staged).collect_vec();
+        connection.execute(&connection.create_staging(staging, &columns, &self.keys, is_durable))
+    }
+
+    /// Refuses staged rows that are wrong in themselves.
+    pub(super) fn check(&self, connection: &mut dyn Connection, staging: &TableName) -> Result<()> {
+        let from = format!("FROM {} AS new_row", connection.table(staging));
+        for column in self.columns.iter().filter(|column| column.parsed_as.is_some()) {
+            let sql = format!("SELECT count({}) {from}", staged_value(connection, column));
+            connection
+                .execute(&sql)
+                .map_err(|error| prefixed(error, &format!("`{}` is {}", column.name, column.declared)))?;
+        }
+        let keys = self.key_columns().map(|key| staged_value(connection, key)).collect_vec();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let (shown, keys) = (keys.iter().map(|key| connection.printed(key)).join(", "), keys.join(", "));
+        let sql = format!("SELECT {shown} {from} GROUP BY {keys} HAVING count(*) > 1 ORDER BY {keys} LIMIT 1");
+        let Some(values) = connection.query(&sql, &[])?.pop() else { return Ok(()) };
+        let key = self
+            .key_columns()
+            .zip(values)
+            .map(|(key, value)| format!("{} = {}", key.name, abbreviate(&value)))
+            .join(", ");
+        let refusal = repeated_key();
+        Err(Diagnostic { message: format!("{}: {key}", refusal.message), ..refusal }.into())
+    }
+
+    fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.keys.iter().filter_map(|key| self.columns.iter().find(|column| column.name == *key))
+    }
+
+    /// Fails if the table has come or gone since the plan was made, since what it remembers was not heeded then.
+    pub(super) fn check_is_as_planned(&self, connection: &mut dyn Connection) -> Result<()> {
+        let is_as_planned = connection.locate(&self.table)?.1 != self.is_new;
+        if is_as_planned {
+            Ok(())
+        } else {
+            Err(Error::Stale(format!("another writer has made or dropped `{}`", self.table)))
+        }
+    }
+
+    pub(super) fn additions(&self, connection: &mut dyn Connection) -> Result<Additions> {
+        if !connection.locate(&self.table)?.1 {
+            return Ok(Additions { table: true, columns: Vec::new() });
+        }
+        let present = if self.added.is_empty() { Vec::new() } else { connection.columns_of(&self.table)? };
+        let missing = self.added.iter().filter(|name| present.iter().all(|column| column.name != **name));
+        Ok(Additions { table: false, columns: missing.cloned().collect() })
+    }
+
+    pub(super) fn define(&self, connection: &mut dyn Connection, additions: &Additions) -> Result<()> {
+        let table = connection.table(&self.table);
+        if additions.table {
+            // What is noted is about a table that has been dropped.
+            [Kind::Landed, Kind::Cursor]
+                .into_iter()
+                .try_for_each(|kind| State::of(connection, &self.table).delete_all(kind))?;
+            let key = self.keys.iter().map(|key| connection.quote(key)).join(", ");
+            let key = if key.is_empty() { key } else { format!(", PRIMARY KEY ({key})") };
+            connection.execute(&format!("CREATE TABLE {table} ({}{key})", connection.definitions(&self.columns)))?;
+        }
+        self.columns.iter().filter(|column| additions.columns.contains(&column.name)).try_for_each(|column| {
+            connection.execute(&format!(
+                "ALTER TABLE {table} ADD COLUMN {}",
+                connection.definitions(std::slice::from_ref(column))
+            ))
+        })
+    }
+
+    /// Takes back what [`Self::define`] has added, as far as it is there and nobody has filled it.
+    pub(super) fn undefine(&self, connection: &mut dyn Connection, additions: &Additions) -> Result<()> {
+        let (table, missing) = (connection.table(&self.table), self.additions(connection)?);
+        let is_empty = |connection: &mut dyn Connection, test: &str| {
+            connection.query(&format!("SELECT 1 FROM {table} WHERE {test} LIMIT 1"), &[]).map(|rows| rows.is_empty())
+        };
+        if missing.table {
+            return Ok(());
+        }
+        if additions.table && is_empty(connection, "1 = 1")? {
+            connection.execute(&format!("DROP TABLE {table}"))?;
+        }
+        for name in additions.columns.iter().filter(|name| !missing.columns.contains(name)) {
+            let name = connection.quote(name);
+            if is_empty(connection, &format!("{name} IS NOT NULL"))? {
+                connection.execute(&format!("ALTER TABLE {table} DROP COLUMN {name}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the old rows of an overwrite. `TRUNCATE` would keep readers waiting, or show them no rows at all.
+    pub(super) fn clear(&self, connection: &mut dyn Connection, together: &[&Self]) -> Result<()> {
+        if self.mode != Mode::Overwrite {
+            return Ok(());
+        }
+        let is_cleared =
+            |table: &TableName| together.iter().any(|load| load.mode == Mode::Overwrite && load.table == *table);
+        if let Some(other) = connection.dependants(&self.table)?.into_iter().find(|table| !is_cleared(table)) {
+            let harm = Diagnostic::new(format!("a foreign key would delete or change the rows of `{other}` too"));
+            return Err(harm.help("use `mode: upsert`, or overwrite both tables in one pipeline").into());
+        }
+        connection.execute(&format!("DELETE FROM {}", connection.table(&self.table)))
+    }
+
+    /// Moves the staged rows to the table.
+    pub(super) fn fill(&self, connection: &mut dyn Connection, staging: &TableName) -> Result<()> {
+        let (table, staging) = (connection.table(&self.table), connection.table(staging));
+        let pair = |column: &Column| (connection.quote(&column.name), staged_value(connection, column));
+        let (all, keys) = (self.columns.iter().map(pair).collect_vec(), self.key_columns().map(pair).collect_vec());
+        let mut from = format!("FROM {staging} AS new_row");
+        if let Some((first_key, _)) = keys.first() {
+            if self.flag.is_some() {
+                let (names, values) = lists(&keys);
+                connection.execute(&format!(
+                    "DELETE FROM {table} WHERE ({names}) IN (SELECT {values} {from} WHERE {DELETES})"
+                ))?;
+            }
+            let on = keys.iter().map(|(name, value)| format!("old_row.{name} = {value}")).join(" AND ");
+            let changed = all.iter().filter(|pair| !keys.contains(pair)).cloned().collect_vec();
+            if !changed.is_empty() {
+                connection.execute(&connection.update(&table, &staging, &on, &changed))?;
+            }
+            from += &format!(" LEFT JOIN {table} AS old_row ON {on} WHERE old_row.{first_key} IS NULL");
+            from.extend(self.flag.as_ref().map(|_| format!(" AND NOT new_row.{DELETES}")));
+            // MySQL asks for the required columns even if there is no row to insert.
+            if connection.query(&format!("SELECT 1 {from} LIMIT 1"), &[])?.is_empty() {
+                return Ok(());
+            }
+        }
+        let (names, values) = lists(&all);
+        connection
+            .execute(&format!("INSERT INTO {table} ({names}){} SELECT {values} {from}", connection.after_columns()))
+    }
+}
+
+fn staged_value(dialect: &dyn Dialect, column: &Column) -> String {
+    let value = format!("new_row.{}", dialect.quote(&column.name));
+    column.parsed_as.as_ref().map_or(value.clone(), |kind| format!("CAST({value} AS {kind})"))
+}
+
+fn lists(pairs: &[(String, String)]) -> (String, String) {
+    (pairs.iter().map(|(name, _)| name).join(", "), pairs.iter().map(|(_, value)| value).join(", "))
+}
+
+/// Says what a database's refusal is about.
+pub(super) fn prefixed(error: Error, subject: &str) -> Error {
+    match error {
+        Error::User(refusal) => Diagnostic { message: format!("{subject}: {}", refusal.message), ..refusal }.into(),
+        other => other,
+    }
+}

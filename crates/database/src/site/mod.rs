@@ -1,0 +1,295 @@
+//! A database's part in a run's commit.
+//!
+//! Rows go to staging tables, and one transaction moves them to all targets. If a run has no other target and sends its
+//! rows over one connection, that transaction is open from the start, and they go to the table itself.
+//!
+//! One connection holds a lock for each attempt that this process works on. So an attempt whose lock is free is dead,
+//! and whoever finds it may finish it or clear it away.
+
+mod attempt;
+mod ledger;
+mod load;
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anabranch_engine::connector::{Error, Landing, POLL, Result, Role, Site};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use twox_hash::XxHash3_64;
+
+pub(crate) use self::ledger::TableLedger;
+pub(crate) use self::load::{DELETES, Load, Mode};
+pub(crate) use self::state::STATE;
+use crate::connection::{Connection, Incoming};
+use crate::login::Login;
+use crate::table_name::TableName;
+use attempt::{Attempt, Commit};
+use load::prefixed;
+use state::{Kind, State};
+
+/// How often a run that has lost its connection asks for its own attempt's lock, which the server may still hold.
+const REMOVAL_TRIES: usize = 40;
+
+pub(crate) struct Database {
+    pub login: Arc<dyn Login>,
+    loads: Mutex<Vec<Arc<Load>>>,
+    /// For each attempt that has been met, a target at which it is noted.
+    noted_at: Mutex<BTreeMap<String, TableName>>,
+    session: Mutex<Option<Session>>,
+}
+
+/// A connection, and all that ends with it.
+struct Session {
+    connection: Box<dyn Connection>,
+    locks: BTreeSet<u64>,
+    own: Option<Own>,
+}
+
+/// The attempt of this process.
+struct Own {
+    attempt: Attempt,
+    is_in_place: bool,
+    /// Whether its transaction has begun.
+    is_open: bool,
+    stop: CancellationToken,
+}
+
+fn lock_name(subject: &(impl ToString + ?Sized)) -> u64 {
+    XxHash3_64::oneshot(subject.to_string().as_bytes())
+}
+
+impl Session {
+    fn try_lock(&mut self, name: u64) -> Result<bool> {
+        if !self.locks.contains(&name) && self.connection.try_lock(name)? {
+            self.locks.insert(name);
+        }
+        Ok(self.locks.contains(&name))
+    }
+
+    /// Says whether it got the lock in so many tries.
+    fn lock(&mut self, name: u64, tries: usize) -> Result<bool> {
+        for _ in 0..tries {
+            if self.try_lock(name)? {
+                return Ok(true);
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(false)
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| own.is_in_place)
+    }
+}
+
+impl Database {
+    pub fn new(login: Arc<dyn Login>) -> Self {
+        Self { login, loads: Mutex::default(), noted_at: Mutex::default(), session: Mutex::default() }
+    }
+
+    pub fn add(&self, load: Arc<Load>) {
+        self.loads.lock().push(load);
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {
+        self.in_session(|session| work(&mut *session.connection))
+    }
+
+    fn in_session<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let mut kept = self.session.lock();
+        let mut session = match kept.take() {
+            Some(session) => session,
+            None => {
+                Session { connection: self.login.connect(CancellationToken::new())?, locks: BTreeSet::new(), own: None }
+            }
+        };
+        let result = work(&mut session);
+        if !matches!(result, Err(Error::Unreachable(_) | Error::Cancelled)) {
+            *kept = Some(session);
+        }
+        result
+    }
+
+    /// Sends rows to where `attempt` keeps those of `load`. This may be a worker, which has begun nothing.
+    pub fn send(&self, load: &Load, attempt: &str, stop: &CancellationToken, batches: Incoming<'_>) -> Result<()> {
+        let columns = load.sent_columns();
+        let own_stop = self
+            .session
+            .lock()
+            .as_ref()
+            .and_then(|it| it.own.as_ref())
+            .filter(|own| own.is_in_place)
+            .map(|own| own.stop.clone());
+        if let Some(own_stop) = own_stop {
+            return self.with(|connection| {
+                connection.heed(stop.clone());
+                connection.load(&load.table, &columns, batches).map(|()| connection.heed(own_stop))
+            });
+        }
+        let mut connection = self.login.connect(stop.clone())?;
+        let staging = load.staging(attempt, connection.enter(attempt)?.as_deref());
+        connection.load(&staging, &columns, batches)
+    }
+
+    fn find(&self, session: &mut Session, attempt: &str) -> Result<Option<Attempt>> {
+        let target = self.noted_at.lock().get(attempt).cloned();
+        target.map_or(Ok(None), |target| Attempt::find(&mut *session.connection, attempt, &target))
+    }
+
+    fn journals_in(&self, session: &mut Session) -> Result<Vec<(String, String)>> {
+        let mut attempts = BTreeMap::new();
+        for load in self.loads.lock().iter() {
+            let ids = State::of(&mut *session.connection, &load.table).all(Kind::Attempt)?;
+            attempts.extend(ids.into_iter().map(|(id, _)| (id, load.table.clone())));
+        }
+        attempts.retain(|id, _| session.own.as_ref().is_none_or(|own| own.attempt.id != *id));
+        self.noted_at.lock().extend(attempts.clone());
+        let mut journals = Vec::new();
+        for id in attempts.into_keys() {
+            let is_dead = session.try_lock(lock_name(&id))?;
+            let Some(attempt) = self.find(session, &id)? else { continue };
+            match attempt.commit(&mut *session.connection)?.and_then(|commit| commit.journal) {
+                Some(journal) => journals.push((id, journal)),
+                None if is_dead => attempt.remove(&mut *session.connection)?,
+                None => {}
+            }
+        }
+        Ok(journals)
+    }
+
+    /// Opens the transaction that takes the rows. The table stays locked from now on, since a run that locked it for
+    /// its commit would otherwise wait for these rows, and this one for that lock.
+    fn begin_in_place(&self, session: &mut Session, load: &Load) -> Result<()> {
+        session.lock(lock_name(&load.table), usize::MAX)?;
+        if !self.journals_in(session)?.is_empty() {
+            return Err(Error::Stale(format!("another run has left its commit to `{}` unfinished", load.table)));
+        }
+        let connection = &mut *session.connection;
+        load.check_is_as_planned(connection)?;
+        connection.enter("")?;
+        connection.begin()?;
+        session.own.iter_mut().for_each(|own| own.is_open = true);
+        let additions = load.additions(connection)?;
+        let cleared = load.define(connection, &additions).and_then(|()| load.clear(connection, &[load]));
+        cleared.map_err(|error| prefixed(error, &format!("`{}`", load.table)))
+    }
+}
+
+impl Site for Database {
+    fn address(&self) -> &str {
+        self.login.address()
+    }
+
+    fn try_lock(&self) -> Result<bool> {
+        let names = self.loads.lock().iter().map(|load| lock_name(&load.table)).sorted().collect_vec();
+        self.in_session(|session| {
+            names.into_iter().try_fold(true, |has_all, name| Ok(has_all && session.try_lock(name)?))
+        })
+    }
+
+    fn unlock(&self) {
+        let mut kept = self.session.lock();
+        let Some(session) = kept.as_mut().filter(|session| !session.is_in_place()) else { return };
+        let own = session.own.as_ref().map(|own| lock_name(&own.attempt.id));
+        let mut others = session.locks.extract_if(.., |name| Some(*name) != own);
+        // The end of the connection lets go of them as well, and of a transaction that was not published.
+        if others.try_for_each(|name| session.connection.unlock(name)).is_err() {
+            drop(others);
+            *kept = None;
+        }
+    }
+
+    fn journals(&self) -> Result<Vec<(String, String)>> {
+        self.in_session(|session| if session.is_in_place() { Ok(Vec::new()) } else { self.journals_in(session) })
+    }
+
+    fn begin(&self, attempt: &str, targets: &[&str], role: Role, stop: CancellationToken) -> Result<()> {
+        let is_open = |load: &&Arc<Load>| targets.contains(&load.table.to_string().as_str());
+        let attempt =
+            Attempt::new(attempt, self.loads.lock().iter().filter(is_open).map(|load| (**load).clone()).collect());
+        self.in_session(|session| {
+            let (connection, first) = (&mut *session.connection, &attempt.loads[0]);
+            connection.heed(stop.clone());
+            connection.create_database()?;
+            attempt.loads.iter().try_for_each(|load| State::of(connection, &load.table).create())?;
+            let is_in_place = role == Role::Alone && first.is_plain() && connection.loads_in_place(&first.table)?;
+            session.own = Some(Own { attempt: attempt.clone(), is_in_place, is_open: false, stop });
+            if is_in_place {
+                return self.begin_in_place(session, first);
+            }
+            session.lock(lock_name(&attempt.id), usize::MAX)?;
+            self.noted_at.lock().insert(attempt.id.clone(), first.table.clone());
+            attempt.stage(&mut *session.connection, role == Role::Later)
+        })
+    }
+
+    fn prepare(&self, _: &str, landings: Vec<(&str, Landing)>, journal: Option<&str>) -> Result<()> {
+        self.in_session(|Session { connection, own, .. }| {
+            let own =
+                own.as_mut().ok_or_else(|| Error::user(format!("the connection to {} was lost", self.address())))?;
+            let number = |name: &str| {
+                own.attempt.loads.iter().find(|load| load.table.to_string() == name).map(|load| load.number)
+            };
+            let landings = landings.into_iter().filter_map(|(name, landing)| Some((number(name)?, landing)));
+            let commit = Commit::new(journal.map(str::to_owned), landings.collect());
+            if own.is_in_place {
+                return own.attempt.note(&mut **connection, &commit);
+            }
+            own.attempt.prepare(&mut **connection, &commit)?;
+            own.is_open = true;
+            own.attempt.apply(&mut **connection, &commit)
+        })
+    }
+
+    fn claim(&self, attempt: &str, targets: &[String]) -> Result<bool> {
+        if let Some(first) = targets.first() {
+            self.noted_at.lock().insert(attempt.to_owned(), TableName::parse(first)?);
+        }
+        self.in_session(|session| {
+            session.lock(lock_name(attempt), usize::MAX)?;
+            self.find(session, attempt)?.map_or(Ok(false), |attempt| attempt.is_published(&mut *session.connection))
+        })
+    }
+
+    fn publish(&self, id: &str) -> Result<()> {
+        self.in_session(|session| {
+            if let Some(own) = session.own.as_mut().filter(|own| own.attempt.id == id) {
+                session.connection.heed(CancellationToken::new());
+                return session.connection.execute("COMMIT").map(|()| own.is_open = false);
+            }
+            let Some(attempt) = self.find(session, id)? else { return Ok(()) };
+            let connection = &mut *session.connection;
+            match attempt.commit(connection)? {
+                Some(commit) if !attempt.is_published(connection)? => {
+                    let done = attempt.apply(connection, &commit).and_then(|()| connection.execute("COMMIT"));
+                    done.inspect_err(|_| drop(connection.execute("ROLLBACK")))
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+
+    fn remove(&self, id: &str) -> Result<()> {
+        if let Some(session) = self.session.lock().as_mut()
+            && let Some(own) = session.own.take_if(|own| own.attempt.id == id)
+        {
+            session.connection.heed(CancellationToken::new());
+            if own.is_open {
+                // The failure may have ended the transaction already, or the connection.
+                session.connection.execute("ROLLBACK").ok();
+            }
+        }
+        if !self.noted_at.lock().contains_key(id) {
+            return Ok(());
+        }
+        self.in_session(|session| {
+            if !session.lock(lock_name(id), REMOVAL_TRIES)? {
+                return Err(Error::user(format!("another process works on the attempt {id} in {}", self.address())));
+            }
+            self.find(session, id)?.map_or(Ok(()), |attempt| attempt.remove(&mut *session.connection))
+        })
+    }
+}

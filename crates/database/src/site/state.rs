@@ -1,0 +1,149 @@
+//! The table in which a schema notes what has landed in its tables, their cursors, and the commits that are under way.
+//!
+//! A stored format: a text for each target, kind and id, in numbered parts.
+
+use anabranch_engine::columns::TEXT;
+use anabranch_engine::connector::{Error, Result};
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use twox_hash::XxHash3_128;
+
+use crate::connection::Connection;
+use crate::table_name::TableName;
+
+pub(crate) const STATE: &str = "anabranch_state";
+/// The least that a server's messages are limited to is four times this.
+const PART_BYTES: usize = 1 << 20;
+/// A longer id is stored as a hash.
+const ID_BYTES: usize = 200;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// By pipeline, step and run: the attempt that has landed.
+    Landed,
+    /// By name.
+    Cursor,
+    /// By attempt, as are all below: the first of its targets here, which keeps what follows.
+    Attempt,
+    /// Its loads.
+    Loads,
+    /// What it takes to finish its commit.
+    Journal,
+    Published,
+    /// What it has added to this target, outside its transaction.
+    Altered,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Landed => "landed",
+            Self::Cursor => "cursor",
+            Self::Attempt => "attempt",
+            Self::Loads => "loads",
+            Self::Journal => "journal",
+            Self::Published => "published",
+            Self::Altered => "altered",
+        }
+    }
+}
+
+/// The rows about one target.
+pub(super) struct State<'a> {
+    connection: &'a mut dyn Connection,
+    target: &'a TableName,
+    /// The table's name in SQL, and what stands for a statement's first four values.
+    table: String,
+    marks: [String; 4],
+}
+
+impl<'a> State<'a> {
+    pub fn of(connection: &'a mut dyn Connection, target: &'a TableName) -> Self {
+        let (table, marks) =
+            (connection.table(&target.sibling(STATE)), [1, 2, 3, 4].map(|at| connection.mark(at, &TEXT)));
+        Self { connection, target, table, marks }
+    }
+
+    fn is_there(&mut self) -> Result<bool> {
+        self.connection.locate(&self.target.sibling(STATE)).map(|(_, exists)| exists)
+    }
+
+    pub fn create(&mut self) -> Result<()> {
+        if self.is_there()? {
+            return Ok(());
+        }
+        let columns = [("target", TEXT), ("kind", TEXT), ("id", TEXT), ("part", DataType::Int32), ("content", TEXT)]
+            .map(|(name, data_type)| self.connection.new_column(name, &data_type, name != "content"));
+        let (table, columns) = (&self.table, self.connection.definitions(&columns));
+        match self
+            .connection
+            .execute(&format!("CREATE TABLE {table} ({columns}, PRIMARY KEY (target, kind, id, part))"))
+        {
+            // Another run has been quicker.
+            Err(Error::User(_)) if self.is_there()? => Ok(()),
+            Err(Error::User(refusal)) => {
+                let schema = &self.target.schema;
+                Err(refusal.help(format!("a write creates `{STATE}` and its staging tables in `{schema}`")).into())
+            }
+            other => other,
+        }
+    }
+
+    fn filter(&self, by_id: bool) -> String {
+        let tests = ["target", "kind", "id"].iter().zip(&self.marks).take(2 + usize::from(by_id));
+        format!("FROM {} WHERE {}", self.table, tests.map(|(column, mark)| format!("{column} = {mark}")).join(" AND "))
+    }
+
+    pub fn get(&mut self, kind: Kind, id: &str) -> Result<Option<String>> {
+        if !self.is_there()? {
+            return Ok(None);
+        }
+        let sql = format!("SELECT content {} ORDER BY part", self.filter(true));
+        let parts = self.connection.query(&sql, &[&self.target.name, kind.name(), &short(id)])?;
+        Ok((!parts.is_empty()).then(|| parts.concat().concat()))
+    }
+
+    /// Each id and its text, where those are short.
+    pub fn all(&mut self, kind: Kind) -> Result<Vec<(String, String)>> {
+        if !self.is_there()? {
+            return Ok(Vec::new());
+        }
+        let sql = format!("SELECT id, content {} ORDER BY id", self.filter(false));
+        Ok(self.connection.query(&sql, &[&self.target.name, kind.name()])?.into_iter().flatten().tuples().collect())
+    }
+
+    /// A long text is whole only if this is part of a transaction.
+    pub fn put(&mut self, kind: Kind, id: &str, mut text: &str) -> Result<()> {
+        self.delete(kind, id)?;
+        let [target, kind_mark, id_mark, content] = &self.marks;
+        for part in 0.. {
+            let start;
+            (start, text) = text.split_at(text.floor_char_boundary(PART_BYTES));
+            let sql =
+                format!("INSERT INTO {} VALUES ({target}, {kind_mark}, {id_mark}, {part}, {content})", self.table);
+            self.connection.query(&sql, &[&self.target.name, kind.name(), &short(id), start])?;
+            if text.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete(&mut self, kind: Kind, id: &str) -> Result<()> {
+        self.connection
+            .query(&format!("DELETE {}", self.filter(true)), &[&self.target.name, kind.name(), &short(id)])
+            .map(drop)
+    }
+
+    pub fn delete_all(&mut self, kind: Kind) -> Result<()> {
+        self.connection.query(&format!("DELETE {}", self.filter(false)), &[&self.target.name, kind.name()]).map(drop)
+    }
+}
+
+fn short(id: &str) -> String {
+    if id.len() <= ID_BYTES && !id.contains('\0') {
+        id.to_owned()
+    } else {
+        format!("{:032x}", XxHash3_128::oneshot(id.as_bytes()))
+    }
+}

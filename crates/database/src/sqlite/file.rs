@@ -1,0 +1,57 @@
+//! The file that a `sqlite:` URL names, and those of ours beside it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anabranch_engine::connector::{AtPath, Result};
+use anabranch_engine::storage::{parent, real_path};
+use anabranch_pipeline::Diagnostic;
+use datafusion::sql::sqlparser::dialect::{Dialect, SQLiteDialect};
+use tokio_util::sync::CancellationToken;
+use twox_hash::XxHash3_64;
+
+use super::Sqlite;
+use crate::connection::Connection;
+use crate::login::Login;
+
+#[derive(Clone)]
+pub(super) struct File {
+    pub address: String,
+    pub path: PathBuf,
+}
+
+/// Takes `sqlite:file` and `sqlite://file`, so that `sqlite:///srv/a.db` is absolute.
+pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
+    let name = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).unwrap_or(url);
+    if matches!(name, "" | ":memory:") || name.contains('?') {
+        return Err(Diagnostic::new("a SQLite URL takes a file, and no options").help("write sqlite:shop.db"));
+    }
+    let path = real_path(&folder.join(name)).at_path(name)?;
+    Ok(Arc::new(File { address: format!("sqlite:{}", path.display()), path }))
+}
+
+impl File {
+    /// A hidden path beside it.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        let own = XxHash3_64::oneshot(self.path.file_name().unwrap_or_default().as_encoded_bytes());
+        parent(&self.path).join(format!(".anabranch-sqlite-{own:016x}-{name}"))
+    }
+}
+
+impl Login for File {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn user(&self) -> Option<&str> {
+        None
+    }
+
+    fn grammar(&self) -> Box<dyn Dialect> {
+        Box::new(SQLiteDialect {})
+    }
+
+    fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(Sqlite::new(self.clone(), stop)))
+    }
+}

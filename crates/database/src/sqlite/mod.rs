@@ -1,0 +1,275 @@
+//! SQLite. A write locks the whole file, so an attempt stages its rows in a file of its own, and the same run can read.
+
+mod file;
+mod types;
+mod values;
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use anabranch_engine::columns::TEXT;
+use anabranch_engine::connector::{AtPath, Error, FolderLock, Result, network};
+use anabranch_engine::storage::{self, parent};
+use anabranch_pipeline::Diagnostic;
+use arrow::array::ArrayRef;
+use itertools::Itertools;
+use rusqlite::types::ValueRef;
+use rusqlite::{ErrorCode, OpenFlags, params_from_iter};
+use tokio_util::sync::CancellationToken;
+
+use self::file::File;
+pub(crate) use self::file::login;
+use crate::batches::Batches;
+use crate::column::Column;
+use crate::connection::{Connection, Dialect, Incoming, Statement, single};
+use crate::table_name::TableName;
+
+/// How long a statement waits for another program's lock.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+/// The rows from which a column without a type gets one.
+const SAMPLE_ROWS: usize = 10_000;
+const MAIN: &str = "main";
+
+struct Sqlite {
+    file: File,
+    /// `None` until the file is there, which only a write brings about.
+    opened: Option<rusqlite::Connection>,
+    attached: Vec<String>,
+    locks: HashMap<u64, FolderLock>,
+    stop: CancellationToken,
+}
+
+fn room(attempt: &str) -> String {
+    format!("staging_{attempt}")
+}
+
+impl Sqlite {
+    fn new(file: File, stop: CancellationToken) -> Self {
+        Self { file, opened: None, attached: Vec::new(), locks: HashMap::new(), stop }
+    }
+
+    fn error(&self, error: rusqlite::Error) -> Error {
+        let place = self.file.path.display();
+        match (error.sqlite_error_code(), error) {
+            (Some(ErrorCode::OperationInterrupted), _) => Error::Cancelled,
+            (Some(ErrorCode::DatabaseBusy), _) => {
+                Error::Unreachable(Diagnostic::new(format!("{place} is kept locked by another program")))
+            }
+            (_, rusqlite::Error::SqlInputError { msg, .. }) => Error::user(msg),
+            (Some(ErrorCode::ConstraintViolation), error) => Error::user(error.to_string()),
+            (_, error) => Error::user(format!("{place}: {error}")),
+        }
+    }
+
+    /// Does `work`, which the token interrupts.
+    fn call<T>(&mut self, work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<Result<T>>) -> Result<T> {
+        let database = match self.opened.take() {
+            Some(opened) => opened,
+            None if !self.file.path.exists() => {
+                return Err(Error::user(format!("there is no file {}", self.file.path.display())));
+            }
+            None => rusqlite::Connection::open_with_flags(&self.file.path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+                .and_then(|opened| opened.busy_timeout(BUSY_TIMEOUT).map(|()| opened))
+                .map_err(|error| self.error(error))?,
+        };
+        let (database, stop) = (self.opened.insert(database), self.stop.clone());
+        let handle = database.get_interrupt_handle();
+        let watch = network()?.spawn(async move {
+            stop.cancelled().await;
+            handle.interrupt();
+        });
+        let result = tokio::task::block_in_place(|| work(database));
+        watch.abort();
+        result.map_err(|error| self.error(error))?
+    }
+
+    fn rows(&mut self, sql: &str, values: &[ValueRef<'_>]) -> Result<Vec<Vec<String>>> {
+        let text = |value: ValueRef<'_>| match value {
+            ValueRef::Null => String::new(),
+            ValueRef::Integer(number) => number.to_string(),
+            ValueRef::Real(number) => number.to_string(),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        };
+        self.call(|database| {
+            let mut statement = database.prepare(sql)?;
+            let width = statement.column_count();
+            let texts = |row: &rusqlite::Row<'_>| (0..width).map(|at| row.get_ref(at).map(text)).collect();
+            statement.query_map(params_from_iter(values), texts)?.try_collect().map(Ok)
+        })
+    }
+}
+
+/// An empty file is a database. One that is there is not opened, since closing it would drop SQLite's locks on it.
+fn create(path: &Path) -> Result<()> {
+    match fs::File::create_new(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created.at_path(path).and_then(|_| storage::sync(parent(path))),
+    }
+}
+
+fn bound(query: &Statement) -> Result<Vec<ArrayRef>> {
+    let column = Column::new("a parameter", "a value in SQLite", TEXT);
+    query.values.iter().map(|value| values::stored(&column, value)).collect()
+}
+
+impl Connection for Sqlite {
+    fn heed(&mut self, stop: CancellationToken) {
+        self.stop = stop;
+    }
+
+    fn query(&mut self, sql: &str, values: &[&str]) -> Result<Vec<Vec<String>>> {
+        self.rows(sql, &values.iter().map(|&value| value.into()).collect_vec())
+    }
+
+    fn locate(&mut self, table: &TableName) -> Result<(TableName, bool)> {
+        let is_plain = table.schema.is_empty() || table.schema == MAIN;
+        let name = if is_plain { table.name.clone() } else { format!("{}.{}", table.schema, table.name) };
+        let sql = "SELECT name FROM main.sqlite_schema WHERE type IN ('table', 'view') AND name = ? COLLATE NOCASE";
+        let found = if self.file.path.exists() { single(self.query(sql, &[&name])?) } else { None };
+        Ok((TableName { schema: MAIN.to_owned(), name: found.clone().unwrap_or(name) }, found.is_some()))
+    }
+
+    fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
+        self.describe(&format!("SELECT * FROM {}", self.table(table)).into())
+    }
+
+    fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
+        match self.query(&format!("SELECT max(rowid) FROM {}", self.table(table)), &[]) {
+            // It is a view, or a table without row ids.
+            Err(Error::User(_)) => Ok(None),
+            rows => Ok(single(rows?).and_then(|rows| rows.parse().ok())),
+        }
+    }
+
+    fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
+        let declared: Vec<(String, String)> = self.call(|database| {
+            let statement = database.prepare(&query.text)?;
+            let columns = statement.columns().enumerate().map(|(index, column)| {
+                let collation = statement.column_metadata(index)?.and_then(|metadata| metadata.4?.into_string().ok());
+                let collation = collation.filter(|name| name != "BINARY").map(|name| format!("COLLATE {name}"));
+                // A strict table's `ANY` converts nothing, as no type does elsewhere.
+                let kind = column.decl_type().filter(|kind| !kind.eq_ignore_ascii_case("ANY"));
+                Ok((column.name().to_owned(), kind.into_iter().chain(collation.as_deref()).join(" ")))
+            });
+            columns.try_collect().map(Ok)
+        })?;
+        let stored = bound(query)?;
+        let values = stored.iter().map(|value| values::value(value, 0)).collect_vec();
+        let columns = declared.iter().map(|(name, declared)| {
+            if let Some(column) = types::column(name, declared) {
+                return Ok(column);
+            }
+            let (name_in_sql, text) = (self.quote(name), &query.text);
+            let sql = format!("SELECT DISTINCT typeof({name_in_sql}) FROM ({text} LIMIT {SAMPLE_ROWS})");
+            Ok(types::sampled(name, declared, &self.rows(&sql, &values)?.concat().concat()))
+        });
+        columns.collect()
+    }
+
+    fn begin_reading(&mut self, _: Option<&str>) -> Result<Option<String>> {
+        self.execute("PRAGMA query_only = ON").map(|()| None)
+    }
+
+    fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
+        let stored = bound(query)?;
+        self.call(|database| {
+            let mut statement = database.prepare(&query.text)?;
+            let mut rows = statement.query(params_from_iter(stored.iter().map(|it| values::value(it, 0))))?;
+            while let Some(row) = rows.next()? {
+                for (index, column) in batches.columns.iter().enumerate() {
+                    if let Err(misfit) = batches.push(index, values::decode(column, row.get_ref(index)?)) {
+                        return Ok(Err(misfit));
+                    }
+                }
+                if let Err(refusal) = batches.end_row() {
+                    return Ok(Err(refusal));
+                }
+            }
+            Ok(Ok(()))
+        })
+    }
+
+    fn try_lock(&mut self, name: u64) -> Result<bool> {
+        // Where there is no folder yet, there is nothing to guard.
+        if !parent(&self.file.path).exists() {
+            return Ok(true);
+        }
+        let lock = FolderLock::take(&self.file.beside(&format!("{name:016x}")))?;
+        Ok(lock.map(|lock| self.locks.insert(name, lock)).is_some())
+    }
+
+    fn unlock(&mut self, name: u64) -> Result<()> {
+        self.locks.remove(&name);
+        Ok(())
+    }
+
+    fn create_database(&mut self) -> Result<()> {
+        storage::create_folder(parent(&self.file.path))?;
+        create(&self.file.path)
+    }
+
+    fn make_room(&mut self, attempt: &str) -> Result<()> {
+        create(&self.file.beside(attempt))
+    }
+
+    fn enter(&mut self, attempt: &str) -> Result<Option<String>> {
+        let (path, schema) = (self.file.beside(attempt), room(attempt));
+        if !self.attached.contains(&schema) {
+            self.query(&format!("ATTACH ? AS {schema}"), &[&path.to_string_lossy()])?;
+            self.attached.push(schema.clone());
+            // Until the rows are complete, and synced, nothing depends on them.
+            self.execute(&format!("PRAGMA {schema}.journal_mode = MEMORY"))?;
+            self.execute(&format!("PRAGMA {schema}.synchronous = OFF"))?;
+        }
+        Ok(Some(schema))
+    }
+
+    fn remove_room(&mut self, attempt: &str, _: &[TableName]) -> Result<()> {
+        if let Some(position) = self.attached.iter().position(|schema| *schema == room(attempt)) {
+            self.execute(&format!("DETACH {}", room(attempt)))?;
+            self.attached.remove(position);
+        }
+        storage::remove(&self.file.beside(attempt))
+    }
+
+    fn loads_in_place(&mut self, _: &TableName) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
+        let sql = format!("INSERT INTO {} VALUES ({})", self.table(table), columns.iter().map(|_| "?").join(", "));
+        for batch in batches {
+            let batch = batch?;
+            let stored = columns.iter().zip(batch.columns()).map(|(column, values)| values::stored(column, values));
+            let stored: Vec<_> = stored.try_collect()?;
+            // The attempt's other writers get their turns in between.
+            self.call(|database| {
+                let transaction = database.unchecked_transaction()?;
+                let mut statement = database.prepare(&sql)?;
+                for row in 0..batch.num_rows() {
+                    statement.execute(params_from_iter(stored.iter().map(|it| values::value(it, row))))?;
+                }
+                transaction.commit().map(Ok)
+            })?;
+        }
+        // Only a commit syncs a file, and that must change something.
+        let schema = self.quote(&table.schema);
+        self.execute(&format!("PRAGMA {schema}.synchronous = FULL"))?;
+        self.execute(&format!("PRAGMA {schema}.user_version = 1"))
+    }
+
+    fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>> {
+        let sql =
+            "SELECT t.name FROM main.sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE t.type = 'table'
+                   AND k.`table` = ? COLLATE NOCASE AND k.on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')";
+        Ok(self.query(sql, &[&table.name])?.into_iter().flatten().map(|name| table.sibling(name)).collect())
+    }
+
+    // It waits here for readers and writers, and not in its commit.
+    fn begin(&mut self) -> Result<()> {
+        self.execute("BEGIN EXCLUSIVE")
+    }
+}

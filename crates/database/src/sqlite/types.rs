@@ -1,0 +1,93 @@
+//! SQLite's types, and its spelling of SQL. Any column may hold any value, so a declared type says only what to expect.
+
+use anabranch_engine::columns::{TEXT, arrow_type};
+use anabranch_pipeline::ColumnType;
+use arrow::datatypes::DataType;
+
+use super::Sqlite;
+use crate::column::{Column, Limit, Order, storable};
+use crate::connection::Dialect;
+
+/// The digits that survive SQLite's conversion of a number to a double.
+pub(super) const DOUBLE_DIGITS: u8 = 15;
+/// The type of a longer decimal. `TEXT` in a type's name keeps SQLite from converting its values.
+const LONG_DECIMAL: &str = "DECIMAL_TEXT";
+
+/// `None` if the declared type says too little.
+pub(super) fn column(name: &str, declared: &str) -> Option<Column> {
+    let upper = declared.to_ascii_uppercase();
+    let has = |parts: &[&str]| parts.iter().any(|part| upper.contains(part));
+    let plain = |data_type| Column::new(name, declared, data_type);
+    let parsed = |data_type, order| Column { is_printed: true, order, ..plain(data_type) };
+    let digits = || format!("decimal{}", &upper[upper.find('(')?..]).parse().ok().map(arrow_type);
+    Some(match () {
+        () if has(&[LONG_DECIMAL]) => parsed(digits()?, Order::Unknown),
+        // These are in the order of SQLite's own rules.
+        () if has(&["INT"]) => plain(DataType::Int64),
+        () if has(&["CHAR", "CLOB", "TEXT"]) => plain(TEXT),
+        () if has(&["BLOB"]) => plain(DataType::Binary),
+        () if has(&["REAL", "FLOA", "DOUB"]) => plain(DataType::Float64),
+        () if has(&["BOOL"]) => parsed(DataType::Boolean, Order::Unknown),
+        () if has(&["TIMESTAMPTZ", "WITH TIME ZONE"]) => parsed(arrow_type(ColumnType::TimestampTz), Order::Own),
+        () if has(&["DATETIME", "TIMESTAMP"]) => parsed(arrow_type(ColumnType::Timestamp), Order::Own),
+        () if has(&["DATE"]) => parsed(DataType::Date32, Order::Own),
+        () if has(&["DEC", "NUMERIC"]) => {
+            Column { limit: Some(Limit::Significant(DOUBLE_DIGITS.into())), ..parsed(digits()?, Order::Own) }
+        }
+        () => return None,
+    })
+}
+
+/// The column for values of the storage classes in `seen`.
+pub(super) fn sampled(name: &str, declared: &str, seen: &str) -> Column {
+    let data_type =
+        [("blob", DataType::Binary), ("text", TEXT), ("real", DataType::Float64), ("integer", DataType::Int64)]
+            .into_iter()
+            .find_map(|(class, data_type)| seen.contains(class).then_some(data_type));
+    let column = Column::new(name, declared, data_type.unwrap_or(TEXT));
+    // A number is not equal to its text there.
+    if column.data_type == TEXT { Column { order: Order::Unknown, ..column } } else { column }
+}
+
+impl Dialect for Sqlite {
+    // An unknown name in double quotes would be taken for a string.
+    fn quote(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn mark(&self, _: usize, data_type: &DataType) -> String {
+        if matches!(data_type, DataType::Decimal128(..)) { "CAST(? AS NUMERIC)" } else { "?" }.to_owned()
+    }
+
+    fn printed(&self, expression: &str) -> String {
+        expression.to_owned()
+    }
+
+    fn new_column(&self, name: &str, data_type: &DataType, _: bool) -> Column {
+        let (declared, stored) = match storable(data_type) {
+            DataType::UInt64 => return self.new_column(name, &DataType::Decimal128(20, 0), false),
+            stored @ DataType::Decimal128(precision, scale) => {
+                let kind = if precision > DOUBLE_DIGITS { LONG_DECIMAL } else { "DECIMAL" };
+                return Column::new(name, format!("{kind}({precision},{scale})"), stored);
+            }
+            stored @ DataType::Boolean => ("BOOLEAN", stored),
+            stored @ DataType::Binary => ("BLOB", stored),
+            stored @ DataType::Date32 => ("DATE", stored),
+            stored @ DataType::Timestamp(_, None) => ("TIMESTAMP", stored),
+            stored @ DataType::Timestamp(_, Some(_)) => ("TIMESTAMPTZ", stored),
+            stored if stored.is_integer() => ("INTEGER", DataType::Int64),
+            stored if stored.is_floating() => ("REAL", DataType::Float64),
+            _ => ("TEXT", TEXT),
+        };
+        Column::new(name, declared, stored)
+    }
+
+    fn adapted(&self, found: Column, input: &DataType) -> Column {
+        if column(&found.name, &found.declared).is_some() {
+            return found;
+        }
+        let data_type = self.new_column(&found.name, input, false).data_type;
+        let is_converted = !found.declared.is_empty() && matches!(data_type, DataType::Decimal128(..));
+        Column { data_type, limit: is_converted.then_some(Limit::Significant(DOUBLE_DIGITS.into())), ..found }
+    }
+}

@@ -1,0 +1,243 @@
+//! `write` with a `database`.
+
+mod send;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use anabranch_engine::columns::{TEXT, type_name};
+use anabranch_engine::connector::{
+    Destination, Edge, Expression, NewColumns, Outputs, Planned, Result, Scope, Site, StepPlanner, Target, Terminal,
+    Verb, may_convert, with_whole_keys,
+};
+use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
+use arrow::datatypes::{DataType, Field, Schema};
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::column::{Column, named};
+use crate::connection::Connection;
+use crate::login;
+use crate::site::{DELETES, Database, Load, Mode, STATE, TableLedger};
+use crate::table_name::TableName;
+use send::SendRows;
+
+/// Writes to a table of PostgreSQL, MySQL or SQLite in one transaction, and creates it if need be.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WriteDatabase {
+    /// A postgres://, mysql:// or sqlite: URL. With `${partition}`, each partition has a database of its own.
+    database: Spanned<PathTemplate>,
+    /// `name` or `schema.name`. With `${partition}`, each partition has a table of its own.
+    table: Spanned<PathTemplate>,
+    #[serde(default)]
+    mode: Mode,
+    /// For `upsert`: the columns that identify a row.
+    key: Option<Spanned<Vec<Name>>>,
+    /// For `upsert`: an input row for which this is true deletes the table's row of its key.
+    delete_when: Option<Spanned<Sql>>,
+    #[serde(default)]
+    new_columns: NewColumns,
+}
+
+/// What the database says of a target.
+#[derive(Serialize, Deserialize)]
+struct Found {
+    table: TableName,
+    /// `None` if it is missing.
+    columns: Option<Vec<Column>>,
+    /// For each column of the input, the one that would be made for it.
+    made: Vec<Column>,
+    /// The staging table's column for `delete_when`.
+    flag: Column,
+}
+
+/// The rows to write, whatever their table.
+struct Changes {
+    /// The input's names for the key.
+    keys: Vec<String>,
+    deletes: Option<Expression>,
+}
+
+impl Verb for WriteDatabase {
+    const NAME: &str = "write";
+    const HAS_MAIN_OUTPUT: bool = false;
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let is_upsert = self.mode == Mode::Upsert;
+        let options = [
+            ("key", self.key.as_ref().map(|key| key.span), is_upsert),
+            ("delete_when", self.delete_when.as_ref().map(|sql| sql.span), is_upsert),
+        ];
+        step.refuse_options(&format!("the mode `{:?}`", self.mode).to_lowercase(), &options);
+        let keys = self.key.as_ref().map_or(&[][..], |key| key).iter().map(|key| inputs[0].resolve(key));
+        let keys: Vec<_> = keys.process_results(|keys| keys.unique().collect())?;
+        if is_upsert && keys.is_empty() {
+            return Err(Diagnostic::new("`upsert` needs `key`"));
+        }
+        let deletes = self.delete_when.as_ref().map(|sql| step.predicate(sql, &Scope::of(&inputs[0])));
+        let changes = Changes { keys, deletes };
+
+        let is_per_partition = self.database.is_per_partition() || self.table.is_per_partition();
+        let input = if is_per_partition { inputs[0].clone() } else { step.once(&inputs[0]) };
+        let input = step.spread(&input);
+        let input = step.pass_through(&input);
+        step.count_input_at(&input);
+        if is_per_partition && (input.is_placed || step.copies().is_some()) {
+            for (copy, partition) in input.partitions.iter().enumerate() {
+                let rows = step.only(&input, copy, "each partition has a table of its own");
+                self.plan_table(step, &rows, partition, &changes)?;
+            }
+        } else if step.copies().is_some() {
+            self.plan_table(step, &input, "0", &changes)?;
+        } else {
+            let rows = step.single(&input, "one connection sends the rows, in their order");
+            self.plan_table(step, &rows, "0", &changes)?;
+        }
+        Ok(Outputs::default())
+    }
+}
+
+impl WriteDatabase {
+    fn plan_table(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        partition: &str,
+        changes: &Changes,
+    ) -> Result<(), Diagnostic> {
+        let site = site(step, &self.database.fill(partition)).map_err(|error| error.at(self.database.span))?;
+        let table = TableName::parse(&self.table.fill(partition)).map_err(|error| error.at(self.table.span))?;
+        let found = step
+            .pinned(partition, |_| site.with(|connection| look(connection, &table, &input.visible(), &changes.keys)));
+        let found = found.map_err(|error| error.into_diagnostic().at(self.database.span))?;
+        let (mut sources, mut load) = self.design(step, input, found, changes)?;
+
+        let mut rows = with_whole_keys(step, input, &changes.keys);
+        if let Some(deletes) = &changes.deletes {
+            let flag = step.hidden("delete_when");
+            let is_true = Expression::new(deletes.expr.clone().is_true(), &DataType::Boolean);
+            rows = step.extend(&rows, vec![(flag.clone(), is_true.labelled(&deletes.to_string()))]);
+            sources.push(flag);
+        }
+        load.is_parallel = rows.copies() > 1;
+        let (load, name) = (Arc::new(load), format!("{}/{}", site.address(), self.table.fill(partition)));
+        site.add(load.clone());
+        let sender = SendRows { name: name.clone(), site: site.clone(), load: load.clone(), sources: sources.into() };
+        let writer = step.terminal(Arc::new(sender), &rows, Terminal::Sink);
+        let destination = Destination::Site(site.clone(), load.table.to_string(), Arc::new(TableLedger { site, load }));
+        let appends = self.mode == Mode::Append;
+        let target = Target { step: step.step.name.clone(), span: self.table.span, name, destination, writer, appends };
+        step.targets.push(target);
+        Ok(())
+    }
+
+    /// The load, and the input's name for each of its columns.
+    fn design(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        found: Found,
+        changes: &Changes,
+    ) -> Result<(Vec<String>, Load), Diagnostic> {
+        let Found { table, columns: existing, made, flag } = found;
+        let (mut sources, mut columns, mut added, errors) = (Vec::new(), Vec::new(), Vec::new(), step.errors.len());
+        for (field, made) in input.visible().fields().iter().zip(made) {
+            let (name, is_blank) = (field.name(), step.is_blank(field.name()) && *field.data_type() == TEXT);
+            let column = match existing.as_deref().map(|existing| named(existing, name)) {
+                Some(Ok(column)) => check_type(field, column).map(|()| column.clone()),
+                Some(Err(unknown)) if self.new_columns == NewColumns::Fail => {
+                    // A flag that says what to delete need not be stored.
+                    let is_flag =
+                        changes.deletes.as_ref().is_some_and(|deletes| deletes.columns().contains(&name.as_str()));
+                    if is_flag && !changes.keys.contains(name) {
+                        continue;
+                    }
+                    Err(NewColumns::refusal(&table.to_string(), name, unknown))
+                }
+                _ => {
+                    step.warnings.extend(is_blank.then(|| NewColumns::blank(name).at(self.table.span)));
+                    added.push(name.clone());
+                    check_type(field, &made).map(|()| made)
+                }
+            };
+            columns.extend(step.recover(column.map_err(|error| error.at(self.table.span))));
+            sources.push(name.clone());
+        }
+        if step.errors.len() > errors {
+            return Err(step.reported());
+        }
+        if let Some(twice) = columns.iter().map(|column| &column.name).duplicates().next() {
+            return Err(self.table.error(format!("two columns of the input would go to `{twice}`")));
+        }
+        let in_table =
+            |key: &String| sources.iter().position(|source| source == key).map(|at| columns[at].name.clone());
+        let (keys, flag) =
+            (changes.keys.iter().filter_map(in_table).collect(), changes.deletes.is_some().then_some(flag));
+        let (number, mode, is_new) = (step.targets.len(), self.mode, existing.is_none());
+        Ok((sources, Load { table, number, mode, is_new, columns, added, keys, flag, is_parallel: false }))
+    }
+}
+
+/// The site of `url`. The targets of one database share it, and so commit together.
+fn site(step: &StepPlanner<'_, '_>, url: &str) -> Result<Arc<Database>, Diagnostic> {
+    let login = login::parse(url, &step.blueprint.folder)?;
+    let known = step.targets.iter().find_map(|target| match &target.destination {
+        Destination::Site(site, ..) if site.address() == login.address() => {
+            (site.clone() as Arc<dyn Any + Send + Sync>).downcast::<Database>().ok().zip(Some(&target.step))
+        }
+        _ => None,
+    });
+    match known {
+        Some((site, other)) if site.login.user() != login.user() => {
+            let two = Diagnostic::new(format!("`{}` writes to this database as another user", other.value));
+            Err(two.help("the sinks of one database commit in one transaction, so give them one URL"))
+        }
+        Some((site, _)) => Ok(site),
+        None => Ok(Arc::new(Database::new(login))),
+    }
+}
+
+fn look(connection: &mut dyn Connection, table: &TableName, input: &Schema, keys: &[String]) -> Result<Found> {
+    let most = connection.longest_name();
+    if let Some(long) =
+        input.fields().iter().map(|field| field.name()).chain([&table.name]).find(|name| name.len() > most)
+    {
+        return Err(
+            Diagnostic::new(format!("`{long}` is longer than the {most} bytes that a name may have there")).into()
+        );
+    }
+    let (table, exists) = connection.locate(table)?;
+    if table.name == STATE {
+        return Err(Diagnostic::new(format!("`{STATE}` is where runs and cursors are noted")).into());
+    }
+    let mut columns = None;
+    if exists {
+        connection.check_is_transactional(&table)?;
+        let existing = connection.columns_of(&table)?;
+        let adapt = |column: Column| match input
+            .fields()
+            .iter()
+            .find(|field| field.name().to_lowercase() == column.name.to_lowercase())
+        {
+            Some(field) => connection.adapted(column, field.data_type()),
+            None => column,
+        };
+        columns = Some(existing.into_iter().map(adapt).collect());
+    }
+    let made = input
+        .fields()
+        .iter()
+        .map(|field| connection.new_column(field.name(), field.data_type(), keys.contains(field.name())));
+    Ok(Found { table, columns, made: made.collect(), flag: connection.new_column(DELETES, &DataType::Boolean, false) })
+}
+
+fn check_type(field: &Field, column: &Column) -> Result<(), Diagnostic> {
+    if may_convert(field.data_type(), &column.data_type) {
+        return Ok(());
+    }
+    let (name, kind) = (field.name(), type_name(field.data_type()));
+    Err(Diagnostic::new(format!("`{name}` is {kind} here, and {} in the table", column.declared))
+        .help("cast it in a `derive`"))
+}

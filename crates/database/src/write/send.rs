@@ -1,0 +1,71 @@
+//! Sends one copy's rows to the database. A thread converts and encodes them, while the pipeline makes the next.
+
+use std::sync::Arc;
+
+use anabranch_engine::columns::{batch_of, column, field, schema_of};
+use anabranch_engine::connector::{Demand, Error, Input, Output, Result, StreamOperator, Task, only, thread_refused};
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::site::{Database, Load};
+
+const BATCHES_AHEAD: usize = 4;
+
+#[derive(Clone)]
+pub(super) struct SendRows {
+    pub name: String,
+    pub site: Arc<Database>,
+    pub load: Arc<Load>,
+    /// The input's name for each of the staged columns.
+    pub sources: Arc<[String]>,
+}
+
+#[async_trait]
+impl StreamOperator for SendRows {
+    fn describe(&self) -> String {
+        format!("write {} ({})", self.name, format!("{:?}", self.load.mode).to_lowercase())
+    }
+
+    fn demand(&self, _: &Demand, _: usize, input: &Schema) -> Demand {
+        Demand::everything(input)
+    }
+
+    async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
+        if task.has_landed(self.load.number, &self.name) {
+            return Ok(());
+        }
+        let ((sender, receiver), (report, outcome)) = (mpsc::channel(BATCHES_AHEAD), oneshot::channel());
+        let (own, task) = (self.clone(), task.clone());
+        std::thread::Builder::new().spawn(move || report.send(own.send(&task, receiver))).map_err(thread_refused)?;
+        let mut batches = only(inputs)?.batches();
+        loop {
+            let next = tokio::select! {
+                next = batches.try_next() => next?,
+                () = sender.closed() => break,
+            };
+            let is_last = next.is_none();
+            next.iter().for_each(|batch| output.count_written(batch.num_rows()));
+            if sender.send(next).await.is_err() || is_last {
+                break;
+            }
+        }
+        outcome.await.map_err(|_| Error::Bug("a writer has vanished".to_owned()))?
+    }
+}
+
+impl SendRows {
+    /// `None` follows the last batch. Without it, the rows are not all there.
+    fn send(&self, task: &Task, mut receiver: mpsc::Receiver<Option<RecordBatch>>) -> Result<()> {
+        let columns = self.load.sent_columns();
+        let schema = schema_of(columns.iter().map(|column| field(&column.name, &column.data_type)));
+        let fit = |batch: RecordBatch| {
+            let values = columns.iter().zip(&*self.sources).map(|(target, source)| target.fit(column(&batch, source)?));
+            batch_of(&schema, values.collect::<Result<_>>()?, batch.num_rows())
+        };
+        let batches = std::iter::from_fn(|| receiver.blocking_recv().ok_or(Error::Cancelled).transpose());
+        self.site.send(&self.load, task.attempt(), &task.run.stop, &mut batches.map(|batch| fit(batch?)))
+    }
+}

@@ -1,0 +1,279 @@
+//! One attempt's way from staging to publishing.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write as _};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anabranch_pipeline::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use super::journal::{Claim, DATA, Entry, Journal, Method};
+use super::lock::Locks;
+use super::{CursorChanges, Destination, Landing, Role, Site, Target, disk, lock, prefix, recovery, target};
+use crate::error::{AtPath, Error, Result};
+use crate::lease::Lease;
+use crate::plan::Plan;
+use crate::runtime::Run;
+use crate::storage::{self, is_object, parent, sync};
+use crate::{Registry, incremental};
+
+const REMOVAL_TRIES: usize = 10;
+
+/// What one attempt has staged. Dropping it before the commit is decided leaves no trace.
+pub(crate) struct Transaction<'a> {
+    plan: &'a Plan,
+    run_id: &'a str,
+    run: &'a Run,
+    pub staging: Staging,
+    /// In the order of the targets.
+    claims: Vec<Claim>,
+    /// The folders that were made to hold the targets.
+    created: Vec<PathBuf>,
+}
+
+/// Where an attempt's tasks write.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Staging {
+    /// Unique, and greater than those before it.
+    pub attempt: String,
+    /// For each target.
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    /// In a staging folder, or for a stream in the scratch folder.
+    At(PathBuf),
+    InSite,
+    /// An earlier attempt has written this run's rows.
+    Landed,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn begin(plan: &'a Plan, run_id: &'a str, run: &'a Run) -> Result<Self> {
+        let staging = Staging { attempt: uuid::Uuid::now_v7().simple().to_string(), stages: Vec::new() };
+        let mut transaction = Self { plan, run_id, run, staging, claims: Vec::new(), created: Vec::new() };
+        let open = transaction.open_targets()?;
+        for (index, target) in plan.targets.iter().enumerate() {
+            let stage = if open.contains(&index) { transaction.stage(index, &open) } else { Ok(Stage::Landed) };
+            transaction.staging.stages.push(stage.map_err(|error| error.in_step(&target.step))?);
+        }
+        Ok(transaction)
+    }
+
+    /// The indices of those in which this run has not landed.
+    fn open_targets(&self) -> Result<Vec<usize>> {
+        let open = self.plan.targets.iter().enumerate().filter_map(|(index, target)| {
+            let has_landed = target.has_landed(self.plan, self.run_id).map_err(|error| error.in_step(&target.step));
+            has_landed.map(|has_landed| (!has_landed).then_some(index)).transpose()
+        });
+        open.collect()
+    }
+
+    /// Those of the `open` targets that are in `site`, each with its name there.
+    fn targets_in(&self, site: &Arc<dyn Site>, open: &[usize]) -> Vec<(usize, &'a str)> {
+        open.iter().filter_map(|&index| Some((index, self.plan.targets[index].name_in(site)?))).collect()
+    }
+
+    fn stage(&mut self, index: usize, open: &[usize]) -> Result<Stage> {
+        let (target, attempt) = (&self.plan.targets[index], &self.staging.attempt);
+        if let Destination::Site(site, ..) = &target.destination {
+            let (indices, names): (Vec<_>, Vec<_>) = self.targets_in(site, open).into_iter().unzip();
+            if indices[0] == index {
+                let is_alone = self.plan.targets.len() == 1 && self.run.settings.workers.is_none();
+                let role = if is_alone {
+                    Role::Alone
+                } else if self.claims.is_empty() {
+                    Role::First
+                } else {
+                    Role::Later
+                };
+                self.claims.push(Claim::Site(site.clone(), attempt.clone()));
+                site.begin(attempt, &names, role, self.run.monitor.token())?;
+            }
+            return Ok(Stage::InSite);
+        }
+        let Some((path, home)) = target.destination.path().zip(target.destination.home()) else {
+            // A worker of an earlier attempt may still be writing to that one's file.
+            return Ok(Stage::At(self.run.scratch.path()?.join(format!("output-{attempt}-{index}"))));
+        };
+        if !is_object(&home) {
+            let missing: Vec<_> = home.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
+            self.created.extend(missing.into_iter().rev());
+            storage::create_folder(&home)?;
+        }
+        let lease = Lease::create(&home, &prefix(path))?;
+        let staging = lease.path().to_owned();
+        self.claims.push(Claim::Folder(lease));
+        match &target.destination {
+            Destination::Folder(folder) if is_object(path) => folder.check()?,
+            Destination::Folder(folder) => folder.check().and_then(|()| prepare_folder(&staging, path))?,
+            Destination::Managed(..) => storage::create_folder(&staging.join(DATA))?,
+            _ => {}
+        }
+        Ok(Stage::At(staging.join(DATA)))
+    }
+
+    /// `cursors` are those that the plan was made from.
+    pub fn commit(self, cursors: &incremental::Cursors, registry: &Registry) -> Result<()> {
+        // A stream cannot be taken back, but if it fails now, every other target is still the old one.
+        let mut has_poured = false;
+        for (target, stage) in self.plan.targets.iter().zip(&self.staging.stages) {
+            if let (Stage::At(spooled), Destination::Stream(stream)) = (stage, &target.destination) {
+                self.run.monitor.proceed()?;
+                pour(spooled, stream.as_deref()).at_path(&target.name).map_err(|error| error.in_step(&target.step))?;
+                has_poured = true;
+            }
+        }
+        self.publish(cursors, registry).map_err(|error| match error {
+            // Another start would repeat the stream.
+            Error::Stale(cause) if has_poured => Error::user(cause),
+            other => other,
+        })
+    }
+
+    fn publish(mut self, cursors: &incremental::Cursors, registry: &Registry) -> Result<()> {
+        let (monitor, run_id) = (&self.run.monitor, self.run_id);
+        let locks = lock(self.plan, monitor)?;
+        recovery::recover_locked(self.plan, run_id, registry)?;
+        let changes = incremental::changes(self.plan, run_id, cursors, &self.run.figures)?;
+        // Dropping `self` undecides the commit, which must happen under the locks.
+        let journal = self.prepare(&changes, &locks).inspect_err(|_| self.abandon())?;
+
+        // From here on, a failure must leave what is staged for the run that finishes the commit.
+        let claims = std::mem::take(&mut self.claims);
+        self.created.clear();
+        let unfinished = |error: Error| {
+            let help = format!("the commit is unfinished; to land it once, run this again with --run-id {run_id}");
+            Error::from(error.into_diagnostic().help(help))
+        };
+        let sites = target::sites(&self.plan.targets);
+        let stale = journal.publish(&sites, registry, || monitor.check_fence()).map_err(unfinished)?;
+        for claim in claims.iter().rev() {
+            monitor.check_fence().and_then(|()| claim.remove()).map_err(unfinished)?;
+        }
+        match stale {
+            None => Ok(()),
+            Some(cause) if journal.entries.len() == 1 => Err(Error::Stale(cause)),
+            // Another start would read what this one has published.
+            Some(cause) => Err(Diagnostic::new(format!("one target was left as it is, because {cause}"))
+                .help(format!("the others have landed; to complete the run, repeat it with --run-id {run_id}"))
+                .into()),
+        }
+    }
+
+    /// Does all that comes before publishing. `changes` are those of each target.
+    fn prepare(&self, changes: &[CursorChanges], locks: &Locks) -> Result<Journal> {
+        let (targets, Staging { attempt, stages }) = (&self.plan.targets, &self.staging);
+        let landing = |index: usize| Landing {
+            write: targets[index].write(self.plan, self.run_id),
+            cursors: changes[index].clone(),
+        };
+        let mut open = self.open_targets()?;
+        open.retain(|&index| stages[index] != Stage::Landed);
+        let (mut entries, mut owners) = (Vec::new(), Vec::new());
+        for &index in &open {
+            let target = &targets[index];
+            entries.push(match (&target.destination, &stages[index]) {
+                (Destination::Site(site, ..), _) => {
+                    let (indices, names): (Vec<_>, Vec<_>) = self.targets_in(site, &open).into_iter().unzip();
+                    if indices[0] != index {
+                        continue;
+                    }
+                    let targets = names.into_iter().map(str::to_owned).collect();
+                    Entry::Site { address: site.address().to_owned(), attempt: attempt.clone(), targets }
+                }
+                (destination, Stage::At(data)) if let Some(path) = destination.path() => {
+                    self.run.monitor.proceed()?;
+                    let method = complete(target, data, path, landing(index));
+                    let method = method.map_err(|error| error.in_step(&target.step))?;
+                    Entry::Staged { staging: parent(data).to_owned(), target: path.to_owned(), method }
+                }
+                _ => continue,
+            });
+            owners.push(target);
+        }
+        self.created.iter().try_for_each(|folder| sync(parent(folder)))?;
+        self.claims
+            .iter()
+            .try_for_each(|claim| if let Claim::Folder(lease) = claim { lease.check() } else { Ok(()) })?;
+
+        let journal = Journal::new(self.run_id, &self.plan.name, entries);
+        // A site that is alone commits in one step, and leaves nothing to finish.
+        let text = (journal.entries.len() > 1).then(|| storage::to_json(&journal)).transpose()?;
+        for (entry, target) in journal.entries.iter().zip(owners).rev() {
+            self.run.monitor.proceed().and_then(|()| locks.check())?;
+            if let Entry::Staged { staging, .. } = entry {
+                journal.write(staging)?;
+            } else if let Destination::Site(site, ..) = &target.destination {
+                let landings = self.targets_in(site, &open).into_iter().map(|(index, name)| (name, landing(index)));
+                site.prepare(attempt, landings.collect(), text.as_deref())?;
+            }
+        }
+        Ok(journal)
+    }
+
+    /// What cannot be removed now, a later run removes. The first target's goes first, which undecides the commit.
+    fn abandon(&mut self) {
+        for claim in std::mem::take(&mut self.claims) {
+            // A cluster's tasks may still be adding files.
+            let tries =
+                if matches!(&claim, Claim::Folder(lease) if !is_object(lease.path())) { REMOVAL_TRIES } else { 1 };
+            if (0..tries).all(|_| claim.remove().is_err()) && matches!(claim, Claim::Folder(_)) {
+                // It may hold a journal, by which the commit is decided and needs all the others.
+                return;
+            }
+        }
+    }
+}
+
+/// Makes the staged `data` the whole of what the target is to be, and durable.
+fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Result<Method> {
+    sync(parent(path))?;
+    match &target.destination {
+        Destination::Managed(_, sink) => {
+            return sink.prepare(data, landing).map(|()| Method::Publisher(sink.publisher().to_owned()));
+        }
+        Destination::Folder(folder) => folder.prepare(data, landing)?,
+        _ => sync(data)?,
+    }
+    if let Ok(old) = fs::metadata(path) {
+        if old.is_dir() != data.is_dir() {
+            let name = &target.name;
+            return Err(Error::user(format!("`{name}` has changed between a file and a folder during the run")));
+        }
+        fs::set_permissions(data, old.permissions()).at_path(path)?;
+    }
+    Method::replacing(parent(data))
+}
+
+/// Makes the folder for the new content, and finds out now whether the file system will be able to publish it.
+fn prepare_folder(staging: &Path, target: &Path) -> Result<()> {
+    let (data, probe) = (staging.join(DATA), staging.join("probe"));
+    fs::create_dir(&data).and_then(|()| fs::create_dir(&probe)).at_path(target)?;
+    disk::exchange(&data, &probe).or_else(|error| match target.exists() {
+        true => Err(Error::user(format!(
+            "{} cannot be replaced in one step on this file system: {error}",
+            target.display()
+        ))),
+        false => Ok(()),
+    })
+}
+
+fn pour(spooled: &Path, stream: Option<&Path>) -> std::io::Result<()> {
+    let mut rows = File::open(spooled)?;
+    let copied = match stream {
+        Some(path) => std::io::copy(&mut rows, &mut File::options().append(true).open(path)?).map(drop),
+        None => std::io::copy(&mut rows, &mut std::io::stdout().lock()).and_then(|_| std::io::stdout().flush()),
+    };
+    // A reader such as `head` has all that it wants.
+    copied.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        self.abandon();
+        self.created.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+    }
+}

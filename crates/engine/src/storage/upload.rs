@@ -1,0 +1,142 @@
+//! A file that is being written, and that no reader may see yet.
+//!
+//! On disk it is in a staging folder. A bucket has no rename, so there it is an upload in parts to its own key, which
+//! stays invisible until the commit completes it. What is staged is a note of that upload.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use object_store::multipart::{MultipartStore, PartId};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+
+use super::{Object, read_versioned, to_json, write};
+use crate::error::{AtPath, Error, Result};
+use crate::threads::network;
+
+const VERSION: u32 = 1;
+const NOTE: &str = "upload";
+/// Some stores want all parts but the last of one size, and none takes more than 10,000.
+const PART_BYTES: usize = 16 << 20;
+const MAX_PARTS: usize = 10_000;
+const PARTS_AT_ONCE: usize = 2;
+
+pub struct Outgoing(Kind);
+
+enum Kind {
+    File(File),
+    Object(Box<Uploading>),
+}
+
+/// The note of an upload. A stored format.
+#[derive(Serialize, Deserialize)]
+pub struct Upload {
+    version: u32,
+    pub destination: PathBuf,
+    id: String,
+    parts: Vec<String>,
+    bytes: u64,
+}
+
+struct Uploading {
+    note: PathBuf,
+    upload: Upload,
+    object: Object,
+    part: Vec<u8>,
+    sending: VecDeque<JoinHandle<object_store::Result<PartId>>>,
+}
+
+impl Outgoing {
+    /// The file that is staged at `staged`, and that a commit will put at `destination`. Messages call it `name`.
+    pub fn create(staged: &Path, destination: &Path, name: &Path) -> Result<Self> {
+        let Some(object) = Object::at(destination)? else {
+            return Ok(Self(Kind::File(File::create(staged).at_path(name)?)));
+        };
+        let id = object.call(object.bucket.create_multipart(&object.key))?;
+        let upload = Upload { version: VERSION, destination: destination.to_owned(), id, parts: Vec::new(), bytes: 0 };
+        let note = staged.with_added_extension(NOTE);
+        // If the run dies, this is how a later one finds the parts to remove.
+        write(&note, &to_json(&upload)?)?;
+        let (part, sending) = Default::default();
+        Ok(Self(Kind::Object(Box::new(Uploading { note, upload, object, part, sending }))))
+    }
+
+    /// Ends the file. One on disk is synced only if `is_durable`.
+    pub fn close(&mut self, is_durable: bool) -> io::Result<()> {
+        match &mut self.0 {
+            Kind::File(file) if is_durable => file.sync_all(),
+            Kind::File(_) => Ok(()),
+            Kind::Object(uploading) => uploading.close().map_err(io::Error::other),
+        }
+    }
+}
+
+impl Write for Outgoing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let uploading = match &mut self.0 {
+            Kind::File(file) => return file.write(bytes),
+            Kind::Object(uploading) => uploading,
+        };
+        if uploading.part.len() == PART_BYTES {
+            uploading.send(PARTS_AT_ONCE).map_err(io::Error::other)?;
+        }
+        uploading.part.write(&bytes[..bytes.len().min(PART_BYTES - uploading.part.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Uploading {
+    /// Sends the part at hand, and waits until no more than `left` are on their way.
+    fn send(&mut self, left: usize) -> Result<()> {
+        let (index, part) = (self.upload.parts.len() + self.sending.len(), std::mem::take(&mut self.part));
+        if index == MAX_PARTS {
+            return Err(Error::user(format!("an object holds {} GiB at most", (MAX_PARTS * PART_BYTES) >> 30)));
+        }
+        self.upload.bytes += part.len() as u64;
+        let (object, id) = (self.object.clone(), self.upload.id.clone());
+        let sent = async move { object.bucket.put_part(&object.key, &id, index, part.into()).await };
+        self.sending.push_back(network()?.spawn(sent));
+        while self.sending.len() > left
+            && let Some(sent) = self.sending.pop_front()
+        {
+            self.upload.parts.push(self.object.call(async { sent.await? })?.content_id);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.send(0)?;
+        write(&self.note, &to_json(&self.upload)?)
+    }
+}
+
+impl Upload {
+    /// Those whose notes are below `staged`, which is in a bucket.
+    pub fn all(staged: &Path) -> Result<Vec<Self>> {
+        let files = Object::new(staged)?.descendants()?;
+        let notes = files.iter().filter(|(path, _)| path.extension().is_some_and(|extension| extension == NOTE));
+        notes.filter_map(|(path, _)| read_versioned(&staged.join(path), VERSION).transpose()).collect()
+    }
+
+    /// Makes the object visible, unless that has been done.
+    pub fn complete(&self) -> Result<()> {
+        let object = Object::new(&self.destination)?;
+        let parts = self.parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
+        let is_completed = object.find(object.bucket.complete_multipart(&object.key, &self.id, parts))?.is_some();
+        if is_completed || object.head()?.is_some_and(|found| found.size == self.bytes) {
+            return Ok(());
+        }
+        Err(Error::Stale(format!("the store has dropped the upload to {}", self.destination.display())))
+    }
+
+    /// Frees its parts, unless it has been completed.
+    pub(crate) fn abort(&self) -> Result<()> {
+        let object = Object::new(&self.destination)?;
+        object.find(object.bucket.abort_multipart(&object.key, &self.id)).map(drop)
+    }
+}
