@@ -1,8 +1,10 @@
 //! What a source turns out to be like, for a pipeline that is yet to be written.
 
 use anabranch_pipeline::{Diagnostic, Secrets};
+use itertools::Itertools;
 
 use crate::columns::type_name;
+use crate::formats::SECOND_PASS;
 use crate::plan::{Plan, Work};
 
 #[derive(Clone, Default)]
@@ -25,7 +27,10 @@ impl Survey {
         });
         let Some((survey, schema)) = sources.next() else { return Self::default() };
         let columns = schema.fields().iter().map(|field| (field.name().clone(), type_name(field.data_type())));
-        let warnings = plan.warnings.iter().map(|warning| Diagnostic::new(secrets.redact(&warning.to_string())));
-        Self { columns: columns.collect(), warnings: warnings.collect(), ..survey }
+        // The pipeline will give every type, and so need no second pass.
+        let warnings =
+            survey.warnings.iter().chain(&plan.warnings).filter(|it| it.help.as_deref() != Some(SECOND_PASS));
+        let warnings = warnings.map(|warning| Diagnostic::new(secrets.redact(&warning.to_string()))).unique().collect();
+        Self { columns: columns.collect(), warnings, ..survey }
     }
 }

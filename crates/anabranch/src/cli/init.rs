@@ -37,8 +37,10 @@ pub(super) struct InitArgs {
 
 pub(super) fn execute(arguments: &InitArgs) -> Result<(), Error> {
     let mut read = arguments.read()?;
+    // Every value is parsed, and none is kept.
+    let none = Step::new("none", "filter", "false");
     let discard = Step::new("discard", "write", json!({"path": "/dev/null", "format": "arrow"}));
-    let mut pipeline = Pipeline::from_steps([Step::new("source", "read", read.clone()), discard]);
+    let mut pipeline = Pipeline::from_steps([Step::new("source", "read", read.clone()), none, discard]);
     pipeline.origin = Origin::hidden();
     let survey = pipeline.with_job(process::prepare()?, Job::survey)?;
 

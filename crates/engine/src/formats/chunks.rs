@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use anabranch_pipeline::Diagnostic;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::memchr_iter;
+use memchr::{memchr_iter, memchr2_iter};
 
 use super::Compression;
 use super::files::InputFile;
@@ -61,6 +61,7 @@ pub(super) struct Chunk {
 pub(super) struct Text {
     pub file: Arc<InputFile>,
     pub text: String,
+    pub is_last: bool,
     line: Line,
 }
 
@@ -76,11 +77,15 @@ pub(super) fn estimate_rows(files: &[Arc<InputFile>], bytes: usize, rows: usize)
     (files.iter().map(expanded).sum::<u64>() as f64 * rows as f64 / bytes.max(1) as f64) as u64
 }
 
+/// Where each line ends, after its LF, CRLF or CR.
+pub(super) fn line_ends(bytes: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    memchr2_iter(b'\n', b'\r', bytes).filter(|&at| !bytes[at..].starts_with(b"\r\n")).map(|at| at + 1)
+}
+
+/// The number of [`line_ends`], found faster.
 fn line_breaks(bytes: &[u8]) -> u64 {
-    match memchr_iter(b'\n', bytes).count() {
-        0 => memchr_iter(b'\r', bytes).count() as u64,
-        count => count as u64,
-    }
+    let returns = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n'));
+    (memchr_iter(b'\n', bytes).count() + returns.count()) as u64
 }
 
 impl Chunks {
@@ -144,20 +149,14 @@ impl Chunks {
             return Self::between(&file, start, end, self.line);
         }
         let mut before = Self::between(&file, first_record, Some(start), self.line)?;
-        let monitor = part.task.run.monitor.clone();
+        let monitor = part.monitor.clone();
         let guess: Arc<Guess> = Arc::new(LazyLock::new(Box::new(move || {
             while before.next(SAMPLE_BYTES, &cut).ok()?.is_some() {
                 monitor.proceed().ok()?;
             }
             Some(before.line.counted)
         })));
-        let (checked, step) = (guess.clone(), part.task.step.value.clone());
-        part.task.run.guesses.lock().push(Box::new(move |has_failed| {
-            match if has_failed { Some(LazyLock::force(&checked)) } else { LazyLock::get(&checked) } {
-                Some(None) => Err(Error::Undivided(Some(step))),
-                _ => Ok(()),
-            }
-        }));
+        part.guess.get_or_init(|| guess.clone());
         Self::between(&file, start, end, Line { counted: 0, from: Some(guess) })
     }
 
@@ -195,20 +194,24 @@ impl Chunks {
         Ok((length > 0).then(|| self.chunk(self.pending[..length].to_vec(), false)))
     }
 
-    pub fn skip_lines(&mut self, mut lines: usize) -> Result<()> {
-        while lines > 0 {
-            let length = self.measure(SAMPLE_BYTES, |bytes| memchr::memrchr(b'\n', bytes).map(|at| at + 1))?;
+    pub fn skip_lines(&mut self, lines: usize) -> Result<()> {
+        let wanted = self.line.counted.saturating_add(lines as u64);
+        while self.line.counted < wanted {
+            // A final CR may be half of a CRLF.
+            let cut = |bytes: &[u8]| line_ends(bytes.strip_suffix(b"\r").unwrap_or(bytes)).next_back();
+            let length = self.measure(SAMPLE_BYTES, cut)?;
             if length == 0 {
                 break;
             }
-            let bytes = &self.pending[..length];
-            let line_break = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
-            let skipped = bytes.split_inclusive(|byte| *byte == line_break).take(lines);
-            let (count, length) = skipped.fold((0, 0), |(count, length), line| (count + 1, length + line.len()));
-            lines -= count;
-            self.take(length);
+            let end = line_ends(&self.pending[..length]).nth((wanted - self.line.counted - 1) as usize);
+            self.take(end.unwrap_or(length));
         }
         Ok(())
+    }
+
+    /// How many lines have been taken from the top of the file.
+    pub fn lines_taken(&self) -> u64 {
+        self.line.counted - 1
     }
 
     fn measure(&mut self, mut size: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<usize> {
@@ -259,7 +262,7 @@ impl Chunk {
             .map_err(|error| invalid(error.as_bytes(), error.utf8_error().valid_up_to(), "UTF-8"))?;
         match self.is_transcoded.then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten() {
             Some(at) => Err(invalid(text.as_bytes(), at, "in the given encoding")),
-            None => Ok(Text { file: self.file, text, line: self.line }),
+            None => Ok(Text { file: self.file, text, is_last: self.is_last, line: self.line }),
         }
     }
 }

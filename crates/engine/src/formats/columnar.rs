@@ -21,6 +21,7 @@ use super::exact::convert;
 use super::files::{InputFile, different_columns};
 use super::part::Part;
 use super::{Compression, Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
+use crate::Survey;
 use crate::columns::{
     self, TEXT, abbreviate, arrow_type, batch_of, canonical, common_type, field, schema_of, type_name,
 };
@@ -30,6 +31,8 @@ use crate::storage::Blob;
 
 /// A guess, for the number of rows in an Arrow file.
 const VALUE_BYTES: u64 = 8;
+/// Nested values are walked by recursion. Arrow's own reader has such a limit.
+const MAX_PARQUET_LEVELS: usize = 100;
 
 struct ColumnarReader {
     format: Format,
@@ -59,6 +62,13 @@ pub(super) fn inspect(files: &[Arc<InputFile>], format: Format, options: ReadOpt
         }
         let schema = if format == Format::Parquet {
             let metadata = parquet_metadata(file)?;
+            if metadata.parquet_schema().columns().iter().any(|leaf| leaf.path().parts().len() > MAX_PARQUET_LEVELS) {
+                return Err(unreadable(
+                    file,
+                    format,
+                    format!("a column is nested more than {MAX_PARQUET_LEVELS} deep"),
+                ));
+            }
             estimated_rows += metadata.metadata().file_metadata().num_rows().max(0) as u64;
             metadata.schema().clone()
         } else {
@@ -106,7 +116,7 @@ pub(super) fn inspect(files: &[Arc<InputFile>], format: Format, options: ReadOpt
         schema,
         estimated_rows,
         hints: Vec::new(),
-        found: Vec::new(),
+        found: Survey::default(),
     })
 }
 

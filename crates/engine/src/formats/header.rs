@@ -1,12 +1,14 @@
-//! Finds the header among the first rows of a grid, and names the columns.
+//! Finds the header among the first rows of a grid, names the columns, and warns of rows that may be no data.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anabranch_pipeline::{ColumnType, Diagnostic};
 use itertools::Itertools;
 
 use super::files::{InputFile, different_columns};
-use super::values::{Notation, Reading, Spelling, looks_like_null};
+use super::hints::{is_amount, is_totals_label, looks_like_null};
+use super::values::{Notation, Reading, Spelling};
 use super::{ReadOptions, Shape};
 use crate::columns;
 
@@ -25,8 +27,48 @@ pub(super) fn find(rows: &[&[String]], options: &ReadOptions) -> usize {
     candidates.find(|&row| looks_for_title && is_header_below_title(rows, row, options)).unwrap_or(0)
 }
 
-pub(super) fn skipped_title() -> Diagnostic {
-    Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip")
+/// What the user should know about the rows around the `header`, unless an option has settled it.
+pub(super) fn warnings(rows: &[&[String]], header: usize, options: &ReadOptions) -> Vec<Diagnostic> {
+    let title = rows[..header].iter().any(|row| filled(row) > 0).then(|| {
+        Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip")
+    });
+    let is_settled = options.skip_rows.is_some() || options.header.is_some();
+    title.into_iter().chain(doubt(&rows[header..], options).filter(|_| !is_settled)).collect()
+}
+
+/// Why the first of `rows` may not be the whole header, or none at all.
+fn doubt(rows: &[&[String]], options: &ReadOptions) -> Option<Diagnostic> {
+    let [names, next, data @ ..] = rows else { return None };
+    let typed = |rows: &[&[String]]| (0..names.len()).filter(|&column| is_typed_column(rows, column)).collect_vec();
+    let below = typed(&rows[1..]);
+    if !below.is_empty() && below.iter().all(|&column| is_typed(&names[column])) {
+        let data = Diagnostic::new("the first row looks like data, and is read as the header");
+        return Some(data.help("say which it is with `header: false` or `header: true`"));
+    }
+    let names_values = || typed(data).iter().any(|&column| !next[column].is_empty());
+    let is_header = names.len() > 1
+        && next.len() == names.len()
+        && !next.iter().any(|cell| is_value(cell, options) || is_amount(cell))
+        && (2 * filled(names) <= filled(next) || names_values());
+    is_header.then(|| {
+        Diagnostic::new("the row below the header looks like a header too, and is read as data")
+            .help("skip the lines above the names with `skip_rows`; or skip both, with `header: false` and `columns`")
+    })
+}
+
+/// A warning if the last row of a grid, whose first filled cell is given, sums up the others.
+pub(super) fn totals(label: &str, options: &ReadOptions) -> Option<Diagnostic> {
+    (is_totals_label(label) && options.skip_footer.is_none()).then(|| {
+        Diagnostic::new("the last row looks like a row of totals, and is read as data")
+            .help("drop it with `skip_footer: 1`, or keep it with `skip_footer: 0`")
+    })
+}
+
+/// A warning that says what became of `which` empty rows, unless the user has chosen.
+pub(super) fn empty_rows(which: &str, are_skipped: bool, options: &ReadOptions) -> Option<Diagnostic> {
+    let outcome = if are_skipped { "skipped" } else { "read as nulls" };
+    let help = "`skip_empty_rows: true` drops all empty rows, and `false` reads them as nulls";
+    options.skip_empty_rows.is_none().then(|| Diagnostic::new(format!("empty rows {which} were {outcome}")).help(help))
 }
 
 /// The columns of a grid whose `first` row is given.
@@ -35,8 +77,8 @@ pub(super) fn names(first: &[String], options: &ReadOptions) -> Vec<String> {
 }
 
 /// The columns of a source none of whose files has a header.
-pub(super) fn of_empty(first: &InputFile, options: &ReadOptions) -> Result<Vec<String>, Diagnostic> {
-    if options.columns.is_empty() {
+pub(super) fn of_empty(files: &[Arc<InputFile>], options: &ReadOptions) -> Result<Vec<String>, Diagnostic> {
+    if let Some(first) = files.first().filter(|_| options.columns.is_empty()) {
         let empty = Diagnostic::new(format!("{} is empty, so its columns are not known", first.name));
         return Err(empty.help("list them under `columns` to read it as no rows"));
     }
@@ -66,28 +108,32 @@ pub(super) fn positions(
 fn is_header_below_title(rows: &[&[String]], header: usize, options: &ReadOptions) -> bool {
     let (title, names, data) = (&rows[..header], rows[header], &rows[header + 1..]);
     let width = names.len();
-    let is_value = |cell: &String| {
-        is_typed(cell) || looks_like_null(cell) || !cell.is_empty() && options.null_values.contains(cell)
-    };
-    let is_header = filled(names) > width / 2 && !names.iter().any(is_value);
-    let data = || data.iter().filter(|row| filled(row) > 0);
-    let agrees = 2 * data().filter(|row| row.len() == width).count() >= data().count();
+    let is_header = filled(names) > width / 2 && !names.iter().any(|cell| is_value(cell, options));
+    let records = || data.iter().filter(|row| filled(row) > 0);
+    let agrees = 2 * records().filter(|row| row.len() == width).count() >= records().count();
     let is_set_off = filled(title[header - 1]) == 0;
-    let has_typed_column = || {
-        let values = |column: usize| data().filter_map(move |row| row.get(column)).filter(|cell| !cell.is_empty());
-        (0..width).any(|column| values(column).next().is_some() && values(column).all(|cell| is_typed(cell)))
-    };
+    let has_typed_column = || (0..width).any(|column| is_typed_column(data, column));
     let widest = title.iter().map(|row| filled(row)).max().unwrap_or(0);
     is_header
         && agrees
         && match width {
             1 => header == 2 && is_set_off && title[0].len() == 1 && has_typed_column(),
             _ if is_set_off => widest < filled(names) || filled(names) == width && has_typed_column(),
-            _ => widest == 1 && filled(names) > 1 && has_typed_column(),
+            _ => 2 * widest <= filled(names) && has_typed_column(),
         }
 }
 
-fn is_typed(cell: &str) -> bool {
+fn is_value(cell: &String, options: &ReadOptions) -> bool {
+    is_typed(cell) || looks_like_null(cell) || !cell.is_empty() && options.null_values.contains(cell)
+}
+
+fn is_typed_column(rows: &[&[String]], column: usize) -> bool {
+    let mut values = rows.iter().filter_map(|row| row.get(column)).filter(|cell| !cell.is_empty()).peekable();
+    values.peek().is_some() && values.all(|cell| is_typed(cell))
+}
+
+/// Whether it spells a number or a time.
+pub(super) fn is_typed(cell: &str) -> bool {
     let types = [ColumnType::Double, ColumnType::Timestamp].into_iter();
     let mut readings = types.cartesian_product([Spelling::American, Spelling::European]);
     readings.any(|(column_type, spelling)| {
@@ -104,11 +150,15 @@ fn names_without_header(width: usize, options: &ReadOptions) -> Vec<String> {
 
 /// Names each empty cell by its position, and numbers the repeats.
 fn unique_names(cells: &[String]) -> Vec<String> {
-    let mut taken: HashSet<String> = HashSet::new();
+    let given: HashSet<&String> = cells.iter().collect();
+    let mut repeats = HashMap::new();
     let named = cells.iter().zip(1..).map(|(cell, position)| {
         let name = if cell.is_empty() { format!("column{position}") } else { cell.clone() };
-        let numbered = (2..).map(|repeat| format!("{name}_{repeat}")).filter(|numbered| !cells.contains(numbered));
-        std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone())).unwrap_or_default()
+        let mut numbered = repeats.entry(name.clone()).or_insert(1_usize..).map(|repeat| match repeat {
+            1 => (name.clone(), true),
+            _ => (format!("{name}_{repeat}"), false),
+        });
+        numbered.find(|(name, is_first)| *is_first || !given.contains(name)).unwrap_or_default().0
     });
     named.collect()
 }

@@ -9,6 +9,8 @@ mod csv;
 pub(crate) mod exact;
 pub(crate) mod files;
 mod header;
+mod hints;
+mod hive;
 mod json;
 mod numbers;
 pub(crate) mod parquet_writer;
@@ -32,12 +34,17 @@ use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use shape::{Hint, HintKind, Shape};
+pub(crate) use hints::{Hint, HintKind};
+pub(crate) use shape::{SECOND_PASS, Shape};
 
+use crate::Survey;
 use crate::error::Result;
 use files::InputFile;
 use part::Part;
 use values::Notation;
+
+/// As many as a sheet has.
+const MAX_COLUMNS: usize = 16_384;
 
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -122,7 +129,8 @@ impl Format {
     /// Samples `files` for their schema. `known` replaces the sample's types with those that an earlier pass found.
     pub fn inspect(self, files: &[Arc<InputFile>], options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
         match self {
-            Self::Csv | Self::Tsv => csv::inspect(files, if self == Self::Tsv { b'\t' } else { b',' }, options, known),
+            Self::Tsv => csv::inspect(files, b'\t', options, known),
+            Self::Csv => csv::inspect(files, b',', options, known),
             Self::Json | Self::Jsonl => json::inspect(files, self == Self::Jsonl, options, known),
             Self::Parquet | Self::Arrow => columnar::inspect(files, self, options),
             Self::Xlsx => xlsx::inspect(files, options, known),
@@ -150,6 +158,8 @@ pub(crate) struct ReadOptions {
     pub quote: Option<Option<u8>>,
     pub encoding: Option<&'static Encoding>,
     pub skip_rows: Option<usize>,
+    pub skip_footer: Option<usize>,
+    pub skip_empty_rows: Option<bool>,
     pub sheet: Option<String>,
     pub null_values: Vec<String>,
     pub notation: Notation,
@@ -175,8 +185,7 @@ pub(crate) struct Inspected {
     pub schema: SchemaRef,
     pub estimated_rows: u64,
     pub hints: Vec<Hint>,
-    /// The options that say what was found out.
-    pub found: Vec<(&'static str, String)>,
+    pub found: Survey,
 }
 
 pub(crate) type Morsels = Box<dyn Iterator<Item = Result<Box<dyn Morsel>>> + Send>;
@@ -193,6 +202,8 @@ pub(crate) struct Request {
     /// Some of the reader's columns, in its order.
     pub columns: SchemaRef,
     pub batch_rows: usize,
+    /// About how much of a text file makes a morsel.
+    pub chunk_bytes: usize,
 }
 
 /// Consecutive rows of a file, which any thread can decode.

@@ -6,11 +6,13 @@
 //!
 //! A wrong guess may show first as a bad row, so a task that fails reads its file from the top before it says why.
 
+use std::cell::OnceCell;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::files::InputFile;
+use crate::Monitor;
 use crate::error::{AtPath, Error, Result};
 use crate::runtime::Task;
 
@@ -20,7 +22,9 @@ pub(crate) struct Part {
     bytes: u64,
     /// Whether a text file is worth cutting, and has not yet refuted a guess.
     pub cuts_text: bool,
-    pub task: Task,
+    pub monitor: Arc<Monitor>,
+    /// Set by the reader, if it has guessed.
+    pub(super) guess: OnceCell<Arc<Guess>>,
 }
 
 /// The line on which a guessed part starts, or `None` if no record starts there. Finding out means reading up to it.
@@ -33,10 +37,27 @@ impl Part {
     }
 
     /// What a worker whose `share` of the source is given has of the file at `offset` in it.
-    pub fn new(file: &InputFile, offset: u64, share: &Range<u64>, cuts_text: bool, task: &Task) -> Option<Self> {
+    pub fn new(
+        file: &InputFile,
+        offset: u64,
+        share: &Range<u64>,
+        cuts_text: bool,
+        monitor: Arc<Monitor>,
+    ) -> Option<Self> {
         let within = |at: u64| at.saturating_sub(offset).min(Self::weight(file));
         let range = within(share.start)..within(share.end);
-        (!range.is_empty()).then(|| Self { range, bytes: file.stamp.bytes, cuts_text, task: task.clone() })
+        (!range.is_empty()).then(|| Self { range, bytes: file.stamp.bytes, cuts_text, monitor, guess: OnceCell::new() })
+    }
+
+    /// Has its guess checked when `task` ends.
+    pub fn leave_guess_with(self, task: &Task) {
+        let (Some(guess), step) = (self.guess.into_inner(), task.step.value.clone()) else { return };
+        task.run.guesses.lock().push(Box::new(move |has_failed| {
+            match if has_failed { Some(LazyLock::force(&guess)) } else { LazyLock::get(&guess) } {
+                Some(None) => Err(Error::Undivided(Some(step))),
+                _ => Ok(()),
+            }
+        }));
     }
 
     /// A file that cannot be cut is read by the worker that has its start.

@@ -19,8 +19,8 @@ use parking_lot::Mutex;
 
 use super::chunks::chunk_bytes;
 use super::files::InputFile;
+use super::hive::partition_values;
 use super::part::Part;
-use super::shape::{DecimalComma, Guess, Rules};
 use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::Survey;
 use crate::columns::{self, ORDINAL, TEXT, assemble, column, field, schema_of};
@@ -48,7 +48,7 @@ pub(crate) struct FileSource {
     per_file: Vec<(String, ArrayRef)>,
     /// How many rows may be rejected; `None` if the first fault fails the run.
     max_errors: Option<u64>,
-    found: Vec<(&'static str, String)>,
+    found: Survey,
     /// The names of those that are read, if not all are.
     pub only: Option<Arc<HashSet<String>>>,
     /// Whether a text file may be cut between workers.
@@ -97,33 +97,6 @@ impl FileSource {
     }
 }
 
-/// Each file's value of a Hive key.
-fn partition_values(
-    files: &[Arc<InputFile>],
-    key: &str,
-    options: &ReadOptions,
-    declared: Option<anabranch_pipeline::ColumnType>,
-) -> Result<ArrayRef> {
-    let cells = files
-        .iter()
-        .map(|file| file.partition_values.iter().rfind(|(known, _)| known == key)?.1.as_deref())
-        .collect_vec();
-    let rules =
-        Rules { declared, notation: &options.notation, decimal_comma: DecimalComma::Doubtful, keeps_type: false };
-    let mut guess = if cells.contains(&Some("")) && declared.is_none() { Guess::text() } else { Guess::default() };
-    cells.iter().flatten().for_each(|cell| guess.observe(cell, &rules, |_| true));
-    let reading = guess.reading(&rules);
-    let (values, misfits) = reading.parse(&cells, &options.notation);
-    match misfits.first() {
-        None => Ok(values),
-        Some(&file) => Err(Error::user(format!(
-            "{}, folder `{key}`: {}",
-            files[file].name,
-            reading.refusal(cells[file].unwrap_or_default()).message
-        ))),
-    }
-}
-
 impl Source for FileSource {
     fn describe(&self) -> String {
         format!("read {} as {}", self.pattern, self.format.name())
@@ -134,7 +107,7 @@ impl Source for FileSource {
     }
 
     fn survey(&self) -> Survey {
-        Survey { is_inferred: self.format.is_inferred(), options: self.found.clone(), ..Survey::default() }
+        Survey { is_inferred: self.format.is_inferred(), ..self.found.clone() }
     }
 
     fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane> {
@@ -143,11 +116,12 @@ impl Source for FileSource {
         let stored = columns::retain(&self.stored, |name| self.max_errors.is_some() || wanted.contains(name));
         // Rows and errors are counted against a limit in one place.
         let is_divisible = task.rows_wanted.is_none() && self.max_errors.is_none_or(|most| most == u64::MAX);
+        let batch_rows = task.run.settings.batch_rows;
         let pass = Arc::new(Pass {
             share: share.part(self.files.iter().filter_map(|file| self.weight(file)).sum(), is_divisible),
             source: self.clone(),
             task: task.clone(),
-            request: Request { columns: stored, batch_rows: task.run.settings.batch_rows },
+            request: Request { columns: stored, batch_rows, chunk_bytes: chunk_bytes(batch_rows) },
             columns: columns.clone(),
             cursor: Mutex::new(Cursor { morsels: share.first_morsel(), ..Cursor::default() }),
             rejected: AtomicU64::new(0),
@@ -238,9 +212,9 @@ impl Pass {
             let Some(file) = self.source.files.get(cursor.files) else { return Ok(None) };
             cursor.files += 1;
             let Some(weight) = self.source.weight(file) else { continue };
-            let cuts_text = self.source.cuts_text
-                && file.stamp.bytes > (MIN_CHUNKS_TO_CUT * chunk_bytes(self.request.batch_rows)) as u64;
-            let part = Part::new(file, cursor.weight, &self.share, cuts_text, &self.task);
+            let cuts_text =
+                self.source.cuts_text && file.stamp.bytes > (MIN_CHUNKS_TO_CUT * self.request.chunk_bytes) as u64;
+            let part = Part::new(file, cursor.weight, &self.share, cuts_text, self.task.run.monitor.clone());
             cursor.weight += weight;
             let Some(part) = part else { continue };
             if !part.is_whole() {
@@ -249,6 +223,7 @@ impl Pass {
             cursor.files_read += u64::from(part.has_start());
             self.figures.files_read.fetch_max(cursor.files_read, Relaxed);
             cursor.open = Some(self.source.reader.clone().open(file, &part, &self.request)?);
+            part.leave_guess_with(&self.task);
         }
     }
 

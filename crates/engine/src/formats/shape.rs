@@ -3,12 +3,13 @@
 //! A [`Guess`] is the set of readings that hold every value seen so far. Each value can only remove readings, so the
 //! order of the values does not matter, and a pass can go on from where the sample ended.
 
-use anabranch_pipeline::{ColumnType, Diagnostic};
+use anabranch_pipeline::ColumnType;
 use arrow::datatypes::SchemaRef;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::values::{Notation, Reading, Spelling, as_yaml, looks_like_null};
+use super::hints::{Hint, HintKind};
+use super::values::{Notation, Reading, Spelling};
 use crate::columns::{abbreviate, arrow_type, field, schema_of};
 use crate::error::Error;
 
@@ -22,6 +23,9 @@ const TYPES: [ColumnType; 6] = [
     ColumnType::TimestampTz,
 ];
 const SPELLINGS: [Spelling; 3] = [Spelling::Plain, Spelling::American, Spelling::European];
+
+/// The advice on a value that made a pass start again.
+pub(crate) const SECOND_PASS: &str = "to save a second pass, give its type under `columns`";
 
 /// What is known of a source's columns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,35 +42,15 @@ pub(super) enum Node {
     Object(IndexMap<String, Node>),
 }
 
-/// Something about a column's type that may surprise the user, and explain an error.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Hint {
-    pub column: String,
-    pub message: String,
-    pub help: String,
-    pub kind: HintKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum HintKind {
-    /// Shown only beside an error.
-    Remark,
-    /// A remark on a column that is text only because no value was seen.
-    Blank,
-    Warning,
-    /// A warning, and an error wherever the column is used as a date.
-    AmbiguousDates,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Guess {
     /// A bit for each type and spelling that some value has ruled out.
     ruled_out: u32,
     /// The last value that ruled something out, and left something.
-    example: Option<String>,
+    pub example: Option<String>,
     /// The first value that fitted no reading. While it is the only one it rules nothing out, so that a hint can tell
     /// what the column would be without it.
-    odd: Option<String>,
+    pub odd: Option<String>,
 }
 
 /// What, beside its values, decides how a column is read.
@@ -102,10 +86,16 @@ impl Shape {
         self.causes.push(Hint {
             column: column.to_owned(),
             message: format!("{place}, column `{column}`: {cause}"),
-            help: "to save a second pass, give its type under `columns`".to_owned(),
+            help: SECOND_PASS.to_owned(),
             kind: HintKind::Warning,
         });
         Error::Widen { step: String::new(), shape: Box::new(self) }
+    }
+
+    /// If `error` starts the pass again, has `observe` widen its shape further, which saves a start for each column.
+    pub(super) fn widen_further(mut error: Error, observe: impl FnOnce(&mut Self) -> Result<(), Error>) -> Error {
+        let Error::Widen { shape, .. } = &mut error else { return error };
+        observe(shape).err().unwrap_or(error)
     }
 
     /// That of a column that is not nested.
@@ -176,13 +166,7 @@ impl Node {
     }
 }
 
-impl Hint {
-    pub fn diagnostic(&self) -> Diagnostic {
-        Diagnostic::new(&self.message).help(&self.help)
-    }
-}
-
-fn is_number(column_type: ColumnType) -> bool {
+pub(super) fn is_number(column_type: ColumnType) -> bool {
     matches!(column_type, ColumnType::Int | ColumnType::BigInt | ColumnType::Double | ColumnType::Decimal(..))
 }
 
@@ -239,7 +223,7 @@ impl Guess {
             && !(rules.keeps_type && self.has_values())
             && *self.odd.get_or_insert_with(|| abbreviate(text)) != text
         {
-            *self = Self::text();
+            *self = Self { odd: self.odd.take(), ..Self::text() };
         }
     }
 
@@ -248,7 +232,7 @@ impl Guess {
     }
 
     /// The narrowest reading, unless another spelling could give the same text another meaning.
-    fn narrowest(&self, rules: &Rules<'_>) -> Result<Reading, Option<ColumnType>> {
+    pub fn narrowest(&self, rules: &Rules<'_>) -> Result<Reading, Option<ColumnType>> {
         let remaining: Vec<Reading> = self.remaining(rules).map(|(_, reading)| reading).collect();
         let first_where = |is_meant: &dyn Fn(&Reading) -> bool| remaining.iter().copied().find(is_meant);
         let has_comma = rules.decimal_comma == DecimalComma::Seen;
@@ -279,44 +263,5 @@ impl Guess {
                 .filter(|_| self.example.is_some() && self.odd.is_none())
                 .unwrap_or(Reading::declared(ColumnType::Text)),
         }
-    }
-
-    /// Why the column is text, if the user may have expected another type.
-    pub fn hint(&self, column: &str, rules: &Rules<'_>) -> Option<Hint> {
-        let declare = "give its type under `columns`".to_owned();
-        let (cause, help, kind) = match (&self.example, &self.odd, self.narrowest(rules)) {
-            _ if rules.declared.is_some() => return None,
-            (Some(example), _, Err(Some(found))) if is_number(found) => (
-                format!("the comma in `{example}` is ambiguous"),
-                "set `decimal_mark`, or declare it text".to_owned(),
-                HintKind::Warning,
-            ),
-            (Some(example), _, Err(Some(found))) => {
-                let option = if found == ColumnType::Date { "date_format" } else { "timestamp_format" };
-                let help = format!("set `{option}`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\"");
-                (
-                    format!("`{example}` is ambiguous: the day or the month may come first"),
-                    help,
-                    HintKind::AmbiguousDates,
-                )
-            }
-            (Some(_), Some(odd), Ok(found)) if looks_like_null(odd) => {
-                let help = format!(
-                    "if that stands for no value, add `null_values: [{}]`, and it is {}",
-                    as_yaml(odd),
-                    found.column_type
-                );
-                (format!("it holds `{odd}`"), help, HintKind::Warning)
-            }
-            (Some(_), Some(odd), Ok(_)) => (format!("it holds `{odd}`"), declare, HintKind::Remark),
-            _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Blank),
-            _ => return None,
-        };
-        Some(Hint {
-            column: column.to_owned(),
-            message: format!("the column `{column}` is read as text, because {cause}"),
-            help,
-            kind,
-        })
     }
 }

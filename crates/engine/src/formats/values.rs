@@ -12,6 +12,7 @@ use arrow::datatypes::{
 };
 use chrono::format::{Item, Numeric};
 
+use super::hints::{as_yaml, is_amount, looks_like_null};
 use super::times::Moment;
 use super::{numbers, times};
 use crate::columns::{abbreviate, arrow_type};
@@ -144,7 +145,10 @@ impl Reading {
             ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz => refusal
                 .help(format!("give its spelling with `{option}`, or set bad rows aside with `on_error: reject`")),
             _ if fits(Spelling::American) || fits(Spelling::European) => {
-                refusal.help("give the file's `decimal_mark`: \",\" or \".\"")
+                refusal.help("in CSV or Excel, give the file's `decimal_mark`: \",\" or \".\"")
+            }
+            _ if is_amount(text) => {
+                refusal.help("read it as text, and take its sign or unit off with `regexp_replace`")
             }
             _ => refusal
                 .help("give the column another type under `columns`, or set bad rows aside with `on_error: reject`"),
@@ -216,18 +220,6 @@ impl Reading {
         (!self.is_inferred || moment.offset.is_some() == (self.column_type == ColumnType::TimestampTz))
             .then(|| moment.instant())
     }
-}
-
-/// Whether people write `text` for a missing value.
-pub(super) fn looks_like_null(text: &str) -> bool {
-    ["na", "n/a", "#n/a", "null", "(null)", "none", "nil", "nan", "\\n", "-", "--", "?"]
-        .contains(&text.trim().to_lowercase().as_str())
-}
-
-/// A short text as an entry of a YAML list.
-pub(super) fn as_yaml(text: &str) -> String {
-    let is_plain = text.chars().all(char::is_alphabetic) && !text.eq_ignore_ascii_case("null");
-    if is_plain { text.to_owned() } else { format!("{text:?}") }
 }
 
 fn hexadecimal(text: &str) -> Option<Vec<u8>> {

@@ -18,7 +18,7 @@ use crate::incremental::Incremental;
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
 use crate::sql::Expression;
-use crate::storage::is_object;
+use crate::storage::{self, is_object};
 
 /// Reads a file, a folder or a glob; `-` is standard input.
 #[derive(Deserialize, JsonSchema)]
@@ -45,6 +45,10 @@ struct Options {
     encoding: Option<Name>,
     /// The lines to skip at the top of each file. Default: a title, if there plainly is one.
     skip_rows: Option<Spanned<usize>>,
+    /// The lines to skip at the end of each file, such as a row of totals. Empty ones below them do not count.
+    skip_footer: Option<Spanned<usize>>,
+    /// Whether a row with no value is dropped, or is a row of nulls. Default: by where it stands, with a warning.
+    skip_empty_rows: Option<Spanned<bool>>,
     /// The name of a workbook's sheet. Default: the first that is visible.
     sheet: Option<Name>,
     /// Texts that stand for null, beside the empty field.
@@ -89,17 +93,20 @@ impl Verb for Read {
         let listing = listing.map_err(at_path)?;
         let by_files = options.incremental.as_ref().filter(|incremental| incremental.is_by_files());
         if listing.files.is_empty() {
-            return Err(options.no_files(step, by_files.is_some()));
+            options.allow_no_files(step, by_files.is_some())?;
         }
         if step.is_on_worker() {
             let help = listing.is_stream.then(|| Scratch::SHARE_IT.to_owned());
             // Each request for an object names its version, so one shows that the store is the client's.
-            let suspects = if is_object(&listing.files[0].path) { &listing.files[..1] } else { &listing.files };
-            let checked = suspects.iter().try_for_each(|file| file.check_is_unchanged());
+            let mut suspects =
+                listing.files.iter().take(if is_object(options.path.value.as_ref()) { 1 } else { usize::MAX });
+            let checked = suspects.try_for_each(|file| file.check_is_unchanged());
             checked.map_err(|error| Diagnostic { help, ..at_path(error) })?;
         }
         let format = options.format(&listing.files)?;
-        options.refuse_inapplicable(step, format);
+        if !listing.files.is_empty() {
+            options.refuse_inapplicable(step, format);
+        }
         let Some(read_options) = read_options else { return Err(step.reported()) };
 
         let known = step.blueprint.shapes.get(step.step.name.as_str());
@@ -150,30 +157,38 @@ fn set_faults_aside(step: &mut StepPlanner<'_, '_>, edge: &Edge) -> Outputs {
 }
 
 impl Options {
-    /// What a folder or a glob with no files comes to. Where only new files are wanted, it is no fault.
-    fn no_files(&self, step: &mut StepPlanner<'_, '_>, are_new_ones_wanted: bool) -> Diagnostic {
-        let (pattern, folder) = (&self.path.value, &step.blueprint.folder);
+    /// Refuses a source that has no files, unless it is a folder whose columns are given. Where only new files are
+    /// wanted, the refusal is no fault.
+    fn allow_no_files(&self, step: &mut StepPlanner<'_, '_>, are_new_ones_wanted: bool) -> Result<(), Diagnostic> {
+        let pattern = &self.path.value;
         if are_new_ones_wanted {
             let idleness = self.path.error(format!("`{pattern}` has no files, so the pipeline has nothing to do"));
-            return step.idleness.get_or_insert(idleness).clone();
+            return Err(step.idleness.get_or_insert(idleness).clone());
         }
-        let is_misplaced = !is_object(pattern.as_ref()) && !folder.join(pattern).exists();
-        let help = is_misplaced.then(|| "a relative path starts at the pipeline file's folder".to_owned());
-        Diagnostic { help, ..self.path.error(format!("`{pattern}` has no files")) }
+        let is_folder = storage::locate(pattern, &step.blueprint.folder).and_then(|path| storage::is_folder(&path));
+        let refusal = self.path.error(format!("`{pattern}` has no files"));
+        match is_folder {
+            Ok(true) if !self.columns.is_empty() => Ok(()),
+            Ok(true) => Err(refusal.help("list its columns under `columns` to read it as no rows")),
+            _ if is_object(pattern.as_ref()) => Err(refusal),
+            _ => Err(refusal.help("a relative path starts at the pipeline file's folder")),
+        }
     }
 
     fn format(&self, files: &[Arc<InputFile>]) -> Result<Format, Diagnostic> {
+        // With no files, any format gives the declared columns.
+        let Some(first_file) = files.first() else { return Ok(Format::Csv) };
         if let Some(format) = self.format.or((self.path.value == "-").then_some(Format::Csv)) {
             return Ok(format);
         }
         let of = |file: &InputFile| {
             Format::of(file.name.as_ref()).ok_or_else(|| Format::unknown(&file.name).at(self.path.span))
         };
-        let first = of(&files[0])?;
+        let first = of(first_file)?;
         match files.iter().find(|file| of(file) != Ok(first)) {
             Some(other) => Err(self
                 .path
-                .error(format!("{} and {} are of different formats", files[0].name, other.name))
+                .error(format!("{} and {} are of different formats", first_file.name, other.name))
                 .help(format!("choose some with a glob, such as `**/*.{}`", first.name()))),
             None => Ok(first),
         }
@@ -210,6 +225,8 @@ impl Options {
             quote: quote?,
             encoding: encoding?,
             skip_rows: self.skip_rows.map(|rows| rows.value),
+            skip_footer: self.skip_footer.map(|lines| lines.value),
+            skip_empty_rows: self.skip_empty_rows.map(|skips| skips.value),
             sheet: self.sheet.as_ref().map(|sheet| sheet.value.clone()),
             null_values: self.null_values.iter().flat_map(|cells| cells.iter()).map(word).collect(),
             notation: Notation { numbers: numbers?, date_format: date_format?, timestamp_format: timestamp_format? },
@@ -226,9 +243,11 @@ impl Options {
                 ("header", self.header.map(|header| header.span), format.is_grid()),
                 ("delimiter", span(&self.delimiter), format.is_delimited()),
                 ("quote", span(&self.quote), format.is_delimited()),
-                ("decimal_mark", span(&self.decimal_mark), format.is_delimited()),
+                ("decimal_mark", span(&self.decimal_mark), format.is_grid()),
                 ("encoding", span(&self.encoding), format.is_text()),
                 ("skip_rows", self.skip_rows.map(|rows| rows.span), format.is_inferred()),
+                ("skip_footer", self.skip_footer.map(|lines| lines.span), format.is_grid()),
+                ("skip_empty_rows", self.skip_empty_rows.map(|skips| skips.span), format.is_grid()),
                 ("sheet", span(&self.sheet), format == Format::Xlsx),
                 ("null_values", self.null_values.as_ref().map(|cells| cells.span), format.is_inferred()),
                 ("date_format", span(&self.date_format), parses_text),

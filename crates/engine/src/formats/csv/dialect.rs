@@ -1,23 +1,36 @@
 //! Finds out how a CSV file was saved: its delimiter, and what stands above its header.
 
+use std::cmp::Reverse;
+
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 
 use super::records::{Records, Syntax};
 use crate::error::Result;
-use crate::formats::ReadOptions;
 use crate::formats::chunks::{Chunks, SAMPLE_BYTES};
 use crate::formats::header::{self, HEAD};
+use crate::formats::{MAX_COLUMNS, ReadOptions};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
-const MAX_COLUMNS: usize = 16_384;
 
 pub(super) struct Dialect {
     pub syntax: Syntax,
     /// The columns, in this file's order.
     pub names: Vec<String>,
-    /// Whether rows with text in them were taken for a title.
-    pub has_title: bool,
+    /// The lines above the header, if they were taken for a title.
+    pub title_lines: Option<u64>,
+    /// Whether a space follows each delimiter, as in `a, b`.
+    pub is_spaced: bool,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Dialect {
+    /// The options of `read` that spell it out.
+    pub fn options(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let delimiter =
+            if self.syntax.delimiter == b'\t' { "tab".into() } else { char::from(self.syntax.delimiter).into() };
+        [("delimiter", delimiter)].into_iter().chain(self.title_lines.map(|lines| ("skip_rows", lines.to_string())))
+    }
 }
 
 /// Reads up to the first row of data. An empty file has no dialect.
@@ -44,7 +57,7 @@ pub(super) fn read_header(
         .into_iter()
         .unique()
         .map(|delimiter| Table::read(&head, start, Syntax { delimiter, quote }, options));
-    let Some(table) = tables.min_by_key(|table| std::cmp::Reverse(table.score())) else { return Ok(None) };
+    let Some(table) = tables.min_by_key(|table| Reverse(table.score())) else { return Ok(None) };
     let Some(first) = table.rows.get(table.header) else { return Ok(None) };
 
     let has_header = options.header != Some(false);
@@ -60,12 +73,18 @@ pub(super) fn read_header(
             .help(help)
             .into());
     }
-    chunks.take(if has_header { first.next } else { first.start });
-    let names = header::names(&first.cells, options);
+    chunks.take(first.start);
+    let has_title = table.rows[..table.header].iter().any(|row| row.filled() > 0);
+    let title_lines = has_title.then(|| chunks.lines_taken());
+    chunks.take(if has_header { first.next - first.start } else { 0 });
+    let line = &head[first.start..first.next];
+    let spaces = line.as_bytes().windows(2).filter(|pair| *pair == [table.syntax.delimiter, b' ']);
     Ok(Some(Dialect {
         syntax: table.syntax,
-        names,
-        has_title: table.rows[..table.header].iter().any(|row| row.filled() > 0),
+        names: header::names(&first.cells, options),
+        title_lines,
+        is_spaced: has_header && spaces.count() + 1 == first.cells.len() && !line.contains('"'),
+        warnings: header::warnings(&table.rows.iter().map(|row| &row.cells[..]).collect_vec(), table.header, options),
     }))
 }
 
@@ -103,7 +122,7 @@ impl Table {
                 next,
             };
             // Blank rows at the top are neither a header nor a title.
-            if !rows.is_empty() || row.filled() > 0 || options.header == Some(false) {
+            if !rows.is_empty() || row.filled() > 0 || row.cells.len() > MAX_COLUMNS || options.header == Some(false) {
                 rows.push(row);
             }
             start = next;
@@ -112,13 +131,13 @@ impl Table {
         Self { syntax, rows, header }
     }
 
-    /// How well the delimiter explains the file: whether it splits the header, and how many rows agree with that.
-    fn score(&self) -> (bool, usize) {
-        let width =
-            self.rows.get(self.header).filter(|header| header.flaw.is_none()).map_or(0, |header| header.cells.len());
-        let agreeing =
-            self.rows[self.header..].iter().filter(|row| row.cells.len() == width && row.flaw.is_none()).count();
-        // Where no delimiter splits the header, the default one stands.
-        if width > 1 { (true, agreeing) } else { (false, 0) }
+    /// How well the delimiter explains the file: if it splits the header, how many rows agree with that, and how many
+    /// do not. Where none splits the header, the default one stands.
+    fn score(&self) -> Option<(usize, Reverse<usize>)> {
+        let header = self.rows.get(self.header).filter(|header| header.flaw.is_none() && header.cells.len() > 1)?;
+        let agrees = |row: &&Row| row.cells.len() == header.cells.len() && row.flaw.is_none();
+        let rows = self.rows[self.header..].iter();
+        let others = rows.clone().filter(|row| !agrees(row) && row.filled() > 0).count();
+        Some((rows.filter(agrees).count(), Reverse(others)))
     }
 }

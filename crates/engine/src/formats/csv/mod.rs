@@ -2,21 +2,27 @@
 
 mod decode;
 mod dialect;
+#[cfg(test)]
+mod fuzz;
+mod layout;
 mod records;
 
 use std::sync::Arc;
 
-use anabranch_pipeline::ColumnType;
+use anabranch_pipeline::{ColumnType, Diagnostic};
+use itertools::Itertools;
 
-use super::chunks::{Chunks, SAMPLE_BYTES, chunk_bytes, estimate_rows};
+use super::chunks::{Chunks, SAMPLE_BYTES, estimate_rows};
 use super::files::InputFile;
 use super::part::Part;
-use super::shape::{DecimalComma, Node, Rules, has_decimal_comma};
+use super::shape::{DecimalComma, Node, Rules, has_decimal_comma, is_number};
+use super::values::Spelling;
 use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape, header};
-use crate::columns;
 use crate::error::Result;
-use decode::{CsvMorsel, Layout};
+use crate::{Survey, columns};
+use decode::CsvMorsel;
 use dialect::{Dialect, read_header};
+use layout::Layout;
 
 struct CsvReader {
     options: ReadOptions,
@@ -43,7 +49,7 @@ pub(super) fn inspect(
     }
     let (first_file, names, delimiter) = match first {
         Some(first) => first,
-        None => (String::new(), header::of_empty(&files[0], &options)?, default_delimiter),
+        None => (String::new(), header::of_empty(files, &options)?, default_delimiter),
     };
     let declared = names.iter().map(|name| options.declared(name, names.iter().map(String::as_str))).collect();
     let mut shape = Shape::default();
@@ -51,14 +57,18 @@ pub(super) fn inspect(
     let decimal_comma = if delimiter == b',' { DecimalComma::Doubtful } else { DecimalComma::Possible };
     let mut reader = CsvReader { options, default_delimiter, first_file, decimal_comma, shape, declared };
 
-    let (mut sampled, mut bytes, mut rows) = (reader.shape.clone(), 0, 0);
+    let (mut sampled, mut bytes, mut rows, mut found) = (reader.shape.clone(), 0, 0, Survey::default());
     for file in files {
         let Some((mut chunks, dialect)) = reader.start(file)? else { continue };
         let layout = reader.layout(&dialect, file, reader.shape.columns.keys().map(String::as_str))?;
-        if let Some(chunk) = chunks.next(SAMPLE_BYTES - bytes, |bytes| layout.cut(bytes))? {
+        // Each of several files may have a dialect of its own.
+        found.options.extend(dialect.options().filter(|_| files.len() == 1));
+        found.warnings.extend(dialect.warnings);
+        if let Some(mut chunk) = chunks.next(SAMPLE_BYTES - bytes, |bytes| layout.cut(bytes))? {
             bytes += chunk.bytes.len();
             let is_last = chunk.is_last;
-            rows += layout.observe(&reader, &layout.trim(chunk).0.into_text()?, &mut sampled, false);
+            found.warnings.extend(layout.trim(&mut chunk, &reader.options));
+            rows += layout.observe(&reader, &chunk.into_text()?.text, usize::MAX, &mut sampled, false);
             if !is_last || bytes >= SAMPLE_BYTES {
                 break;
             }
@@ -75,9 +85,7 @@ pub(super) fn inspect(
     }
 
     let (schema, hints) = reader.shape.describe(|column| reader.rules(column, false));
-    let mut found =
-        vec![("delimiter", if delimiter == b'\t' { "tab".to_owned() } else { char::from(delimiter).into() })];
-    found.extend((reader.decimal_comma == DecimalComma::Seen).then(|| ("decimal_mark", ",".to_owned())));
+    found.options.extend(reader.spellings());
     Ok(Inspected { found, reader: Arc::new(reader), schema, estimated_rows: estimate_rows(files, bytes, rows), hints })
 }
 
@@ -96,12 +104,27 @@ impl CsvReader {
         }
     }
 
+    /// The options that name the spellings which were found, where all columns agree.
+    fn spellings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let columns = (0..self.declared.len()).map(|column| {
+            let guess = self.shape.guess(column);
+            (guess.reading(&self.rules(column, false)), guess.example.is_some_and(|example| example.contains('/')))
+        });
+        let (numbers, others): (Vec<_>, Vec<_>) = columns.partition(|(reading, _)| is_number(reading.column_type));
+        let has_comma = !numbers.is_empty() && numbers.iter().all(|(reading, _)| has_decimal_comma(reading));
+        let dates = others.into_iter().filter(|(reading, _)| reading.spelling != Spelling::Plain).all_equal_value();
+        let dates = dates.ok().filter(|(reading, has_slashes)| *has_slashes && reading.column_type == ColumnType::Date);
+        let format = dates.map(|(dates, _)| if dates.spelling == Spelling::European { "%d/%m/%Y" } else { "%m/%d/%Y" });
+        let options = [("decimal_mark", has_comma.then_some(",")), ("date_format", format)];
+        options.into_iter().filter_map(|(option, value)| Some((option, value?.to_owned())))
+    }
+
     /// Matches a file's header to the source's columns by name, and finds those that are `wanted`.
     fn layout<'a>(&self, dialect: &Dialect, file: &InputFile, wanted: impl Iterator<Item = &'a str>) -> Result<Layout> {
         let positions = header::positions(&self.shape, &self.first_file, file, &dialect.names)?;
         let wanted =
             wanted.filter_map(|name| self.shape.columns.get_index_of(name)).map(|column| (column, positions[column]));
-        Ok(Layout { syntax: dialect.syntax, width: positions.len(), wanted: wanted.collect() })
+        Ok(Layout::new(dialect, wanted.collect(), &self.options))
     }
 }
 
@@ -110,13 +133,22 @@ impl Reader for CsvReader {
         let Some((chunks, dialect)) = self.start(file)? else { return Ok(Box::new(std::iter::empty())) };
         let layout = Arc::new(self.layout(&dialect, file, columns::names(&request.columns))?);
         let framing = layout.clone();
-        let mut chunks = chunks.confined(part, move |bytes| framing.cut(bytes))?;
-        let (mut warning, request) = (dialect.has_title.then(header::skipped_title), request.clone());
+        let mut chunks = match self.options.skip_footer {
+            // No worker could tell that its last lines are not the footer.
+            Some(1..) => chunks.uncut(part),
+            _ => chunks.confined(part, move |bytes| framing.cut(bytes))?,
+        };
+        let (mut warnings, request) = (dialect.warnings, request.clone());
+        let is_comma_inferred = self.decimal_comma == DecimalComma::Seen && self.options.notation.numbers.is_none();
+        if is_comma_inferred && dialect.syntax.delimiter == b',' {
+            let mixed =
+                Diagnostic::new("files with commas between their fields are read with the others' decimal comma");
+            warnings.push(mixed.help("read them in a step of their own, or confirm it with `decimal_mark`"));
+        }
         Ok(Box::new(std::iter::from_fn(move || {
-            let chunk = chunks.next(chunk_bytes(request.batch_rows), |bytes| layout.cut(bytes)).transpose()?;
-            Some(chunk.map(|chunk| {
-                let (chunk, trimmed) = layout.trim(chunk);
-                let warnings = warning.take().into_iter().chain(trimmed).collect();
+            let chunk = chunks.next(request.chunk_bytes, |bytes| layout.cut(bytes)).transpose()?;
+            Some(chunk.map(|mut chunk| {
+                let warnings = warnings.drain(..).chain(layout.trim(&mut chunk, &self.options)).collect();
                 Box::new(CsvMorsel {
                     reader: self.clone(),
                     layout: layout.clone(),

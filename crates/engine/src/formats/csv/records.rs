@@ -8,6 +8,11 @@ use std::ops::Range;
 use memchr::{memchr_iter, memrchr2};
 use wide::u8x32;
 
+use crate::formats::MAX_COLUMNS;
+
+/// The quoted fields that the search for a boundary keeps in mind. Tests have few, so that they reach the limit.
+const QUOTES_HELD: usize = if cfg!(test) { 3 } else { 1024 };
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Syntax {
     pub delimiter: u8,
@@ -33,6 +38,7 @@ enum Kind {
 pub(super) struct Record {
     /// Without the line break.
     pub bytes: Range<usize>,
+    /// One more than a file may have, at most.
     pub fields: Range<usize>,
     pub flaw: Option<&'static str>,
 }
@@ -50,7 +56,7 @@ impl Syntax {
     pub fn last_boundary(self, bytes: &[u8]) -> Option<usize> {
         // A final CR may be half of a CRLF.
         let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
-        let mut quoted = Vec::new();
+        let (mut quoted, mut settled, mut found) = (Vec::new(), 0, None);
         if let Some(quote) = self.quote {
             let mut quotes = memchr_iter(quote, bytes);
             while let Some(open) = quotes.find(|&at| at == 0 || [self.delimiter, b'\n', b'\r'].contains(&bytes[at - 1]))
@@ -62,16 +68,23 @@ impl Syntax {
                     }
                 };
                 quoted.push(open..close);
+                if quoted.len() == QUOTES_HELD {
+                    (found, settled) = (last_break(bytes, settled..close, &quoted).or(found), close);
+                    quoted.clear();
+                }
             }
         }
-        let mut end = bytes.len();
-        loop {
-            let line_break = memrchr2(b'\n', b'\r', &bytes[..end])?;
-            while quoted.pop_if(|span| span.start > line_break).is_some() {}
-            match quoted.pop_if(|span| span.contains(&line_break)) {
-                Some(span) => end = span.start,
-                None => return Some(line_break + 1),
-            }
+        last_break(bytes, settled..bytes.len(), &quoted).or(found)
+    }
+}
+
+/// The end of the last line break `within` some bytes that is in none of the `quoted` spans.
+fn last_break(bytes: &[u8], mut within: Range<usize>, quoted: &[Range<usize>]) -> Option<usize> {
+    loop {
+        let line_break = within.start + memrchr2(b'\n', b'\r', &bytes[within.clone()])?;
+        match quoted[..quoted.partition_point(|span| span.start < line_break)].last() {
+            Some(span) if span.contains(&line_break) => within.end = span.start,
+            _ => return Some(line_break + 1),
         }
     }
 }
@@ -142,6 +155,7 @@ impl Records {
                 } else {
                     (end, mark) = self.read_field_with_quote(text, start..end, &mut marks, &mut flaw);
                 }
+                self.fields.truncate(first_field + MAX_COLUMNS + 1);
                 start = end + 1;
                 if mark != syntax.delimiter {
                     break (end, mark);

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use anabranch_pipeline::{ColumnType, Diagnostic};
 use itertools::Itertools;
 
-use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, chunk_bytes, estimate_rows};
+use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, estimate_rows};
 use super::files::InputFile;
 use super::part::Part;
 use super::shape::{DecimalComma, Node, Rules, order_late_keys};
-use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
+use super::{Decoded, Decoding, Fault, Inspected, MAX_COLUMNS, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
+use crate::Survey;
 use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
 use crate::error::{Error, Result};
+use records::{Framing, invalid};
 use tree::{Members, by_key, content};
-
-const MAX_COLUMNS: usize = 16_384;
 
 struct JsonReader {
     options: ReadOptions,
@@ -36,17 +36,19 @@ pub(super) fn inspect(
     let mut reader = JsonReader { options, is_lines, shape: Shape::default() };
     let (mut sampled, mut bytes, mut rows) = (Shape::default(), 0, 0);
     for file in files {
-        let Some(chunk) = reader.chunks(file, None, SAMPLE_BYTES - bytes)?.next().transpose()? else { continue };
+        let (framing, mut chunks) = reader.chunks(file, None, SAMPLE_BYTES - bytes)?;
+        let Some(chunk) = chunks.next().transpose()? else { continue };
         bytes += chunk.bytes.len();
-        let (is_last, text) = (chunk.is_last, chunk.into_text()?);
-        rows += reader.observe(&text, &mut sampled, false)?;
-        if let (true, Some(first)) =
-            (sampled.columns.is_empty() && !reader.options.rejects, reader.records(&text)?.first())
+        let text = chunk.into_text()?;
+        let records = framing.records(&text, reader.options.rejects)?;
+        rows += records.len();
+        reader.observe(&text, &records, &mut sampled, false)?;
+        if let (true, Some(first)) = (sampled.columns.is_empty() && !reader.options.rejects, records.first())
             && let Err(error) = parse(&text.text[first.clone()])
         {
             return Err(Error::user(format!("{}: {error}", text.place(first.start))));
         }
-        if !is_last || bytes >= SAMPLE_BYTES {
+        if !text.is_last || bytes >= SAMPLE_BYTES {
             break;
         }
     }
@@ -76,14 +78,8 @@ pub(super) fn inspect(
         schema: schema_of(fields),
         estimated_rows: estimate_rows(files, bytes, rows),
         hints,
-        found: Vec::new(),
+        found: Survey::default(),
     })
-}
-
-fn invalid(error: &serde_json::Error) -> Diagnostic {
-    let cause = error.to_string();
-    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-    Diagnostic::new(format!("invalid JSON: {}", abbreviate(cause)))
 }
 
 fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
@@ -105,47 +101,17 @@ impl JsonReader {
         file: &Arc<InputFile>,
         part: Option<&Part>,
         size: usize,
-    ) -> Result<impl Iterator<Item = Result<Chunk>> + Send + use<>> {
-        let (mut chunks, is_lines) = (Chunks::open(file, self.options.encoding)?, self.is_lines);
+    ) -> Result<(Framing, impl Iterator<Item = Result<Chunk>> + Send + use<>)> {
+        let mut chunks = Chunks::open(file, self.options.encoding)?;
         chunks.skip_lines(self.options.skip_rows.unwrap_or(0))?;
-        let head = chunks.preview(1024, |bytes| Some(bytes.len()))?.map(|head| head.bytes).unwrap_or_default();
-        let is_array = !is_lines && head.trim_ascii_start().starts_with(b"[");
-        let mut is_closed = !is_array || part.is_some_and(|part| !part.has_start());
-        if is_array {
-            chunks.take(head.len() - head.trim_ascii_start().len() + 1);
-        }
-        let cut = move |bytes: &[u8]| match is_lines {
-            true => memchr::memrchr(b'\n', bytes).map(|at| at + 1),
-            false => records::values(bytes).last().map(|last| last.start),
-        };
+        let framing = if self.is_lines { Framing::Lines } else { Framing::open(&mut chunks)? };
+        let cut = move |bytes: &[u8]| framing.cut(bytes);
         match part {
-            Some(part) if is_lines => chunks = chunks.confined(part, cut)?,
+            Some(part) if self.is_lines => chunks = chunks.confined(part, cut)?,
             Some(part) => chunks = chunks.uncut(part),
             None => {}
         }
-        Ok(std::iter::from_fn(move || match chunks.next(size, cut).transpose() {
-            Some(Ok(chunk)) => {
-                is_closed |= chunk.is_last && chunk.bytes.trim_ascii_end().ends_with(b"]");
-                Some(Ok(chunk))
-            }
-            None if !std::mem::replace(&mut is_closed, true) => {
-                Some(Err(Error::user(format!("{}: the file ends before its array does", chunks.file.name))))
-            }
-            other => other,
-        }))
-    }
-
-    fn records(&self, text: &Text) -> Result<Vec<Range<usize>>> {
-        if self.is_lines {
-            return Ok(records::lines(&text.text));
-        }
-        // Where the syntax is broken, nothing says where the next record starts, so it cannot be set aside.
-        let records = records::values(text.text.as_bytes()).collect_vec();
-        for record in records.iter().filter(|_| self.options.rejects) {
-            let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&text.text[record.clone()]);
-            is_valid.map_err(|error| Error::user(format!("{}: {}", text.place(record.start), invalid(&error))))?;
-        }
-        Ok(records)
+        Ok((framing, std::iter::from_fn(move || chunks.next(size, cut).transpose())))
     }
 
     fn rules(&self, column: &str, is_past_sample: bool) -> Rules<'_> {
@@ -159,26 +125,18 @@ impl JsonReader {
         !self.options.null_values.is_empty() && self.options.null_values.iter().any(|null| *null == content(raw))
     }
 
-    /// Widens `shape` to hold `text`, and counts its records.
-    fn observe(&self, text: &Text, shape: &mut Shape, is_past_sample: bool) -> Result<usize> {
-        let records = self.records(text)?;
-        for members in records.iter().filter_map(|record| parse(&text.text[record.clone()]).ok()) {
-            for (key, raw) in members.0 {
-                let rules = self.rules(&key, is_past_sample);
-                shape.columns.entry(key.into_owned()).or_default().observe(
-                    if self.is_null(raw) { "null" } else { raw },
-                    &rules,
-                    0,
-                );
-            }
+    /// Widens `shape` to hold some `records` of `text`.
+    fn observe(&self, text: &Text, records: &[Range<usize>], shape: &mut Shape, is_past_sample: bool) -> Result<()> {
+        let objects = records.iter().filter_map(|record| parse(&text.text[record.clone()]).ok());
+        for (key, raw) in objects.flat_map(|members| members.0) {
+            let (rules, raw) = (self.rules(&key, is_past_sample), if self.is_null(raw) { "null" } else { raw });
+            shape.columns.entry(key.into_owned()).or_default().observe(raw, &rules, 0);
             if shape.columns.len() > MAX_COLUMNS {
-                return Err(Error::user(format!(
-                    "{}: the records have more than 16,384 different keys",
-                    text.file.name
-                )));
+                let name = &text.file.name;
+                return Err(Error::user(format!("{name}: the records have more than 16,384 different keys")));
             }
         }
-        Ok(records.len())
+        Ok(())
     }
 
     fn decode(&self, text: &Text, records: &[Range<usize>], request: &Request) -> Result<Decoded> {
@@ -249,35 +207,35 @@ impl JsonReader {
 
 impl Reader for JsonReader {
     fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
-        let (chunks, request) = (self.chunks(file, Some(part), chunk_bytes(request.batch_rows))?, request.clone());
-        Ok(Box::new(
-            chunks.map_ok(move |chunk| {
-                Box::new(JsonMorsel { reader: self.clone(), request: request.clone(), chunk }) as _
-            }),
-        ))
+        let ((framing, chunks), request) = (self.chunks(file, Some(part), request.chunk_bytes)?, request.clone());
+        Ok(Box::new(chunks.map_ok(move |chunk| {
+            Box::new(JsonMorsel { reader: self.clone(), request: request.clone(), framing, chunk }) as _
+        })))
     }
 }
 
 struct JsonMorsel {
     reader: Arc<JsonReader>,
     request: Request,
+    framing: Framing,
     chunk: Chunk,
 }
 
 impl Morsel for JsonMorsel {
     fn decode(self: Box<Self>, rows: usize) -> Decoding {
-        let Self { reader, request, chunk } = *self;
+        let Self { reader, request, framing, chunk } = *self;
         let batches = chunk.into_text().and_then(|text| {
-            let records = reader.records(&text)?;
-            records[..rows.min(records.len())]
-                .chunks(request.batch_rows)
-                .map(|records| reader.decode(&text, records, &request))
-                .collect::<Result<Vec<_>>>()
+            let mut records = framing.records(&text, reader.options.rejects)?;
+            records.truncate(rows);
+            let batches = records.chunks(request.batch_rows).map(|records| reader.decode(&text, records, &request));
+            let observe = |shape: &mut Shape| reader.observe(&text, &records, shape, true);
+            batches.collect::<Result<Vec<_>>>().map_err(|error| Shape::widen_further(error, observe))
         });
         Box::new(std::iter::once(batches).flatten_ok())
     }
 
     fn observe(self: Box<Self>, shape: &mut Shape) -> Result<()> {
-        self.reader.observe(&self.chunk.into_text()?, shape, true).map(drop)
+        let text = self.chunk.into_text()?;
+        self.reader.observe(&text, &self.framing.records(&text, self.reader.options.rejects)?, shape, true)
     }
 }

@@ -1,9 +1,11 @@
 //! Reads and writes Excel workbooks.
 //!
-//! A cell has a type, and a column has none. So each cell is spelt as text (`sheet`), and a column's type is inferred
+//! A cell has a type, and a column has none. So each cell is spelt as text (`cell`), and a column's type is inferred
 //! as a CSV file's is, except that a text cell is never taken for a number.
 
+mod cell;
 mod sheet;
+mod workbook;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -19,9 +21,11 @@ use super::files::InputFile;
 use super::part::Part;
 use super::shape::{DecimalComma, Node, Rules};
 use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape, header};
+use crate::Survey;
 use crate::columns::{self, batch_of};
 use crate::error::Result;
-use sheet::{Cell, Row, Sheet};
+use cell::{Cell, Kind};
+use sheet::{Row, Sheet};
 
 /// The cells from which types are inferred.
 const SAMPLE_CELLS: usize = 50_000;
@@ -50,19 +54,26 @@ pub(super) fn inspect(files: &[Arc<InputFile>], options: ReadOptions, known: Opt
     let opened = files.iter().map(|file| Sheet::open(file, &options).map(|sheet| (file, sheet)));
     let mut sheets = opened.filter_ok(|(_, sheet)| !sheet.columns.is_empty());
     let first = sheets.next().transpose()?;
-    let (first_file, names, found) = match &first {
-        Some((file, sheet)) => (file.name.clone(), sheet.columns.clone(), vec![("sheet", sheet.name.clone())]),
-        None => (String::new(), header::of_empty(&files[0], &options)?, Vec::new()),
+    let (first_file, names) = match &first {
+        Some((file, sheet)) => (file.name.clone(), sheet.columns.clone()),
+        None => (String::new(), header::of_empty(files, &options)?),
     };
+    let mut found = Survey::default();
+    // Each of several workbooks may be laid out in its own way.
+    if let (Some((_, sheet)), [_]) = (&first, files) {
+        found.options.push(("sheet", sheet.name.clone()));
+        found.options.extend(sheet.title_rows.map(|rows| ("skip_rows", rows.to_string())));
+    }
     let declared = names.iter().map(|name| options.declared(name, names.iter().map(String::as_str))).collect();
     let mut reader = WorkbookReader { options: options.clone(), first_file, shape: Shape::default(), declared };
     reader.shape.columns.extend(names.iter().map(|name| (name.clone(), Node::default())));
 
     let (mut sampled, mut left) = (reader.shape.clone(), SAMPLE_CELLS.div_ceil(names.len()));
     for opened in first.map(Ok).into_iter().chain(sheets) {
-        let (file, sheet) = opened?;
+        let (file, mut sheet) = opened?;
         let positions = header::positions(&reader.shape, &reader.first_file, file, &sheet.columns)?;
-        let rows: Vec<Row> = sheet.take(left).try_collect()?;
+        let rows: Vec<Row> = sheet.by_ref().take(left).try_collect()?;
+        found.warnings.append(&mut sheet.warnings);
         reader.observe(&rows, &positions, &mut sampled, false);
         left -= rows.len();
         if left == 0 {
@@ -92,7 +103,7 @@ impl WorkbookReader {
 
     /// Whether `cell` can be of a type. With a declared one, the user knows better.
     fn may_be(&self, cell: &Cell, column: usize) -> impl Fn(ColumnType) -> bool {
-        let is_any = !cell.is_text || self.declared[column].is_some();
+        let is_any = cell.kind == Kind::Typed || self.declared[column].is_some();
         move |kind| is_any || matches!(kind, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz)
     }
 
@@ -101,7 +112,7 @@ impl WorkbookReader {
             let (Node::Value(guess), rules) = (&mut shape.columns[column], self.rules(column, is_past_sample)) else {
                 continue;
             };
-            for cell in rows.iter().filter_map(|row| self.cell(row, position)) {
+            for cell in rows.iter().filter_map(|row| self.cell(row, position)).filter(|cell| cell.flaw().is_none()) {
                 guess.observe(&cell.text, &rules, self.may_be(cell, column));
             }
         }
@@ -115,13 +126,13 @@ impl Reader for WorkbookReader {
             return Ok(Box::new(std::iter::empty()));
         };
         let positions: Arc<[usize]> = header::positions(&self.shape, &self.first_file, file, &sheet.columns)?.into();
-        let (file, request, mut warning) = (file.clone(), request.clone(), sheet.has_title.then(header::skipped_title));
+        let (file, request) = (file.clone(), request.clone());
         let size = request.batch_rows.min(SAMPLE_CELLS.div_ceil(positions.len()));
         Ok(Box::new(std::iter::from_fn(move || {
             let rows = sheet.by_ref().take(size).try_collect::<_, Vec<_>, _>();
             let rows = Some(rows).filter(|rows| !rows.as_ref().is_ok_and(Vec::is_empty))?;
             let (reader, file, request, positions) = (self.clone(), file.clone(), request.clone(), positions.clone());
-            let warnings = warning.take().into_iter().collect();
+            let warnings = std::mem::take(&mut sheet.warnings);
             Some(rows.map(|rows| Box::new(SheetMorsel { reader, file, request, positions, rows, warnings }) as _))
         })))
     }
@@ -130,7 +141,9 @@ impl Reader for WorkbookReader {
 impl Morsel for SheetMorsel {
     fn decode(mut self: Box<Self>, rows: usize) -> Decoding {
         self.rows.truncate(rows);
-        Box::new(std::iter::once(self.decoded()))
+        Box::new(std::iter::once(
+            self.decoded().map_err(|error| Shape::widen_further(error, |shape| self.observe(shape))),
+        ))
     }
 
     fn observe(self: Box<Self>, shape: &mut Shape) -> Result<()> {
@@ -140,14 +153,15 @@ impl Morsel for SheetMorsel {
 }
 
 impl SheetMorsel {
-    fn decoded(self) -> Result<Decoded> {
+    fn decoded(&self) -> Result<Decoded> {
         let (reader, rows, mut arrays, mut faults) = (&self.reader, &self.rows, Vec::new(), BTreeMap::new());
         let mut fault = |row: usize, column: Option<&str>, error| {
-            let raw = rows[row].cells.iter().map(|cell| cell.as_ref().map_or("", |cell| &cell.text)).join(",");
+            let cells = rows[row].cells.iter().chain(Some(&rows[row].stray).filter(|stray| stray.is_some()));
+            let raw = cells.map(|cell| cell.as_ref().map_or("", |cell| &cell.text)).join(",");
             let (line, column) = (rows[row].number, column.map(str::to_owned));
             faults.entry(row).or_insert(Fault { row, line, column, error, raw });
         };
-        for row in rows.iter().positions(|row| row.has_stray) {
+        for row in rows.iter().positions(|row| row.stray.is_some()) {
             let stray = Diagnostic::new("the row has a cell that is below no header");
             fault(row, None, stray.help("name that column, or set bad rows aside with `on_error: reject`"));
         }
@@ -155,7 +169,13 @@ impl SheetMorsel {
             let Some(column) = reader.shape.columns.get_index_of(name) else { continue };
             let rules = reader.rules(column, true);
             let reading = reader.shape.guess(column).reading(&rules);
-            let cells = rows.iter().map(|row| reader.cell(row, self.positions[column])).collect_vec();
+            let mut cells = rows.iter().map(|row| reader.cell(row, self.positions[column])).collect_vec();
+            for (row, cell) in cells.iter_mut().enumerate() {
+                if let Some(flaw) = cell.and_then(Cell::flaw) {
+                    fault(row, Some(name), flaw);
+                    *cell = None;
+                }
+            }
             let texts = cells.iter().map(|cell| cell.map(|cell| cell.spelt_for(reading.column_type))).collect_vec();
             let (array, mut misfits) = reading.parse(&texts.iter().map(Option::as_deref).collect_vec(), rules.notation);
             let is_mistyped = |cell: &Cell| {
@@ -170,6 +190,6 @@ impl SheetMorsel {
             arrays.push(array);
         }
         let batch = batch_of(&self.request.columns, arrays, rows.len())?;
-        Ok(Decoded { batch, faults: faults.into_values().collect(), warnings: self.warnings })
+        Ok(Decoded { batch, faults: faults.into_values().collect(), warnings: self.warnings.clone() })
     }
 }

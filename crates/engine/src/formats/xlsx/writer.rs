@@ -1,4 +1,4 @@
-//! Writes a workbook of one sheet. A value that no typed cell holds exactly is written as text, and no text is a formula.
+//! Writes a workbook of one sheet. What no typed cell holds exactly is written as text, and no text is a formula.
 
 use anabranch_pipeline::{Diagnostic, Name};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
@@ -6,9 +6,10 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use futures::TryStreamExt;
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
-use super::sheet::{MAX_COLUMNS, MAX_ROWS};
+use super::workbook::MAX_ROWS;
 use crate::columns::{self, TEXT, cast};
 use crate::error::{Error, Result};
+use crate::formats::MAX_COLUMNS;
 use crate::formats::text_rows::flattened;
 use crate::formats::times::DAY_MICROS;
 use crate::formats::writer::{Outlet, Rows, Writing};
