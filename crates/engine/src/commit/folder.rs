@@ -133,9 +133,15 @@ impl Folder {
 
 /// Removes the objects that the manifest in `staged` no longer lists, and puts it in place. A file has none.
 pub(super) fn finish_in_bucket(folder: &Path, staged: &Path) -> Result<()> {
+    let path = folder.join(MANIFEST);
+    if storage::stamp(&staged.join(MANIFEST))?.is_none() {
+        return Ok(());
+    }
+    // A run that is taken for dead in here must not undo later commits. None begins while `staged` is there.
+    let (stamp, old) = (storage::stamp(&path)?, Manifest::of(folder)?);
     let Some(new): Option<Manifest> = read_versioned(&staged.join(MANIFEST), VERSION)? else { return Ok(()) };
-    Object::new(folder)?.delete_below(Manifest::of(folder)?.files.difference(&new.files))?;
-    new.save(folder)
+    Object::new(folder)?.delete_below(old.files.difference(&new.files))?;
+    Object::new(&path)?.put_over(stamp, &to_json(&new)?)
 }
 
 /// Turns `staged` into the whole of the folder's next content, and syncs it.

@@ -59,6 +59,7 @@ impl Claim {
     pub fn remove(&self) -> Result<()> {
         match self {
             Self::Folder(lease) => {
+                lease.check()?;
                 // No run must act on a folder that is half gone.
                 storage::remove(&lease.path().join(FILE))?;
                 lease.remove()
@@ -82,8 +83,10 @@ impl Method {
         let data = staging.join(DATA);
         let inode = match self {
             Self::Inode(inode) => *inode,
+            // Its own copy of the journal goes first, and later commits may have followed since.
+            Self::Uploads if storage::stamp(&staging.join(FILE))?.is_none() => return Ok(()),
             Self::Uploads => {
-                Upload::all(staging)?.iter().try_for_each(Upload::complete)?;
+                Upload::complete_all(staging)?;
                 return folder::finish_in_bucket(target, &data);
             }
             Self::Publisher(name) => return registry.publisher_named(name)?(&data, target),

@@ -90,7 +90,8 @@ impl Destination {
             if mode.is_none() && !is_object(parent(&written)) {
                 return Err(Diagnostic::new(format!("`{name}` is a bucket")).help("end the path in `/`").into());
             }
-            // Whoever may write here may not be allowed to list the folders above.
+            // This finds out whether the store answers. Whoever may write here may not be allowed to list further up.
+            storage::is_folder(&written)?;
             refuse_table(name, [&*written, parent(&written)].into_iter().filter(|folder| is_object(folder)))?;
             return Ok(Self::replaced(written, mode));
         }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
+use super::folder::Folder;
 use super::journal::{Claim, DATA, Entry, Journal, Method};
 use super::lock::Locks;
 use super::{CursorChanges, Destination, Landing, Role, Site, Target, disk, lock, prefix, recovery, target};
@@ -106,9 +107,14 @@ impl<'a> Transaction<'a> {
         let lease = Lease::create(&home, &prefix(path))?;
         let staging = lease.path().to_owned();
         self.claims.push(Claim::Folder(lease));
+        // In the middle of another run's commit, its files seem to be foreign.
+        let check = |folder: &Folder| {
+            let lock = || Locks::take([home.clone()].into_iter(), &[], &self.run.monitor);
+            folder.check().or_else(|_| lock().and_then(|_held| folder.check()))
+        };
         match &target.destination {
-            Destination::Folder(folder) if is_object(path) => folder.check()?,
-            Destination::Folder(folder) => folder.check().and_then(|()| prepare_folder(&staging, path))?,
+            Destination::Folder(folder) if is_object(path) => check(folder)?,
+            Destination::Folder(folder) => check(folder).and_then(|()| prepare_folder(&staging, path))?,
             Destination::Managed(..) => storage::create_folder(&staging.join(DATA))?,
             _ => {}
         }
@@ -211,7 +217,8 @@ impl<'a> Transaction<'a> {
                 site.prepare(attempt, landings.collect(), text.as_deref())?;
             }
         }
-        Ok(journal)
+        // Whoever has taken a lock over since the last look has seen no journal, and may have changed a target.
+        locks.check().map(|()| journal)
     }
 
     /// What cannot be removed now, a later run removes. The first target's goes first, which undecides the commit.
@@ -230,7 +237,8 @@ impl<'a> Transaction<'a> {
 
 /// Makes the staged `data` the whole of what the target is to be, and durable.
 fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Result<Method> {
-    sync(parent(path))?;
+    let staging = parent(data);
+    sync(parent(staging))?;
     match &target.destination {
         Destination::Managed(_, sink) => {
             return sink.prepare(data, landing).map(|()| Method::Publisher(sink.publisher().to_owned()));
@@ -245,7 +253,7 @@ fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Resu
         }
         fs::set_permissions(data, old.permissions()).at_path(path)?;
     }
-    Method::replacing(parent(data))
+    Method::replacing(staging)
 }
 
 /// Makes the folder for the new content, and finds out now whether the file system will be able to publish it.

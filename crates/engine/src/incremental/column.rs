@@ -3,13 +3,10 @@
 //! Rows above the cursor's value are new, and those below it are not. Rows that have that very value, or none, may
 //! have arrived before the last run or after it. So the cursor holds a hash for each of those that has been read.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name, Period};
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, DurationMicrosecondArray, RecordBatch, Scalar, StringViewArray,
-};
+use arrow::array::{Array, ArrayRef, DurationMicrosecondArray, Scalar, StringViewArray};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{SortOptions, filter_record_batch, is_null, sort_to_indices};
 use arrow::datatypes::{DataType, Schema, TimeUnit};
@@ -21,18 +18,14 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::known::Known;
 use super::{Incremental, Position, misfit};
 use crate::columns::{self, TEXT, cast, column, type_name};
 use crate::error::{Error, Result};
-use crate::exchange::hash_rows;
-use crate::formats::text_rows::flattened;
 use crate::formats::values::parse_literal;
 use crate::operators::{StreamOperator, only};
 use crate::plan::{Condition, Demand, Edge, StepPlanner, Test};
 use crate::runtime::{Input, Output, Task};
-
-/// The most rows that a cursor can tell apart, at its value and at null each.
-const MAX_HASHES: usize = 2_000_000;
 
 /// How far a column has been read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +52,8 @@ struct SkipLoaded {
     least: Option<ArrayRef>,
     /// Whether rows pass even if they have been read.
     repeats: bool,
+    /// Whether the column is text only because its first rows are empty.
+    is_blank: bool,
     hashed: Vec<String>,
 }
 
@@ -74,7 +69,8 @@ impl Incremental {
         let (name, position) = self.enrol(step, source)?;
         let given = self.column.as_ref().ok_or_else(|| Diagnostic::new("`files: once` needs a `path`"))?;
         let column = input.resolve(given)?;
-        let (data_type, is_blank) = (input.type_of(&column), step.is_blank(&column));
+        let data_type = input.type_of(&column);
+        let is_blank = data_type == TEXT && step.is_blank(&column);
         if !matches!(data_type, TEXT | DataType::Date32 | DataType::Timestamp(..)) && !data_type.is_numeric() {
             return Err(given.error(format!("`{column}` is {}, which a cursor cannot follow", type_name(&data_type))));
         }
@@ -95,19 +91,29 @@ impl Incremental {
         let value = old.value.as_deref().map(|text| {
             let typed = cast(&text_array(text), &data_type).ok();
             let typed = typed.filter(|_| is_blank || old.is_text == (data_type == TEXT));
-            typed.ok_or_else(|| misfit(&name, &format!("`{column}` is now {}", type_name(&data_type))))
+            typed.ok_or_else(|| {
+                misfit(&name, &format!("`{column}` is now {}, and was last `{text}`", type_name(&data_type)))
+                    .help("give its type under `columns`, or load everything again after `anabranch cursor reset`")
+            })
         });
         let value = value.transpose()?;
         let start = self.start.as_ref().map(|start| literal(start, &data_type)).transpose()?;
         let behind = self.lookback.as_ref().filter(|_| !is_blank).map(|far| distance(far, &data_type)).transpose()?;
         let least = match (&value, behind) {
-            (Some(value), Some(behind)) => step_back(value, &behind),
+            (Some(value), Some(behind)) => {
+                // What `start` has left out stays out.
+                let floor = start.filter(|start| !is_below(value, start));
+                match (step_back(value, &behind), floor) {
+                    (Some(back), Some(floor)) if is_below(&back, &floor) => Some(floor),
+                    (back, floor) => back.or(floor),
+                }
+            }
             _ => value.clone().or(start),
         };
 
         let is_own = |name: &&str| added.iter().copied().flatten().all(|added| added.value != *name);
         let hashed = input.visible_names().filter(is_own).map(str::to_owned).sorted().collect();
-        let operator = SkipLoaded { name, old, value, least, repeats: self.lookback.is_some(), hashed };
+        let operator = SkipLoaded { name, old, value, least, repeats: self.lookback.is_some(), is_blank, hashed };
         let input = step.single(input, "a cursor follows one stream");
         let new = step.stream(operator, &[&input], input.clone());
         step.share(&new);
@@ -117,6 +123,11 @@ impl Incremental {
 
 fn text_array(text: &str) -> ArrayRef {
     Arc::new(StringViewArray::from_iter_values([text]))
+}
+
+/// Compares two single values of one type.
+fn is_below(one: &ArrayRef, other: &ArrayRef) -> bool {
+    cmp::lt(one, other).is_ok_and(|is| is.value(0))
 }
 
 fn literal(text: &Name, data_type: &DataType) -> Result<ArrayRef, Diagnostic> {
@@ -144,86 +155,6 @@ fn step_back(value: &ArrayRef, distance: &ArrayRef) -> Option<ArrayRef> {
     let from =
         if is_time { cast(value, &DataType::Timestamp(TimeUnit::Microsecond, None)).ok()? } else { value.clone() };
     cast(&numeric::sub(&from, distance).ok()?, value.data_type()).ok()
-}
-
-/// A hash of each row that `chosen` picks. A number goes by its digits, since another day's file may give it another type.
-fn hashes(batch: &RecordBatch, chosen: &BooleanArray, names: &[String]) -> Result<Vec<u64>> {
-    if chosen.true_count() == 0 {
-        return Ok(Vec::new());
-    }
-    let stable = |values: ArrayRef| -> Result<ArrayRef> {
-        Ok(match values.data_type() {
-            &TEXT | DataType::Binary | DataType::FixedSizeBinary(_) | DataType::Timestamp(..) => values,
-            DataType::Date32 => cast(&values, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
-            other if other.is_numeric() => {
-                let digits = cast(&values, &TEXT)?;
-                Arc::new(digits.as_string_view().iter().map(|text| text.map(shortest)).collect::<StringViewArray>())
-            }
-            _ => cast(&flattened(&values)?, &TEXT)?,
-        })
-    };
-    let values = columns::columns(&filter_record_batch(batch, chosen)?, names)?;
-    Ok(hash_rows(&values.into_iter().map(stable).collect::<Result<Vec<_>>>()?, 0)?)
-}
-
-fn shortest(number: &str) -> &str {
-    if number.contains('.') && !number.contains('e') {
-        number.trim_end_matches('0').trim_end_matches('.')
-    } else {
-        number
-    }
-}
-
-/// The rows of one value: those that earlier runs have read and this one has not met, and those that it has met.
-#[derive(Default)]
-struct Known {
-    unmet: HashMap<u64, usize>,
-    met: Vec<u64>,
-}
-
-impl Known {
-    fn new(hashes: &[u64]) -> Self {
-        Self { unmet: hashes.iter().copied().counts(), met: Vec::new() }
-    }
-
-    /// Clears `is_new` for each `chosen` row that has been read before.
-    fn recognise(
-        &mut self,
-        batch: &RecordBatch,
-        chosen: &BooleanArray,
-        by: &[String],
-        is_new: &mut [bool],
-    ) -> Result<()> {
-        if self.unmet.is_empty() {
-            return Ok(());
-        }
-        for (row, hash) in chosen.iter().positions(|is| is == Some(true)).zip(hashes(batch, chosen, by)?) {
-            if let Some(left @ 1..) = self.unmet.get_mut(&hash) {
-                (*left, is_new[row]) = (*left - 1, false);
-            }
-        }
-        Ok(())
-    }
-
-    fn meet(&mut self, batch: &RecordBatch, chosen: &BooleanArray, by: &[String]) -> Result<()> {
-        // Too many do no harm if a greater value follows.
-        if self.met.len() <= MAX_HASHES {
-            self.met.extend(hashes(batch, chosen, by)?);
-        }
-        Ok(())
-    }
-
-    /// Those that were not met may be back another day.
-    fn into_hashes(self, keeps_unmet: bool, what: &str) -> Result<Vec<u64>> {
-        let unmet = self.unmet.into_iter().filter(|_| keeps_unmet);
-        let all =
-            unmet.flat_map(|(hash, count)| std::iter::repeat_n(hash, count)).chain(self.met).sorted().collect_vec();
-        if all.len() > MAX_HASHES {
-            let many = Diagnostic::new(format!("more than {MAX_HASHES} rows {what}, which a cursor cannot tell apart"));
-            return Err(many.help("follow a column with finer values, such as an id or a timestamp").into());
-        }
-        Ok(all)
-    }
 }
 
 #[async_trait]
@@ -255,6 +186,10 @@ impl StreamOperator for SkipLoaded {
             (self.value.clone(), Known::new(&old.at_value), Known::new(&old.at_null));
         while let Some(batch) = batches.try_next().await? {
             let values = column(&batch, &old.column)?;
+            if self.is_blank && values.null_count() < values.len() {
+                let untyped = format!("`{}` is empty in the first rows, so its order is not known", old.column);
+                return Err(Diagnostic::new(untyped).help("give its type under `columns`").into());
+            }
             let equals = |value: &ArrayRef| cmp::eq(values, &Scalar::new(value));
             let is_in_reach: Vec<bool> = match &self.least {
                 Some(least) => cmp::lt(values, &Scalar::new(least))?.iter().map(|is| is != Some(true)).collect(),
@@ -269,8 +204,8 @@ impl StreamOperator for SkipLoaded {
             let descending = SortOptions { descending: true, nulls_first: false };
             let top = sort_to_indices(values, Some(descending), Some(1))?.value(0) as usize;
             let candidate = values.slice(top, 1);
-            let is_greater = greatest.as_ref().map(|greatest| cmp::gt(&candidate, greatest)).transpose()?;
-            if is_in_reach[top] && values.is_valid(top) && is_greater.is_none_or(|is| is.value(0)) {
+            let is_greater = greatest.as_ref().is_none_or(|greatest| is_below(greatest, &candidate));
+            if is_in_reach[top] && values.is_valid(top) && is_greater {
                 (greatest, at_value.met) = (Some(candidate), Vec::new());
             }
             if let Some(greatest) = &greatest {

@@ -6,8 +6,9 @@
 
 mod column;
 mod files;
+mod known;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anabranch_pipeline::{Diagnostic, Name, Secrets};
 use schemars::JsonSchema;
@@ -28,7 +29,7 @@ const VERSION: u32 = 1;
 pub struct Incremental {
     /// A column whose values rise as rows arrive.
     pub column: Option<Name>,
-    /// The least value to read, until there is a cursor.
+    /// The least value to read.
     start: Option<Name>,
     /// For an upsert, how far behind the cursor to begin: a number, or a time such as `2h`.
     lookback: Option<Name>,
@@ -127,6 +128,17 @@ impl Incremental {
         let position = step.blueprint.cursors.as_ref().and_then(|cursors| Some(&cursors.get(&name)?.position));
         Ok((name, position))
     }
+}
+
+/// Whether the step's rows come from an incremental read.
+pub(crate) fn feeds(step: &StepPlanner<'_, '_>) -> bool {
+    let mut above = HashSet::from([step.step.name.as_str()]);
+    for other in step.document.steps.iter().rev() {
+        if above.contains(other.name.as_str()) {
+            above.extend(other.inputs.iter().map(|input| input.step.as_str()));
+        }
+    }
+    step.readings.iter().any(|reading| above.contains(reading.step.as_str()))
 }
 
 fn misfit(name: &str, cause: &str) -> Diagnostic {

@@ -1,12 +1,13 @@
 //! What a lock on a file is to a disk, for a bucket: an object that its holder keeps rewriting.
 //!
-//! Each write is on condition that the last was the holder's own, so a holder that was given up on finds out.
+//! Each write is on condition that the last was the holder's own, so a holder that was given up on finds out. A silence
+//! is measured by the store's clock alone, so the clocks of the machines may differ.
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
+use chrono::TimeDelta;
 use object_store::{ObjectMeta, PutMode, UpdateVersion};
 use parking_lot::Mutex;
 
@@ -15,11 +16,11 @@ use crate::error::{Error, Result};
 use crate::threads;
 
 const BEAT: Duration = Duration::from_secs(2);
-/// Whoever watches a beacon for this long, and sees no beat, takes it over.
-const SILENCE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(200);
-/// One that is this old need not be watched. It allows for clocks that differ.
-const ABANDONED: TimeDelta = TimeDelta::hours(1);
+/// Whoever waits for a beacon takes it over after this long with no beat.
+const SILENCE: TimeDelta = TimeDelta::seconds(10);
+/// Whoever merely comes across one is more patient, since it may stand for hours of work.
+const ABANDONED: TimeDelta = TimeDelta::seconds(30);
+const POLL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Beacon {
     held: Arc<Held>,
@@ -36,34 +37,28 @@ struct Held {
 impl Beacon {
     /// Takes it, unless its holder may be alive.
     pub fn take(path: &Path) -> Result<Option<Self>> {
-        Self::take_if(&Object::new(path)?, |_| false)
+        Self::take_after(path, ABANDONED)
     }
 
     /// Takes it once its holder has let go, or has fallen silent.
     pub fn wait_for(path: &Path) -> Result<Self> {
-        let (object, mut seen, mut since) = (Object::new(path)?, None, Instant::now());
         loop {
-            let is_silent = |found: &ObjectMeta| {
-                if seen != found.e_tag {
-                    (seen, since) = (found.e_tag.clone(), Instant::now());
-                }
-                since.elapsed() > SILENCE
-            };
-            if let Some(beacon) = Self::take_if(&object, is_silent)? {
+            if let Some(beacon) = Self::take_after(path, SILENCE)? {
                 return Ok(beacon);
             }
             std::thread::sleep(POLL);
         }
     }
 
-    fn take_if(object: &Object, is_silent: impl FnOnce(&ObjectMeta) -> bool) -> Result<Option<Self>> {
+    fn take_after(path: &Path, silence: TimeDelta) -> Result<Option<Self>> {
+        let object = Object::new(path)?;
         let mode = match object.head()? {
             None => PutMode::Create,
-            Some(found) if Utc::now() - found.last_modified <= ABANDONED && !is_silent(&found) => return Ok(None),
+            Some(found) if age(path, &found)? <= silence => return Ok(None),
             Some(found) => PutMode::Update(UpdateVersion { e_tag: found.e_tag, version: found.version }),
         };
-        let Some(version) = signal(object, mode)? else { return Ok(None) };
-        let held = Arc::new(Held { object: object.clone(), version: Mutex::new(Some(version)) });
+        let Some(version) = signal(&object, mode)? else { return Ok(None) };
+        let held = Arc::new(Held { object, version: Mutex::new(Some(version)) });
         let ((beating, stopped), beaten) = (mpsc::channel(), held.clone());
         let beat = move || {
             while stopped.recv_timeout(BEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -82,6 +77,15 @@ impl Beacon {
     }
 }
 
+/// How much later than the beacon at `path` an object is dated that is written now. Zero if another has removed that.
+fn age(path: &Path, found: &ObjectMeta) -> Result<TimeDelta> {
+    let clock = Object::new(&path.with_added_extension("clock"))?;
+    clock.put("now", PutMode::Overwrite)?;
+    let now = clock.head()?;
+    clock.delete()?;
+    Ok(now.map(|now| now.last_modified - found.last_modified).unwrap_or_default())
+}
+
 /// Writes a content that has not been there before, and so has an ETag of its own.
 fn signal(object: &Object, mode: PutMode) -> Result<Option<UpdateVersion>> {
     Ok(object.put(&uuid::Uuid::new_v4().to_string(), mode)?.map(UpdateVersion::from))
@@ -91,19 +95,23 @@ impl Held {
     fn beat(&self) -> Result<bool> {
         let mut version = self.version.lock();
         if let Some(last) = version.clone() {
-            *version = signal(&self.object, PutMode::Update(last))?;
+            // MinIO takes any condition to be met by an object that is gone.
+            *version = if self.is_at(&last)? { signal(&self.object, PutMode::Update(last))? } else { None };
         }
         Ok(version.is_some())
+    }
+
+    fn is_at(&self, version: &UpdateVersion) -> Result<bool> {
+        Ok(self.object.head()?.is_some_and(|found| found.e_tag == version.e_tag))
     }
 }
 
 impl Drop for Beacon {
     fn drop(&mut self) {
-        let (object, last) = (&self.held.object, self.held.version.lock().take());
-        let is_ours = |found: ObjectMeta| last.is_some_and(|last| last.e_tag == found.e_tag);
+        let last = self.held.version.lock().take();
         // If it stays, it falls silent.
-        if object.head().ok().flatten().is_some_and(is_ours) {
-            object.delete().ok();
+        if last.is_some_and(|last| self.held.is_at(&last).unwrap_or(false)) {
+            self.held.object.delete().ok();
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod beacon;
 mod blob;
+mod bucket;
 mod s3;
 mod upload;
 

@@ -1,27 +1,24 @@
-//! Objects in S3 and the stores that speak its protocol. The `AWS_` variables say where, and as whom.
+//! Objects in S3 and the stores that speak its protocol.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
 use futures::{StreamExt, TryStreamExt};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use itertools::Itertools;
+use object_store::aws::AmazonS3;
 use object_store::path::Path as Key;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutResult, RetryConfig};
-use parking_lot::Mutex;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutResult, UpdateVersion};
 
 use super::Stamp;
+use super::bucket::{connect, failure, is_missing};
 use crate::error::{Error, Result};
-use crate::threads::wait;
+use crate::threads::{refused, wait};
 
 pub(super) const SCHEME: &str = "s3://";
-/// How long a request is repeated while the store does not answer, or asks for patience.
-const RETRY_FOR: Duration = Duration::from_secs(30);
-/// One request moves 16 MiB at most.
-const REQUEST_TIMEOUT: &str = "5min";
+const CALLS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Object {
@@ -43,40 +40,16 @@ pub(super) fn split(url: &Path) -> Result<(String, Key)> {
     Ok((bucket.to_owned(), Key::parse(key).map_err(invalid)?))
 }
 
-fn connect(bucket: &str) -> object_store::Result<AmazonS3> {
-    static BUCKETS: LazyLock<Mutex<HashMap<String, AmazonS3>>> = LazyLock::new(Mutex::default);
-    let mut buckets = BUCKETS.lock();
-    if let Some(known) = buckets.get(bucket) {
-        return Ok(known.clone());
-    }
-    let store = AmazonS3Builder::from_env()
-        .with_bucket_name(bucket)
-        // Only an endpoint that the user has given can be plain HTTP.
-        .with_allow_http(true)
-        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT)
-        .with_retry(RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() })
-        .build()?;
-    Ok(buckets.entry(bucket.to_owned()).or_insert(store).clone())
-}
-
-/// The store's own words, without the rest of its answer, which may repeat the credentials.
-fn failure(url: &Path, error: &object_store::Error) -> Error {
-    let text = error.to_string();
-    let element = |name| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
-    let cause = match (element("Code"), element("Message"), error) {
-        (Some(code), message, _) => format!("{} ({code})", message.unwrap_or_default().trim_end_matches('.')),
-        (.., object_store::Error::PermissionDenied { .. }) => "access is denied".to_owned(),
-        _ => root.map(ToString::to_string).unwrap_or_default(),
-    };
-    let failure = Diagnostic::new(format!("{}: {cause}", url.display()));
-    match error {
-        object_store::Error::NotFound { .. } => failure.into(),
-        object_store::Error::Precondition { .. } => Error::user(format!("{} changed as it was read", url.display())),
-        _ => Error::Unreachable(
-            failure.help("check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL"),
-        ),
-    }
+/// Makes a call for each item, several at a time, since each mostly waits for the store.
+pub(super) fn side_by_side<T: Sync, R: Send>(items: &[T], call: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let work = |share: &[T]| share.iter().map(&call).collect::<Result<Vec<R>>>();
+    std::thread::scope(|scope| {
+        let shares = items.chunks(items.len().div_ceil(CALLS_AT_ONCE).max(1));
+        let threads = shares.map(|share| std::thread::Builder::new().spawn_scoped(scope, || work(share)));
+        let threads = threads.collect::<Result<Vec<_>, _>>().map_err(refused)?.into_iter();
+        let panicked = |_| Err(Error::Bug("a call to the store panicked".to_owned()));
+        threads.map(|thread| thread.join().unwrap_or_else(panicked)).flatten_ok().collect()
+    })
 }
 
 impl From<ObjectMeta> for Stamp {
@@ -93,7 +66,7 @@ impl Object {
 
     pub fn new(url: &Path) -> Result<Self> {
         let (bucket, key) = split(url)?;
-        Ok(Self { bucket: connect(&bucket).map_err(|error| failure(url, &error))?, key, url: url.to_owned() })
+        Ok(Self { bucket: connect(&bucket, url)?, key, url: url.to_owned() })
     }
 
     pub(super) fn call<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> Result<T> {
@@ -104,7 +77,7 @@ impl Object {
     pub(super) fn find<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>> {
         self.call(async {
             match call.await {
-                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                Err(error) if is_missing(&error) => Ok(None),
                 other => other.map(Some),
             }
         })
@@ -129,6 +102,12 @@ impl Object {
         })
     }
 
+    /// Writes it, unless it has changed from `old`.
+    pub fn put_over(&self, old: Option<Stamp>, text: &str) -> Result<()> {
+        let update = |old: Stamp| PutMode::Update(UpdateVersion { e_tag: Some(old.version), version: None });
+        self.put(text, old.map_or(PutMode::Create, update)).map(drop)
+    }
+
     pub(super) fn delete(&self) -> Result<()> {
         self.find(self.bucket.delete(&self.key)).map(drop)
     }
@@ -148,10 +127,14 @@ impl Object {
         let objects: Vec<ObjectMeta> = self.call(self.bucket.list(Some(&self.key)).try_collect())?;
         let below = objects.into_iter().filter_map(|object| {
             let path = Path::new(object.location.as_ref()).strip_prefix(self.key.as_ref()).ok()?.to_owned();
-            // Consoles make an empty object for a folder.
-            (object.size > 0 || path.extension().is_some()).then(|| (path, object.into()))
+            Some((path, Stamp::from(object)))
         });
-        Ok(below.collect())
+        let mut below = below.collect_vec();
+        // Consoles make an empty object for a folder, and the library drops the `/` that would tell it from a file.
+        let folders: HashSet<PathBuf> =
+            below.iter().flat_map(|(path, _)| path.ancestors().skip(1)).unique().map(Path::to_owned).collect();
+        below.retain(|(path, stamp)| stamp.bytes > 0 || path.extension().is_some() && !folders.contains(path));
+        Ok(below)
     }
 
     /// Removes the objects that have these paths below it.

@@ -8,10 +8,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use object_store::ObjectMeta;
 use object_store::multipart::{MultipartStore, PartId};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
+use super::s3::side_by_side;
 use super::{Object, read_versioned, to_json, write};
 use crate::error::{AtPath, Error, Result};
 use crate::threads::network;
@@ -38,6 +40,8 @@ pub struct Upload {
     id: String,
     parts: Vec<String>,
     bytes: u64,
+    /// The object that was at the destination when the upload was closed.
+    replaces: Option<String>,
 }
 
 struct Uploading {
@@ -55,7 +59,8 @@ impl Outgoing {
             return Ok(Self(Kind::File(File::create(staged).at_path(name)?)));
         };
         let id = object.call(object.bucket.create_multipart(&object.key))?;
-        let upload = Upload { version: VERSION, destination: destination.to_owned(), id, parts: Vec::new(), bytes: 0 };
+        let (destination, parts) = (destination.to_owned(), Vec::new());
+        let upload = Upload { version: VERSION, destination, id, parts, bytes: 0, replaces: None };
         let note = staged.with_added_extension(NOTE);
         // If the run dies, this is how a later one finds the parts to remove.
         write(&note, &to_json(&upload)?)?;
@@ -111,24 +116,48 @@ impl Uploading {
 
     fn close(&mut self) -> Result<()> {
         self.send(0)?;
+        self.upload.replaces = self.object.head()?.as_ref().map(identity);
         write(&self.note, &to_json(&self.upload)?)
     }
+}
+
+impl Drop for Uploading {
+    fn drop(&mut self) {
+        self.sending.iter().for_each(JoinHandle::abort);
+    }
+}
+
+/// Differs between two uploads even if their bytes do not.
+fn identity(object: &ObjectMeta) -> String {
+    format!("{} {}", object.e_tag.as_deref().unwrap_or_default(), object.last_modified.timestamp())
+}
+
+/// The notes below `staged`, by their paths from there.
+fn notes(staged: &Path) -> Result<Vec<PathBuf>> {
+    let files = Object::new(staged)?.descendants()?.into_iter().map(|(path, _)| path);
+    Ok(files.filter(|path| path.extension().is_some_and(|extension| extension == NOTE)).collect())
 }
 
 impl Upload {
     /// Those whose notes are below `staged`, which is in a bucket.
     pub fn all(staged: &Path) -> Result<Vec<Self>> {
-        let files = Object::new(staged)?.descendants()?;
-        let notes = files.iter().filter(|(path, _)| path.extension().is_some_and(|extension| extension == NOTE));
-        notes.filter_map(|(path, _)| read_versioned(&staged.join(path), VERSION).transpose()).collect()
+        let uploads = side_by_side(&notes(staged)?, |note| read_versioned(&staged.join(note), VERSION))?;
+        Ok(uploads.into_iter().flatten().collect())
     }
 
-    /// Makes the object visible, unless that has been done.
-    pub fn complete(&self) -> Result<()> {
+    /// Makes the objects visible whose notes are below `staged`, and removes the notes.
+    pub fn complete_all(staged: &Path) -> Result<()> {
+        side_by_side(&Self::all(staged)?, Self::complete)?;
+        Object::new(staged)?.delete_below(notes(staged)?.iter())
+    }
+
+    /// Does nothing if it has been done. The store does not tell that from an upload that it has dropped.
+    fn complete(&self) -> Result<()> {
         let object = Object::new(&self.destination)?;
         let parts = self.parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
         let is_completed = object.find(object.bucket.complete_multipart(&object.key, &self.id, parts))?.is_some();
-        if is_completed || object.head()?.is_some_and(|found| found.size == self.bytes) {
+        let is_ours = |found: ObjectMeta| found.size == self.bytes && Some(identity(&found)) != self.replaces;
+        if is_completed || object.head()?.is_some_and(is_ours) {
             return Ok(());
         }
         Err(Error::Stale(format!("the store has dropped the upload to {}", self.destination.display())))

@@ -11,6 +11,7 @@ use crate::columns::type_name;
 use crate::commit::{Destination, Mode, Target};
 use crate::formats::writer::Writing;
 use crate::formats::{self, Compression, Format};
+use crate::incremental;
 use crate::operators::write::{Layout, WriteFiles};
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
 use crate::storage::is_object;
@@ -54,6 +55,10 @@ impl Verb for Write {
         let writing = options.writing(step, &shown, is_folder);
         let hive_keys = options.hive_keys(step, input, is_folder);
         let (writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(is_folder)?);
+        if is_folder && options.mode.is_none() && incremental::feeds(step) {
+            let lossy = options.path.error("this gets only new rows, and each run replaces those of the runs before");
+            step.warnings.push(lossy.help("add `mode: append` to keep them, or name another mode if this is meant"));
+        }
 
         let is_per_partition = options.path.is_per_partition();
         // Which of a source's threads gets a row is chance, so only partitions that the user asked for name files.

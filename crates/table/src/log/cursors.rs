@@ -13,7 +13,7 @@ use twox_hash::XxHash3_64;
 use super::{Location, Table};
 
 /// A vacuum passes over names that start with `_`.
-const FOLDER: &str = "_anabranch";
+pub(super) const FOLDER: &str = "_anabranch";
 
 fn transaction_id(name: &str) -> String {
     format!("anabranch-cursor:{name}")

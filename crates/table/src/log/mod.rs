@@ -54,6 +54,8 @@ pub(crate) struct Table {
     pub settings: Settings,
     /// In the order of their paths, which for ours is by chunk and then as they were written.
     pub segments: Vec<Segment>,
+    /// Those that have been looked up, since each look replays the log.
+    transactions: Mutex<HashMap<String, Option<i64>>>,
 }
 
 /// The tables that a plan has opened. All of its steps see one version of each.
@@ -146,10 +148,10 @@ impl Location {
 
     /// Refuses a folder that holds other files, which a vacuum would delete.
     pub(crate) fn check_is_free(&self) -> Result<()> {
-        let other = storage::names_in(&self.root)?.into_iter().find(|name| !name.starts_with('.'));
-        // A first commit makes the log before it moves a segment in. In a bucket, an empty log is not to be seen.
-        let is_begun =
-            self.has_log()? || other.as_deref().is_some_and(is_segment_name) && storage::is_object(&self.root);
+        // A first commit makes the log before it moves anything in. In a bucket, an empty log is not to be seen.
+        let is_ours = |name: &str| storage::is_object(&self.root) && (is_segment_name(name) || name == cursors::FOLDER);
+        let other = storage::names_in(&self.root)?.into_iter().find(|name| !name.starts_with('.') && !is_ours(name));
+        let is_begun = self.has_log()?;
         match other.filter(|_| !is_begun) {
             Some(name) => Err(Diagnostic::new(format!("{} is no table, and holds `{name}`", self.name))
                 .help("a new table needs an empty folder")
@@ -190,6 +192,7 @@ impl Table {
             schema: engine_schema(&stored_schema)?,
             settings: settings.transpose().map_err(|error| location.error(error))?.unwrap_or_default(),
             segments: segments(&location, &snapshot)?,
+            transactions: Mutex::default(),
             location,
             delta,
             metadata,
@@ -239,8 +242,13 @@ impl Table {
 
     /// The version that the log records for the transaction `id`.
     fn transaction(&self, id: &str) -> Result<Option<i64>> {
+        if let Some(known) = self.transactions.lock().get(id) {
+            return Ok(*known);
+        }
         let log = self.delta.log_store();
-        self.location.wait(async { self.delta.snapshot()?.transaction_version(&*log, id).await })
+        let version = self.location.wait(async { self.delta.snapshot()?.transaction_version(&*log, id).await })?;
+        self.transactions.lock().insert(id.to_owned(), version);
+        Ok(version)
     }
 }
 

@@ -16,6 +16,7 @@ use deltalake_core::checkpoints;
 use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, Transaction};
 use deltalake_core::table::config::TablePropertiesExt;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::change::Prepared;
@@ -26,22 +27,23 @@ pub(crate) const PUBLISHER: &str = "table";
 
 struct TableSink {
     location: Location,
-    /// The version that the change was planned on.
-    base: Option<Arc<Table>>,
+    /// The last version that was seen, which at first is the one that the change was planned on.
+    seen: Mutex<Option<Arc<Table>>>,
     change: Change,
 }
 
 /// The target that takes `change`, which was planned on `base`.
 pub(crate) fn destination(location: Location, base: Option<Arc<Table>>, change: Change) -> Destination {
-    Destination::Managed(location.log(), Arc::new(TableSink { location, base, change }))
+    Destination::Managed(location.log(), Arc::new(TableSink { location, seen: Mutex::new(base), change }))
 }
 
 impl TableSink {
     fn current(&self) -> Result<Option<Arc<Table>>> {
-        match &self.base {
-            Some(base) if base.is_latest()? => Ok(Some(base.clone())),
-            _ => Ok(self.location.open(None)?.map(Arc::new)),
+        let mut seen = self.seen.lock();
+        if !seen.as_deref().map_or(Ok(false), Table::is_latest)? {
+            *seen = self.location.open(None)?.map(Arc::new);
         }
+        Ok(seen.clone())
     }
 }
 
@@ -132,7 +134,7 @@ fn commit(location: &Location, current: Option<Table>, lines: impl Iterator<Item
 /// The files stay in `staged` too, in case a vacuum takes them for orphans before the commit is finished.
 fn move_in(added: &[Add], staged: &Path, root: &Path) -> Result<()> {
     if storage::is_object(root) {
-        return Upload::all(staged)?.iter().try_for_each(Upload::complete);
+        return Upload::complete_all(staged);
     }
     let paths = added.iter().map(|add| root.join(&add.path)).collect_vec();
     for path in &paths {
