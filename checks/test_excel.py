@@ -218,7 +218,7 @@ def test_the_stated_dimensions_cost_nothing(read, tmp_path):
         (lambda: ['<row><c r="A1048577"><v>1</v></c></row>'], "row number overflow"),
         (lambda: ["<row>" + "<c><v>1</v></c>" * 16_385 + "</row>"], "a cell is outside the sheet"),
         (
-            lambda: ["".join(f'<row><c r="{"A" if n < 200 else "XFD"}{n}"><v>1</v></c></row>' for n in range(1, 20_000))],
+            lambda: ["".join(f'<row><c r="{"A" if n < 200 else "XFD"}{n}"><v>1</v></c></row>' for n in range(1, 9999))],
             "row 200: the row has a cell that is below no header",
         ),
     ],

@@ -14,7 +14,7 @@ import pytest
 EXAMPLES = Path(__file__).parent.parent / "examples"
 # Every column of each file, in its clean name and with its type put to use.
 QUERIES = {
-    "orders/orders.csv": "select id + 0 as a, day + 1 as b, customer as c, item as d, quantity * price as e from t order by a",
+    "orders/orders.csv": "select id as a, day + 1 as b, customer || item as c, quantity * price as d from t order by a",
     "fruit/fruit.csv": "select id + 0 as a, stall as b, fruit as c, quantity * 2 as d from t order by a",
 }
 

@@ -236,11 +236,16 @@ pub(crate) struct Fault {
     pub raw: String,
 }
 
+/// Whether a byte can be a delimiter or a quote.
+fn is_punctuation(byte: u8) -> bool {
+    byte.is_ascii() && !matches!(byte, b'\n' | b'\r' | 0)
+}
+
 /// The byte that a `delimiter` or a `quote` means.
 pub(crate) fn punctuation(text: &Name) -> Result<u8, Diagnostic> {
     match text.as_bytes() {
         b"\\t" | b"tab" => Ok(b'\t'),
-        &[byte] if !matches!(byte, b'\n' | b'\r' | 0) => Ok(byte),
+        &[byte] if is_punctuation(byte) => Ok(byte),
         _ => Err(text.error(format!("expected one ASCII character, found `{}`", text.escape_debug()))),
     }
 }

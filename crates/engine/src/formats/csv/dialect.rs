@@ -9,7 +9,7 @@ use super::records::{Records, Syntax};
 use crate::error::Result;
 use crate::formats::chunks::{Chunks, SAMPLE_BYTES};
 use crate::formats::header::{self, HEAD};
-use crate::formats::{MAX_COLUMNS, ReadOptions};
+use crate::formats::{MAX_COLUMNS, ReadOptions, is_punctuation};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
@@ -43,18 +43,20 @@ pub(super) fn read_header(
     let lines = Syntax { delimiter: b',', quote: None };
     let Some(head) = chunks.preview(SAMPLE_BYTES, |bytes| lines.last_boundary(bytes))? else { return Ok(None) };
     let head = head.into_text()?.text;
+    let quote = options.quote.unwrap_or(Some(b'"'));
+    let may_delimit = |byte: &u8| is_punctuation(*byte) && Some(*byte) != quote;
     // Excel writes this line, and reads it.
     let (start, stated) = match head.as_bytes() {
-        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => (5, Some(*delimiter)),
+        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] if may_delimit(delimiter) => (5, Some(*delimiter)),
         _ => (0, None),
     };
-    let quote = options.quote.unwrap_or(Some(b'"'));
     let candidates = options
         .delimiter
         .or(stated)
         .map_or_else(|| [&[default_delimiter][..], &DELIMITERS].concat(), |only| vec![only]);
     let tables = candidates
         .into_iter()
+        .filter(may_delimit)
         .unique()
         .map(|delimiter| Table::read(&head, start, Syntax { delimiter, quote }, options));
     let Some(table) = tables.min_by_key(|table| Reverse(table.score())) else { return Ok(None) };

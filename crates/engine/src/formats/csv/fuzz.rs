@@ -1,9 +1,8 @@
 //! Reads random CSV in one piece, and again cut between workers and into tiny chunks, at any byte. Both must give the
 //! same rows and the same faults. `FUZZ_SECONDS=600` runs it for longer, and `FUZZ_SEED` gives the first case.
 
-use std::panic::catch_unwind;
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -18,6 +17,8 @@ use crate::formats::text_rows::JsonRows;
 use crate::formats::{Inspected, ReadOptions, Request};
 
 const CASES: u64 = 1000;
+/// A case that takes longer hangs.
+const PATIENCE: Duration = Duration::from_secs(60);
 const COLUMNS: [&[&str]; 6] = [
     &["1", "-20", "300", "", "9223372036854775807"],
     &["1.5", "0.25", "1e3", "7", "", "NA"],
@@ -34,7 +35,8 @@ fn text(random: &mut StdRng) -> Vec<u8> {
     let delimiter = *[",", ",", ";", "\t", "|", ", "].choose(random).unwrap();
     let columns = (0..random.random_range(1..5)).map(|_| *COLUMNS.choose(random).unwrap()).collect_vec();
     let empty = delimiter.repeat(columns.len() - 1);
-    let mut lines = ["", "", "", "\u{feff}", "Stock\n\n", "sep=;\n", "\n"].choose(random).unwrap().to_string();
+    let mut lines =
+        ["", "", "", "\u{feff}", "Stock\n\n", "sep=;\n", "sep=\n", "\n"].choose(random).unwrap().to_string();
     let line_end = *["\n", "\n", "\r\n", "\r"].choose(random).unwrap();
     lines += &(["a", "b", "c", "a"][..columns.len()].join(delimiter) + line_end);
     for _ in 0..random.random_range(0..25) {
@@ -125,8 +127,9 @@ fn a_parallel_read_equals_a_serial_one() {
     let (first, end) = (variable("FUZZ_SEED"), Instant::now() + Duration::from_secs(variable("FUZZ_SECONDS")));
     let (folder, mut cases, mut divided) = (tempfile::tempdir().unwrap(), 0, 0);
     while cases < CASES || Instant::now() < end {
-        let (seed, path) = (first + cases, folder.path().join("in.csv"));
-        divided += u64::from(catch_unwind(|| check(seed, &path)).unwrap_or_else(|_| panic!("FUZZ_SEED={seed}")));
+        let (seed, path, (done, outcome)) = (first + cases, folder.path().join("in.csv"), mpsc::channel());
+        std::thread::spawn(move || done.send(check(seed, &path)));
+        divided += u64::from(outcome.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("FUZZ_SEED={seed}")));
         cases += 1;
     }
     println!("{cases} cases, {divided} of them read by several workers");
