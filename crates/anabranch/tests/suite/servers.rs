@@ -38,8 +38,8 @@ pub enum Kind {
 /// A sandbox whose commands know a server.
 ///
 /// With a database, `$DB` is its URL and `client SQL` prints rows as `1|NULL|a`. With a `1` after them, both
-/// stand for another database. With S3 there is a bucket called `lake`,
-/// and `client PATH` is curl with the keys.
+/// stand for another database. `ca.pem` has signed the server's certificate, and `stranger.pem` has not. With S3 there is a
+/// bucket called `lake`, and `client PATH` is curl with the keys.
 pub struct Server {
     pub sandbox: Sandbox,
     pub port: u16,
@@ -60,11 +60,6 @@ impl Server {
         while kind != Kind::Sqlite && !server.listen() {}
         server.connect();
         server
-    }
-
-    /// The path of a file of [`CERTIFICATES`].
-    pub fn certificate(&self, name: &str) -> String {
-        self.folder.path().join(name).display().to_string()
     }
 
     /// What `client` prints.
@@ -96,7 +91,7 @@ impl Server {
             ),
             Kind::MariaDb => format!(
                 "{CERTIFICATES}; mariadb-install-db --no-defaults --datadir=$PWD/data --skip-test-db --innodb-log-file-size=8M
-                echo \"create user if not exists tester identified by '{PASSWORD}'; grant all on *.* to tester;\" >start.sql"
+                echo \"grant all on *.* to tester@'127.0.0.1' identified by '{PASSWORD}' with grant option;\" >start.sql"
             ),
             Kind::Sqlite | Kind::S3 => return,
         };
@@ -189,6 +184,9 @@ impl Server {
             });
         }
         self.sandbox.variables.push(("DB", base));
+        for name in ["ca.pem", "stranger.pem"].into_iter().filter(|_| self.kind != Kind::Sqlite) {
+            fs::copy(self.folder.path().join(name), self.sandbox.path(name)).unwrap();
+        }
         match self.kind {
             Kind::Postgres => self.sandbox.printed("client 'create database shop; create database shop1' postgres"),
             Kind::MariaDb => self.sandbox.printed("client 'create database shop; create database shop1' mysql"),

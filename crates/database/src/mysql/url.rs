@@ -8,7 +8,8 @@ use anabranch_engine::connector::Result;
 use anabranch_pipeline::Diagnostic;
 use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect};
 use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use mysql_async::{ClientIdentity, Conn, DriverError, IoError, OptsBuilder, SslOpts};
+use rustls::CertificateError;
 use tokio_util::sync::CancellationToken;
 
 use super::{MySql, describe};
@@ -40,6 +41,7 @@ struct Server {
     address: String,
     user: Option<String>,
     options: OptsBuilder,
+    tls: SslOpts,
     mode: Mode,
     timeout: Duration,
 }
@@ -62,7 +64,6 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
         .with_disable_built_in_roots(authority.is_some())
         .with_root_certs(authority.into_iter().map(Into::into).collect())
         .with_danger_accept_invalid_certs(mode < Mode::VerifyIssuer)
-        .with_danger_skip_domain_validation(mode < Mode::VerifyIdentity)
         .with_client_identity(identity);
     let address = format!("mysql://{}/{name}", socket.clone().unwrap_or(format!("{host}:{port}")));
     let options = OptsBuilder::default()
@@ -71,13 +72,26 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
         .db_name(Some(name))
         .user(user.clone())
         .pass(url.take("password"))
-        .ssl_opts((mode > Mode::Disabled && socket.is_none()).then_some(tls))
+        .ssl_opts((mode > Mode::Disabled && socket.is_none()).then(|| tls.clone()))
         .socket(socket)
         .prefer_socket(false)
         .tcp_keepalive(Some(KEEPALIVE));
     let timeout = url.timeout("connect-timeout")?;
     url.finish()?;
-    Ok(Arc::new(Server { address, user, options, mode, timeout }))
+    Ok(Arc::new(Server { address, user, options, tls, mode, timeout }))
+}
+
+/// A name in the server's certificate, if all that is wrong with that is that it lacks the URL's.
+fn certified_name(error: &mysql_async::Error) -> Option<String> {
+    let mysql_async::Error::Io(IoError::Io(error)) = error else { return None };
+    let rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) =
+        error.get_ref()?.downcast_ref()?
+    else {
+        return None;
+    };
+    // As in `DnsName("*.example.org")`.
+    let (_, name) = presented.first()?.split_once('(')?;
+    Some(name.trim_matches(['"', ')']).replace('*', "any"))
 }
 
 impl Server {
@@ -85,6 +99,11 @@ impl Server {
         let mut connection = match Conn::new(self.options.clone()).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.mode == Mode::Preferred => {
                 Conn::new(self.options.clone().ssl_opts(None)).await?
+            }
+            // The driver's own way to skip the name looks for a message that rustls no longer gives.
+            Err(error) if let Some(name) = certified_name(&error).filter(|_| self.mode == Mode::VerifyIssuer) => {
+                let tls = self.tls.clone().with_danger_tls_hostname_override(Some(name));
+                Conn::new(self.options.clone().ssl_opts(tls)).await?
             }
             other => other?,
         };

@@ -7,6 +7,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
+use super::types::ANY_NUMERIC;
 use crate::batches::Cell;
 use crate::column::Column;
 
@@ -54,8 +55,15 @@ pub(super) fn encoder<'a>(column: &Column, values: &'a ArrayRef) -> Encoder<'a> 
             time.checked_sub(EPOCH_MICROSECONDS).filter(|time| *time > i64::MIN).map(i64::to_be_bytes)
         }),
         DataType::Decimal128(_, scale) => {
-            let values = values.as_primitive::<Decimal128Type>();
-            each(move |row, out| write_numeric(values.value(row), scale.unsigned_abs().into(), out))
+            let (values, is_padded) = (values.as_primitive::<Decimal128Type>(), column.data_type == ANY_NUMERIC);
+            each(move |row, out| {
+                let (mut value, mut scale) = (values.value(row), scale.unsigned_abs().into());
+                // A `numeric` with no scale of its own would keep the zeros that reading one has added.
+                while is_padded && scale > 0 && value % 10 == 0 {
+                    (value, scale) = (value / 10, scale - 1);
+                }
+                write_numeric(value, scale, out);
+            })
         }
         DataType::Binary => each(|row, out| out.extend_from_slice(values.as_binary::<i32>().value(row))),
         _ => {

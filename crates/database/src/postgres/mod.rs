@@ -51,7 +51,8 @@ fn describe(error: &tokio_postgres::Error) -> String {
     // The context of an error in a `COPY` ends in its column.
     let column = refusal.where_().and_then(|context| context.lines().last()?.split_once(", column "));
     let column = column.map(|(_, column)| format!("in the column `{column}`"));
-    [Some(refusal.message()), refusal.detail(), column.as_deref()].into_iter().flatten().join(": ")
+    let detail = refusal.detail().map(|detail| detail.trim_end_matches('.'));
+    [Some(refusal.message()), detail, column.as_deref()].into_iter().flatten().join(": ")
 }
 
 impl Postgres {

@@ -11,7 +11,7 @@ use crate::connection::Dialect;
 use crate::table_name::TableName;
 
 /// What a `numeric` with no precision is read as. A quotient has at most this scale, unless it is tiny.
-const ANY_NUMERIC: DataType = DataType::Decimal128(38, 20);
+pub(super) const ANY_NUMERIC: DataType = DataType::Decimal128(38, 20);
 const NUMERIC: &str = "numeric";
 /// A type modifier counts a header of this size, if it is a length or a precision and a scale.
 const HEADER: i32 = 4;

@@ -1,5 +1,7 @@
 //! One attempt's loads into one database, from its staging tables to its transaction.
 
+use std::collections::BTreeMap;
+
 use anabranch_engine::connector::{Error, Landing, Result, Write};
 use anabranch_engine::storage::{decode_versioned, to_json};
 use itertools::Itertools;
@@ -57,10 +59,15 @@ impl Attempt {
         Self { version: VERSION, id: id.to_owned(), loads }
     }
 
-    /// The attempt that is noted at `target`, unless it has been removed.
-    pub fn find(connection: &mut dyn Connection, id: &str, target: &TableName) -> Result<Option<Self>> {
-        let Some(first) = State::of(connection, target).get(Kind::Attempt, id)? else { return Ok(None) };
-        let text = State::of(connection, &TableName::parse(&first)?).get(Kind::Loads, id)?;
+    /// The ids of the attempts that write to `target`, each with its first target.
+    pub fn all_at(connection: &mut dyn Connection, target: &TableName) -> Result<BTreeMap<String, TableName>> {
+        let noted = State::of(connection, target).all(Kind::Attempt)?;
+        noted.into_iter().map(|(id, first)| Ok((id, TableName::parse(&first)?))).collect()
+    }
+
+    /// `None` if it has been removed.
+    pub fn find(connection: &mut dyn Connection, id: &str, first: &TableName) -> Result<Option<Self>> {
+        let text = State::of(connection, first).get(Kind::Loads, id)?;
         text.map(|text| decode_versioned(text.as_bytes(), VERSION, STATE)).transpose()
     }
 
@@ -157,7 +164,7 @@ impl Attempt {
                 }
             }
         }
-        connection.check_constraints()
+        Ok(())
     }
 
     /// Its journal goes first, and the note of the attempt last.

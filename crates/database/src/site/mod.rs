@@ -9,16 +9,16 @@
 mod attempt;
 mod ledger;
 mod load;
+mod session;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anabranch_engine::connector::{Error, Landing, POLL, Result, Role, Site};
+use anabranch_engine::connector::{Error, Landing, Result, Role, Site};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use twox_hash::XxHash3_64;
 
 pub(crate) use self::ledger::TableLedger;
 pub(crate) use self::load::{DELETES, Load, Mode};
@@ -28,66 +28,25 @@ use crate::login::Login;
 use crate::table_name::TableName;
 use attempt::{Attempt, Commit};
 use load::prefixed;
-use state::{Kind, State};
+use session::{Own, Session, attempt_lock, table_lock};
+use state::State;
 
-/// How often a run that has lost its connection asks for its own attempt's lock, which the server may still hold.
-const REMOVAL_TRIES: usize = 40;
+/// How often a run asks for a lock that no other wants. The server may still hold it for a connection that was lost.
+const OWN_LOCK_TRIES: usize = 40;
 
 pub(crate) struct Database {
     pub login: Arc<dyn Login>,
+    /// Unique to the sites of one plan.
+    pub plan_id: Arc<str>,
     loads: Mutex<Vec<Arc<Load>>>,
-    /// For each attempt that has been met, a target at which it is noted.
-    noted_at: Mutex<BTreeMap<String, TableName>>,
+    /// For each attempt that has been met, its first target here.
+    firsts: Mutex<BTreeMap<String, TableName>>,
     session: Mutex<Option<Session>>,
 }
 
-/// A connection, and all that ends with it.
-struct Session {
-    connection: Box<dyn Connection>,
-    locks: BTreeSet<u64>,
-    own: Option<Own>,
-}
-
-/// The attempt of this process.
-struct Own {
-    attempt: Attempt,
-    is_in_place: bool,
-    /// Whether its transaction has begun.
-    is_open: bool,
-    stop: CancellationToken,
-}
-
-fn lock_name(subject: &(impl ToString + ?Sized)) -> u64 {
-    XxHash3_64::oneshot(subject.to_string().as_bytes())
-}
-
-impl Session {
-    fn try_lock(&mut self, name: u64) -> Result<bool> {
-        if !self.locks.contains(&name) && self.connection.try_lock(name)? {
-            self.locks.insert(name);
-        }
-        Ok(self.locks.contains(&name))
-    }
-
-    /// Says whether it got the lock in so many tries.
-    fn lock(&mut self, name: u64, tries: usize) -> Result<bool> {
-        for _ in 0..tries {
-            if self.try_lock(name)? {
-                return Ok(true);
-            }
-            std::thread::sleep(POLL);
-        }
-        Ok(false)
-    }
-
-    fn is_in_place(&self) -> bool {
-        self.own.as_ref().is_some_and(|own| own.is_in_place)
-    }
-}
-
 impl Database {
-    pub fn new(login: Arc<dyn Login>) -> Self {
-        Self { login, loads: Mutex::default(), noted_at: Mutex::default(), session: Mutex::default() }
+    pub fn new(login: Arc<dyn Login>, plan_id: Arc<str>) -> Self {
+        Self { login, plan_id, loads: Mutex::default(), firsts: Mutex::default(), session: Mutex::default() }
     }
 
     pub fn add(&self, load: Arc<Load>) {
@@ -134,23 +93,22 @@ impl Database {
         connection.load(&staging, &columns, batches)
     }
 
-    fn find(&self, session: &mut Session, attempt: &str) -> Result<Option<Attempt>> {
-        let target = self.noted_at.lock().get(attempt).cloned();
-        target.map_or(Ok(None), |target| Attempt::find(&mut *session.connection, attempt, &target))
+    fn first_target(&self, attempt: &str) -> Option<TableName> {
+        self.firsts.lock().get(attempt).cloned()
     }
 
+    /// Those of the other attempts on these tables. One that is dead and has none is cleared away.
     fn journals_in(&self, session: &mut Session) -> Result<Vec<(String, String)>> {
         let mut attempts = BTreeMap::new();
         for load in self.loads.lock().iter() {
-            let ids = State::of(&mut *session.connection, &load.table).all(Kind::Attempt)?;
-            attempts.extend(ids.into_iter().map(|(id, _)| (id, load.table.clone())));
+            attempts.extend(Attempt::all_at(&mut *session.connection, &load.table)?);
         }
         attempts.retain(|id, _| session.own.as_ref().is_none_or(|own| own.attempt.id != *id));
-        self.noted_at.lock().extend(attempts.clone());
+        self.firsts.lock().extend(attempts.clone());
         let mut journals = Vec::new();
-        for id in attempts.into_keys() {
-            let is_dead = session.try_lock(lock_name(&id))?;
-            let Some(attempt) = self.find(session, &id)? else { continue };
+        for (id, first) in attempts {
+            let is_dead = session.try_lock(attempt_lock(&id, &first))?;
+            let Some(attempt) = Attempt::find(&mut *session.connection, &id, &first)? else { continue };
             match attempt.commit(&mut *session.connection)?.and_then(|commit| commit.journal) {
                 Some(journal) => journals.push((id, journal)),
                 None if is_dead => attempt.remove(&mut *session.connection)?,
@@ -163,7 +121,7 @@ impl Database {
     /// Opens the transaction that takes the rows. The table stays locked from now on, since a run that locked it for
     /// its commit would otherwise wait for these rows, and this one for that lock.
     fn begin_in_place(&self, session: &mut Session, load: &Load) -> Result<()> {
-        session.lock(lock_name(&load.table), usize::MAX)?;
+        session.lock(table_lock(&load.table), usize::MAX)?;
         if !self.journals_in(session)?.is_empty() {
             return Err(Error::Stale(format!("another run has left its commit to `{}` unfinished", load.table)));
         }
@@ -184,16 +142,25 @@ impl Site for Database {
     }
 
     fn try_lock(&self) -> Result<bool> {
-        let names = self.loads.lock().iter().map(|load| lock_name(&load.table)).sorted().collect_vec();
+        let tables = self.loads.lock().iter().map(|load| load.table.clone()).sorted_by_key(table_lock).collect_vec();
         self.in_session(|session| {
-            names.into_iter().try_fold(true, |has_all, name| Ok(has_all && session.try_lock(name)?))
+            for table in &tables {
+                // The run would wait for itself.
+                if !session.lock(attempt_lock(&self.plan_id, table), OWN_LOCK_TRIES)? {
+                    return Err(Error::user(format!("two steps write to `{table}`, by different URLs")));
+                }
+                if !session.try_lock(table_lock(table))? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
         })
     }
 
     fn unlock(&self) {
         let mut kept = self.session.lock();
         let Some(session) = kept.as_mut().filter(|session| !session.is_in_place()) else { return };
-        let own = session.own.as_ref().map(|own| lock_name(&own.attempt.id));
+        let own = session.own.as_ref().map(|own| attempt_lock(&own.attempt.id, &own.attempt.loads[0].table));
         let mut others = session.locks.extract_if(.., |name| Some(*name) != own);
         // The end of the connection lets go of them as well, and of a transaction that was not published.
         if others.try_for_each(|name| session.connection.unlock(name)).is_err() {
@@ -220,8 +187,8 @@ impl Site for Database {
             if is_in_place {
                 return self.begin_in_place(session, first);
             }
-            session.lock(lock_name(&attempt.id), usize::MAX)?;
-            self.noted_at.lock().insert(attempt.id.clone(), first.table.clone());
+            session.lock(attempt_lock(&attempt.id, &first.table), usize::MAX)?;
+            self.firsts.lock().insert(attempt.id.clone(), first.table.clone());
             attempt.stage(&mut *session.connection, role == Role::Later)
         })
     }
@@ -236,21 +203,26 @@ impl Site for Database {
             let landings = landings.into_iter().filter_map(|(name, landing)| Some((number(name)?, landing)));
             let commit = Commit::new(journal.map(str::to_owned), landings.collect());
             if own.is_in_place {
-                return own.attempt.note(&mut **connection, &commit);
+                own.attempt.note(&mut **connection, &commit)?;
+            } else {
+                own.attempt.prepare(&mut **connection, &commit)?;
+                own.is_open = true;
+                own.attempt.apply(&mut **connection, &commit)?;
             }
-            own.attempt.prepare(&mut **connection, &commit)?;
-            own.is_open = true;
-            own.attempt.apply(&mut **connection, &commit)
+            connection.check_constraints().map_err(|error| prefixed(error, self.address()))
         })
     }
 
     fn claim(&self, attempt: &str, targets: &[String]) -> Result<bool> {
-        if let Some(first) = targets.first() {
-            self.noted_at.lock().insert(attempt.to_owned(), TableName::parse(first)?);
-        }
+        let Some(target) = targets.first().map(|name| TableName::parse(name)).transpose()? else { return Ok(false) };
         self.in_session(|session| {
-            session.lock(lock_name(attempt), usize::MAX)?;
-            self.find(session, attempt)?.map_or(Ok(false), |attempt| attempt.is_published(&mut *session.connection))
+            let Some(first) = Attempt::all_at(&mut *session.connection, &target)?.remove(attempt) else {
+                return Ok(false);
+            };
+            session.lock(attempt_lock(attempt, &first), usize::MAX)?;
+            let found = Attempt::find(&mut *session.connection, attempt, &first)?;
+            self.firsts.lock().insert(attempt.to_owned(), first);
+            found.map_or(Ok(false), |attempt| attempt.is_published(&mut *session.connection))
         })
     }
 
@@ -260,8 +232,8 @@ impl Site for Database {
                 session.connection.heed(CancellationToken::new());
                 return session.connection.execute("COMMIT").map(|()| own.is_open = false);
             }
-            let Some(attempt) = self.find(session, id)? else { return Ok(()) };
-            let connection = &mut *session.connection;
+            let (connection, Some(first)) = (&mut *session.connection, self.first_target(id)) else { return Ok(()) };
+            let Some(attempt) = Attempt::find(connection, id, &first)? else { return Ok(()) };
             match attempt.commit(connection)? {
                 Some(commit) if !attempt.is_published(connection)? => {
                     let done = attempt.apply(connection, &commit).and_then(|()| connection.execute("COMMIT"));
@@ -282,14 +254,13 @@ impl Site for Database {
                 session.connection.execute("ROLLBACK").ok();
             }
         }
-        if !self.noted_at.lock().contains_key(id) {
-            return Ok(());
-        }
+        let Some(first) = self.first_target(id) else { return Ok(()) };
         self.in_session(|session| {
-            if !session.lock(lock_name(id), REMOVAL_TRIES)? {
+            if !session.lock(attempt_lock(id, &first), OWN_LOCK_TRIES)? {
                 return Err(Error::user(format!("another process works on the attempt {id} in {}", self.address())));
             }
-            self.find(session, id)?.map_or(Ok(()), |attempt| attempt.remove(&mut *session.connection))
+            let connection = &mut *session.connection;
+            Attempt::find(connection, id, &first)?.map_or(Ok(()), |attempt| attempt.remove(connection))
         })
     }
 }

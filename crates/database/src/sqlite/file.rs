@@ -1,9 +1,10 @@
 //! The file that a `sqlite:` URL names, and those of ours beside it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_engine::connector::{AtPath, Result};
+use anabranch_engine::connector::{AtPath, FolderLock, Result};
 use anabranch_engine::storage::{parent, real_path};
 use anabranch_pipeline::Diagnostic;
 use datafusion::sql::sqlparser::dialect::{Dialect, SQLiteDialect};
@@ -35,6 +36,18 @@ impl File {
     pub fn beside(&self, name: &str) -> PathBuf {
         let own = XxHash3_64::oneshot(self.path.file_name().unwrap_or_default().as_encoded_bytes());
         parent(&self.path).join(format!(".anabranch-sqlite-{own:016x}-{name}"))
+    }
+
+    /// Removes the locks that killed runs have left.
+    pub fn clear_locks(&self) -> Result<()> {
+        let (ours, folder) = (self.beside(""), parent(&self.path));
+        for entry in fs::read_dir(folder).at_path(folder)? {
+            let path = entry.at_path(folder)?.path();
+            if path.as_os_str().as_encoded_bytes().starts_with(ours.as_os_str().as_encoded_bytes()) && path.is_dir() {
+                FolderLock::take(&path)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -197,6 +197,9 @@ impl Connection for Sqlite {
         if !parent(&self.file.path).exists() {
             return Ok(true);
         }
+        if self.locks.is_empty() {
+            self.file.clear_locks()?;
+        }
         let lock = FolderLock::take(&self.file.beside(&format!("{name:016x}")))?;
         Ok(lock.map(|lock| self.locks.insert(name, lock)).is_some())
     }

@@ -15,6 +15,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::column::{Column, named};
 use crate::connection::Connection;
@@ -97,6 +98,21 @@ impl Verb for WriteDatabase {
         }
         Ok(Outputs::default())
     }
+
+    fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
+        if self.database.is_per_partition() || self.table.is_per_partition() {
+            return Ok(());
+        }
+        let site = site(step, &self.database.fill("")).map_err(|error| error.at(self.database.span))?;
+        let table = TableName::parse(&self.table.fill("")).map_err(|error| error.at(self.table.span))?;
+        let found = step.pinned("", |_| site.with(|connection| connection.locate(&table)));
+        let (table, exists) = found.map_err(|error| error.into_diagnostic().at(self.database.span))?;
+        let (number, mode, (columns, added, keys, flag)) = (step.targets.len(), self.mode, Default::default());
+        let load = Load { table, number, mode, is_new: !exists, columns, added, keys, flag, is_parallel: false };
+        let name = format!("{}/{}", site.address(), self.table.fill(""));
+        self.add_target(step, name, TableLedger { site, load: Arc::new(load) }, 0);
+        Ok(())
+    }
 }
 
 impl WriteDatabase {
@@ -123,14 +139,18 @@ impl WriteDatabase {
         }
         load.is_parallel = rows.copies() > 1;
         let (load, name) = (Arc::new(load), format!("{}/{}", site.address(), self.table.fill(partition)));
-        site.add(load.clone());
         let sender = SendRows { name: name.clone(), site: site.clone(), load: load.clone(), sources: sources.into() };
         let writer = step.terminal(Arc::new(sender), &rows, Terminal::Sink);
-        let destination = Destination::Site(site.clone(), load.table.to_string(), Arc::new(TableLedger { site, load }));
+        self.add_target(step, name, TableLedger { site, load }, writer);
+        Ok(())
+    }
+
+    fn add_target(&self, step: &mut StepPlanner<'_, '_>, name: String, ledger: TableLedger, writer: usize) {
+        ledger.site.add(ledger.load.clone());
+        let destination = Destination::Site(ledger.site.clone(), ledger.load.table.to_string(), Arc::new(ledger));
         let appends = self.mode == Mode::Append;
         let target = Target { step: step.step.name.clone(), span: self.table.span, name, destination, writer, appends };
         step.targets.push(target);
-        Ok(())
     }
 
     /// The load, and the input's name for each of its columns.
@@ -183,19 +203,21 @@ impl WriteDatabase {
 /// The site of `url`. The targets of one database share it, and so commit together.
 fn site(step: &StepPlanner<'_, '_>, url: &str) -> Result<Arc<Database>, Diagnostic> {
     let login = login::parse(url, &step.blueprint.folder)?;
-    let known = step.targets.iter().find_map(|target| match &target.destination {
-        Destination::Site(site, ..) if site.address() == login.address() => {
+    let mut sites = step.targets.iter().filter_map(|target| match &target.destination {
+        Destination::Site(site, ..) => {
             (site.clone() as Arc<dyn Any + Send + Sync>).downcast::<Database>().ok().zip(Some(&target.step))
         }
         _ => None,
     });
-    match known {
+    let plan_id =
+        sites.clone().next().map_or_else(|| Uuid::new_v4().to_string().into(), |(site, _)| site.plan_id.clone());
+    match sites.find(|(site, _)| site.address() == login.address()) {
         Some((site, other)) if site.login.user() != login.user() => {
             let two = Diagnostic::new(format!("`{}` writes to this database as another user", other.value));
             Err(two.help("the sinks of one database commit in one transaction, so give them one URL"))
         }
         Some((site, _)) => Ok(site),
-        None => Ok(Arc::new(Database::new(login))),
+        None => Ok(Arc::new(Database::new(login, plan_id))),
     }
 }
 

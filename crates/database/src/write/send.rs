@@ -30,7 +30,7 @@ impl StreamOperator for SendRows {
     }
 
     fn demand(&self, _: &Demand, _: usize, input: &Schema) -> Demand {
-        Demand::everything(input)
+        Demand::everything(input).and(&*self.sources)
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {

@@ -29,6 +29,14 @@ impl VisitorMut for EachQuery {
         order_by_position(query);
         ControlFlow::Continue(())
     }
+
+    // `from t` would have no columns.
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Result<()>> {
+        if select.flavor == ast::SelectFlavor::FromFirstNoSelect {
+            select.projection.push(SelectItem::Wildcard(Default::default()));
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 /// Whether there is an `except all` or an `intersect all`, which would ignore how often a row occurs.
