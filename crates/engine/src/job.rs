@@ -112,7 +112,7 @@ impl Job {
             let plan = job.plan_as_is(&Goal::Run)?;
             let steps = || plan.readings.iter().map(|reading| reading.step.as_str());
             let refusal = match step {
-                _ if plan.steps.is_empty() => plan.warnings.last().cloned(),
+                _ if plan.steps.is_empty() && plan.targets.is_empty() => plan.warnings.last().cloned(),
                 Some(step) if !steps().contains(&step) => Some(Diagnostic::unknown("incremental read", step, steps())),
                 _ => plan.readings.is_empty().then(|| Diagnostic::new("the pipeline has no incremental read")),
             };
@@ -169,6 +169,10 @@ impl Job {
         let mut plan = self.plan_as_is(goal).map_err(|failure| Failure { kind: FailureKind::Failed, ..failure })?;
         let unknown = "no cursor was looked up, because the pipeline cannot run; `anabranch check` says why";
         plan.warnings.extend(whole.is_err().then(|| Diagnostic::new(unknown)));
+        if plan.steps.is_empty() {
+            // They have no writers, and were named only for their cursors.
+            (plan.targets, plan.readings) = Default::default();
+        }
         Ok(plan)
     }
 

@@ -36,17 +36,22 @@ type Planner = dyn Fn(&mut StepPlanner<'_, '_>, Option<Vec<Edge>>) -> Option<Out
 impl Entry {
     pub fn of<V: Verb>() -> Self {
         let shape = VerbShape { name: V::NAME.to_owned(), inputs: V::INPUTS, has_main_output: V::HAS_MAIN_OUTPUT };
-        Self::new(shape, SchemaGenerator::subschema_for::<V>, V::plan)
+        Self::new(shape, SchemaGenerator::subschema_for::<V>, V::plan, V::name_target)
     }
 
     fn new<T: DeserializeOwned + 'static>(
         shape: VerbShape,
         json_schema: fn(&mut SchemaGenerator) -> Schema,
         plan: fn(T, &mut StepPlanner<'_, '_>, &[Edge]) -> Planned,
+        name_target: fn(T, &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic>,
     ) -> Self {
         let plan = move |step: &mut StepPlanner<'_, '_>, inputs: Option<Vec<Edge>>| {
             let (document, value) = (step.document, &step.step.value);
             let options = document.decode(value, &mut step.errors)?;
+            if inputs.is_none() && step.idleness.is_some() {
+                let named = name_target(options, step);
+                return step.recover(named).and(None);
+            }
             let planned = plan(options, step, &inputs?);
             step.recover(planned)
         };
@@ -81,7 +86,7 @@ impl Registry {
     #[must_use]
     pub fn operator<T: Operator + DeserializeOwned>(mut self, name: &str) -> Self {
         let shape = VerbShape { name: name.to_owned(), inputs: 1..=1, has_main_output: true };
-        self.verbs.insert(name.to_owned(), Entry::new::<T>(shape, |_| true.into(), plugin::plan));
+        self.verbs.insert(name.to_owned(), Entry::new::<T>(shape, |_| true.into(), plugin::plan, |_, _| Ok(())));
         self
     }
 

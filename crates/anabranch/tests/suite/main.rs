@@ -4,11 +4,15 @@
 
 mod cluster;
 mod commit;
+mod databases;
 mod graphs;
+mod incremental;
+mod limits;
 mod memory;
 mod placement;
 mod plugins;
 mod pruning;
+mod s3;
 mod sandbox;
 mod scans;
 mod scripts;

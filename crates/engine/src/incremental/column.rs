@@ -2,13 +2,14 @@
 //!
 //! Rows above the cursor's value are new, and those below it are not. Rows that have that very value, or none, may
 //! have arrived before the last run or after it. So the cursor holds a hash for each of those that has been read.
+//! It does the same for the rows that a source rejects, whose values cannot be trusted.
 
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Name, Period};
 use arrow::array::{Array, ArrayRef, DurationMicrosecondArray, Scalar, StringViewArray};
 use arrow::compute::kernels::{cmp, numeric};
-use arrow::compute::{SortOptions, filter_record_batch, is_null, sort_to_indices};
+use arrow::compute::{SortOptions, and_not, filter_record_batch, is_not_null, is_null, nullif, sort_to_indices};
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
@@ -22,6 +23,7 @@ use super::known::Known;
 use super::{Incremental, Position, misfit};
 use crate::columns::{self, TEXT, cast, column, type_name};
 use crate::error::{Error, Result};
+use crate::formats::scan::FAULT_COLUMNS;
 use crate::formats::values::parse_literal;
 use crate::operators::{StreamOperator, only};
 use crate::plan::{Condition, Demand, Edge, StepPlanner, Test};
@@ -40,6 +42,8 @@ pub(crate) struct Mark {
     /// A hash for each row that has been read with that value, and with none.
     at_value: Vec<u64>,
     at_null: Vec<u64>,
+    /// A hash for each row that has been rejected.
+    rejected: Vec<u64>,
 }
 
 /// Passes on the new rows, and notes where the cursor is to go.
@@ -54,6 +58,8 @@ struct SkipLoaded {
     repeats: bool,
     /// Whether the column is text only because its first rows are empty.
     is_blank: bool,
+    /// The hidden column with the text of a bad row, if the source passes such rows on.
+    raw: Option<String>,
     hashed: Vec<String>,
 }
 
@@ -113,7 +119,9 @@ impl Incremental {
 
         let is_own = |name: &&str| added.iter().copied().flatten().all(|added| added.value != *name);
         let hashed = input.visible_names().filter(is_own).map(str::to_owned).sorted().collect();
-        let operator = SkipLoaded { name, old, value, least, repeats: self.lookback.is_some(), is_blank, hashed };
+        let [.., (raw, _)] = FAULT_COLUMNS;
+        let raw = input.schema.column_with_name(raw).map(|_| raw.to_owned());
+        let operator = SkipLoaded { name, old, value, least, repeats: self.lookback.is_some(), is_blank, raw, hashed };
         let input = step.single(input, "a cursor follows one stream");
         let new = step.stream(operator, &[&input], input.clone());
         step.share(&new);
@@ -169,12 +177,13 @@ impl StreamOperator for SkipLoaded {
     }
 
     fn demand(&self, wanted: &Demand, _: usize, _: &Schema) -> Demand {
-        wanted.and(&self.hashed).and(&self.old.hashed).and([&self.old.column])
+        wanted.and(&self.hashed).and(&self.old.hashed).and([&self.old.column]).and(&self.raw)
     }
 
     // Where the cursor goes must not depend on the filters below.
     fn condition(&self, _: &Condition, _: usize, _: &Schema) -> Condition {
-        let least = self.least.as_ref().and_then(|least| ScalarValue::try_from_array(least, 0).ok());
+        let least = self.least.as_ref().filter(|_| self.raw.is_none());
+        let least = least.and_then(|least| ScalarValue::try_from_array(least, 0).ok());
         let tests = least.map(|least| [Test::Compare(None, Operator::GtEq, least), Test::IsNull]);
         let of_column = |test| Condition::Column(self.old.column.clone(), test);
         tests.map_or(Condition::ALWAYS, |tests| Condition::any(tests.map(of_column)))
@@ -184,8 +193,15 @@ impl StreamOperator for SkipLoaded {
         let (old, mut batches) = (&self.old, only(inputs)?.batches());
         let (mut greatest, mut at_value, mut at_null) =
             (self.value.clone(), Known::new(&old.at_value), Known::new(&old.at_null));
+        // Of a typed file, the text is only that of the bad value.
+        let with_raw = |hashed: &[String]| [hashed, self.raw.as_slice()].concat();
+        let (mut rejected, old_by, new_by) = (Known::new(&old.rejected), with_raw(&old.hashed), with_raw(&self.hashed));
         while let Some(batch) = batches.try_next().await? {
-            let values = column(&batch, &old.column)?;
+            let bad = match &self.raw {
+                Some(raw) => is_not_null(column(&batch, raw)?)?,
+                None => vec![false; batch.num_rows()].into(),
+            };
+            let values = &nullif(column(&batch, &old.column)?, &bad)?;
             if self.is_blank && values.null_count() < values.len() {
                 let untyped = format!("`{}` is empty in the first rows, so its order is not known", old.column);
                 return Err(Diagnostic::new(untyped).help("give its type under `columns`").into());
@@ -195,7 +211,9 @@ impl StreamOperator for SkipLoaded {
                 Some(least) => cmp::lt(values, &Scalar::new(least))?.iter().map(|is| is != Some(true)).collect(),
                 None => vec![true; batch.num_rows()],
             };
-            let (mut is_new, nulls) = (is_in_reach.clone(), is_null(values)?);
+            let (mut is_new, nulls) = (is_in_reach.clone(), and_not(&is_null(values)?, &bad)?);
+            rejected.recognise(&batch, &bad, &old_by, &mut is_new)?;
+            rejected.meet(&batch, &bad, &new_by)?;
             at_null.recognise(&batch, &nulls, &old.hashed, &mut is_new)?;
             at_null.meet(&batch, &nulls, &self.hashed)?;
             if let Some(value) = &self.value {
@@ -211,16 +229,18 @@ impl StreamOperator for SkipLoaded {
             if let Some(greatest) = &greatest {
                 at_value.meet(&batch, &equals(greatest)?, &self.hashed)?;
             }
-            let passes = if self.repeats { is_in_reach } else { is_new };
-            output.push(filter_record_batch(&batch, &passes.into())?).await?;
+            let passes =
+                (0..batch.num_rows()).map(|row| is_new[row] || self.repeats && is_in_reach[row] && !bad.value(row));
+            output.push(filter_record_batch(&batch, &passes.collect_vec().into())?).await?;
         }
-        task.run.figures.positions.lock().insert(self.name.clone(), self.position(greatest, at_value, at_null)?);
+        let position = self.position(greatest, [at_value, at_null, rejected])?;
+        task.run.figures.positions.lock().insert(self.name.clone(), position);
         Ok(())
     }
 }
 
 impl SkipLoaded {
-    fn position(&self, greatest: Option<ArrayRef>, at_value: Known, at_null: Known) -> Result<Position> {
+    fn position(&self, greatest: Option<ArrayRef>, [at_value, at_null, rejected]: [Known; 3]) -> Result<Position> {
         let (old, has_moved) = (&self.old, greatest != self.value);
         let (value, is_text) = match greatest.filter(|_| has_moved) {
             Some(value) => (Some(array_value_to_string(&value, 0)?), *value.data_type() == TEXT),
@@ -233,6 +253,7 @@ impl SkipLoaded {
         Ok(Position::Column(Mark {
             at_value: at_value.into_hashes(is_comparable && !has_moved, &format!("share the last `{}`", old.column))?,
             at_null: at_null.into_hashes(is_comparable, &format!("have no `{}`", old.column))?,
+            rejected: rejected.into_hashes(is_comparable, "have been rejected")?,
             column: old.column.clone(),
             hashed: self.hashed.clone(),
             value,

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::{Incremental, Position, misfit};
+use crate::columns::{names, resolve};
 use crate::error::{AtPath, Result};
 use crate::formats::files::InputFile;
+use crate::formats::{Format, Inspected};
 use crate::plan::StepPlanner;
 use crate::storage::{Stamp, is_object};
 
@@ -24,7 +26,7 @@ pub(crate) struct Loaded {
 }
 
 impl Incremental {
-    /// Those of the `files` of `pattern` that have not been loaded.
+    /// Those of the `files` of `pattern` that have not been loaded. There are none until the cursors are known.
     pub(crate) fn new_files(
         &self,
         step: &mut StepPlanner<'_, '_>,
@@ -37,8 +39,11 @@ impl Incremental {
             Some(Position::Column(_)) => return Err(misfit(&name, "it follows a column").into()),
             None => BTreeMap::new(),
         };
+        if step.blueprint.cursors.is_none() {
+            return Ok(Vec::new());
+        }
         let new = files.iter().filter(|file| !loaded.contains_key(&file.name)).cloned().collect();
-        if step.is_on_worker() || step.blueprint.cursors.is_none() {
+        if step.is_on_worker() {
             return Ok(new);
         }
         for file in files {
@@ -59,6 +64,30 @@ impl Incremental {
             reading.next = Some(Position::Files(loaded));
         }
         Ok(new)
+    }
+}
+
+/// The columns of the `new` files, or of the last of `all` if none is new.
+///
+/// Inferred types come from `all`, so that they do not change with each day's values. That takes only a sample, and is
+/// given up once the header has gained a column.
+pub(crate) fn inspect(
+    new: &[Arc<InputFile>],
+    all: &[Arc<InputFile>],
+    format: Format,
+    inspect: impl Fn(&[Arc<InputFile>]) -> Result<Inspected>,
+) -> Result<Inspected> {
+    let latest = inspect(if new.is_empty() { &all[all.len().saturating_sub(1)..] } else { new });
+    if !format.is_inferred() {
+        return latest;
+    }
+    let has_gained = |old: &Inspected, latest: &Inspected| {
+        format.is_grid() && names(&latest.schema).any(|name| resolve(name, names(&old.schema)).is_err())
+    };
+    match (inspect(all), latest) {
+        (Ok(old), Ok(latest)) if has_gained(&old, &latest) => Ok(latest),
+        (Err(_), Ok(latest)) => Ok(latest),
+        (old, _) => old,
     }
 }
 

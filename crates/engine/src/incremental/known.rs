@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::exchange::hash_rows;
 use crate::formats::text_rows::flattened;
 
-/// The most rows that a cursor can tell apart, at its value and at null each.
+/// The most rows that a cursor can tell apart, of each kind.
 const MAX_HASHES: usize = 2_000_000;
 
 /// A hash of each row that `chosen` picks. A number goes by its digits, since another day's file may give it another type.

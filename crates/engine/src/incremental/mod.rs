@@ -20,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Plan, StepPlanner};
 use crate::runtime::Figures;
 use crate::storage;
+pub(crate) use files::inspect;
 
 const VERSION: u32 = 1;
 

@@ -216,10 +216,16 @@ impl<'a> Planner<'a> {
 
     fn finish(mut self, goal: &Goal) -> Result<Plan, Failure> {
         self.errors.extend(conflicts(&self.targets));
+        let is_idle = self.idleness.is_some();
         if let Some(idleness) = self.idleness.take() {
             // No other branch may run either, or its cursor could pass rows that this one has not taken.
             self.errors.retain(|error| *error != idleness);
-            (self.nodes, self.steps, self.targets, self.readings) = Default::default();
+            (self.nodes, self.steps) = Default::default();
+            // A cursor may be in any of the targets.
+            let is_named = |sink: &Step| self.targets.iter().any(|target| target.step.value == sink.name.value);
+            if !self.document.steps.iter().filter(|step| step.verb.value == "write").all(is_named) {
+                (self.targets, self.readings) = Default::default();
+            }
             self.warnings.push(idleness);
         }
         if self.errors.is_empty() && matches!(goal, Goal::Run) {
@@ -243,7 +249,8 @@ impl<'a> Planner<'a> {
             let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }
-        self.readings.retain(|reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value));
+        let runs = |reading: &Reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value);
+        self.readings.retain(|reading| is_idle || runs(reading));
         self.pins.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),

@@ -40,6 +40,12 @@ pub trait Verb: DeserializeOwned + JsonSchema + 'static {
 
     /// Adds the step's nodes. There are as many `inputs` as [`Self::INPUTS`] allows.
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned;
+
+    /// For a sink below a source that has no files, and so no columns: adds the target, if its name does not depend on
+    /// the input. Nothing is written to it, but its cursors can be found.
+    fn name_target(self, _: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
+        Ok(())
+    }
 }
 
 pub(crate) fn built_in() -> Vec<Entry> {

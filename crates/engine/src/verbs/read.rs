@@ -14,7 +14,7 @@ use crate::formats::files::{self, InputFile};
 use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
 use crate::formats::{self, Format, ReadOptions};
-use crate::incremental::Incremental;
+use crate::incremental::{self, Incremental};
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
 use crate::sql::Expression;
@@ -93,6 +93,7 @@ impl Verb for Read {
         let listing = listing.map_err(at_path)?;
         let by_files = options.incremental.as_ref().filter(|incremental| incremental.is_by_files());
         if listing.files.is_empty() {
+            by_files.map(|incremental| incremental.new_files(step, &options.path, &[])).transpose().map_err(at_path)?;
             options.allow_no_files(step, by_files.is_some())?;
         }
         if step.is_on_worker() {
@@ -109,18 +110,22 @@ impl Verb for Read {
         }
         let Some(read_options) = read_options else { return Err(step.reported()) };
 
-        let known = step.blueprint.shapes.get(step.step.name.as_str());
-        let inspected = format.inspect(&listing.files, read_options.clone(), known);
+        let new_files = by_files.map(|incremental| match listing.is_stream {
+            true => Err(incremental.error("a stream has no files to remember")),
+            false => incremental.new_files(step, &options.path, &listing.files).map_err(at_path),
+        });
+        let (new_files, known) = (new_files.transpose()?, step.blueprint.shapes.get(step.step.name.as_str()));
+        let inspect = |files: &[_]| format.inspect(files, read_options.clone(), known);
+        let inspected = match &new_files {
+            Some(new) => incremental::inspect(new, &listing.files, format, inspect),
+            None => inspect(&listing.files),
+        };
         let inspected = inspected.map_err(|error| at_path(step.noted(error)))?;
         step.hint(&inspected.hints);
         let rows_per_piece = 4 * step.blueprint.settings.batch_rows as u64;
         let pieces = (inspected.estimated_rows / rows_per_piece) as usize + listing.files.len();
         let max_errors = read_options.rejects.then(|| options.max_errors.map_or(u64::MAX, |most| most.value));
-        let new_files = by_files.map(|incremental| match listing.is_stream {
-            true => Err(incremental.error("a stream has no files to remember")),
-            false => incremental.new_files(step, &options.path, &listing.files).map_err(at_path),
-        });
-        let only = new_files.transpose()?.map(|files| Arc::new(files.iter().map(|file| file.name.clone()).collect()));
+        let only = new_files.map(|files| Arc::new(files.iter().map(|file| file.name.clone()).collect()));
         let mut source = FileSource::new(&options.path, format, listing.files, &inspected, &read_options, max_errors)
             .map_err(at_path)?;
         source.only = only;
@@ -138,12 +143,11 @@ impl Verb for Read {
             edge = step.numbered(&edge, name);
             edge = step.spread(&edge);
         }
-        let mut outputs = if read_options.rejects { set_faults_aside(step, &edge) } else { edge.into() };
-        if let (Some(incremental), None, Some(all)) = (&options.incremental, by_files, &outputs.main) {
-            let new = incremental.new_rows(step, &options.path, all, &[&options.row_number, &options.file_name]);
-            outputs.main = Some(new.map_err(|error| error.at(incremental.span))?);
+        if let (Some(incremental), None) = (&options.incremental, by_files) {
+            let new = incremental.new_rows(step, &options.path, &edge, &[&options.row_number, &options.file_name]);
+            edge = new.map_err(|error| error.at(incremental.span))?;
         }
-        Ok(outputs)
+        Ok(if read_options.rejects { set_faults_aside(step, &edge) } else { edge.into() })
     }
 }
 

@@ -103,6 +103,21 @@ impl Verb for Write {
         }
         Ok(Outputs::default())
     }
+
+    fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
+        let options = self.0.0;
+        if options.path.is_per_partition() {
+            return Ok(());
+        }
+        let (name, span) = (options.path.fill(""), options.path.span);
+        let mode = options.mode(name.ends_with('/'))?;
+        let destination = step.pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode));
+        let destination = destination.map_err(|error| error.into_diagnostic().at(span))?;
+        let appends = mode == Some(Mode::Append);
+        let target = Target { step: step.step.name.clone(), span, name, destination, writer: 0, appends };
+        step.targets.push(target);
+        Ok(())
+    }
 }
 
 impl Options {

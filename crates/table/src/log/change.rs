@@ -22,7 +22,7 @@ const VERSION: u32 = 1;
 const FILE: &str = "change.json";
 const RECEIPT: &str = "receipt-";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Change {
     pub operation: Operation,
     /// Whether its rows may have been made from the table's own.
@@ -35,9 +35,10 @@ pub(crate) struct Change {
     pub rewritten: Vec<String>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Operation {
+    #[default]
     Append,
     /// Removes whatever the table holds when it commits.
     Overwrite,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anabranch_engine::columns::names;
 use anabranch_engine::connector::{
-    Edge, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time, require,
+    Destination, Edge, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time, require,
 };
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
 use arrow::datatypes::DataType;
@@ -92,6 +92,15 @@ impl Verb for WriteTable {
         }
         Ok(Outputs::default())
     }
+
+    fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
+        if !self.table.is_per_partition() {
+            let name = self.table.fill("");
+            let location = Location::new(&name, &step.blueprint.folder).map_err(|error| error.at(self.table.span))?;
+            self.add_target(step, &name, destination(location, None, Change::default()), 0);
+        }
+        Ok(())
+    }
 }
 
 impl WriteTable {
@@ -154,7 +163,11 @@ impl WriteTable {
         let (metadata, protocol) = design.actions(table.as_deref()).map_err(|error| at_table(location.error(error)))?;
         let base = table.as_ref().map(|table| (table.version, table.metadata.clone()));
         let change = Change { operation, has_read, base, metadata, protocol, rewritten };
-        let destination = destination(location, table, change);
+        self.add_target(step, name, destination(location, table, change), writer);
+        Ok(())
+    }
+
+    fn add_target(&self, step: &mut StepPlanner<'_, '_>, name: &str, destination: Destination, writer: usize) {
         let target = Target {
             step: step.step.name.clone(),
             span: self.table.span,
@@ -164,7 +177,6 @@ impl WriteTable {
             appends: self.mode == Mode::Append,
         };
         step.targets.push(target);
-        Ok(())
     }
 
     fn span(&self, design: &Design) -> Result<Span, Diagnostic> {
