@@ -96,6 +96,11 @@ impl Origin {
         Self::default()
     }
 
+    /// With the passwords of URLs masked.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn render(&self, diagnostics: &[Diagnostic], severity: Severity, in_colour: bool) -> String {
         let mut theme = if in_colour { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
         (theme.characters.error, theme.characters.warning) = ("error:".to_owned(), "warning:".to_owned());

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::Error;
 
 /// A stored format: a file for each run, named by a hash, that holds a time in RFC 3339.
-const STARTS: &str = "anabranch/starts-1";
+const STARTS: &str = "starts-1";
 
 /// An id that we made holds its run's start. For any other, the first attempt that is `real` leaves a note, if the
 /// pipeline uses the time.
@@ -28,10 +28,15 @@ pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<
     }
 }
 
-fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {
+/// Where this user's Anabranch keeps what must outlast a process.
+pub(crate) fn state_folder() -> io::Result<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let folder = state.ok_or_else(|| io::Error::other("there is no home folder"))?.join(STARTS);
+    Ok(state.ok_or_else(|| io::Error::other("there is no home folder"))?.join("anabranch"))
+}
+
+fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {
+    let folder = state_folder()?.join(STARTS);
     let pipeline = std::env::current_dir()?.join(&blueprint.folder).canonicalize()?.join(&blueprint.name);
     let key = [pipeline.as_os_str().as_encoded_bytes(), blueprint.run.id.as_bytes()].join(&0);
     let note = folder.join(format!("{:032x}", XxHash3_128::oneshot(&key)));

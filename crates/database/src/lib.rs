@@ -23,6 +23,7 @@ mod write;
 use anabranch_engine::Registry;
 
 pub use login::is_url;
+pub use postgres::postgres_opener;
 
 /// Lets `read` and `write` take a `database`.
 pub fn register(registry: Registry) -> Registry {

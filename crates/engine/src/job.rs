@@ -17,7 +17,9 @@ use crate::incremental::{self, CursorView, Cursors};
 use crate::operators::observe::Deliver;
 use crate::plan::{self, Goal, Plan, TaskId};
 use crate::runtime::{self, Held, Run, Scratch};
-use crate::{Blueprint, Explanation, Failure, FailureKind, Monitor, Registry, Report, Status, Survey, threads};
+use crate::{
+    Blueprint, Explanation, Failure, FailureKind, Monitor, Progress, Registry, Report, Status, Survey, threads,
+};
 
 /// Each new start widens a type, which can happen only a few times to each column, or follows another writer's commit.
 const MAX_STARTS: usize = 100;
@@ -103,6 +105,15 @@ impl Job {
             let report = job.execute(&Goal::Preview(preview, deliver.clone()))?;
             let (schema, batches) = deliver.take();
             Ok(Previewed { schema, report, batches: batches.into_iter() })
+        })
+    }
+
+    /// Clears away what dead runs have staged at the pipeline's targets, and finishes the commits that they had decided.
+    pub fn tidy(self) -> Result<(), Failure> {
+        self.on_own_thread(|job| {
+            job.scratch.sweep();
+            let plan = job.plan_as_is(&Goal::Run)?;
+            commit::recover(&plan, "", &job.registry, &job.monitor, |_| Ok(())).map_err(|error| job.failure(error))
         })
     }
 
@@ -212,7 +223,7 @@ impl Job {
             };
             let (scratch, monitor) = (self.scratch.clone(), self.monitor.clone());
             let run = Arc::new(Run::new(&plan, TaskId::ONLY, &self.blueprint.settings, scratch, monitor));
-            let outcome = self.attempt(goal, &plan, &run);
+            let outcome = Progress::during(&plan, &run, &self.secrets, || self.attempt(goal, &plan, &run));
             let mut report = Report::new(&plan, &run, &self.blueprint.run.id, earlier.as_ref(), &self.secrets);
             report.seconds = started.elapsed().as_secs_f64();
             report.warnings.extend(losses.iter().cloned());

@@ -27,6 +27,7 @@ mod operators;
 mod plan;
 #[warn(missing_docs)]
 mod plugin;
+mod progress;
 mod registry;
 #[warn(missing_docs)]
 mod report;
@@ -49,6 +50,7 @@ pub use job::{Job, Preview, Previewed};
 pub use monitor::Monitor;
 pub use plan::explain::Explanation;
 pub use plugin::{Needs, Operator, OperatorCopy};
+pub use progress::Progress;
 pub use registry::Registry;
 pub use report::{ExchangeReport, PartitionReport, Report, SourceReport, Status, StepReport, TargetReport};
 pub use settings::{Blueprint, Settings};

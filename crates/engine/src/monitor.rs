@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::BoxError;
 use crate::error::{Error, Result};
+use crate::{BoxError, Progress};
 
 type Fence = dyn Fn() -> Result<(), BoxError> + Send + Sync;
+type Watcher = dyn Fn(Progress) + Send + Sync;
 
 /// Lets other threads watch a job and stop it.
 #[derive(Default)]
@@ -15,12 +16,23 @@ pub struct Monitor {
     cancellation: CancellationToken,
     rows_read: AtomicU64,
     fence: Option<Box<Fence>>,
+    watcher: Option<Box<Watcher>>,
 }
 
 impl Monitor {
     /// A monitor that calls `fence` before each lasting step of a commit. An error stops the commit there.
     pub fn with_fence(fence: impl Fn() -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
         Self { fence: Some(Box::new(fence)), ..Self::default() }
+    }
+
+    /// Has `watcher` called a few times a second while rows flow.
+    #[must_use]
+    pub fn watched_by(self, watcher: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { watcher: Some(Box::new(watcher)), ..self }
+    }
+
+    pub(crate) fn watcher(&self) -> Option<&Watcher> {
+        self.watcher.as_deref()
     }
 
     /// Makes the job fail soon and change nothing, unless its commit is decided: then that is finished.

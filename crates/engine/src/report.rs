@@ -145,15 +145,6 @@ impl Report {
     pub(crate) fn new(plan: &Plan, run: &Run, run_id: &str, earlier: Option<&Self>, secrets: &Secrets) -> Self {
         let figures = &run.figures;
         let running: HashSet<NodeId> = plan.instances.iter().map(|instance| instance.node).collect();
-        let running_steps: HashSet<usize> = running.iter().map(|&node| plan.nodes[node].step).collect();
-        let steps = plan.steps.iter().enumerate().filter(|(index, _)| running_steps.contains(index));
-        let steps = steps.map(|(_, step)| StepReport {
-            step: step.name.value.clone(),
-            verb: step.verb.clone(),
-            placed: plan.nodes[step.entry].edge.is_placed,
-            partitions: step_figures(plan, run, step, secrets),
-        });
-
         let (mut sources, mut exchanges, mut warnings) = (Vec::new(), Vec::new(), plan.warnings.clone());
         for (id, node) in plan.nodes.iter().enumerate() {
             let step = plan.steps[node.step].name.value.clone();
@@ -191,7 +182,7 @@ impl Report {
             error: None,
             seconds: 0.0,
             sources,
-            steps: steps.collect(),
+            steps: step_reports(plan, run, secrets),
             exchanges,
             targets: targets(plan, figures, secrets),
             spilled_bytes: run.store.spilled_bytes() + figures.spilled_elsewhere.load(Relaxed),
@@ -199,6 +190,19 @@ impl Report {
             warnings: warnings.into_iter().unique().collect(),
         }
     }
+}
+
+/// Those of the steps that run.
+pub(crate) fn step_reports(plan: &Plan, run: &Run, secrets: &Secrets) -> Vec<StepReport> {
+    let running: HashSet<usize> = plan.instances.iter().map(|instance| plan.nodes[instance.node].step).collect();
+    let steps = plan.steps.iter().enumerate().filter(|(index, _)| running.contains(index));
+    let reports = steps.map(|(_, step)| StepReport {
+        step: step.name.value.clone(),
+        verb: step.verb.clone(),
+        placed: plan.nodes[step.entry].edge.is_placed,
+        partitions: step_figures(plan, run, step, secrets),
+    });
+    reports.collect()
 }
 
 fn partitions(
@@ -248,13 +252,17 @@ fn targets(plan: &Plan, figures: &Figures, secrets: &Secrets) -> Vec<TargetRepor
     reports
 }
 
-fn skew(plan: &Plan, figures: &Figures, exchange: NodeId) -> Option<Diagnostic> {
-    let (node, rows) = (&plan.nodes[exchange], figures.rows_in(exchange));
+/// The partition with the most `rows`, and how many times the mean it has, if that is skew.
+pub(crate) fn fullest(rows: &[u64]) -> Option<(usize, f64)> {
     let (total, (fullest, &most)) = (rows.iter().sum::<u64>(), rows.iter().enumerate().max_by_key(|(_, rows)| **rows)?);
     let ratio = most as f64 * rows.len() as f64 / total as f64;
-    if !node.edge.is_placed || total < SKEW_ROWS || ratio <= SKEW {
-        return None;
-    }
+    (total >= SKEW_ROWS && ratio > SKEW).then_some((fullest, ratio))
+}
+
+fn skew(plan: &Plan, figures: &Figures, exchange: NodeId) -> Option<Diagnostic> {
+    let (node, rows) = (&plan.nodes[exchange], figures.rows_in(exchange));
+    let (fullest, ratio) = fullest(&rows).filter(|_| node.edge.is_placed)?;
+    let (most, total) = (rows[fullest], rows.iter().sum::<u64>());
     let sample = figures.key_sample(exchange);
     let sample = sample.lock();
     let (key, share) = sample.heaviest(fullest)?;

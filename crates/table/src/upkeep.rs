@@ -57,6 +57,10 @@ pub struct CommitView {
     pub segments_added: u64,
     /// The segments that it removed.
     pub segments_removed: u64,
+    /// The size of the added segments.
+    pub bytes_added: u64,
+    /// The size of the removed ones.
+    pub bytes_removed: u64,
     /// The rows of the added segments.
     pub rows_written: u64,
     /// The pipeline that made it.
@@ -100,6 +104,11 @@ pub fn segments(location: &Location) -> Result<Vec<SegmentView>, Diagnostic> {
     Ok(views.sorted_by(|a, b| a.chunk.cmp(&b.chunk)).collect())
 }
 
+/// The layout of the compaction policy that is stored with the table, in words.
+pub fn policy(location: &Location) -> Result<Option<String>, Diagnostic> {
+    Ok(location.table()?.settings.compaction.map(|policy| policy.layout.to_string()))
+}
+
 /// The last `limit` commits that the log still has, the newest first.
 pub fn history(location: &Location, limit: usize) -> Result<Vec<CommitView>, Diagnostic> {
     let (table, mut commits) = (location.table()?, Vec::new());
@@ -110,9 +119,13 @@ pub fn history(location: &Location, limit: usize) -> Result<Vec<CommitView>, Dia
             match action {
                 Action::Add(add) => {
                     commit.segments_added += 1;
+                    commit.bytes_added += add.size.unsigned_abs();
                     commit.rows_written += Stats::of(&add).rows();
                 }
-                Action::Remove(_) => commit.segments_removed += 1,
+                Action::Remove(remove) => {
+                    commit.segments_removed += 1;
+                    commit.bytes_removed += remove.size.unwrap_or_default().unsigned_abs();
+                }
                 Action::CommitInfo(info) => {
                     let ours = |key| Some(info.info.get("anabranch")?.get(key)?.as_str()?.to_owned());
                     (commit.pipeline, commit.run_id) = (ours("pipeline"), ours("run_id"));

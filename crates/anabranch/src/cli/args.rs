@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use super::cluster::ClusterCommand;
 use super::cursor::CursorCommand;
 use super::init::InitArgs;
+use super::jobs::{JobArgs, ServeArgs, WorkerArgs};
 use super::table::TableCommand;
 
 /// Runs batch ETL pipelines: steps in YAML, expressions in SQL.
@@ -123,6 +124,24 @@ Examples:
     /// Start and watch the processes of a cluster
     #[command(subcommand, after_help = "Example:\n  anabranch cluster local --executors 2")]
     Cluster(ClusterCommand),
+    /// Serve the web UI and the HTTP API, keep the schedules, and take runs
+    #[command(after_help = "\
+Examples:
+  anabranch serve
+  ANABRANCH_TOKEN=... anabranch serve --listen 0.0.0.0:8420 --state postgres://etl@db/etl --no-worker")]
+    Serve(ServeArgs),
+    /// Take queued runs
+    #[command(after_help = "Example:\n  anabranch worker --name etl-2 --memory 4GB --state postgres://etl@db/etl")]
+    Worker(WorkerArgs),
+    /// Add, run and inspect jobs
+    #[command(after_help = "\
+Examples:
+  anabranch job add orders orders.yaml --schedule '0 2 * * *' --timezone Europe/Berlin
+  anabranch job run orders --wait")]
+    Job(JobArgs),
+    /// Make the attempt that a worker sends to standard input
+    #[command(hide = true)]
+    Attempt,
     /// Print the JSON Schema of pipeline files, which gives editors completion
     #[command(after_help = "Example:\n  anabranch schema > pipeline.schema.json")]
     Schema,
@@ -167,7 +186,7 @@ pub(super) struct PipelineArgs {
     pub machine: MachineArgs,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct MachineArgs {
     /// Use the cluster of this scheduler. --threads and --memory then apply to each executor
     #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_CLUSTER")]
@@ -198,7 +217,7 @@ pub(super) enum RowFormat {
     Jsonl,
 }
 
-fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected a name, `=` and a value")?;
     Ok((name.to_owned(), value.to_owned()))

@@ -11,7 +11,7 @@ use crate::Error;
 pub(super) struct Listing {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Listing {

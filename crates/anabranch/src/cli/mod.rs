@@ -5,6 +5,7 @@ mod cluster;
 mod console;
 mod cursor;
 mod init;
+mod jobs;
 mod listing;
 mod process;
 mod rows;
@@ -73,6 +74,10 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         Command::Cursor(command) => cursor::execute(command, registry),
         Command::Table(command) => table::execute(command),
         Command::Cluster(command) => cluster::execute(command, registry),
+        Command::Serve(arguments) => jobs::serve(arguments, registry),
+        Command::Worker(arguments) => jobs::work(arguments),
+        Command::Job(arguments) => jobs::execute(arguments, registry),
+        Command::Attempt => jobs::attempt(registry),
         Command::Schema => console::data(|out| writeln!(out, "{}", registry.0.json_schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

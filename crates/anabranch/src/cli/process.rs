@@ -9,9 +9,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Error;
 
+const MAX_NAME_LENGTH: usize = 100;
+
 /// A monitor that Ctrl-C and SIGTERM cancel.
 pub(super) fn prepare() -> Result<Arc<Monitor>, Error> {
-    let monitor = Arc::new(Monitor::default());
+    prepare_with(Monitor::default())
+}
+
+/// Has Ctrl-C and SIGTERM cancel `monitor`.
+pub(super) fn prepare_with(monitor: Monitor) -> Result<Arc<Monitor>, Error> {
+    let monitor = Arc::new(monitor);
     let cancelled = monitor.clone();
     prepare_to(move || cancelled.cancel()).map(|()| monitor)
 }
@@ -21,6 +28,20 @@ pub(super) fn stop_token() -> Result<CancellationToken, Error> {
     let token = CancellationToken::new();
     let cancelled = token.clone();
     prepare_to(move || cancelled.cancel()).map(|()| token)
+}
+
+/// The name of an executor or a worker: the `given` one, or else the host's name and this process's id.
+pub(super) fn name(given: Option<String>) -> Result<String, Error> {
+    let name = given.unwrap_or_else(|| {
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        format!("{}-{}", host.trim(), std::process::id())
+    });
+    if !(1..=MAX_NAME_LENGTH).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == '`') {
+        return Err(Error::invalid(format!(
+            "a name has 1 to {MAX_NAME_LENGTH} bytes, and no backtick or control code"
+        )));
+    }
+    Ok(name)
 }
 
 /// Each target holds a file open, and there may be one for each partition. A scheduler has sockets for each executor.

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::Settings;
 use anabranch_engine::connector::counted;
 use anabranch_engine::distributed::Cluster;
+use anabranch_engine::{Monitor, Settings};
 use anabranch_pipeline::Period;
 use anabranch_table::{ChunkOutcome, Compaction, Location, Outcome, Request, Scheme, SegmentView, Size, Vacuum};
 use bytesize::ByteSize;
@@ -114,7 +114,7 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
             let (settings, cluster) = machine.resolve()?;
             settings.validate().map_err(Error::refused)?;
             let compaction = Compaction::new(&table.location()?, request).map_err(Error::refused)?;
-            compact(&table, &compaction, dry_run, &settings, cluster)
+            compact(&table.listing, &compaction, dry_run, &settings, cluster, &process::prepare()?)
         }
         TableCommand::Segments { table } => {
             let segments = anabranch_table::segments(&table.location()?).map_err(Error::refused)?;
@@ -160,21 +160,21 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
     }
 }
 
-fn compact(
-    table: &TableArgs,
+pub(super) fn compact(
+    listing: &Listing,
     compaction: &Compaction,
     is_dry_run: bool,
     settings: &Settings,
     cluster: Option<Arc<dyn Cluster>>,
+    monitor: &Arc<Monitor>,
 ) -> Result<(), Error> {
-    let monitor = process::prepare()?;
     let (chunks, warnings) = match is_dry_run {
         true => compaction.dry_run().map(|chunks| (chunks, Vec::new())),
-        false => console::with_progress(&monitor, true, || compaction.run(settings, cluster, &monitor)),
+        false => console::with_progress(monitor, true, || compaction.run(settings, cluster, monitor)),
     }
     .map_err(Error::failed)?;
     console::warnings(&Origin::hidden(), &warnings);
-    table.listing.print(
+    listing.print(
         &chunks,
         ["chunk", "status", ">segments", ">size", ">rows"],
         |ChunkOutcome { chunk, before, outcome }| {
@@ -235,7 +235,7 @@ fn count(count: u64) -> String {
     HumanCount(count).to_string()
 }
 
-fn size(bytes: u64) -> String {
+pub(super) fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
 }
 

@@ -22,6 +22,7 @@ use tokio_postgres::{Client, Row, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::url::login;
+pub use self::url::postgres_opener;
 use crate::batches::{Batches, Cell};
 use crate::column::Column;
 use crate::connection::{Connection, Dialect, Incoming, Statement, call, single, table_names};

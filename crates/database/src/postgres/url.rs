@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_engine::connector::Result;
+use anabranch_engine::connector::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
-use tokio_postgres::Config;
+use tokio::task::JoinHandle;
 use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
+use tokio_postgres::{Client, Config};
 use tokio_util::sync::CancellationToken;
 
 use super::tls::{Check, Tls};
@@ -46,6 +47,16 @@ struct Server {
 }
 
 pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
+    Ok(Arc::new(parse(url, folder)?))
+}
+
+/// What makes plain connections as `url` says, for other work than a pipeline's. Each ends with its client.
+pub fn postgres_opener(url: &str) -> Result<impl Fn() -> Result<Client, Diagnostic> + use<>, Diagnostic> {
+    let server = parse(url, Path::new(""))?;
+    Ok(move || server.open(&CancellationToken::new()).map(|(client, _)| client).map_err(Error::into_diagnostic))
+}
+
+fn parse(url: &str, folder: &Path) -> Result<Server, Diagnostic> {
     let (mut url, mut config) = (ServerUrl::parse(url, folder)?, Config::new());
     let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(5432));
     let user = url.take("user");
@@ -60,7 +71,7 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
     url.choice("target_session_attrs", &SESSIONS)?.map(|session| config.target_session_attrs(session));
     let (tls, timeout) = (Tls::new(&mut url, check)?, url.timeout("connect_timeout")?);
     url.finish()?;
-    Ok(Arc::new(Server { address: format!("postgres://{host}:{port}/{name}"), config, tls, timeout }))
+    Ok(Server { address: format!("postgres://{host}:{port}/{name}"), config, tls, timeout })
 }
 
 impl Login for Server {
@@ -77,6 +88,14 @@ impl Login for Server {
     }
 
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
+        let (client, task) = self.open(&stop)?;
+        Ok(Box::new(Postgres { address: self.address.clone(), client, task, stop }))
+    }
+}
+
+impl Server {
+    /// The task owns the socket.
+    fn open(&self, stop: &CancellationToken) -> Result<(Client, JoinHandle<Result<(), tokio_postgres::Error>>)> {
         let tls = self.tls.connector().map_err(|error| cannot_connect(&self.address, error))?;
         let connect = async {
             let (client, connection) = self.config.connect(tls).await?;
@@ -86,11 +105,10 @@ impl Login for Server {
             client.batch_execute(WATCH_CLIENT).await.ok();
             Ok((client, task))
         };
-        let (client, task) = call(&stop, async {
+        call(stop, async {
             let answer = tokio::time::timeout(self.timeout, connect).await;
             let answer = answer.map_err(|_| cannot_connect(&self.address, "it does not answer"))?;
             answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
-        })?;
-        Ok(Box::new(Postgres { address: self.address.clone(), client, task, stop }))
+        })
     }
 }

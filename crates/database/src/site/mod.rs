@@ -260,7 +260,9 @@ impl Site for Database {
                 return Err(Error::user(format!("another process works on the attempt {id} in {}", self.address())));
             }
             let connection = &mut *session.connection;
-            Attempt::find(connection, id, &first)?.map_or(Ok(()), |attempt| attempt.remove(connection))
+            Attempt::find(connection, id, &first)?.map_or(Ok(()), |attempt| attempt.remove(connection))?;
+            session.locks.remove(&attempt_lock(id, &first));
+            connection.unlock(attempt_lock(id, &first))
         })
     }
 }

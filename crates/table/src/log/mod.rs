@@ -96,6 +96,11 @@ impl Location {
         Ok(Self { name: name.to_owned(), root })
     }
 
+    /// Absolute and without links, or an `s3://` URL.
+    pub fn path(&self) -> String {
+        self.root.to_string_lossy().into_owned()
+    }
+
     /// Whether the folder has a Delta log.
     pub fn has_log(&self) -> Result<bool> {
         storage::is_folder(&self.log())

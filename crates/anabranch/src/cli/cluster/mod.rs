@@ -24,7 +24,6 @@ use args::{ExecutorArgs, ProcessArgs, Resources};
 
 /// A long task then holds up no short run.
 const DEFAULT_SLOTS: usize = 2;
-const MAX_NAME_LENGTH: usize = 100;
 /// What a scheduler prints before its address.
 const LISTENING: &str = "the scheduler listens on ";
 
@@ -117,15 +116,7 @@ fn executor_settings(given: ExecutorArgs, is_network_trusted: bool) -> Result<Ex
         Some(address) => Listen::new(address, is_network_trusted),
         None => Listen::towards(&scheduler, is_network_trusted),
     };
-    let name = given.name.unwrap_or_else(|| {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        format!("{}-{}", host.trim(), std::process::id())
-    });
-    if !(1..=MAX_NAME_LENGTH).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == '`') {
-        return Err(Error::invalid(format!(
-            "a name has 1 to {MAX_NAME_LENGTH} bytes, and no backtick or control code"
-        )));
-    }
+    let name = process::name(given.name)?;
     let (listen, Share { threads, slots, memory, work_dir }) =
         (listen.map_err(Error::refused)?, Share::new(given.resources, 1)?);
     Ok(ExecutorSettings { scheduler, listen, name, threads, slots, memory, work_dir })

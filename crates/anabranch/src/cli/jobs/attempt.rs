@@ -1,0 +1,84 @@
+//! The process in which a worker has one attempt made.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_engine::{Job, Monitor};
+use anabranch_jobs::{Channel, Ending, JobKind, Order, Outcome, Purpose, WrittenTable};
+use anabranch_table::Location;
+use serde_json::json;
+
+use super::{engine, open, refusal};
+use crate::cli::args::MachineArgs;
+use crate::cli::listing::Listing;
+use crate::cli::{console, process, summary, table};
+use crate::{Error, Registry, Report, Status};
+
+pub(in crate::cli) fn attempt(registry: Registry) -> Result<(), Error> {
+    let (channel, order) = Channel::open().map_err(refusal)?;
+    let channel = Arc::new(channel);
+    let result = watched(&channel, &order).and_then(|monitor| carry_out(&channel, &order, registry, monitor));
+    let report = result.as_ref().map_or_else(Error::report, Option::as_ref);
+    let outcome = match &result {
+        Ok(_) => Outcome::Succeeded,
+        Err(error) if error.is_invalid() => Outcome::Invalid,
+        Err(_) if report.is_some_and(|report| report.status == Status::Cancelled) => Outcome::Cancelled,
+        Err(_) => Outcome::Failed,
+    };
+    let tables = result.as_ref().map(|_| tables(&order, report)).unwrap_or_default();
+    let error = result.as_ref().err().map(engine::causes);
+    channel.end(Ending { outcome, error, report: report.map(|report| json!(report)), tables });
+    result.map(drop)
+}
+
+/// A monitor that sends the figures to the worker, stops with that, and asks the queue before it commits.
+fn watched(channel: &Arc<Channel>, order: &Order) -> Result<Arc<Monitor>, Error> {
+    let queue = open(&order.state)?;
+    let (fenced, asked, shown) = (order.clone(), queue.clone(), channel.clone());
+    let monitor = Monitor::with_fence(move || Ok(fenced.fence(&asked)?));
+    let monitor = process::prepare_with(monitor.watched_by(move |progress| shown.graph(json!(progress))))?;
+    let stopped = monitor.clone();
+    channel.watch(order, queue, move || stopped.cancel()).map_err(refusal).map(|()| monitor)
+}
+
+fn carry_out(
+    channel: &Channel,
+    order: &Order,
+    registry: Registry,
+    monitor: Arc<Monitor>,
+) -> Result<Option<Report>, Error> {
+    let job = order.job();
+    let machine = || {
+        let (cluster, memory) = (job.cluster.clone(), Some(bytesize::ByteSize(job.memory)));
+        MachineArgs { cluster, memory, ..MachineArgs::default() }.resolve()
+    };
+    if job.kind == JobKind::Compaction {
+        let (compaction, (settings, cluster)) = (engine::compaction(job)?, machine()?);
+        return table::compact(&Listing { json: false }, &compaction, false, &settings, cluster, &monitor)
+            .map(|()| None);
+    }
+    let mut pipeline = engine::pipeline(job, registry)?.run_id(order.run_id());
+    pipeline.interval = order.interval().map(|time| Some(time.utc()));
+    if order.purpose == Purpose::Tidy {
+        return pipeline.with_job(monitor, Job::tidy).map(|()| None);
+    }
+    let origin = pipeline.origin.clone();
+    channel.text(origin.text().to_owned());
+    (pipeline.blueprint.settings, pipeline.cluster) = machine()?;
+    let result = pipeline.with_job(monitor, Job::run);
+    console::warnings(&origin, result.as_ref().map_or_else(Error::report, Some).map_or(&[], |report| &report.warnings));
+    result.inspect(|report| console::note(&summary::summary(report))).map(Some)
+}
+
+/// Those among the targets. The report shows no value of the environment, so a path that holds one is not found.
+fn tables(order: &Order, report: Option<&Report>) -> Vec<WrittenTable> {
+    let source = order.job().pipeline.as_str();
+    let folder = Path::new(source).parent().unwrap_or(Path::new(""));
+    let paths =
+        report.map_or(vec![source], |report| report.targets.iter().map(|target| target.path.as_str()).collect());
+    let tables = paths.into_iter().filter_map(|path| {
+        let location = Location::new(path, folder).ok()?;
+        Some(WrittenTable { has_policy: anabranch_table::policy(&location).ok()?.is_some(), path: location.path() })
+    });
+    tables.collect()
+}

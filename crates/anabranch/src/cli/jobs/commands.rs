@@ -1,0 +1,188 @@
+//! `anabranch job`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anabranch_jobs::{JobKind, JobSpec, Queue, Run, RunFilter, Status};
+use anabranch_pipeline::Period;
+use anabranch_table::Location;
+
+use super::args::{AddArgs, JobArgs, JobCommand};
+use super::{absolute, engine, refusal};
+use crate::cli::console;
+use crate::cli::listing::Listing;
+use crate::cli::table::size;
+use crate::{Error, Registry};
+
+const SHOWN_RUNS: usize = 20;
+const PAGE: usize = 5000;
+const POLL: Duration = Duration::from_millis(100);
+
+pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Registry) -> Result<(), Error> {
+    let queue = state.open()?;
+    match command {
+        JobCommand::Add(arguments) => add(&queue, *arguments, registry),
+        JobCommand::Run { name, params, wait } => {
+            let id = queue.submit(&name, &params.params.into_iter().collect()).map_err(refusal)?;
+            console::data(|out| writeln!(out, "{id}"))?;
+            if wait { wait_for(&queue, &id) } else { Ok(()) }
+        }
+        JobCommand::Backfill { name, from, to } => {
+            let ids = queue.backfill(&name, &from, &to).map_err(refusal)?;
+            console::data(|out| ids.iter().try_for_each(|id| writeln!(out, "{id}")))
+        }
+        JobCommand::List(listing) => list_jobs(&queue, &listing),
+        JobCommand::Runs { name, status, limit, listing } => {
+            name.iter().try_for_each(|name| queue.job(name).map(drop)).map_err(refusal)?;
+            let limit = limit.unwrap_or(if listing.json { usize::MAX } else { SHOWN_RUNS });
+            let runs = runs(&queue, RunFilter { job: name, status, ..RunFilter::default() }, limit)?;
+            listing.print(&runs, ["id", "job", "status", "queued", ">attempts", "worker", ""], describe)
+        }
+        JobCommand::Workers(listing) => {
+            let headings = ["name", "health", ">runs", ">reserved", ">used", ">threshold"];
+            listing.print(&queue.workers().map_err(refusal)?, headings, |worker| {
+                let [reserved, used, threshold] = [worker.reserved, worker.used, worker.memory].map(size);
+                let runs = format!("{} of {}", worker.running.len(), worker.slots);
+                [worker.name.clone(), worker.health.to_owned(), runs, reserved, used, threshold]
+            })
+        }
+        JobCommand::Logs { run, attempt } => logs(&queue, &run, attempt),
+        JobCommand::Cancel { run } => queue.cancel(&run).map_err(refusal),
+        JobCommand::Retry { run } => queue.retry(&run).map_err(refusal),
+        JobCommand::Pause { name } => queue.pause_job(&name, true).map_err(refusal),
+        JobCommand::Resume { name } => queue.pause_job(&name, false).map_err(refusal),
+        JobCommand::Remove { name } => queue.remove_job(&name).map_err(refusal),
+    }
+}
+
+fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
+    let location = Location::new(&given.pipeline, Path::new("")).map_err(Error::refused)?;
+    let (kind, pipeline) = match location.has_log().unwrap_or(false) {
+        true => (JobKind::Compaction, location.path()),
+        // A link stays one, so that it can be pointed at a new release of the pipeline.
+        false => (JobKind::Pipeline, absolute(&given.pipeline)?.to_string_lossy().into_owned()),
+    };
+    let plain = JobSpec::new(given.name, pipeline);
+    let spec = JobSpec {
+        kind,
+        params: given.params.params.into_iter().collect(),
+        memory: given.memory.map_or(plain.memory, |size| size.as_u64()),
+        retries: given.retries.unwrap_or(plain.retries),
+        timeout: given.timeout.map(|period| period.seconds),
+        schedule: given.schedule,
+        timezone: given.timezone,
+        missed: given.missed.unwrap_or_default(),
+        after: given.after,
+        exclusive: given.exclusive,
+        cluster: given.cluster,
+        on_success: given.on_success,
+        on_failure: given.on_failure,
+        keep: given.keep.map_or(plain.keep, |period| period.seconds),
+        ..plain
+    };
+    spec.validate().map_err(refusal)?;
+    if !given.no_check {
+        let (origin, warnings) = engine::check(&spec, registry)?;
+        console::warnings(&origin, &warnings);
+    }
+    let job = queue.add_job(&spec, given.replace).and_then(|()| queue.job(&spec.name)).map_err(refusal)?;
+    let tick = job.next_tick.map(|tick| format!("; its next tick is at {tick}")).unwrap_or_default();
+    console::note(&format!("added the job `{}`{tick}\n", job.name));
+    Ok(())
+}
+
+/// Says on the way why the run waits. It outlasts an outage of the database, as the run does.
+fn wait_for(queue: &Queue, id: &str) -> Result<(), Error> {
+    let mut said = String::new();
+    loop {
+        std::thread::sleep(POLL);
+        let standing = match queue.run(id) {
+            Ok(run) if run.status == Status::Succeeded => return Ok(()),
+            Ok(run) if run.status.is_final() => {
+                let cause = run
+                    .attempts
+                    .last()
+                    .and_then(|attempt| attempt.error.as_ref())
+                    .filter(|_| run.status == Status::Failed);
+                return Err(Error::failed(
+                    cause.map_or("the run was cancelled".to_owned(), |cause| format!("the run has failed: {cause}")),
+                ));
+            }
+            Ok(run) => run.reason.or(run.attempts.last().map(|attempt| format!("it runs on `{}`", attempt.worker))),
+            Err(anabranch_jobs::Error::Unavailable(cause)) => Some(cause),
+            Err(error) => return Err(Error::failed(error)),
+        };
+        if let Some(standing) = standing.filter(|standing| *standing != said) {
+            console::note(&format!("{standing}\n"));
+            said = standing;
+        }
+    }
+}
+
+fn list_jobs(queue: &Queue, listing: &Listing) -> Result<(), Error> {
+    let headings = ["name", "last status", "schedule", "next tick", ">memory", ">retries", "timeout", "pipeline"];
+    listing.print(&queue.jobs().map_err(refusal)?, headings, |job| {
+        let spec = &job.spec;
+        let after = spec.after.as_ref().map(|before| format!("after {before}"));
+        [
+            job.name.clone(),
+            job.last_status.map_or("", Status::name).to_owned(),
+            [&spec.schedule, &spec.timezone, &after].into_iter().flatten().cloned().collect::<Vec<_>>().join(", "),
+            if job.paused {
+                "paused".to_owned()
+            } else {
+                job.next_tick.map(|tick| tick.to_string()).unwrap_or_default()
+            },
+            size(spec.memory),
+            spec.retries.to_string(),
+            spec.timeout.map(|seconds| Period { seconds }.to_string()).unwrap_or_default(),
+            spec.pipeline.clone(),
+        ]
+    })
+}
+
+fn runs(queue: &Queue, mut filter: RunFilter, limit: usize) -> Result<Vec<Run>, Error> {
+    let mut runs = Vec::new();
+    while runs.len() < limit {
+        filter.limit = Some((limit - runs.len()).min(PAGE) as u32);
+        let page = queue.runs(&filter).map_err(refusal)?;
+        let Some(last) = page.last() else { break };
+        filter.before = Some(last.number);
+        runs.extend(page);
+    }
+    Ok(runs)
+}
+
+fn describe(run: &Run) -> [String; 7] {
+    let last = run.attempts.last();
+    let remark = run.reason.as_deref().or_else(|| last?.error.as_deref()?.lines().next());
+    let worker = last.map(|attempt| attempt.worker.clone()).unwrap_or_default();
+    let (status, attempts) = (run.status.name().to_owned(), run.attempts.len().to_string());
+    [
+        run.id.clone(),
+        run.job.clone(),
+        status,
+        run.queued.to_string(),
+        attempts,
+        worker,
+        remark.unwrap_or_default().to_owned(),
+    ]
+}
+
+fn logs(queue: &Queue, wanted: &str, only: Option<u32>) -> Result<(), Error> {
+    let latest = runs(queue, RunFilter { job: Some(wanted.to_owned()), ..RunFilter::default() }, 1)?.pop();
+    let run = latest.map_or_else(|| queue.run(wanted), Ok).map_err(refusal)?;
+    only.iter().try_for_each(|number| queue.attempt(&run.id, *number).map(drop)).map_err(refusal)?;
+    for attempt in run.attempts.iter().filter(|attempt| only.is_none_or(|number| number == attempt.number)) {
+        let log = queue.attempt(&run.id, attempt.number).map_err(refusal)?.log;
+        let outcome = attempt.outcome.map_or("running", |outcome| outcome.name());
+        // What the worker or the queue has found is in no log.
+        let cause = attempt.error.as_ref().filter(|error| error.lines().any(|line| !log.contains(line)));
+        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        let title =
+            format!("attempt {} on `{}` at {}, {outcome}{cause}", attempt.number, attempt.worker, attempt.started);
+        console::data(|out| write!(out, "--- {title}\n{log}"))?;
+    }
+    run.reason.iter().for_each(|reason| console::note(&format!("the run waits: {reason}\n")));
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! What jobs need to know of pipelines and tables.
+
+use std::path::Path;
+
+use anabranch_jobs::{Chunk, Engine, JobKind, JobSpec, Savings, Segment, TableDetail};
+use anabranch_table::{Compaction, Location, Request, SegmentView};
+
+use crate::error::Origin;
+use crate::{Diagnostic, Error, Pipeline, Registry};
+
+/// What compaction has saved is added up over so many of the latest commits.
+const HISTORY: usize = 1000;
+
+pub(super) struct Local(pub Registry);
+
+pub(super) fn pipeline(job: &JobSpec, registry: Registry) -> Result<Pipeline, Error> {
+    // Reading a pipe or a device could take for ever.
+    if std::fs::metadata(&job.pipeline).is_ok_and(|found| !found.is_file()) {
+        return Err(Error::invalid(format!("{} is no file", job.pipeline)));
+    }
+    let mut pipeline = Pipeline::load(&job.pipeline)?.registry(registry).memory(job.memory as usize);
+    pipeline.blueprint.params.extend(job.params.clone());
+    Ok(pipeline)
+}
+
+pub(super) fn compaction(job: &JobSpec) -> Result<Compaction, Error> {
+    Compaction::new(&location(&job.pipeline).map_err(Error::refused)?, Request::default()).map_err(Error::refused)
+}
+
+fn location(path: &str) -> Result<Location, Diagnostic> {
+    Location::new(path, Path::new(""))
+}
+
+/// Returns the warnings, and the file that they are about.
+pub(super) fn check(job: &JobSpec, registry: Registry) -> Result<(Origin, Vec<Diagnostic>), Error> {
+    match job.kind {
+        JobKind::Pipeline => {
+            pipeline(job, registry).and_then(|pipeline| Ok((pipeline.origin.clone(), pipeline.check()?)))
+        }
+        JobKind::Compaction => compaction(job).map(|_| (Origin::hidden(), Vec::new())),
+    }
+}
+
+/// Each cause with its help, and without the file's text.
+pub(super) fn causes(error: &Error) -> String {
+    error.diagnostics().iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n")
+}
+
+impl Engine for Local {
+    fn check(&self, job: &JobSpec) -> anabranch_jobs::Result<()> {
+        check(job, self.0.clone()).map(drop).map_err(|error| anabranch_jobs::Error::Invalid(causes(&error)))
+    }
+
+    fn table(&self, path: &str) -> anabranch_jobs::Result<TableDetail> {
+        table(path).map_err(|error| anabranch_jobs::Error::Missing(error.to_string()))
+    }
+}
+
+fn table(path: &str) -> Result<TableDetail, Diagnostic> {
+    let location = location(path)?;
+    let segment = |SegmentView { path, scheme, rows, bytes, compacted, .. }: &SegmentView| Segment {
+        path: path.clone(),
+        scheme: scheme.clone(),
+        rows: *rows,
+        bytes: *bytes,
+        compacted: *compacted,
+    };
+    let segments = anabranch_table::segments(&location)?;
+    let chunks = segments.chunk_by(|a, b| a.chunk == b.chunk);
+    let chunks = chunks.map(|all| Chunk { chunk: all[0].chunk.clone(), segments: all.iter().map(segment).collect() });
+    let mut savings = Savings::default();
+    for commit in anabranch_table::history(&location, HISTORY)? {
+        if matches!(commit.operation.as_deref(), Some("compact" | "rollup")) {
+            savings.compactions += 1;
+            savings.segments_before += commit.segments_removed;
+            savings.segments_after += commit.segments_added;
+            savings.bytes_before += commit.bytes_removed;
+            savings.bytes_after += commit.bytes_added;
+        }
+    }
+    Ok(TableDetail {
+        path: path.to_owned(),
+        policy: anabranch_table::policy(&location)?,
+        chunks: chunks.collect(),
+        savings,
+    })
+}

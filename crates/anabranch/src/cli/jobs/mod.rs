@@ -1,0 +1,105 @@
+//! `anabranch serve`, `worker` and `job`.
+
+mod args;
+mod attempt;
+mod commands;
+mod engine;
+
+use std::path::PathBuf;
+
+use anabranch_engine::Settings;
+use anabranch_jobs::{Program, Queue, Server, Store, Upkeep, Worker};
+
+pub(super) use self::args::{JobArgs, ServeArgs, WorkerArgs};
+pub(super) use self::attempt::attempt;
+pub(super) use self::commands::execute;
+use super::{console, process};
+use crate::identity::state_folder;
+use crate::{Error, Registry};
+use args::StateArgs;
+
+/// Other users can see a flag, so the token has none.
+const TOKEN: &str = "ANABRANCH_TOKEN";
+/// Runs wait for storage and databases, so even a small machine has so many slots.
+const FEWEST_SLOTS: u32 = 4;
+
+pub(super) fn serve(arguments: ServeArgs, registry: Registry) -> Result<(), Error> {
+    let ServeArgs { listen, no_worker, worker } = arguments;
+    let token = std::env::var_os(TOKEN).map(|token| token.to_string_lossy().into_owned());
+    let (server, drain) = (Server::bind(&listen, token).map_err(refusal)?, process::stop_token()?);
+    let queue = worker.state.open()?;
+    let _upkeep = Upkeep::start(&queue).map_err(refusal)?;
+    let worker = (!no_worker).then(|| worker.join(&queue)).transpose()?;
+    let address = server.address().map_err(refusal)?;
+    console::data(|out| writeln!(out, "the web UI is at http://{address}"))?;
+
+    // The server goes on while the worker drains.
+    let stop = if worker.is_some() { Default::default() } else { drain.clone() };
+    std::thread::scope(|scope| {
+        let working = worker.map(|worker| {
+            scope.spawn(|| {
+                let _stops = stop.clone().drop_guard();
+                worker.run(&drain)
+            })
+        });
+        let served = server.run(queue, Box::new(engine::Local(registry)), stop.clone());
+        drain.cancel();
+        let worked = working.map_or(Ok(Ok(())), |working| working.join());
+        served.and(worked.map_err(|_| Error::failed("the worker has panicked"))?).map_err(refusal)
+    })
+}
+
+pub(super) fn work(arguments: WorkerArgs) -> Result<(), Error> {
+    let (drain, queue) = (process::stop_token()?, arguments.state.open()?);
+    let _upkeep = Upkeep::start(&queue).map_err(refusal)?;
+    arguments.join(&queue)?.run(&drain).map_err(refusal)
+}
+
+impl WorkerArgs {
+    fn join(self, queue: &Queue) -> Result<Worker, Error> {
+        let machine = Settings::default();
+        let memory = self.memory.map_or(machine.memory as u64, |size| size.as_u64());
+        Settings { memory: memory as usize, ..machine }.validate().map_err(Error::refused)?;
+        let slots = self.slots.unwrap_or(FEWEST_SLOTS.max(machine.threads as u32));
+        // It is this very program, even after an upgrade has replaced the file.
+        let (path, arguments) = ("/proc/self/exe".into(), vec!["attempt".into()]);
+        let program = Program { path, arguments, state: self.state.location()? };
+        Worker::join(queue.clone(), program, process::name(self.name)?, slots, memory).map_err(refusal)
+    }
+}
+
+impl StateArgs {
+    fn location(&self) -> Result<String, Error> {
+        let default = || state_folder().map(|folder| folder.join("state.db").to_string_lossy().into_owned());
+        self.state.clone().filter(|state| !state.is_empty()).map_or_else(default, Ok).map_err(Error::failed)
+    }
+
+    fn open(&self) -> Result<Queue, Error> {
+        open(&self.location()?)
+    }
+}
+
+fn open(state: &str) -> Result<Queue, Error> {
+    let store = match state.split_once("://") {
+        Some(("postgres" | "postgresql", _)) => {
+            let open = anabranch_database::postgres_opener(state).map_err(Error::refused)?;
+            Store::postgres(Box::new(move || open().map_err(|error| error.message)))
+        }
+        Some(("sqlite", path)) => Store::sqlite(absolute(path)?),
+        Some(_) => return Err(Error::invalid("the state is a SQLite file or a postgres:// URL")),
+        None => Store::sqlite(absolute(state.strip_prefix("sqlite:").unwrap_or(state))?),
+    };
+    store.map(Queue::new).map_err(refusal)
+}
+
+fn absolute(path: &str) -> Result<PathBuf, Error> {
+    std::path::absolute(path).map_err(|error| Error::invalid(format!("`{path}`: {error}")))
+}
+
+fn refusal(error: anabranch_jobs::Error) -> Error {
+    use anabranch_jobs::Error::{Conflict, Failed, Invalid, Missing, Unavailable};
+    match error {
+        Invalid(message) | Missing(message) | Conflict(message) => Error::invalid(message),
+        Unavailable(message) | Failed(message) => Error::failed(message),
+    }
+}

@@ -1,0 +1,146 @@
+//! What a worker and the process of an attempt say to each other, and the process's side of that.
+//!
+//! The process's standard input is a socket. The worker sends one [`Order`], and the process sends events, each as a line
+//! of JSON. The socket closes when the worker dies, however it does.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::queue::{Claim, HEARTBEAT};
+use crate::{Error, JobSpec, Outcome, Queue, Result, Time, WrittenTable};
+
+/// How long a commit waits for the state's database to say whether it may go on.
+const FENCE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a process that nobody wants any more may take to clear up.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// What a process is to do.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub(crate) claim: Claim,
+    /// What for.
+    pub purpose: Purpose,
+    /// The state's file or URL.
+    pub state: String,
+}
+
+/// What a process is for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// It makes the attempt.
+    Run,
+    /// It clears away what a killed attempt has staged, or finishes its commit if that was decided.
+    Tidy,
+}
+
+/// How an attempt has ended.
+#[derive(Serialize, Deserialize)]
+pub struct Ending {
+    /// In a word.
+    pub outcome: Outcome,
+    /// Why it did not succeed.
+    pub error: Option<String>,
+    /// Its figures.
+    pub report: Option<Value>,
+    /// Those that it wrote.
+    pub tables: Vec<WrittenTable>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Event {
+    Text(String),
+    Graph(Value),
+    End(Ending),
+}
+
+impl Ending {
+    /// That of an attempt that has nothing to show but an error.
+    pub fn new(outcome: Outcome, error: String) -> Self {
+        Self { outcome, error: Some(error), report: None, tables: Vec::new() }
+    }
+}
+
+impl Order {
+    /// The job, with the run's parameters.
+    pub fn job(&self) -> &JobSpec {
+        &self.claim.spec
+    }
+
+    /// The run's id.
+    pub fn run_id(&self) -> &str {
+        &self.claim.id.run
+    }
+
+    /// `run_start` and `run_end`.
+    pub fn interval(&self) -> [Time; 2] {
+        self.claim.interval.map(Time)
+    }
+
+    /// Fails if the attempt has been given up. Its commit asks before each lasting step.
+    pub fn fence(&self, queue: &Queue) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            match queue.is_held(&self.claim.id) {
+                Ok(true) => return Ok(()),
+                Ok(false) => {
+                    return Err(Error::Conflict("this attempt has been given up, and commits nothing".to_owned()));
+                }
+                Err(Error::Unavailable(_)) if started.elapsed() < FENCE_PATIENCE => std::thread::sleep(HEARTBEAT / 4),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// The process's end of its socket.
+pub struct Channel(Mutex<UnixStream>);
+
+impl Channel {
+    /// Takes the order from standard input.
+    pub fn open() -> Result<(Self, Order)> {
+        let (socket, mut line) = (UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?), String::new());
+        BufReader::new(&socket).read_line(&mut line)?;
+        Ok((Self(Mutex::new(socket)), serde_json::from_str(&line)?))
+    }
+
+    /// When the worker dies or the attempt is given up, calls `stop`, and soon ends the process. The second does not
+    /// depend on the worker, which may be frozen.
+    pub fn watch(&self, order: &Order, queue: Queue, stop: impl FnOnce() + Send + 'static) -> Result<()> {
+        let (mut socket, order) = (self.0.lock().try_clone()?, order.clone());
+        socket.set_read_timeout(Some(HEARTBEAT))?;
+        let is_given_up = move || order.purpose == Purpose::Run && matches!(queue.is_held(&order.claim.id), Ok(false));
+        std::thread::Builder::new().spawn(move || {
+            while socket.read(&mut [0]).is_err() && !is_given_up() {}
+            stop();
+            std::thread::sleep(LAST_WORDS);
+            std::process::exit(1);
+        })?;
+        Ok(())
+    }
+
+    /// Records the pipeline's text, which must hold no secret.
+    pub fn text(&self, text: String) {
+        self.send(&Event::Text(text));
+    }
+
+    /// Records the figures so far.
+    pub fn graph(&self, graph: Value) {
+        self.send(&Event::Graph(graph));
+    }
+
+    /// Says how the attempt has ended.
+    pub fn end(&self, ending: Ending) {
+        self.send(&Event::End(ending));
+    }
+
+    fn send(&self, event: &Event) {
+        // Without a worker there is nobody to tell, and the process is about to end.
+        self.0.lock().write_all(format!("{}\n", serde_json::json!(event)).as_bytes()).ok();
+    }
+}

@@ -1,0 +1,222 @@
+//! What a job is, and which are refused.
+
+use std::collections::BTreeMap;
+
+use anabranch_pipeline::Secrets;
+use serde::{Deserialize, Serialize};
+use url::Url;
+use utoipa::ToSchema;
+
+use crate::schedule::Schedule;
+use crate::store::{embedded, flag};
+use crate::{Error, Result, Run, Status, Time};
+
+const MAX_NAME: usize = 100;
+const MAX_RETRIES: u32 = 100;
+const MEMORY: std::ops::RangeInclusive<u64> = 16 << 20..=1 << 50;
+/// Of all the parameters of one run, as JSON.
+const MAX_PARAM_BYTES: usize = 64 << 10;
+
+/// A job as it is defined.
+// A stored format, of the store's version.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobSpec {
+    /// Up to 100 characters, without `/` or control characters.
+    #[schema(min_length = 1, max_length = 100, example = "orders")]
+    pub name: String,
+    /// The absolute path at which workers find the pipeline file, or for a compaction the table.
+    #[schema(example = "/srv/etl/orders.yaml")]
+    pub pipeline: String,
+    /// What it does.
+    #[serde(default)]
+    pub kind: JobKind,
+    /// Values for the pipeline's parameters.
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
+    /// The bytes that a run reserves on its worker, and its `--memory`.
+    #[serde(default = "JobSpec::default_memory")]
+    #[schema(minimum = 16_777_216)]
+    pub memory: u64,
+    /// How often a failed run is queued again.
+    #[serde(default = "JobSpec::default_retries")]
+    #[schema(maximum = 100)]
+    pub retries: u32,
+    /// The seconds after which an attempt is stopped, and counts as failed.
+    #[schema(minimum = 1)]
+    pub timeout: Option<u32>,
+    /// A cron line, or an interval such as `30s`.
+    pub schedule: Option<String>,
+    /// The zone of the cron line, such as `Europe/Berlin`. Default: UTC.
+    pub timezone: Option<String>,
+    /// What becomes of ticks that come while nothing can take them.
+    #[serde(default)]
+    pub missed: Missed,
+    /// The job each of whose successes queues a run of this one.
+    pub after: Option<String>,
+    /// Whether its runs go one at a time. Default: only if it has a schedule.
+    pub exclusive: Option<bool>,
+    /// The `HOST:PORT` of the scheduler of the cluster to run on.
+    pub cluster: Option<String>,
+    /// The URL to post to when a run has succeeded, or `${env.NAME}`.
+    pub on_success: Option<String>,
+    /// The URL to post to when a run has finally failed, or `${env.NAME}`.
+    pub on_failure: Option<String>,
+    /// The seconds for which a run and its logs are kept after its end.
+    #[serde(default = "JobSpec::default_keep")]
+    #[schema(minimum = 1)]
+    pub keep: u32,
+}
+
+/// What a job does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobKind {
+    /// It runs a pipeline.
+    #[default]
+    Pipeline,
+    /// It compacts a table by its stored policy.
+    Compaction,
+}
+
+/// What becomes of the ticks that come while no process runs, the job is paused, or its last tick's run still waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Missed {
+    /// One run covers all of their intervals.
+    #[default]
+    Merge,
+    /// Each gets its own run.
+    Each,
+    /// Only the latest gets a run.
+    Skip,
+}
+
+/// A job as it stands.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    /// Its name.
+    pub name: String,
+    /// Its definition.
+    #[serde(deserialize_with = "embedded")]
+    pub spec: JobSpec,
+    /// While it is, no tick fires and no run starts.
+    #[serde(deserialize_with = "flag")]
+    pub paused: bool,
+    /// When its schedule next queues a run.
+    pub next_tick: Option<Time>,
+    /// How the run ended that ended last.
+    pub last_status: Option<Status>,
+    /// The runs that have ever succeeded.
+    pub succeeded: u64,
+    /// The runs that have ever failed.
+    pub failed: u64,
+    /// Its latest runs, the newest first, without their attempts.
+    #[serde(skip_deserializing)]
+    pub recent: Vec<Run>,
+}
+
+impl JobSpec {
+    /// A job with the default of every setting.
+    pub fn new(name: String, pipeline: String) -> Self {
+        let (kind, params, missed) = Default::default();
+        let (timeout, schedule, timezone, after, exclusive, cluster, on_success, on_failure) = Default::default();
+        let (memory, retries, keep) = (Self::default_memory(), Self::default_retries(), Self::default_keep());
+        Self {
+            name,
+            pipeline,
+            kind,
+            params,
+            memory,
+            retries,
+            timeout,
+            schedule,
+            timezone,
+            missed,
+            after,
+            exclusive,
+            cluster,
+            on_success,
+            on_failure,
+            keep,
+        }
+    }
+
+    fn default_memory() -> u64 {
+        512_000_000
+    }
+
+    fn default_retries() -> u32 {
+        2
+    }
+
+    fn default_keep() -> u32 {
+        30 * 86_400
+    }
+
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.exclusive.unwrap_or(self.schedule.is_some())
+    }
+
+    pub(crate) fn schedule(&self) -> Result<Option<Schedule>> {
+        self.schedule.as_deref().map(|text| Schedule::parse(text, self.timezone.as_deref())).transpose()
+    }
+
+    /// Refuses what is wrong with it whatever its pipeline and the other jobs are.
+    pub fn validate(&self) -> Result<()> {
+        let is_plain =
+            !self.name.contains(|c: char| c == '/' || c.is_control()) && !self.name.trim_matches('.').is_empty();
+        let is_located =
+            self.pipeline.starts_with('/') || self.kind == JobKind::Compaction && self.pipeline.starts_with("s3://");
+        let is_scheduled = self.schedule.is_some();
+        let rules = [
+            (
+                is_plain && self.name.chars().count() <= MAX_NAME,
+                "a job's name has 1 to 100 characters, none of them `/` or a control character, and is not all dots",
+            ),
+            (is_located && !self.pipeline.contains('\0'), "`pipeline` must be an absolute path"),
+            (MEMORY.contains(&self.memory), "`memory` must be from 16 MiB to 1 PiB"),
+            (self.retries <= MAX_RETRIES, "`retries` must be 100 at most"),
+            (self.timeout != Some(0) && self.keep > 0, "`timeout` and `keep` must be a second at least"),
+            (
+                is_scheduled || self.timezone.is_none() && self.missed == Missed::Merge,
+                "`timezone` and `missed` need a `schedule`",
+            ),
+            (self.kind == JobKind::Pipeline || self.params.is_empty(), "a compaction takes no parameters"),
+        ];
+        if let Some((_, rule)) = rules.iter().find(|(holds, _)| !holds) {
+            return Err(Error::Invalid((*rule).to_owned()));
+        }
+        self.schedule()?;
+        self.on_success.iter().chain(&self.on_failure).try_for_each(|url| check_webhook(url))?;
+        check_params(&self.params)
+    }
+}
+
+/// The variable that stands for the whole of a webhook's URL, if one does.
+pub(crate) fn variable_in(webhook: &str) -> Option<&str> {
+    webhook.strip_prefix("${env.")?.strip_suffix('}')
+}
+
+fn check_webhook(text: &str) -> Result<()> {
+    let is_plain = |url: Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+    if variable_in(text).is_some() || Url::parse(text).is_ok_and(is_plain) {
+        return Ok(());
+    }
+    Err(Error::Invalid(
+        "a webhook is an http or https URL without a password, or ${env.NAME} for one that is secret".into(),
+    ))
+}
+
+/// Parameters are stored and shown, so none may hold a password.
+pub(crate) fn check_params(params: &BTreeMap<String, String>) -> Result<()> {
+    if serde_json::to_string(params)?.len() > MAX_PARAM_BYTES {
+        return Err(Error::Invalid("a run's parameters may take 64 KiB in all".into()));
+    }
+    match params.iter().find(|(_, value)| Secrets::default().redact(value) != **value) {
+        Some((name, _)) => Err(Error::Invalid(format!(
+            "the parameter `{name}` holds a password, which would be stored; put it in the workers' environment, and use ${{env.NAME}} in the pipeline"
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,135 @@
+//! Queueing, cancelling and ending runs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::jobs::spec_of;
+use super::listing::run_of;
+use super::{Queue, chores};
+use crate::job::check_params;
+use crate::store::Tx;
+use crate::{Error, JobKind, JobSpec, Result, Status, Time};
+
+/// The most runs of one job that may wait.
+pub(super) const MAX_QUEUED: usize = 10_000;
+/// So many expired runs go in one transaction.
+const EXPIRY_BATCH: u32 = 500;
+
+/// How many more runs of `job` may be queued.
+pub(super) fn room_for(tx: &mut Tx<'_>, job: &str) -> Result<usize> {
+    let queued = tx.value("SELECT count(*) FROM runs WHERE job = $1 AND status = 'queued'", &[&job])?;
+    Ok(MAX_QUEUED.saturating_sub(queued.unwrap_or_default()))
+}
+
+fn full(job: &str) -> Error {
+    Error::Conflict(format!("`{job}` would have more than {MAX_QUEUED} runs waiting, which is the limit"))
+}
+
+/// Returns the run's id.
+pub(super) fn enqueue(
+    tx: &mut Tx<'_>,
+    job: &str,
+    cause: &str,
+    params: &BTreeMap<String, String>,
+    (start, end): (Time, Time),
+) -> Result<String> {
+    let (id, now) = (Uuid::now_v7().to_string(), tx.now);
+    tx.execute(
+        "INSERT INTO runs (id, number, job, status, cause, params, run_start, run_end, queued, due)
+         SELECT $1, coalesce(max(number), 0) + 1, $2, 'queued', $3, $4, $5, $6, $7, $7 FROM runs",
+        &[&id, &job, &cause, &serde_json::to_string(params)?, &start, &end, &now],
+    )?;
+    Ok(id)
+}
+
+/// Gives a run its final status, and sets off what follows from that.
+pub(super) fn end(tx: &mut Tx<'_>, id: &str, spec: &JobSpec, status: Status) -> Result<()> {
+    let (now, has_succeeded) = (tx.now, status == Status::Succeeded);
+    tx.execute(
+        "UPDATE runs SET status = $2, ended = $3, expires = $4, cancelling = 0 WHERE id = $1",
+        &[&id, &status.name(), &now, &(now + Duration::from_secs(spec.keep.into()))],
+    )?;
+    tx.execute(
+        "UPDATE jobs SET last_status = $2, succeeded = succeeded + $3, failed = failed + $4 WHERE name = $1",
+        &[&spec.name, &status.name(), &has_succeeded, &(status == Status::Failed)],
+    )?;
+    let run = run_of(tx, id)?;
+    if has_succeeded {
+        for later in tx.values::<String>("SELECT name FROM jobs WHERE after_job = $1 ORDER BY name", &[&spec.name])? {
+            enqueue(tx, &later, "after", &BTreeMap::new(), (run.run_start, run.run_end))?;
+        }
+    }
+    chores::add(tx, &run, spec)
+}
+
+impl Queue {
+    /// Queues a run of a job, and returns its id.
+    pub fn submit(&self, job: &str, params: &BTreeMap<String, String>) -> Result<String> {
+        check_params(params)?;
+        self.store.write(|tx| {
+            if spec_of(tx, job)?.kind == JobKind::Compaction && !params.is_empty() {
+                return Err(Error::Invalid("a compaction takes no parameters".to_owned()));
+            }
+            let second = Time(tx.now.0 / 1000 * 1000);
+            if room_for(tx, job)? == 0 { Err(full(job)) } else { enqueue(tx, job, "manual", params, (second, second)) }
+        })
+    }
+
+    /// Queues a run for each scheduled interval that starts at `from` or later, starts before `to`, and is over.
+    pub fn backfill(&self, job: &str, from: &str, to: &str) -> Result<Vec<String>> {
+        let (spec, now) = self.store.read(|tx| Ok((spec_of(tx, job)?, tx.now)))?;
+        let schedule =
+            spec.schedule()?.ok_or_else(|| Error::Conflict(format!("`{job}` has no schedule, and so no intervals")))?;
+        let (from, to) = (schedule.moment(from)?, schedule.moment(to)?);
+        let intervals = schedule.intervals(from).take_while(|(start, end)| *start < to && *end <= now);
+        let intervals: Vec<_> = intervals.take(MAX_QUEUED + 1).collect();
+        if intervals.is_empty() {
+            return Err(Error::Invalid(format!(
+                "no interval of `{job}` that is over starts from {from} and before {to}"
+            )));
+        }
+        self.store.write(|tx| {
+            spec_of(tx, job)?;
+            if intervals.len() > room_for(tx, job)? {
+                return Err(full(job));
+            }
+            intervals.into_iter().map(|interval| enqueue(tx, job, "backfill", &BTreeMap::new(), interval)).collect()
+        })
+    }
+
+    /// Takes a run out of the queue, or asks its worker to stop it. One whose commit is decided still succeeds.
+    pub fn cancel(&self, id: &str) -> Result<()> {
+        self.store.write(|tx| {
+            let run = run_of(tx, id)?;
+            match run.status {
+                Status::Queued => spec_of(tx, &run.job).and_then(|spec| end(tx, id, &spec, Status::Cancelled)),
+                Status::Running => tx.execute("UPDATE runs SET cancelling = 1 WHERE id = $1", &[&id]),
+                Status::Cancelled => Ok(()),
+                other => Err(Error::Conflict(format!("the run has {} already", other.name()))),
+            }
+        })
+    }
+
+    /// Queues a failed or cancelled run again. It keeps its id, so what has landed does not land again.
+    pub fn retry(&self, id: &str) -> Result<()> {
+        self.store.write(|tx| match run_of(tx, id)?.status {
+            Status::Failed | Status::Cancelled => tx.execute(
+                "UPDATE runs SET status = 'queued', due = NOW, ended = NULL, expires = NULL, failures = 0, losses = 0 WHERE id = $1",
+                &[&id],
+            ),
+            other => Err(Error::Conflict(format!("only a failed or cancelled run can be retried, and this one is {}", other.name()))),
+        })
+    }
+
+    /// Removes some of the runs that are past their retention.
+    pub(crate) fn remove_expired(&self) -> Result<()> {
+        let expired = "SELECT id FROM runs WHERE expires < $1 AND id NOT IN (SELECT run FROM chores) LIMIT $2";
+        if self.store.read(|tx| tx.value::<String>(expired, &[&{ tx.now }, &1_u32]))?.is_none() {
+            return Ok(());
+        }
+        self.store
+            .write(|tx| tx.execute(&format!("DELETE FROM runs WHERE id IN ({expired})"), &[&{ tx.now }, &EXPIRY_BATCH]))
+    }
+}

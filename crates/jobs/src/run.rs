@@ -1,0 +1,202 @@
+//! Runs, their attempts, and the workers that make those.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::Time;
+use crate::store::{embedded, flag};
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// It waits for its first attempt, or for another.
+    Queued,
+    /// A worker has it.
+    Running,
+    /// Its targets are committed.
+    Succeeded,
+    /// It has no retry left.
+    Failed,
+    /// Somebody has stopped it.
+    Cancelled,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Its targets are committed.
+    Succeeded,
+    /// It met an error, or ran out of time.
+    Failed,
+    /// The pipeline is at fault, so trying again cannot help.
+    Invalid,
+    /// Somebody has stopped it.
+    Cancelled,
+    /// Its worker died or fell silent. That uses up no retry.
+    Lost,
+}
+
+/// One run of a job.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    /// The `--run-id` of all of its attempts.
+    pub id: String,
+    /// Greater than that of each run before it.
+    pub number: u64,
+    /// Its job's name.
+    pub job: String,
+    /// Where it stands.
+    pub status: Status,
+    /// What queued it: `manual`, `schedule`, `backfill` or `after`.
+    pub cause: String,
+    /// The parameters that it was given, over its job's.
+    #[serde(deserialize_with = "embedded")]
+    pub params: BTreeMap<String, String>,
+    /// The start of the interval that it covers.
+    pub run_start: Time,
+    /// The end of that.
+    pub run_end: Time,
+    /// When it was first queued.
+    pub queued: Time,
+    /// When it got its final status.
+    pub ended: Option<Time>,
+    /// Whether it has been asked to stop.
+    #[serde(deserialize_with = "flag")]
+    pub cancelling: bool,
+    /// Why it waits, if it is queued.
+    #[serde(skip_deserializing)]
+    pub reason: Option<String>,
+    /// In their order.
+    #[serde(skip_deserializing)]
+    pub attempts: Vec<Attempt>,
+}
+
+/// One try at a run.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    /// From 1.
+    pub number: u32,
+    /// Its worker's name.
+    pub worker: String,
+    /// The bytes that it reserved.
+    pub memory: u64,
+    /// When the worker claimed it.
+    pub started: Time,
+    /// When it ended, or was given up.
+    pub ended: Option<Time>,
+    /// How it ended.
+    pub outcome: Option<Outcome>,
+    /// Why it did not succeed.
+    pub error: Option<String>,
+}
+
+/// What an attempt has left to read. It grows while the attempt runs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AttemptDetail {
+    /// The pipeline that it ran, with passwords masked.
+    pub text: Option<String>,
+    /// The first MiB of what it printed.
+    pub log: String,
+    /// The rows so far, as `{steps: [{step, verb, placed, partitions: [{name, worker, rows_in, rows_out}], skewed}], edges:
+    /// [{from, output, to, rows}]}`. `skewed` names a partition, and `output` is null for a step's main one.
+    #[serde(deserialize_with = "embedded")]
+    #[schema(value_type = Option<Object>)]
+    pub graph: Option<Value>,
+    /// What `--report` would hold.
+    #[serde(deserialize_with = "embedded")]
+    #[schema(value_type = Option<Object>)]
+    pub report: Option<Value>,
+}
+
+/// Which runs to list. The newest come first.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RunFilter {
+    /// Only those of this job.
+    pub job: Option<String>,
+    /// Only those with this status.
+    #[param(inline)]
+    pub status: Option<Status>,
+    /// Only those with a lesser `number`, which gives the next page.
+    pub before: Option<u64>,
+    /// At most so many. Default: 50.
+    #[param(minimum = 1, maximum = 10_000)]
+    pub limit: Option<u32>,
+}
+
+/// A worker, as of its last heartbeat.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WorkerView {
+    /// Unique among the live ones.
+    pub name: String,
+    /// Its process's id.
+    pub pid: u32,
+    /// `ready`; `draining`; or `silent`, with no heartbeat for 3 seconds.
+    #[serde(skip_deserializing)]
+    pub health: &'static str,
+    /// The runs that it may have at once.
+    pub slots: u32,
+    /// Its threshold, in bytes.
+    pub memory: u64,
+    /// The bytes that its runs have reserved.
+    #[serde(skip_deserializing)]
+    pub reserved: u64,
+    /// The bytes that their processes really hold.
+    pub used: u64,
+    /// Of those, the bytes beyond their own run's reservation. They count against the threshold too.
+    pub excess: u64,
+    /// Its last heartbeat.
+    pub seen: Time,
+    /// Its runs.
+    #[serde(skip_deserializing)]
+    pub running: Vec<Holding>,
+    #[serde(skip_serializing, deserialize_with = "flag")]
+    pub(crate) draining: bool,
+}
+
+/// A run on a worker.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Holding {
+    /// The run's id.
+    pub run: String,
+    /// Its job's name.
+    pub job: String,
+    /// The bytes that it has reserved.
+    pub memory: u64,
+}
+
+impl Status {
+    /// As it is stored and shown.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// Whether only a retry by hand changes it.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl Outcome {
+    /// As it is stored and shown.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Invalid => "invalid",
+            Self::Cancelled => "cancelled",
+            Self::Lost => "lost",
+        }
+    }
+}
