@@ -7,6 +7,7 @@ mod commit;
 mod databases;
 mod graphs;
 mod incremental;
+mod jobs;
 mod limits;
 mod memory;
 mod placement;

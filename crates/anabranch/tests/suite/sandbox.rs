@@ -66,6 +66,7 @@ impl Sandbox {
         let mut command = Command::new(program.as_ref());
         command.current_dir(self.folder.path()).env("TMPDIR", self.scratch.path()).env_remove("ANABRANCH_CONSOLIDATE");
         command.env("XDG_STATE_HOME", self.path(".state")).env_remove("ANABRANCH_CLUSTER");
+        command.env_remove("ANABRANCH_STATE").env_remove("ANABRANCH_TOKEN");
         command.envs(NO_STORE).envs(self.variables.iter().cloned());
         command
     }

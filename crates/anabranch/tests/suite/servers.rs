@@ -57,9 +57,25 @@ impl Server {
         }
         server.install();
         // Another test may take a port between the look at it and the server's start.
-        while kind != Kind::Sqlite && !server.listen() {}
+        let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        while kind != Kind::Sqlite && !server.listen(free_port()) {}
         server.connect();
         server
+    }
+
+    /// Stops the server at once, as a crash does, and starts it again when `meanwhile` is done.
+    pub fn restart(&mut self, meanwhile: impl FnOnce()) {
+        self.stop();
+        meanwhile();
+        while !self.listen(self.port) {}
+    }
+
+    fn stop(&mut self) {
+        // Killed, PostgreSQL would leave its children and its shared memory behind.
+        if let Some(mut process) = self.process.take().filter(|_| self.kind == Kind::Postgres) {
+            process.signal(Signal::QUIT);
+            process.wait();
+        }
     }
 
     /// What `client` prints.
@@ -100,8 +116,7 @@ impl Server {
     }
 
     /// Says whether the server has got its port.
-    fn listen(&mut self) -> bool {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    fn listen(&mut self, port: u16) -> bool {
         let ([(_, user), (_, secret), _], logged) = (NO_STORE, self.log_length());
         // The zones and the modes are not those that a careless client would assume.
         let (script, is_ready) = match self.kind {
@@ -197,10 +212,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Killed, PostgreSQL would leave its children and its shared memory behind.
-        if let Some(process) = self.process.as_mut().filter(|_| self.kind == Kind::Postgres) {
-            process.signal(Signal::QUIT);
-            process.wait();
-        }
+        self.stop();
     }
 }

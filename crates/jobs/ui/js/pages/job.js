@@ -1,0 +1,55 @@
+// One job: its definition and its runs.
+
+import { api } from "../api.js";
+import { duration, moment, size, whole } from "../format.js";
+import { jobButtons } from "../parts/actions.js";
+import { card, code, facts, link, muted, pageHead, paramList, when } from "../parts/blocks.js";
+import { loadRunList } from "../parts/run-list.js";
+import { badge } from "../parts/status.js";
+
+/** @import { Page } from "../live.js" */
+/** @import { Job } from "../types.js" */
+
+const MISSED_TICKS = { merge: "one run covers them all", each: "each gets a run", skip: "only the latest gets a run" };
+
+/**
+ * @param {string} name
+ * @returns {Page}
+ */
+export function jobPage(name) {
+  return {
+    async load(query) {
+      const [job, runList] = await Promise.all([api.job(name), loadRunList(query, name)]);
+      return () => [
+        pageHead(job.name, {
+          trail: [link("jobs", undefined, "Jobs")],
+          beside: [job.last_status && badge(job.last_status), job.paused && badge("paused")],
+          actions: jobButtons(job, "primary"),
+        }),
+        card("Definition", muted(`${whole(job.succeeded)} succeeded, ${whole(job.failed)} failed`), definition(job)),
+        runList(),
+      ];
+    },
+  };
+}
+
+/** @param {Job} job */
+function definition({ spec, paused, next_tick: tick }) {
+  const isExclusive = spec.exclusive ?? spec.schedule !== null;
+  return facts([
+    [spec.kind === "compaction" ? "Compacts" : "Pipeline", code(spec.pipeline)],
+    ["Parameters", paramList(spec.params)],
+    ["Schedule", spec.schedule ? [code(spec.schedule), spec.timezone && ` ${spec.timezone}`] : "none"],
+    ["Next tick", !paused && tick && [moment(tick), " ", muted(when(tick))]],
+    ["Missed ticks", spec.schedule && MISSED_TICKS[spec.missed]],
+    ["After", spec.after && link("jobs", spec.after, spec.after)],
+    ["Memory", size(spec.memory)],
+    ["Retries", whole(spec.retries)],
+    ["Timeout", spec.timeout ? duration(spec.timeout) : "none"],
+    ["Runs go", isExclusive ? "one at a time" : "side by side"],
+    ["Runs are kept", duration(spec.keep)],
+    ["Cluster", spec.cluster && code(spec.cluster)],
+    ["On success", spec.on_success && code(spec.on_success)],
+    ["On failure", spec.on_failure && code(spec.on_failure)],
+  ]);
+}
