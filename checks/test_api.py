@@ -11,6 +11,10 @@ from pathlib import Path
 CONFIG = """
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "404", "409", "422"]
+
+[[operations]]
+include-path = "/api/runs/{{id}}/attempts/{{number}}"
+parameters = {{ id = "{run}", number = 1 }}
 """
 
 
@@ -34,10 +38,10 @@ def test_the_api_fits_its_description(anabranch, tmp_path, monkeypatch):
     anabranch("job", "add", "events", "events/events.yaml", "--schedule", "1h")
     with serving():
         anabranch("job", "backfill", "events", "--from", "2026-03-01T00:00:00Z", "--to", "2026-03-01T00:00:01Z")
-        anabranch("job", "run", "events", "--wait")
+        run = anabranch("job", "run", "events", "--wait").strip()
 
     # Without a worker, no job that it makes up runs or calls its webhook.
-    Path("schemathesis.toml").write_text(CONFIG)
+    Path("schemathesis.toml").write_text(CONFIG.format(run=run))
     with serving("--no-worker") as url:
         flags = ["--checks", "all", "--seed", "1", "--max-examples", os.environ.get("API_EXAMPLES", "25"), "--no-color"]
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/api/openapi.json", *flags]

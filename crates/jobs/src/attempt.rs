@@ -3,9 +3,11 @@
 //! The process's standard input is a socket. The worker sends one [`Order`], and the process sends events, each as a line
 //! of JSON. The socket closes when the worker dies, however it does.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -15,10 +17,11 @@ use serde_json::Value;
 use crate::queue::{Claim, HEARTBEAT};
 use crate::{Error, JobSpec, Outcome, Queue, Result, Time, WrittenTable};
 
-/// How long a commit waits for the state's database to say whether it may go on.
-const FENCE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a process waits for the state's database, at its start and in its commit.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a process that nobody wants any more may take to clear up.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+pub(crate) const CANCELLED: &str = "it was cancelled";
 
 /// What a process is to do.
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,18 +85,28 @@ impl Order {
         self.claim.interval.map(Time)
     }
 
-    /// Fails if the attempt has been given up. Its commit asks before each lasting step.
-    pub fn fence(&self, queue: &Queue) -> Result<()> {
-        let started = Instant::now();
-        loop {
-            match queue.is_held(&self.claim.id) {
-                Ok(true) => return Ok(()),
-                Ok(false) => {
-                    return Err(Error::Conflict("this attempt has been given up, and commits nothing".to_owned()));
-                }
-                Err(Error::Unavailable(_)) if started.elapsed() < FENCE_PATIENCE => std::thread::sleep(HEARTBEAT / 4),
-                Err(error) => return Err(error),
+    /// What its commit asks before each lasting step. That fails if the attempt has been given up, or was cancelled before
+    /// the first step. After that one, the commit may be decided, and must not be left half done for a cancellation.
+    pub fn fence(&self, queue: Queue) -> impl Fn() -> Result<()> + use<> {
+        let (id, has_begun) = (self.claim.id.clone(), AtomicBool::new(false));
+        move || match patiently(|| queue.held(&id))? {
+            None => Err(Error::Conflict("this attempt has been given up, and commits nothing".to_owned())),
+            Some(held) if held.cancelling && !has_begun.load(Relaxed) => Err(Error::Conflict(CANCELLED.to_owned())),
+            Some(_) => {
+                has_begun.store(true, Relaxed);
+                Ok(())
             }
+        }
+    }
+}
+
+/// Asks again while the state's database is down, so that a short outage fails no attempt.
+pub fn patiently<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match ask() {
+            Err(Error::Unavailable(_)) if started.elapsed() < PATIENCE => std::thread::sleep(HEARTBEAT / 4),
+            answer => return answer,
         }
     }
 }
@@ -102,10 +115,11 @@ impl Order {
 pub struct Channel(Mutex<UnixStream>);
 
 impl Channel {
-    /// Takes the order from standard input.
+    /// Takes the order from standard input, which is then empty, so that a pipeline that reads it cannot get at the socket.
     pub fn open() -> Result<(Self, Order)> {
         let (socket, mut line) = (UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?), String::new());
         BufReader::new(&socket).read_line(&mut line)?;
+        rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(Error::failed)?;
         Ok((Self(Mutex::new(socket)), serde_json::from_str(&line)?))
     }
 
@@ -114,7 +128,7 @@ impl Channel {
     pub fn watch(&self, order: &Order, queue: Queue, stop: impl FnOnce() + Send + 'static) -> Result<()> {
         let (mut socket, order) = (self.0.lock().try_clone()?, order.clone());
         socket.set_read_timeout(Some(HEARTBEAT))?;
-        let is_given_up = move || order.purpose == Purpose::Run && matches!(queue.is_held(&order.claim.id), Ok(false));
+        let is_given_up = move || order.purpose == Purpose::Run && matches!(queue.held(&order.claim.id), Ok(None));
         std::thread::Builder::new().spawn(move || {
             while socket.read(&mut [0]).is_err() && !is_given_up() {}
             stop();

@@ -12,6 +12,8 @@ use crate::store::{embedded, flag};
 use crate::{Error, Result, Run, Status, Time};
 
 const MAX_NAME: usize = 100;
+/// Of a path, a URL or a schedule. Every listing holds them.
+const MAX_TEXT_BYTES: usize = 4096;
 const MAX_RETRIES: u32 = 100;
 const MEMORY: std::ops::RangeInclusive<u64> = 16 << 20..=1 << 50;
 /// Of all the parameters of one run, as JSON.
@@ -36,14 +38,14 @@ pub struct JobSpec {
     pub params: BTreeMap<String, String>,
     /// The bytes that a run reserves on its worker, and its `--memory`.
     #[serde(default = "JobSpec::default_memory")]
-    #[schema(minimum = 16_777_216)]
+    #[schema(minimum = 16_777_216, maximum = 1_125_899_906_842_624_u64)]
     pub memory: u64,
     /// How often a failed run is queued again.
     #[serde(default = "JobSpec::default_retries")]
     #[schema(maximum = 100)]
     pub retries: u32,
     /// The seconds after which an attempt is stopped, and counts as failed.
-    #[schema(minimum = 1)]
+    #[schema(format = Int64, minimum = 1, maximum = 4_294_967_295_u64)]
     pub timeout: Option<u32>,
     /// A cron line, or an interval such as `30s`.
     pub schedule: Option<String>,
@@ -64,7 +66,7 @@ pub struct JobSpec {
     pub on_failure: Option<String>,
     /// The seconds for which a run and its logs are kept after its end.
     #[serde(default = "JobSpec::default_keep")]
-    #[schema(minimum = 1)]
+    #[schema(format = Int64, minimum = 1, maximum = 4_294_967_295_u64)]
     pub keep: u32,
 }
 
@@ -114,6 +116,15 @@ pub struct Job {
     /// Its latest runs, the newest first, without their attempts.
     #[serde(skip_deserializing)]
     pub recent: Vec<Run>,
+}
+
+/// A parameter that a pipeline declares.
+#[derive(Serialize, ToSchema)]
+pub struct Parameter {
+    /// Its name.
+    pub name: String,
+    /// Its value if neither the job nor the run gives one. Null if there is none, or it depends on the run.
+    pub default: Option<String>,
 }
 
 impl JobSpec {
@@ -169,7 +180,16 @@ impl JobSpec {
         let is_located =
             self.pipeline.starts_with('/') || self.kind == JobKind::Compaction && self.pipeline.starts_with("s3://");
         let is_scheduled = self.schedule.is_some();
+        let texts = [&self.schedule, &self.timezone, &self.after, &self.cluster, &self.on_success, &self.on_failure];
+        let has_port = |address: &str| {
+            address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+        };
         let rules = [
+            (
+                texts.into_iter().flatten().chain([&self.pipeline]).all(|text| text.len() <= MAX_TEXT_BYTES),
+                "a path, a URL or a schedule may have 4,096 bytes at most",
+            ),
+            (self.cluster.as_deref().is_none_or(has_port), "`cluster` must be a scheduler's HOST:PORT"),
             (
                 is_plain && self.name.chars().count() <= MAX_NAME,
                 "a job's name has 1 to 100 characters, none of them `/` or a control character, and is not all dots",
@@ -195,16 +215,17 @@ impl JobSpec {
 
 /// The variable that stands for the whole of a webhook's URL, if one does.
 pub(crate) fn variable_in(webhook: &str) -> Option<&str> {
-    webhook.strip_prefix("${env.")?.strip_suffix('}')
+    webhook.strip_prefix("${env.")?.strip_suffix('}').filter(|name| !name.is_empty() && !name.contains('}'))
 }
 
 fn check_webhook(text: &str) -> Result<()> {
     let is_plain = |url: Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-    if variable_in(text).is_some() || Url::parse(text).is_ok_and(is_plain) {
+    if variable_in(text).is_some() || !text.contains("${") && Url::parse(text).is_ok_and(is_plain) {
         return Ok(());
     }
     Err(Error::Invalid(
-        "a webhook is an http or https URL without a password, or ${env.NAME} for one that is secret".into(),
+        "a webhook is an http or https URL without a password, or ${env.NAME} for the whole of one that is secret"
+            .into(),
     ))
 }
 

@@ -24,10 +24,10 @@ mod time;
 mod upkeep;
 mod worker;
 
-pub use attempt::{Channel, Ending, Order, Purpose};
+pub use attempt::{Channel, Ending, Order, Purpose, patiently};
 pub use error::{Error, Result};
 pub use http::Server;
-pub use job::{Job, JobKind, JobSpec, Missed};
+pub use job::{Job, JobKind, JobSpec, Missed, Parameter};
 pub use queue::Queue;
 pub use run::{Attempt, AttemptDetail, Outcome, Run, RunFilter, Status, WorkerView};
 pub use store::{PostgresOpener, Store};
@@ -40,6 +40,9 @@ pub use worker::{Program, Worker};
 pub trait Engine: Send + Sync {
     /// Refuses a job that could not run.
     fn check(&self, job: &JobSpec) -> Result<()>;
+
+    /// The parameters that the job's pipeline declares, in its order.
+    fn parameters(&self, job: &JobSpec) -> Result<Vec<Parameter>>;
 
     /// The latest version of the table at `path`.
     fn table(&self, path: &str) -> Result<TableDetail>;

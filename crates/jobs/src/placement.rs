@@ -125,7 +125,8 @@ mod tests {
 
     /// A worker of 4 GB and three slots, with runs of so many GB.
     fn worker(name: &str, runs: &[u64]) -> WorkerView {
-        let running = runs.iter().map(|size| Holding { run: String::new(), job: "old".to_owned(), memory: size * GB });
+        let running =
+            runs.iter().map(|size| Holding { run: String::new(), number: 0, job: "old".to_owned(), memory: size * GB });
         let (name, reserved, running) = (name.to_owned(), runs.iter().sum::<u64>() * GB, running.collect());
         WorkerView {
             name,

@@ -164,6 +164,8 @@ pub struct WorkerView {
 pub struct Holding {
     /// The run's id.
     pub run: String,
+    /// The run's number.
+    pub number: u64,
     /// Its job's name.
     pub job: String,
     /// The bytes that it has reserved.

@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 use super::Shared;
 use super::reply::{Body, Path, Query, Reply, blocking};
 use crate::table::KnownTable;
-use crate::{AttemptDetail, Job, JobSpec, Run, RunFilter, TableDetail, WorkerView};
+use crate::{AttemptDetail, Job, JobSpec, Parameter, Run, RunFilter, TableDetail, WorkerView};
 
 type App = State<Arc<Shared>>;
 type Created<T> = Reply<(StatusCode, Json<T>)>;
@@ -23,6 +23,7 @@ pub(super) fn router() -> OpenApiRouter<Arc<Shared>> {
     OpenApiRouter::new()
         .routes(routes!(list_jobs, add_job))
         .routes(routes!(get_job, remove_job))
+        .routes(routes!(list_params))
         .routes(routes!(pause_job))
         .routes(routes!(resume_job))
         .routes(routes!(run_job))
@@ -98,6 +99,12 @@ async fn get_job(State(app): App, Path(name): Path<String>) -> Reply<Json<Job>> 
 #[utoipa::path(delete, path = "/api/jobs/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT, description = "It is gone")))]
 async fn remove_job(State(app): App, Path(name): Path<String>) -> Reply<StatusCode> {
     blocking(move || app.queue.remove_job(&name)).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+/// Lists the parameters that a job's pipeline declares, as the server reads its file now.
+#[utoipa::path(get, path = "/api/jobs/{name}/params", params(("name" = String, Path)), responses((status = OK, description = "The parameters", body = Vec<Parameter>)))]
+async fn list_params(State(app): App, Path(name): Path<String>) -> Reply<Json<Vec<Parameter>>> {
+    blocking(move || app.engine.parameters(&app.queue.job(&name)?.spec)).await
 }
 
 /// Keeps a job's ticks from firing and its runs from starting.

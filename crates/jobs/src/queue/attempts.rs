@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::jobs::spec_of;
 use super::listing::verdicts;
+use super::roster::Held;
 use super::{Member, Queue, runs, tables};
 use crate::placement::Verdict;
 use crate::store::{Tx, embedded, flag};
@@ -87,12 +88,18 @@ pub(super) fn record(tx: &mut Tx<'_>, id: &AttemptId, news: &News) -> Result<()>
 /// Ends an attempt unless it has ended, and queues its run again or ends that too.
 pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()> {
     let Ending { outcome, error, report, tables: written } = ending;
+    let Some(run) = standing(tx, &id.run)? else { return Ok(()) };
+    // Its process may have learnt of the cancellation before its worker.
+    let outcome = if run.cancelling && *outcome == Outcome::Failed { Outcome::Cancelled } else { *outcome };
     let worker: Option<String> = tx.value(
         "UPDATE attempts SET holder = NULL, ended = NOW, outcome = $3, error = $4, report = $5
          WHERE run = $1 AND number = $2 AND holder IS NOT NULL RETURNING worker",
         &[&id.run, &id.number, &outcome.name(), error, &report.as_ref().map(ToString::to_string)],
     )?;
-    let (Some(worker), Some(run)) = (worker, standing(tx, &id.run)?) else { return Ok(()) };
+    let Some(worker) = worker else { return Ok(()) };
+    if matches!(outcome, Outcome::Failed | Outcome::Invalid) {
+        tx.execute("UPDATE runs SET failed_on = $2 WHERE id = $1", &[&id.run, &worker])?;
+    }
     let spec = spec_of(tx, &run.job)?;
     written.iter().try_for_each(|table| tables::note(tx, table, &spec))?;
     let status = match outcome {
@@ -100,9 +107,8 @@ pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()
         _ if run.cancelling => Status::Cancelled,
         Outcome::Failed if run.failures < spec.retries => {
             let wait = BACK_OFF.saturating_mul(1 << run.failures.min(20)).min(MAX_BACK_OFF);
-            let sql =
-                "UPDATE runs SET status = 'queued', failures = failures + 1, due = $2, failed_on = $3 WHERE id = $1";
-            return tx.execute(sql, &[&id.run, &(tx.now + wait), &worker]);
+            let sql = "UPDATE runs SET status = 'queued', failures = failures + 1, due = $2 WHERE id = $1";
+            return tx.execute(sql, &[&id.run, &(tx.now + wait)]);
         }
         Outcome::Lost if run.losses + 1 < MAX_LOSSES => {
             return tx.execute("UPDATE runs SET status = 'queued', losses = losses + 1 WHERE id = $1", &[&id.run]);
@@ -143,9 +149,10 @@ impl Queue {
         self.store.write(|tx| record(tx, id, news).and_then(|()| end(tx, id, ending)))
     }
 
-    /// Whether the attempt has neither ended nor been given up.
-    pub(crate) fn is_held(&self, id: &AttemptId) -> Result<bool> {
-        let sql = "SELECT holder FROM attempts WHERE run = $1 AND number = $2 AND holder IS NOT NULL";
-        self.store.read(|tx| tx.value::<String>(sql, &[&id.run, &id.number])).map(|holder| holder.is_some())
+    /// The attempt, unless it has ended or been given up.
+    pub(crate) fn held(&self, id: &AttemptId) -> Result<Option<Held>> {
+        let sql = "SELECT run, attempts.number, cancelling FROM attempts JOIN runs ON id = run
+                   WHERE run = $1 AND attempts.number = $2 AND holder IS NOT NULL";
+        self.store.read(|tx| tx.one(sql, &[&id.run, &id.number]))
     }
 }

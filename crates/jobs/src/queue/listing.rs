@@ -83,6 +83,9 @@ impl Queue {
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(Error::Invalid(format!("`limit` must be from 1 to {MAX_LIMIT}")));
         }
+        if filter.before.is_some_and(|number| i64::try_from(number).is_err()) {
+            return Err(Error::Invalid("`before` is too large to be a run's number".to_owned()));
+        }
         let tests: [(&str, Option<&dyn Bind>); 3] = [
             ("job =", filter.job.as_ref().map(|job| job as _)),
             ("status =", status.as_ref().map(|status| status as _)),

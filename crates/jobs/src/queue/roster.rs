@@ -47,7 +47,8 @@ pub(super) fn workers(tx: &mut Tx<'_>) -> Result<Vec<WorkerView>> {
         #[serde(flatten)]
         run: Holding,
     }
-    let sql = "SELECT worker, run, job, memory FROM attempts JOIN runs ON id = run WHERE holder IS NOT NULL";
+    let sql =
+        "SELECT worker, run, runs.number, job, memory FROM attempts JOIN runs ON id = run WHERE holder IS NOT NULL";
     let mut running = tx.all::<OnWorker>(sql, &[])?.into_iter().map(|row| (row.worker, row.run)).into_group_map();
     let workers =
         tx.all::<WorkerView>("SELECT name, pid, slots, memory, used, excess, draining, seen FROM workers", &[])?;

@@ -13,10 +13,12 @@ use crate::{Error, Result, runtime};
 /// A server that takes longer over one statement counts as gone.
 const PATIENCE: Duration = Duration::from_secs(30);
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
-/// A process that freezes in its turn loses that, long before the others' leases end.
-const SETTINGS: &str = "SET search_path = anabranch; SET idle_in_transaction_session_timeout = '2s'; SET jit = off";
-/// The number is "anabranc" in ASCII.
-const BEGIN_WRITING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7020655966258491491)";
+/// A reader that freezes holds up nothing but the vacuum.
+const SETTINGS: &str = "SET search_path = anabranch; SET idle_in_transaction_session_timeout = '60s'; SET jit = off";
+/// A process that freezes in its turn loses that, long before the others' leases end. The number is "anabranc" in ASCII.
+const BEGIN_WRITING: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s';
+                             SELECT pg_advisory_xact_lock(7020655966258491491)";
 
 /// Makes a connection, or says without any secret why it cannot.
 pub type PostgresOpener = Box<dyn Fn() -> Result<Client, String> + Send + Sync>;

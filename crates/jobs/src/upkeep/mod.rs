@@ -18,11 +18,11 @@ type Service = Box<dyn FnMut(&Queue) -> Result<()> + Send>;
 impl Upkeep {
     /// Starts them all.
     pub fn start(queue: &Queue) -> Result<Self> {
-        let (mut reaper, client) = (reaper::Reaper::default(), webhooks::client()?);
+        let (mut reaper, mut webhooks) = (reaper::Reaper::default(), webhooks::Webhooks::new()?);
         let services: [(u64, Service); 4] = [
             (250, Box::new(Queue::fire_ticks)),
             (500, Box::new(move |queue| reaper.turn(queue))),
-            (500, Box::new(move |queue| webhooks::deliver(queue, &client))),
+            (500, Box::new(move |queue| webhooks.turn(queue))),
             (1000, Box::new(Queue::remove_expired)),
         ];
         let running = services.into_iter().map(|(milliseconds, mut service)| {

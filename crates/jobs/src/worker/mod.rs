@@ -15,6 +15,8 @@ use process::Process;
 
 /// How often a worker with a free slot looks at the queue.
 const POLL: Duration = Duration::from_millis(50);
+/// After a look that found nothing, it rests so many times as long, so that a long queue that must wait costs little.
+const REST: u32 = 9;
 
 /// A worker that has joined a queue.
 pub struct Worker {
@@ -27,6 +29,7 @@ pub struct Worker {
     tidying: Option<(Chore, Process)>,
     /// When the queue last took a heartbeat, and whether that said that it drains.
     last_beat: Option<(Instant, bool)>,
+    next_look: Instant,
 }
 
 impl Worker {
@@ -34,7 +37,8 @@ impl Worker {
     pub fn join(queue: Queue, program: Program, name: String, slots: u32, memory: u64) -> Result<Self> {
         let member = Member { id: String::new(), name, slots, memory };
         let (attempts, abandoned, tidying, last_beat) = Default::default();
-        let mut worker = Self { queue, program, member, attempts, abandoned, tidying, last_beat };
+        let mut worker =
+            Self { queue, program, member, attempts, abandoned, tidying, last_beat, next_look: Instant::now() };
         worker.enrol().map(|()| worker)
     }
 
@@ -77,13 +81,18 @@ impl Worker {
             self.queue.finish(&process.claim.id, &process.news, ending)?;
             log(format_args!("{} has ended: {}", describe(process), ending.outcome.name()));
             self.attempts.remove(index);
+            self.next_look = Instant::now();
         }
         let has_room = self.attempts.len() < self.member.slots as usize && self.abandoned.is_empty();
-        if has_room && !is_draining { self.claim() } else { Ok(()) }
+        if has_room && !is_draining && self.next_look <= Instant::now() { self.claim() } else { Ok(()) }
     }
 
     fn claim(&mut self) -> Result<()> {
-        for claim in self.queue.claim(&self.member)? {
+        let (started, claims) = (Instant::now(), self.queue.claim(&self.member)?);
+        if claims.is_empty() {
+            self.next_look = Instant::now() + (started.elapsed() * REST).min(HEARTBEAT);
+        }
+        for claim in claims {
             let id = claim.id.clone();
             match Process::start(&self.program, claim, Purpose::Run) {
                 Ok(process) => {

@@ -15,7 +15,7 @@ use anabranch_pipeline::Period;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::attempt::Event;
+use crate::attempt::{CANCELLED, Event};
 use crate::queue::{Claim, News};
 use crate::{Ending, Order, Outcome, Purpose, Result};
 
@@ -67,7 +67,7 @@ impl Process {
         ];
         // In a group of its own, so that Ctrl-C drains the worker and does not reach it.
         let mut command = Command::new(&program.path);
-        command.args(&program.arguments).process_group(0);
+        command.arg0("anabranch").args(&program.arguments).process_group(0);
         let child = command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output).spawn()?;
         drop(command);
         let order = Order { claim: claim.clone(), purpose, state: program.state.clone() };
@@ -130,7 +130,7 @@ impl Process {
                 let error = format!("it timed out after {}", Period { seconds: timeout.unwrap_or_default() });
                 Ending { outcome: Outcome::Failed, error: Some(error), ..ending }
             }
-            Some((_, outcome)) => Ending { outcome, error: Some("it was cancelled".to_owned()), ..ending },
+            Some((_, outcome)) => Ending { outcome, error: Some(CANCELLED.to_owned()), ..ending },
             // Somebody else has sent it a signal.
             None if ending.outcome == Outcome::Cancelled => Ending { outcome: Outcome::Failed, ..ending },
             None => ending,

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_engine::{Job, Monitor};
-use anabranch_jobs::{Channel, Ending, JobKind, Order, Outcome, Purpose, WrittenTable};
+use anabranch_jobs::{Channel, Ending, JobKind, Order, Outcome, Purpose, WrittenTable, patiently};
 use anabranch_table::Location;
 use serde_json::json;
 
-use super::{engine, open, refusal};
+use super::{engine, opener, refusal};
 use crate::cli::args::MachineArgs;
 use crate::cli::listing::Listing;
 use crate::cli::{console, process, summary, table};
@@ -33,9 +33,9 @@ pub(in crate::cli) fn attempt(registry: Registry) -> Result<(), Error> {
 
 /// A monitor that sends the figures to the worker, stops with that, and asks the queue before it commits.
 fn watched(channel: &Arc<Channel>, order: &Order) -> Result<Arc<Monitor>, Error> {
-    let queue = open(&order.state)?;
-    let (fenced, asked, shown) = (order.clone(), queue.clone(), channel.clone());
-    let monitor = Monitor::with_fence(move || Ok(fenced.fence(&asked)?));
+    let queue = patiently(opener(&order.state)?).map_err(refusal)?;
+    let (fence, shown) = (order.fence(queue.clone()), channel.clone());
+    let monitor = Monitor::with_fence(move || Ok(fence()?));
     let monitor = process::prepare_with(monitor.watched_by(move |progress| shown.graph(json!(progress))))?;
     let stopped = monitor.clone();
     channel.watch(order, queue, move || stopped.cancel()).map_err(refusal).map(|()| monitor)

@@ -171,6 +171,9 @@ fn describe(run: &Run) -> [String; 7] {
 
 fn logs(queue: &Queue, wanted: &str, only: Option<u32>) -> Result<(), Error> {
     let latest = runs(queue, RunFilter { job: Some(wanted.to_owned()), ..RunFilter::default() }, 1)?.pop();
+    if latest.is_none() && queue.job(wanted).is_ok() {
+        return Err(Error::invalid(format!("the job `{wanted}` has no run")));
+    }
     let run = latest.map_or_else(|| queue.run(wanted), Ok).map_err(refusal)?;
     only.iter().try_for_each(|number| queue.attempt(&run.id, *number).map(drop)).map_err(refusal)?;
     for attempt in run.attempts.iter().filter(|attempt| only.is_none_or(|number| number == attempt.number)) {

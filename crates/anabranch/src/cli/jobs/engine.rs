@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use anabranch_jobs::{Chunk, Engine, JobKind, JobSpec, Savings, Segment, TableDetail};
+use anabranch_jobs::{Chunk, Engine, JobKind, JobSpec, Parameter, Savings, Segment, TableDetail};
+use anabranch_pipeline::{Document, RunIdentity};
 use anabranch_table::{Compaction, Location, Request, SegmentView};
+use chrono::{DateTime, Utc};
 
 use crate::error::Origin;
 use crate::{Diagnostic, Error, Pipeline, Registry};
@@ -51,9 +53,31 @@ impl Engine for Local {
         check(job, self.0.clone()).map(drop).map_err(|error| anabranch_jobs::Error::Invalid(causes(&error)))
     }
 
+    fn parameters(&self, job: &JobSpec) -> anabranch_jobs::Result<Vec<Parameter>> {
+        if job.kind == JobKind::Compaction {
+            return Ok(Vec::new());
+        }
+        let pipeline = pipeline(job, self.0.clone()).map_err(|error| anabranch_jobs::Error::Missing(causes(&error)))?;
+        Ok(parameters(pipeline.origin.text()))
+    }
+
     fn table(&self, path: &str) -> anabranch_jobs::Result<TableDetail> {
         table(path).map_err(|error| anabranch_jobs::Error::Missing(error.to_string()))
     }
+}
+
+/// A default that differs between two made-up runs depends on the run.
+fn parameters(text: &str) -> Vec<Parameter> {
+    let [one, other] = [DateTime::UNIX_EPOCH, Utc::now()].map(|time| {
+        let run = RunIdentity { id: time.to_string(), start: time, end: time };
+        Document::parse(text, &Default::default(), &run, None, &[], &mut Vec::new()).params
+    });
+    let declared = one.iter().zip(other.iter()).filter(|((_, parameter), _)| parameter.span.is_some());
+    let parameters = declared.map(|((name, first), (_, second))| Parameter {
+        name: name.to_owned(),
+        default: first.text.as_ref().filter(|_| first.text == second.text).map(|text| one.secrets().redact(text)),
+    });
+    parameters.collect()
 }
 
 fn table(path: &str) -> Result<TableDetail, Diagnostic> {

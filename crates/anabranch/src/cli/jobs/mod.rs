@@ -6,6 +6,7 @@ mod commands;
 mod engine;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anabranch_engine::Settings;
 use anabranch_jobs::{Program, Queue, Server, Store, Upkeep, Worker};
@@ -75,21 +76,27 @@ impl StateArgs {
     }
 
     fn open(&self) -> Result<Queue, Error> {
-        open(&self.location()?)
+        opener(&self.location()?)?().map_err(refusal)
     }
 }
 
-fn open(state: &str) -> Result<Queue, Error> {
-    let store = match state.split_once("://") {
+type Opener = Box<dyn Fn() -> anabranch_jobs::Result<Queue>>;
+
+/// Refuses a `state` that is wrong in itself. What it returns may fail only for the moment.
+fn opener(state: &str) -> Result<Opener, Error> {
+    let path = match state.split_once("://") {
         Some(("postgres" | "postgresql", _)) => {
-            let open = anabranch_database::postgres_opener(state).map_err(Error::refused)?;
-            Store::postgres(Box::new(move || open().map_err(|error| error.message)))
+            let open = Arc::new(anabranch_database::postgres_opener(state).map_err(Error::refused)?);
+            return Ok(Box::new(move || {
+                let open = open.clone();
+                Store::postgres(Box::new(move || open().map_err(|error| error.message))).map(Queue::new)
+            }));
         }
-        Some(("sqlite", path)) => Store::sqlite(absolute(path)?),
+        Some(("sqlite", path)) => absolute(path)?,
         Some(_) => return Err(Error::invalid("the state is a SQLite file or a postgres:// URL")),
-        None => Store::sqlite(absolute(state.strip_prefix("sqlite:").unwrap_or(state))?),
+        None => absolute(state.strip_prefix("sqlite:").unwrap_or(state))?,
     };
-    store.map(Queue::new).map_err(refusal)
+    Ok(Box::new(move || Store::sqlite(path.clone()).map(Queue::new)))
 }
 
 fn absolute(path: &str) -> Result<PathBuf, Error> {

@@ -1,5 +1,7 @@
 //! Who may call the HTTP API. `checks/test_api.py` holds it to its description.
 
+use serde_json::Value;
+
 use super::rig::Rig;
 use crate::servers::Kind;
 
@@ -16,7 +18,13 @@ fn another_page_cannot_call_it() {
     rig.job("add j endless.yaml");
     let (_server, url) = rig.serve("--no-worker");
     let pause = |flags: &str| status(&rig, &format!("{url}/api/jobs/j/pause"), &format!("-X POST {flags}"));
-    for header in ["Origin: http://other.example", "Origin: null", "Origin: http://127.0.0.1:1", "Sec-Fetch-Site: same-site", "Host: rebound.example"] {
+    for header in [
+        "Origin: http://other.example",
+        "Origin: null",
+        "Origin: http://127.0.0.1:1",
+        "Sec-Fetch-Site: same-site",
+        "Host: rebound.example",
+    ] {
         assert_eq!(pause(&format!("-H '{header}'")), "403", "{header}");
     }
     assert_eq!(status(&rig, &format!("{url}/api/jobs/j/runs"), "-d '{}'"), "415");
@@ -35,7 +43,11 @@ fn any_address_but_loopback_needs_a_token() {
     let (_server, url) = rig.serve("--no-worker");
     for (path, without) in [("/api/jobs", "401"), ("/metrics", "401"), ("/health", "200"), ("/", "200")] {
         let with = |token: &str| status(&rig, &format!("{url}{path}"), &format!("-H 'Authorization: Bearer {token}'"));
-        assert_eq!([status(&rig, &format!("{url}{path}"), ""), with(&TOKEN[1..]), with(TOKEN)], [without, without, "200"], "{path}");
+        assert_eq!(
+            [status(&rig, &format!("{url}{path}"), ""), with(&TOKEN[1..]), with(TOKEN)],
+            [without, without, "200"],
+            "{path}"
+        );
     }
 }
 
@@ -43,7 +55,11 @@ fn any_address_but_loopback_needs_a_token() {
 fn no_secret_is_stored_or_shown() {
     let rig = Rig::new(Kind::Postgres);
     let url = rig.sandbox().printed("printf %s \"$DB\"");
-    let steps = |url: &str| format!("steps: {{a: {{read: {{database: '{url}', query: select 0 as n}}}}, b: {{select: [1 % n]}}, c: {{write: o.csv}}}}");
+    let steps = |url: &str| {
+        format!(
+            "steps: {{a: {{read: {{database: '{url}', query: select 0 as n}}}}, b: {{select: [1 % n]}}, c: {{write: o.csv}}}}"
+        )
+    };
     let (_server, api) = rig.serve("");
     for (job, url) in [("plain", url.as_str()), ("env", "${env.DB}")] {
         rig.sandbox().write(&format!("{job}.yaml"), steps(url));
@@ -55,6 +71,23 @@ fn no_secret_is_stored_or_shown() {
         anabranch worker --help; anabranch job list --state \"${{DB}}_missing\"; curl -s --noproxy '*' {api}/metrics; cat .log"
     ));
     let stored = rig.query("select * from jobs; select * from runs; select * from attempts");
-    assert!(stored.contains("tester:***") && shown.contains("holds a password") && shown.contains("cannot connect"), "{shown}");
+    assert!(
+        stored.contains("tester:***") && shown.contains("holds a password") && shown.contains("cannot connect"),
+        "{shown}"
+    );
     assert!(!(shown + &stored).contains("s3cr"));
+}
+
+#[test]
+fn it_lists_the_parameters_that_a_pipeline_declares() {
+    let mut rig = Rig::new(Kind::Sqlite);
+    rig.server.sandbox.variables.push(("KEY", "s3cret".to_owned()));
+    let params = "{least: 5, shop: {required: true}, day: '${run_start:%F}', key: '${env.KEY}'}";
+    rig.sandbox().write("p.yaml", format!("params: {params}\nsteps: {{a: {{read: in.csv}}}}"));
+    rig.job("add p p.yaml --no-check");
+    let (_server, url) = rig.serve("--no-worker");
+    assert_eq!(status(&rig, &format!("{url}/api/jobs/p/params"), ""), "200");
+    let listed: Vec<Value> = serde_json::from_str(&rig.sandbox().read("answer")).unwrap();
+    let listed: Vec<_> = listed.iter().map(|it| (it["name"].as_str().unwrap(), it["default"].as_str())).collect();
+    assert_eq!(listed, [("least", Some("5")), ("shop", None), ("day", None), ("key", Some("${env.KEY}"))]);
 }

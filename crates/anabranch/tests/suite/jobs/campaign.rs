@@ -69,7 +69,12 @@ pub fn every_row_lands_once(rig: Rig) {
         rig.sandbox().shell(&format!("kill -KILL {children}"));
     }
 
-    assert_eq!(rig.query("select status, count(*) from runs group by status"), format!("succeeded|{runs}"), "{}", rig.job("runs --status failed"));
+    assert_eq!(
+        rig.query("select status, count(*) from runs group by status"),
+        format!("succeeded|{runs}"),
+        "{}",
+        rig.job("runs --status failed")
+    );
     let expected = sorted(Vec::from_iter((0..runs).map(|n| n.to_string())));
     assert_eq!(sorted(rig.sandbox().rows("folder")), expected);
     assert_eq!(sorted(rig.sandbox().printed("client1 'select n from landed'").lines().collect()), expected);
@@ -82,5 +87,7 @@ pub fn every_row_lands_once(rig: Rig) {
         .unwrap();
     assert!(most <= THRESHOLD, "{most}");
     let lost = rig.query("select count(*) from attempts where outcome = 'lost'");
-    println!("{runs} runs, {kills} kills, {freezes} freezes, {lost} attempts lost, at most {most} bytes reserved on a worker");
+    println!(
+        "{runs} runs, {kills} kills, {freezes} freezes, {lost} attempts lost, at most {most} bytes reserved on a worker"
+    );
 }

@@ -2,20 +2,14 @@
 
 use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
 use rustix::process::Signal;
 
-use super::rig::{Rig, attempts, time};
+use super::rig::{Rig, attempts};
 use crate::cluster::eventually;
 use crate::servers::Kind;
 
 /// Longer than a lease.
 const OUTAGE: Duration = Duration::from_secs(12);
-
-fn until_gone(rig: &Rig, pid: &str) {
-    let is_alive = || rig.sandbox().shell(&format!("grep -q '^State:.[^Z]' /proc/{pid}/status")).status.success();
-    eventually("an attempt's process ends", || (!is_alive()).then_some(()));
-}
 
 pub fn a_killed_workers_run_moves(rig: Rig) {
     rig.job("add gated gated.yaml --no-check --retries 0");
@@ -23,11 +17,10 @@ pub fn a_killed_workers_run_moves(rig: Rig) {
     let (_held, _second, child) = (rig.reach("gate", "old"), rig.worker("b", ""), rig.children(&first));
     rig.remove_gate("gate", "new");
     first.kill();
-    let killed = Utc::now();
-    until_gone(&rig, &child);
+    rig.until_gone(&child);
     let run = rig.until_it_is(&id, "succeeded");
     assert_eq!(attempts(&run), ["a:lost", "b:succeeded"]);
-    assert!(time(&run["attempts"][0]["ended"]) - killed < TimeDelta::seconds(15));
+    assert_eq!(run["attempts"][0]["error"], "its worker was silent for 10 seconds");
     assert_eq!(rig.sandbox().rows("log"), ["new"]);
     assert_eq!(rig.listed("workers").len(), 1);
 
@@ -46,7 +39,7 @@ pub fn a_worker_that_wakes_up_late_commits_nothing(rig: Rig) {
     rig.until_it_is(&id, "succeeded");
 
     rig.sandbox().printed(&format!("kill -CONT {child}"));
-    until_gone(&rig, &child);
+    rig.until_gone(&child);
     first.signal(Signal::CONT);
     eventually("it joins again", || (rig.listed("workers").len() == 2).then_some(()));
     assert_eq!(attempts(&rig.run(&id)), ["a:lost", "b:succeeded"]);
@@ -81,6 +74,26 @@ pub fn what_a_killed_run_has_staged_goes(rig: Rig) {
     rig.sandbox().printed(&format!("kill -KILL {}", rig.children(&worker)));
     eventually("that goes", || (!has_staged()).then_some(()));
     assert!(rig.sandbox().read(".log").contains(&format!("run {id} of `endless` has ended: failed")));
-    eventually("the run goes", || (rig.query("select count(*) from runs; select count(*) from attempts") == "0\n0").then_some(()));
+    eventually("the run goes", || {
+        (rig.query("select count(*) from runs; select count(*) from attempts") == "0\n0").then_some(())
+    });
     assert_eq!(rig.listed("list")[0]["last_status"], "failed");
+}
+
+/// Only PostgreSQL can take a worker's claim and then refuse its process.
+#[test]
+fn a_process_waits_for_the_database_at_its_start() {
+    let rig = Rig::new(Kind::Postgres);
+    rig.job("add gated gated.yaml --no-check --retries 0 -p gate=word.csv");
+    rig.sandbox().write("word.csv", "word\nonce\n");
+    rig.job("pause gated");
+    let (_worker, id) = (rig.worker("w", ""), rig.job("run gated"));
+    // The connections that are open stay.
+    let allow = |verdict| format!("client 'alter database shop allow_connections {verdict}' postgres");
+    rig.sandbox().install("refuse", &allow(false));
+    rig.query("\n\\! refuse\nupdate jobs set paused = 0");
+    eventually("the run starts", || rig.sandbox().read(".log").contains("has started").then_some(()));
+    std::thread::sleep(Duration::from_secs(2));
+    rig.sandbox().printed(&allow(true));
+    assert_eq!(attempts(&rig.until_it_is(&id, "succeeded")), ["w:succeeded"]);
 }

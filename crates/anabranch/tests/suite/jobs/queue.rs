@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::rig::{Rig, attempts, time};
 use crate::cluster::eventually;
 use crate::sandbox::sorted;
+use crate::servers::Kind;
 
 pub fn a_run_waits_for_room_and_is_not_starved(rig: Rig) {
     for (job, memory) in [("three", "3GB"), ("two", "2GB"), ("one", "1GB"), ("five", "5GB")] {
@@ -90,9 +91,10 @@ pub fn a_failure_is_retried_elsewhere_and_reported(mut rig: Rig) {
     rig.query("update chores set due = 0");
     assert_eq!(receive(&hook, 200), told);
 
+    // A retry by hand goes elsewhere too.
     sandbox.write("in.csv", "m\n2\n");
     rig.job(&format!("retry {id}"));
-    assert_eq!(attempts(&rig.until_it_is(&id, "failed"))[3..], ["a:invalid"]);
+    assert_eq!(attempts(&rig.until_it_is(&id, "failed"))[3..], ["b:invalid"]);
     receive(&hook, 200);
     sandbox.write("in.csv", "n\n2\n");
     rig.job(&format!("retry {id}"));
@@ -123,6 +125,33 @@ pub fn a_run_is_cancelled_or_times_out(rig: Rig) {
     assert!(!rig.sandbox().path("out").exists());
 }
 
+pub fn a_cancelled_run_commits_nothing_before_its_worker_knows(rig: Rig) {
+    rig.job("add gated gated.yaml --no-check");
+    let (worker, id) = (rig.worker("w", ""), rig.queue_gated("gated", "gate"));
+    let (held, child) = (rig.reach("gate", "unwanted"), rig.children(&worker));
+    rig.freeze(&worker);
+    rig.job(&format!("cancel {id}"));
+    drop(held);
+    rig.until_gone(&child);
+    worker.signal(Signal::CONT);
+    assert_eq!(attempts(&rig.until_it_is(&id, "cancelled")), ["w:cancelled"]);
+    assert!(!rig.sandbox().path("log").exists());
+}
+
+pub fn a_webhook_that_hangs_holds_up_no_other(mut rig: Rig) {
+    rig.server.sandbox.variables.push(("NO_PROXY", "127.0.0.1".to_owned()));
+    let [hangs, answers] = ["hangs", "answers"].map(|job| {
+        let hook = TcpListener::bind("127.0.0.1:0").unwrap();
+        rig.job(&format!("add {job} missing.yaml --no-check --on-failure http://{}", hook.local_addr().unwrap()));
+        rig.job(&format!("run {job}"));
+        hook
+    });
+    let _worker = rig.worker("w", "--slots 1");
+    assert_eq!(receive(&answers, 200)["job"], "answers");
+    assert!(!rig.sandbox().read(".log").contains("it does not answer"));
+    assert_eq!(receive(&hangs, 200)["job"], "hangs");
+}
+
 pub fn a_worker_drains(rig: Rig) {
     rig.job("add gated gated.yaml --no-check");
     let (mut server, _) = rig.serve("--name w");
@@ -135,4 +164,15 @@ pub fn a_worker_drains(rig: Rig) {
     assert!(server.wait().success());
     assert_eq!([&rig.run(&first)["status"], &rig.run(&second)["reason"]], ["succeeded", "no worker is ready"]);
     assert_eq!(rig.job("workers"), "");
+}
+
+#[test]
+fn a_runs_standard_input_is_empty() {
+    let rig = Rig::new(Kind::Sqlite);
+    rig.sandbox()
+        .write("p.yaml", "steps: {a: {read: {path: '-', header: false, columns: {n: int}}}, b: {write: out.csv}}");
+    rig.job("add p p.yaml --no-check --retries 0");
+    let _worker = rig.worker("w", "");
+    rig.job("run p --wait");
+    assert_eq!(rig.sandbox().read("out.csv"), "n\n");
 }

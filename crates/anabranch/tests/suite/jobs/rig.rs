@@ -36,7 +36,12 @@ pub fn time(value: &Value) -> DateTime<Utc> {
 /// Each attempt of a run, as `worker:outcome`.
 pub fn attempts(run: &Value) -> Vec<String> {
     let word = |attempt: &Value, key: &str| attempt[key].as_str().unwrap_or("running").to_owned();
-    run["attempts"].as_array().unwrap().iter().map(|it| format!("{}:{}", word(it, "worker"), word(it, "outcome"))).collect()
+    run["attempts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| format!("{}:{}", word(it, "worker"), word(it, "outcome")))
+        .collect()
 }
 
 impl Rig {
@@ -65,7 +70,8 @@ impl Rig {
 
     /// Asks the state's database through its own client.
     pub fn query(&self, sql: &str) -> String {
-        self.server.query(&format!("{}{sql}", if self.kind == Kind::Postgres { "set search_path = anabranch; " } else { "" }))
+        self.server
+            .query(&format!("{}{sql}", if self.kind == Kind::Postgres { "set search_path = anabranch; " } else { "" }))
     }
 
     fn command(&self, arguments: &str) -> std::process::Command {
@@ -82,7 +88,9 @@ impl Rig {
     /// Starts a worker, and waits until it has joined.
     pub fn worker(&self, name: &str, flags: &str) -> Process {
         let worker = self.start(&format!("worker --name {name} {flags}"));
-        eventually("a worker joins", || self.listed("workers").iter().any(|it| it["pid"] == worker.0.id()).then_some(()));
+        eventually("a worker joins", || {
+            self.listed("workers").iter().any(|it| it["pid"] == worker.0.id()).then_some(())
+        });
         worker
     }
 
@@ -115,7 +123,8 @@ impl Rig {
     /// Waits until a process reads the gate. That gets one row, `row`, when the file is dropped.
     pub fn reach(&self, gate: &str, row: &str) -> File {
         use rustix::fs::{Mode, OFlags, open};
-        let opened = || open(self.sandbox().path(gate), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok();
+        let opened =
+            || open(self.sandbox().path(gate), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok();
         let mut pipe = File::from(eventually("a run reaches its gate", opened));
         pipe.write_all(format!("word\n{row}\n").as_bytes()).unwrap();
         pipe
@@ -129,13 +138,23 @@ impl Rig {
 
     /// The ids of the processes of a worker's attempts.
     pub fn children(&self, worker: &Process) -> String {
-        self.sandbox().printed(&format!("cat /proc/[0-9]*/stat 2>/dev/null | awk '$4 == {} {{print $1}}' | xargs", worker.0.id())).trim().to_owned()
+        self.sandbox()
+            .printed(&format!("cat /proc/[0-9]*/stat 2>/dev/null | awk '$4 == {} {{print $1}}' | xargs", worker.0.id()))
+            .trim()
+            .to_owned()
+    }
+
+    pub fn until_gone(&self, pid: &str) {
+        let is_alive = || self.sandbox().shell(&format!("grep -q '^State:.[^Z]' /proc/{pid}/status")).status.success();
+        eventually("an attempt's process ends", || (!is_alive()).then_some(()));
     }
 
     /// Freezes a worker between its turns at SQLite, in which it would hold up all others.
     pub fn freeze(&self, worker: &Process) {
         worker.signal(Signal::STOP);
-        while self.kind == Kind::Sqlite && !self.sandbox().shell("sqlite3 -cmd '.timeout 500' shop 'begin immediate'").status.success() {
+        while self.kind == Kind::Sqlite
+            && !self.sandbox().shell("sqlite3 -cmd '.timeout 500' shop 'begin immediate'").status.success()
+        {
             worker.signal(Signal::CONT);
             self.query("begin immediate");
             worker.signal(Signal::STOP);

@@ -18,13 +18,23 @@ pub fn missed_ticks_follow_their_policy_and_fire_once(rig: Rig) {
     // Each run's interval, in weeks before the latest tick.
     let intervals = |job: &str| {
         let ago = |run: &Value, end: &str| (latest - time(&run[end])).num_weeks();
-        rig.listed(&format!("runs {job}")).iter().rev().map(|run| (ago(run, "run_start"), ago(run, "run_end"))).collect::<Vec<_>>()
+        rig.listed(&format!("runs {job}"))
+            .iter()
+            .rev()
+            .map(|run| (ago(run, "run_start"), ago(run, "run_end")))
+            .collect::<Vec<_>>()
     };
     let _servers = [(); 3].map(|()| rig.serve("--no-worker"));
-    let fired = || (rig.query(&format!("select count(*) from jobs where last_tick = {}", latest.timestamp_millis())) == "3").then_some(());
+    let fired = || {
+        (rig.query(&format!("select count(*) from jobs where last_tick = {}", latest.timestamp_millis())) == "3")
+            .then_some(())
+    };
     rig.query(&format!("update jobs set last_tick = last_tick - 3 * cast({WEEK} as bigint), next_tick = next_tick - 3 * cast({WEEK} as bigint)"));
     eventually("the ticks fire", fired);
-    assert_eq!(["merge", "each", "skip", "paused"].map(intervals), [vec![(3, 0)], vec![(3, 2), (2, 1), (1, 0)], vec![(1, 0)], vec![]]);
+    assert_eq!(
+        ["merge", "each", "skip", "paused"].map(intervals),
+        [vec![(3, 0)], vec![(3, 2), (2, 1), (1, 0)], vec![(1, 0)], vec![]]
+    );
 
     // A week passes, in which no worker takes those runs.
     rig.query(&format!(
@@ -32,7 +42,10 @@ pub fn missed_ticks_follow_their_policy_and_fire_once(rig: Rig) {
          update jobs set last_tick = last_tick - {WEEK}, next_tick = next_tick - {WEEK}; commit"
     ));
     eventually("the next tick fires", fired);
-    assert_eq!(["merge", "each", "skip"].map(intervals), [vec![(4, 0)], vec![(4, 3), (3, 2), (2, 1), (1, 0)], vec![(1, 0)]]);
+    assert_eq!(
+        ["merge", "each", "skip"].map(intervals),
+        [vec![(4, 0)], vec![(4, 3), (3, 2), (2, 1), (1, 0)], vec![(1, 0)]]
+    );
     rig.job("resume paused");
     assert_eq!(eventually("a pause ends", || intervals("paused").pop()), (4, 0));
 }
@@ -51,11 +64,18 @@ pub fn a_table_is_compacted_beside_its_loads(rig: Rig) {
 
     rig.query("update jobs set next_tick = last_tick where name = 'compact-events'");
     let layouts = || {
-        let segments: Vec<Value> = serde_json::from_str(&sandbox.printed("anabranch table segments events/lake/events --json")).unwrap();
-        segments.iter().map(|segment| format!("{} {}", segment["scheme"].as_str().unwrap(), segment["rows"])).collect::<Vec<_>>()
+        let segments: Vec<Value> =
+            serde_json::from_str(&sandbox.printed("anabranch table segments events/lake/events --json")).unwrap();
+        segments
+            .iter()
+            .map(|segment| format!("{} {}", segment["scheme"].as_str().unwrap(), segment["rows"]))
+            .collect::<Vec<_>>()
     };
-    let found = eventually("the old chunks are compacted", || Some(layouts()).filter(|found| found[1].starts_with("range")));
+    let found =
+        eventually("the old chunks are compacted", || Some(layouts()).filter(|found| found[1].starts_with("range")));
     assert_eq!(found[..3], ["range 6000", "range 3000", "dynamic 3000"]);
     let ends = ["2026-03-01T10:59:30Z", "2026-03-01T11:00:00Z", "2026-03-01T11:00:30Z"];
-    eventually("the later job has run", || ends.iter().all(|end| sandbox.rows("seen").iter().any(|row| row == end)).then_some(()));
+    eventually("the later job has run", || {
+        ends.iter().all(|end| sandbox.rows("seen").iter().any(|row| row == end)).then_some(())
+    });
 }
