@@ -119,11 +119,8 @@ def test_a_run_is_started_with_parameters_and_watched(site):
     site.button("Run orders").click()
     expect(page.get_by_label("most")).to_have_value("10")
     page.get_by_label("most").fill("6000")
-    site.button("Add a parameter").click()
-    page.get_by_label("Parameter value").fill("gate")
-    site.button("Queue run").click()
-    expect(page.get_by_role("alert")).to_have_text("A parameter has a value but no name.")
-    page.get_by_label("Parameter name").fill("out")
+    expect(page.get_by_label("out")).to_have_attribute("placeholder", "plain")
+    page.get_by_label("out").fill("gate")
     site.button("Queue run").click()
 
     expect(site.heading()).to_have_text("Run 1 of orders")
@@ -138,6 +135,22 @@ def test_a_run_is_started_with_parameters_and_watched(site):
     expect(site.region("1 warning")).to_contain_text("step `spread` is skewed")
     page.get_by_text("Pipeline as it ran").click()
     expect(site.region("Pipeline")).to_contain_text("n <= $most")
+
+
+def test_parameters_are_named_by_hand_where_the_server_lacks_the_file(site):
+    page = site.page
+    site.provoked = ["status of 404"]
+    site.anabranch("job", "add", "far", site.folder / "elsewhere.yaml", "--no-check")
+    site.serve("--no-worker")
+    site.open("")
+    site.button("Run far").click()
+    site.button("Add a parameter").click()
+    page.get_by_label("Parameter value").fill("north")
+    site.button("Queue run").click()
+    expect(page.get_by_role("alert")).to_have_text("A parameter has a value but no name.")
+    page.get_by_label("Parameter name").fill("shop")
+    site.button("Queue run").click()
+    expect(page.get_by_text("shop=north")).to_be_visible()
 
 
 def test_a_failure_is_read_and_retried(site):
@@ -190,7 +203,7 @@ def test_a_worker_shows_its_run_and_the_queue_says_why_the_next_waits(site):
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
 
     page.go_back()
-    site.link("endless").click()
+    site.link("Run 1 of endless").click()
     edge = page.get_by_role("img", name=re.compile("^numbers to none: [1-9]"))
     expect(edge).not_to_have_attribute("aria-label", edge.get_attribute("aria-label"))
     site.button("Cancel run 1").click()
@@ -225,6 +238,7 @@ def test_the_keyboard_is_enough(site):
     keyboard.press("Escape")
     expect(site.button("Run small")).to_be_focused()
     keyboard.press("Space")
+    expect(page.get_by_label("shop")).to_be_focused()
     keyboard.press("Control+a")
     keyboard.type("south\n")
 
@@ -282,6 +296,9 @@ def test_a_table_shows_its_segments_and_what_compaction_saved(site):
     events = "select value as n, date '2026-03-01' as day from generate_series(1, 500)"
     site.add("load", {"events": {"sql": events}, "saved": {"write": write}})
     site.serve()
+    # The job that the table would get has a schedule, whose tick could come at any point of this test.
+    compaction = {"name": "compact-events", "kind": "compaction", "pipeline": str(site.folder / "lake" / "events")}
+    assert page.request.post(f"{site.url}/api/jobs?check=false", data=compaction).ok
     site.open("tables")
     expect(page.get_by_text("No tables yet")).to_be_visible()
     site.run("load")

@@ -1,6 +1,6 @@
 // The calls to the server, and the token that they carry.
 
-/** @import { AttemptDetail, Job, KnownTable, Params, Run, TableDetail, WorkerView } from "./types.js" */
+/** @import { AttemptDetail, Job, KnownTable, Parameter, Params, Run, TableDetail, WorkerView } from "./types.js" */
 
 const TOKEN_KEY = "anabranch-token";
 const TIMEOUT_MS = 30_000;
@@ -63,6 +63,8 @@ export const api = {
   jobs: () => call("GET", ["jobs"]),
   /** @type {(name: string) => Promise<Job>} */
   job: (name) => call("GET", ["jobs", name]),
+  /** @type {(name: string) => Promise<Parameter[]>} */
+  params: (name) => call("GET", ["jobs", name, "params"]),
   /** @type {(name: string, paused: boolean) => Promise<Job>} */
   setPaused: (name, paused) => call("POST", ["jobs", name, paused ? "pause" : "resume"]),
   /** @type {(name: string, params: Params) => Promise<Run>} */

@@ -5,6 +5,7 @@
  * @typedef {"succeeded" | "failed" | "invalid" | "cancelled" | "lost"} Outcome
  * @typedef {"ready" | "draining" | "silent"} Health
  * @typedef {Record<string, string>} Params
+ * @typedef {{name: string, default: string | null}} Parameter
  */
 
 /**
@@ -86,7 +87,7 @@
  * @property {number} used
  * @property {number} excess
  * @property {string} seen
- * @property {{run: string, job: string, memory: number}[]} running
+ * @property {{run: string, number: number, job: string, memory: number}[]} running
  */
 
 /**

@@ -44,7 +44,7 @@ function workerCard(worker) {
         `${room > 0 ? size(room) : "Nothing"} is left below the threshold.`,
         excess > 0 && ` Runs hold ${size(excess)} more than they reserved, which counts too.`)),
     h("ul", { class: "holdings", "aria-label": counted(running.length, "run") },
-      running.map((held) => h("li", { key: held.run }, link("runs", held.run, held.job), muted(size(held.memory)))),
+      running.map((held) => h("li", { key: held.run }, link("runs", held.run, `Run ${held.number} of ${held.job}`), muted(size(held.memory)))),
       running.length === 0 && h("li", { class: "muted" }, "No runs")),
     h("footer", { class: "muted" }, `Process ${worker.pid} · last heartbeat `, when(worker.seen)));
 }

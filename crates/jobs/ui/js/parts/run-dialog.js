@@ -6,20 +6,28 @@ import { h, render } from "../dom.js";
 
 /** @import { Job, Params } from "../types.js" */
 
-/** @typedef {{key: number, name: string, value: string, jobValue: string | undefined}} Row */
+/**
+ * `usual` is what a known parameter's field holds if this run does not change it.
+ * @typedef {{key: number, name: string, value: string, usual: string | undefined, hint: string}} Row
+ */
 
 /**
  * @param {Job} job
  * @param {Params} given Values to start with, over the job's.
  */
-export function openRunDialog(job, given) {
-  const jobValues = new Map(Object.entries(job.spec.params));
+export async function openRunDialog(job, given) {
+  // The server's machine may lack the file that the workers have. Names must then be typed.
+  const declared = await api.params(job.name).catch(() => null);
+  // A double click has asked twice.
+  if (document.querySelector("dialog[open]")) return;
+  const defaults = new Map(declared?.map((parameter) => [parameter.name, parameter.default]));
+  const usual = new Map([...defaults.keys()].map((name) => [name, ""]));
+  for (const [name, value] of Object.entries(job.spec.params)) usual.set(name, value);
   let keys = 0;
   /** @type {(entry: [string, string]) => Row} */
-  const newRow = ([name, value]) => ({ key: keys++, name, value, jobValue: jobValues.get(name) });
-  const takesParams = job.spec.kind === "pipeline";
-  let rows = Object.entries({ ...job.spec.params, ...given }).map(newRow);
-  if (rows.length === 0 && takesParams) rows.push(newRow(["", ""]));
+  const newRow = ([name, value]) => ({ key: keys++, name, value, usual: usual.get(name), hint: defaults.get(name) ?? "" });
+  let rows = [...new Map([...usual, ...Object.entries(given)])].map(newRow);
+  const takesParams = rows.length > 0 || !declared;
   let refusal = "";
   let isSending = false;
 
@@ -39,7 +47,7 @@ export function openRunDialog(job, given) {
   function remove(row) {
     rows = rows.filter((other) => other !== row);
     draw();
-    focus(".add");
+    focus(declared ? ".primary" : ".add");
   }
 
   /** @param {SubmitEvent} event */
@@ -61,14 +69,15 @@ export function openRunDialog(job, given) {
   function draw() {
     render(dialog, h("form", { onsubmit: submit },
       h("h2", { id: "dialog-title" }, `Run ${job.name}`),
-      takesParams && h("p", { class: "muted" }, "Parameters for this run only. The rest keep the pipeline's defaults."),
+      h("p", { class: "muted" },
+        takesParams ? "Parameters for this run only. The rest keep the pipeline's defaults." : "It takes no parameters."),
       h("div", { class: "params" }, rows.map((row) => paramRow(row, remove))),
-      takesParams && h("button", { type: "button", class: "small add", onclick: add }, "Add a parameter"),
+      !declared && h("button", { type: "button", class: "small add", onclick: add }, "Add a parameter"),
       job.paused && h("p", { key: "paused" }, "The job is paused, so the run will wait until it is resumed."),
       refusal && h("pre", { class: "refusal", role: "alert" }, refusal),
       h("footer", { class: "buttons" },
         h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
-        h("button", { class: "primary" }, "Queue run"))));
+        h("button", { class: "primary", autofocus: !takesParams }, "Queue run"))));
   }
 
   draw();
@@ -83,14 +92,14 @@ function paramRow(row, remove) {
   /** @type {(field: "name" | "value", label: string) => import("../dom.js").Content} */
   const input = (field, label) => h("input", {
     value: row[field],
-    placeholder: field,
+    placeholder: row.usual === undefined ? field : !row.usual && row.hint,
     "aria-label": label,
     autocomplete: "off",
     autocapitalize: "off",
     spellcheck: "false",
     oninput: (/** @type {Event} */ event) => (row[field] = /** @type {HTMLInputElement} */ (event.target).value),
   });
-  if (row.jobValue !== undefined) {
+  if (row.usual !== undefined) {
     return h("label", { key: row.key, class: "param" }, h("code", {}, row.name), input("value", row.name));
   }
   return h("div", { key: row.key, class: "param" },
@@ -110,5 +119,5 @@ function overrides(rows) {
   if (names.includes("")) throw new Error("A parameter has a value but no name.");
   const repeated = names.find((name, index) => names.indexOf(name) !== index);
   if (repeated) throw new Error(`The parameter \`${repeated}\` is given twice.`);
-  return Object.fromEntries(filled.filter((row) => row.value !== row.jobValue).map((row) => [row.name.trim(), row.value]));
+  return Object.fromEntries(filled.filter((row) => row.value !== row.usual).map((row) => [row.name.trim(), row.value]));
 }

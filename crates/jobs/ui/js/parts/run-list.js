@@ -3,6 +3,7 @@
 import { addressWith } from "../address.js";
 import { api } from "../api.js";
 import { h } from "../dom.js";
+import { span } from "../format.js";
 import { runButton } from "./actions.js";
 import { card, dataTable, elapsed, emptyState, link, muted, paramList, when } from "./blocks.js";
 import { badge, stateOf } from "./status.js";
@@ -69,7 +70,8 @@ function took(run) {
 
 /** @param {Run} run */
 function details(run) {
-  const remark = run.reason ?? (run.status === "failed" && run.attempts.at(-1)?.error?.trim().split("\n")[0]);
+  const error = run.status === "failed" && run.attempts.at(-1)?.error?.trim().split("\n")[0];
+  const remark = run.reason || error || (run.run_start !== run.run_end && span(run.run_start, run.run_end));
   return [paramList(run.params), remark && h("div", { class: "muted clipped", title: remark }, remark)];
 }
 
