@@ -186,11 +186,19 @@ pub(super) struct PipelineArgs {
     pub machine: MachineArgs,
 }
 
+/// A bare `--cluster` takes the next word for its value, even if that was meant as the pipeline.
+fn scheduler(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.contains(':') {
+        return Ok(text.to_owned());
+    }
+    Err(format!("write HOST:PORT, or for {} put a bare --cluster last", anabranch_cluster::DEFAULT_SCHEDULER))
+}
+
 #[derive(Args, Default)]
 pub(super) struct MachineArgs {
     /// Use the cluster of this scheduler. --threads and --memory then apply to each executor
     #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_CLUSTER")]
-    #[arg(num_args = 0..=1, default_missing_value = anabranch_cluster::DEFAULT_SCHEDULER)]
+    #[arg(num_args = 0..=1, default_missing_value = anabranch_cluster::DEFAULT_SCHEDULER, value_parser = scheduler)]
     pub cluster: Option<String>,
     /// Use so many threads [default: one for each core]
     #[arg(long, value_name = "N")]
