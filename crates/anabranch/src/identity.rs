@@ -13,6 +13,9 @@ use crate::Error;
 
 /// A stored format: a file for each run, named by a hash, that holds a time in RFC 3339.
 const STARTS: &str = "starts-1";
+/// The parameters and the SQL functions that give the run's time.
+const TIME_WORDS: [&str; 7] =
+    ["run_start", "run_end", "now", "today", "current_date", "current_time", "current_timestamp"];
 
 /// An id that we made holds its run's start. For any other, the first attempt that is `real` leaves a note, if the
 /// pipeline uses the time.
@@ -21,11 +24,17 @@ pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<
     let now = Utc::now().trunc_subsecs(0);
     match made.and_then(|time| DateTime::from_timestamp(time.to_unix().0 as i64, 0)) {
         Some(start) => Ok(start),
-        None if !["run_start", "run_end"].iter().any(|name| blueprint.text.contains(name)) => Ok(now),
+        None if !uses_time(&blueprint.text) => Ok(now),
         None => noted(blueprint, is_real, now).map_err(|error| {
             Error::failed(format!("the run's start cannot be kept for a retry: {error}; pass --run-start"))
         }),
     }
+}
+
+fn uses_time(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.any(|word| TIME_WORDS.contains(&word))
 }
 
 /// Where this user's Anabranch keeps what must outlast a process.
