@@ -88,6 +88,8 @@ impl Server {
         let (mut command, log) = (Command::new("bash"), self.folder.path().join("log"));
         let log = File::options().create(true).append(true).open(log).unwrap();
         command.args(["-ec", script]).current_dir(self.folder.path()).env("HOME", self.folder.path());
+        // A MariaDB that starts removes the temporary tables in that folder, whichever server they belong to.
+        command.env("TMPDIR", self.folder.path());
         command.stdout(log.try_clone().unwrap()).stderr(log);
         if geteuid().is_root() && self.kind != Kind::S3 {
             command.uid(NOBODY).gid(NOBODY);

@@ -9,10 +9,10 @@ use super::Rig;
 use super::rig::{Process, eventually, files_below};
 use crate::sandbox::{PROGRAM, Sandbox, csv, sorted};
 
-const ROWS: usize = 20_000;
+const ROWS: usize = 2_000;
 /// The second stage is slow, and the third reads what the first two have shuffled.
 const PIPELINE: &str = "
-params: {effort: 200}
+params: {effort: 1000}
 steps:
   in: {read: in.csv}
   spread: {partition: {method: mod, by: [id], partitions: 2}}
