@@ -41,8 +41,12 @@ pub(crate) enum Limit {
     Characters(usize),
     /// Digits after the point, of a number or of a second.
     Fraction(u32),
-    /// Digits in all, of a number that is not whole or does not fit in 64 bits.
+    /// Digits in all, of a number that is not an integer of 64 bits.
     Significant(usize),
+    /// Text that is a number comes back in the shortest spelling.
+    PlainNumbers,
+    /// One or two digits stand for a year near 2000.
+    WholeYears,
 }
 
 impl Column {
@@ -73,6 +77,11 @@ impl Column {
     pub fn cannot_hold(&self, values: &dyn Array, row: usize) -> Error {
         let value =
             array_value_to_string(values, row).map_or("a value".into(), |text| format!("`{}`", abbreviate(&text)));
+        self.refusal(&value)
+    }
+
+    /// The error for a `value` that is already in words.
+    pub fn refusal(&self, value: &str) -> Error {
         let refusal =
             Diagnostic::new(format!("`{}` is {}, which cannot hold {value} exactly", self.name, self.declared));
         refusal.help("change the value in a `derive`, or the type in the database").into()
@@ -108,8 +117,16 @@ impl Limit {
                 fraction().len() as i64 - i64::from(exponent.unwrap_or(0)) > i64::from(most)
             }
             Self::Significant(most) => {
-                text.parse::<i64>().is_err() && text.replace(['-', '.'], "").trim_matches('0').len() > most
+                // The zeros before the point count, since a large double is turned into the integer that it is.
+                let digits = format!("{}{}", text.split('.').next().unwrap_or_default(), fraction());
+                text.parse::<i64>().is_err() && digits.trim_start_matches(['-', '0']).len() > most
             }
+            Self::PlainNumbers => match (text.parse::<i64>(), text.trim().parse::<f64>()) {
+                (Ok(number), _) => number.to_string() != text,
+                (_, Ok(number)) => text.contains(|c: char| c.is_ascii_digit()) && number.to_string() != text,
+                _ => false,
+            },
+            Self::WholeYears => text.parse().is_ok_and(|year: u8| (1..100).contains(&year)),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a driver provides. Every call blocks, until it is done or the connection's token is cancelled.
 
+use std::collections::BTreeMap;
+
 use anabranch_engine::connector::{Error, Result};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
@@ -45,6 +47,16 @@ pub(crate) trait Dialect {
 
     /// An expression's value, as text or as what [`Batches`] prints.
     fn printed(&self, expression: &str) -> String;
+
+    /// True at least where `column` is read as the text that `mark` stands for.
+    fn has_text(&self, column: &str, mark: &str) -> String {
+        format!("{column} = {mark}")
+    }
+
+    /// For a `column` that is loaded as text, true where the database would round or cut `text`, which parses to `value`.
+    fn would_change(&self, _column: &Column, _text: &str, _value: &str) -> Option<String> {
+        None
+    }
 
     /// What must follow a subquery's `ORDER BY` for it to be heeded.
     fn after_order(&self) -> &'static str {
@@ -162,11 +174,19 @@ pub(crate) trait Connection: Dialect + Send {
         self.execute("BEGIN")
     }
 
+    /// How many rows of which table break a key to which parent, among the foreign keys from and to `table` that only a
+    /// commit checks, and [`Self::check_constraints`] cannot.
+    fn broken_keys(&mut self, _table: &TableName) -> Result<BrokenKeys> {
+        Ok(BrokenKeys::new())
+    }
+
     /// Fails now where a commit would.
     fn check_constraints(&mut self) -> Result<()> {
         Ok(())
     }
 }
+
+pub(crate) type BrokenKeys = BTreeMap<(String, String), u64>;
 
 pub(crate) type Incoming<'a> = &'a mut (dyn Iterator<Item = Result<RecordBatch>> + Send);
 

@@ -68,7 +68,7 @@ impl ServerUrl {
     pub fn parse(text: &str, folder: &Path) -> Result<Self, Diagnostic> {
         let invalid = |cause: &dyn Display| {
             Diagnostic::new(format!("the database's URL is invalid: {cause}"))
-                .help("in a password, write `/` as %2F, `?` as %3F, `#` as %23 and `%` as %25")
+                .help("in a password, write `/` as %2F, `?` as %3F, `#` as %23, `&` as %26 and `%` as %25")
         };
         let url = Url::parse(&text.replacen("@/", "@localhost/", 1)).map_err(|error| invalid(&error))?;
         if url.fragment().is_some() || url.path().contains('@') || url.query_pairs().any(|(key, _)| key.contains('@')) {
@@ -84,7 +84,9 @@ impl ServerUrl {
         ];
         // These URLs are no web forms: `+` stands for itself.
         let given = url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
-        let given = given.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        // What has no value may be the rest of a password, and so is not named.
+        let given: Option<Vec<_>> = given.map(|pair| pair.split_once('=')).collect();
+        let given = given.ok_or_else(|| invalid(&"an option has no `=`"))?;
         let options = parts.into_iter().filter(|(_, value)| !value.is_empty()).chain(given).map(|(key, value)| {
             Ok((key.to_owned(), percent_decode_str(value).decode_utf8().map_err(|error| invalid(&error))?.into_owned()))
         });

@@ -241,6 +241,9 @@ fn mask_password(word: &str) -> String {
     let Some(start) = ["?password=", "&password="].iter().find_map(|key| Some(word.find(key)? + key.len())) else {
         return word;
     };
-    let length = word[start..].split('&').next().unwrap_or_default().trim_end().len();
+    // An `&` that no option follows is the password's own.
+    let parts =
+        word[start..].trim_end().split('&').enumerate().take_while(|(at, part)| *at == 0 || !part.contains('='));
+    let length = parts.map(|(at, part)| part.len() + usize::from(at > 0)).sum();
     format!("{}{}{}", &word[..start], "*".repeat(length), &word[start + length..])
 }

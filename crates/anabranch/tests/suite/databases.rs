@@ -238,6 +238,7 @@ fn no_output_holds_the_password(kind: Kind) {
         (good.replace("/shop", "/nothing"), "cannot connect"),
         (good.replace("s3cr%2Fet%40pw", PASSWORD), "URL is invalid"),
         (good.replace(":s3cr%2Fet%40pw", "") + "?password=s3cr%2Fet%40pw&colour=red", "unknown URL option"),
+        (good.replace(":s3cr%2Fet%40pw", "") + "?password=et&s3cr", "URL is invalid"),
     ];
     for (url, cause) in urls {
         let copy = |url: &str| {

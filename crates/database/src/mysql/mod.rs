@@ -22,6 +22,8 @@ use crate::table_name::TableName;
 
 /// The most values in one statement, of the 65,535 that the protocol allows.
 const STATEMENT_VALUES: usize = 16_000;
+/// A statement of several rows is held in memory, and so has at most this size.
+const STATEMENT_BYTES: usize = 4 << 20;
 /// The most that the protocol adds to a value.
 const VALUE_BYTES: usize = 16;
 const NO_SUCH_TABLE: u16 = 1146;
@@ -196,6 +198,7 @@ impl Connection for MySql {
     fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
         let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
         let start = format!("INSERT INTO {} ({names})", self.table(table));
+        let most_bytes = STATEMENT_BYTES.min(self.packet_bytes / 2);
         let (mut pending, mut rows, mut bytes) = (Vec::new(), 0, 0);
         for batch in batches {
             let batch = batch?;
@@ -209,7 +212,7 @@ impl Connection for MySql {
                         Diagnostic::new(format!("a row has {size} bytes, and the server takes {}", self.packet_bytes));
                     return Err(large.help("raise its `max_allowed_packet`").into());
                 }
-                if rows > 0 && (pending.len() + row.len() > STATEMENT_VALUES || bytes + size > self.packet_bytes / 2) {
+                if rows > 0 && (pending.len() + row.len() > STATEMENT_VALUES || bytes + size > most_bytes) {
                     self.insert(&start, rows, std::mem::take(&mut pending))?;
                     (rows, bytes) = (0, 0);
                 }

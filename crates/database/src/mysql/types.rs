@@ -14,6 +14,8 @@ use crate::table_name::TableName;
 /// The comment that marks a `DATETIME` as an instant. A `TIMESTAMP` holds only the years from 1970 to 2038.
 pub(super) const IS_INSTANT: &str = "UTC";
 const BINARY_CHARSET: u16 = 63;
+/// What a float has that was declared without a scale.
+const ANY_DECIMALS: u8 = 31;
 /// An index takes 3,072 bytes, so a key can have three such texts.
 const KEY_LENGTH: usize = 255;
 
@@ -27,14 +29,20 @@ pub(super) fn column(wire: &mysql_async::Column) -> Column {
         Wire::MYSQL_TYPE_TINY if length == 1 && !is_unsigned => plain(DataType::Boolean),
         Wire::MYSQL_TYPE_BIT => plain(if length == 1 { DataType::Boolean } else { DataType::UInt64 }),
         // A number of two digits is compared with it as a year of this century.
-        Wire::MYSQL_TYPE_YEAR => Column { order: Order::Unknown, ..plain(DataType::Int32) },
+        Wire::MYSQL_TYPE_YEAR => {
+            Column { order: Order::Unknown, limit: Some(Limit::WholeYears), ..plain(DataType::Int32) }
+        }
         Wire::MYSQL_TYPE_LONG if is_unsigned => plain(DataType::Int64),
         Wire::MYSQL_TYPE_TINY | Wire::MYSQL_TYPE_SHORT | Wire::MYSQL_TYPE_INT24 | Wire::MYSQL_TYPE_LONG => {
             plain(DataType::Int32)
         }
         Wire::MYSQL_TYPE_LONGLONG => plain(if is_unsigned { DataType::UInt64 } else { DataType::Int64 }),
-        Wire::MYSQL_TYPE_FLOAT => plain(DataType::Float32),
-        Wire::MYSQL_TYPE_DOUBLE => plain(DataType::Float64),
+        Wire::MYSQL_TYPE_FLOAT => {
+            Column { limit: fraction.filter(|_| decimals < ANY_DECIMALS), ..plain(DataType::Float32) }
+        }
+        Wire::MYSQL_TYPE_DOUBLE => {
+            Column { limit: fraction.filter(|_| decimals < ANY_DECIMALS), ..plain(DataType::Float64) }
+        }
         Wire::MYSQL_TYPE_NEWDECIMAL | Wire::MYSQL_TYPE_DECIMAL => {
             // The length counts the point and the sign.
             let digits =
@@ -69,8 +77,9 @@ impl Dialect for MySql {
         }
     }
 
+    // A cast to text would lose the bytes that are not UTF-8.
     fn printed(&self, expression: &str) -> String {
-        format!("CAST({expression} AS CHAR)")
+        format!("CONCAT({expression})")
     }
 
     fn after_order(&self) -> &'static str {

@@ -107,6 +107,20 @@ impl Dialect for Postgres {
         format!("CASE WHEN num_nulls({expression}) = 0 THEN format('%s', {expression}) END")
     }
 
+    fn would_change(&self, column: &Column, text: &str, value: &str) -> Option<String> {
+        match column.declared.as_str() {
+            "money" => {
+                Some(format!("CASE WHEN {text} ~ '^-?[0-9]+[.][0-9]+$' THEN {text}::numeric <> {value}::numeric END"))
+            }
+            "name" | "\"char\"" => Some(format!("{value}::text <> {text} COLLATE \"C\"")),
+            // The type's modifier is applied only when the value is stored.
+            declared if declared.contains('(') || declared.starts_with("interval ") => {
+                Some(format!("CAST({value} AS {declared}) <> {value}"))
+            }
+            _ => None,
+        }
+    }
+
     fn new_column(&self, name: &str, data_type: &DataType, _: bool) -> Column {
         new_column(name, data_type)
     }

@@ -61,7 +61,13 @@ pub(super) fn sql(condition: &Condition, dialect: &dyn Dialect, statement: &mut 
             let value = value.to_array()?;
             let value =
                 if value.data_type().is_string() { arrow::compute::cast(&value, &DataType::Utf8View)? } else { value };
-            return Ok(format!("{} {operator} {}", dialect.quote(name), statement.bind(dialect, value)));
+            let is_text_equality = *operator == Operator::Eq && value.data_type().is_string();
+            let (name, mark) = (dialect.quote(name), statement.bind(dialect, value));
+            return Ok(if is_text_equality {
+                dialect.has_text(&name, &mark)
+            } else {
+                format!("{name} {operator} {mark}")
+            });
         }
     };
     let parts: Vec<_> = parts.iter().map(|part| sql(part, dialect, statement)).try_collect()?;

@@ -10,6 +10,9 @@ use itertools::Itertools;
 
 use crate::connection::{Dialect, Statement};
 
+/// `OFFSET` may be a column's name. Where it is not, it comes with one of these.
+const LIMITS: [Keyword; 4] = [Keyword::LIMIT, Keyword::FETCH, Keyword::ROW, Keyword::ROWS];
+
 pub(super) struct Query {
     /// Each parameter's value, and the text before it.
     parts: Vec<(String, ArrayRef)>,
@@ -42,9 +45,11 @@ impl Query {
         };
         let (mut parts, mut arguments, mut done) = (Vec::new(), Vec::new(), 0);
         let (mut depth, mut outermost) = (0, Vec::new());
+        let mut is_field = false;
         for token in &tokens {
             depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-            outermost.extend((depth == 0).then(|| keyword(token)));
+            outermost.extend((depth == 0 && !is_field).then(|| keyword(token)));
+            is_field = token.token == Token::Period;
             let Some(name) = parameter_name(token) else { continue };
             let unknown = || Diagnostic::unknown("parameter", name, parameters.iter().map(|(known, _)| known));
             let (_, parameter) = parameters.iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
@@ -57,7 +62,7 @@ impl Query {
             parts,
             end: sql.get(done..offset(last.span.end)).unwrap_or_default().to_owned(),
             is_ordered: outermost.contains(&Keyword::ORDER),
-            is_limited: [Keyword::LIMIT, Keyword::FETCH, Keyword::OFFSET].iter().any(|word| outermost.contains(word)),
+            is_limited: outermost.iter().skip_while(|word| **word != Keyword::ORDER).any(|word| LIMITS.contains(word)),
             arguments,
         })
     }

@@ -27,7 +27,10 @@ pub(super) fn place(value: &ArrayRef) -> Result<Option<f64>> {
 /// What the rows of each of `count` ranges meet. The column's values lie in `span`, if it has any.
 pub(super) fn ranges(column: &Column, span: Option<(f64, f64)>, count: usize) -> Result<Vec<Condition>> {
     let (least, greatest) = span.unwrap_or_default();
+    // SQLite's least time is the first as text, which may be the later one. Falling bounds would make ranges overlap.
+    let (least, greatest) = (least.min(greatest), least.max(greatest));
     let places = (1..count).map(|edge| least + (greatest / count as f64 - least / count as f64) * edge as f64);
+    let places = places.filter(|place| place.is_finite());
     let places: ArrayRef = match column.data_type.is_temporal() {
         true => Arc::new(places.map(|place| place as i64).collect::<Int64Array>()),
         false => Arc::new(places.collect::<Float64Array>()),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::load::{Additions, Load, prefixed};
 use super::state::{Kind, STATE, State};
-use crate::connection::Connection;
+use crate::connection::{BrokenKeys, Connection};
 use crate::table_name::TableName;
 
 const VERSION: u32 = 1;
@@ -150,6 +150,11 @@ impl Attempt {
         }
         self.state(connection).put(Kind::Published, &self.id, "")?;
         self.note(connection, commit)
+    }
+
+    /// Those of all its targets.
+    pub fn broken_keys(&self, connection: &mut dyn Connection) -> Result<BrokenKeys> {
+        self.loads.iter().map(|load| connection.broken_keys(&load.table)).flatten_ok().collect()
     }
 
     /// Ends the work of a transaction that has changed the targets.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{Kind, State};
 use crate::column::Column;
-use crate::connection::{Connection, Dialect};
+use crate::connection::{Connection, Dialect, single};
 use crate::table_name::TableName;
 
 /// The staging table's column for `delete_when`.
@@ -92,10 +92,16 @@ impl Load {
     pub(super) fn check(&self, connection: &mut dyn Connection, staging: &TableName) -> Result<()> {
         let from = format!("FROM {} AS new_row", connection.table(staging));
         for column in self.columns.iter().filter(|column| column.parsed_as.is_some()) {
-            let sql = format!("SELECT count({}) {from}", staged_value(connection, column));
-            connection
-                .execute(&sql)
+            let (text, value) =
+                (format!("new_row.{}", connection.quote(&column.name)), staged_value(connection, column));
+            let changes = connection.would_change(column, &text, &value).unwrap_or("1 = 0".to_owned());
+            let sql = format!("SELECT min(CASE WHEN {changes} THEN {text} END), count({value}) {from}");
+            let found = connection
+                .query(&sql, &[])
                 .map_err(|error| prefixed(error, &format!("`{}` is {}", column.name, column.declared)))?;
+            if let Some(changed) = single(found).filter(|changed| !changed.is_empty()) {
+                return Err(column.refusal(&format!("`{}`", abbreviate(&changed))));
+            }
         }
         let keys = self.key_columns().map(|key| staged_value(connection, key)).collect_vec();
         if keys.is_empty() {

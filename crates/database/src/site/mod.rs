@@ -206,8 +206,14 @@ impl Site for Database {
                 own.attempt.note(&mut **connection, &commit)?;
             } else {
                 own.attempt.prepare(&mut **connection, &commit)?;
+                let before = own.attempt.broken_keys(&mut **connection)?;
                 own.is_open = true;
                 own.attempt.apply(&mut **connection, &commit)?;
+                let mut after = own.attempt.broken_keys(&mut **connection)?.into_iter();
+                if let Some(((child, parent), _)) = after.find(|(key, rows)| before.get(key) < Some(rows)) {
+                    let broken = format!("a row of `{child}` would break its foreign key to `{parent}`");
+                    return Err(prefixed(Error::user(broken), self.address()));
+                }
             }
             connection.check_constraints().map_err(|error| prefixed(error, self.address()))
         })

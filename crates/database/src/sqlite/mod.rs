@@ -24,7 +24,7 @@ use self::file::File;
 pub(crate) use self::file::login;
 use crate::batches::Batches;
 use crate::column::Column;
-use crate::connection::{Connection, Dialect, Incoming, Statement, single};
+use crate::connection::{BrokenKeys, Connection, Dialect, Incoming, Statement, single};
 use crate::table_name::TableName;
 
 /// How long a statement waits for another program's lock.
@@ -269,6 +269,15 @@ impl Connection for Sqlite {
             "SELECT t.name FROM main.sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE t.type = 'table'
                    AND k.`table` = ? COLLATE NOCASE AND k.on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')";
         Ok(self.query(sql, &[&table.name])?.into_iter().flatten().map(|name| table.sibling(name)).collect())
+    }
+
+    fn broken_keys(&mut self, table: &TableName) -> Result<BrokenKeys> {
+        let sql = "WITH linked AS MATERIALIZED (
+                       SELECT DISTINCT t.name FROM main.sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k
+                       WHERE t.type = 'table' AND t.sql LIKE '%DEFERRED%' AND ? COLLATE NOCASE IN (t.name, k.`table`))
+                   SELECT name, parent, count(*) FROM linked, pragma_foreign_key_check(name) GROUP BY name, parent";
+        let counts = self.query(sql, &[&table.name])?.into_iter().flatten().tuples();
+        Ok(counts.map(|(child, parent, rows)| ((child, parent), rows.parse().unwrap_or_default())).collect())
     }
 
     // It waits here for readers and writers, and not in its commit.

@@ -55,8 +55,16 @@ impl Dialect for Sqlite {
         format!("`{}`", name.replace('`', "``"))
     }
 
-    fn mark(&self, _: usize, data_type: &DataType) -> String {
-        if matches!(data_type, DataType::Decimal128(..)) { "CAST(? AS NUMERIC)" } else { "?" }.to_owned()
+    fn mark(&self, position: usize, data_type: &DataType) -> String {
+        match data_type {
+            DataType::Decimal128(..) => format!("CAST(?{position} AS NUMERIC)"),
+            _ => format!("?{position}"),
+        }
+    }
+
+    // A blob in a text column is read as text, and is equal to none.
+    fn has_text(&self, column: &str, mark: &str) -> String {
+        format!("{column} IN ({mark}, CAST({mark} AS BLOB))")
     }
 
     fn printed(&self, expression: &str) -> String {
@@ -87,7 +95,13 @@ impl Dialect for Sqlite {
             return found;
         }
         let data_type = self.new_column(&found.name, input, false).data_type;
-        let is_converted = !found.declared.is_empty() && matches!(data_type, DataType::Decimal128(..));
-        Column { data_type, limit: is_converted.then_some(Limit::Significant(DOUBLE_DIGITS.into())), ..found }
+        // Under any other type, text that looks like a number becomes one.
+        let limit = match data_type {
+            _ if found.declared.is_empty() || found.declared.starts_with("COLLATE ") => None,
+            DataType::Decimal128(..) => Some(Limit::Significant(DOUBLE_DIGITS.into())),
+            TEXT => Some(Limit::PlainNumbers),
+            _ => None,
+        };
+        Column { data_type, limit, ..found }
     }
 }
