@@ -22,7 +22,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
-use super::{arithmetic, repairs, sum, times};
+use super::{arithmetic, functions, repairs, sum, times};
 use crate::columns::field;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
@@ -61,6 +61,7 @@ pub(super) fn session(now: DateTime<Utc>) -> SessionState {
     let mut state = SessionStateBuilder::new()
         .with_config(config())
         .with_default_features()
+        .with_scalar_functions(functions::scalars())
         .with_aggregate_functions(aggregates())
         .with_expr_planners(planners)
         .with_type_planner(Arc::new(Types))

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod dialect;
 mod expression;
+mod functions;
 mod guard;
 mod query;
 mod repairs;

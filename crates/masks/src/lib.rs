@@ -1,0 +1,53 @@
+//! Numbers and times to and from text, by the masks of Java's `DecimalFormat` and `SimpleDateFormat`, and Java's
+//! regular expressions.
+//!
+//! The locale is American English and the zone is UTC. `checks/test_functions.py` holds both kinds of mask to a real JVM.
+
+mod digits;
+mod number;
+mod pattern;
+mod time;
+
+pub use digits::{Digits, Rounding};
+pub use number::NumberMask;
+pub use pattern::Pattern;
+pub use time::TimeMask;
+
+/// In characters. It bounds the work for each value, and the text that one becomes.
+const MAX_MASK_LENGTH: usize = 1000;
+
+/// Whether `text` is `Y`, `yes`, `true` or `1`, in any letter case. All else is false.
+pub fn parse_boolean(text: &str) -> bool {
+    ["y", "yes", "true", "1"].iter().any(|yes| text.eq_ignore_ascii_case(yes))
+}
+
+/// A character of a mask.
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    /// It may have a meaning.
+    Bare(char),
+    /// It stands for itself.
+    Quoted(char),
+}
+
+/// Takes the quotes out of a mask. Two quotes in a row are one, inside quotes or not.
+fn marks(pattern: &str) -> Result<Vec<Mark>, String> {
+    if pattern.chars().nth(MAX_MASK_LENGTH).is_some() {
+        return Err(format!("it is longer than {MAX_MASK_LENGTH} characters"));
+    }
+    let (mut marks, mut in_quotes, mut rest) = (Vec::new(), false, pattern.chars().peekable());
+    while let Some(next) = rest.next() {
+        match next {
+            '\'' if rest.next_if_eq(&'\'').is_some() => marks.push(Mark::Quoted(next)),
+            '\'' => in_quotes = !in_quotes,
+            _ if in_quotes => marks.push(Mark::Quoted(next)),
+            _ => marks.push(Mark::Bare(next)),
+        }
+    }
+    if in_quotes { Err("a quote is not closed".to_owned()) } else { Ok(marks) }
+}
+
+/// The digits that `text` starts with, and the rest.
+fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
