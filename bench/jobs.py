@@ -91,8 +91,9 @@ def main() -> None:
         (folder / "gated.yaml").write_text("steps: {in: {read: gate.csv}, out: {write: out.csv}}")
         file = str(folder / "state.db")
         measure("SQLite", file, lambda sql: sqlite3.connect(file).executescript(sql), folder, args)
-        psql = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", url, "-c"]
-        measure("PostgreSQL", url, lambda sql: subprocess.check_call([*psql, f"set search_path = anabranch; {sql}"]), folder, args)
+        # A history that had grown run by run would have been analysed by the autovacuum.
+        psql = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", url, "-c", "set search_path = anabranch", "-c"]
+        measure("PostgreSQL", url, lambda sql: subprocess.check_call([*psql, f"{sql} analyze"]), folder, args)
 
 
 if __name__ == "__main__":
