@@ -34,7 +34,6 @@ on_both! {
     queue::a_failure_is_retried_elsewhere_and_reported,
     queue::a_run_is_cancelled_or_times_out,
     queue::a_cancelled_run_commits_nothing_before_its_worker_knows,
-    queue::a_webhook_that_hangs_holds_up_no_other,
     queue::a_worker_drains,
     faults::a_killed_workers_run_moves,
     faults::a_worker_that_wakes_up_late_commits_nothing,

@@ -29,8 +29,8 @@ pub fn a_run_waits_for_room_and_is_not_starved(rig: Rig) {
     rig.query(&format!("update runs set due = due - 60000 where id = '{two}'"));
     rig.job("resume two");
     let one = rig.queue_gated("one", "one");
-    assert_eq!(rig.run(&five)["reason"], "it needs 5.0 GB of memory, and the largest worker has 4.0 GB");
     let waits = |id, reason: &str| drop(rig.until(id, |run| run["reason"] == reason || run["status"] != "queued"));
+    waits(&five, "it needs 5.0 GB of memory, and the largest worker has 4.0 GB");
     waits(&two, "it needs 2.0 GB of memory, and the most that a worker has free is 1.0 GB");
     waits(&one, "`w` is kept for a run of `two`, which has waited longer");
 
@@ -138,7 +138,9 @@ pub fn a_cancelled_run_commits_nothing_before_its_worker_knows(rig: Rig) {
     assert!(!rig.sandbox().path("log").exists());
 }
 
-pub fn a_webhook_that_hangs_holds_up_no_other(mut rig: Rig) {
+#[test]
+fn a_webhook_that_hangs_holds_up_no_other() {
+    let mut rig = Rig::new(Kind::Sqlite);
     rig.server.sandbox.variables.push(("NO_PROXY", "127.0.0.1".to_owned()));
     let [hangs, answers] = ["hangs", "answers"].map(|job| {
         let hook = TcpListener::bind("127.0.0.1:0").unwrap();

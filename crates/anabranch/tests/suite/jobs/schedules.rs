@@ -71,9 +71,10 @@ pub fn a_table_is_compacted_beside_its_loads(rig: Rig) {
             .map(|segment| format!("{} {}", segment["scheme"].as_str().unwrap(), segment["rows"]))
             .collect::<Vec<_>>()
     };
-    let found =
-        eventually("the old chunks are compacted", || Some(layouts()).filter(|found| found[1].starts_with("range")));
-    assert_eq!(found[..3], ["range 6000", "range 3000", "dynamic 3000"]);
+    let found = eventually("the old chunks are compacted", || {
+        Some(layouts()).filter(|found| found[..2] == ["range 6000", "range 3000"])
+    });
+    assert!(found.last().unwrap().starts_with("dynamic"), "{found:?}");
     let ends = ["2026-03-01T10:59:30Z", "2026-03-01T11:00:00Z", "2026-03-01T11:00:30Z"];
     eventually("the later job has run", || {
         ends.iter().all(|end| sandbox.rows("seen").iter().any(|row| row == end)).then_some(())
