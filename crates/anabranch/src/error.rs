@@ -1,8 +1,10 @@
 //! Errors and warnings, shown with the part of the pipeline file that they are about.
 
 use std::fmt;
+use std::path::Path;
 
 use anabranch_engine::{Failure, FailureKind};
+use anabranch_kettle::Import;
 use anabranch_pipeline::Secrets;
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Severity};
 
@@ -37,6 +39,12 @@ impl Error {
     /// Wrong usage, with its help.
     pub(crate) fn refused(cause: Diagnostic) -> Self {
         Self::new(Failure { kind: FailureKind::Invalid, errors: vec![cause], report: None }, Origin::default())
+    }
+
+    /// What keeps a file of Kettle's or Hop's from being translated.
+    pub(crate) fn blocked(path: &Path, import: &Import) -> Self {
+        let failure = Failure { kind: FailureKind::Invalid, errors: import.blockers.clone(), report: None };
+        Self::new(failure, Origin::new(&path.to_string_lossy(), &import.source))
     }
 
     /// A failure, with its help.

@@ -1,5 +1,6 @@
 //! A pipeline with the settings of one run.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use anabranch_engine::distributed::Cluster;
 use anabranch_engine::{Blueprint, Failure, Job, Monitor};
+use anabranch_kettle::Options;
 use anabranch_pipeline::{MAX_FILE_BYTES, RunIdentity};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
@@ -26,6 +28,12 @@ pub struct Pipeline {
     /// `run_start` and `run_end`, where the user has given them.
     pub(crate) interval: [Option<DateTime<Utc>>; 2],
     pub(crate) cluster: Option<Arc<dyn Cluster>>,
+    /// A file of Kettle's or Hop's, which is translated once its variables have their values.
+    foreign: Option<PathBuf>,
+    /// Where such a file's translation does something else than the file.
+    differences: Vec<Diagnostic>,
+    /// What its steps are called in the translation.
+    pub(crate) step_names: BTreeMap<String, String>,
     registry: Registry,
 }
 
@@ -38,12 +46,13 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
 }
 
 impl Pipeline {
-    /// Reads a pipeline file. Its relative paths start at its folder.
+    /// Reads a pipeline file, or a `.ktr` or `.hpl` file. Its relative paths start at its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let text = read_text(path)?;
-        let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        Ok(Self::new(text, &name, &path.to_string_lossy(), path.parent().unwrap_or(path).to_owned()))
+        let foreign = anabranch_kettle::is_importable(path).then(|| path.to_owned());
+        let text = if foreign.is_some() { String::new() } else { read_text(path)? };
+        let (name, folder) = (path.file_stem().unwrap_or_default().to_string_lossy(), path.parent().unwrap_or(path));
+        Ok(Self { foreign, ..Self::new(text, &name, &path.to_string_lossy(), folder.to_owned()) })
     }
 
     /// Takes the text of a pipeline file. Its relative paths start at the working folder.
@@ -92,6 +101,9 @@ impl Pipeline {
             origin,
             interval: [None; 2],
             cluster: None,
+            foreign: None,
+            differences: Vec::new(),
+            step_names: BTreeMap::new(),
             registry: Registry::default(),
         }
     }
@@ -139,7 +151,19 @@ impl Pipeline {
 
     /// Runs the pipeline, and blocks until it has committed or failed.
     pub fn run(self) -> Result<Report, Error> {
-        self.started()?.with_job(Arc::default(), Job::run)
+        self.translated()?.started()?.with_job(Arc::default(), Job::run)
+    }
+
+    /// Translates a file of Kettle's or Hop's, with the parameters so far as its variables.
+    pub(crate) fn translated(mut self) -> Result<Self, Error> {
+        let Some(path) = self.foreign.take() else { return Ok(self) };
+        let options = Options { variables: std::mem::take(&mut self.blueprint.params), ..Options::default() };
+        let import = anabranch_kettle::import(&path, &options);
+        let Some(text) = import.pipeline else { return Err(Error::blocked(&path, &import)) };
+        self.origin = Origin::new(&format!("{} as YAML", path.display()), &text);
+        self.differences = import.differences.into_iter().map(|it| Diagnostic { span: None, ..it }).collect();
+        (self.blueprint.text, self.step_names) = (text, import.steps);
+        Ok(self)
     }
 
     /// Fixes the run's start for all later attempts.
@@ -153,6 +177,7 @@ impl Pipeline {
         monitor: Arc<Monitor>,
         work: impl FnOnce(Job) -> Result<T, Failure>,
     ) -> Result<T, Error> {
+        self = self.translated()?;
         let start = self.interval[0].map_or_else(|| start_of(&self.blueprint, false), Ok)?;
         (self.blueprint.run.start, self.blueprint.run.end) = (start, self.interval[1].unwrap_or(start));
         self.blueprint.settings.consolidate_by_default =
@@ -161,7 +186,7 @@ impl Pipeline {
                 "false" | "0" | "no" | "off" => false,
                 _ => return Err(Error::invalid(format!("{CONSOLIDATE} must be true or false"))),
             };
-        let job = Job::new(self.blueprint, self.registry.0, monitor).on(self.cluster);
+        let job = Job::new(self.blueprint, self.registry.0, monitor).on(self.cluster).warning_of(self.differences);
         work(job).map_err(|failure| Error::new(failure, self.origin))
     }
 }

@@ -18,6 +18,7 @@ pub use crate::incremental::Incremental;
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
 pub use crate::operators::require::require;
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
+pub use crate::plan::join::{Kind as JoinKind, Side, join};
 pub use crate::plan::{
     Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, listed, numbered,
 };
@@ -26,6 +27,5 @@ pub use crate::runtime::{Batches, Held, Input, Output, Share, SourceFigures, Sto
 pub use crate::sql::{Expression, Scope};
 pub use crate::threads::{network, refused as thread_refused, wait};
 pub use crate::verbs::aggregate::aggregate;
-pub use crate::verbs::join::{Kind as JoinKind, Side, join};
 pub use crate::verbs::tabular::{NewColumns, repeated_key, with_whole_keys};
 pub use crate::verbs::{Planned, Verb};

@@ -37,6 +37,8 @@ pub struct Job {
     cluster: Option<Arc<dyn Cluster>>,
     /// Those that the last plan used.
     secrets: Secrets,
+    /// Those of the caller, which every plan gets.
+    warnings: Vec<Diagnostic>,
 }
 
 /// Which rows to show.
@@ -70,7 +72,8 @@ impl Iterator for Previewed {
 impl Job {
     /// A job that can name what `registry` holds, and that `monitor` watches.
     pub fn new(blueprint: Blueprint, registry: Registry, monitor: Arc<Monitor>) -> Self {
-        Self { blueprint, registry, monitor, scratch: Arc::default(), cluster: None, secrets: Secrets::default() }
+        let (scratch, cluster, secrets, warnings) = Default::default();
+        Self { blueprint, registry, monitor, scratch, cluster, secrets, warnings }
     }
 
     /// Has its tasks run on `cluster`, if there is one. Planning and the commit stay here.
@@ -78,6 +81,12 @@ impl Job {
     pub fn on(mut self, cluster: Option<Arc<dyn Cluster>>) -> Self {
         self.blueprint.settings.workers = cluster.as_ref().map(|cluster| cluster.workers().len());
         Self { cluster, ..self }
+    }
+
+    /// Gives these warnings before its own.
+    #[must_use]
+    pub fn warning_of(self, warnings: Vec<Diagnostic>) -> Self {
+        Self { warnings, ..self }
     }
 
     /// Validates the pipeline against its sources, and returns the warnings.
@@ -190,7 +199,8 @@ impl Job {
     fn plan_as_is(&mut self, goal: &Goal) -> Result<Plan, Failure> {
         let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal, None);
         self.secrets = secrets;
-        plan.map_err(|failure| Failure { errors: self.redact(failure.errors), ..failure })
+        let plan = plan.map_err(|failure| Failure { errors: self.redact(failure.errors), ..failure })?;
+        Ok(Plan { warnings: [&self.warnings[..], &plan.warnings].concat(), ..plan })
     }
 
     fn failure(&self, error: Error) -> Failure {

@@ -3,8 +3,10 @@
 use regex::{Captures, Regex};
 
 const SPACE: &str = r" \t\n\x0B\f\r";
-const POSIX: [&str; 13] =
-    ["Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit", "Space"];
+const POSIX: [&str; 13] = [
+    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit",
+    "Space",
+];
 
 /// A regular expression of `java.util.regex`, in which `\d`, `\s` and `\w` are ASCII unless the flag `U` is set.
 #[derive(Debug)]
@@ -17,7 +19,8 @@ impl Pattern {
     /// Fails with the reason.
     pub fn new(pattern: &str) -> Result<Self, String> {
         let compile = |pattern: &str| {
-            Regex::new(pattern).map_err(|error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned())
+            Regex::new(pattern)
+                .map_err(|error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned())
         };
         let ours = respelt(pattern)?;
         // The line break ends a comment, and is nothing else under the flag before it.
@@ -70,13 +73,20 @@ fn expand(mut template: &str, found: &Captures<'_>, out: &mut String) -> Result<
         let (after, is_escape) = (&template[at + 1..], template[at..].starts_with('\\'));
         out.push_str(&template[..at]);
         // A number goes on for as long as there is such a group.
-        let is_group = |length: &usize| after.get(..*length).and_then(|it| it.parse().ok()).is_some_and(|it: usize| it < found.len());
+        let is_group = |length: &usize| {
+            after.get(..*length).and_then(|it| it.parse().ok()).is_some_and(|it: usize| it < found.len())
+        };
         let digits = (1..=crate::split_digits(after).0.len()).take_while(is_group).last();
         let (value, length) = match (after.chars().next(), digits, after.split_once('}')) {
             (Some(plain), ..) if is_escape => (&after[..plain.len_utf8()], plain.len_utf8()),
-            (_, Some(length), _) => (after[..length].parse().ok().and_then(|it| found.get(it)).map_or("", |it| it.as_str()), length),
+            (_, Some(length), _) => {
+                (after[..length].parse().ok().and_then(|it| found.get(it)).map_or("", |it| it.as_str()), length)
+            }
             (Some('{'), _, Some((name, _))) => (found.name(&name[1..]).map_or("", |it| it.as_str()), name.len() + 1),
-            _ => return Err("a `$` names no group, or a backslash ends it; write `\\$` and `\\\\` for the characters".to_owned()),
+            _ => {
+                return Err("a `$` names no group, or a backslash ends it; write `\\$` and `\\\\` for the characters"
+                    .to_owned());
+            }
         };
         out.push_str(value);
         template = &after[length..];

@@ -7,6 +7,7 @@ use std::fmt::Write;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, Utc};
 use granit_parser::ScalarStyle;
 use indexmap::IndexMap;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -158,6 +159,11 @@ impl Parameters {
 
     fn look_up(&self, reference: &str) -> Result<String, Diagnostic> {
         if let Some(name) = reference.strip_prefix("env.") {
+            if let Some(plain) = reference.strip_suffix(":url") {
+                let encoded = utf8_percent_encode(&self.look_up(plain)?, NON_ALPHANUMERIC).to_string();
+                self.secrets.borrow_mut().0.insert(name.to_owned(), encoded.clone());
+                return Ok(encoded);
+            }
             let value =
                 self.environment.as_ref().map_or_else(|| std::env::var(name).ok(), |given| given.0.get(name).cloned());
             let value =

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::cluster::ClusterCommand;
 use super::cursor::CursorCommand;
+use super::import::ImportArgs;
 use super::init::InitArgs;
 use super::jobs::{JobArgs, ServeArgs, WorkerArgs};
 use super::table::TableCommand;
@@ -115,6 +116,13 @@ Examples:
   anabranch init orders.csv --output orders.yaml
   anabranch init sqlite:shop.db --table orders")]
     Init(InitArgs),
+    /// Translate a Kettle transformation or a Hop pipeline, or a folder of them
+    #[command(after_help = "\
+Examples:
+  anabranch import orders.ktr --output orders.yaml
+  anabranch import etl/                    # only reports what would convert
+  anabranch import etl/ --output pipelines/")]
+    Import(ImportArgs),
     /// Show or reset the cursors of incremental reads
     #[command(subcommand, after_help = "Example:\n  anabranch cursor show nightly.yaml")]
     Cursor(CursorCommand),

@@ -4,6 +4,7 @@ mod args;
 mod cluster;
 mod console;
 mod cursor;
+mod import;
 mod init;
 mod jobs;
 mod listing;
@@ -63,7 +64,9 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         }
         Command::Explain { pipeline, format } => explain(pipeline.load(registry)?, format),
         Command::Preview { pipeline, step, limit, all, partition, format } => {
-            show(pipeline.load(registry)?, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
+            let pipeline = pipeline.load(registry)?;
+            let step = pipeline.step_names.get(&step).cloned().unwrap_or(step);
+            show(pipeline, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
         }
         Command::Sql { query, tables, format, report, machine } => {
             let (mut pipeline, step) = query_pipeline(&query, &tables)?;
@@ -71,6 +74,7 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
         Command::Init(arguments) => init::execute(&arguments),
+        Command::Import(arguments) => import::execute(&arguments),
         Command::Cursor(command) => cursor::execute(command, registry),
         Command::Table(command) => table::execute(command),
         Command::Cluster(command) => cluster::execute(command, registry),
@@ -91,7 +95,7 @@ impl FileArgs {
     fn load(self, registry: Registry) -> Result<Pipeline, Error> {
         let mut pipeline = Pipeline::load(&self.path)?.registry(registry);
         pipeline.blueprint.params.extend(self.params);
-        Ok(pipeline)
+        pipeline.translated()
     }
 }
 

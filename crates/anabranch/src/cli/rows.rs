@@ -13,7 +13,7 @@ const TABLE_ROWS: usize = 10_000;
 
 /// Returns the number of rows.
 pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Error> {
-    let (schema, csv, mut rows) = (previewed.schema.clone(), CsvRows { delimiter: b',' }, 0);
+    let (schema, csv, mut rows) = (previewed.schema.clone(), CsvRows::PLAIN, 0);
     console::data(|out| {
         let (mut text, mut page, mut page_rows) = (String::new(), Vec::new(), 0);
         if format == RowFormat::Csv {

@@ -27,6 +27,23 @@ pub(crate) enum Mode {
     Overwrite,
     /// Those whose `key` is in the input take its values.
     Upsert,
+    /// The same, and no row is added.
+    Update,
+}
+
+impl Mode {
+    pub fn has_key(self) -> bool {
+        matches!(self, Self::Upsert | Self::Update)
+    }
+}
+
+/// What an upsert or an update leaves undone. Part of a stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Exceptions {
+    /// The columns that only a new row gets.
+    pub insert_only: Vec<String>,
+    /// Whether an update passes over a key that the table lacks.
+    pub ignores_missing: bool,
 }
 
 /// Part of a stored format.
@@ -44,6 +61,7 @@ pub(crate) struct Load {
     pub added: Vec<String>,
     pub keys: Vec<String>,
     pub flag: Option<Column>,
+    pub exceptions: Exceptions,
     /// Whether several connections send its rows.
     pub is_parallel: bool,
 }
@@ -64,7 +82,7 @@ impl Load {
     pub(super) fn is_plain(&self) -> bool {
         let is_as_sent = self.columns.iter().all(|column| column.parsed_as.is_none());
         // Adding a column keeps readers out until the commit.
-        self.mode != Mode::Upsert && !self.is_parallel && is_as_sent && (self.is_new || self.added.is_empty())
+        !self.mode.has_key() && !self.is_parallel && is_as_sent && (self.is_new || self.added.is_empty())
     }
 
     /// `room` is what the connection's `enter` has returned.
@@ -107,15 +125,25 @@ impl Load {
         if keys.is_empty() {
             return Ok(());
         }
-        let (shown, keys) = (keys.iter().map(|key| connection.printed(key)).join(", "), keys.join(", "));
-        let sql = format!("SELECT {shown} {from} GROUP BY {keys} HAVING count(*) > 1 ORDER BY {keys} LIMIT 1");
-        let Some(values) = connection.query(&sql, &[])?.pop() else { return Ok(()) };
+        let keys = keys.join(", ");
+        self.refuse_key(
+            connection,
+            &format!("{from} GROUP BY {keys} HAVING count(*) > 1 ORDER BY {keys}"),
+            repeated_key(),
+        )
+    }
+
+    /// Fails with `refusal` and the first key, if `from` selects any staged row.
+    fn refuse_key(&self, connection: &mut dyn Connection, from: &str, refusal: Diagnostic) -> Result<()> {
+        let shown = self.key_columns().map(|key| connection.printed(&staged_value(connection, key))).join(", ");
+        let Some(values) = connection.query(&format!("SELECT {shown} {from} LIMIT 1"), &[])?.pop() else {
+            return Ok(());
+        };
         let key = self
             .key_columns()
             .zip(values)
             .map(|(key, value)| format!("{} = {}", key.name, abbreviate(&value)))
             .join(", ");
-        let refusal = repeated_key();
         Err(Diagnostic { message: format!("{}: {key}", refusal.message), ..refusal }.into())
     }
 
@@ -210,12 +238,24 @@ impl Load {
                 ))?;
             }
             let on = keys.iter().map(|(name, value)| format!("old_row.{name} = {value}")).join(" AND ");
-            let changed = all.iter().filter(|pair| !keys.contains(pair)).cloned().collect_vec();
+            let changed = self.columns.iter().filter(|column| !self.exceptions.insert_only.contains(&column.name));
+            let changed = changed.map(|column| (connection.quote(&column.name), staged_value(connection, column)));
+            let changed = changed.filter(|pair| !keys.contains(pair)).collect_vec();
             if !changed.is_empty() {
                 connection.execute(&connection.update(&table, &staging, &on, &changed))?;
             }
             from += &format!(" LEFT JOIN {table} AS old_row ON {on} WHERE old_row.{first_key} IS NULL");
             from.extend(self.flag.as_ref().map(|_| format!(" AND NOT new_row.{DELETES}")));
+            if self.mode == Mode::Update {
+                let missing = Diagnostic::new(format!("`{}` has no row to update", self.table));
+                let missing =
+                    missing.help("pass over such rows with `missing: ignore`, or add them with `mode: upsert`");
+                return if self.exceptions.ignores_missing {
+                    Ok(())
+                } else {
+                    self.refuse_key(connection, &from, missing)
+                };
+            }
             // MySQL asks for the required columns even if there is no row to insert.
             if connection.query(&format!("SELECT 1 {from} LIMIT 1"), &[])?.is_empty() {
                 return Ok(());

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::ledger::TableLedger;
-pub(crate) use self::load::{DELETES, Load, Mode};
+pub(crate) use self::load::{DELETES, Exceptions, Load, Mode};
 pub(crate) use self::state::STATE;
 use crate::connection::{Connection, Incoming};
 use crate::login::Login;

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use crate::column::{Column, named};
 use crate::connection::Connection;
 use crate::login;
-use crate::site::{DELETES, Database, Load, Mode, STATE, TableLedger};
+use crate::site::{DELETES, Database, Exceptions, Load, Mode, STATE, TableLedger};
 use crate::table_name::TableName;
 use send::SendRows;
 
@@ -34,12 +34,26 @@ pub(crate) struct WriteDatabase {
     table: Spanned<PathTemplate>,
     #[serde(default)]
     mode: Mode,
-    /// For `upsert`: the columns that identify a row.
+    /// For `upsert` and `update`: the columns that identify a row.
     key: Option<Spanned<Vec<Name>>>,
-    /// For `upsert`: an input row for which this is true deletes the table's row of its key.
+    /// For `upsert` and `update`: an input row for which this is true deletes the table's row of its key.
     delete_when: Option<Spanned<Sql>>,
+    /// For `upsert`: the columns that only a new row gets.
+    insert_only: Option<Spanned<Vec<Name>>>,
+    missing: Option<Spanned<Missing>>,
     #[serde(default)]
     new_columns: NewColumns,
+}
+
+/// For `update`: what a key does that the table lacks.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "MissingKey")]
+enum Missing {
+    /// Fails the run, which is the default.
+    Fail,
+    /// Nothing.
+    Ignore,
 }
 
 /// What the database says of a target.
@@ -59,6 +73,7 @@ struct Changes {
     /// The input's names for the key.
     keys: Vec<String>,
     deletes: Option<Expression>,
+    insert_only: Vec<String>,
 }
 
 impl Verb for WriteDatabase {
@@ -66,19 +81,22 @@ impl Verb for WriteDatabase {
     const HAS_MAIN_OUTPUT: bool = false;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
-        let is_upsert = self.mode == Mode::Upsert;
+        let (has_key, mode) = (self.mode.has_key(), format!("`{:?}`", self.mode).to_lowercase());
         let options = [
-            ("key", self.key.as_ref().map(|key| key.span), is_upsert),
-            ("delete_when", self.delete_when.as_ref().map(|sql| sql.span), is_upsert),
+            ("key", self.key.as_ref().map(|key| key.span), has_key),
+            ("delete_when", self.delete_when.as_ref().map(|sql| sql.span), has_key),
+            ("insert_only", self.insert_only.as_ref().map(|names| names.span), self.mode == Mode::Upsert),
+            ("missing", self.missing.map(|missing| missing.span), self.mode == Mode::Update),
         ];
-        step.refuse_options(&format!("the mode `{:?}`", self.mode).to_lowercase(), &options);
+        step.refuse_options(&format!("the mode {mode}"), &options);
         let keys = self.key.as_ref().map_or(&[][..], |key| key).iter().map(|key| inputs[0].resolve(key));
         let keys: Vec<_> = keys.process_results(|keys| keys.unique().collect())?;
-        if is_upsert && keys.is_empty() {
-            return Err(Diagnostic::new("`upsert` needs `key`"));
+        if has_key && keys.is_empty() {
+            return Err(Diagnostic::new(format!("{mode} needs `key`")));
         }
         let deletes = self.delete_when.as_ref().map(|sql| step.predicate(sql, &Scope::of(&inputs[0])));
-        let changes = Changes { keys, deletes };
+        let insert_only = step.columns(self.insert_only.as_ref().map_or(&[], |names| names), &inputs[0]);
+        let changes = Changes { keys, deletes, insert_only };
 
         let is_per_partition = self.database.is_per_partition() || self.table.is_per_partition();
         let input = if is_per_partition { inputs[0].clone() } else { step.once(&inputs[0]) };
@@ -107,8 +125,10 @@ impl Verb for WriteDatabase {
         let table = TableName::parse(&self.table.fill("")).map_err(|error| error.at(self.table.span))?;
         let found = step.pinned("", |_| site.with(|connection| connection.locate(&table)));
         let (table, exists) = found.map_err(|error| error.into_diagnostic().at(self.database.span))?;
-        let (number, mode, (columns, added, keys, flag)) = (step.targets.len(), self.mode, Default::default());
-        let load = Load { table, number, mode, is_new: !exists, columns, added, keys, flag, is_parallel: false };
+        let (number, mode, (columns, added, keys, flag, exceptions)) =
+            (step.targets.len(), self.mode, Default::default());
+        let load =
+            Load { table, number, mode, is_new: !exists, columns, added, keys, flag, exceptions, is_parallel: false };
         let name = format!("{}/{}", site.address(), self.table.fill(""));
         self.add_target(step, name, TableLedger { site, load: Arc::new(load) }, 0);
         Ok(())
@@ -162,6 +182,9 @@ impl WriteDatabase {
         changes: &Changes,
     ) -> Result<(Vec<String>, Load), Diagnostic> {
         let Found { table, columns: existing, made, flag } = found;
+        if existing.is_none() && self.mode == Mode::Update {
+            return Err(self.table.error(format!("there is no table `{table}` to update")));
+        }
         let (mut sources, mut columns, mut added, errors) = (Vec::new(), Vec::new(), Vec::new(), step.errors.len());
         for (field, made) in input.visible().fields().iter().zip(made) {
             let (name, is_blank) = (field.name(), step.is_blank(field.name()) && *field.data_type() == TEXT);
@@ -195,8 +218,12 @@ impl WriteDatabase {
             |key: &String| sources.iter().position(|source| source == key).map(|at| columns[at].name.clone());
         let (keys, flag) =
             (changes.keys.iter().filter_map(in_table).collect(), changes.deletes.is_some().then_some(flag));
+        let exceptions = Exceptions {
+            insert_only: changes.insert_only.iter().filter_map(in_table).collect(),
+            ignores_missing: self.missing.is_some_and(|missing| missing.value == Missing::Ignore),
+        };
         let (number, mode, is_new) = (step.targets.len(), self.mode, existing.is_none());
-        Ok((sources, Load { table, number, mode, is_new, columns, added, keys, flag, is_parallel: false }))
+        Ok((sources, Load { table, number, mode, is_new, columns, added, keys, flag, exceptions, is_parallel: false }))
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{ColumnType, Diagnostic};
 use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::files::{InputFile, different_columns};
 use super::hints::{is_amount, is_totals_label, looks_like_null};
@@ -16,13 +18,34 @@ use crate::columns;
 pub(super) const HEAD: usize = 100;
 const MAX_TITLE_ROWS: usize = 20;
 
+/// Which field of a row is which of `columns`.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MatchBy {
+    /// They are its first fields, whatever the header says.
+    Position,
+    /// Each is the field of its name. Those that the header lacks take its other fields in turn.
+    NameOrPosition,
+}
+
+/// Under `match_by`, the position of each of `columns` in a grid whose `first` row is given. It may be past the end.
+pub(super) fn matched_positions(first: &[String], options: &ReadOptions) -> Option<Vec<usize>> {
+    let has_names = options.match_by? == MatchBy::NameOrPosition && options.header != Some(false);
+    let by_name: HashMap<_, _> =
+        first.iter().enumerate().rev().filter(|_| has_names).map(|(at, name)| (name, at)).collect();
+    let named = options.columns.iter().map(|(name, _)| by_name.get(&name.value).copied()).collect_vec();
+    let taken: HashSet<usize> = named.iter().flatten().copied().collect();
+    let mut others = (0..).filter(|position| !taken.contains(position));
+    named.into_iter().map(|position| position.or_else(|| others.next())).collect()
+}
+
 pub(super) fn filled(row: &[String]) -> usize {
     row.iter().filter(|cell| !cell.is_empty()).count()
 }
 
 /// The index of the first of `rows` that is no title.
 pub(super) fn find(rows: &[&[String]], options: &ReadOptions) -> usize {
-    let looks_for_title = options.skip_rows.is_none() && options.header != Some(false);
+    let looks_for_title = options.skip_rows.is_none() && options.header != Some(false) && options.match_by.is_none();
     let mut candidates = 1..rows.len().min(MAX_TITLE_ROWS);
     candidates.find(|&row| looks_for_title && is_header_below_title(rows, row, options)).unwrap_or(0)
 }
@@ -32,7 +55,7 @@ pub(super) fn warnings(rows: &[&[String]], header: usize, options: &ReadOptions)
     let title = rows[..header].iter().any(|row| filled(row) > 0).then(|| {
         Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip")
     });
-    let is_settled = options.skip_rows.is_some() || options.header.is_some();
+    let is_settled = options.skip_rows.is_some() || options.header.is_some() || options.match_by.is_some();
     title.into_iter().chain(doubt(&rows[header..], options).filter(|_| !is_settled)).collect()
 }
 
@@ -73,7 +96,11 @@ pub(super) fn empty_rows(which: &str, are_skipped: bool, options: &ReadOptions) 
 
 /// The columns of a grid whose `first` row is given.
 pub(super) fn names(first: &[String], options: &ReadOptions) -> Vec<String> {
-    if options.header == Some(false) { names_without_header(first.len(), options) } else { unique_names(first) }
+    match options.header {
+        _ if options.match_by.is_some() => options.columns.iter().map(|(name, _)| name.value.clone()).collect(),
+        Some(false) => names_without_header(first.len(), options),
+        _ => unique_names(first),
+    }
 }
 
 /// The columns of a source none of whose files has a header.

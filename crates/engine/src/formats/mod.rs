@@ -12,6 +12,7 @@ mod header;
 mod hints;
 mod hive;
 mod json;
+pub(crate) mod name_filter;
 mod numbers;
 pub(crate) mod parquet_writer;
 mod part;
@@ -23,6 +24,8 @@ mod times;
 pub(crate) mod values;
 pub(crate) mod writer;
 pub(crate) mod xlsx;
+
+pub(crate) use header::MatchBy;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -153,6 +156,8 @@ impl Compression {
 #[derive(Clone, Default)]
 pub(crate) struct ReadOptions {
     pub columns: Vec<(Name, ColumnType)>,
+    /// If set, the source has exactly `columns`, and a row may have any number of fields.
+    pub match_by: Option<MatchBy>,
     pub header: Option<bool>,
     pub delimiter: Option<u8>,
     pub quote: Option<Option<u8>>,
@@ -235,6 +240,9 @@ pub(crate) struct Fault {
     pub error: Diagnostic,
     pub raw: String,
 }
+
+/// The delimiter that makes each line one field: no UTF-8 text has this byte.
+pub(crate) const NO_DELIMITER: u8 = 0xFF;
 
 /// Whether a byte can be a delimiter or a quote.
 fn is_punctuation(byte: u8) -> bool {

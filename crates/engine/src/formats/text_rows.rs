@@ -20,6 +20,10 @@ static JSON: LazyLock<EncoderOptions> =
 pub struct CsvRows {
     /// What stands between two fields.
     pub delimiter: u8,
+    /// What ends a row.
+    pub line_end: &'static str,
+    /// Whether a field that needs quotes gets them.
+    pub has_quotes: bool,
 }
 
 /// Writes each row as a JSON object that has every column.
@@ -27,6 +31,9 @@ pub struct CsvRows {
 pub struct JsonRows;
 
 impl CsvRows {
+    /// With commas, line feeds and quotes.
+    pub const PLAIN: Self = Self { delimiter: b',', line_end: "\n", has_quotes: true };
+
     /// Appends the line of column names.
     pub fn header(self, schema: &Schema, text: &mut String) {
         for (index, name) in crate::columns::names(schema).enumerate() {
@@ -36,7 +43,7 @@ impl CsvRows {
             // A reader may take any of these for the delimiter.
             self.quote_from(start, text, name.contains([',', ';', '\t', '|']));
         }
-        text.push('\n');
+        text.push_str(self.line_end);
     }
 
     /// Appends a line for each row.
@@ -57,7 +64,7 @@ impl CsvRows {
                     self.quote_from(start, text, false);
                 }
             }
-            text.push('\n');
+            text.push_str(self.line_end);
         }
         Ok(())
     }
@@ -65,10 +72,8 @@ impl CsvRows {
     /// Puts the field that starts at `start` in quotes, if it needs them.
     fn quote_from(self, start: usize, text: &mut String, is_forced: bool) {
         let is_special = |byte: u8| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r');
-        if is_forced
-            || start == text.len()
-            || text.as_bytes()[start..].iter().fold(false, |found, byte| found | is_special(*byte))
-        {
+        let has_special = || text.as_bytes()[start..].iter().fold(false, |found, byte| found | is_special(*byte));
+        if self.has_quotes && (is_forced || start == text.len() || has_special()) {
             let field = text.split_off(start).replace('"', "\"\"");
             text.extend(["\"", &field, "\""]);
         }

@@ -30,7 +30,7 @@ pub(crate) struct Writing {
     pub format: Format,
     pub compression: Compression,
     pub header: bool,
-    pub delimiter: u8,
+    pub csv: CsvRows,
     pub encoding: &'static Encoding,
     pub sheet: Option<String>,
 }
@@ -79,9 +79,7 @@ impl Writing {
         let mut start = String::from(if [UTF_16LE, UTF_16BE].contains(&self.encoding) { "\u{feff}" } else { "" });
         match self.format {
             Format::Json => start.push('['),
-            Format::Csv | Format::Tsv if self.header => {
-                CsvRows { delimiter: self.delimiter }.header(schema, &mut start)
-            }
+            Format::Csv | Format::Tsv if self.header => self.csv.header(schema, &mut start),
             _ => {}
         }
         file.write_all(&self.pack(start.into_bytes())?).at_path(name)?;
@@ -105,7 +103,7 @@ impl Writing {
     fn render(&self, block: &[RecordBatch], is_first: bool) -> Result<Vec<u8>, ArrowError> {
         if self.format.is_delimited() {
             let mut text = String::new();
-            block.iter().try_for_each(|batch| CsvRows { delimiter: self.delimiter }.rows(batch, &mut text))?;
+            block.iter().try_for_each(|batch| self.csv.rows(batch, &mut text))?;
             return Ok(text.into_bytes());
         }
         let (start, separator) = match self.format {

@@ -35,6 +35,7 @@ pub(crate) struct Join {
     pub kind: JoinType,
     /// Each side's keys, of the same types.
     pub keys: [Vec<String>; 2],
+    pub nulls_match: bool,
     pub condition: Option<Expression>,
     /// The side that is expected to be smaller.
     pub build: usize,
@@ -121,8 +122,8 @@ impl Join {
             let keys = columns(&batch, &self.keys[side])?;
             let mut places = hash_rows(&keys, cuts)?.into_iter().map(|hash| scale(hash, BUCKETS)).collect_vec();
             places.resize(batch.num_rows(), 0);
-            // A null key matches nothing, so its rows can go anywhere, and need not crowd one bucket.
-            for nulls in keys.iter().filter_map(|key| key.logical_nulls()) {
+            // Where a null key matches nothing, its rows can go anywhere, and need not crowd one bucket.
+            for nulls in keys.iter().filter(|_| !self.nulls_match).filter_map(|key| key.logical_nulls()) {
                 (!nulls.inner()).set_indices().for_each(|row| places[row] = (row % BUCKETS) as u32);
             }
             for (bucket, part) in scatter(&batch, &places, BUCKETS)? {
@@ -158,7 +159,8 @@ impl Join {
         let plan: Arc<dyn ExecutionPlan> = if on.is_empty() {
             Arc::new(NestedLoopJoinExec::try_new(table, probe, filter, &kind, projection)?)
         } else {
-            let (mode, nulls) = (PartitionMode::CollectLeft, NullEquality::NullEqualsNothing);
+            let nulls = if self.nulls_match { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
+            let mode = PartitionMode::CollectLeft;
             Arc::new(HashJoinExec::try_new(table, probe, on, filter, &kind, projection, mode, nulls, false)?)
         };
         output.push_all(bridge::execute(task, plan, None)?).await

@@ -2,6 +2,7 @@
 
 pub(crate) mod aggregate;
 mod bridge;
+pub(crate) mod explode;
 pub(crate) mod join;
 pub(crate) mod keys;
 pub(crate) mod merge;

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, Int64Array, StringViewArray, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, StringViewArray, UInt64Array};
 use arrow::datatypes::{Int64Type, SchemaRef};
+use itertools::Itertools;
 
-use super::keys::KeyChanges;
+use super::keys::{KeyChanges, KeyEncoder};
 use super::{RowOperator, Transform};
-use crate::columns::{column, shown, with_column};
+use crate::columns::{Conformer, ORDINAL, column, shown, with_column};
 use crate::error::Result;
 use crate::exchange::{mix, scale};
-use crate::plan::{Demand, listed};
+use crate::plan::{Demand, SortKey, listed};
 use crate::runtime::Task;
 
 /// Counts rows from 1.
@@ -53,11 +54,109 @@ impl RowOperator for MarkFirst {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (name, output, mut changes) = (self.column.clone(), output.clone(), KeyChanges::new(input, &self.keys)?);
+        by_first_rows(&self.keys, &self.column, input, output, |is_first| Arc::new(BooleanArray::from(is_first)))
+    }
+}
+
+/// Counts from 1 the runs of rows with one key.
+pub(crate) struct NumberRuns {
+    pub keys: Vec<String>,
+    pub column: String,
+}
+
+impl RowOperator for NumberRuns {
+    fn describe(&self) -> String {
+        format!("number the runs of {}", listed(&self.keys))
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.without(&self.column).and(&self.keys).ordered()
+    }
+
+    fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        by_first_rows(&self.keys, &self.column, input, output, counter(|run, is_first| run + i64::from(is_first)))
+    }
+}
+
+/// Counts from 1 the rows of each run.
+pub(crate) struct NumberRepeats {
+    pub keys: Vec<String>,
+    pub column: String,
+}
+
+impl RowOperator for NumberRepeats {
+    fn describe(&self) -> String {
+        format!("number the rows of each {}", listed(&self.keys))
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        wanted.without(&self.column).and(&self.keys).ordered()
+    }
+
+    fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        by_first_rows(
+            &self.keys,
+            &self.column,
+            input,
+            output,
+            counter(|row, is_first| if is_first { 1 } else { row + 1 }),
+        )
+    }
+}
+
+/// Adds the column that `make` works out from whether each row's key differs from that of the row before.
+fn by_first_rows(
+    keys: &[String],
+    column: &str,
+    input: &SchemaRef,
+    output: &SchemaRef,
+    mut make: impl FnMut(Vec<bool>) -> ArrayRef + Send + 'static,
+) -> Result<Transform> {
+    let (name, output, mut changes) = (column.to_owned(), output.clone(), KeyChanges::new(input, keys)?);
+    Ok(Box::new(move |batch| {
+        let mut is_first = vec![false; batch.num_rows()];
+        changes.starts(&batch)?.into_iter().for_each(|row| is_first[row] = true);
+        with_column(&batch, &output, &name, make(is_first))
+    }))
+}
+
+fn counter(next: fn(i64, bool) -> i64) -> impl FnMut(Vec<bool>) -> ArrayRef {
+    let mut count = 0;
+    move |is_first| {
+        Arc::new(Int64Array::from_iter_values(is_first.into_iter().map(|is_first| {
+            count = next(count, is_first);
+            count
+        })))
+    }
+}
+
+/// Makes the ordinal of some columns, with nulls last. Where no step cares for the order, it does nothing.
+pub(crate) struct Renumber {
+    pub keys: Vec<String>,
+}
+
+impl RowOperator for Renumber {
+    fn describe(&self) -> String {
+        "note each row's place in the order".to_owned()
+    }
+
+    fn demand(&self, wanted: &Demand) -> Demand {
+        if wanted.columns.contains(ORDINAL) {
+            wanted.without(ORDINAL).and(&self.keys)
+        } else {
+            wanted.and::<String>([])
+        }
+    }
+
+    fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
+        if output.column_with_name(ORDINAL).is_none() {
+            let mut conformer = Conformer::new(output.clone());
+            return Ok(Box::new(move |batch| conformer.conform(&batch)));
+        }
+        let keys = self.keys.iter().map(SortKey::ascending).collect_vec();
+        let (encoder, output) = (KeyEncoder::new(input, &keys)?, output.clone());
         Ok(Box::new(move |batch| {
-            let mut is_first = vec![false; batch.num_rows()];
-            changes.starts(&batch)?.into_iter().for_each(|row| is_first[row] = true);
-            with_column(&batch, &output, &name, Arc::new(BooleanArray::from(is_first)))
+            with_column(&batch, &output, ORDINAL, Arc::new(encoder.encode(&batch)?.try_into_binary()?))
         }))
     }
 }

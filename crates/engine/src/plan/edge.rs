@@ -110,6 +110,14 @@ impl Edge {
         columns::resolve(name, self.visible_names()).map(str::to_owned).map_err(|error| error.at(name.span))
     }
 
+    /// The user's `name` for a column to add, unless there is one of that name.
+    pub fn unused(&self, name: &Name) -> Result<String, Diagnostic> {
+        match self.schema.column_with_name(name) {
+            Some(_) => Err(name.error(format!("there is already a column `{}`", name.value))),
+            None => Ok(name.value.clone()),
+        }
+    }
+
     /// Whether rows that agree on `columns` are sure to be in one partition.
     pub fn keeps_together(&self, columns: &[String]) -> bool {
         let keys = match &self.distribution {

@@ -11,6 +11,7 @@ mod condition;
 mod edge;
 pub(crate) mod explain;
 mod hints;
+pub(crate) mod join;
 mod needs;
 mod pins;
 mod planner;

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use super::{Distribution, Edge, SortKey, StepPlanner, Work, listed, numbered};
 use crate::columns::{self, ORDINAL};
 use crate::exchange::{Exchange, KeyMethod, Routing};
-use crate::operators::sequence::{MarkFirst, Number};
+use crate::operators::sequence::{MarkFirst, Number, Renumber};
 use crate::operators::sort::{Ordinals, Sort};
 
 impl StepPlanner<'_, '_> {
@@ -179,9 +179,28 @@ impl StepPlanner<'_, '_> {
         if sorted.node == input.node || !done.has_ordinal() {
             return done;
         }
-        let restored = self.stream(Sort::new(Vec::new(), &done, Ordinals::Keep), &[&done], done.clone());
+        self.restored(&done)
+    }
+
+    /// Each copy ascending by the ordinal again. It costs nothing where no step cares for the order.
+    fn restored(&mut self, input: &Edge) -> Edge {
+        let restored = self.stream(Sort::new(Vec::new(), input, Ordinals::Keep), &[input], input.clone());
         self.explain(&restored, "the rows go on in the order in which they came");
         restored
+    }
+
+    /// The same rows with an ordinal that is made of `keys`, by which each copy must already ascend.
+    pub fn renumbered(&mut self, input: &Edge, keys: &[String]) -> Edge {
+        self.rows(Renumber { keys: keys.to_vec() }, input, input.with_column(ORDINAL, &DataType::Binary))
+    }
+
+    /// The rows in the order of `places`, which were ordinals. With none, they stay as they are.
+    pub fn reordered(&mut self, input: &Edge, places: &[String]) -> Edge {
+        if places.is_empty() {
+            return input.clone();
+        }
+        let renumbered = self.renumbered(input, places);
+        self.restored(&Edge { has_ties: false, ..renumbered })
     }
 
     /// Each copy with every group in one piece, and sorted by `within`. The rows may no longer ascend by their ordinals.

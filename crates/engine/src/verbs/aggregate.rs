@@ -1,4 +1,5 @@
 use anabranch_pipeline::{Diagnostic, Map, Spanned, Sql, Term};
+use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::Expr;
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -25,6 +26,9 @@ pub(super) struct Aggregate {
     /// What to work out for each group: `{name: sum(x)}`.
     #[serde(default)]
     values: Map<Sql>,
+    /// Whether the groups come in the order of their first rows. Default: the order is open.
+    #[serde(default)]
+    keep_order: bool,
 }
 
 impl Verb for Aggregate {
@@ -51,7 +55,15 @@ impl Verb for Aggregate {
             }
             values.push((name.value.clone(), Spanned { value: step.expression(sql, &scope), span: sql.span }));
         }
-        Ok(aggregate(step, &inputs[0], keys, values)?.into())
+        if !self.keep_order || !inputs[0].has_ordinal() {
+            return Ok(aggregate(step, &inputs[0], keys, values)?.into());
+        }
+        let (place, mut first) = (step.hidden("order"), Expression::column(&inputs[0], ORDINAL));
+        first.expr = min(first.expr);
+        values.push((place.clone(), Spanned { value: first, span: step.step.verb.span }));
+        let groups = aggregate(step, &inputs[0], keys, values)?;
+        let Edge { open_since, has_ties, .. } = inputs[0].clone();
+        Ok(Edge { open_since, has_ties, ..step.reordered(&groups, &[place]) }.into())
     }
 }
 

@@ -17,6 +17,9 @@ pub(super) struct Distinct {
     /// Which row of a key is the first. Default: the order of the input.
     #[serde(default)]
     order_by: Vec<Spanned<Term>>,
+    /// Whether the rows that stay keep their order. Default: the order is open.
+    #[serde(default)]
+    keep_order: bool,
 }
 
 impl Verb for Distinct {
@@ -24,13 +27,14 @@ impl Verb for Distinct {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let input = &inputs[0];
-        if self.by.is_empty() {
-            return match self.order_by.first() {
-                Some(key) => Err(key.error("`order_by` chooses among the rows of a key, so it needs `by`")),
-                None => Ok(aggregate(step, input, Expression::visible_columns(input).collect(), Vec::new())?.into()),
-            };
-        }
-        let keys = step.columns(&self.by, input);
+        let keys = match (self.by.is_empty(), self.order_by.first()) {
+            (false, _) => step.columns(&self.by, input),
+            (true, Some(key)) => return Err(key.error("`order_by` chooses among the rows of a key, so it needs `by`")),
+            (true, None) if self.keep_order => input.visible_names().map(str::to_owned).collect(),
+            (true, None) => {
+                return Ok(aggregate(step, input, Expression::visible_columns(input).collect(), Vec::new())?.into());
+            }
+        };
         if self.order_by.is_empty() && input.visible_names().count() > keys.len() {
             step.depends_on_order(input, "the first row of each key");
         }
@@ -39,7 +43,7 @@ impl Verb for Distinct {
         let firsts = step.in_groups(&input, &keys, &within, |step, sorted| {
             let marked = step.mark_first(sorted, &keys, &is_first);
             let firsts = step.filter(&marked, Expression::column(&marked, &is_first));
-            step.unordered(&firsts)
+            if self.keep_order { firsts } else { step.unordered(&firsts) }
         });
         Ok(firsts.into())
     }

@@ -4,22 +4,30 @@
 pub(crate) mod aggregate;
 mod check;
 mod derive;
+mod derive_each;
+mod diff;
 mod distinct;
+mod explode;
+mod files;
 mod filter;
 mod gather;
-pub(crate) mod join;
+mod generate;
+mod join;
 mod limit;
 mod log;
+mod lookup;
 mod partition;
 mod randomize;
 mod read;
 mod route;
 mod rows;
+mod runs;
 mod select;
 mod sort;
 mod sql;
 pub(crate) mod tabular;
 mod union;
+mod unpivot;
 mod write;
 
 use std::ops::RangeInclusive;
@@ -52,13 +60,21 @@ pub(crate) fn built_in() -> Vec<Entry> {
     vec![
         Entry::of::<read::Read>(),
         Entry::of::<rows::Rows>(),
+        Entry::of::<generate::Generate>(),
+        Entry::of::<files::Files>(),
         Entry::of::<filter::Filter>(),
         Entry::of::<derive::Derive>(),
+        Entry::of::<derive_each::DeriveEach>(),
         Entry::of::<select::Select>(),
         Entry::of::<select::Drop>(),
         Entry::of::<select::Rename>(),
+        Entry::of::<explode::Explode>(),
+        Entry::of::<unpivot::Unpivot>(),
+        Entry::of::<runs::Runs>(),
         Entry::of::<aggregate::Aggregate>(),
         Entry::of::<join::Join>(),
+        Entry::of::<lookup::Lookup>(),
+        Entry::of::<diff::Diff>(),
         Entry::of::<union::Union>(),
         Entry::of::<distinct::Distinct>(),
         Entry::of::<sort::Sort>(),

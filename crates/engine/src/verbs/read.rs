@@ -11,9 +11,10 @@ use serde::Deserialize;
 use super::{Planned, Verb};
 use crate::columns;
 use crate::formats::files::{self, InputFile};
+use crate::formats::name_filter::NameFilter;
 use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
-use crate::formats::{self, Format, ReadOptions};
+use crate::formats::{self, Format, MatchBy, NO_DELIMITER, ReadOptions};
 use crate::incremental::{self, Incremental};
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
@@ -30,14 +31,22 @@ pub(super) struct Read(PathOr<Options>);
 struct Options {
     /// A file, a folder or a glob, from the pipeline file's folder or at an s3:// URL; `-` is standard input.
     path: Name,
+    /// A regular expression that the whole name of a file must match.
+    matching: Option<Name>,
+    /// One that it must not match.
+    excluding: Option<Name>,
+    /// Whether a folder's own folders count too. Default: true.
+    subfolders: Option<bool>,
     /// Default: by the extension, also under .gz and .zst.
     format: Option<Format>,
     /// Types by column name. The rest are inferred.
     #[serde(default)]
     columns: Map<ColumnType>,
+    /// Reads only `columns`, from rows that may have any number of fields. Default: every field, by the header's name.
+    match_by: Option<Spanned<MatchBy>>,
     /// Whether the first row names the columns. Default: true.
     header: Option<Spanned<bool>>,
-    /// Default: whichever of comma, semicolon, tab and bar fits the file.
+    /// Default: whichever of comma, semicolon, tab and bar fits the file. `none` makes each line one field.
     delimiter: Option<Name>,
     /// Default: the double quote. `none` makes every quote text.
     quote: Option<Name>,
@@ -90,7 +99,9 @@ impl Verb for Read {
         let at_path = |error: crate::error::Error| error.into_diagnostic().at(options.path.span);
         let read_options = options.for_reader(step);
         let listing = step.pinned("files", |step| files::list(&options.path, &step.blueprint.folder, step.scratch));
-        let listing = listing.map_err(at_path)?;
+        let (matching, excluding) = (options.matching.as_ref(), options.excluding.as_ref());
+        let filter = NameFilter { path: &options.path, matching, excluding, subfolders: options.subfolders };
+        let listing = filter.apply(listing.map_err(at_path)?)?;
         let by_files = options.incremental.as_ref().filter(|incremental| incremental.is_by_files());
         if listing.files.is_empty() {
             by_files.map(|incremental| incremental.new_files(step, &options.path, &[])).transpose().map_err(at_path)?;
@@ -200,7 +211,11 @@ impl Options {
 
     /// `None` after an error.
     fn for_reader(&self, step: &mut StepPlanner<'_, '_>) -> Option<ReadOptions> {
-        let delimiter = step.recover(self.delimiter.as_ref().map(formats::punctuation).transpose());
+        let delimiter = |text: &Name| if text.value == "none" { Ok(NO_DELIMITER) } else { formats::punctuation(text) };
+        let delimiter = step.recover(self.delimiter.as_ref().map(delimiter).transpose());
+        if let Some(given) = self.match_by.filter(|_| self.columns.is_empty()) {
+            return step.recover(Err(given.error("`match_by` needs `columns`")));
+        }
         let quote = self
             .quote
             .as_ref()
@@ -224,6 +239,7 @@ impl Options {
         };
         Some(ReadOptions {
             columns: self.columns.iter().map(|(name, column_type)| (name.clone(), column_type.value)).collect(),
+            match_by: self.match_by.map(|given| given.value),
             header: self.header.map(|header| header.value),
             delimiter: delimiter?,
             quote: quote?,
@@ -240,10 +256,13 @@ impl Options {
 
     fn refuse_inapplicable(&self, step: &mut StepPlanner<'_, '_>, format: Format) {
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
+        let is_by_position = self.match_by.is_some_and(|given| given.value == MatchBy::Position);
+        let may_match = format.is_delimited() || format.is_grid() && is_by_position;
         let parses_text = format.is_inferred() || !self.columns.is_empty();
         step.refuse_options(
             format.name(),
             &[
+                ("match_by", self.match_by.map(|given| given.span), may_match),
                 ("header", self.header.map(|header| header.span), format.is_grid()),
                 ("delimiter", span(&self.delimiter), format.is_delimited()),
                 ("quote", span(&self.quote), format.is_delimited()),

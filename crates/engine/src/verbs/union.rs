@@ -86,7 +86,7 @@ impl Verb for Union {
 }
 
 /// Every input's columns, each with a type that holds all of its values.
-fn all_columns(step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> IndexMap<String, DataType> {
+pub(super) fn all_columns(step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> IndexMap<String, DataType> {
     let mut columns: IndexMap<String, DataType> = IndexMap::new();
     for (input, reference) in inputs.iter().zip(&step.step.inputs) {
         for column in input.visible().fields() {
@@ -114,6 +114,6 @@ fn all_columns(step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> IndexMap<Stri
 }
 
 /// What `input` calls the output's column `name`.
-fn own_name<'a>(name: &str, input: &'a Edge, all: &IndexMap<String, DataType>) -> Option<&'a str> {
+pub(super) fn own_name<'a>(name: &str, input: &'a Edge, all: &IndexMap<String, DataType>) -> Option<&'a str> {
     columns::resolve(name, input.visible_names()).ok().filter(|own| *own == name || !all.contains_key(*own))
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::{Planned, Verb};
 use crate::columns::type_name;
 use crate::commit::{Destination, Mode, Target};
+use crate::formats::text_rows::CsvRows;
 use crate::formats::writer::Writing;
 use crate::formats::{self, Compression, Format};
 use crate::incremental;
@@ -34,6 +35,10 @@ struct Options {
     header: Option<Spanned<bool>>,
     /// Default: a comma, or a tab for tsv.
     delimiter: Option<Name>,
+    /// `none` writes each value as it is, whatever it holds. Default: a value that needs double quotes gets them.
+    quote: Option<Spanned<Quote>>,
+    /// Default: `lf`.
+    line_end: Option<Spanned<LineEnd>>,
     /// Default: UTF-8.
     encoding: Option<Name>,
     /// The name of a workbook's sheet. Default: Sheet1.
@@ -42,6 +47,20 @@ struct Options {
     partition_by: Option<Spanned<Vec<Name>>>,
     /// Default: `overwrite`, or `replace` with `partition_by`.
     mode: Option<Spanned<Mode>>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Quote {
+    None,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum LineEnd {
+    Lf,
+    Crlf,
+    Cr,
 }
 
 impl Verb for Write {
@@ -134,6 +153,8 @@ impl Options {
             ("sheet", span(&self.sheet), format == Format::Xlsx),
             ("compression", self.compression.map(|given| given.span), format != Format::Xlsx),
             ("delimiter", span(&self.delimiter), format.is_delimited()),
+            ("quote", self.quote.map(|given| given.span), format.is_delimited()),
+            ("line_end", self.line_end.map(|given| given.span), format.is_delimited()),
             ("encoding", span(&self.encoding), format.is_delimited()),
         ];
         step.refuse_options(format.name(), &options);
@@ -152,7 +173,15 @@ impl Options {
             format,
             compression,
             header: self.header.is_none_or(|header| header.value),
-            delimiter: delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
+            csv: CsvRows {
+                delimiter: delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
+                line_end: match self.line_end.map(|given| given.value) {
+                    None | Some(LineEnd::Lf) => "\n",
+                    Some(LineEnd::Crlf) => "\r\n",
+                    Some(LineEnd::Cr) => "\r",
+                },
+                has_quotes: self.quote.is_none(),
+            },
             encoding: self.encoding.as_ref().map_or(Ok(encoding_rs::UTF_8), formats::encoding)?,
             sheet: self.sheet.as_ref().map(formats::xlsx::sheet_name).transpose()?,
         })

@@ -97,10 +97,10 @@ fn merge_with(
     let key_fields = keys.iter().filter_map(|key| spec.schema.field_with_name(key).ok().cloned());
     let finder = FindKeys { table: table.clone(), keys: keys.to_vec(), lanes: lanes(step, table) };
     let candidates = read(step, finder, &changes, schema_of(key_fields.chain([segment_field()])), table);
-    let matches = join(step, [old(candidates), new.clone()], JoinKind::Semi, None)?;
+    let matches = join(step, [old(candidates), new.clone()], JoinKind::Semi.into())?;
     let reader = ReadMatched { table: table.clone(), target: spec.target, lanes: lanes(step, table) };
     let matched = read(step, reader, &matches, spec.schema.clone(), table);
-    let both = join(step, [old(matched), new], JoinKind::Full, None)?;
+    let both = join(step, [old(matched), new], JoinKind::Full.into())?;
 
     let is_unchanged = Expression::reference(&changed(&keys[0])).is_null();
     let values = spec.schema.fields().iter().map(|field| {

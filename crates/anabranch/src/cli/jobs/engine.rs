@@ -22,7 +22,7 @@ pub(super) fn pipeline(job: &JobSpec, registry: Registry) -> Result<Pipeline, Er
     }
     let mut pipeline = Pipeline::load(&job.pipeline)?.registry(registry).memory(job.memory as usize);
     pipeline.blueprint.params.extend(job.params.clone());
-    Ok(pipeline)
+    pipeline.translated()
 }
 
 pub(super) fn compaction(job: &JobSpec) -> Result<Compaction, Error> {

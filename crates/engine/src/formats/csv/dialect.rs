@@ -9,7 +9,7 @@ use super::records::{Records, Syntax};
 use crate::error::Result;
 use crate::formats::chunks::{Chunks, SAMPLE_BYTES};
 use crate::formats::header::{self, HEAD};
-use crate::formats::{MAX_COLUMNS, ReadOptions, is_punctuation};
+use crate::formats::{MAX_COLUMNS, NO_DELIMITER, ReadOptions, is_punctuation};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
@@ -17,6 +17,8 @@ pub(super) struct Dialect {
     pub syntax: Syntax,
     /// The columns, in this file's order.
     pub names: Vec<String>,
+    /// Where each of them is, if not in that order.
+    pub positions: Option<Vec<usize>>,
     /// The lines above the header, if they were taken for a title.
     pub title_lines: Option<u64>,
     /// Whether a space follows each delimiter, as in `a, b`.
@@ -56,7 +58,7 @@ pub(super) fn read_header(
         .map_or_else(|| [&[default_delimiter][..], &DELIMITERS].concat(), |only| vec![only]);
     let tables = candidates
         .into_iter()
-        .filter(may_delimit)
+        .filter(|byte| may_delimit(byte) || *byte == NO_DELIMITER)
         .unique()
         .map(|delimiter| Table::read(&head, start, Syntax { delimiter, quote }, options));
     let Some(table) = tables.min_by_key(|table| Reverse(table.score())) else { return Ok(None) };
@@ -84,8 +86,12 @@ pub(super) fn read_header(
     Ok(Some(Dialect {
         syntax: table.syntax,
         names: header::names(&first.cells, options),
+        positions: header::matched_positions(&first.cells, options),
         title_lines,
-        is_spaced: has_header && spaces.count() + 1 == first.cells.len() && !line.contains('"'),
+        is_spaced: has_header
+            && options.match_by.is_none()
+            && spaces.count() + 1 == first.cells.len()
+            && !line.contains('"'),
         warnings: header::warnings(&table.rows.iter().map(|row| &row.cells[..]).collect_vec(), table.header, options),
     }))
 }

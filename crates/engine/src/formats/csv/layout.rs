@@ -21,6 +21,8 @@ pub(super) struct Layout {
     pub width: usize,
     /// Each column's index in the source, and its position in the file.
     pub wanted: Vec<(usize, usize)>,
+    /// Whether a row may have any number of fields.
+    is_ragged: bool,
     is_spaced: bool,
     footer_lines: usize,
     skipped: EmptyRows,
@@ -44,7 +46,8 @@ impl Layout {
             _ => EmptyRows::None,
         };
         let footer_lines = options.skip_footer.unwrap_or(0);
-        Self { syntax: dialect.syntax, width, wanted, is_spaced: dialect.is_spaced, footer_lines, skipped }
+        let (is_ragged, is_spaced) = (options.match_by.is_some(), dialect.is_spaced);
+        Self { syntax: dialect.syntax, width, wanted, is_ragged, is_spaced, footer_lines, skipped }
     }
 
     /// Where a chunk may end. What could be padding or a footer is left for the next one, which may end the file.
@@ -106,12 +109,12 @@ impl Layout {
     }
 
     pub fn is_whole(&self, record: &Record) -> bool {
-        record.fields.len() == self.width && record.flaw.is_none()
+        (record.fields.len() == self.width || self.is_ragged) && record.flaw.is_none()
     }
 
     /// Whether it is a row of nothing but delimiters.
     pub fn is_empty(&self, record: &Record) -> bool {
-        record.bytes.len() < self.width && self.is_whole(record)
+        record.bytes.len() < record.fields.len() && self.is_whole(record)
     }
 
     /// Fills `cells` with one column of a block.
@@ -126,7 +129,8 @@ impl Layout {
     ) {
         cells.resize(records.records.len(), None);
         for (cell, record) in cells.iter_mut().zip(&records.records) {
-            *cell = if self.is_whole(record) { records.cell(text, record.fields.start + position) } else { None };
+            let is_there = self.is_whole(record) && position < record.fields.len();
+            *cell = if is_there { records.cell(text, record.fields.start + position) } else { None };
         }
         if self.is_spaced && position > 0 {
             for cell in cells.iter_mut() {

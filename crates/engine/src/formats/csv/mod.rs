@@ -121,7 +121,8 @@ impl CsvReader {
 
     /// Matches a file's header to the source's columns by name, and finds those that are `wanted`.
     fn layout<'a>(&self, dialect: &Dialect, file: &InputFile, wanted: impl Iterator<Item = &'a str>) -> Result<Layout> {
-        let positions = header::positions(&self.shape, &self.first_file, file, &dialect.names)?;
+        let by_name = || header::positions(&self.shape, &self.first_file, file, &dialect.names);
+        let positions = dialect.positions.clone().map_or_else(by_name, Ok)?;
         let wanted =
             wanted.filter_map(|name| self.shape.columns.get_index_of(name)).map(|column| (column, positions[column]));
         Ok(Layout::new(dialect, wanted.collect(), &self.options))

@@ -61,6 +61,7 @@ impl Sheet {
         let first = indices.get(found).map_or(0, |index| *index);
         let used = used_columns(&head[first..]);
         let span = used.first().zip(used.last()).map_or(0..0, |(left, right)| *left..right + 1);
+        let span = if options.match_by.is_some() { 0..options.columns.len() } else { span };
         let columns = head.get(first).map(|line| header::names(&texts(line, span.clone()), options));
         if columns.iter().flatten().any(|name| name.contains('\0')) {
             return Err(workbook::unreadable(file, "a column's name holds a NUL"));
@@ -109,6 +110,7 @@ impl Sheet {
             let place = column.checked_sub(self.span.start).and_then(|position| row.cells.get_mut(position));
             *place.unwrap_or(&mut row.stray) = Some(cell.spelt_with(&self.options.notation));
         }
+        row.stray.take_if(|_| self.options.match_by.is_some());
         Ok(Some(row))
     }
 }

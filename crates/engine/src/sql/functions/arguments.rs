@@ -114,7 +114,8 @@ impl Arguments {
     /// All but the first, whose nulls then no longer count.
     pub fn after_first(&self) -> Self {
         let arrays = self.arrays[1..].to_vec();
-        let nulls = arrays.iter().fold(None, |all, array| NullBuffer::union(all.as_ref(), array.logical_nulls().as_ref()));
+        let nulls =
+            arrays.iter().fold(None, |all, array| NullBuffer::union(all.as_ref(), array.logical_nulls().as_ref()));
         Self { arrays, constants: self.constants[1..].to_vec(), nulls, rows: self.rows }
     }
 

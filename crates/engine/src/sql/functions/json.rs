@@ -11,8 +11,13 @@ use crate::columns::{TEXT, abbreviate};
 use crate::formats::text_rows::flattened;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("json_values", &[("json", Kind::Text), ("path", Kind::Text), ("key", Kind::Text)], list_of_text, json_values)
-        .requiring(2),
+    Function::new(
+        "json_values",
+        &[("json", Kind::Text), ("path", Kind::Text), ("key", Kind::Text)],
+        list_of_text,
+        json_values,
+    )
+    .requiring(2),
     Function::new("to_json", &[("value", Kind::Nested)], |_| TEXT, |values| Ok(flattened(values.array(0))?)),
 ];
 

@@ -19,7 +19,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn compile([pattern]: [&str; 1]) -> Result<Pattern> {
-    Pattern::new(pattern).map_err(|why| exec_datafusion_err!("`{}` is no regular expression: {why}", abbreviate(pattern)))
+    Pattern::new(pattern)
+        .map_err(|why| exec_datafusion_err!("`{}` is no regular expression: {why}", abbreviate(pattern)))
 }
 
 fn matches(arguments: &Arguments) -> Result<ArrayRef> {
@@ -29,12 +30,16 @@ fn matches(arguments: &Arguments) -> Result<ArrayRef> {
 
 fn match_groups(arguments: &Arguments) -> Result<ArrayRef> {
     let (texts, mut pattern) = (arguments.texts(0), arguments.setting([1], compile)?);
-    arguments.each_list(|row, groups| pattern.at(row).map(|it| groups.extend(it.captures(texts.value(row)).unwrap_or_default())))
+    arguments.each_list(|row, groups| {
+        pattern.at(row).map(|it| groups.extend(it.captures(texts.value(row)).unwrap_or_default()))
+    })
 }
 
 fn regexp_split(arguments: &Arguments) -> Result<ArrayRef> {
     let (texts, mut pattern) = (arguments.texts(0), arguments.setting([1], compile)?);
-    arguments.each_list(|row, parts| pattern.at(row).map(|it| parts.extend(it.split(texts.value(row)).into_iter().map(Some))))
+    arguments.each_list(|row, parts| {
+        pattern.at(row).map(|it| parts.extend(it.split(texts.value(row)).into_iter().map(Some)))
+    })
 }
 
 fn replace_all(arguments: &Arguments) -> Result<ArrayRef> {
@@ -42,6 +47,8 @@ fn replace_all(arguments: &Arguments) -> Result<ArrayRef> {
     arguments.each::<StringViewArray, _>(|row| {
         let replacement = arguments.texts(2).value(row);
         let replaced = pattern.at(row)?.replace_all(texts.value(row), replacement);
-        replaced.map(Some).map_err(|why| exec_datafusion_err!("in the replacement `{}`, {why}", abbreviate(replacement)))
+        replaced
+            .map(Some)
+            .map_err(|why| exec_datafusion_err!("in the replacement `{}`, {why}", abbreviate(replacement)))
     })
 }

@@ -8,15 +8,13 @@ use super::{Arguments, Function, Kind};
 
 const TEXT: (&str, Kind) = ("text", Kind::Text);
 
-pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new(
-        "split",
-        &[TEXT, ("delimiter", Kind::Text), ("quote", Kind::Text), ("escape", Kind::Text)],
-        list_of_text,
-        split,
-    )
-    .requiring(2),
-];
+pub(super) const FUNCTIONS: &[Function] = &[Function::new(
+    "split",
+    &[TEXT, ("delimiter", Kind::Text), ("quote", Kind::Text), ("escape", Kind::Text)],
+    list_of_text,
+    split,
+)
+.requiring(2)];
 
 /// The quote and the escape are empty where there is none.
 struct Marks<'a> {

@@ -1,0 +1,65 @@
+use anabranch_pipeline::{Diagnostic, Name};
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Planned, Verb};
+use crate::columns::{ORDINAL, field, schema_of, type_name};
+use crate::operators::explode;
+use crate::plan::{Edge, StepPlanner};
+use crate::sql::Expression;
+
+/// Gives a row for each item of a list, which takes the list's place.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Explode {
+    /// The lists. Those of one row go side by side, and a shorter one ends in nulls.
+    columns: Vec<Name>,
+    /// The name of a column to add, which counts the items of a row from 1.
+    number: Option<Name>,
+    /// Whether a row with no items stays, with nulls. Default: it goes.
+    #[serde(default)]
+    keep_empty: bool,
+}
+
+impl Verb for Explode {
+    const NAME: &str = "explode";
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        let lists: Vec<String> = self.columns.iter().map(|name| inputs[0].resolve(name)).try_collect()?;
+        if lists.is_empty() {
+            return Err(Diagnostic::new("name at least one column"));
+        }
+        let position = self.number.as_ref().map(|name| inputs[0].unused(name)).transpose()?;
+        let position = position.unwrap_or_else(|| step.hidden("position"));
+        Ok(explode(step, &inputs[0], lists, position, self.keep_empty)?.into())
+    }
+}
+
+/// A row for each item of `lists`, in their order, with the column `position` counting them.
+pub(super) fn explode(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    lists: Vec<String>,
+    position: String,
+    keeps_empty: bool,
+) -> Result<Edge, Diagnostic> {
+    let plain = lists.iter().map(|name| match input.type_of(name) {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            Ok((name.clone(), Expression::column(input, name).cast(&DataType::List(item))))
+        }
+        other => Err(Diagnostic::new(format!("`{name}` is {}, and no list", type_name(&other)))
+            .help("make one in a `derive`, as with split(text, ',')")),
+    });
+    let (plain, input) = (plain.try_collect()?, step.spread(input));
+    let input = step.extend(&input, plain);
+    let fields = input.schema.fields().iter().map(|column| match column.data_type() {
+        DataType::List(item) if lists.contains(column.name()) => field(column.name(), item.data_type()),
+        _ => (**column).clone(),
+    });
+    let kept = |name: &str| (!lists.iter().any(|list| list == name)).then(|| name.to_owned());
+    let output = input.reshaped(schema_of(fields), kept).with_column(&position, &DataType::Int64);
+    let rows = step.stream(explode::Explode { lists, position: position.clone(), keeps_empty }, &[&input], output);
+    Ok(if rows.has_ordinal() { step.renumbered(&rows, &[ORDINAL.to_owned(), position]) } else { rows })
+}

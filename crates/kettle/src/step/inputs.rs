@@ -1,0 +1,123 @@
+//! Takes the rows that come to a step.
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::Step;
+use crate::stream::Stream;
+use crate::value::{Kind, Value};
+use crate::xml::Tag;
+
+impl<'a> Step<'a> {
+    pub fn has_input(&self) -> bool {
+        !self.inputs.is_empty()
+    }
+
+    /// The rows of the step that `sender` names.
+    pub fn take(&mut self, sender: Tag<'_>) -> Stream {
+        let name = sender.value().unwrap_or_default();
+        let Some(index) = self.inputs.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+            self.refuse(sender, &format!("needs the rows of `{name}`, and no hop brings any"), "");
+            return Stream::unknown();
+        };
+        self.inputs.remove(index).1
+    }
+
+    /// Every stream that is left, in the order of the hops.
+    pub fn take_all(&mut self) -> Vec<(&'a str, Stream)> {
+        std::mem::take(&mut self.inputs)
+    }
+
+    /// Starts from all rows that are left.
+    pub fn begin(&mut self) {
+        let streams = self.take_all().into_iter().map(|(_, rows)| rows).collect();
+        self.begin_with(streams);
+    }
+
+    /// The same, or from one row if no hop leads here.
+    pub fn begin_or_generate(&mut self) {
+        if self.has_input() {
+            return self.begin();
+        }
+        self.source("generate", json!({"rows": 1}));
+        self.rows.is_one_row = true;
+    }
+
+    /// Starts from the rows of each stream in turn.
+    pub fn begin_with(&mut self, streams: Vec<Stream>) {
+        self.merge(streams);
+        self.place();
+    }
+
+    /// Starts from a verb that has no input.
+    pub fn source(&mut self, verb: &'static str, value: serde_json::Value) {
+        self.flush();
+        self.rows = Stream::default();
+        self.emit(verb, value);
+    }
+
+    /// Makes one stream of several. Kettle matches their fields by position, and takes the names of the first.
+    pub fn merge(&mut self, streams: Vec<Stream>) {
+        let Some(first) = streams.first().cloned() else {
+            self.rows = Stream::unknown();
+            return self.refuse(self.xml.get("type"), "gets no rows to work on", "");
+        };
+        let conformed = streams.into_iter().map(|rows| match first.is_open || rows.is_open {
+            true => rows,
+            false => self.aside(rows, |step| step.conform(&first)),
+        });
+        let conformed = conformed.collect();
+        self.unite(conformed, json!({}));
+    }
+
+    /// Gives the fields the names of those of `first`, by their positions.
+    pub fn conform(&mut self, first: &Stream) {
+        let are_alike = |(ours, theirs): (&Value, &Value)| {
+            [ours.kind, theirs.kind].contains(&Kind::Unknown) || ours.kind.column_type() == theirs.kind.column_type()
+        };
+        let fields = &self.rows.fields;
+        if fields.len() != first.fields.len() || !fields.values().zip(first.fields.values()).all(are_alike) {
+            let help = "give them the same fields, of the same types and in the same order, with a SelectValues step";
+            return self.refuse(self.xml.get("type"), "gets streams with different fields", help);
+        }
+        if !self.rows.names().eq(first.names()) {
+            self.select(first.names().cloned().zip(fields.values().cloned()).collect());
+        }
+    }
+
+    /// Makes one stream of several by the names of their fields. One that a stream lacks is null there.
+    pub fn merge_by_name(&mut self, streams: Vec<Stream>) {
+        let kind_of = |name: &str| {
+            streams
+                .iter()
+                .filter_map(|rows| Some(rows.fields[rows.spelling(name)?].kind))
+                .reduce(|a, b| if a == b || [a, b].contains(&Kind::Unknown) { a.common(b) } else { Kind::Text })
+        };
+        let converted = streams.iter().map(|rows| {
+            self.aside(rows.clone(), |step| {
+                for (name, value) in &rows.fields {
+                    step.set(name, value.to(kind_of(name).unwrap_or_default()));
+                }
+            })
+        });
+        let converted = converted.collect();
+        self.unite(converted, json!({"missing": "fill"}));
+    }
+
+    fn unite(&mut self, streams: Vec<Stream>, options: serde_json::Value) {
+        let mut streams = streams.into_iter();
+        self.rows = streams.next().unwrap_or_else(Stream::unknown);
+        let others = streams.collect_vec();
+        if others.is_empty() {
+            return;
+        }
+        self.emit_with("union", options, &others.iter().collect_vec());
+        for (name, value) in others.iter().flat_map(|rows| &rows.fields) {
+            let name = self.rows.spelling(name).unwrap_or(name).clone();
+            self.rows.fields.entry(name).or_insert_with(|| value.clone()).may_be_empty |= value.may_be_empty;
+        }
+        self.rows.is_open |= others.iter().any(|rows| rows.is_open);
+        self.rows.partitioning = None;
+        self.rows.forget_order();
+    }
+}

@@ -1,0 +1,164 @@
+//! Sends a step's rows over its hops.
+
+use itertools::Itertools;
+use serde_json::{Map, json};
+
+use super::Step;
+use crate::draft::Output;
+use crate::sql;
+use crate::stream::Stream;
+use crate::value::{Kind, Value};
+use crate::xml::Tag;
+
+#[derive(Default)]
+pub(crate) struct Finished {
+    /// The rows for each target that gets any.
+    pub sent: Vec<(String, Stream)>,
+    pub shown: Option<Output>,
+    pub returned: Option<Stream>,
+}
+
+/// What an error hop says of a row, as SQL.
+pub(crate) struct Fault {
+    pub count: String,
+    pub description: String,
+    pub fields: String,
+    pub code: String,
+}
+
+impl Fault {
+    pub fn new(description: &str, fields: String, code: &str) -> Self {
+        Self { count: "1".to_owned(), description: sql::text(description), fields, code: sql::text(code) }
+    }
+}
+
+impl<'a> Step<'a> {
+    /// The rows for the first of `conditions` that holds, each under its name, and then the rest.
+    pub fn route(&mut self, conditions: Vec<(String, String)>) -> (Vec<Stream>, Stream) {
+        let mut entries = Map::new();
+        for (name, condition) in conditions {
+            let plain = name.replace("${", "{");
+            let mut names = (0..).map(|longer| plain.clone() + &"_".repeat(longer));
+            entries.insert(
+                names.find(|it| it != "rest" && !entries.contains_key(it)).unwrap_or_default(),
+                condition.into(),
+            );
+        }
+        let names = entries.keys().cloned().collect_vec();
+        self.emit("route", entries.into());
+        let output = |name: String| {
+            let from = self.rows.from.as_ref().map(|route| Output { node: route.node, name: Some(name) });
+            Stream { from, ..self.rows.clone() }
+        };
+        (names.into_iter().map(output).collect(), output("rest".to_owned()))
+    }
+
+    /// The step that `tag` names, if a hop leads there.
+    pub fn target(&self, tag: Tag<'_>) -> Option<&'a str> {
+        let name = tag.value()?;
+        self.exits.targets.iter().copied().find(|target| target.eq_ignore_ascii_case(name))
+    }
+
+    pub fn targets(&self) -> Vec<&'a str> {
+        self.exits.targets.clone()
+    }
+
+    /// Gives `target` these rows. From then on, a target gets only what it is sent.
+    pub fn send(&mut self, target: &'a str, rows: Stream) {
+        let rows = self.aside(rows, Self::tidy);
+        self.sent.push((target, rows));
+    }
+
+    /// Whether rows that fail have somewhere to go.
+    pub fn has_error_hop(&self) -> bool {
+        self.exits.errors.is_some()
+    }
+
+    /// Sends the rows for which `condition` holds over the error hop.
+    pub fn reject(&mut self, condition: String, fault: Fault) {
+        self.reject_with(condition, |_| fault);
+    }
+
+    /// The same, with work to do on those rows first.
+    pub fn reject_with(&mut self, condition: String, describe: impl FnOnce(&mut Self) -> Fault) {
+        let Some((handler, _)) = self.exits.errors else { return };
+        let (mut failed, rest) = self.route(vec![("failed".to_owned(), condition)]);
+        self.rows = rest;
+        let rows = self.aside(failed.remove(0), |step| {
+            let Fault { count, description, fields, code } = describe(step);
+            let columns = [
+                ("nr_valuename", Value::new(count, Kind::Integer)),
+                ("descriptions_valuename", Value::new(description, Kind::Text)),
+                ("fields_valuename", Value::new(fields, Kind::Text)),
+                ("codes_valuename", Value::new(code, Kind::Text)),
+            ];
+            for (option, value) in columns.into_iter().filter(|(option, _)| handler.text(option).is_some()) {
+                let name = step.fixed(handler.get(option));
+                step.add(&name, value);
+            }
+            step.tidy();
+            if let Ok(most @ 1..) = step.fixed(handler.get("max_errors")).trim().parse::<u64>() {
+                step.emit("check", json!({"totals": {"max_errors": format!("count(*) <= {most}")}}));
+            }
+            step.refuse_option(handler.get("max_pct_errors"), "use `max_errors`, or a `check` with `totals`");
+        });
+        self.rejected.push(rows);
+    }
+
+    pub(super) fn finish(&mut self) -> Finished {
+        if self.is_idle {
+            return Finished::default();
+        }
+        let has_targets = !self.sent.is_empty();
+        if !has_targets {
+            self.tidy();
+        }
+        let main = self.sent.first().map_or(&self.rows, |(_, rows)| rows).from.clone();
+        let is_own = |output: &Output| output.node >= self.first_node;
+        let shown = self.sink.clone().or(main.filter(is_own)).unwrap_or_else(|| {
+            // Each of Kettle's steps is one of the pipeline's, even if it changes nothing.
+            self.emit("derive", json!({}));
+            self.rows.from.clone().unwrap_or_default()
+        });
+        self.draft.nodes[shown.node].name.clone_from(&self.name);
+        self.draft.nodes[shown.node].description = self.xml.text("description").map(str::to_owned);
+        if let Some((node, copies)) = self.copies_for(self.first_node) {
+            self.draft.nodes[node].copies = Some(copies);
+        }
+
+        let mut sent = std::mem::take(&mut self.sent);
+        if self.is_blocked {
+            sent = self.targets().into_iter().map(|target| (target, Stream::unknown())).collect();
+        } else if !has_targets {
+            sent = self.targets().into_iter().zip(self.distribute()).collect();
+        }
+        sent.extend(self.exits.errors.map(|(handler, target)| (target, self.errors(handler))));
+        self.draft.nodes[self.first_node].comments.append(&mut self.differences);
+        let sent = sent.into_iter().map(|(target, rows)| (target.to_owned(), rows)).collect();
+        Finished { sent, shown: Some(shown), returned: self.returns.then(|| self.rows.clone()) }
+    }
+
+    /// The rows for each target: all of them, or one in turn.
+    fn distribute(&mut self) -> Vec<Stream> {
+        let targets = self.targets();
+        if targets.len() < 2 || self.xml.flag("distribute") == Some(false) {
+            return vec![self.rows.clone(); targets.len()];
+        }
+        let turn = self
+            .temporary("turn", Value::new(format!("(row_number() over () - 1) % {}", targets.len()), Kind::Integer));
+        let turns =
+            targets.iter().zip(0..).map(|(target, place)| ((*target).to_owned(), format!("{} = {place}", turn.sql)));
+        let (mut streams, rest) = self.route(turns.take(targets.len() - 1).collect());
+        streams.push(rest);
+        streams.into_iter().map(|rows| self.aside(rows, Self::tidy)).collect()
+    }
+
+    fn errors(&mut self, handler: Tag<'_>) -> Stream {
+        if self.rejected.is_empty() && !self.is_blocked {
+            let help = "test the rows in a `check` with `on_fail: reject` above it";
+            self.refuse(handler, "has an error hop, which is not carried over for this step", help);
+        }
+        let rejected = std::mem::take(&mut self.rejected);
+        if self.is_blocked { Stream::unknown() } else { self.aside(Stream::default(), |step| step.merge(rejected)) }
+    }
+}

@@ -1,0 +1,28 @@
+//! The steps that put streams one after the other, or hold one back.
+
+use crate::step::Step;
+use crate::value::{Kind, Value};
+
+pub(super) fn append(step: &mut Step<'_>) {
+    let streams = ["head_name", "tail_name"].map(|option| step.take(step.xml.get(option)));
+    step.begin_with(streams.into());
+}
+
+pub(super) fn stream_schema(step: &mut Step<'_>) {
+    let mut streams: Vec<_> =
+        step.xml.all("transforms|steps/transform|step/name").into_iter().map(|name| step.take(name)).collect();
+    streams.extend(step.take_all().into_iter().map(|(_, rows)| rows));
+    step.merge_by_name(streams);
+    step.place();
+}
+
+/// Nothing lands before the run ends anyway, so there is nothing to wait for.
+pub(super) fn blocking(step: &mut Step<'_>) {
+    step.begin();
+    step.xml.skip("cache_size|compress");
+    if !step.xml.is("pass_all_rows") {
+        let number = step.temporary("row", Value::new("row_number() over ()", Kind::Integer));
+        let next = step.temporary("next row", Value::new(format!("lead({}) over ()", number.sql), Kind::Integer));
+        step.emit("filter", format!("{} is null", next.sql).into());
+    }
+}

@@ -1,0 +1,16 @@
+//! The steps that bring the fields of several streams together.
+
+mod diff;
+mod join;
+mod lookup;
+
+use super::Translation;
+
+pub(super) const STEPS: &[Translation] = &[
+    Translation::new("MergeJoin", "join", join::merge),
+    Translation::new("MultiwayMergeJoin", "join", join::multiway),
+    Translation::new("JoinRows", "join", join::cross),
+    Translation::new("MergeRows", "diff", diff::translate),
+    Translation::new("StreamLookup", "lookup", lookup::in_stream),
+    Translation::new("DBLookup", "read lookup", lookup::in_table),
+];

@@ -1,0 +1,106 @@
+use itertools::Itertools;
+use serde_json::{Map, json};
+
+use super::file_list::{
+    add_if_named, apply_limit, choices, describe_file, file_column, names, read_each, refuse_names_in_field,
+};
+use crate::step::Step;
+use crate::steps::parsing::{OnError, Parsed};
+use crate::stream::Stream;
+use crate::value::{Kind, Value};
+use crate::xml::Tag;
+use crate::{sql, yaml};
+
+const SHEET: &str = "sheet_";
+const ROW: &str = "sheet_row_";
+
+pub(super) fn translate(step: &mut Step<'_>) {
+    let xml = step.xml;
+    refuse_names_in_field(step, "accept_filenames", "accept_field|accept_stepname|accept_transform_name");
+    xml.skip("encoding|bad_line_files_extension|error_line_files_extension|line_number_files_extension");
+    let (fields, sheets) = (step.parsed_fields(), xml.all("sheets/sheet"));
+    names(step, &fields);
+    if sheets.is_empty() {
+        step.refuse(xml.get("sheets"), "reads every sheet", "list the sheets in the step");
+    }
+    if matches!(xml.code("spreadsheet_type").as_str(), "jxl" | "ods") {
+        step.refuse_code(xml.get("spreadsheet_type"), "save the workbook as .xlsx, and choose POI");
+    }
+    let is_numbered = xml.is("stoponempty") || xml.text("sheetrownumfield").is_some();
+    let file = file_column(step, xml.text("filefield").is_some() || is_numbered);
+    let choices = choices(step).into_iter().cartesian_product(0..sheets.len()).map(|(mut choice, sheet)| {
+        choice["sheet"] = sheet.into();
+        choice
+    });
+    read_each(step, choices.collect(), |step, choice| {
+        let sheet = sheets[choice["sheet"].as_u64().unwrap_or_default() as usize];
+        read_sheet(step, choice, sheet, &fields, file.as_deref());
+    });
+    apply_limit(step, xml.get("limit"));
+    step.parse_columns(&fields, OnError::Fail);
+    add_if_named(step, xml.text("filefield"), file.as_deref().unwrap_or_default(), Kind::Text);
+    add_if_named(step, xml.text("sheetfield"), SHEET, Kind::Text);
+    add_if_named(step, xml.text("sheetrownumfield"), ROW, Kind::Integer);
+    add_if_named(step, xml.text("rownumfield"), "row_number() over ()", Kind::Integer);
+    describe_file(step, file.as_deref());
+    step.place_source();
+}
+
+fn read_sheet(
+    step: &mut Step<'_>,
+    mut options: serde_json::Value,
+    sheet: Tag<'_>,
+    fields: &[Parsed<'_>],
+    file: Option<&str>,
+) {
+    let (xml, name) = (step.xml, step.fixed(sheet.get("name")));
+    let skipped = sheet.number("startrow").unwrap_or(0).clamp(0, 1 << 20) + i64::from(xml.is("header"));
+    let unused =
+        (0..sheet.number("startcol").unwrap_or(0).min(1 << 14)).map(|column| (format!("unused_{column}_"), Kind::Text));
+    // A cell's number is a double, which Kettle rounds for an Integer.
+    let read_as = |field: &Parsed<'_>| if field.kind == Kind::Integer { Kind::Number } else { field.kind };
+    let columns = unused.chain(fields.iter().map(|field| (field.name.clone(), read_as(field)))).collect_vec();
+    let (stops, is_numbered) = (xml.is("stoponempty"), xml.text("sheetrownumfield").is_some());
+    let skips_empty = xml.is("noempty");
+    let more = json!({
+        "format": "xlsx",
+        "sheet": yaml::literal(&name),
+        "skip_rows": skipped,
+        "header": false,
+        "match_by": "position",
+        "skip_empty_rows": skips_empty && !stops && !is_numbered,
+        "columns": columns.iter().map(|(name, kind)| (name.clone(), kind.column_type().into())).collect::<Map<_, _>>(),
+    });
+    options
+        .as_object_mut()
+        .into_iter()
+        .for_each(|options| options.extend(more.as_object().cloned().unwrap_or_default()));
+    file.iter().for_each(|column| options["file_name"] = (*column).into());
+    step.source("read", options);
+    step.rows = Stream { from: step.rows.from.take(), ..Stream::default() };
+    for (name, kind) in columns.iter().cloned().chain(file.map(|column| (column.to_owned(), Kind::Text))) {
+        step.rows.put(&name, Value::new("", kind));
+    }
+
+    let is_empty = columns.iter().map(|(name, _)| format!("{} is null", sql::name(name))).join(" and ");
+    let in_file = Vec::from_iter(file.map(str::to_owned));
+    if xml.text("sheetfield").is_some() {
+        step.set(SHEET, Value::new(sql::text(&name), Kind::Text));
+        step.discard(SHEET);
+    }
+    if is_numbered {
+        step.set(ROW, Value::new(format!("row_number() {} + {skipped}", Step::over(&in_file, "")), Kind::Integer));
+        step.discard(ROW);
+    }
+    if stops {
+        let frame = Step::over(&in_file, "rows between unbounded preceding and 1 preceding");
+        step.set("empty_above_", Value::new(format!("count(case when {is_empty} then 1 end) {frame}"), Kind::Integer));
+        step.emit("filter", "empty_above_ = 0".into());
+        step.discard("empty_above_");
+    }
+    if skips_empty && (stops || is_numbered) {
+        step.emit("filter", format!("not ({is_empty})").into());
+    }
+    let kept = step.rows.fields.clone().into_iter().skip(columns.len() - fields.len());
+    step.select(kept.collect());
+}

@@ -1,0 +1,129 @@
+//! What the steps that read files share: which files, and the fields that say where a row is from.
+
+use serde_json::{Value as Json, json};
+
+use crate::step::Step;
+use crate::steps::parsing::Parsed;
+use crate::stream::Stream;
+use crate::value::{Kind, Value};
+use crate::xml::Tag;
+use crate::yaml;
+
+const IN_FIELD: &str = "name the files in the step; a folder with a mask takes many";
+
+/// Refuses the option with which a step takes the names of its files from its input.
+pub(super) fn refuse_names_in_field(step: &mut Step<'_>, flag: &str, details: &str) {
+    if step.xml.is(flag) {
+        step.take_all();
+        step.refuse_option(step.xml.get(flag), IN_FIELD);
+    }
+    step.xml.skip(details);
+}
+
+/// For each entry under `file`, the options of a `read` or a `files` that choose its files.
+pub(super) fn choices(step: &mut Step<'_>) -> Vec<Json> {
+    let file = step.xml.get("file");
+    let [names, masks, exclusions, deep] =
+        ["name", "filemask", "exclude_filemask", "include_subfolders"].map(|it| file.all(it));
+    file.skip("file_required|filemask|exclude_filemask|include_subfolders");
+    let entries = names.iter().enumerate().filter(|(_, name)| name.value().is_some()).map(|(index, name)| {
+        let template = step.template(*name);
+        let mut choice = json!({"path": step.path(template, *name)});
+        for (option, tags) in [("matching", &masks), ("excluding", &exclusions)] {
+            let Some(tag) = tags.get(index).filter(|tag| tag.value().is_some()) else { continue };
+            let pattern = step.template(*tag);
+            step.pattern_groups(&pattern, *tag);
+            choice[option] = pattern.in_yaml(step.draft).into();
+        }
+        let is_deep = deep.get(index).is_some_and(|flag| flag.is_set());
+        let is_file = choice["path"]
+            .as_str()
+            .and_then(|path| path.rsplit('/').next())
+            .is_some_and(|name| name.trim_matches('.').contains('.'));
+        if !is_deep && (!is_file || choice.get("matching").is_some()) {
+            choice["subfolders"] = false.into();
+        }
+        choice
+    });
+    let entries: Vec<_> = entries.collect();
+    if entries.is_empty() && step.draft.blockers.is_empty() {
+        step.refuse(file, "names no file", "");
+    }
+    entries
+}
+
+/// Starts from what `read` makes of each choice, one after the other.
+pub(super) fn read_each(step: &mut Step<'_>, choices: Vec<Json>, mut read: impl FnMut(&mut Step<'_>, Json)) {
+    let streams: Vec<_> =
+        choices.into_iter().map(|choice| step.aside(Stream::default(), |step| read(step, choice))).collect();
+    if streams.is_empty() {
+        step.rows = Stream::unknown();
+    } else {
+        step.merge(streams);
+    }
+}
+
+/// Starts from a `read` that gives each of `fields` as text, and the file's name if there is a column for that.
+pub(super) fn read_texts(step: &mut Step<'_>, mut options: Json, fields: &[String], file: Option<&str>) {
+    options["columns"] = fields.iter().map(|name| (name.clone(), "text")).collect();
+    file.iter().for_each(|column| options["file_name"] = (*column).into());
+    step.source("read", options);
+    fields.iter().map(String::as_str).chain(file).for_each(|name| step.rows.put(name, Value::new("", Kind::Text)));
+}
+
+pub(super) fn names(step: &mut Step<'_>, fields: &[Parsed<'_>]) -> Vec<String> {
+    if fields.is_empty() {
+        step.refuse(step.xml.get("fields"), "has no fields", "");
+    }
+    fields.iter().map(|field| field.name.clone()).collect()
+}
+
+/// Whether `read` can split a line at `separator`, minding `enclosure`.
+pub(super) fn is_plain_dialect(separator: &str, enclosure: &str) -> bool {
+    let is_mark = |text: &str| text.len() == 1 && !text.contains(['\n', '\r', '\0']);
+    is_mark(separator) && (enclosure.is_empty() || is_mark(enclosure)) && separator != enclosure
+}
+
+/// Sets the options for such a dialect, or for whole lines.
+pub(super) fn set_dialect(step: &mut Step<'_>, options: &mut Json, dialect: Option<(&str, &str)>) {
+    let (separator, enclosure) = dialect.unwrap_or(("none", ""));
+    options["format"] = "csv".into();
+    options["delimiter"] = if separator == "\t" { "tab" } else { separator }.into();
+    if enclosure != "\"" {
+        options["quote"] = if enclosure.is_empty() { "none" } else { enclosure }.into();
+    }
+    if step.xml.text("encoding").is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8")) {
+        options["encoding"] = step.in_yaml(step.xml.get("encoding")).into();
+    }
+}
+
+/// The options that name the fields which describe a row's file, in their order, with each one's SQL over the path.
+const DESCRIPTIONS: [(&str, &str); 3] = [
+    ("shortFileFieldName", "regexp_replace({}, '.*/', '')"),
+    ("extensionFieldName", "regexp_replace({}, '.*/[^/]*[.]|^[^/]*[.]|.*', '')"),
+    ("pathFieldName", "regexp_replace({}, '/?[^/]*$', '')"),
+];
+
+/// A column for the name of each row's file, if the step `wants` it or describes the file.
+pub(super) fn file_column(step: &mut Step<'_>, wants: bool) -> Option<String> {
+    (wants || DESCRIPTIONS.iter().any(|(option, _)| step.xml.text(option).is_some()))
+        .then(|| step.temporary_name("file"))
+}
+
+/// Adds the field `name` with the SQL `value`, if there is a name.
+pub(super) fn add_if_named(step: &mut Step<'_>, name: Option<&str>, value: &str, kind: Kind) {
+    name.iter().for_each(|name| drop(step.add(&yaml::literal(name), Value::new(value, kind))));
+}
+
+pub(super) fn describe_file(step: &mut Step<'_>, column: Option<&str>) {
+    for (option, value) in DESCRIPTIONS {
+        add_if_named(step, step.xml.text(option), &value.replace("{}", column.unwrap_or_default()), Kind::Text);
+    }
+}
+
+/// Keeps only as many rows as `limit` says, unless that is 0.
+pub(super) fn apply_limit(step: &mut Step<'_>, limit: Tag<'_>) {
+    if let Ok(rows @ 1..) = step.fixed(limit).trim().parse::<u64>() {
+        step.emit("limit", rows.into());
+    }
+}

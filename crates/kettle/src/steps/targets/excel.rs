@@ -1,0 +1,47 @@
+use serde_json::json;
+
+use super::file_name;
+use crate::step::Step;
+
+pub(super) fn translate(step: &mut Step<'_>) {
+    let (xml, file) = (step.xml, step.xml.get("file"));
+    step.begin();
+    xml.skip("makeSheetActive|rowWritingMethod|forceFormulaRecalculation|leaveExistingStylesUnchanged|appendOffset|appendEmpty|appendOmitHeader");
+    xml.skip("template/filename|sheetname|hidden");
+    file.skip("if_sheet_exists|stream_data|autosizecolums|password|protected_by|filename_field");
+    if file.code("if_file_exists") == "reuse" {
+        step.refuse_code(file.get("if_file_exists"), "a workbook is written whole, with one sheet");
+    }
+    if !["", "a1"].contains(&xml.code("startingCell").as_str()) {
+        step.refuse_code(xml.get("startingCell"), "start at A1");
+    }
+    if file.code("extention|extension") != "xlsx" {
+        step.refuse_code(file.get("extention|extension"), "choose xlsx");
+    }
+    let mut options = json!({"path": file_name::of(step)});
+    if file.text("sheetname").is_some() {
+        options["sheet"] = step.in_yaml(file.get("sheetname")).into();
+    }
+    if !xml.is("header") {
+        options["header"] = false.into();
+    }
+    step.write(|step| {
+        let columns: Vec<_> = xml
+            .all("fields/field")
+            .into_iter()
+            .map(|tag| {
+                let (name, value) = step.field(tag.get("name"));
+                tag.skip("type");
+                if tag.all("format|styleCell|titleStyleCell").into_iter().filter_map(|style| style.value()).count() > 0
+                {
+                    step.differs("writes its cells in the plain style of their types");
+                }
+                (tag.text("title").map_or(name, |_| step.field_name(tag.get("title"))), value.or_null())
+            })
+            .collect();
+        if !columns.is_empty() {
+            step.select(columns);
+        }
+        options
+    });
+}
