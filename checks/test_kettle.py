@@ -106,7 +106,7 @@ def test_the_fruit_sums_are_right_and_each_key_is_where_kettle_puts_it(anabranch
         assert found == [row for row in sums if abs(java_hash(row[0])) % len(names) == number]
     if example == "copies":
         steps = json.loads((tmp_path / "report.json").read_text())["steps"]
-        assert [len(step["partitions"]) for step in steps if step["name"] == "Totals"] == [3]
+        assert [len(step["partitions"]) for step in steps if step["step"] == "Totals"] == [3]
 
 
 def test_a_damaged_file_never_panics(shared, tmp_path):

@@ -79,7 +79,12 @@ impl Step<'_> {
                     .map(|text| text.filter(|text| *text != "-1").map(|text| self.scope.resolve(text)));
             let password = text("password").filter(|text| text.trim() != "Encrypted").map(|text| {
                 let variable = match &self.scope.resolve(text).0[..] {
-                    [Part::Variable(variable, _)] => identifier(variable),
+                    [Part::Variable(variable, _)] => {
+                        // Whatever it is called, its default is a password.
+                        let own = self.draft.parameters.values_mut().filter(|known| known.variable == *variable);
+                        own.for_each(|known| known.default = Some(format!("${{env.{}}}", identifier(variable))));
+                        identifier(variable)
+                    }
                     _ => identifier(&format!("{name}_PASSWORD")).to_uppercase(),
                 };
                 format!(":${{env.{variable}:url}}")
@@ -153,6 +158,17 @@ impl Step<'_> {
             }
         }
         if options.is_empty() { String::new() } else { format!("?{}", options.join("&")) }
+    }
+
+    /// The same table as a query names it.
+    pub fn table_in_query(&mut self, tag: Tag<'_>, connection: &Connection) -> String {
+        let quote = if connection.product == Product::MySql { "`" } else { "\"" };
+        let parts = tag.text("schema").or(connection.schema.as_deref()).into_iter().chain(tag.text("table"));
+        let parts = parts.map(|name| match self.fix(&self.scope.resolve(name), tag.get("table")) {
+            name if name.contains([' ', '-']) => format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2))),
+            name => name,
+        });
+        parts.collect_vec().join(".")
     }
 
     /// The `table` of a verb, from the `schema` and `table` below `tag`.

@@ -9,9 +9,12 @@ use crate::draft::{Draft, Parameter};
 use crate::transformation::Transformation;
 use crate::{sql, yaml};
 
-/// How deep the values of variables may name others, and how much they may come to.
+/// How deep the values of variables may name others, and how many bytes they may add to one text. Past that, a variable
+/// has no value.
 const MAX_DEPTH: usize = 20;
-const MAX_PARTS: usize = 10_000;
+const MAX_BYTES: usize = 1 << 20;
+/// What a variable counts for, beside its value.
+const VARIABLE_BYTES: usize = 100;
 const PROJECT_HOME: &str = "PROJECT_HOME";
 const TEMPORARY: &str = "java.io.tmpdir";
 const RESERVED: [&str; 5] = ["env", "partition", "run_id", "run_start", "run_end"];
@@ -45,10 +48,12 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 }
 
 /// Whether a variable's value must stay out of the pipeline.
-fn is_secret(name: &str) -> bool {
+pub(crate) fn is_secret(name: &str) -> bool {
     let lower = name.to_lowercase();
-    let mut words = lower.split(|c: char| !c.is_alphabetic());
-    words.any(|word| ["pass", "pw", "pwd", "secret", "token"].contains(&word) || word.contains("passw"))
+    let letters = lower.replace(|c: char| !c.is_alphabetic(), "");
+    let is_telling = |word: &str| word == "pw" || ["pass", "pwd", "token"].iter().any(|end| word.ends_with(end));
+    ["passw", "secret", "apikey", "accesskey", "privatekey"].iter().any(|word| letters.contains(word))
+        || lower.split(|c: char| !c.is_alphabetic()).any(is_telling)
 }
 
 /// A name that a parameter or an environment variable can have.
@@ -148,7 +153,7 @@ impl<'a> Scope<'a> {
             Part::Folder(file.way.join(PathBuf::from_iter(vec![".."; up])), whole.to_owned())
         };
         let text = |text: &str| vec![Part::Text(text.to_owned())];
-        *count += 1;
+        *count += VARIABLE_BYTES + self.values.get(name).map_or(0, String::len);
         match name.strip_prefix("Internal.").and_then(|name| name.split_once('.')) {
             Some(("Transformation" | "Pipeline" | "Entry" | "Job" | "Workflow", what)) if !self.defines(name) => {
                 match what {
@@ -167,12 +172,12 @@ impl<'a> Scope<'a> {
             _ => {}
         }
         if let Some((passed, caller)) = &self.caller {
-            *count += passed.get(name).map_or(0, |value| value.0.len());
-            let own = passed.get(name).filter(|_| *count < MAX_PARTS);
+            *count += passed.get(name).map_or(0, Template::bytes);
+            let own = passed.get(name).filter(|_| *count < MAX_BYTES);
             return own.map_or_else(|| caller.look_up(name, depth, count), |value| value.0.clone());
         }
         let value = match (self.values.get(name), name) {
-            _ if depth == MAX_DEPTH || *count > MAX_PARTS => None,
+            _ if depth == MAX_DEPTH || *count > MAX_BYTES => None,
             (Some(value), _) => Some(self.expand(value, depth + 1, count)),
             (None, PROJECT_HOME) => {
                 Some(Template(vec![folder(file.surroundings.project.as_ref().map_or(0, |it| it.1))]))
@@ -217,6 +222,15 @@ impl Template {
             Part::Folder(_, whole) => Ok(whole.to_string_lossy().into_owned()),
         };
         self.0.iter().map(part).collect()
+    }
+
+    fn bytes(&self) -> usize {
+        let part = |part: &Part| match part {
+            Part::Text(text) => text.len(),
+            Part::Variable(_, Some(value)) => VARIABLE_BYTES + value.bytes(),
+            _ => VARIABLE_BYTES,
+        };
+        self.0.iter().map(part).sum()
     }
 
     /// Every variable that it depends on.

@@ -7,9 +7,11 @@ use quick_xml::Reader;
 use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesRef, Event};
 
+use crate::variables::is_secret;
+
 const MAX_DEPTH: usize = 200;
-/// The texts with which an option is off.
-const UNSET: [&str; 9] = ["", "n", "no", "none", "false", "0", "-1", "-2", "-"];
+/// The texts with which an option is off. The last is an empty password.
+const UNSET: [&str; 10] = ["", "n", "no", "none", "false", "0", "-1", "-2", "-", "encrypted"];
 
 #[derive(Default)]
 pub(crate) struct Element {
@@ -78,14 +80,24 @@ fn entity(name: &BytesRef<'_>) -> Option<String> {
     }
 }
 
-/// The same text, of the same length, with stars in each element whose name ends in `password`.
+/// The same text, of the same length, with stars for each password. The XML need not be whole.
 pub(crate) fn without_passwords(text: &str) -> String {
-    let pieces = text.split('<').map(|piece| match piece.split_once('>') {
-        Some((tag, secret)) if !tag.starts_with('/') && tag.to_lowercase().ends_with("password") => {
-            let stars = secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' });
-            format!("{tag}>{}", stars.collect::<String>())
+    let stars = |secret: &str| secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect::<String>();
+    // A parameter's default and a connection's attribute are secret by the name that comes before them.
+    let (mut is_in_secret, mut is_named_secret) = (false, false);
+    let pieces = text.split('<').map(|piece| {
+        let (tag, content) = piece.split_once('>').unwrap_or((piece, ""));
+        if is_in_secret && !tag.starts_with('/') {
+            return stars(piece);
         }
-        _ => piece.to_owned(),
+        is_in_secret = match tag {
+            "default_value" | "attribute" => std::mem::take(&mut is_named_secret),
+            _ => !tag.starts_with('/') && tag.to_lowercase().ends_with("password"),
+        };
+        if matches!(tag, "name" | "code") {
+            is_named_secret = is_secret(content) || content == "CUSTOM_URL";
+        }
+        if is_in_secret && piece != tag { format!("{tag}>{}", stars(content)) } else { piece.to_owned() }
     });
     pieces.collect::<Vec<_>>().join("<")
 }
@@ -160,8 +172,9 @@ impl<'a> Tag<'a> {
 
     /// The options below it that are set and have not been read, but for those with a `harmless` name.
     pub fn unread(self, harmless: &[&str]) -> Vec<Self> {
+        let is_harmless = |name: &str| harmless.iter().any(|known| known.eq_ignore_ascii_case(name));
         let children = self.element.into_iter().flat_map(|element| &element.children);
-        let children = children.filter(|child| !child.is_read.get() && !harmless.contains(&child.name.as_str()));
+        let children = children.filter(|child| !child.is_read.get() && !is_harmless(&child.name));
         let below = |child: &'a Element| match child.children.is_empty() {
             true => Vec::from_iter(Some(child.tag()).filter(|tag| tag.is_set())),
             false => child.tag().unread(harmless),

@@ -29,7 +29,7 @@ pub(crate) use outputs::{Fault, Finished};
 const HARMLESS: &str = "GUI attributes custom_distribution remotesteps target_step_partitioning loadbalance length \
     precision value_length value_precision target_length target_precision directory prefix buffer_size commit use_batch \
     lazy_conversion lazy_conversion_active add_to_result_filenames add_filename_result addresultfile isaddresult \
-    AddToResult create_parent_folder createParentFolder storage_type";
+    AddToResult schema_definition create_parent_folder createParentFolder storage_type";
 
 pub(crate) struct Step<'a> {
     pub xml: Tag<'a>,

@@ -27,6 +27,10 @@ pub(super) enum OnError {
 impl<'a> Parsed<'a> {
     /// The text after its null marker, its default and its trimming, with the format to read it by.
     pub fn prepared(&self, raw: &Value) -> Value {
+        if !raw.kind.may_be_text() {
+            self.tag.skip("ifnull|trim_type|trimtype");
+            return raw.clone().formatted(Format::of(self.tag));
+        }
         let text = match self.null_if {
             Some(marker) => {
                 let is_marker = format!("lower(rtrim({})) = {}", raw.sql, sql::text(&marker.trim_end().to_lowercase()));

@@ -14,6 +14,8 @@ pub(super) struct Enclosure {
     pub is_forced: bool,
     /// Whether a cell that holds the separator or the enclosure gets it.
     pub is_where_needed: bool,
+    /// Hop encloses nothing else.
+    is_for_texts: bool,
 }
 
 impl Enclosure {
@@ -24,6 +26,7 @@ impl Enclosure {
         Self {
             is_forced: is_forced && !is_padded && !mark.is_empty(),
             is_where_needed: xml.flag("enclosure_fix_disabled") == Some(false) && !mark.is_empty(),
+            is_for_texts: step.file.is_hop(),
             mark,
             separator,
         }
@@ -34,7 +37,8 @@ impl Enclosure {
         let [mark, separator] = [&self.mark, &self.separator].map(|text| sql::text(text));
         let enclosed = format!("{mark} || replace({cell}, {mark}, {}) || {mark}", sql::text(&self.mark.repeat(2)));
         let needs = [&mark].into_iter().chain((!self.separator.is_empty()).then_some(&separator));
-        match (self.is_forced && kind.may_be_text(), self.is_where_needed) {
+        match (self.is_forced && kind.may_be_text(), self.is_where_needed && (kind.may_be_text() || !self.is_for_texts))
+        {
             (true, _) => enclosed,
             (_, true) => {
                 sql::case([(needs.map(|it| format!("contains({cell}, {it})")).join(" or "), enclosed)], Some(cell))
@@ -57,8 +61,8 @@ impl Step<'_> {
     /// The fields at `fields/field`, or else all, each as SQL for its text. They keep the type that they had.
     pub(super) fn cells(&mut self) -> Vec<Field> {
         let (listed, is_plain) = (self.xml.all("fields/field"), self.xml.is("file/fast_dump"));
-        // Kettle fills each cell to its length whatever `pad` says.
-        let pads = !self.file.is_hop() || self.xml.is("file/pad");
+        // A file's cells are filled to their lengths whatever `pad` says. Only Hop's ConcatFields asks.
+        let pads = !self.file.is_hop() || self.xml.code("type") != "concatfields" || self.xml.is("file/pad");
         let cell = |step: &mut Self, (name, value): Field, tag: Option<Tag<'_>>| {
             let (format, length, trim) = match tag {
                 Some(tag) => {
@@ -100,7 +104,7 @@ impl Step<'_> {
         let may_be_empty = text.may_be_empty || trimmed != text.sql && text.kind.may_be_text();
         let cell = Value { may_be_empty, ..text.with(trimmed) }.or_null().sql;
         let cell = match length {
-            Some(length @ 1..) if text.kind == Kind::Text => format!("rpad({cell}, {length})"),
+            Some(length @ 0..) if text.kind == Kind::Text => format!("rpad({cell}, {length})"),
             Some(length @ 1..) => format!("rpad({cell}, greatest({length}, length({cell})))"),
             _ => cell,
         };

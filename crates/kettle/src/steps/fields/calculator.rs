@@ -38,7 +38,7 @@ const OF_TIMES: [(&str, &str, Kind); 24] = [
 ];
 
 /// Calculations on texts, beside those that StringOperations has too.
-const OF_TEXTS: [(&str, &str, Kind); 12] = [
+const OF_TEXTS: [(&str, &str, Kind); 13] = [
     ("STRING_LEN", "as_bigint(coalesce(length({a}), 0))", Kind::Integer),
     ("LEVENSHTEIN_DISTANCE", "as_bigint(levenshtein({a}, {b}))", Kind::Integer),
     ("DAMERAU_LEVENSHTEIN", "damerau_levenshtein({a}, {b})", Kind::Integer),
@@ -50,6 +50,11 @@ const OF_TEXTS: [(&str, &str, Kind); 12] = [
     ("BYTE_TO_HEX_ENCODE", "upper(encode(as_binary({a}), 'hex'))", Kind::Text),
     ("HEX_TO_BYTE_DECODE", "as_text(decode(lower({a}), 'hex'))", Kind::Text),
     ("BASE64_ENCODE", "encode(as_binary({a}), 'base64')", Kind::Text),
+    (
+        "BASE64_ENCODE_PADDED",
+        "encode(as_binary({a}), 'base64') || repeat('=', (3 - octet_length({a}) % 3) % 3)",
+        Kind::Text,
+    ),
     ("BASE64_DECODE", "as_text(decode(rtrim({a}, '='), 'base64'))", Kind::Text),
 ];
 

@@ -39,7 +39,10 @@ fn look_up(step: &mut Step<'_>, table: &Stream, mut options: Json) {
         let value =
             if value.kind == Kind::Unknown { value.to(declared.unwrap_or_default()).perhaps_empty() } else { value };
         let value = if value.kind == Kind::Unknown { Value { may_be_empty: false, ..value } } else { value };
-        let value = value.with(sql::trimmed(&value.sql, &tag.code("trim_type")));
+        let value = value.with(sql::trimmed(
+            &value.sql,
+            &Some(tag.code("trim_type")).filter(|_| value.kind == Kind::Text).unwrap_or_default(),
+        ));
         options["values"][&name] = value.sql.clone().into();
         if tag.text("default").is_some() && options.get("missing").is_none() {
             let default = step.variable_constant(tag.get("default"), &Value::new("", declared.unwrap_or(value.kind)));
@@ -60,9 +63,7 @@ pub(super) fn in_table(step: &mut Step<'_>) {
     let source = match lookup.text("orderby") {
         None => json!({"database": connection.url, "table": name}),
         Some(_) => {
-            let parts = [lookup.get("schema"), lookup.get("table")].map(|part| step.fixed(part));
-            let (table, order) =
-                (parts.iter().filter(|part| !part.is_empty()).join("."), step.fixed(lookup.get("orderby")));
+            let (table, order) = (step.table_in_query(lookup, &connection), step.fixed(lookup.get("orderby")));
             json!({"database": connection.url, "query": format!("select * from {table} order by {order}")})
         }
     };

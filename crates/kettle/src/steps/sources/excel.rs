@@ -3,6 +3,7 @@ use serde_json::{Map, json};
 
 use super::file_list::{
     add_if_named, apply_limit, choices, describe_file, file_column, names, read_each, refuse_names_in_field,
+    skip_idle_options,
 };
 use crate::step::Step;
 use crate::steps::parsing::{OnError, Parsed};
@@ -17,7 +18,8 @@ const ROW: &str = "sheet_row_";
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     refuse_names_in_field(step, "accept_filenames", "accept_field|accept_stepname|accept_transform_name");
-    xml.skip("encoding|bad_line_files_extension|error_line_files_extension|line_number_files_extension");
+    xml.skip("encoding");
+    skip_idle_options(xml);
     let (fields, sheets) = (step.parsed_fields(), xml.all("sheets/sheet"));
     names(step, &fields);
     if sheets.is_empty() {
@@ -32,12 +34,24 @@ pub(super) fn translate(step: &mut Step<'_>) {
         choice["sheet"] = sheet.into();
         choice
     });
-    read_each(step, choices.collect(), |step, choice| {
+    let choices = choices.collect_vec();
+    let paths = || choices.iter().filter_map(|choice| choice["path"].as_str());
+    if paths().any(|path| [".xls", ".ods"].iter().any(|old| path.to_lowercase().ends_with(old))) {
+        step.refuse(xml.get("file"), "reads an .xls or an .ods file", "save the workbook as .xlsx");
+    }
+    let has_mask = choices.iter().any(|choice| choice.get("matching").is_some());
+    if has_mask && sheets.len() > 1 {
+        step.differs("gives its rows sheet by sheet, where Kettle would go file by file");
+    }
+    if has_mask && fields.iter().any(|field| field.tag.is("repeat")) {
+        step.differs("repeats a value from one file into the next");
+    }
+    read_each(step, choices, |step, choice| {
         let sheet = sheets[choice["sheet"].as_u64().unwrap_or_default() as usize];
         read_sheet(step, choice, sheet, &fields, file.as_deref());
+        step.parse_columns(&fields, OnError::Fail);
     });
     apply_limit(step, xml.get("limit"));
-    step.parse_columns(&fields, OnError::Fail);
     add_if_named(step, xml.text("filefield"), file.as_deref().unwrap_or_default(), Kind::Text);
     add_if_named(step, xml.text("sheetfield"), SHEET, Kind::Text);
     add_if_named(step, xml.text("sheetrownumfield"), ROW, Kind::Integer);

@@ -20,36 +20,50 @@ pub(super) fn refuse_names_in_field(step: &mut Step<'_>, flag: &str, details: &s
     step.xml.skip(details);
 }
 
-/// For each entry under `file`, the options of a `read` or a `files` that choose its files.
+/// For each entry of the step's list of files, the options of a `read` or a `files` that choose its files.
 pub(super) fn choices(step: &mut Step<'_>) -> Vec<Json> {
-    let file = step.xml.get("file");
-    let [names, masks, exclusions, deep] =
-        ["name", "filemask", "exclude_filemask", "include_subfolders"].map(|it| file.all(it));
-    file.skip("file_required|filemask|exclude_filemask|include_subfolders");
-    let entries = names.iter().enumerate().filter(|(_, name)| name.value().is_some()).map(|(index, name)| {
-        let template = step.template(*name);
-        let mut choice = json!({"path": step.path(template, *name)});
-        for (option, tags) in [("matching", &masks), ("excluding", &exclusions)] {
-            let Some(tag) = tags.get(index).filter(|tag| tag.value().is_some()) else { continue };
-            let pattern = step.template(*tag);
-            step.pattern_groups(&pattern, *tag);
-            choice[option] = pattern.in_yaml(step.draft).into();
+    // Kettle lists all entries side by side in one element, and Hop has come to give each its own.
+    let lists = [step.xml.all("file"), step.xml.all("files/file")].concat();
+    let mut choices = Vec::new();
+    for list in lists {
+        list.skip("file_required|filemask|exclude_filemask|include_subfolders");
+        if list.code("type_filter") != "only_folders" {
+            list.skip("type_filter");
         }
-        let is_deep = deep.get(index).is_some_and(|flag| flag.is_set());
-        let is_file = choice["path"]
-            .as_str()
-            .and_then(|path| path.rsplit('/').next())
-            .is_some_and(|name| name.trim_matches('.').contains('.'));
-        if !is_deep && (!is_file || choice.get("matching").is_some()) {
-            choice["subfolders"] = false.into();
-        }
-        choice
-    });
-    let entries: Vec<_> = entries.collect();
-    if entries.is_empty() && step.draft.blockers.is_empty() {
-        step.refuse(file, "names no file", "");
+        let named = list.all("name").into_iter().enumerate().filter(|(_, name)| name.value().is_some());
+        choices.extend(named.map(|(index, name)| choice(step, name, |option| list.all(option).get(index).copied())));
     }
-    entries
+    if choices.is_empty() && step.draft.blockers.is_empty() {
+        step.refuse(step.xml.get("file"), "names no file", "");
+    }
+    choices
+}
+
+fn choice<'a>(step: &mut Step<'_>, name: Tag<'_>, beside: impl Fn(&str) -> Option<Tag<'a>>) -> Json {
+    let template = step.template(name);
+    let path = step.path(template, name);
+    let is_file = path.rsplit('/').next().is_some_and(|name| name.trim_matches('.').contains('.'));
+    let mut choice = json!({"path": path});
+    for (option, mask) in [("matching", "filemask"), ("excluding", "exclude_filemask")] {
+        let Some(tag) = beside(mask).filter(|tag| tag.value().is_some()) else { continue };
+        let pattern = step.template(tag);
+        step.pattern_groups(&pattern, tag);
+        choice[option] = pattern.in_yaml(step.draft).into();
+    }
+    if !beside("include_subfolders").is_some_and(Tag::is_set) && (!is_file || choice.get("matching").is_some()) {
+        choice["subfolders"] = false.into();
+    }
+    choice
+}
+
+/// Passes over the options that count only while errors are ignored.
+pub(super) fn skip_idle_options(xml: Tag<'_>) {
+    xml.skip("bad_line_files_extension|error_line_files_extension|line_number_files_extension");
+    if !xml.get("error_ignored").is_set() {
+        for log in ["bad_line_files", "error_line_files", "line_number_files"] {
+            xml.skip(&format!("{log}_destination_directory"));
+        }
+    }
 }
 
 /// Starts from what `read` makes of each choice, one after the other.

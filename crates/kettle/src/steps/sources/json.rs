@@ -5,7 +5,7 @@ use super::file_list::{add_if_named, apply_limit, choices, describe_file, file_c
 use crate::sql;
 use crate::step::Step;
 use crate::steps::parsing::{OnError, Parsed};
-use crate::value::{Format, Kind, Value};
+use crate::value::{Kind, Value};
 
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
@@ -37,8 +37,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     step.explode(&fields.iter().map(|field| field.name.clone()).collect_vec(), None, true);
     // JSON spells a number in one way, whatever the field's mask.
     for field in fields.iter().filter(|field| field.kind.is_numeric()) {
-        let text = Value::new(sql::name(&field.name), Kind::Text);
-        let by_mask = text.clone().formatted(Format::of(field.tag)).to(field.kind).sql;
+        let text = field.prepared(&Value::new(sql::name(&field.name), Kind::Text).perhaps_empty());
+        let by_mask = text.to(field.kind).sql;
         let number = format!("upper({})", text.sql);
         let direct = Value::new(number, Kind::Text).try_to(field.kind).sql;
         let is_number = format!("matches({}, '-?[0-9]+([.][0-9]+)?([eE]-?[0-9]+)?')", text.sql);
@@ -55,7 +55,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
 }
 
 fn from_field(step: &mut Step<'_>) -> String {
-    step.xml.skip("file|IsIgnoreEmptyFile");
+    step.xml.skip("file|files|IsIgnoreEmptyFile");
     step.begin();
     let (name, document) = step.field(step.xml.get("valueField"));
     if step.xml.is("removeSourceField") {

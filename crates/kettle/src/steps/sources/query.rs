@@ -5,6 +5,7 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 
 use crate::connection::Product;
+use crate::draft::Draft;
 use crate::sql;
 use crate::step::Step;
 use crate::variables::{Part, Template, declare};
@@ -18,6 +19,17 @@ enum Within {
     Until(&'static str),
 }
 
+/// A query that is being copied.
+struct Scan {
+    product: Product,
+    out: String,
+    within: Within,
+    /// The text literal that is being read.
+    literal: Template,
+    /// What stands for each `?` that is yet to come, the last first.
+    arguments: Vec<String>,
+}
+
 /// Binds each variable that stands for a value. Any other is part of the SQL itself, and keeps the value that it has now.
 pub(super) fn bound(
     step: &mut Step<'_>,
@@ -26,79 +38,94 @@ pub(super) fn bound(
     product: Product,
     place: Tag<'_>,
 ) -> String {
-    let (mut out, mut within) = (String::new(), Within::Code);
-    // The text literal that is being read, in pieces of SQL.
-    let (mut pieces, mut piece) = (Vec::new(), String::new());
     arguments.reverse();
-    for part in &query.0 {
-        let before = out.trim_end().to_lowercase();
-        let text = match part {
-            Part::Variable(name, value) => {
-                let is_typed_literal =
-                    ["date", "time", "timestamp", "interval"].iter().any(|word| before.ends_with(word));
-                let is_number =
-                    value.as_ref().is_none_or(|it| it.current().is_ok_and(|text| text.trim().parse::<f64>().is_ok()));
-                if within == Within::Text && !is_typed_literal {
-                    pieces.extend((!piece.is_empty()).then(|| format!("'{}'", std::mem::take(&mut piece))));
-                    pieces.push(format!("${}", declare(name, value.as_ref(), true, step.draft)));
-                    continue;
-                } else if within == Within::Code && is_number && before.ends_with(['=', '<', '>']) {
-                    out.push_str(&format!("${}", declare(name, value.as_ref(), true, step.draft)));
-                    continue;
-                }
-                step.fix(&Template(vec![part.clone()]), place)
-            }
-            other => step.fix(&Template(vec![other.clone()]), place),
+    let mut scan = Scan { product, out: String::new(), within: Within::Code, literal: Template::default(), arguments };
+    for (index, part) in query.0.iter().enumerate() {
+        let before = scan.out.trim_end();
+        let ends_with = |word: &&str| {
+            before.get(before.len().saturating_sub(word.len())..).is_some_and(|end| end.eq_ignore_ascii_case(word))
         };
-        let mut rest = text.as_str();
+        let is_whole_word = match query.0.get(index + 1) {
+            Some(Part::Text(next)) => !next.starts_with(|c: char| c.is_alphanumeric() || "_.".contains(c)),
+            next => next.is_none(),
+        };
+        match (part, scan.within) {
+            // A typed literal cannot be bound.
+            (Part::Variable(..), Within::Text) if !["date", "time", "timestamp", "interval"].iter().any(ends_with) => {
+                scan.literal.0.push(part.clone());
+            }
+            (Part::Variable(name, value), Within::Code)
+                if is_whole_word && before.ends_with(['=', '<', '>']) && may_be_number(value.as_ref()) =>
+            {
+                scan.out.extend(["$", &declare(name, value.as_ref(), true, step.draft)]);
+            }
+            _ => scan.copy(&step.fix(&Template(vec![part.clone()]), place), step.draft),
+        }
+    }
+    if scan.within == Within::Text || !scan.arguments.is_empty() {
+        step.refuse(place, "has a query with a quote that is not closed, or with fewer `?` than it gets values", "");
+    }
+    scan.out.replace("\r\n", "\n").trim().to_owned()
+}
+
+fn may_be_number(value: Option<&Template>) -> bool {
+    value.is_none_or(|value| value.current().is_ok_and(|text| text.trim().parse::<f64>().is_ok()))
+}
+
+impl Scan {
+    fn copy(&mut self, mut rest: &str, draft: &mut Draft) {
         while let Some(next) = rest.chars().next() {
-            let mut length = next.len_utf8();
-            match (within, next) {
+            let (mut length, was_text) = (next.len_utf8(), self.within == Within::Text);
+            match (self.within, next) {
                 (Within::Text, '\'') if rest.starts_with("''") => length = 2,
-                (Within::Text, '\\') if product == Product::MySql => {
-                    length += rest[1..].chars().next().map_or(0, char::len_utf8)
+                (Within::Text, '\\') if self.product == Product::MySql => {
+                    length += rest[1..].chars().next().map_or(0, char::len_utf8);
                 }
-                (Within::Text, '\'') => {
-                    pieces.extend(
-                        (!piece.is_empty() || pieces.is_empty()).then(|| format!("'{}'", std::mem::take(&mut piece))),
-                    );
-                    out.push_str(&concatenation(&std::mem::take(&mut pieces), product));
-                    (within, rest) = (Within::Code, &rest[1..]);
-                    continue;
-                }
-                (Within::Code, '\'') => {
-                    (within, rest) = (Within::Text, &rest[1..]);
-                    continue;
-                }
-                (Within::Code, '?') if let Some(argument) = arguments.pop() => {
-                    out.push_str(&argument);
-                    rest = &rest[1..];
-                    continue;
-                }
+                (Within::Text, '\'') => self.within = Within::Code,
+                (Within::Code, '\'') => self.within = Within::Text,
                 (Within::Code, _) => {
-                    let brackets = [("--", "\n"), ("/*", "*/"), ("\"", "\""), ("`", "`")];
-                    if let Some((open, close)) = brackets.into_iter().find(|(open, _)| rest.starts_with(open)) {
-                        (within, length) = (Within::Until(close), open.len());
+                    let hash = (self.product == Product::MySql).then_some(("#", "\n"));
+                    let mut brackets = [("--", "\n"), ("/*", "*/"), ("\"", "\""), ("`", "`")].into_iter().chain(hash);
+                    if let Some((open, close)) = brackets.find(|(open, _)| rest.starts_with(open)) {
+                        (self.within, length) = (Within::Until(close), open.len());
                     }
                 }
-                (Within::Until(close), _) if rest.starts_with(close) => (within, length) = (Within::Code, close.len()),
+                (Within::Until(close), _) if rest.starts_with(close) => {
+                    (self.within, length) = (Within::Code, close.len())
+                }
                 _ => {}
             }
-            if within == Within::Text { &mut piece } else { &mut out }.push_str(&rest[..length]);
+            let taken = &rest[..length];
+            match (was_text, self.within, self.literal.0.last_mut()) {
+                (true, Within::Text, Some(Part::Text(text))) => text.push_str(taken),
+                (true, Within::Text, _) => self.literal.0.push(Part::Text(taken.to_owned())),
+                (true, ..) => self.end_literal(draft),
+                (_, Within::Text, _) => {}
+                (_, Within::Code, _) if next == '?' && !self.arguments.is_empty() => {
+                    self.out.extend(self.arguments.pop().map(|argument| sql::operand(&argument)));
+                }
+                _ => self.out.push_str(taken),
+            }
             rest = &rest[length..];
         }
     }
-    if within == Within::Text || !arguments.is_empty() {
-        step.refuse(place, "has a query with a quote that is not closed, or with fewer `?` than it gets values", "");
-    }
-    out.replace("\r\n", "\n").trim().to_owned()
-}
 
-fn concatenation(pieces: &[String], product: Product) -> String {
-    match product {
-        Product::MySql if pieces.len() > 1 => format!("concat({})", pieces.join(", ")),
-        _ if pieces.len() > 1 => sql::operand(&pieces.join(" || ")),
-        _ => pieces.concat(),
+    /// One with variables is bound whole, so that the database gives it the type that its place calls for.
+    fn end_literal(&mut self, draft: &mut Draft) {
+        let mut literal = std::mem::take(&mut self.literal);
+        if let Some(text) = literal.plain() {
+            return self.out.extend(["'", &text, "'"]);
+        }
+        for part in &mut literal.0 {
+            if let Part::Text(text) = part {
+                *text = text.replace("''", "'");
+            }
+        }
+        let name = match &literal.0[..] {
+            [Part::Variable(name, value)] => declare(name, value.as_ref(), true, draft),
+            _ => declare(&format!("text {}", draft.parameters.len() + 1), Some(&literal), true, draft),
+        };
+        self.out.extend(["$", &name]);
     }
 }
 

@@ -10,6 +10,13 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let (xml, connection) = (step.xml, step.connection());
     xml.skip("row-meta|cached_row_meta_active|execute_each_row");
     let written = xml.get("sql");
+    if !xml.is("specify_fields") {
+        xml.skip("fields|validate_specified_fields");
+    }
+    // Its names in braces stand for the fields of an input.
+    if !step.has_input() || written.value().is_some_and(|sql| !sql.replace("${", "").contains('{')) {
+        xml.skip("use_named_parameters");
+    }
     let template = match xml.is("variables_active") {
         true => step.template(written),
         false => Template(vec![Part::Text(written.value().unwrap_or_default().to_owned())]),
@@ -28,12 +35,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
 /// What stands for each `?`. A query is planned before any row flows, so only constants and parameters can.
 fn arguments(step: &mut Step<'_>) -> Vec<String> {
     let sender = step.xml.get("lookup");
-    if sender.value().is_none() || !step.has_input() {
-        return Vec::new();
-    }
-    let rows = step.take(sender);
+    // Any other hop only holds the query back.
+    let is_used = sender.value().is_some() || step.xml.text("sql").is_some_and(|sql| sql.contains('?'));
+    let mut inputs = Some(step.take_all()).filter(|_| is_used).unwrap_or_default();
+    let Some((_, rows)) = inputs.pop() else { return Vec::new() };
     let values: Option<Vec<_>> = rows.fields.values().map(|value| value.in_query.clone()).collect();
-    values.filter(|_| rows.is_one_row && !rows.is_open).unwrap_or_else(|| {
+    values.filter(|_| inputs.is_empty() && rows.is_one_row && !rows.is_open).unwrap_or_else(|| {
         let help = "use parameters, an incremental read, or a `join` with the whole table";
         step.refuse(
             sender,

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::file_list::{
     add_if_named, apply_limit, choices, describe_file, file_column, is_plain_dialect, names, read_each, read_texts,
-    refuse_names_in_field, set_dialect,
+    refuse_names_in_field, set_dialect, skip_idle_options,
 };
 use crate::sql;
 use crate::step::Step;
@@ -22,13 +22,17 @@ pub(super) fn translate(step: &mut Step<'_>) {
     );
     xml.skip("format|enclosure_breaks|nr_wraps|nr_lines_per_page|nr_lines_doc_header|date_format_lenient");
     xml.skip("fields/field/position");
-    xml.skip("bad_line_files_extension|error_line_files_extension|line_number_files_extension|file_error_field|file_error_message_field");
-    if xml.code("file/compression") == "zip" {
-        step.refuse_code(xml.get("file/compression"), "unpack it, or use gzip");
+    xml.skip("file_error_field|file_error_message_field");
+    skip_idle_options(xml);
+    for compression in [xml.get("file/compression"), xml.get("compression")] {
+        if compression.value().is_some_and(|name| !["none", "gzip"].contains(&name.to_lowercase().as_str())) {
+            step.refuse_code(compression, "unpack it, or use gzip");
+        }
     }
     let mut fields = step.parsed_fields();
     step.check_locale(xml.get("date_format_locale"), fields.iter().filter_map(|field| field.tag.text("format")));
-    let (names, is_fixed) = (names(step, &fields), xml.code("file/type") == "fixed");
+    let (names, is_fixed) =
+        (names(step, &fields), [xml.code("file/type"), xml.code("file_type")].contains(&"fixed".to_owned()));
     let [separator, enclosure, escape] =
         ["separator", "enclosure", "escapechar"].map(|option| step.fixed(xml.get(option)));
     let filter = line_filter(step);
@@ -97,6 +101,13 @@ fn parse(step: &mut Step<'_>, fields: &[Parsed<'_>]) {
 /// Makes fields of the parts of each line. `marks` are the separator, the enclosure and the escape.
 pub(super) fn split_lines(step: &mut Step<'_>, names: &[&String], marks: [&str; 3]) {
     step.discard(LINE);
+    let [_, enclosure, escape] = marks;
+    if !enclosure.is_empty() {
+        let escaped = sql::text(&format!("{escape}{enclosure}"));
+        let line = if escape.is_empty() { LINE.to_owned() } else { format!("replace({LINE}, {escaped}, '')") };
+        let is_closed = format!("coalesce(cardinality(split({line}, {})) % 2, 1) = 1", sql::text(enclosure));
+        step.emit("check", json!({"rules": {"each enclosure is closed on its own line": is_closed}}));
+    }
     let parts = if marks[0].is_empty() { format!("[{LINE}]") } else { sql::call("split", LINE, &marks) };
     let parts = step.temporary("parts", Value::new(parts, Kind::Unknown));
     for (name, place) in names.iter().zip(1..) {

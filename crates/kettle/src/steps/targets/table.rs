@@ -38,7 +38,7 @@ pub(super) fn output(step: &mut Step<'_>) {
     step.refuse_option(xml.get("ignore_errors"), "set bad rows aside in a `check` with `on_fail: reject`");
     step.refuse_option(xml.get("return_keys"), "number the rows in a `derive`, or read the table in a later pipeline");
     xml.skip(
-        "tablename_field|tablename_in_table|partitioning_field|partitioning_daily|partitioning_monthly|return_field",
+        "tablename_field|tablename_in_table|partitioning_field|partitioning_daily|partitioning_monthly|return_field|auto_update_table_structure",
     );
     if xml.is("truncate") {
         options["mode"] = "overwrite".into();
