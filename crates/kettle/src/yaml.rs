@@ -62,13 +62,13 @@ fn in_block(text: &str, indent: usize) -> String {
 }
 
 fn scalar(text: &str, is_in_flow: bool) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_alphanumeric() || "_$(./".contains(c))
-        && !text.ends_with([' ', ':'])
-        && !text.contains(": ")
-        && !text.contains(" #")
-        && !text.contains(is_unprintable)
-        && !(is_in_flow && text.contains([',', '[', ']', '{', '}', '(', ')', '\'', '"']))
-        && !text.eq_ignore_ascii_case("null");
+    let is_misread = text.ends_with([' ', ':'])
+        || text.contains(": ")
+        || text.contains(" #")
+        || text.contains(is_unprintable)
+        || is_in_flow && text.contains([',', '[', ']', '{', '}', '(', ')', '\'', '"'])
+        || text.eq_ignore_ascii_case("null");
+    let is_plain = !is_misread && text.starts_with(|c: char| c.is_alphanumeric() || "_$(./".contains(c));
     let is_negative = text.strip_prefix('-').is_some_and(|digits| digits.parse::<f64>().is_ok());
     if is_plain || is_negative {
         text.to_owned()

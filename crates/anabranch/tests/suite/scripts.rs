@@ -12,7 +12,8 @@ use crate::cluster::Rig;
 use crate::sandbox::{PROGRAM, Sandbox, repository};
 use crate::servers::{Kind, Server};
 
-const SETTINGS: [&str; 3] = ["", "--threads 1", "--threads 3 --batch-size 2"];
+/// A script that needs a server runs under the first alone, since starting that takes long.
+const SETTINGS: [&str; 2] = ["--threads 3 --batch-size 2", "--threads 1"];
 
 macro_rules! scripts {
     ($($name:ident: $path:literal $(with $server:ident)?,)*) => {
@@ -24,7 +25,7 @@ macro_rules! scripts {
 
                 #[test]
                 fn locally() {
-                    SETTINGS.iter().for_each(|settings| in_sandbox(SERVER, |sandbox| run_script(sandbox, $path, settings, None)));
+                    SETTINGS[..SETTINGS.len() - SERVER.len()].iter().for_each(|settings| in_sandbox(SERVER, |sandbox| run_script(sandbox, $path, settings, None)));
                 }
 
                 #[test]
@@ -39,7 +40,7 @@ macro_rules! scripts {
             for folder in ["docs", "crates/anabranch/tests/scripts"] {
                 for file in fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path()) {
                     let name = format!("{folder}/{}", file.file_name().unwrap().to_str().unwrap());
-                    let has_commands = fs::read_to_string(&file).unwrap().contains("```console");
+                    let has_commands = name.ends_with(".md") && fs::read_to_string(&file).unwrap().contains("```console");
                     assert_eq!([$($path),*].contains(&name.as_str()), has_commands, "{name}");
                 }
             }

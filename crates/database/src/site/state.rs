@@ -130,13 +130,23 @@ impl<'a> State<'a> {
     }
 
     pub fn delete(&mut self, kind: Kind, id: &str) -> Result<()> {
-        self.connection
-            .query(&format!("DELETE {}", self.filter(true)), &[&self.target.name, kind.name(), &short(id)])
-            .map(drop)
+        self.delete_found(true, &[&self.target.name, kind.name(), &short(id)])
     }
 
     pub fn delete_all(&mut self, kind: Kind) -> Result<()> {
-        self.connection.query(&format!("DELETE {}", self.filter(false)), &[&self.target.name, kind.name()]).map(drop)
+        self.delete_found(false, &[&self.target.name, kind.name()])
+    }
+
+    /// Each row goes by its whole key. For a range or a missing row, InnoDB may lock the gap around it, into which another
+    /// run is adding its own, and the two would deadlock.
+    fn delete_found(&mut self, by_id: bool, values: &[&str]) -> Result<()> {
+        let found = self.connection.query(&format!("SELECT id, part {}", self.filter(by_id)), values)?;
+        for (id, part) in found.into_iter().flatten().tuples() {
+            let part: i32 = part.parse().map_err(|_| Error::user(format!("`{STATE}` has a part that is no number")))?;
+            self.connection
+                .query(&format!("DELETE {} AND part = {part}", self.filter(true)), &[values[0], values[1], &id])?;
+        }
+        Ok(())
     }
 }
 

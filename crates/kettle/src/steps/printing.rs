@@ -115,6 +115,6 @@ impl Step<'_> {
 
 /// The cells with `separator` between them. A null one is empty.
 pub(super) fn joined(cells: impl IntoIterator<Item = String>, separator: &str) -> String {
-    let separator = (!separator.is_empty()).then(|| format!(", {}", sql::text(separator))).unwrap_or_default();
+    let separator = if separator.is_empty() { String::new() } else { format!(", {}", sql::text(separator)) };
     format!("concat({})", cells.into_iter().join(&format!("{separator}, ")))
 }

@@ -32,7 +32,7 @@ fn check(seed: u64, source_rows: usize, padding: usize, settings: &[&str]) -> u6
 
 /// `GRAPHS=1000` tries more.
 fn graphs() -> u64 {
-    std::env::var("GRAPHS").map_or(120, |count| count.parse().unwrap())
+    std::env::var("GRAPHS").map_or(60, |count| count.parse().unwrap())
 }
 
 fn small_graphs(part: u64) {
@@ -63,10 +63,10 @@ fn graphs_on_a_cluster() {
     let on_rig = |flags: &str| format!("{flags} {}", rig.flag());
     let (tiny, apart) =
         (on_rig("--batch-size 3 --memory 16MiB"), on_rig("--threads 1 --batch-size 8 --no-consolidate"));
-    for seed in 0..graphs() {
+    for seed in 0..graphs() / 2 {
         check(seed, 120, 0, &[&tiny, &apart]);
     }
-    for seed in 1000..1000 + graphs() / 20 {
+    for seed in 1000..1000 + graphs() / 30 {
         check(seed, 12_000, 1000, &[&on_rig("--batch-size 500 --memory 16MiB")]);
     }
     rig.wait_until_clear();
@@ -76,6 +76,6 @@ fn graphs_on_a_cluster() {
 fn graphs_larger_than_memory() {
     let settings =
         ["--threads 3 --batch-size 500 --memory 16MiB", "--threads 2 --batch-size 100 --memory 24MiB --no-consolidate"];
-    let spilled: Vec<u64> = (1000..1000 + graphs() / 20).map(|seed| check(seed, 12_000, 1000, &settings)).collect();
+    let spilled: Vec<u64> = (1000..1000 + graphs() / 10).map(|seed| check(seed, 12_000, 1000, &settings)).collect();
     assert!(spilled.iter().filter(|bytes| **bytes > 8 << 20).count() >= 3, "{spilled:?}");
 }

@@ -13,6 +13,9 @@ use crate::xml::Tag;
 
 const MAX_DEPTH: usize = 10;
 
+/// Each field's name in the sub-transformation, and the one that it had before.
+type Renames = Vec<(String, String)>;
+
 pub(super) fn call(step: &mut Step<'_>) {
     let xml = step.xml;
     xml.skip("allow_multiple_input|allow_multiple_output|trans_object_id|trans_name|directory_path|runConfiguration");
@@ -68,7 +71,7 @@ fn load(step: &mut Step<'_>) -> Option<(Transformation, String)> {
 }
 
 /// A mapping's renames, which all go from `parent` to `child`, whichever side has which name.
-fn rename(step: &mut Step<'_>, mapping: Tag<'_>) -> Vec<(String, String)> {
+fn rename(step: &mut Step<'_>, mapping: Tag<'_>) -> Renames {
     let pairs = mapping
         .all("connector")
         .into_iter()
@@ -79,7 +82,7 @@ fn rename(step: &mut Step<'_>, mapping: Tag<'_>) -> Vec<(String, String)> {
 }
 
 /// The rows for each MappingInput, and the renames that are undone on the way out.
-fn inputs(step: &mut Step<'_>) -> (Vec<(Option<String>, Stream)>, Vec<(String, String)>) {
+fn inputs(step: &mut Step<'_>) -> (Vec<(Option<String>, Stream)>, Renames) {
     let mut mappings = step.xml.all("mappings/input/mapping");
     let sender = |mapping: Tag<'_>| mapping.text("input_step|input_transform").is_some() && !mapping.is("main_path");
     mappings.sort_by_key(|mapping| !sender(*mapping));
