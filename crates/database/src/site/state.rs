@@ -140,11 +140,13 @@ impl<'a> State<'a> {
     /// Each row goes by its whole key. For a range or a missing row, InnoDB may lock the gap around it, into which another
     /// run is adding its own, and the two would deadlock.
     fn delete_found(&mut self, by_id: bool, values: &[&str]) -> Result<()> {
-        let found = self.connection.query(&format!("SELECT id, part {}", self.filter(by_id)), values)?;
-        for (id, part) in found.into_iter().flatten().tuples() {
-            let part: i32 = part.parse().map_err(|_| Error::user(format!("`{STATE}` has a part that is no number")))?;
-            self.connection
-                .query(&format!("DELETE {} AND part = {part}", self.filter(true)), &[values[0], values[1], &id])?;
+        let found = self.connection.query(&format!("SELECT id {}", self.filter(by_id)), values)?;
+        for (parts, id) in found.into_iter().flatten().sorted().dedup_with_count() {
+            // From the last, so that those which a kill leaves are still numbered from 0.
+            for part in (0..parts).rev() {
+                let sql = format!("DELETE {} AND part = {part}", self.filter(true));
+                self.connection.query(&sql, &[values[0], values[1], &id])?;
+            }
         }
         Ok(())
     }
