@@ -19,7 +19,8 @@ steps:
   slow: {filter: 'levenshtein(repeat(id::text, $effort), ''abcdefgh'') > 0'}
   parts: {write: {path: parts/, format: csv, mode: append}}
   table: {from: slow, write: {table: t}}
-  both: {from: [in, slow], join: {on: [id], type: semi}}
+  again: {from: slow, partition: {method: hash, by: [id], partitions: 2}}
+  both: {from: [in, again], join: {on: [id], type: semi}}
   ordered: {sort: [id]}
   out: {write: out.csv}
 ";
