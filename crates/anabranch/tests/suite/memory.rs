@@ -47,10 +47,18 @@ fn a_rejoin_with_an_aggregate_of_the_same_source() {
 
 #[test]
 fn an_aggregate_with_a_group_for_each_row() {
-    let (rows, _) = run(
+    let (rows, spilled) = run(
         "  twice: {from: [in, in], union: {}}\n  a: {aggregate: {by: [wide], values: {id: min(id), key: sum(key) // 2}}}",
     );
-    assert_eq!(sorted(rows), sorted(lines(0..ROWS)));
+    assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
+}
+
+#[test]
+fn an_aggregate_whose_calls_keep_values() {
+    let (rows, spilled) = run("  thrice: {from: [in, in, in], union: {}}
+  a: {aggregate: {by: [id], values: {key: median(key) * count(distinct wide), wide: max(wide) filter (where id >= 0)}}}
+  d: {derive: {key: key::bigint}}");
+    assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
 }
 
 #[test]
@@ -71,4 +79,11 @@ fn randomize_loses_no_row() {
     let (rows, spilled) = run("  r: {randomize: {seed: 1, partitions: 3}}");
     assert_ne!(rows, lines(0..ROWS));
     assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
+}
+
+#[test]
+fn distinct_keeps_the_first_of_more_keys_than_it_can_remember() {
+    let steps = "  half: {derive: {half: \"concat(key // 2, repeat('h', 200))\"}}\n  d: {distinct: {by: [half], keep_order: true}}";
+    let mut seen = std::collections::HashSet::new();
+    assert_eq!(run(steps).0, lines((0..ROWS).filter(|&id| seen.insert(key(id) / 2))));
 }

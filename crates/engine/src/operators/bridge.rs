@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -22,8 +22,11 @@ use crate::error::{Error, Result, out_of_memory};
 use crate::runtime::{Batches, Held, Task};
 use crate::sql;
 
-/// DataFusion counts a shared buffer once for each batch that points into it, so its figures run high.
-const MIN_CEILING: usize = 256 << 20;
+/// What a step may hold when it cannot spill. DataFusion counts a shared buffer once for each batch that points into it,
+/// so its figures run high.
+pub(super) fn ceiling(task: &Task) -> usize {
+    task.run.settings.memory.max(256 << 20)
+}
 
 /// Our rows, as DataFusion reads them.
 pub(super) struct Feed {
@@ -92,7 +95,7 @@ pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>, memory: Option<
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))
             .with_max_temp_directory_size(u64::MAX);
-        let pool = Arc::new(Pool::new(memory, task.run.settings.memory.max(MIN_CEILING)));
+        let pool = Arc::new(Pool::new(memory, ceiling(task)));
         config = config.with_extension(pool.clone()).with_sort_spill_reservation_bytes((memory / 8).min(10 << 20));
         runtime = runtime.with_memory_pool(pool).with_disk_manager_builder(disk);
     }
@@ -102,6 +105,10 @@ pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>, memory: Option<
 
 /// The batch's columns, in their order, under the names and types of `schema`.
 pub(super) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    batch_of(schema, columns.collect::<Result<_>>()?, batch.num_rows())
+    label(batch.columns(), schema, batch.num_rows())
+}
+
+pub(super) fn label(columns: &[ArrayRef], schema: &SchemaRef, rows: usize) -> Result<RecordBatch> {
+    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    batch_of(schema, columns.collect::<Result<_>>()?, rows)
 }

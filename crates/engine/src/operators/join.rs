@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::bridge::{self, Feed};
-use super::{StreamOperator, pair};
+use super::{StreamOperator, pair, released};
 use crate::columns::{self, columns, schema_of, shown};
 use crate::error::{Result, out_of_memory};
 use crate::exchange::{hash_rows, scale, scatter};
@@ -101,10 +101,6 @@ impl StreamOperator for Join {
         }
         Ok(())
     }
-}
-
-fn released(batches: Vec<Held>) -> Batches {
-    stream::iter(batches).map(Held::into_batch).boxed()
 }
 
 /// DataFusion keeps the batches while it copies them into one.

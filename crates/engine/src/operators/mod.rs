@@ -3,6 +3,7 @@
 pub(crate) mod aggregate;
 mod bridge;
 pub(crate) mod explode;
+mod groups;
 pub(crate) mod join;
 pub(crate) mod keys;
 pub(crate) mod merge;
@@ -10,6 +11,7 @@ pub(crate) mod observe;
 mod pool;
 pub(crate) mod project;
 pub(crate) mod query;
+pub(crate) mod repeats;
 pub(crate) mod require;
 pub(crate) mod sequence;
 pub(crate) mod sort;
@@ -31,7 +33,7 @@ use crate::Survey;
 use crate::columns::batch_of;
 use crate::error::{Error, Result};
 use crate::plan::{Condition, Demand};
-use crate::runtime::{Input, Output, Share, SourceFigures, Task};
+use crate::runtime::{Batches, Held, Input, Output, Share, SourceFigures, Task};
 
 /// The rows of one copy of a source.
 pub type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -116,6 +118,11 @@ pub(crate) fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatc
 /// A batch in slices of at most `rows`.
 pub(crate) fn slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> {
     (0..batch.num_rows()).step_by(rows).map(move |start| batch.slice(start, rows.min(batch.num_rows() - start)))
+}
+
+/// Batches from the store, each of which leaves it as it is read.
+fn released(batches: Vec<Held>) -> Batches {
+    Box::pin(futures::stream::iter(batches.into_iter().map(Held::into_batch)))
 }
 
 /// All of an input that is known to be small.

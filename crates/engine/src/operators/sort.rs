@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use super::keys::{KeyEncoder, is_sortable};
 use super::merge::{rounds, sort_round};
-use super::{StreamOperator, blocks, in_parallel, only};
+use super::{StreamOperator, blocks, in_parallel, only, released};
 use crate::columns::{ORDINAL, with_column};
 use crate::error::Result;
 use crate::plan::{Condition, Demand, Edge, SortKey};
@@ -167,7 +167,7 @@ impl Sorter {
 
     fn merge(&self, runs: Vec<SortedRun>) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
         let chunk_rows = runs.iter().filter_map(|run| run.first()).map(Held::rows).max().unwrap_or(1);
-        let streams = runs.into_iter().map(|run| stream::iter(run).map(Held::into_batch).boxed()).collect();
+        let streams = runs.into_iter().map(released).collect();
         let (rounds, encoder) = (rounds(self.encoder.clone(), streams, chunk_rows), self.encoder.clone());
         let sorted = in_parallel(rounds, self.width, move |round| sort_round(&encoder, round, chunk_rows));
         sorted.map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten()

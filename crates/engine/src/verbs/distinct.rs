@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::aggregate::aggregate;
 use super::{Planned, Verb};
+use crate::operators::repeats::DropRepeats;
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::Expression;
 
@@ -38,7 +39,8 @@ impl Verb for Distinct {
         if self.order_by.is_empty() && input.visible_names().count() > keys.len() {
             step.depends_on_order(input, "the first row of each key");
         }
-        let (input, within) = step.sort_keys(&self.order_by, input);
+        let input = if self.order_by.is_empty() { thinned(step, input, &keys) } else { input.clone() };
+        let (input, within) = step.sort_keys(&self.order_by, &input);
         let is_first = step.hidden("the first of its key");
         let firsts = step.in_groups(&input, &keys, &within, |step, sorted| {
             let marked = step.mark_first(sorted, &keys, &is_first);
@@ -47,4 +49,16 @@ impl Verb for Distinct {
         });
         Ok(firsts.into())
     }
+}
+
+/// Spares the exchange and the sort most rows that cannot be first. With `copies`, each copy gets all rows of its keys.
+fn thinned(step: &mut StepPlanner<'_, '_>, input: &Edge, keys: &[String]) -> Edge {
+    let is_sorted = input.sorted_by.first().is_some_and(|key| keys.contains(&key.column));
+    if keys.is_empty() || is_sorted || !input.has_ordinal() || input.has_ties || step.copies().is_some() {
+        return input.clone();
+    }
+    let input = step.once(input);
+    let thinned = step.stream(DropRepeats { keys: keys.to_vec() }, &[&input], input.clone());
+    step.count_input_at(&thinned);
+    thinned
 }

@@ -1,4 +1,10 @@
-//! Groups rows with DataFusion's hash aggregate, in one stage or in two with an exchange between them.
+//! Groups rows, in one stage or in two with an exchange between them.
+//!
+//! The calls are DataFusion's accumulators. Its operator runs them where there is no key, or where a call wants its
+//! rows in order. Otherwise our own `table` does, which is quicker and spills to the store.
+
+mod hashing;
+mod table;
 
 use std::sync::Arc;
 
@@ -17,6 +23,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::StreamExt;
 use itertools::Itertools;
 
+use self::hashing::Hashing;
 use super::bridge::{self, Feed, relabel};
 use super::{StreamOperator, only};
 use crate::columns::{self, Conformer, field, schema_of};
@@ -133,6 +140,9 @@ impl StreamOperator for Aggregate {
         let (fed, mut conformer) = (self.aggregation.fed_schema(self.mode)?, Conformer::new(self.input.clone()));
         let schema = fed.clone();
         let batches = only(inputs)?.batches().map(move |batch| relabel(&conformer.conform(&batch?)?, &schema));
+        if !self.aggregation.keys.is_empty() && self.aggregation.calls.iter().all(|call| call.order_bys().is_empty()) {
+            return Hashing::new(self, task)?.run(batches.boxed(), output).await;
+        }
         let plan = self.aggregation.plan(self.mode, Feed::once(&fed, batches.boxed()).into_plan()?)?;
         let results = bridge::execute(task, plan, Some(task.run.working_memory))?;
         output.push_all(results.map(|batch| relabel(&batch?, &self.output))).await

@@ -1,0 +1,125 @@
+//! Takes one copy's rows through a table of groups, in bounded memory.
+//!
+//! A first stage passes a full table's states on, and starts afresh. A last stage cuts them into buckets by key, which
+//! wait in the store, and then combines each bucket on its own, or else cuts it again.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::physical_plan::aggregates::AggregateMode;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::Aggregate;
+use super::table::Table;
+use crate::error::{Result, out_of_memory};
+use crate::exchange::{mix, scale, scatter};
+use crate::operators::bridge::{ceiling, relabel};
+use crate::operators::{released, slices};
+use crate::runtime::{Batches, Held, Output, Task};
+
+const BUCKETS: usize = 16;
+/// After this many cuts, a bucket that is still too large is so because of one group.
+const MAX_CUTS: u64 = 4;
+/// A first stage gives up when, of at least this many rows, more than four in five have begun a group.
+const TRIAL_ROWS: usize = 100_000;
+
+pub(super) struct Hashing<'a> {
+    stage: &'a Aggregate,
+    task: &'a Task,
+    states: SchemaRef,
+}
+
+impl<'a> Hashing<'a> {
+    pub fn new(stage: &'a Aggregate, task: &'a Task) -> Result<Self> {
+        Ok(Self { stage, task, states: stage.aggregation.fed_schema(AggregateMode::Final)? })
+    }
+
+    pub async fn run(&self, batches: Batches, output: &mut Output) -> Result<()> {
+        let add = match self.stage.mode {
+            AggregateMode::Partial => return self.reduce(batches, output).await,
+            AggregateMode::Final => Table::add_states,
+            _ => Table::add_rows,
+        };
+        let mut pending = self.finish(batches, add, 0, output).await?;
+        while let Some((bucket, cuts)) = pending.pop() {
+            pending.extend(self.finish(released(bucket), Table::add_states, cuts, output).await?);
+        }
+        Ok(())
+    }
+
+    async fn reduce(&self, mut batches: Batches, output: &mut Output) -> Result<()> {
+        let (mut table, mut rows) = (Table::new(&self.stage.aggregation, &self.states)?, 0);
+        let mut earlier_groups = 0;
+        while let Some(batch) = batches.try_next().await? {
+            table.add_rows(&batch)?;
+            rows += batch.num_rows();
+            if rows >= TRIAL_ROWS && 5 * (earlier_groups + table.groups()) > 4 * rows {
+                self.push(table.take_states()?, output).await?;
+                while let Some(batch) = batches.try_next().await? {
+                    self.push(table.states_of(&batch)?, output).await?;
+                }
+                return Ok(());
+            }
+            if table.bytes() > self.room() {
+                earlier_groups += table.groups();
+                self.push(table.take_states()?, output).await?;
+            }
+        }
+        self.push(table.take_states()?, output).await
+    }
+
+    /// Gives out the groups' results if they fit. If not, it returns their buckets, with the cuts that made each.
+    async fn finish(
+        &self,
+        mut batches: Batches,
+        add: fn(&mut Table, &RecordBatch) -> Result<()>,
+        cuts: u64,
+        output: &mut Output,
+    ) -> Result<Vec<(Vec<Held>, u64)>> {
+        let mut table = Table::new(&self.stage.aggregation, &self.states)?;
+        let mut buckets = (0..BUCKETS).map(|_| Vec::new()).collect_vec();
+        while let Some(batch) = batches.try_next().await? {
+            add(&mut table, &batch)?;
+            if cuts < MAX_CUTS && table.bytes() > self.room() {
+                self.cut(table.take_states()?, cuts, &mut buckets)?;
+            } else if table.bytes() > ceiling(self.task) {
+                return Err(out_of_memory("the values of one group do not fit in memory").into());
+            }
+        }
+        if buckets.iter().all(Vec::is_empty) {
+            self.push(table.into_results(&self.stage.output)?, output).await?;
+        } else {
+            self.cut(table.take_states()?, cuts, &mut buckets)?;
+        }
+        Ok(buckets.into_iter().filter(|bucket| !bucket.is_empty()).map(|bucket| (bucket, cuts + 1)).collect())
+    }
+
+    /// A table takes up to twice its size while it grows, or is given out.
+    fn room(&self) -> usize {
+        self.task.run.working_memory / 2
+    }
+
+    fn cut(&self, states: RecordBatch, cuts: u64, buckets: &mut [Vec<Held>]) -> Result<()> {
+        for states in slices(states, BUCKETS * self.task.run.settings.batch_rows) {
+            let mut hashes = vec![0; states.num_rows()];
+            create_hashes(
+                &states.columns()[..self.stage.aggregation.keys.len()],
+                &RandomState::default(),
+                &mut hashes,
+            )?;
+            let places = hashes.into_iter().map(|hash| scale(mix(cuts, hash), BUCKETS)).collect_vec();
+            for (bucket, part) in scatter(&states, &places, BUCKETS)? {
+                buckets[bucket].push(self.task.run.store.hold(part)?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn push(&self, groups: RecordBatch, output: &mut Output) -> Result<()> {
+        for batch in slices(groups, self.task.run.settings.batch_rows) {
+            output.push(relabel(&batch, &self.stage.output)?).await?;
+        }
+        Ok(())
+    }
+}

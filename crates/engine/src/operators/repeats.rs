@@ -1,0 +1,50 @@
+//! Thins out the rows of each key before a sort picks the first.
+
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::Schema;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+
+use super::groups::Groups;
+use super::{StreamOperator, only};
+use crate::error::Result;
+use crate::plan::{Demand, listed};
+use crate::runtime::{Input, Output, Task};
+
+/// Drops each row whose key it remembers. It forgets them all when its memory is full, so some repeats may pass.
+pub(crate) struct DropRepeats {
+    pub keys: Vec<String>,
+}
+
+#[async_trait]
+impl StreamOperator for DropRepeats {
+    fn describe(&self) -> String {
+        format!("drop repeats of {} within each copy", listed(&self.keys))
+    }
+
+    fn demand(&self, wanted: &Demand, _: usize, _: &Schema) -> Demand {
+        wanted.and(&self.keys).ordered()
+    }
+
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
+    async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
+        let input = only(inputs)?;
+        let (schema, mut batches) = (input.schema().clone(), input.batches());
+        let mut known = Groups::new(&schema, &self.keys)?;
+        while let Some(batch) = batches.try_next().await? {
+            let (before, groups) = (known.count(), known.number(&batch)?);
+            let mut is_unseen = vec![true; known.count() - before];
+            let is_first =
+                groups.iter().map(|&group| group >= before && std::mem::take(&mut is_unseen[group - before]));
+            output.push(filter_record_batch(&batch, &BooleanArray::new(is_first.collect(), None))?).await?;
+            if known.bytes() > task.run.working_memory / 2 {
+                known = Groups::new(&schema, &self.keys)?;
+            }
+        }
+        Ok(())
+    }
+}
