@@ -9,10 +9,10 @@ pub use crate::commit::{
 };
 pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};
-pub use crate::formats::columnar::{parquet_footer, row_group};
 pub use crate::formats::exact::{exactly, may_convert};
 pub use crate::formats::files::{TABLE_LOG, hive_folder};
-pub use crate::formats::parquet_writer::{encode, quick_encodings};
+pub use crate::formats::parquet::writer::{encode, quick_encodings};
+pub use crate::formats::parquet::{parquet_footer, row_group};
 pub use crate::formats::values::{parse_literal, parse_time};
 pub use crate::incremental::Incremental;
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};

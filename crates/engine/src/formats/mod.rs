@@ -4,28 +4,29 @@
 //! [`Morsel`]s that `scan` hands to the threads. In text formats, `shape` infers types and `values` parses them.
 
 mod chunks;
-pub(crate) mod columnar;
+mod columnar;
 mod csv;
 pub(crate) mod exact;
 pub(crate) mod files;
+mod format;
 mod header;
 mod hints;
 mod hive;
+mod ipc;
 mod json;
 pub(crate) mod name_filter;
 mod numbers;
-pub(crate) mod parquet_writer;
+pub(crate) mod parquet;
 mod part;
 pub(crate) mod scan;
 mod shape;
 pub(crate) mod table;
 pub(crate) mod text_rows;
+mod text_writer;
 mod times;
 pub(crate) mod values;
 pub(crate) mod writer;
 pub(crate) mod xlsx;
-
-pub(crate) use header::MatchBy;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -37,6 +38,9 @@ use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use csv::CSV;
+pub(crate) use format::{Family, Format};
+pub(crate) use header::MatchBy;
 pub(crate) use hints::{Hint, HintKind};
 pub(crate) use shape::{SECOND_PASS, Shape};
 
@@ -46,21 +50,9 @@ use files::InputFile;
 use part::Part;
 use values::Notation;
 
+const FORMATS: &[Format] = &[csv::CSV, csv::TSV, json::JSON, json::LINES, parquet::PARQUET, ipc::ARROW, xlsx::XLSX];
 /// As many as a sheet has.
 const MAX_COLUMNS: usize = 16_384;
-
-/// A file format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
-    Csv,
-    Tsv,
-    Json,
-    Jsonl,
-    Parquet,
-    Arrow,
-    Xlsx,
-}
 
 /// A way of compressing a text file, or the inside of a Parquet or Arrow file.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -72,73 +64,6 @@ pub(crate) enum Compression {
     Zstd,
     Snappy,
     Lz4,
-}
-
-impl Format {
-    /// The format that a file's extension names, under any `.gz` or `.zst`.
-    pub fn of(path: &Path) -> Option<Self> {
-        let inner = if Compression::of(path).is_some() { Path::new(path.file_stem()?) } else { path };
-        match inner.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "csv" => Some(Self::Csv),
-            "tsv" | "tab" => Some(Self::Tsv),
-            "json" => Some(Self::Json),
-            "jsonl" | "ndjson" => Some(Self::Jsonl),
-            "parquet" | "pq" => Some(Self::Parquet),
-            "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
-            "xlsx" | "xlsm" => Some(Self::Xlsx),
-            _ => None,
-        }
-    }
-
-    pub fn unknown(path: &str) -> Diagnostic {
-        let is_workbook = [".xls", ".xlsb", ".ods"].iter().any(|ending| path.to_lowercase().ends_with(ending));
-        Diagnostic::new(format!("the format of `{path}` cannot be told from its name")).help(match is_workbook {
-            true => "of workbooks, only .xlsx is supported",
-            false => "add `format:` with csv, tsv, json, jsonl, parquet, arrow or xlsx",
-        })
-    }
-
-    /// Also its usual extension.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Csv => "csv",
-            Self::Tsv => "tsv",
-            Self::Json => "json",
-            Self::Jsonl => "jsonl",
-            Self::Parquet => "parquet",
-            Self::Arrow => "arrow",
-            Self::Xlsx => "xlsx",
-        }
-    }
-
-    pub fn is_delimited(self) -> bool {
-        matches!(self, Self::Csv | Self::Tsv)
-    }
-
-    pub fn is_text(self) -> bool {
-        !matches!(self, Self::Parquet | Self::Arrow | Self::Xlsx)
-    }
-
-    /// Whether its columns have no types of their own.
-    pub fn is_inferred(self) -> bool {
-        self.is_text() || self == Self::Xlsx
-    }
-
-    /// Whether it is rows of cells, the first of which may be a header.
-    pub fn is_grid(self) -> bool {
-        self.is_delimited() || self == Self::Xlsx
-    }
-
-    /// Samples `files` for their schema. `known` replaces the sample's types with those that an earlier pass found.
-    pub fn inspect(self, files: &[Arc<InputFile>], options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
-        match self {
-            Self::Tsv => csv::inspect(files, b'\t', options, known),
-            Self::Csv => csv::inspect(files, b',', options, known),
-            Self::Json | Self::Jsonl => json::inspect(files, self == Self::Jsonl, options, known),
-            Self::Parquet | Self::Arrow => columnar::inspect(files, self, options),
-            Self::Xlsx => xlsx::inspect(files, options, known),
-        }
-    }
 }
 
 impl Compression {

@@ -14,7 +14,7 @@ use crate::formats::files::{self, InputFile};
 use crate::formats::name_filter::NameFilter;
 use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
-use crate::formats::{self, Format, MatchBy, NO_DELIMITER, ReadOptions};
+use crate::formats::{self, CSV, Family, Format, MatchBy, NO_DELIMITER, ReadOptions};
 use crate::incremental::{self, Incremental};
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
@@ -126,7 +126,7 @@ impl Verb for Read {
             false => incremental.new_files(step, &options.path, &listing.files).map_err(at_path),
         });
         let (new_files, known) = (new_files.transpose()?, step.blueprint.shapes.get(step.step.name.as_str()));
-        let inspect = |files: &[_]| format.inspect(files, read_options.clone(), known);
+        let inspect = |files: &[_]| (format.inspect)(files, read_options.clone(), known);
         let inspected = match &new_files {
             Some(new) => incremental::inspect(new, &listing.files, format, inspect),
             None => inspect(&listing.files),
@@ -192,8 +192,8 @@ impl Options {
 
     fn format(&self, files: &[Arc<InputFile>]) -> Result<Format, Diagnostic> {
         // With no files, any format gives the declared columns.
-        let Some(first_file) = files.first() else { return Ok(Format::Csv) };
-        if let Some(format) = self.format.or((self.path.value == "-").then_some(Format::Csv)) {
+        let Some(first_file) = files.first() else { return Ok(CSV) };
+        if let Some(format) = self.format.or((self.path.value == "-").then_some(CSV)) {
             return Ok(format);
         }
         let of = |file: &InputFile| {
@@ -271,7 +271,7 @@ impl Options {
                 ("skip_rows", self.skip_rows.map(|rows| rows.span), format.is_inferred()),
                 ("skip_footer", self.skip_footer.map(|lines| lines.span), format.is_grid()),
                 ("skip_empty_rows", self.skip_empty_rows.map(|skips| skips.span), format.is_grid()),
-                ("sheet", span(&self.sheet), format == Format::Xlsx),
+                ("sheet", span(&self.sheet), format.family == Family::Workbook),
                 ("null_values", self.null_values.as_ref().map(|cells| cells.span), format.is_inferred()),
                 ("date_format", span(&self.date_format), parses_text),
                 ("timestamp_format", span(&self.timestamp_format), parses_text),

@@ -9,9 +9,10 @@ use serde::Deserialize;
 use super::{Planned, Verb};
 use crate::columns::type_name;
 use crate::commit::{Destination, Mode, Target};
+use crate::formats::parquet::PARQUET;
 use crate::formats::text_rows::CsvRows;
 use crate::formats::writer::Writing;
-use crate::formats::{self, Compression, Format};
+use crate::formats::{self, CSV, Compression, Family, Format};
 use crate::incremental;
 use crate::operators::write::{Layout, WriteFiles};
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
@@ -141,7 +142,7 @@ impl Verb for Write {
 
 impl Options {
     fn writing(&self, step: &mut StepPlanner<'_, '_>, path: &str, is_folder: bool) -> Result<Writing, Diagnostic> {
-        let fallback = if is_folder { Some(Format::Parquet) } else { (path == "-").then_some(Format::Csv) };
+        let fallback = if is_folder { Some(PARQUET) } else { (path == "-").then_some(CSV) };
         let format = self
             .format
             .or(Format::of(Path::new(path)))
@@ -150,8 +151,8 @@ impl Options {
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
         let options = [
             ("header", self.header.map(|header| header.span), format.is_grid()),
-            ("sheet", span(&self.sheet), format == Format::Xlsx),
-            ("compression", self.compression.map(|given| given.span), format != Format::Xlsx),
+            ("sheet", span(&self.sheet), format.family == Family::Workbook),
+            ("compression", self.compression.map(|given| given.span), format.compressions.len() > 1),
             ("delimiter", span(&self.delimiter), format.is_delimited()),
             ("quote", self.quote.map(|given| given.span), format.is_delimited()),
             ("line_end", self.line_end.map(|given| given.span), format.is_delimited()),
@@ -174,7 +175,7 @@ impl Options {
             compression,
             header: self.header.is_none_or(|header| header.value),
             csv: CsvRows {
-                delimiter: delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
+                delimiter: delimiter.unwrap_or(if let Family::Delimited(usual) = format.family { usual } else { b',' }),
                 line_end: match self.line_end.map(|given| given.value) {
                     None | Some(LineEnd::Lf) => "\n",
                     Some(LineEnd::Crlf) => "\r\n",
@@ -188,7 +189,6 @@ impl Options {
     }
 
     fn compression(&self, format: Format, path: &str, is_folder: bool) -> Result<Compression, Diagnostic> {
-        use Compression::{Gzip, Lz4, Snappy, Zstd};
         let named = Compression::of(Path::new(path));
         if named.is_some() && !format.is_text() {
             return Err(self
@@ -197,18 +197,12 @@ impl Options {
                 .help("drop the last extension"));
         }
         let Some(given) = self.compression else {
-            return Ok(named.unwrap_or(if format == Format::Parquet { Snappy } else { Compression::None }));
-        };
-        let is_possible = match given.value {
-            Compression::None | Zstd => true,
-            Gzip => format != Format::Arrow,
-            Lz4 => !format.is_text(),
-            Snappy => format == Format::Parquet,
+            return Ok(named.unwrap_or(format.compressions[0]));
         };
         match named {
-            _ if !is_possible => Err(given
+            _ if !format.compressions.contains(&given.value) => Err(given
                 .error(format!("{} cannot have this compression", format.name()))
-                .help("every format takes zstd")),
+                .help("every format but xlsx takes zstd")),
             Some(named) if named != given.value && !is_folder => {
                 Err(given.error("the path's extension names another compression"))
             }

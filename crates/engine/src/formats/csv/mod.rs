@@ -17,12 +17,25 @@ use super::files::InputFile;
 use super::part::Part;
 use super::shape::{DecimalComma, Node, Rules, has_decimal_comma, is_number};
 use super::values::Spelling;
-use super::{Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape, header};
+use super::{Family, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape, header, text_writer};
 use crate::error::Result;
 use crate::{Survey, columns};
 use decode::CsvMorsel;
 use dialect::{Dialect, read_header};
 use layout::Layout;
+
+pub(crate) const CSV: Format = delimited::<b','>(&["csv"]);
+pub(super) const TSV: Format = delimited::<b'\t'>(&["tsv", "tab"]);
+
+const fn delimited<const DELIMITER: u8>(extensions: &'static [&'static str]) -> Format {
+    Format {
+        extensions,
+        family: Family::Delimited(DELIMITER),
+        compressions: text_writer::COMPRESSIONS,
+        inspect: |files, options, known| inspect(files, DELIMITER, options, known),
+        write: |outlet, writing, rows| Box::pin(text_writer::delimited(outlet, writing, rows)),
+    }
+}
 
 struct CsvReader {
     options: ReadOptions,
@@ -34,7 +47,7 @@ struct CsvReader {
     declared: Vec<Option<ColumnType>>,
 }
 
-pub(super) fn inspect(
+fn inspect(
     files: &[Arc<InputFile>],
     default_delimiter: u8,
     options: ReadOptions,

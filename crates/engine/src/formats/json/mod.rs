@@ -14,12 +14,29 @@ use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, estimate_rows};
 use super::files::InputFile;
 use super::part::Part;
 use super::shape::{DecimalComma, Node, Rules, order_late_keys};
-use super::{Decoded, Decoding, Fault, Inspected, MAX_COLUMNS, Morsel, Morsels, ReadOptions, Reader, Request, Shape};
+use super::{
+    Decoded, Decoding, Family, Fault, Format, Inspected, MAX_COLUMNS, Morsel, Morsels, ReadOptions, Reader, Request,
+    Shape, text_writer,
+};
 use crate::Survey;
 use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
 use crate::error::{Error, Result};
 use records::{Framing, invalid};
 use tree::{Members, by_key, content};
+
+pub(super) const JSON: Format = Format {
+    extensions: &["json"],
+    family: Family::Text,
+    compressions: text_writer::COMPRESSIONS,
+    inspect: |files, options, known| inspect(files, false, options, known),
+    write: |outlet, writing, rows| Box::pin(text_writer::json_array(outlet, writing, rows)),
+};
+pub(super) const LINES: Format = Format {
+    extensions: &["jsonl", "ndjson"],
+    inspect: |files, options, known| inspect(files, true, options, known),
+    write: |outlet, writing, rows| Box::pin(text_writer::json_lines(outlet, writing, rows)),
+    ..JSON
+};
 
 struct JsonReader {
     options: ReadOptions,
@@ -27,12 +44,7 @@ struct JsonReader {
     shape: Shape,
 }
 
-pub(super) fn inspect(
-    files: &[Arc<InputFile>],
-    is_lines: bool,
-    options: ReadOptions,
-    known: Option<&Shape>,
-) -> Result<Inspected> {
+fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
     let mut reader = JsonReader { options, is_lines, shape: Shape::default() };
     let (mut sampled, mut bytes, mut rows) = (Shape::default(), 0, 0);
     for file in files {

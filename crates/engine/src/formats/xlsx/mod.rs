@@ -15,18 +15,27 @@ use anabranch_pipeline::{ColumnType, Diagnostic};
 use itertools::Itertools;
 
 pub(crate) use writer::sheet_name;
-pub(super) use writer::write;
 
 use super::files::InputFile;
 use super::part::Part;
 use super::shape::{DecimalComma, Node, Rules};
-use super::{Decoded, Decoding, Fault, Inspected, Morsel, Morsels, ReadOptions, Reader, Request, Shape, header};
+use super::{
+    Compression, Decoded, Decoding, Family, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request,
+    Shape, header,
+};
 use crate::Survey;
 use crate::columns::{self, batch_of};
 use crate::error::Result;
 use cell::{Cell, Kind};
 use sheet::{Row, Sheet};
 
+pub(super) const XLSX: Format = Format {
+    extensions: &["xlsx", "xlsm"],
+    family: Family::Workbook,
+    compressions: &[Compression::None],
+    inspect,
+    write: |outlet, writing, rows| Box::pin(writer::write(outlet, writing, rows)),
+};
 /// The cells from which types are inferred.
 const SAMPLE_CELLS: usize = 50_000;
 /// A guess, for the number of rows in a workbook.
@@ -50,7 +59,7 @@ struct SheetMorsel {
     warnings: Vec<Diagnostic>,
 }
 
-pub(super) fn inspect(files: &[Arc<InputFile>], options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
+fn inspect(files: &[Arc<InputFile>], options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
     let opened = files.iter().map(|file| Sheet::open(file, &options).map(|sheet| (file, sheet)));
     let mut sheets = opened.filter_ok(|(_, sheet)| !sheet.columns.is_empty());
     let first = sheets.next().transpose()?;

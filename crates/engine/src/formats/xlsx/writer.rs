@@ -26,7 +26,7 @@ pub(crate) fn sheet_name(name: &Name) -> Result<String, Diagnostic> {
     checked.map_err(|_| name.error("a sheet's name has 1 to 31 characters, and none of [ ] : * ? / \\"))
 }
 
-pub(in crate::formats) async fn write(outlet: Outlet<'_>, writing: &Writing, mut rows: Rows<'_>) -> Result<()> {
+pub(super) async fn write(outlet: Outlet<'_>, writing: &Writing, mut rows: Rows<'_>) -> Result<()> {
     let Outlet { file, name, schema, task } = outlet;
     let failed = |error: XlsxError| Error::user(format!("{}: {error}", name.display()));
     let too_many = |what: String| Diagnostic::new(format!("{}: a sheet holds {what}", name.display()));

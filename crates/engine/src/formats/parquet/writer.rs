@@ -13,10 +13,10 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 
-use super::Compression;
-use super::writer::{Outlet, Rows};
 use crate::error::{Error, Result};
 use crate::exchange::hash_rows;
+use crate::formats::Compression;
+use crate::formats::writer::{Outlet, Rows};
 use crate::operators::{blocks, in_parallel};
 
 const ROW_GROUP_ROWS: usize = 1 << 17;

@@ -1,0 +1,120 @@
+//! All that the rest of the engine knows of a file format.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use anabranch_pipeline::Diagnostic;
+use futures::future::BoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::{self, Deserialize, Deserializer, EnumAccess, Visitor};
+
+use super::files::InputFile;
+use super::writer::{Outlet, Rows, Writing};
+use super::{Compression, FORMATS, Inspected, ReadOptions, Shape};
+use crate::error::Result;
+
+static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| FORMATS.iter().map(|format| format.name()).collect());
+
+#[derive(Clone, Copy)]
+pub(crate) struct Format {
+    /// The first is its name.
+    pub(super) extensions: &'static [&'static str],
+    pub family: Family,
+    /// Those that it can be written with. The first is the default.
+    pub compressions: &'static [Compression],
+    pub inspect: Inspect,
+    pub(super) write: for<'a> fn(Outlet<'a>, &'a Writing, Rows<'a>) -> BoxFuture<'a, Result<()>>,
+}
+
+/// Samples files for their schema. A shape replaces the sample's types with those that an earlier pass found.
+type Inspect = fn(&[Arc<InputFile>], ReadOptions, Option<&Shape>) -> Result<Inspected>;
+
+/// Decides which options apply to a format.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Family {
+    /// Lines of fields, by default with this between them.
+    Delimited(u8),
+    /// Any other text.
+    Text,
+    Workbook,
+    /// Its columns have types of their own.
+    Typed,
+}
+
+impl Format {
+    /// The format that a file's extension names, under any `.gz` or `.zst`.
+    pub fn of(path: &Path) -> Option<Self> {
+        let inner = if Compression::of(path).is_some() { Path::new(path.file_stem()?) } else { path };
+        let extension = inner.extension()?.to_str()?.to_ascii_lowercase();
+        FORMATS.iter().find(|format| format.extensions.contains(&extension.as_str())).copied()
+    }
+
+    pub fn unknown(path: &str) -> Diagnostic {
+        let is_workbook = [".xls", ".xlsb", ".ods"].iter().any(|ending| path.to_lowercase().ends_with(ending));
+        Diagnostic::new(format!("the format of `{path}` cannot be told from its name")).help(match is_workbook {
+            true => "of workbooks, only .xlsx is supported".to_owned(),
+            false => format!("add `format:` with one of {}", NAMES.join(", ")),
+        })
+    }
+
+    /// Also its usual extension.
+    pub fn name(self) -> &'static str {
+        self.extensions[0]
+    }
+
+    pub fn is_delimited(self) -> bool {
+        matches!(self.family, Family::Delimited(_))
+    }
+
+    pub fn is_text(self) -> bool {
+        self.is_delimited() || self.family == Family::Text
+    }
+
+    pub fn is_inferred(self) -> bool {
+        self.family != Family::Typed
+    }
+
+    /// Whether it is rows of cells, the first of which may be a header.
+    pub fn is_grid(self) -> bool {
+        self.is_delimited() || self.family == Family::Workbook
+    }
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl<'de> Deserialize<'de> for Format {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_enum("Format", &NAMES, ByName)
+    }
+}
+
+struct ByName;
+
+impl<'de> Visitor<'de> for ByName {
+    type Value = Format;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a file format")
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, data: A) -> Result<Format, A::Error> {
+        let (name, _) = data.variant::<String>()?;
+        let found = FORMATS.iter().find(|format| format.name() == name);
+        found.copied().ok_or_else(|| de::Error::unknown_variant(&name, &NAMES))
+    }
+}
+
+impl JsonSchema for Format {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Format".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({"description": "A file format.", "type": "string", "enum": *NAMES})
+    }
+}

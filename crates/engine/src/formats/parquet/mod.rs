@@ -1,0 +1,96 @@
+//! Reads Parquet by row groups.
+
+pub(crate) mod writer;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use itertools::Itertools;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::PageIndexPolicy;
+
+use super::columnar::{self, Batches, Container, Piece, Pieces, position, unreadable};
+use super::files::InputFile;
+use super::part::Part;
+use super::{Compression, Family, Format, Request};
+use crate::columns::{self, TEXT, canonical, schema_of};
+use crate::error::Result;
+use crate::storage::Blob;
+
+pub(crate) const PARQUET: Format = Format {
+    extensions: &["parquet", "pq"],
+    family: Family::Typed,
+    compressions: &[Compression::Snappy, Compression::None, Compression::Gzip, Compression::Zstd, Compression::Lz4],
+    inspect: |files, options, _| columnar::inspect(files, PARQUET, Container { describe, cut }, options),
+    write: |outlet, writing, rows| Box::pin(writer::write(outlet, writing.compression, rows)),
+};
+/// Nested values are walked by recursion. Arrow's own reader has such a limit.
+const MAX_LEVELS: usize = 100;
+
+fn describe(file: &InputFile) -> Result<(SchemaRef, u64)> {
+    let footer = footer_of(file)?;
+    if footer.parquet_schema().columns().iter().any(|leaf| leaf.path().parts().len() > MAX_LEVELS) {
+        return Err(unreadable(file, PARQUET, format!("a column is nested more than {MAX_LEVELS} deep")));
+    }
+    Ok((footer.schema().clone(), footer.metadata().file_metadata().num_rows().max(0) as u64))
+}
+
+fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> {
+    let (footer, file, batch_rows) = (footer_of(file)?, file.clone(), request.batch_rows);
+    let roots = columns::names(&request.columns).filter_map(|name| position(footer.schema(), name));
+    let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
+    let sizes = footer.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as u64);
+    let rows = sizes.clone().sum();
+    let spans = sizes.scan(0, |end, size| Some((std::mem::replace(end, *end + size), *end)));
+    let groups = spans.enumerate().filter(|(_, (start, end))| part.has(start.midpoint(*end), rows)).collect_vec();
+    Ok(Box::new(groups.into_iter().map(move |(group, (rows_before, _))| {
+        let (file, footer, mask) = (file.clone(), footer.clone(), mask.clone());
+        let batches = move || {
+            let batches = row_group(file.open()?, footer, group, mask)?.with_batch_size(batch_rows).build();
+            let batches = batches.map_err(|cause| unreadable(&file, PARQUET, cause))?;
+            Ok(Box::new(batches.map(move |batch| batch.map_err(|cause| unreadable(&file, PARQUET, cause)))) as Batches)
+        };
+        Ok(Piece { rows_before, batches: Box::new(batches) })
+    })))
+}
+
+fn footer_of(file: &InputFile) -> Result<ArrowReaderMetadata> {
+    parquet_footer(&file.open()?, PageIndexPolicy::Skip).map_err(|cause| unreadable(file, PARQUET, cause))
+}
+
+/// A file's footer, set to decode text straight into views.
+pub fn parquet_footer(file: &Blob, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata, ParquetError> {
+    let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_page_index_policy(pages))?;
+    let roots = stored.parquet_schema().root_schema().get_fields();
+    let fields = stored.schema().fields().iter().zip(roots).map(|(column, root)| {
+        let data_type = match canonical(column.data_type()) {
+            TEXT => TEXT,
+            // Spark's old timestamps reach beyond the years that nanoseconds can hold.
+            DataType::Timestamp(_, zone) if root.is_primitive() && root.get_physical_type() == PhysicalType::INT96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone)
+            }
+            _ => column.data_type().clone(),
+        };
+        (**column).clone().with_data_type(data_type)
+    });
+    ArrowReaderMetadata::try_new(stored.metadata().clone(), ArrowReaderOptions::new().with_schema(schema_of(fields)))
+}
+
+/// A reader of some `columns` of one row group.
+pub fn row_group(
+    mut file: Blob,
+    footer: ArrowReaderMetadata,
+    group: usize,
+    columns: ProjectionMask,
+) -> Result<ParquetRecordBatchReaderBuilder<Blob>> {
+    let chunks = footer.metadata().row_group(group).columns().iter().enumerate();
+    file.prefetch(chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).map(|(_, chunk)| {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).unsigned_abs();
+        start..start.saturating_add(chunk.compressed_size().unsigned_abs())
+    }))?;
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer);
+    Ok(builder.with_row_groups(vec![group]).with_projection(columns))
+}
