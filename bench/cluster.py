@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from compare import generate, measure, verify
-from peers import QUERIES
+from peers import HEADLINE
 
 
 def compare(args: argparse.Namespace, address: str) -> list[float]:
@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="a release build of anabranch")
     parser.add_argument("--executors", default="2", help="they share out the cores")
-    parser.add_argument("--workloads", default=",".join(QUERIES))
+    parser.add_argument("--workloads", default=",".join(HEADLINE))
     parser.add_argument("--scale", default="1")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scratch", default="/dev/shm", help="where outputs go; shuffles go to the temporary folder")
