@@ -138,6 +138,19 @@ pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     })
 }
 
+/// Waits up to `limit` for a server's answer. The time is counted in ticks, so that a process that was frozen does not
+/// blame the server when it wakes.
+pub(crate) async fn answer_within<T>(limit: Duration, address: &str, answer: impl Future<Output = T>) -> Result<T> {
+    const TICK: Duration = Duration::from_millis(250);
+    let mut answer = std::pin::pin!(answer);
+    for _ in 0..limit.as_millis() / TICK.as_millis() {
+        if let Ok(answer) = tokio::time::timeout(TICK, &mut answer).await {
+            return Ok(answer);
+        }
+    }
+    Err(cannot_connect(address, "it does not answer"))
+}
+
 pub(crate) fn cannot_connect(address: &str, cause: impl Display) -> Error {
     Error::Unreachable(Diagnostic::new(format!("cannot connect to {address}: {cause}")))
 }

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::net::TcpListener;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anabranch_engine::Registry;
 use rustix::process::Signal;
@@ -258,4 +261,25 @@ fn no_output_holds_the_password(kind: Kind) {
         assert!(printed.contains(cause) && !printed.contains("s3cr") && !printed.contains("pw"), "{printed}");
     }
     assert_eq!(server.query("select count(*) from numbers"), "1");
+}
+
+#[test]
+fn a_freeze_does_not_count_against_the_time_to_connect() {
+    let (sandbox, mute) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    for (scheme, option) in [("postgres", "connect_timeout"), ("mysql", "connect-timeout")] {
+        let url = format!("{scheme}://tester@{}/shop?{option}=3", mute.local_addr().unwrap());
+        sandbox
+            .write("p.yaml", format!("steps: {{a: {{read: {{database: '{url}', table: t}}}}, b: {{write: b.csv}}}}"));
+        let log = File::create(sandbox.path("log")).unwrap();
+        let mut run = Process::start(sandbox.command(PROGRAM).args(["run", "p.yaml"]).stderr(log));
+        let connection = mute.accept().unwrap();
+        run.signal(Signal::STOP);
+        sleep(Duration::from_secs(4));
+        run.signal(Signal::CONT);
+        sleep(Duration::from_millis(500));
+        assert!(!run.has_ended(), "{}", sandbox.read("log"));
+        assert!(!run.wait().success());
+        assert!(sandbox.read("log").contains("it does not answer"), "{}", sandbox.read("log"));
+        drop(connection);
+    }
 }

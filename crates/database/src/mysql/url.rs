@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{MySql, describe};
 use crate::connection::{Connection, call};
-use crate::login::{KEEPALIVE, Login, ServerUrl, cannot_connect};
+use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect};
 
 /// A pipeline may take its time over the rows that it has been sent.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 86400, wait_timeout = 604800, \
@@ -131,8 +131,7 @@ impl Login for Server {
         // The driver uses the process's provider, and there is none while two are linked. Any that is set will do.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let (connection, version, packet_bytes) = call(&stop, async {
-            let answer = tokio::time::timeout(self.timeout, self.open()).await;
-            let answer = answer.map_err(|_| cannot_connect(&self.address, "it does not answer"))?;
+            let answer = answer_within(self.timeout, &self.address, self.open()).await?;
             answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
         })?;
         let is_mariadb = version.contains("MariaDB");

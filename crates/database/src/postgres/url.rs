@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::tls::{Check, Tls};
 use super::{Postgres, describe};
 use crate::connection::{Connection, call};
-use crate::login::{KEEPALIVE, Login, ServerUrl, cannot_connect};
+use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect};
 
 const MODES: [(&str, (SslMode, Check)); 6] = [
     ("disable", (SslMode::Disable, Check::Nothing)),
@@ -106,8 +106,7 @@ impl Server {
             Ok((client, task))
         };
         call(stop, async {
-            let answer = tokio::time::timeout(self.timeout, connect).await;
-            let answer = answer.map_err(|_| cannot_connect(&self.address, "it does not answer"))?;
+            let answer = answer_within(self.timeout, &self.address, connect).await?;
             answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
         })
     }
