@@ -84,7 +84,9 @@ impl<'a> Batches<'a> {
         if self.rows == 0 {
             return Ok(());
         }
-        let values = self.builders.iter_mut().zip(self.columns).map(|(builder, column)| builder.finish(column));
+        // A builder that is used again starts with its largest block, which is 2 MiB however little text a batch has.
+        let full = std::mem::replace(&mut self.builders, self.columns.iter().map(Builder::new).collect());
+        let values = full.into_iter().zip(self.columns).map(|(mut builder, column)| builder.finish(column));
         let batch = batch_of(&self.schema, values.collect::<Result<_>>()?, self.rows)?;
         (self.rows, self.bytes) = (0, 0);
         (self.deliver)(batch)
@@ -167,5 +169,27 @@ impl Builder {
             }
         };
         cast(&values, &column.data_type)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn a_late_batch_takes_no_more_memory_than_the_first() {
+        let (columns, mut sizes) = ([Column::new("note", "text", DataType::Utf8View)], Vec::new());
+        let mut deliver = |batch: RecordBatch| {
+            sizes.push(batch.get_array_memory_size());
+            Ok(())
+        };
+        let mut batches = Batches::new(&columns, 100, &mut deliver);
+        for _ in 0..2000 {
+            batches.push(0, Cell::Text(b"too long to fit in its view")).unwrap();
+            batches.end_row().unwrap();
+        }
+        assert!(sizes.len() == 20 && sizes.iter().all_equal(), "{sizes:?}");
     }
 }
