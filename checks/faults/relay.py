@@ -6,6 +6,7 @@ from contextlib import suppress
 from threading import Thread
 
 METHODS = (b"GET /", b"PUT /", b"POST /", b"HEAD /", b"DELETE /")
+ANSWER = b"HTTP/1.1 "
 FAILURE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
@@ -49,13 +50,15 @@ class Relay:
     def carry(self, source, sink, client):
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                starts = {"cut": b"", "refuse": METHODS, "lose": b"HTTP/1.1 "}.get(fault := self.fault, ())
-                if data.startswith(starts):
+                if self.strikes(data):
                     self.hits += 1
-                    client.sendall(b"" if fault == "cut" else FAILURE)
+                    client.sendall(b"" if self.fault == "cut" else FAILURE)
                     break
                 sink.sendall(data)
         self.hang_up(source, sink)
+
+    def strikes(self, data):
+        return data.startswith({"cut": b"", "refuse": METHODS, "lose": ANSWER}.get(self.fault, ()))
 
     @staticmethod
     def hang_up(*ends):

@@ -239,7 +239,7 @@ impl Job {
             report.warnings.extend(losses.iter().cloned());
             let error = match outcome {
                 // That commit may have replaced a source.
-                Ok(Recovered::OtherRun) => continue,
+                Ok(Recovered::Other) => continue,
                 Err(error) if starts < MAX_STARTS && self.prepares_restart(&error, starts, &mut losses) => {
                     earlier = Some(report);
                     continue;

@@ -141,22 +141,29 @@ fn a_frozen_run_that_is_taken_for_dead_spoils_nothing() {
 }
 
 #[test]
-fn an_upload_that_the_store_has_dropped_is_not_taken_for_the_old_object() {
+fn an_upload_that_the_store_has_dropped_is_made_again() {
     const DECIDED: usize = STEPS / 2;
-    let server = Server::start(Kind::S3);
-    let sandbox = &server.sandbox;
-    run(sandbox, DECIDED, "--param batch=old");
-    assert!(is_killed_at(sandbox, "s3::a_kill_at_any_step_is_made_good", DECIDED));
-    let file = format!("{DECIDED}/file.csv");
-    let ids = uploads(sandbox).into_iter().zip(elements(sandbox, "lake?uploads=", "UploadId"));
-    let (_, id) = ids.into_iter().find(|(key, _)| *key == file).unwrap();
-    sandbox.printed(&format!("client 'lake/{file}?uploadId={id}' -X DELETE"));
+    let (abort, spoil) = ("uploadId=ID' -X DELETE", "partNumber=1&uploadId=ID' -X PUT --data-binary other");
+    // Another run can only report the loss.
+    let cases = [("file.csv", abort, true), ("folder/day=2/", spoil, false), ("table/", spoil, false)];
+    let test = |(object, damage, is_found_by_another): (&str, &str, bool)| {
+        let server = Server::start(Kind::S3);
+        let sandbox = &server.sandbox;
+        run(sandbox, DECIDED, "--param batch=old");
+        assert!(is_killed_at(sandbox, "s3::a_kill_at_any_step_is_made_good", DECIDED));
+        let mut ids = uploads(sandbox).into_iter().zip(elements(sandbox, "lake?uploads=", "UploadId"));
+        let (key, id) = ids.find(|(key, _)| key.starts_with(&format!("{DECIDED}/{object}"))).unwrap();
+        sandbox.printed(&format!("client 'lake/{}?{}", key.replace('=', "%3D"), damage.replace("ID", &id)));
 
-    let error = sandbox.refused(&format!("anabranch run -q {DECIDED}.yaml --run-id second"));
-    assert!(error.contains("dropped") && error.contains("--run-id second"), "{error}");
-    run(sandbox, DECIDED, "--run-id second");
-    assert_eq!(batches(sandbox, DECIDED), ["new", "new old", "new old"]);
-    assert_tidy(sandbox);
+        if is_found_by_another {
+            let error = sandbox.refused(&format!("anabranch run -q {DECIDED}.yaml --run-id third"));
+            assert!(error.contains("dropped") && error.contains("--run-id second"), "{error}");
+        }
+        run(sandbox, DECIDED, "--run-id second");
+        assert_eq!(batches(sandbox, DECIDED), ["new", "new old", "new old"], "{object}");
+        assert_tidy(sandbox);
+    };
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| drop(scope.spawn(move || test(case)))));
 }
 
 #[test]

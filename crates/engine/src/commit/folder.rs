@@ -144,6 +144,12 @@ pub(super) fn finish_in_bucket(folder: &Path, staged: &Path) -> Result<()> {
     Object::new(&path)?.put_over(stamp, &to_json(&new)?)
 }
 
+/// Removes the objects that only the manifest in `staged` lists, when not all of them can be completed.
+pub(super) fn withdraw_from_bucket(folder: &Path, staged: &Path) -> Result<()> {
+    let new = Manifest::of(staged)?;
+    Object::new(folder)?.delete_below(new.files.difference(&Manifest::of(folder)?.files))
+}
+
 /// Turns `staged` into the whole of the folder's next content, and syncs it.
 fn assemble(target: &Folder, staged: &Path, mut manifest: Manifest, new: &[PathBuf], kept: &[PathBuf]) -> Result<()> {
     let folder = &target.path;

@@ -86,8 +86,10 @@ impl Method {
             // Its own copy of the journal goes first, and later commits may have followed since.
             Self::Uploads if storage::stamp(&staging.join(FILE))?.is_none() => return Ok(()),
             Self::Uploads => {
-                Upload::complete_all(staging)?;
-                return folder::finish_in_bucket(target, &data);
+                return match Upload::complete_all(staging) {
+                    Err(dropped @ Error::Stale(_)) => folder::withdraw_from_bucket(target, &data).and(Err(dropped)),
+                    completed => completed.and_then(|()| folder::finish_in_bucket(target, &data)),
+                };
             }
             Self::Publisher(name) => return registry.publisher_named(name)?(&data, target),
         };

@@ -19,10 +19,26 @@ use crate::{Monitor, Registry};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Recovered {
     Nothing,
-    /// Another run's commit, which is now finished.
-    OtherRun,
+    /// Another run's commit, or a part of this one's, which is now finished.
+    Other,
     /// An earlier attempt's commit, which is now finished, so that nothing is left to do.
     ThisRun,
+}
+
+/// A dead run's commit, taken as far as it can go.
+struct Finished {
+    journal: Journal,
+    /// Why one of its targets was left as it is.
+    stale: Option<String>,
+}
+
+impl Finished {
+    fn check_is_whole(&self) -> Result<()> {
+        let Some(cause) = &self.stale else { return Ok(()) };
+        let Journal { pipeline, run_id, .. } = &self.journal;
+        let lost = Diagnostic::new(format!("an unfinished commit of `{pipeline}` was given up, because {cause}"));
+        Err(lost.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into())
+    }
 }
 
 /// Does `work` while no commit to the plan's targets is under way or unfinished.
@@ -54,27 +70,26 @@ pub(super) fn recover_locked(plan: &Plan, run_id: &str, registry: &Registry) -> 
         }
     }
     let ours: BTreeSet<_> = destinations().filter_map(|destination| destination.key()).collect();
-    let whose = |journal: &Journal| {
+    finished.iter().try_fold(Recovered::Nothing, |recovered, commit| {
+        let Finished { journal, stale } = commit;
         let is_ours = journal.run_id == run_id && journal.pipeline == plan.name;
-        if is_ours && journal.targets().collect::<BTreeSet<_>>() == ours {
-            Recovered::ThisRun
-        } else {
-            Recovered::OtherRun
+        if !is_ours {
+            commit.check_is_whole()?;
         }
-    };
-    Ok(finished.iter().map(whose).max().unwrap_or(Recovered::Nothing))
+        let is_all = is_ours && stale.is_none() && journal.targets().collect::<BTreeSet<_>>() == ours;
+        Ok(recovered.max(if is_all { Recovered::ThisRun } else { Recovered::Other }))
+    })
 }
 
 /// Does `work` while no commit to a sink's `target` is under way or unfinished.
 pub fn exclusively<T>(target: &Path, registry: &Registry, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let home = home_beside(target);
     let _lock = Locks::take([home.clone()].into_iter(), &[], &Monitor::default())?;
-    settle(target, &home, &[], registry)?;
+    settle(target, &home, &[], registry)?.iter().try_for_each(Finished::check_is_whole)?;
     work()
 }
 
-/// Returns the commits that it has finished.
-fn settle(target: &Path, home: &Path, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Vec<Journal>> {
+fn settle(target: &Path, home: &Path, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Vec<Finished>> {
     let mut finished = Vec::new();
     for staging in Lease::existing(home, &prefix(target))? {
         match Journal::read(&staging)? {
@@ -87,12 +102,9 @@ fn settle(target: &Path, home: &Path, sites: &[Arc<dyn Site>], registry: &Regist
     Ok(finished)
 }
 
-fn finish(journal: Journal, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Journal> {
+fn finish(journal: Journal, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Finished> {
     let claims = journal.claim(sites)?;
     let stale = journal.publish(sites, registry, || Ok(()))?;
     claims.iter().rev().try_for_each(Claim::remove)?;
-    let Some(cause) = stale else { return Ok(journal) };
-    let Journal { pipeline, run_id, .. } = journal;
-    let lost = Diagnostic::new(format!("an unfinished commit of `{pipeline}` was given up, because {cause}"));
-    Err(lost.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into())
+    Ok(Finished { journal, stale })
 }

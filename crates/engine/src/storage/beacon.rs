@@ -55,7 +55,7 @@ impl Beacon {
         let mode = match object.head()? {
             None => PutMode::Create,
             Some(found) if age(path, &found)? <= silence => return Ok(None),
-            Some(found) => PutMode::Update(UpdateVersion { e_tag: found.e_tag, version: found.version }),
+            Some(found) => PutMode::Update(version(found)),
         };
         let Some(version) = signal(&object, mode)? else { return Ok(None) };
         let held = Arc::new(Held { object, version: Mutex::new(Some(version)) });
@@ -88,7 +88,18 @@ fn age(path: &Path, found: &ObjectMeta) -> Result<TimeDelta> {
 
 /// Writes a content that has not been there before, and so has an ETag of its own.
 fn signal(object: &Object, mode: PutMode) -> Result<Option<UpdateVersion>> {
-    Ok(object.put(&uuid::Uuid::new_v4().to_string(), mode)?.map(UpdateVersion::from))
+    let content = uuid::Uuid::new_v4().to_string();
+    if let Some(written) = object.put(&content, mode)? {
+        return Ok(Some(written.into()));
+    }
+    // If the answer was lost, the request was repeated, and its condition has failed on our own write.
+    let found = object.head()?.map(version);
+    let is_ours = object.get()?.is_some_and(|text| text == content.as_bytes());
+    Ok(found.filter(|_| is_ours))
+}
+
+fn version(object: ObjectMeta) -> UpdateVersion {
+    UpdateVersion { e_tag: object.e_tag, version: object.version }
 }
 
 impl Held {

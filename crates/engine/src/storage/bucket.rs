@@ -66,10 +66,10 @@ fn element(error: &object_store::Error, name: &str) -> Option<String> {
     Some(error.to_string().split_once(&format!("<{name}>"))?.1.split_once('<')?.0.to_owned())
 }
 
-/// Whether the store has answered that there is no such object or upload.
+/// Whether the store has answered that there is no such object, upload or part.
 pub(super) fn is_missing(error: &object_store::Error) -> bool {
     match element(error, "Code") {
-        Some(code) => code == "NoSuchKey" || code == "NoSuchUpload",
+        Some(code) => ["NoSuchKey", "NoSuchUpload", "InvalidPart"].contains(&code.as_str()),
         None => matches!(error, object_store::Error::NotFound { .. }),
     }
 }

@@ -151,7 +151,8 @@ impl Upload {
         Object::new(staged)?.delete_below(notes(staged)?.iter())
     }
 
-    /// Does nothing if it has been done. The store does not tell that from an upload that it has dropped.
+    /// Does nothing if it has been done. The store does not tell that from an upload that it has dropped, as MinIO
+    /// does when the connection breaks in the middle of this call.
     fn complete(&self) -> Result<()> {
         let object = Object::new(&self.destination)?;
         let parts = self.parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
