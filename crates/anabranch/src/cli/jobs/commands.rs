@@ -108,7 +108,10 @@ fn wait_for(queue: &Queue, id: &str) -> Result<(), Error> {
                     cause.map_or("the run was cancelled".to_owned(), |cause| format!("the run has failed: {cause}")),
                 ));
             }
-            Ok(run) => run.reason.or(run.attempts.last().map(|attempt| format!("it runs on `{}`", attempt.worker))),
+            Ok(run) => match (run.reason, run.attempts.last()) {
+                (Some(reason), Some(last)) if let Some(cause) = &last.error => Some(format!("{cause}\n{reason}")),
+                (reason, last) => reason.or(last.map(|attempt| format!("it runs on `{}`", attempt.worker))),
+            },
             Err(anabranch_jobs::Error::Unavailable(cause)) => Some(cause),
             Err(error) => return Err(Error::failed(error)),
         };
