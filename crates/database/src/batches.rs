@@ -86,7 +86,7 @@ impl<'a> Batches<'a> {
         }
         // A builder that is used again starts with its largest block, which is 2 MiB however little text a batch has.
         let full = std::mem::replace(&mut self.builders, self.columns.iter().map(Builder::new).collect());
-        let values = full.into_iter().zip(self.columns).map(|(mut builder, column)| builder.finish(column));
+        let values = full.into_iter().zip(self.columns).map(|(builder, column)| builder.finish(column));
         let batch = batch_of(&self.schema, values.collect::<Result<_>>()?, self.rows)?;
         (self.rows, self.bytes) = (0, 0);
         (self.deliver)(batch)
@@ -154,8 +154,8 @@ impl Builder {
         Some(())
     }
 
-    fn finish(&mut self, column: &Column) -> Result<ArrayRef> {
-        let values = match self {
+    fn finish(mut self, column: &Column) -> Result<ArrayRef> {
+        let values = match &mut self {
             Self::Whole(values) | Self::Boolean(values) => ArrayBuilder::finish(values),
             Self::Unsigned(values) => ArrayBuilder::finish(values),
             Self::Float(values) => ArrayBuilder::finish(values),
