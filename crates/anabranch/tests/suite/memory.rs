@@ -75,6 +75,18 @@ fn a_window_over_partitions_larger_than_memory() {
 }
 
 #[test]
+fn a_streamed_window_takes_and_gives_text() {
+    let steps = "  w:
+    derive:
+      before: lag(wide, 1, 'none') over (order by id)
+      most: max(concat(lpad(id::text, 6, '0'), wide)) over (order by id rows 2 preceding)
+      sevens: count(case when wide like '%7p%' then 1 end) over (order by id)
+  f: {filter: \"before = case id when 0 then 'none' else concat(id - 1, repeat('p', 240)) end
+    and most = concat(lpad(id::text, 6, '0'), wide) and sevens = (id + 3) // 10\"}";
+    assert_eq!(run(steps).0, lines(0..ROWS));
+}
+
+#[test]
 fn randomize_loses_no_row() {
     let (rows, spilled) = run("  r: {randomize: {seed: 1, partitions: 3}}");
     assert_ne!(rows, lines(0..ROWS));

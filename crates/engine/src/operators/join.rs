@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::bridge::{self, Feed};
-use super::{StreamOperator, pair, released};
+use super::{StreamOperator, blocks, concat, pair, released};
 use crate::columns::{self, columns, schema_of, shown};
 use crate::error::{Result, out_of_memory};
 use crate::exchange::{hash_rows, scale, scatter};
@@ -112,9 +112,15 @@ impl Join {
     /// The pairs of buckets, each with the number of cuts that made it, which also seeds the hash.
     async fn cut(&self, task: &Task, sides: [Batches; 2], cuts: u64) -> Result<Vec<([Vec<Held>; 2], u64)>> {
         let mut buckets = (0..BUCKETS).map(|_| ([Vec::new(), Vec::new()], cuts)).collect_vec();
-        let sides = sides.into_iter().enumerate().map(|(side, batches)| batches.map_ok(move |batch| (side, batch)));
+        // Many batches are cut as one, or else each cut would leave the parts smaller, and soon all overhead.
+        let (most_rows, most_bytes) = (BUCKETS * task.run.settings.batch_rows, task.run.working_memory / 8);
+        let sides = sides.into_iter().enumerate().map(|(side, batches)| {
+            let blocks = blocks(batches, move |rows, bytes| rows >= most_rows || bytes >= most_bytes);
+            blocks.map_ok(move |block| (side, block)).boxed()
+        });
         let mut both = stream::select_all(sides.collect_vec());
-        while let Some((side, batch)) = both.try_next().await? {
+        while let Some((side, block)) = both.try_next().await? {
+            let batch = concat(block[0].schema_ref(), &block)?;
             let keys = columns(&batch, &self.keys[side])?;
             let mut places = hash_rows(&keys, cuts)?.into_iter().map(|hash| scale(hash, BUCKETS)).collect_vec();
             places.resize(batch.num_rows(), 0);
