@@ -17,8 +17,10 @@ from peers import HEADLINE
 
 
 def numbers(file: Path, rows: int, columns: int) -> None:
-    lines = [[f"c{column}" for column in range(columns)], *([str(row)] * columns for row in range(rows))]
-    file.write_text("".join(",".join(line) + "\n" for line in lines))
+    """It goes line by line, since children inherit this process's peak memory."""
+    with file.open("w") as lines:
+        print(*(f"c{column}" for column in range(columns)), sep=",", file=lines)
+        lines.writelines(",".join([str(row)] * columns) + "\n" for row in range(rows))
 
 
 def steps(folder: Path, count: int, rows: int = 100_000) -> Steps:

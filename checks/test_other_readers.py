@@ -20,6 +20,10 @@ TABLE = pa.table(
         "small": pa.array([None if n % 7 == 0 else n % 5 for n in range(ROWS)], pa.int16()),
         "text": pa.array([[None, "", "NULL", f'line\n"{n}", é'][n % 4] for n in range(ROWS)]),
         "money": pa.array([Decimal(n * 7919 % 100_003 - 500) / 100 for n in range(ROWS)], pa.decimal128(15, 2)),
+        "wide": pa.array([None if n % 11 == 0 else Decimal((n - 500) * 10**20) for n in range(ROWS)], pa.decimal128(30, 2)),
+        "double": pa.array([n / 8 if n > 140_000 else n % 3 / 2 for n in range(ROWS)]),
+        "runs": pa.array([None if n < 40_000 else f"a long run of {n // 1000}" for n in range(ROWS)]),
+        "jumps": pa.array([(n * 2654435761) % 2**32 - 2**31 for n in range(ROWS)], pa.int32()),
         "day": pa.array([date.fromordinal(700_000 + n % 40_000) for n in range(ROWS)]),
         "at": pa.array([datetime.fromtimestamp(n * 1000.5, UTC) for n in range(ROWS)], pa.timestamp("us", "UTC")),
         "nested": pa.array([{"tags": ["a"] * (n % 3), "n": n} for n in range(ROWS)]),
@@ -27,7 +31,10 @@ TABLE = pa.table(
 )
 
 
-@pytest.mark.parametrize(("file", "compression"), [("out.parquet", "snappy"), ("out.parquet", "zstd"), ("out.arrow", "lz4")])
+@pytest.mark.parametrize(
+    ("file", "compression"),
+    [*(("out.parquet", name) for name in ("none", "snappy", "zstd", "gzip", "lz4")), ("out.arrow", "lz4")],
+)
 def test_pyarrow_gets_back_what_it_wrote(run_steps, tmp_path, file, compression):
     parquet.write_table(TABLE, tmp_path / "in.parquet", row_group_size=40_000)
     run_steps(source={"read": "in.parquet"}, out={"write": {"path": file, "compression": compression}})

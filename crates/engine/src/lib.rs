@@ -19,6 +19,7 @@ pub mod distributed;
 mod error;
 mod exchange;
 mod formats;
+mod hashing;
 mod incremental;
 mod job;
 mod lease;
@@ -36,6 +37,7 @@ mod settings;
 mod sql;
 pub mod storage;
 mod survey;
+mod texts;
 mod threads;
 mod verbs;
 

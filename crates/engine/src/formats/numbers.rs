@@ -1,9 +1,54 @@
 //! Reads numbers from text, exactly or not at all.
 
 use super::values::Spelling;
+use crate::texts::word;
 
 /// A double holds every decimal number of this many digits.
 const SAFE_DIGITS: usize = 15;
+
+/// A one in each byte.
+const ONES: u64 = u64::MAX / 0xFF;
+const POWERS: [i64; 11] =
+    [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000, 10_000_000_000];
+
+/// One to eight bytes as a word of eight, with zeros in front.
+#[inline(always)]
+fn padded(bytes: &[u8]) -> Option<u64> {
+    let bits = 8 * bytes.len() as u32;
+    (1..=8).contains(&bytes.len()).then(|| word(bytes) << (64 - bits) | (ONES * 0x30).unbounded_shr(bits))
+}
+
+/// The value of a word of eight digits. A loop would end at another turn for each number, which no processor predicts.
+#[inline(always)]
+pub(super) fn eight_digits(word: u64) -> Option<i64> {
+    let digits = word.wrapping_sub(ONES * 0x30);
+    let pairs = digits.wrapping_mul(10).wrapping_add(digits >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = pairs.wrapping_mul(100).wrapping_add(pairs >> 16) & 0x0000_FFFF_0000_FFFF;
+    let value = fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as u32;
+    ((digits | word.wrapping_add(ONES * 0x46)) & (ONES * 0x80) == 0).then_some(value.into())
+}
+
+/// [`plain_integer`], for up to eight digits with no sign.
+#[inline(always)]
+pub(super) fn short_integer(bytes: &[u8]) -> Option<i64> {
+    eight_digits(padded(bytes)?).filter(|_| (bytes[0] != b'0') | (bytes.len() == 1))
+}
+
+/// [`scaled`], for up to eight bytes with no sign.
+#[inline(always)]
+pub(super) fn short_decimal(bytes: &[u8], scale: u8) -> Option<i64> {
+    let word = padded(bytes).filter(|_| bytes[0] != b'.')?;
+    let others = word ^ (ONES * u64::from(b'.'));
+    // The lowest of these bits is in the first point.
+    let (word, decimals) = match others.wrapping_sub(ONES) & !others & (ONES * 0x80) {
+        0 => (word, 0),
+        points => {
+            let up_to_point = points ^ (points - 1);
+            (word & !up_to_point | word << 8 & up_to_point | 0x30, 7 - points.trailing_zeros() as usize / 8)
+        }
+    };
+    Some(eight_digits(word)? * POWERS.get(usize::from(scale).checked_sub(decimals)?)?)
+}
 
 /// The value of up to 18 digits.
 #[inline]
@@ -146,5 +191,32 @@ impl<'a> Parts<'a> {
     fn magnitude(&self) -> i64 {
         let leading_zeros = self.digits().take_while(|digit| *digit == '0').count();
         self.whole.len() as i64 - leading_zeros as i64 + i64::from(self.exponent.unwrap_or(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn short_numbers_are_read_as_any_are() {
+        let mut decimals = 0;
+        for length in 1..=9 {
+            let bytes = if length <= 4 { &b"019./:-e"[..] } else { b"09." };
+            for bytes in std::iter::repeat_n(bytes.iter().copied(), length).multi_cartesian_product() {
+                let text = std::str::from_utf8(&bytes).unwrap();
+                let expected = text.parse::<u32>().ok().filter(|value| value.to_string() == text && length <= 8);
+                assert_eq!(short_integer(&bytes), expected.map(i64::from), "{text}");
+                for (scale, found) in
+                    [0, 2, 10].into_iter().filter_map(|scale| Some((scale, short_decimal(&bytes, scale)?)))
+                {
+                    assert_eq!(Some(found.into()), any_scaled(text, scale.into()), "{text} at {scale}");
+                    decimals += 1;
+                }
+            }
+        }
+        assert!(decimals > 3000, "{decimals}");
     }
 }

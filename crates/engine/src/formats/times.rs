@@ -3,6 +3,7 @@
 use chrono::format::{Item, Parsed};
 use chrono::{NaiveDate, Timelike};
 
+use super::numbers::eight_digits;
 use super::values::Spelling;
 
 pub(super) const DAY_MICROS: i64 = 86_400_000_000;
@@ -41,20 +42,23 @@ impl Moment {
 }
 
 /// `2025-06-01`, as days since 1970.
-#[inline]
+#[inline(always)]
 pub(super) fn iso_date(bytes: &[u8]) -> Option<i32> {
     let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = bytes else { return None };
-    let digits = [y1, y2, y3, y4, m1, m2, d1, d2].map(|byte| u32::from(byte.wrapping_sub(b'0')));
-    let [y1, y2, y3, y4, m1, m2, d1, d2] = digits;
-    digits
-        .iter()
-        .all(|digit| *digit < 10)
-        .then(|| days(y1 * 1000 + y2 * 100 + y3 * 10 + y4, m1 * 10 + m2, d1 * 10 + d2))?
+    let number = eight_digits(u64::from_le_bytes([y1, y2, y3, y4, m1, m2, d1, d2]))? as u32;
+    days(number / 10_000, number / 100 % 100, number % 100)
 }
 
-#[inline]
+/// The days since 1970. Chrono's two calls for this would be most of the time that a date takes to read.
+#[inline(always)]
 fn days(year: u32, month: u32, day: u32) -> Option<i32> {
-    NaiveDate::from_ymd_opt(year as i32, month, day).map(|date| date.to_epoch_days())
+    const LENGTHS: [u8; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    if day == 0 || day > u32::from(*LENGTHS.get(month as usize)?) {
+        return NaiveDate::from_ymd_opt(year as i32, month, day).map(|date| date.to_epoch_days());
+    }
+    // Years that start in March have the leap day last. One more cycle of 400 keeps them positive.
+    let (year, month) = (year + 400 - u32::from(month < 3), (month + 9) % 12);
+    Some((365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) as i32 - 865_566)
 }
 
 /// Any common spelling. `03/04/2025` needs a `spelling` that says which comes first, the day or the month.
@@ -181,5 +185,20 @@ impl<'a> Cursor<'a> {
         let hours = self.number(2, 2)?;
         let minutes = if self.skip(b":") || !self.0.is_empty() { self.number(2, 2)? } else { 0 };
         (hours < 24 && minutes < 60).then_some(sign * (hours * 3600 + minutes * 60) as i32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+
+    #[test]
+    fn days_are_those_of_chrono() {
+        for (year, month, day) in iproduct!([0, 1, 1899, 1900, 1970, 2000, 2023, 2024, 2100, 9999], 0..=13, 0..=32) {
+            let expected = NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(iso_date(format!("{year:04}-{month:02}-{day:02}").as_bytes()), expected);
+        }
     }
 }

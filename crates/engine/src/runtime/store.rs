@@ -162,7 +162,7 @@ pub(crate) fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> 
     let columns = batch.columns().iter().map(|column| {
         let Some(text) = column.as_string_view_opt() else { return column.clone() };
         if kept_alive(text) > 0 && kept_alive(text) > slack * text.total_buffer_bytes_used() {
-            Arc::new(text.gc())
+            Arc::new(crate::texts::copied(text))
         } else {
             column.clone()
         }

@@ -8,25 +8,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anabranch_engine::columns::{columns, field, schema_of, with_column};
-use anabranch_engine::connector::{
-    KeyChanges, KeyEncoder, Result, SortKey, concat, encode, hash_rows, quick_encodings,
-};
+use anabranch_engine::connector::encode::{self, Chunk, PAGE_ROWS};
+use anabranch_engine::connector::{KeyChanges, KeyEncoder, Result, SortKey, concat, hash_rows};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::DataType;
 use itertools::Itertools;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
-use parquet::file::writer::SerializedFileWriter;
 
 const QUICK_LEVEL: i32 = 1;
 /// Above this, zstd searches a page by a tree, which takes several times as long.
 const COMPACT_LEVEL: i32 = 10;
-/// A page is the least that a query reads.
-const PAGE_ROWS: usize = 1 << 15;
 const BATCH_ROWS: usize = 8192;
-const STATISTICS_BYTES: usize = 128;
 const COMPACT_DICTIONARY_BYTES: usize = 8 << 20;
 /// A sample is so many stretches of consecutive rows.
 const SAMPLE_STRETCHES: usize = 4;
@@ -39,39 +31,14 @@ const ROWS_PER_BYTE_SAVED: usize = 64;
 /// The hidden column that numbers the keys of a row group.
 const KEY: &str = "\0key";
 
-type Chunks = Vec<ArrowColumnChunk>;
+type Chunks = Vec<Chunk>;
 
-fn properties(level: i32) -> Result<WriterPropertiesBuilder> {
-    Ok(WriterProperties::builder()
-        .set_created_by(concat!("anabranch version ", env!("CARGO_PKG_VERSION")).to_owned())
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(level)?))
-        .set_write_batch_size(BATCH_ROWS)
-        .set_data_page_row_count_limit(PAGE_ROWS)
-        .set_statistics_truncate_length(Some(STATISTICS_BYTES))
-        .set_column_index_truncate_length(Some(STATISTICS_BYTES)))
-}
-
-fn writer<W: std::io::Write + Send>(
-    to: W,
-    schema: &SchemaRef,
-    properties: WriterProperties,
-) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
-    // Arrow's own schema would tell readers to use string views, which many do not know.
-    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-    Ok(ArrowWriter::try_new_with_options(to, schema.clone(), options)?.into_serialized_writer()?)
-}
-
-/// A file that takes row groups of `schema`, however they are encoded.
-pub(super) fn file_writer<W: std::io::Write + Send>(to: W, schema: &SchemaRef) -> Result<SerializedFileWriter<W>> {
-    Ok(writer(to, schema, properties(QUICK_LEVEL)?.build())?.0)
-}
-
-fn encode_with(group: &[RecordBatch], properties: WriterProperties) -> Result<Chunks> {
-    encode(&writer(std::io::sink(), group[0].schema_ref(), properties)?.1, group)
+fn zstd(level: i32) -> Result<Compression> {
+    Ok(Compression::ZSTD(ZstdLevel::try_new(level)?))
 }
 
 pub(super) fn quickly(group: &[RecordBatch]) -> Result<Chunks> {
-    encode_with(group, quick_encodings(properties(QUICK_LEVEL)?, group[0].schema_ref(), group)?)
+    Ok(encode::quickly(group, zstd(QUICK_LEVEL)?)?)
 }
 
 /// `group` is sorted by `key`. With none, its rows keep their order.
@@ -109,15 +76,16 @@ fn other_encodings(values: &ArrayRef) -> &'static [Encoding] {
 
 /// `None` stands for a dictionary.
 fn encode_column(group: &[RecordBatch], index: usize, encoding: Option<Encoding>, level: i32) -> Result<Chunks> {
+    let properties = encode::properties(zstd(level)?);
     let properties = match encoding {
-        Some(encoding) => properties(level)?.set_dictionary_enabled(false).set_encoding(encoding),
-        None => properties(level)?.set_dictionary_page_size_limit(COMPACT_DICTIONARY_BYTES),
+        Some(encoding) => properties.set_dictionary_enabled(false).set_encoding(encoding),
+        None => properties.set_dictionary_page_size_limit(COMPACT_DICTIONARY_BYTES),
     };
-    encode_with(&group.iter().map(|batch| batch.project(&[index])).try_collect::<_, Vec<_>, _>()?, properties.build())
+    Ok(encode::column_with(group, index, properties.build())?)
 }
 
 fn bytes_of(chunks: &Chunks) -> usize {
-    chunks.iter().map(|chunk| chunk.close().bytes_written as usize).sum()
+    chunks.iter().map(Chunk::bytes).sum()
 }
 
 fn rows_of(group: &[RecordBatch]) -> usize {

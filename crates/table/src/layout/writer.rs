@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_engine::columns::{self, Conformer, abbreviate, column};
+use anabranch_engine::connector::encode::{Chunk, append_row_group, file_writer};
 use anabranch_engine::connector::{
     AtPath, Demand, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
     hive_folder, in_parallel, only,
@@ -20,13 +21,12 @@ use deltalake_core::kernel::Add;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::file::writer::SerializedFileWriter;
 use uuid::Uuid;
 
 use super::Spec;
 use super::cut::{Cutter, GroupLimit, Place, RowGroup};
-use super::recipe::{self, file_writer};
+use super::recipe;
 use crate::log::{Receipt, Stats};
 use crate::segment::{Tag, TaggedChunk};
 
@@ -44,7 +44,7 @@ pub(super) struct WriteSegments(pub Arc<Spec>);
 struct Encoded {
     group: RowGroup,
     rows: usize,
-    chunks: Vec<ArrowColumnChunk>,
+    chunks: Vec<Chunk>,
     keys: [Vec<Option<String>>; 2],
     nan: Vec<String>,
 }
@@ -88,9 +88,7 @@ impl StreamOperator for WriteSegments {
                 Entry::Vacant(entry) => entry.insert_entry(OpenSegment::new(spec, &group, id, staged, &stored)?),
             };
             let OpenSegment { file, tag, .. } = entry.get_mut();
-            let mut row_group = file.next_row_group()?;
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
-            row_group.close()?;
+            append_row_group(file, chunks)?;
             tag.nan.extend(nan);
             tag.keys = (!last.is_empty()).then(|| [tag.keys.take().map_or(first, |[first, _]| first), last]);
             output.count_written(rows);

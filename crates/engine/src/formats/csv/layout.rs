@@ -11,7 +11,7 @@ use crate::formats::shape::Node;
 use crate::formats::{ReadOptions, Shape, header};
 
 /// The fields in a block, which with their text fit in the nearest cache.
-const BLOCK_FIELDS: usize = 1024;
+const BLOCK_FIELDS: usize = 2048;
 const MIN_BLOCK_ROWS: usize = 32;
 /// A longer run of empty rows is data, wherever it stands.
 const MAX_TRAILING_BYTES: usize = 32 << 20;
@@ -98,7 +98,13 @@ impl Layout {
 
     /// Reads the next block. A blank line is no record, unless it is the one field of a null.
     pub fn read_block(&self, records: &mut Records, text: &str, from: usize, most: usize) -> usize {
-        let next = records.read(text, from, most.min(MIN_BLOCK_ROWS.max(BLOCK_FIELDS / self.width)), self.syntax);
+        let count = most.min(MIN_BLOCK_ROWS.max(BLOCK_FIELDS / self.width));
+        if self.width > 1
+            && let Some(next) = records.read_grid(text, from, count, self.width, self.syntax)
+        {
+            return next;
+        }
+        let next = records.read(text, from, count, self.syntax);
         let is_blank = |record: &Record| record.fields.len() == 1 && text[record.bytes.clone()].trim().is_empty();
         if self.skipped == EmptyRows::All {
             records.records.retain(|record| !is_blank(record) && record.bytes.len() >= record.fields.len());
@@ -127,11 +133,8 @@ impl Layout {
         position: usize,
         cells: &mut Vec<Option<&'a str>>,
     ) {
-        cells.resize(records.records.len(), None);
-        for (cell, record) in cells.iter_mut().zip(&records.records) {
-            let is_there = self.is_whole(record) && position < record.fields.len();
-            *cell = if is_there { records.cell(text, record.fields.start + position) } else { None };
-        }
+        cells.clear();
+        records.column(text, position, |record| self.is_whole(record), cells);
         if self.is_spaced && position > 0 {
             for cell in cells.iter_mut() {
                 *cell = cell.filter(|text| *text != " ").map(|text| text.strip_prefix(' ').unwrap_or(text));

@@ -4,6 +4,7 @@ mod decode;
 mod dialect;
 #[cfg(test)]
 mod fuzz;
+mod grid;
 mod layout;
 mod records;
 

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use memchr::{memchr_iter, memrchr2};
-use wide::u8x32;
 
+use super::grid::{self, Grid, WINDOW, bits_of, window};
 use crate::formats::MAX_COLUMNS;
 
 /// The quoted fields that the search for a boundary keeps in mind. Tests have few, so that they reach the limit.
@@ -49,6 +49,8 @@ pub(super) struct Records {
     pub records: Vec<Record>,
     fields: Vec<Field>,
     unescaped: String,
+    /// If it has rows, it has the fields.
+    grid: Grid,
 }
 
 impl Syntax {
@@ -56,6 +58,10 @@ impl Syntax {
     pub fn last_boundary(self, bytes: &[u8]) -> Option<usize> {
         // A final CR may be half of a CRLF.
         let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
+        grid::last_boundary(bytes, self).or_else(|| self.last_irregular_boundary(bytes))
+    }
+
+    fn last_irregular_boundary(self, bytes: &[u8]) -> Option<usize> {
         let (mut quoted, mut settled, mut found) = (Vec::new(), 0, None);
         if let Some(quote) = self.quote {
             let mut quotes = memchr_iter(quote, bytes);
@@ -92,7 +98,7 @@ fn last_break(bytes: &[u8], mut within: Range<usize>, quoted: &[Range<usize>]) -
 /// The positions of the delimiters, quotes and line breaks, found 64 bytes at a time.
 struct Marks<'a> {
     bytes: &'a [u8],
-    wanted: [u8x32; 4],
+    wanted: [u8; 4],
     block: usize,
     /// A bit for each mark of the block that is still to come.
     bits: u64,
@@ -100,7 +106,7 @@ struct Marks<'a> {
 
 impl<'a> Marks<'a> {
     fn new(bytes: &'a [u8], from: usize, syntax: Syntax) -> Self {
-        let wanted = [syntax.delimiter, syntax.quote.unwrap_or(b'\n'), b'\n', b'\r'].map(u8x32::splat);
+        let wanted = [syntax.delimiter, syntax.quote.unwrap_or(b'\n'), b'\n', b'\r'];
         let mut marks = Self { bytes, wanted, block: from, bits: 0 };
         marks.load();
         marks
@@ -108,28 +114,18 @@ impl<'a> Marks<'a> {
 
     #[inline]
     fn load(&mut self) {
-        let rest = &self.bytes[self.block..];
-        let block = rest
-            .first_chunk::<64>()
-            .copied()
-            .unwrap_or_else(|| std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
-        let [a, b, c, d] = self.wanted;
-        let bits = |half: &[u8; 32]| {
-            let half = u8x32::from(*half);
-            u64::from((half.simd_eq(a) | half.simd_eq(b) | half.simd_eq(c) | half.simd_eq(d)).to_bitmask())
-        };
-        let halves = block.as_chunks::<32>().0;
-        self.bits = bits(&halves[0]) | bits(&halves[1]) << 32;
+        let window = window(self.bytes, self.block);
+        self.bits = self.wanted.iter().fold(0, |bits, &byte| bits | bits_of(window, byte));
     }
 
     /// The next mark and its byte. The end of the text counts as a line break.
     #[inline]
     fn next(&mut self) -> (usize, u8) {
         while self.bits == 0 {
-            if self.block + 64 >= self.bytes.len() {
+            if self.block + WINDOW >= self.bytes.len() {
                 return (self.bytes.len(), b'\n');
             }
-            self.block += 64;
+            self.block += WINDOW;
             self.load();
         }
         let at = self.block + self.bits.trailing_zeros() as usize;
@@ -144,6 +140,7 @@ impl Records {
         self.records.clear();
         self.fields.clear();
         self.unescaped.clear();
+        self.grid.clear();
         let bytes = text.as_bytes();
         let (mut marks, mut start) = (Marks::new(bytes, from, syntax), from);
         while start < bytes.len() && self.records.len() < count {
@@ -167,6 +164,36 @@ impl Records {
             self.records.push(Record { bytes: record_start..end, fields: first_field..self.fields.len(), flaw });
         }
         start.min(bytes.len())
+    }
+
+    /// As [`Self::read`], if the records are regular, and each has `width` fields and something in them. Then only
+    /// [`Self::column`] gives their cells.
+    pub fn read_grid(&mut self, text: &str, from: usize, count: usize, width: usize, syntax: Syntax) -> Option<usize> {
+        let next = self.grid.read(text.as_bytes(), from, count, width, syntax)?;
+        self.records.clear();
+        self.records.extend(self.grid.rows(text.as_bytes()).map(|bytes| Record {
+            bytes,
+            fields: 0..width,
+            flaw: None,
+        }));
+        self.records.iter().all(|record| record.bytes.len() >= width).then_some(next)
+    }
+
+    /// Appends one cell of each record. It is `None` where the record lacks it, or is not `is_whole`.
+    pub fn column<'a>(
+        &'a self,
+        text: &'a str,
+        position: usize,
+        is_whole: impl Fn(&Record) -> bool,
+        cells: &mut Vec<Option<&'a str>>,
+    ) {
+        if self.grid.has_column(position) {
+            return self.grid.column(text, position, cells);
+        }
+        cells.extend(self.records.iter().map(|record| {
+            let is_there = is_whole(record) && position < record.fields.len();
+            if is_there { self.cell(text, record.fields.start + position) } else { None }
+        }));
     }
 
     /// Reads the field that has `before_quote` before its first quote, and returns the mark that ends it.

@@ -1,5 +1,6 @@
 //! Reads JSON Lines, and JSON: an array of objects, or objects that follow each other.
 
+mod members;
 mod records;
 mod tree;
 
@@ -21,8 +22,9 @@ use super::{
 use crate::Survey;
 use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
 use crate::error::{Error, Result};
+use members::Members;
 use records::{Framing, invalid};
-use tree::{Members, by_key, content};
+use tree::{by_key, content};
 
 pub(super) const JSON: Format = Format {
     extensions: &["json"],
@@ -95,6 +97,9 @@ fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known
 }
 
 fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
+    if let Some(members) = Members::of_flat(record) {
+        return Ok(members);
+    }
     let members: Members<'_> = serde_json::from_str(record)
         .map_err(|error| invalid(&error).help("in JSON Lines, set bad rows aside with `on_error: reject`"))?;
     // Values stay raw, so nothing else would notice half of a surrogate pair.
@@ -156,14 +161,11 @@ impl JsonReader {
         let objects = records.iter().enumerate().map(|(row, record)| {
             parse(&text.text[record.clone()]).map_err(|error| found.insert(row, (None, error))).ok()
         });
-        let objects = objects.collect_vec();
-        let (mut cells, strays) = by_key(&self.shape.columns, &objects);
-        for (row, (key, _)) in
-            strays.into_iter().filter_map(|(row, position)| Some((row, &objects[row].as_ref()?.0[position])))
-        {
-            if !self.shape.columns.contains_key(&**key) {
+        let (mut cells, strays) = by_key(&self.shape.columns, objects);
+        for (row, key) in strays {
+            if !self.shape.columns.contains_key(&*key) {
                 return Err(self.shape.clone().widened(
-                    key,
+                    &key,
                     Node::default(),
                     &text.place(records[row].start),
                     "the rows above lack this key",

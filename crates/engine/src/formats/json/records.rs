@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
-use memchr::{memchr2, memrchr};
+use memchr::{memchr_iter, memchr2, memrchr};
 
 use crate::columns::abbreviate;
 use crate::error::{Error, Result};
@@ -86,9 +86,9 @@ impl Framing {
 /// Each line that is not blank.
 fn lines(text: &str) -> Vec<Range<usize>> {
     let mut start = 0;
-    let all = text.split_inclusive('\n').map(|line| {
-        start += line.len();
-        start - line.len()..start - line.len() + line.trim_end().len()
+    let all = memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1).chain([text.len()]).map(|end| {
+        let start = std::mem::replace(&mut start, end);
+        start..start + text[start..end].trim_end().len()
     });
     all.filter(|line| !line.is_empty()).collect()
 }

@@ -2,7 +2,6 @@
 //! loses a digit on the way.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use anabranch_pipeline::ColumnType;
@@ -11,9 +10,9 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Fields};
 use indexmap::IndexMap;
 use itertools::Itertools;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::members::Members;
 use crate::columns::{TEXT, arrow_type, field};
 use crate::error::Result;
 use crate::formats::shape::{Guess, Node, Rules};
@@ -22,38 +21,11 @@ use crate::formats::shape::{Guess, Node, Rules};
 const MAX_DEPTH: usize = 32;
 const MAX_NESTED_KEYS: usize = 1000;
 
-/// An object's keys, each with its value's text.
-pub(super) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a str)>);
-
 /// One field's raw value in each row.
 type Cells<'a> = Vec<Option<&'a str>>;
 
-#[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Key(key), value)) = map.next_entry::<Key<'de>, &RawValue>()? {
-            self.0.push((key, value.get()));
-        }
-        Ok(self)
-    }
-}
-
 fn members(raw: &str) -> Option<Members<'_>> {
-    serde_json::from_str(raw).ok()
+    Members::of_flat(raw).or_else(|| serde_json::from_str(raw).ok())
 }
 
 fn items(raw: &str) -> Option<Vec<&str>> {
@@ -61,9 +33,10 @@ fn items(raw: &str) -> Option<Vec<&str>> {
 }
 
 /// A string's content, or any other value's JSON.
+#[inline]
 pub(super) fn content(raw: &str) -> Cow<'_, str> {
     match raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(inner) if !inner.contains('\\') => inner.into(),
+        Some(inner) if memchr::memchr(b'\\', inner.as_bytes()).is_none() => inner.into(),
         Some(_) => serde_json::from_str::<String>(raw).map_or(raw.into(), Cow::Owned),
         None => raw.into(),
     }
@@ -166,10 +139,11 @@ fn build_structs(
     cells: &[Option<&str>],
     rules: &Rules<'_>,
 ) -> Result<(ArrayRef, Vec<usize>)> {
-    let objects = cells.iter().map(|cell| cell.and_then(members)).collect_vec();
-    let (columns, strays) = by_key(fields, &objects);
+    let mut is_object = Vec::with_capacity(cells.len());
+    let objects = cells.iter().map(|cell| cell.and_then(members)).inspect(|object| is_object.push(object.is_some()));
+    let (columns, strays) = by_key(fields, objects);
     let mut misfits =
-        cells.iter().zip(&objects).positions(|(cell, object)| cell.is_some() && object.is_none()).collect_vec();
+        cells.iter().zip(&is_object).positions(|(cell, is_object)| cell.is_some() && !is_object).collect_vec();
     misfits.extend(strays.into_iter().map(|(row, _)| row));
     let (mut names, mut arrays) = (Vec::new(), Vec::new());
     for ((name, node), cells) in fields.iter().zip(columns) {
@@ -178,22 +152,22 @@ fn build_structs(
         names.push(field(name, array.data_type()));
         arrays.push(array);
     }
-    let nulls = NullBuffer::from_iter(objects.iter().map(Option::is_some));
+    let nulls = NullBuffer::from(is_object);
     Ok((Arc::new(StructArray::try_new(Fields::from(names), arrays, Some(nulls))?), misfits))
 }
 
-/// Each field's cells, and the row and position of each member whose key is new or repeated.
+/// Each field's cells, and the row and key of each member whose key is new or repeated.
 pub(super) fn by_key<'a>(
     fields: &IndexMap<String, Node>,
-    objects: &[Option<Members<'a>>],
-) -> (Vec<Cells<'a>>, Vec<(usize, usize)>) {
+    objects: impl ExactSizeIterator<Item = Option<Members<'a>>>,
+) -> (Vec<Cells<'a>>, Vec<(usize, Cow<'a, str>)>) {
     let (mut columns, mut strays) = (vec![vec![None; objects.len()]; fields.len()], Vec::new());
-    for (row, object) in objects.iter().enumerate() {
-        for (position, (key, raw)) in object.iter().flat_map(|object| &object.0).enumerate() {
-            let is_in_place = fields.get_index(position).is_some_and(|(name, _)| name == key);
-            match if is_in_place { Some(position) } else { fields.get_index_of(&**key) } {
-                Some(column) if columns[column][row].is_none() => columns[column][row] = Some(*raw),
-                _ => strays.push((row, position)),
+    for (row, object) in objects.enumerate() {
+        for (position, (key, raw)) in object.map(|object| object.0).unwrap_or_default().into_iter().enumerate() {
+            let is_in_place = fields.get_index(position).is_some_and(|(name, _)| *name == key);
+            match if is_in_place { Some(position) } else { fields.get_index_of(&*key) } {
+                Some(column) if columns[column][row].is_none() => columns[column][row] = Some(raw),
+                _ => strays.push((row, key)),
             }
         }
     }

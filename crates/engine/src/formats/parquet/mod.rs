@@ -1,6 +1,7 @@
 //! Reads Parquet by row groups.
 
-pub(crate) mod writer;
+pub mod encode;
+mod writer;
 
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 //! The calls are DataFusion's accumulators. Its operator runs them where there is no key, or where a call wants its
 //! rows in order. Otherwise our own `table` does, which is quicker and spills to the store.
 
+mod folds;
 mod hashing;
 mod table;
 

@@ -10,6 +10,7 @@ use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use itertools::Itertools;
 
 use super::Aggregation;
+use super::folds::Folds;
 use crate::error::Result;
 use crate::operators::bridge::label;
 use crate::operators::groups::Groups;
@@ -19,17 +20,30 @@ pub(super) struct Table {
     /// The keys, then the columns of each call's state.
     states: SchemaRef,
     keys: Groups,
-    accumulators: Vec<Box<dyn GroupsAccumulator>>,
+    calls: Vec<Call>,
+    folds: Folds,
+}
+
+struct Call {
+    accumulator: Box<dyn GroupsAccumulator>,
+    /// The columns of its state.
+    width: usize,
+    /// Whether the folds have its states, so that its accumulator is empty.
+    is_folded: bool,
 }
 
 impl Table {
     pub fn new(aggregation: &Arc<Aggregation>, states: &SchemaRef) -> Result<Self> {
-        Ok(Self {
-            aggregation: aggregation.clone(),
-            states: states.clone(),
-            keys: Groups::new(states, &aggregation.keys)?,
-            accumulators: aggregation.calls.iter().map(accumulator).try_collect()?,
-        })
+        let mut folds = Folds::default();
+        let calls = aggregation.calls.iter().map(|call| {
+            Ok(Call {
+                accumulator: accumulator(call)?,
+                width: call.state_fields()?.len(),
+                is_folded: folds.adopt(call)?,
+            })
+        });
+        let (calls, keys) = (calls.collect::<Result<_>>()?, Groups::new(states, &aggregation.keys)?);
+        Ok(Self { aggregation: aggregation.clone(), states: states.clone(), keys, calls, folds })
     }
 
     pub fn groups(&self) -> usize {
@@ -37,35 +51,42 @@ impl Table {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.bytes() + self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>()
+        self.keys.bytes() + self.folds.bytes() + self.calls.iter().map(|call| call.accumulator.size()).sum::<usize>()
     }
 
     pub fn add_rows(&mut self, rows: &RecordBatch) -> Result<()> {
-        let groups = self.keys.number(rows)?;
-        for (call, accumulator) in self.accumulators.iter_mut().enumerate() {
-            let (values, filter) = arguments(&self.aggregation, call, rows)?;
-            accumulator.update_batch(&values, &groups, filter.as_ref(), self.keys.count())?;
+        let (groups, mut folded) = (self.keys.number(rows)?, Vec::new());
+        for (index, call) in self.calls.iter_mut().enumerate() {
+            let (values, filter) = arguments(&self.aggregation, index, rows)?;
+            if call.is_folded {
+                folded.extend(call.accumulator.convert_to_state(&values, filter.as_ref())?);
+            } else {
+                call.accumulator.update_batch(&values, &groups, filter.as_ref(), self.keys.count())?;
+            }
         }
-        Ok(())
+        self.folds.add(&folded, &groups, self.keys.count())
     }
 
     pub fn add_states(&mut self, states: &RecordBatch) -> Result<()> {
-        let groups = self.keys.number(states)?;
-        let mut rest = &states.columns()[self.aggregation.keys.len()..];
-        for (call, accumulator) in self.aggregation.calls.iter().zip(&mut self.accumulators) {
-            let state;
-            (state, rest) = rest.split_at(call.state_fields()?.len());
-            accumulator.merge_batch(state, &groups, self.keys.count())?;
+        let (groups, mut folded) = (self.keys.number(states)?, Vec::new());
+        let mut columns = states.columns()[self.aggregation.keys.len()..].iter().cloned();
+        for call in &mut self.calls {
+            let state = columns.by_ref().take(call.width).collect_vec();
+            if call.is_folded {
+                folded.extend(state);
+            } else {
+                call.accumulator.merge_batch(&state, &groups, self.keys.count())?;
+            }
         }
-        Ok(())
+        self.folds.add(&folded, &groups, self.keys.count())
     }
 
     /// Each row as the state of a group of its own. The table does not change.
     pub fn states_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let mut columns = self.keys.keys_of(rows)?;
-        for (call, accumulator) in self.accumulators.iter().enumerate() {
-            let (values, filter) = arguments(&self.aggregation, call, rows)?;
-            columns.extend(accumulator.convert_to_state(&values, filter.as_ref())?);
+        for (index, call) in self.calls.iter().enumerate() {
+            let (values, filter) = arguments(&self.aggregation, index, rows)?;
+            columns.extend(call.accumulator.convert_to_state(&values, filter.as_ref())?);
         }
         label(&columns, &self.states, rows.num_rows())
     }
@@ -91,7 +112,11 @@ impl Table {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let mut columns = self.keys.into_keys()?;
-        for mut accumulator in self.accumulators {
+        let (mut folded, each_group) = (self.folds.into_states()?.into_iter(), (0..groups).collect_vec());
+        for Call { mut accumulator, width, is_folded } in self.calls {
+            if is_folded {
+                accumulator.merge_batch(&folded.by_ref().take(width).collect_vec(), &each_group, groups)?;
+            }
             columns.extend(emit(accumulator.as_mut())?);
         }
         label(&columns, schema, groups)
@@ -116,4 +141,67 @@ fn arguments(
     let filter = aggregation.filters[call].as_ref().map(evaluate).transpose()?;
     let values = aggregation.calls[call].expressions().iter().map(evaluate).try_collect()?;
     Ok((values, filter.map(|filter| filter.as_boolean().clone())))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int64Array;
+    use arrow::compute::cast;
+    use arrow::datatypes::{DataType, TimeUnit};
+    use datafusion::functions_aggregate::expr_fn::{avg, count, max, median, min, sum};
+    use datafusion::logical_expr::{ExprFunctionExt, col, lit};
+    use datafusion::physical_plan::aggregates::AggregateMode;
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn batch(random: &mut StdRng) -> RecordBatch {
+        let (rows, present) = (random.random_range(1..700), *[1.0, 1.0, 0.3].choose(random).unwrap());
+        let mut column = |data_type| {
+            let values =
+                (0..rows).map(|_| Some(random.random_range(-150..150)).filter(|_| random.random_bool(present)));
+            cast(&values.collect::<Int64Array>(), &data_type).unwrap()
+        };
+        let types = [
+            ("key", DataType::Int32),
+            ("whole", DataType::Int64),
+            ("double", DataType::Float64),
+            ("decimal", DataType::Decimal128(30, 20)),
+            ("time", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))),
+        ];
+        RecordBatch::try_from_iter_with_nullable(types.map(|(name, data_type)| (name, column(data_type), true)))
+            .unwrap()
+    }
+
+    #[test]
+    fn folds_give_the_results_of_datafusions_accumulators() {
+        let mut calls =
+            vec![median(col("double")), sum(col("whole")).filter(col("double").gt(lit(0.0))).build().unwrap()];
+        calls.extend(
+            ["whole", "double", "decimal", "time"]
+                .iter()
+                .flat_map(|name| [count, min, max].map(|call| call(col(*name)))),
+        );
+        calls.extend([sum(col("double")), sum(col("decimal")), avg(col("double"))]);
+        for seed in 0..30 {
+            let random = &mut StdRng::seed_from_u64(seed);
+            let batches = [(); 3].map(|()| batch(random));
+            let aggregation = Aggregation::new(batches[0].schema_ref(), &["key".to_owned()], &calls).unwrap();
+            let states = aggregation.fed_schema(AggregateMode::Final).unwrap();
+            let [mut first, mut last, mut plain] = [(); 3].map(|()| Table::new(&aggregation, &states).unwrap());
+            assert_eq!(first.calls.iter().filter(|call| !call.is_folded).count(), 3);
+            plain.folds = Folds::default();
+            plain.calls.iter_mut().for_each(|call| call.is_folded = false);
+            for batch in &batches {
+                plain.add_rows(batch).unwrap();
+                first.add_rows(batch).unwrap();
+                last.add_states(&first.take_states().unwrap()).unwrap();
+            }
+            let output =
+                aggregation.whole(&(0..calls.len()).map(|call| call.to_string()).collect_vec()).unwrap().output;
+            assert_eq!(last.into_results(&output).unwrap(), plain.into_results(&output).unwrap(), "seed {seed}");
+        }
+    }
 }

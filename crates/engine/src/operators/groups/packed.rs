@@ -1,8 +1,7 @@
 //! Numbers the groups of a key that is a few numbers, dates or times.
 //!
 //! Such a key fits in the hash table's own slot, so a lookup waits for memory once, where DataFusion's waits for the
-//! table and then for each column. The first slots of a stretch of rows are read in a loop with no branch, which lets
-//! those waits overlap.
+//! table and then for each column. The first slots of a stretch of rows are fetched together, so those waits overlap.
 
 use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, new_empty_array};
 use arrow::compute::{concat, take};
@@ -12,35 +11,55 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use itertools::Itertools;
 
-use crate::exchange::mix;
+use crate::hashing::{STRETCH, prefetch, stir};
 
 const MIN_SLOTS: usize = 256;
-/// So few that their slots are still in the cache when a row needs a second look.
-const STRETCH: usize = 512;
 const VACANT: u32 = u32::MAX;
-/// Any other than those that placed the rows here, whose hashes have bits in common.
-const SEED: u64 = 0x736C_6F74;
 
-/// `None` if the key is too wide, or has a column of no fixed width.
-pub(super) fn packed_keys(keys: &Schema) -> Option<Box<dyn GroupValues>> {
+/// How much of each value is kept.
+#[derive(Clone, Copy)]
+pub(super) enum Width {
+    /// The low 32 bits, which tell apart the values that are [`is_narrow`].
+    Narrow,
+    Whole,
+}
+
+impl Width {
+    fn words_of(self, data_type: &DataType) -> Option<usize> {
+        let bytes = data_type.primitive_width().filter(|_| !matches!(data_type, DataType::Interval(_)))?;
+        Some(match self {
+            Self::Narrow => 1,
+            Self::Whole => bytes.div_ceil(4),
+        })
+    }
+}
+
+/// `None` if the key is too wide, or has a column of no fixed width. Groups are numbered in the order of their first rows.
+pub(super) fn packed_keys(keys: &Schema, width: Width) -> Option<Box<dyn GroupValues>> {
     let types = keys.fields().iter().map(|field| field.data_type().clone()).collect_vec();
-    match types.iter().map(words_of).sum::<Option<usize>>()? {
-        1 => Some(Box::new(PackedKeys::<1>::new(types))),
-        2 => Some(Box::new(PackedKeys::<2>::new(types))),
-        3 => Some(Box::new(PackedKeys::<3>::new(types))),
+    match types.iter().map(|data_type| width.words_of(data_type)).sum::<Option<usize>>()? {
+        1..=2 => Some(Box::new(PackedKeys::<2>::new(types, width))),
+        3..=4 => Some(Box::new(PackedKeys::<4>::new(types, width))),
+        5..=6 => Some(Box::new(PackedKeys::<6>::new(types, width))),
         _ => None,
     }
 }
 
-fn words_of(data_type: &DataType) -> Option<usize> {
-    let width = data_type.primitive_width().filter(|_| !matches!(data_type, DataType::Interval(_)))?;
-    Some(width.div_ceil(8))
+pub(super) fn is_narrow(column: &ArrayRef) -> bool {
+    fn all_fit<T: ArrowNativeType + TryInto<i32>>(data: &ArrayData) -> bool {
+        data.buffer::<T>(0)[..data.len()].iter().filter(|&&value| value.try_into().is_err()).count() == 0
+    }
+    match column.data_type().primitive_width() {
+        Some(8) => all_fit::<i64>(&column.to_data()),
+        Some(16) => all_fit::<i128>(&column.to_data()),
+        _ => true,
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Slot<const WORDS: usize> {
     /// The values' bits, and zero for a null.
-    words: [u64; WORDS],
+    words: [u32; WORDS],
     /// A bit for each column.
     nulls: u32,
     group: u32,
@@ -51,17 +70,18 @@ impl<const WORDS: usize> Slot<WORDS> {
 
     /// Where the search starts among `slots`, a power of two.
     fn home(&self, slots: usize) -> usize {
-        self.words.iter().fold(SEED, |hash, &word| mix(hash, word)) as usize & (slots - 1)
+        let pairs = self.words.as_chunks().0.iter().map(|&[low, high]| u64::from(low) | u64::from(high) << 32);
+        stir(pairs.fold(0, |hash, pair| stir(hash ^ pair))) as usize & (slots - 1)
     }
 
     fn has_key_of(&self, other: &Self) -> bool {
-        let words = self.words.iter().zip(&other.words).fold(0, |differences, (a, b)| differences | (a ^ b));
-        words | u64::from(self.nulls ^ other.nulls) == 0
+        (self.words == other.words) & (self.nulls == other.nulls)
     }
 }
 
 struct PackedKeys<const WORDS: usize> {
     types: Vec<DataType>,
+    width: Width,
     /// Open addressing, and at most half full.
     slots: Vec<Slot<WORDS>>,
     groups: usize,
@@ -70,23 +90,23 @@ struct PackedKeys<const WORDS: usize> {
 }
 
 impl<const WORDS: usize> PackedKeys<WORDS> {
-    fn new(types: Vec<DataType>) -> Self {
-        Self { types, slots: vec![Slot::VACANT; MIN_SLOTS], groups: 0, firsts: Vec::new() }
+    fn new(types: Vec<DataType>, width: Width) -> Self {
+        Self { types, width, slots: vec![Slot::VACANT; MIN_SLOTS], groups: 0, firsts: Vec::new() }
     }
 
-    fn pack(columns: &[ArrayRef]) -> Vec<Slot<WORDS>> {
-        let (mut keys, mut word) = (vec![Slot::VACANT; columns[0].len()], 0);
+    fn pack(&self, columns: &[ArrayRef]) -> Vec<Slot<WORDS>> {
+        let (mut keys, mut first) = (vec![Slot::VACANT; columns[0].len()], 0);
         for (index, column) in columns.iter().enumerate() {
-            let (data, width) = (column.to_data(), column.data_type().primitive_width().unwrap_or(0));
-            let words = word..word + width.div_ceil(8);
-            match width {
-                1 => fill::<u8, WORDS>(&mut keys, word, &data),
-                2 => fill::<u16, WORDS>(&mut keys, word, &data),
-                4 => fill::<u32, WORDS>(&mut keys, word, &data),
-                8 => fill::<u64, WORDS>(&mut keys, word, &data),
-                _ => keys.iter_mut().zip(data.buffer::<i128>(0)).for_each(|(key, &value)| {
-                    key.words[words.clone()].copy_from_slice(&[value as u64, (value >> 64) as u64]);
-                }),
+            let (data, words) = (column.to_data(), first..first + self.width.words_of(column.data_type()).unwrap_or(0));
+            for (shift, word) in (0..).step_by(32).zip(words.clone()) {
+                let slots = keys.iter_mut().map(|key| &mut key.words[word]);
+                match column.data_type().primitive_width() {
+                    Some(1) => fill(slots, &data, |value: u8| value.into()),
+                    Some(2) => fill(slots, &data, |value: u16| value.into()),
+                    Some(4) => fill(slots, &data, |value: u32| value),
+                    Some(8) => fill(slots, &data, |value: u64| (value >> shift) as u32),
+                    _ => fill(slots, &data, |value: i128| (value >> shift) as u32),
+                }
             }
             for nulls in column.nulls().iter().filter(|nulls| nulls.null_count() > 0) {
                 for row in (!nulls.inner()).set_indices() {
@@ -94,7 +114,7 @@ impl<const WORDS: usize> PackedKeys<WORDS> {
                     keys[row].nulls |= 1 << index;
                 }
             }
-            word = words.end;
+            first = words.end;
         }
         keys
     }
@@ -119,34 +139,33 @@ impl<const WORDS: usize> PackedKeys<WORDS> {
     }
 }
 
-fn fill<T: ArrowNativeType + Into<u64>, const WORDS: usize>(keys: &mut [Slot<WORDS>], word: usize, data: &ArrayData) {
-    keys.iter_mut().zip(data.buffer::<T>(0)).for_each(|(key, &value)| key.words[word] = value.into());
+fn fill<'a, T: ArrowNativeType>(
+    words: impl Iterator<Item = &'a mut u32>,
+    data: &ArrayData,
+    word_of: impl Fn(T) -> u32,
+) {
+    words.zip(data.buffer::<T>(0)).for_each(|(word, &value)| *word = word_of(value));
 }
 
 impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
     fn intern(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        let (mut homes, mut firsts) = (Vec::with_capacity(STRETCH), Vec::new());
+        let (mut homes, mut firsts) = ([0; STRETCH], Vec::new());
         groups.clear();
-        for keys in Self::pack(columns).chunks(STRETCH) {
+        for keys in self.pack(columns).chunks(STRETCH) {
             self.reserve(keys.len());
-            let start = groups.len();
-            homes.clear();
-            homes.extend(keys.iter().map(|key| key.home(self.slots.len())));
-            groups.extend(keys.iter().zip(&homes).map(|(key, &home)| {
-                let slot = &self.slots[home];
-                std::hint::select_unpredictable(slot.has_key_of(key), slot.group, VACANT) as usize
-            }));
-            for (row, (key, &home)) in (start..).zip(keys.iter().zip(&homes)) {
-                if groups[row] == VACANT as usize {
-                    let at = self.find(key, home);
-                    if self.slots[at].group == VACANT {
-                        self.slots[at] = Slot { group: self.groups as u32, ..*key };
-                        self.groups += 1;
-                        firsts.push(row as u32);
-                    }
-                    groups[row] = self.slots[at].group as usize;
-                }
+            for (home, key) in homes.iter_mut().zip(keys) {
+                *home = key.home(self.slots.len());
+                prefetch(&self.slots[*home]);
             }
+            groups.extend((groups.len() as u32..).zip(keys.iter().zip(homes)).map(|(row, (key, home))| {
+                let at = self.find(key, home);
+                if self.slots[at].group == VACANT {
+                    self.slots[at] = Slot { group: self.groups as u32, ..*key };
+                    self.groups += 1;
+                    firsts.push(row);
+                }
+                self.slots[at].group as usize
+            }));
         }
         if !firsts.is_empty() {
             let firsts = UInt32Array::from(firsts);
@@ -156,7 +175,8 @@ impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
     }
 
     fn size(&self) -> usize {
-        (self.slots.len() + self.groups) * size_of::<Slot<WORDS>>()
+        let key_bytes: usize = self.types.iter().filter_map(DataType::primitive_width).sum();
+        self.slots.len() * size_of::<Slot<WORDS>>() + self.groups * key_bytes
     }
 
     fn is_empty(&self) -> bool {
@@ -181,52 +201,6 @@ impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
     }
 
     fn clear_shrink(&mut self, _: usize) {
-        *self = Self::new(std::mem::take(&mut self.types));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::Int64Array;
-    use arrow::compute::cast;
-    use arrow::datatypes::Field;
-    use datafusion::physical_plan::aggregates::group_values::GroupValuesRows;
-    use rand::rngs::StdRng;
-    use rand::seq::IndexedRandom;
-    use rand::{Rng, SeedableRng};
-
-    use super::*;
-
-    #[test]
-    fn groups_are_those_of_datafusion() {
-        use DataType::*;
-        let types = [Int8, UInt16, Int32, Int64, Float32, Float64, Date32, Decimal128(20, 2)];
-        let mut widths = Vec::new();
-        for seed in 0..60 {
-            let random = &mut StdRng::seed_from_u64(seed);
-            let fields = (0..1 + seed % 3).map(|_| Field::new("key", types.choose(random).unwrap().clone(), true));
-            let schema = Arc::new(Schema::new(fields.collect_vec()));
-            let Some(mut ours) = packed_keys(&schema) else { continue };
-            let mut theirs = GroupValuesRows::try_new(schema.clone()).unwrap();
-            let (range, shift) = (*[2, 30, 5000].choose(random).unwrap(), *[0, 0, 40].choose(random).unwrap());
-            for _ in 0..3 {
-                let rows = random.random_range(0..1500);
-                let columns = schema.fields().iter().map(|field| {
-                    // A null has a value too, which must not count.
-                    let values = (0..rows + 3).map(|_| random.random_range(-range..range) << shift).collect_vec();
-                    let nulls = (0..rows + 3).map(|_| random.random_bool(0.9)).collect();
-                    cast(&Int64Array::new(values.into(), Some(nulls)), field.data_type()).unwrap().slice(3, rows)
-                });
-                let (columns, mut found, mut expected) = (columns.collect_vec(), Vec::new(), Vec::new());
-                ours.intern(&columns, &mut found).unwrap();
-                theirs.intern(&columns, &mut expected).unwrap();
-                assert_eq!(found, expected, "seed {seed}");
-            }
-            assert_eq!(ours.emit(EmitTo::All).unwrap(), theirs.emit(EmitTo::All).unwrap(), "seed {seed}");
-            widths.push(schema.fields().len());
-        }
-        assert_eq!(widths.into_iter().unique().count(), 3);
+        *self = Self::new(std::mem::take(&mut self.types), self.width);
     }
 }

@@ -1,5 +1,7 @@
 //! Sort keys as byte strings that compare as the keys do, and sorting by them.
 
+mod packed;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -18,7 +20,7 @@ const WINDOW: usize = 64;
 const PREFIX: usize = 12;
 
 pub struct KeyEncoder {
-    columns: Vec<String>,
+    keys: Vec<SortKey>,
     converter: RowConverter,
 }
 
@@ -34,7 +36,7 @@ impl KeyEncoder {
             Ok(SortField::new_with_options(data_type, key.options))
         });
         let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
-        Ok(Self { columns: keys.iter().map(|key| key.column.clone()).collect(), converter })
+        Ok(Self { keys: keys.to_vec(), converter })
     }
 
     pub fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
@@ -42,29 +44,27 @@ impl KeyEncoder {
     }
 
     pub fn key(&self, batch: &RecordBatch, row: usize) -> Result<OwnedRow> {
-        let arrays = self.columns.iter().map(|name| comparable(&column(batch, name)?.slice(row, 1)));
+        let arrays = self.keys.iter().map(|key| comparable(&column(batch, &key.column)?.slice(row, 1)));
         Ok(self.converter.convert_columns(&arrays.collect::<Result<Vec<_>>>()?)?.row(0).owned())
     }
 
     fn arrays(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.columns.iter().map(|name| comparable(column(batch, name)?)).collect()
+        self.keys.iter().map(|key| comparable(column(batch, &key.column)?)).collect()
     }
 
     /// The first `limit` rows of `batches` in order, `chunk_rows` at a time. Ties keep their order.
     pub fn sort(&self, batches: &[RecordBatch], chunk_rows: usize, limit: usize) -> Result<Vec<RecordBatch>> {
+        let Some(first) = batches.first() else { return Ok(Vec::new()) };
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        let (mut keys, mut places) = (self.converter.empty_rows(rows, 0), Vec::with_capacity(rows));
+        let order = self.order(batches, rows)?;
+        let mut places = Vec::with_capacity(rows);
         for (index, batch) in (0_u32..).zip(batches) {
-            self.converter.append(&mut keys, &self.arrays(batch)?)?;
             places.extend((0..batch.num_rows() as u32).map(|row| (index, row)));
         }
-        let order = order_of(&keys);
-        drop(keys);
 
         let place = |&row: &u32| (places[row as usize].0 as usize, places[row as usize].1 as usize);
         let chunks = order[..rows.min(limit)].chunks(chunk_rows).map(|rows| rows.iter().map(place).collect_vec());
         let chunks = chunks.collect_vec();
-        let Some(first) = batches.first() else { return Ok(Vec::new()) };
         // One column at a time stays in the cache while its rows are picked.
         let mut sorted = vec![Vec::new(); chunks.len()];
         for index in 0..first.num_columns() {
@@ -78,6 +78,17 @@ impl KeyEncoder {
             .zip(&chunks)
             .map(|(columns, chunk)| batch_of(first.schema_ref(), columns, chunk.len()))
             .collect()
+    }
+
+    fn order(&self, batches: &[RecordBatch], rows: usize) -> Result<Vec<u32>> {
+        if let Some(order) = packed::order_of(&self.keys, batches, rows)? {
+            return Ok(order);
+        }
+        let mut keys = self.converter.empty_rows(rows, 0);
+        batches
+            .iter()
+            .try_for_each(|batch| Result::<_>::Ok(self.converter.append(&mut keys, &self.arrays(batch)?)?))?;
+        Ok(order_of(&keys))
     }
 }
 
@@ -94,7 +105,7 @@ impl KeyChanges {
 
     /// The rows whose key differs from that of the row before, if there is one. `batch` must have rows.
     pub fn starts(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
-        if self.encoder.columns.is_empty() {
+        if self.encoder.keys.is_empty() {
             return Ok(Vec::new());
         }
         let before = self.last.replace(self.encoder.key(batch, batch.num_rows() - 1)?);
@@ -143,7 +154,7 @@ fn order_of(keys: &Rows) -> Vec<u32> {
         bytes.fold(0, |prefix, byte| prefix << 8 | u128::from(byte)) << 32 | u128::from(row)
     });
     let mut packed = packed.collect_vec();
-    // The stable sort merges the sorted stretches that it finds, which is all that a round of a merge has.
+    // The stable sort merges the sorted stretches that it finds.
     packed.sort();
     if varying.len() > PREFIX || keys.lengths().any(|length| length > WINDOW) {
         for ties in packed.chunk_by_mut(|a, b| a >> 32 == b >> 32) {

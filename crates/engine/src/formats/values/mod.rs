@@ -1,21 +1,18 @@
 //! Turns text into typed columns. A value is read exactly, or it is a misfit.
 
+mod builders;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use anabranch_pipeline::{ColumnType, Diagnostic};
-use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BinaryBuilder, BooleanBuilder, NullBufferBuilder, PrimitiveArray, StringViewBuilder,
-};
-use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
-};
+use arrow::array::ArrayRef;
 use chrono::format::{Item, Numeric};
 
 use super::hints::{as_yaml, is_amount, looks_like_null};
 use super::times::Moment;
 use super::{numbers, times};
-use crate::columns::{abbreviate, arrow_type};
+use crate::columns::abbreviate;
 
 /// The conventions for writing numbers and dates.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,14 +62,6 @@ pub(crate) struct Reading {
     pub is_inferred: bool,
 }
 
-/// Gathers one column.
-pub(crate) trait Builder {
-    /// Appends the cells. A misfit becomes null, and its position in `cells` is added to `misfits`.
-    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>);
-
-    fn finish(self: Box<Self>) -> ArrayRef;
-}
-
 /// A value from the pipeline file or the command line, as a column of one row.
 pub fn parse_literal(text: Option<&str>, column_type: ColumnType) -> Result<ArrayRef, Diagnostic> {
     let reading = Reading::declared(column_type);
@@ -90,26 +79,6 @@ impl Reading {
         let (mut builder, mut misfits) = (self.builder(notation, cells.len()), Vec::new());
         builder.extend(cells, &mut misfits);
         (builder.finish(), misfits)
-    }
-
-    pub fn builder<'a>(self, notation: &'a Notation, rows: usize) -> Box<dyn Builder + 'a> {
-        let data_type = arrow_type(self.column_type);
-        match self.column_type {
-            ColumnType::Text => Box::new(StringViewBuilder::with_capacity(rows)),
-            ColumnType::Binary => Box::new(BinaryBuilder::new()),
-            ColumnType::Boolean => Box::new((self, BooleanBuilder::with_capacity(rows))),
-            ColumnType::Int => primitive::<Int32Type>(data_type, rows, move |text| self.integer(text)?.try_into().ok()),
-            ColumnType::BigInt => primitive::<Int64Type>(data_type, rows, move |text| self.integer(text)),
-            ColumnType::Double => primitive::<Float64Type>(data_type, rows, move |text| self.double(text)),
-            ColumnType::Decimal(precision, scale) => {
-                let limit = 10_u128.pow(precision.into());
-                primitive::<Decimal128Type>(data_type, rows, move |text| self.decimal(text, limit, scale))
-            }
-            ColumnType::Date => primitive::<Date32Type>(data_type, rows, move |text| self.date(text, notation)),
-            ColumnType::Timestamp | ColumnType::TimestampTz => {
-                primitive::<TimestampMicrosecondType>(data_type, rows, move |text| self.timestamp(text, notation))
-            }
-        }
     }
 
     /// Whether `text`, which is trimmed and not empty, is no misfit.
@@ -229,94 +198,4 @@ fn hexadecimal(text: &str) -> Option<Vec<u8>> {
         .iter()
         .map(|&[high, low]| Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8))
         .collect()
-}
-
-/// Parses a cell that is not text. Spaces around it mean nothing, and a blank one is null.
-#[inline]
-fn typed<T>(cell: Option<&str>, parse: impl Fn(&str) -> Option<T>, on_misfit: impl FnOnce()) -> Option<T> {
-    let text = cell?;
-    parse(text).or_else(|| trimmed(text, parse, on_misfit))
-}
-
-#[cold]
-fn trimmed<T>(text: &str, parse: impl Fn(&str) -> Option<T>, on_misfit: impl FnOnce()) -> Option<T> {
-    let value = parse(Some(text.trim()).filter(|trimmed| !trimmed.is_empty())?);
-    if value.is_none() {
-        on_misfit();
-    }
-    value
-}
-
-struct Primitive<T: ArrowPrimitiveType, F> {
-    data_type: DataType,
-    values: Vec<T::Native>,
-    nulls: NullBufferBuilder,
-    parse: F,
-}
-
-fn primitive<'a, T: ArrowPrimitiveType>(
-    data_type: DataType,
-    rows: usize,
-    parse: impl Fn(&str) -> Option<T::Native> + 'a,
-) -> Box<dyn Builder + 'a> {
-    Box::new(Primitive::<T, _> {
-        data_type,
-        values: Vec::with_capacity(rows),
-        nulls: NullBufferBuilder::new(rows),
-        parse,
-    })
-}
-
-impl<T: ArrowPrimitiveType, F: Fn(&str) -> Option<T::Native>> Builder for Primitive<T, F> {
-    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
-        let mut marked = 0;
-        self.values.extend(cells.iter().enumerate().map(|(position, cell)| {
-            typed(*cell, &self.parse, || misfits.push(position)).unwrap_or_else(|| {
-                self.nulls.append_n_non_nulls(position - marked);
-                self.nulls.append_null();
-                marked = position + 1;
-                T::Native::default()
-            })
-        }));
-        self.nulls.append_n_non_nulls(cells.len() - marked);
-    }
-
-    fn finish(mut self: Box<Self>) -> ArrayRef {
-        self.values.shrink_to_fit();
-        Arc::new(PrimitiveArray::<T>::new(self.values.into(), self.nulls.finish()).with_data_type(self.data_type))
-    }
-}
-
-impl Builder for StringViewBuilder {
-    fn extend(&mut self, cells: &[Option<&str>], _: &mut Vec<usize>) {
-        cells.iter().for_each(|cell| self.append_option(*cell));
-    }
-
-    fn finish(mut self: Box<Self>) -> ArrayRef {
-        Arc::new(StringViewBuilder::finish(&mut self))
-    }
-}
-
-impl Builder for (Reading, BooleanBuilder) {
-    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
-        for (position, cell) in cells.iter().enumerate() {
-            self.1.append_option(typed(*cell, |text| self.0.boolean(text), || misfits.push(position)));
-        }
-    }
-
-    fn finish(mut self: Box<Self>) -> ArrayRef {
-        Arc::new(self.1.finish())
-    }
-}
-
-impl Builder for BinaryBuilder {
-    fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
-        for (position, cell) in cells.iter().enumerate() {
-            self.append_option(typed(*cell, hexadecimal, || misfits.push(position)));
-        }
-    }
-
-    fn finish(mut self: Box<Self>) -> ArrayRef {
-        Arc::new(BinaryBuilder::finish(&mut self))
-    }
 }
