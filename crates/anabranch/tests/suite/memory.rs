@@ -87,6 +87,13 @@ fn a_streamed_window_takes_and_gives_text() {
 }
 
 #[test]
+fn a_streamed_window_that_reads_no_column_or_reads_ahead() {
+    let steps = "  w: {derive: {place: row_number() over (), later: 'lead(id, 2500, -1) over ()'}}
+  f: {filter: place = id + 1 and later = case when id < 97500 then id + 2500 else -1 end}";
+    assert_eq!(run(steps).0, lines(0..ROWS));
+}
+
+#[test]
 fn randomize_loses_no_row() {
     let (rows, spilled) = run("  r: {randomize: {seed: 1, partitions: 3}}");
     assert_ne!(rows, lines(0..ROWS));

@@ -1,26 +1,24 @@
 //! Computes window functions over rows that come sorted by their partition and order.
 
+mod streamed;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::physical_expr::window::WindowExpr;
-use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use datafusion::physical_planner::create_window_expr;
 use futures::channel::oneshot;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::bridge::{self, Feed, relabel};
 use super::keys::KeyEncoder;
 use super::{StreamOperator, concat, only, slices};
-use crate::columns::{TEXT, batch_of, field, schema_of};
+use crate::columns::{batch_of, field, schema_of};
 use crate::error::{Result, out_of_memory};
 use crate::plan::{Demand, SortKey, listed};
 use crate::runtime::{Batches, Input, Output, Task, bytes_of};
@@ -28,7 +26,6 @@ use crate::sql;
 
 /// A group is gathered and worked out whole, which is quickest. A larger one is streamed, where its calls allow that.
 const MAX_GATHERED_BYTES: usize = 4 << 20;
-const PLAIN_TEXT: DataType = DataType::LargeUtf8;
 
 pub(crate) struct Window {
     /// The keys of `partition by`.
@@ -96,8 +93,7 @@ impl StreamOperator for Window {
             }
             let (group, after) = self.rest_of_group(&encoder, &batch, batches)?;
             let group = stream::iter(std::mem::take(&mut open)).map(Ok).chain(group).boxed();
-            let results = bridge::execute(task, self.streamed(&schema, group)?, None)?;
-            output.push_all(results.map(|batch| relabel(&batch?, &widened))).await?;
+            streamed::push_group(self, task, &schema, group, &widened, output).await?;
             (batches, open_bytes) = (after, 0);
         }
         let last = (!open.is_empty()).then(|| concat(&schema, &open)).transpose()?;
@@ -106,31 +102,6 @@ impl StreamOperator for Window {
 }
 
 impl Window {
-    /// Works out one `group` as its rows come. DataFusion appends each batch to what it still needs of those before, and
-    /// views would keep all their text alive, so it gets and gives text in plain arrays.
-    fn streamed(&self, schema: &SchemaRef, group: Batches) -> Result<Arc<dyn ExecutionPlan>> {
-        let logical = DFSchema::try_from(schema.clone())?;
-        let is_text = |part: &Expr| part.get_type(&logical).is_ok_and(|found| found == TEXT);
-        let adapt = |part: Expr| match part {
-            Expr::Column(_) if is_text(&part) => Ok(Transformed::yes(cast(part, TEXT))),
-            Expr::WindowFunction(mut call) => {
-                let texts = call.params.args.iter_mut().filter(|value| value.any_column_refs() && is_text(value));
-                texts.for_each(|value| *value = cast(value.clone(), PLAIN_TEXT));
-                Ok(Transformed::yes(Expr::WindowFunction(call)))
-            }
-            _ => Ok(Transformed::no(part)),
-        };
-        let calls = self.calls.iter().map(|(name, call)| Ok((name.clone(), call.clone().transform_up(adapt)?.data)));
-        let adapted = Self { groups: Vec::new(), calls: calls.collect::<Result<_>>()? };
-        let plain = schema_of(schema.fields().iter().map(|column| match column.data_type() {
-            &TEXT => (**column).clone().with_data_type(PLAIN_TEXT),
-            _ => (**column).clone(),
-        }));
-        let (calls, fed) = (adapted.bind(&plain)?, plain.clone());
-        let rows = Feed::once(&plain, group.map(move |batch| relabel(&batch?, &fed)).boxed()).into_plan()?;
-        Ok(Arc::new(BoundedWindowAggExec::try_new(calls, rows, InputOrderMode::Sorted, false)?))
-    }
-
     /// Cuts `batches` where the group of the last row `before` them ends. The first part must be read first.
     fn rest_of_group(
         &self,
