@@ -40,6 +40,10 @@ impl Window {
             (DFSchema::try_from(input.clone())?, sql::props(), PhysicalPlanningContext::default());
         self.calls.iter().map(|(_, call)| Ok(create_window_expr(call, &schema, &props, &context)?)).collect()
     }
+
+    fn columns_read(&self) -> impl Iterator<Item = &String> {
+        self.calls.iter().flat_map(|(_, call)| call.column_refs()).map(|column| &column.name)
+    }
 }
 
 #[async_trait]
@@ -53,8 +57,7 @@ impl StreamOperator for Window {
     }
 
     fn demand(&self, wanted: &Demand, _: usize, _: &Schema) -> Demand {
-        let read = self.calls.iter().flat_map(|(_, call)| call.column_refs()).map(|column| &column.name);
-        wanted.and(&self.groups).and(read).ordered()
+        wanted.and(&self.groups).and(self.columns_read()).ordered()
     }
 
     fn holds_rows(&self) -> bool {

@@ -37,7 +37,7 @@ pub(super) async fn push_group(
     widened: &SchemaRef,
     output: &mut Output,
 ) -> Result<()> {
-    let read = Demand::of(window.calls.iter().flat_map(|(_, call)| call.column_refs()).map(|column| &column.name));
+    let read = Demand::of(window.columns_read());
     let read = columns::retain(schema, |name| read.columns.contains(name));
     let plain = read.fields().iter().map(|column| match column.data_type() {
         &TEXT => Field::new(column.name(), PLAIN_TEXT, true),
