@@ -33,11 +33,10 @@ impl Error {
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::plain(FailureKind::Invalid, message.into())
+        Self::invalid_because(Diagnostic::new(message))
     }
 
-    /// Wrong usage, with its help.
-    pub(crate) fn refused(cause: Diagnostic) -> Self {
+    pub(crate) fn invalid_because(cause: Diagnostic) -> Self {
         Self::new(Failure { kind: FailureKind::Invalid, errors: vec![cause], report: None }, Origin::default())
     }
 
@@ -47,17 +46,12 @@ impl Error {
         Self::new(failure, Origin::new(&path.to_string_lossy(), &import.source))
     }
 
-    /// A failure, with its help.
-    pub(crate) fn caused(cause: Diagnostic) -> Self {
+    pub(crate) fn failed_because(cause: Diagnostic) -> Self {
         Self::new(Failure { kind: FailureKind::Failed, errors: vec![cause], report: None }, Origin::default())
     }
 
     pub(crate) fn failed(message: impl fmt::Display) -> Self {
-        Self::plain(FailureKind::Failed, message.to_string())
-    }
-
-    fn plain(kind: FailureKind, message: String) -> Self {
-        Self::new(Failure { kind, errors: vec![Diagnostic::new(message)], report: None }, Origin::default())
+        Self::failed_because(Diagnostic::new(message.to_string()))
     }
 
     /// Whether the pipeline itself is at fault, so that nothing ran and trying again cannot help.
@@ -73,6 +67,11 @@ impl Error {
     /// The figures up to the failure, if the run had started.
     pub fn report(&self) -> Option<&Report> {
         self.failure.report.as_deref()
+    }
+
+    /// Each cause with its help, and without the file's text.
+    pub(crate) fn causes(&self) -> String {
+        self.diagnostics().iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n")
     }
 
     pub(crate) fn render(&self, in_colour: bool) -> String {

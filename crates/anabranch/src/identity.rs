@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anabranch_engine::Blueprint;
 use chrono::{DateTime, SubsecRound, Utc};
@@ -10,6 +9,7 @@ use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
 use crate::Error;
+use crate::state_folder::state_folder;
 
 /// A stored format: a file for each run, named by a hash, that holds a time in RFC 3339.
 const STARTS: &str = "starts-1";
@@ -35,13 +35,6 @@ fn uses_time(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     words.any(|word| TIME_WORDS.contains(&word))
-}
-
-/// Where this user's Anabranch keeps what must outlast a process.
-pub(crate) fn state_folder() -> io::Result<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(state.ok_or_else(|| io::Error::other("there is no home folder"))?.join("anabranch"))
 }
 
 fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {

@@ -34,6 +34,7 @@ mod error;
 mod identity;
 mod pipeline;
 mod registry;
+mod state_folder;
 mod step;
 
 pub use anabranch_engine::{

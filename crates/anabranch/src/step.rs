@@ -1,5 +1,6 @@
 //! Steps that are built in code.
 
+use anabranch_pipeline::quote;
 use serde_json::{Map, Value};
 
 /// A step for [`Pipeline::from_steps`](crate::Pipeline::from_steps). It says what the same step of a file would.
@@ -29,8 +30,8 @@ impl Step {
         self
     }
 
-    /// The step as a line of a pipeline file. JSON is YAML.
+    /// The step as a line of a pipeline file.
     pub(crate) fn into_line(self) -> String {
-        format!("  {}: {}\n", Value::String(self.name), Value::Object(self.keys))
+        format!("  {}: {}\n", quote::json(&self.name.into()), quote::json(&self.keys.into()))
     }
 }

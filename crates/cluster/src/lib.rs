@@ -36,5 +36,7 @@ pub use status::{ClusterStatus, ExecutorStatus, Health, RunningTask, status};
 
 /// Adds a line to the process's log, which is its standard error.
 fn log(line: impl Display) {
-    std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+    std::io::stderr()
+        .write_all(format!("{} {line}\n", chrono::Utc::now().format("%Y-%m-%dT%H:%M:%SZ")).as_bytes())
+        .ok();
 }

@@ -93,6 +93,11 @@ impl ServerUrl {
         Ok(Self { options: options.collect::<Result<_, Diagnostic>>()?, known: Vec::new(), folder: folder.to_owned() })
     }
 
+    /// Takes the option if it has this value, and says whether it had.
+    pub fn take_if(&mut self, option: &'static str, value: &str) -> bool {
+        self.options.get(option).is_some_and(|given| given == value) && self.take(option).is_some()
+    }
+
     pub fn take(&mut self, option: &'static str) -> Option<String> {
         self.known.push(option);
         self.options.remove(option)

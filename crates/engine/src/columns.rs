@@ -75,6 +75,11 @@ pub fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> 
     }
 }
 
+/// Where `schema` has the column that `name` means.
+pub fn position(schema: &Schema, name: &str) -> Option<usize> {
+    schema.index_of(resolve(name, names(schema)).ok()?).ok()
+}
+
 pub fn arrow_type(column_type: ColumnType) -> DataType {
     match column_type {
         ColumnType::Boolean => DataType::Boolean,

@@ -161,8 +161,18 @@ fn describe(error: &DataFusionError) -> String {
     let noise = ["\nThis issue was likely caused", ",Error during planning", " No function matches", "\nDid you mean"];
     let cause = noise.iter().fold(message.as_str(), |cause, noise| cause.split(noise).next().unwrap_or(cause));
     let cause = cause.rsplit("Error during planning: ").next().unwrap_or(cause);
-    cause.replace("Utf8View", "text").replace("Utf8", "text").replace('\0', "")
+    TYPE_NAMES.iter().fold(cause.replace('\0', ""), |cause, (theirs, ours)| cause.replace(theirs, ours))
 }
+
+/// Arrow's names for the common types, and the manual's. The unsigned ones keep theirs.
+const TYPE_NAMES: [(&str, &str); 6] = [
+    ("Utf8View", "text"),
+    ("Utf8", "text"),
+    (" Int64", " bigint"),
+    (" Int32", " int"),
+    ("Float64", "double"),
+    ("Date32", "date"),
+];
 
 /// Attaches a path to an I/O error.
 pub trait AtPath<T> {

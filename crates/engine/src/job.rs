@@ -121,7 +121,7 @@ impl Job {
     pub fn tidy(self) -> Result<(), Failure> {
         self.on_own_thread(|job| {
             job.scratch.sweep();
-            let plan = job.plan_as_is(&Goal::Run)?;
+            let plan = job.plan_once(&Goal::Run)?;
             commit::recover(&plan, "", &job.registry, &job.monitor, |_| Ok(())).map_err(|error| job.failure(error))
         })
     }
@@ -129,10 +129,10 @@ impl Job {
     /// The cursors of the incremental reads, or of `step` alone. If `resets`, they are then removed.
     pub fn cursors(self, step: Option<&str>, resets: bool) -> Result<Vec<CursorView>, Failure> {
         self.on_own_thread(|job| {
-            let plan = job.plan_as_is(&Goal::Run)?;
+            let plan = job.plan_once(&Goal::Run)?;
             let steps = || plan.readings.iter().map(|reading| reading.step.as_str());
             let refusal = match step {
-                _ if plan.steps.is_empty() && plan.targets.is_empty() => plan.warnings.last().cloned(),
+                _ if plan.idleness.is_some() && plan.targets.is_empty() => plan.idleness.clone(),
                 Some(step) if !steps().contains(&step) => Some(Diagnostic::unknown("incremental read", step, steps())),
                 _ => plan.readings.is_empty().then(|| Diagnostic::new("the pipeline has no incremental read")),
             };
@@ -175,28 +175,29 @@ impl Job {
         })
     }
 
-    /// Plans with the cursors that the targets hold now.
+    /// Plans with the cursors that the targets hold now. It takes a first plan to find the targets.
     fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
         self.blueprint.cursors = None;
-        let first = self.plan_as_is(goal)?;
+        let first = self.plan_once(goal)?;
         if first.readings.is_empty() {
             return Ok(first);
         }
         // A step can be previewed before its pipeline has a valid sink.
-        let whole = if first.is_preview { self.plan_as_is(&Goal::Run) } else { Ok(first) };
+        let whole = if first.is_preview { self.plan_once(&Goal::Run) } else { Ok(first) };
         let cursors = whole.as_ref().map_or_else(|_| Ok(Cursors::new()), incremental::load);
         self.blueprint.cursors = Some(cursors.map_err(|error| self.failure(error))?);
-        let mut plan = self.plan_as_is(goal).map_err(|failure| Failure { kind: FailureKind::Failed, ..failure })?;
+        let mut plan = self.plan_once(goal).map_err(|failure| Failure { kind: FailureKind::Failed, ..failure })?;
         let unknown = "no cursor was looked up, because the pipeline cannot run; `anabranch check` says why";
         plan.warnings.extend(whole.is_err().then(|| Diagnostic::new(unknown)));
-        if plan.steps.is_empty() {
+        if plan.idleness.is_some() {
             // They have no writers, and were named only for their cursors.
             (plan.targets, plan.readings) = Default::default();
         }
         Ok(plan)
     }
 
-    fn plan_as_is(&mut self, goal: &Goal) -> Result<Plan, Failure> {
+    /// Plans with the cursors that the blueprint has, if any.
+    fn plan_once(&mut self, goal: &Goal) -> Result<Plan, Failure> {
         let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal, None);
         self.secrets = secrets;
         let plan = plan.map_err(|failure| Failure { errors: self.redact(failure.errors), ..failure })?;
@@ -262,7 +263,7 @@ impl Job {
             report.warnings = self.redact(report.warnings);
             let Some(error) = error else { return Ok(report) };
             report.status = if matches!(error, Error::Cancelled) { Status::Cancelled } else { Status::Failed };
-            let errors = self.redact(vec![plan.hints.explain(error.into_diagnostic())]);
+            let errors = self.redact(vec![plan.hints.add_help(error.into_diagnostic())]);
             report.error = errors.first().map(Diagnostic::to_string);
             return Err(Failure { kind: FailureKind::Failed, errors, report: Some(Box::new(report)) });
         }
@@ -289,7 +290,7 @@ impl Job {
     fn attempt(&self, goal: &Goal, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
         let run_id = &self.blueprint.run.id;
         let recovered = commit::recover(plan, run_id, &self.registry, &self.monitor, Ok)?;
-        if recovered != Recovered::Nothing || plan.steps.is_empty() {
+        if recovered != Recovered::Nothing || plan.idleness.is_some() {
             return Ok(recovered);
         }
         let cursors = self.blueprint.cursors.as_ref().unwrap_or(const { &Cursors::new() });

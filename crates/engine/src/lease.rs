@@ -7,6 +7,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::Monitor;
 use crate::error::{AtPath, Result};
 use crate::storage::{self, Beacon, Object, Upload, is_object};
 
@@ -44,7 +45,11 @@ impl Lease {
 
     /// Takes over a folder once its owner has let go, unless it is gone.
     pub fn wait_for(path: &Path) -> Result<Option<Self>> {
-        Self::acquire(path, |folder| folder.lock().map_err(TryLockError::Error), |at| Beacon::wait_for(at).map(Some))
+        Self::acquire(
+            path,
+            |folder| folder.lock().map_err(TryLockError::Error),
+            |at| Beacon::wait_for(at, &Monitor::default()).map(Some),
+        )
     }
 
     fn acquire(

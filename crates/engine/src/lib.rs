@@ -6,18 +6,24 @@
 //! every branch, moved between copies by an `exchange`, and encoded into a staging folder. When every sink has
 //! finished, `commit` publishes them all, and the counters become a [`Report`]. On a cluster, the tasks run elsewhere
 //! (`distributed`), and the rest stays as it is.
+//!
+//! The way doubles back in two places, both in `job`. An incremental pipeline is planned once to find its targets, and
+//! again with their cursors. And a pass that meets a wider type, another writer or a lost worker starts over.
 
 #![expect(
     missing_docs,
     reason = "what `connector`, `distributed` and `storage` export is for this workspace, and is documented where it needs to be"
 )]
 
+mod choice;
 pub mod columns;
 mod commit;
 pub mod connector;
+mod display;
 pub mod distributed;
 mod error;
 mod exchange;
+mod footprint;
 mod formats;
 mod hashing;
 mod incremental;
@@ -40,12 +46,13 @@ mod survey;
 mod texts;
 mod threads;
 mod verbs;
+mod words;
 
 pub use arrow;
 
+pub use display::rows_as_text;
 pub use error::{BoxError, Failure, FailureKind};
 pub use exchange::Partitioner;
-pub use formats::table::table;
 pub use formats::text_rows::{CsvRows, JsonRows};
 pub use incremental::CursorView;
 pub use job::{Job, Preview, Previewed};

@@ -1,6 +1,7 @@
 //! A caller's hold on a running job.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -64,6 +65,17 @@ impl Monitor {
 
     pub(crate) fn check_is_wanted(&self) -> Result<()> {
         if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Calls `attempt` after each `pause` until it gives something, unless the job is cancelled first.
+    pub(crate) fn wait_for<T>(&self, pause: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        loop {
+            if let Some(got) = attempt()? {
+                return Ok(got);
+            }
+            self.check_is_wanted()?;
+            std::thread::sleep(pause);
+        }
     }
 
     pub(crate) fn check_fence(&self) -> Result<()> {

@@ -84,14 +84,14 @@ pub(crate) fn plan(operator: impl Operator, step: &mut StepPlanner<'_, '_>, inpu
                 .collect::<Result<Vec<_>, _>>()?;
             step.grouped(&input, &columns)
         }
-        None => step.spread(&input),
+        None => step.in_copies(&input),
     };
     let terms =
         order.into_iter().map(|text| Spanned { value: Term { text, is_sql: true }, span: verb.span }).collect_vec();
     let (input, keys): (_, Vec<SortKey>) = step.sort_keys(&terms, &input);
     let sorted = step.sorted(&input, &keys);
     if sorted.node != input.node {
-        step.explain(&sorted, &format!("`{}` needs its rows sorted by {}", verb.value, keys.iter().join(", ")));
+        step.give_reason(&sorted, &format!("`{}` needs its rows sorted by {}", verb.value, keys.iter().join(", ")));
     }
     // Nothing says that a column of the output holds what the input's column of that name did.
     let schema = schema_of(schema.fields().iter().map(|column| field(column.name(), column.data_type())));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_pipeline::{Diagnostic, Name, VerbShape};
+use anabranch_pipeline::{Diagnostic, Name, Step, VerbShape};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::{Schema, SchemaGenerator};
@@ -24,6 +24,7 @@ pub struct Registry {
 #[derive(Clone)]
 pub(crate) struct Entry {
     shape: VerbShape,
+    is_sink: bool,
     json_schema: fn(&mut SchemaGenerator) -> Schema,
     plan: Arc<Planner>,
     /// What the verb is instead when its value has a certain key.
@@ -36,7 +37,7 @@ type Planner = dyn Fn(&mut StepPlanner<'_, '_>, Option<Vec<Edge>>) -> Option<Out
 impl Entry {
     pub fn of<V: Verb>() -> Self {
         let shape = VerbShape { name: V::NAME.to_owned(), inputs: V::INPUTS, has_main_output: V::HAS_MAIN_OUTPUT };
-        Self::new(shape, SchemaGenerator::subschema_for::<V>, V::plan, V::name_target)
+        Self { is_sink: V::IS_SINK, ..Self::new(shape, SchemaGenerator::subschema_for::<V>, V::plan, V::name_target) }
     }
 
     fn new<T: DeserializeOwned + 'static>(
@@ -55,7 +56,7 @@ impl Entry {
             let planned = plan(options, step, &inputs?);
             step.recover(planned)
         };
-        Self { shape, json_schema, plan: Arc::new(plan), variants: Vec::new() }
+        Self { shape, is_sink: false, json_schema, plan: Arc::new(plan), variants: Vec::new() }
     }
 
     fn json_schema(&self, generator: &mut SchemaGenerator) -> Schema {
@@ -117,6 +118,10 @@ impl Registry {
 
     pub(crate) fn shapes(&self) -> Vec<VerbShape> {
         self.verbs.values().map(|entry| entry.shape.clone()).collect()
+    }
+
+    pub(crate) fn is_sink(&self, step: &Step) -> bool {
+        self.verbs.get(step.verb.as_str()).is_some_and(|entry| entry.is_sink)
     }
 
     pub(crate) fn plan(&self, step: &mut StepPlanner<'_, '_>, inputs: Option<Vec<Edge>>) -> Option<Outputs> {

@@ -135,11 +135,6 @@ fn as_text<S: Serializer>(warnings: &[Diagnostic], to: S) -> Result<S::Ok, S::Er
     to.collect_seq(warnings.iter().map(Diagnostic::to_string))
 }
 
-/// `1 row` or `2 rows`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 impl Report {
     /// The figures so far, as those of a failed run. `earlier` is the report of a pass that was started again.
     pub(crate) fn new(plan: &Plan, run: &Run, run_id: &str, earlier: Option<&Self>, secrets: &Secrets) -> Self {
@@ -166,7 +161,7 @@ impl Report {
                     warnings.extend(skew(plan, figures, id));
                     exchanges.push(ExchangeReport {
                         step,
-                        method: secrets.redact(&exchange.to_string().replace("exchange: ", "")),
+                        method: secrets.redact(&exchange.to_string()),
                         reason: node.reason.as_deref().map(|reason| secrets.redact(reason)),
                         partitions,
                     });

@@ -173,6 +173,13 @@ impl JobSpec {
         self.schedule.as_deref().map(|text| Schedule::parse(text, self.timezone.as_deref())).transpose()
     }
 
+    /// The latest interval of its schedule that is over.
+    pub fn last_interval(&self) -> Option<[Time; 2]> {
+        let schedule = self.schedule().ok()??;
+        let end = schedule.latest(chrono::Utc::now().into())?;
+        Some([schedule.latest(Time(end.0 - 1))?, end])
+    }
+
     /// Refuses what is wrong with it whatever its pipeline and the other jobs are.
     pub fn validate(&self) -> Result<()> {
         let is_plain =

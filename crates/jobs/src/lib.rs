@@ -29,7 +29,7 @@ pub use error::{Error, Result};
 pub use http::Server;
 pub use job::{Job, JobKind, JobSpec, Missed, Parameter};
 pub use queue::Queue;
-pub use run::{Attempt, AttemptDetail, Outcome, Run, RunFilter, Status, WorkerView};
+pub use run::{Attempt, AttemptDetail, Outcome, Run, RunFilter, Status, WorkerHealth, WorkerView};
 pub use store::{PostgresOpener, Store};
 pub use table::{Chunk, Savings, Segment, TableDetail, WrittenTable};
 pub use time::Time;

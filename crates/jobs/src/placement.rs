@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Deserialize;
 
+use crate::run::WorkerHealth;
 use crate::store::flag;
 use crate::{Time, WorkerView};
 
@@ -62,7 +63,7 @@ impl Room<'_> {
 
 /// A verdict for each run of `queue`, which is in order.
 pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec<Verdict> {
-    let ready = workers.iter().filter(|worker| worker.health == "ready");
+    let ready = workers.iter().filter(|worker| worker.health == WorkerHealth::Ready);
     let room =
         |worker| Room { worker, taken: worker.reserved + worker.excess, runs: worker.running.len(), kept_for: None };
     let mut rooms: Vec<_> = ready.map(|worker: &WorkerView| room(worker)).collect();
@@ -131,7 +132,7 @@ mod tests {
         WorkerView {
             name,
             pid: 0,
-            health: "ready",
+            health: WorkerHealth::Ready,
             slots: 3,
             memory: 4 * GB,
             reserved,
@@ -167,7 +168,7 @@ mod tests {
         check(&[run(2, 0), run(1, 0), run(1, 0)], &[worker("a", &[3])], "-a-");
         check(&[run(1, 0)], &[worker("a", &[1, 1, 1])], "-");
         check(&[run(1, 0)], &[WorkerView { excess: 1, ..worker("a", &[3]) }], "-");
-        check(&[run(1, 0)], &[WorkerView { health: "draining", ..worker("a", &[]) }], "-");
+        check(&[run(1, 0)], &[WorkerView { health: WorkerHealth::Draining, ..worker("a", &[]) }], "-");
     }
 
     #[test]

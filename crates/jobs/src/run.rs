@@ -129,6 +129,30 @@ pub struct RunFilter {
     pub limit: Option<u32>,
 }
 
+/// Whether a worker takes runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerHealth {
+    /// It does.
+    #[default]
+    Ready,
+    /// It finishes those that it has.
+    Draining,
+    /// It has had no heartbeat for 3 seconds.
+    Silent,
+}
+
+impl WorkerHealth {
+    /// As JSON has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Draining => "draining",
+            Self::Silent => "silent",
+        }
+    }
+}
+
 /// A worker, as of its last heartbeat.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct WorkerView {
@@ -136,9 +160,9 @@ pub struct WorkerView {
     pub name: String,
     /// Its process's id.
     pub pid: u32,
-    /// `ready`; `draining`; or `silent`, with no heartbeat for 3 seconds.
+    /// Whether it takes runs.
     #[serde(skip_deserializing)]
-    pub health: &'static str,
+    pub health: WorkerHealth,
     /// The runs that it may have at once.
     pub slots: u32,
     /// Its threshold, in bytes.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anabranch_pipeline::Diagnostic;
+use anabranch_pipeline::quote;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -86,13 +87,14 @@ impl Draft {
             out.push('\n');
         }
         for (key, text) in [("name", Some(file.name())), ("description", file.description())] {
-            text.iter().for_each(|text| yaml::entry(key, &yaml::literal(text).into(), 0, true, &mut out));
+            text.iter().for_each(|text| yaml::entry(key, &quote::literal(text).into(), 0, true, &mut out));
         }
         out.extend((!self.parameters.is_empty()).then_some("params:\n"));
         for (name, Parameter { default, description, .. }) in &self.parameters {
             description.iter().for_each(|text| yaml::comment(text, 2, &mut out));
             // In quotes, a default is text, as every variable is.
-            let value = default.as_deref().map_or_else(|| "{required: true}".to_owned(), yaml::quoted);
+            let value =
+                default.as_deref().map_or_else(|| "{required: true}".to_owned(), |text| quote::json(&text.into()));
             out.push_str(&format!("  {name}: {value}\n"));
         }
         if !self.partition_schemas.is_empty() {
@@ -110,7 +112,7 @@ impl Draft {
 
     fn keys(&self, index: usize, node: &Node) -> Value {
         let mut keys = json!({});
-        node.description.iter().for_each(|text| keys["description"] = yaml::literal(text).into());
+        node.description.iter().for_each(|text| keys["description"] = quote::literal(text).into());
         match &node.from[..] {
             [] => {}
             [Output { node, name: None }] if node + 1 == index => {}

@@ -8,11 +8,8 @@
 //! Nothing is lost in silence. Each element remembers whether it was read, and an option that is set and was not read
 //! is a blocker, as is anything that a step refuses. Translation goes on past a blocker, so that all come at once.
 
-mod condition;
-mod connection;
 mod draft;
 mod graph;
-mod placement;
 mod sql;
 mod step;
 mod steps;
@@ -82,6 +79,10 @@ pub fn import(path: &Path, options: &Options) -> Import {
     let outcome = graph::translate(&file, &scope, &mut draft, graph::Caller::default());
     for name in options.variables.keys().filter(|name| !draft.knows_variable(name) && !variables::is_built_in(name)) {
         import.differences.push(Diagnostic::new(format!("the parameter `{name}` has no effect on this file")));
+    }
+    for name in options.variables.keys().filter(|name| draft.knows_variable(name) && variables::is_secret(name)) {
+        let kept_out = Diagnostic::new(format!("`{name}` may be a secret, so the value that was given is not used"));
+        import.differences.push(kept_out.help(format!("set {} in the environment", variables::identifier(name))));
     }
     if draft.is_empty() && draft.blockers.is_empty() {
         draft.blockers.push(Diagnostic::new("the file has no step that runs"));

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::draft::Output;
-use crate::placement::Partitioning;
 use crate::sql;
+use crate::step::Partitioning;
 use crate::value::{Kind, Value};
 
 #[derive(Clone, Default)]

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 
 use crate::draft::{Draft, Parameter};
+use crate::sql;
 use crate::transformation::Transformation;
-use crate::{sql, yaml};
 
 /// How deep the values of variables may name others, and how many bytes they may add to one text. Past that, a variable
 /// has no value.
@@ -49,7 +50,7 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 
 /// Whether a variable's value must stay out of the pipeline.
 pub(crate) fn is_secret(name: &str) -> bool {
-    let lower = name.to_lowercase();
+    let lower = name.to_lowercase().replace("bypass", "").replace("compass", "");
     let letters = lower.replace(|c: char| !c.is_alphabetic(), "");
     let is_telling = |word: &str| word == "pw" || ["pass", "pwd", "token"].iter().any(|end| word.ends_with(end));
     ["passw", "secret", "apikey", "accesskey", "privatekey"].iter().any(|word| letters.contains(word))
@@ -199,7 +200,7 @@ pub(crate) fn declare(variable: &str, value: Option<&Template>, is_needed: bool,
     let default = match value {
         _ if is_secret(variable) => Some(format!("${{env.{}}}", identifier(variable))),
         Some(value) => Some(value.in_yaml(draft)),
-        None => (!is_needed).then(|| yaml::literal(&format!("${{{variable}}}"))),
+        None => (!is_needed).then(|| quote::literal(&format!("${{{variable}}}"))),
     };
     let mut names = (0..).map(|longer| identifier(variable) + &"_".repeat(longer));
     let name = names.find(|name| !draft.parameters.contains_key(name)).unwrap_or_default();
@@ -245,16 +246,16 @@ impl Template {
     /// As a value of a pipeline file.
     pub fn in_yaml(&self, draft: &mut Draft) -> String {
         let part = |part: &Part| match part {
-            Part::Text(text) => yaml::literal(text),
+            Part::Text(text) => quote::literal(text),
             Part::Variable(name, value) => format!("${{{}}}", declare(name, value.as_ref(), true, draft)),
             Part::Folder(way, _) if way == Path::new("") => ".".to_owned(),
-            Part::Folder(way, _) => yaml::literal(way.to_string_lossy().trim_end_matches('/')),
+            Part::Folder(way, _) => quote::literal(way.to_string_lossy().trim_end_matches('/')),
             Part::OfCopy(_) => "${partition}".to_owned(),
         };
         self.0.iter().map(part).collect()
     }
 
-    /// As SQL that gives a text. In it, [`Part::OfCopy`] is the name of a column.
+    /// As SQL that gives a text.
     pub fn in_sql(&self, draft: &mut Draft) -> String {
         let part = |part: &Part| match part {
             Part::Text(text) => sql::text(text),

@@ -1,14 +1,10 @@
 //! Writes YAML as a person would: on one line where that fits, and with quotes only where they are needed.
 
+use anabranch_pipeline::quote::{is_unprintable, scalar};
 use itertools::Itertools;
 use serde_json::Value;
 
 const WIDTH: usize = 100;
-
-/// Text that stands for itself where a pipeline substitutes parameters.
-pub(crate) fn literal(text: &str) -> String {
-    text.replace("${", "$${")
-}
 
 /// Appends each line of `text` as a comment.
 pub(crate) fn comment(text: &str, indent: usize, out: &mut String) {
@@ -59,32 +55,4 @@ fn in_block(text: &str, indent: usize) -> String {
         return quoted;
     }
     format!("|-\n{}", text.split('\n').map(|line| format!("{}{line}", " ".repeat(indent))).join("\n"))
-}
-
-fn scalar(text: &str, is_in_flow: bool) -> String {
-    let is_misread = text.ends_with([' ', ':'])
-        || text.contains(": ")
-        || text.contains(" #")
-        || text.contains(is_unprintable)
-        || is_in_flow && text.contains([',', '[', ']', '{', '}', '(', ')', '\'', '"'])
-        || text.eq_ignore_ascii_case("null");
-    let is_plain = !is_misread && text.starts_with(|c: char| c.is_alphanumeric() || "_$(./".contains(c));
-    let is_negative = text.strip_prefix('-').is_some_and(|digits| digits.parse::<f64>().is_ok());
-    if is_plain || is_negative {
-        text.to_owned()
-    } else if text.contains(['"', '\\']) && !text.contains('\'') && !text.contains(is_unprintable) {
-        format!("'{text}'")
-    } else {
-        quoted(text)
-    }
-}
-
-/// In double quotes, as JSON has them, but for the characters that only YAML must have escaped.
-pub(crate) fn quoted(text: &str) -> String {
-    let escape = |c: char| if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    Value::from(text).to_string().chars().map(escape).collect()
-}
-
-fn is_unprintable(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }

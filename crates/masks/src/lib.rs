@@ -5,12 +5,12 @@
 
 mod digits;
 mod number;
-mod pattern;
+mod regex;
 mod time;
 
 pub use digits::{Digits, Rounding};
 pub use number::NumberMask;
-pub use pattern::Pattern;
+pub use regex::Pattern;
 pub use time::TimeMask;
 
 /// In characters. It bounds the work for each value, and the text that one becomes.

@@ -14,6 +14,7 @@ mod json_schema;
 mod params;
 mod partition_schema;
 mod period;
+pub mod quote;
 mod types;
 mod values;
 mod yaml;

@@ -163,7 +163,13 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Map<V>, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Map)
+        let entries: Vec<(Name, _)> = std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>()?;
+        // Keys that differ in the file can be one once their parameters are substituted.
+        let mut seen = std::collections::HashSet::new();
+        if let Some((key, _)) = entries.iter().find(|(key, _)| !seen.insert(key.as_str())) {
+            return Err(serde::de::Error::custom(format!("the key `{}` is repeated", key.value)));
+        }
+        Ok(Map(entries))
     }
 }
 

@@ -27,7 +27,7 @@ use anabranch_engine::Registry;
 pub use compact::{ChunkOutcome, Compaction, Outcome, Request, Size, register_compaction};
 pub use log::Location;
 pub use policy::Scheme;
-pub use upkeep::{CommitView, SegmentView, Vacuum, Vacuumed, history, policy, segments};
+pub use upkeep::{CommitView, SegmentView, Vacuum, Vacuumed, history, segments, stored_layout};
 
 /// Lets `read` and `write` take a `table`.
 pub fn register(registry: Registry) -> Registry {

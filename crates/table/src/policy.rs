@@ -3,7 +3,9 @@
 use std::fmt;
 
 use anabranch_engine::columns::{names, type_name};
+use anabranch_engine::connector::Error;
 use anabranch_engine::connector::{is_sortable, listed};
+use anabranch_engine::storage::decode_versioned;
 use anabranch_pipeline::{Diagnostic, Period};
 use arrow::datatypes::{DataType, Schema};
 use indexmap::IndexMap;
@@ -91,12 +93,8 @@ pub(crate) enum Metric {
 
 impl Settings {
     pub fn decode(property: &str) -> Result<Self, Diagnostic> {
-        let invalid = |error| Diagnostic::new(format!("the property `{PROPERTY}` is damaged: {error}"));
-        let stored: Versioned<serde_json::Value> = serde_json::from_str(property).map_err(invalid)?;
-        if stored.version > VERSION {
-            return Err(Diagnostic::new("it was set up by a later release").help("upgrade Anabranch"));
-        }
-        serde_json::from_value(stored.content).map_err(invalid)
+        let name = format!("the property `{PROPERTY}`");
+        decode_versioned(property.as_bytes(), VERSION, &name).map_err(Error::into_diagnostic)
     }
 
     pub fn encode(&self) -> String {

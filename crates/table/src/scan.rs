@@ -12,7 +12,7 @@ use anabranch_engine::connector::{
 };
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
@@ -54,7 +54,7 @@ impl Scan {
         let condition =
             if self.condition.columns().len() > MAX_PAGE_TESTS { &Condition::ALWAYS } else { &*self.condition };
         let pages = if condition.is_always() { PageIndexPolicy::Skip } else { PageIndexPolicy::Optional };
-        let footer = self.table.location.segment(&segment.add.path, pages)?;
+        let footer = self.table.location.footer(&segment.add.path, pages)?;
         let mut rows = prune::rows(segment, &footer, &self.table.schema, condition)?;
         let mut end = 0;
         let morsels = footer.metadata().row_groups().iter().enumerate().map(|(group, metadata)| {
@@ -87,7 +87,7 @@ impl Morsel {
     fn decode(self, mut ordinal: u64) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
         let Self { scan, segment, footer, group, rows, .. } = self;
         let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
-        let roots = columns::names(&scan.columns).filter_map(|name| position(footer.schema(), name));
+        let roots = columns::names(&scan.columns).filter_map(|name| columns::position(footer.schema(), name));
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
         let mut builder = row_group(location.file(path)?, footer, group, mask)?;
         if rows.skipped_row_count() > 0 {
@@ -110,7 +110,10 @@ impl Scan {
     fn complete(&self, stored: &RecordBatch, segment: usize, first_ordinal: u64) -> Result<RecordBatch> {
         let rows = stored.num_rows();
         assemble(&self.columns, rows, |wanted| {
-            match (wanted.name().as_str(), position(stored.schema_ref(), wanted.name()).map(|at| stored.column(at))) {
+            match (
+                wanted.name().as_str(),
+                columns::position(stored.schema_ref(), wanted.name()).map(|at| stored.column(at)),
+            ) {
                 (ORDINAL, _) => Ok(Arc::new(UInt64Array::from_iter_values(first_ordinal..first_ordinal + rows as u64))),
                 (SEGMENT, _) => Ok(Arc::new(UInt32Array::from_value(segment as u32, rows))),
                 (name, _) if self.table.partition_columns().contains(wanted.name()) => {
@@ -123,13 +126,6 @@ impl Scan {
             }
         })
     }
-}
-
-/// Delta's names ignore letter case, and the files of a converted table may differ in it.
-fn position(file: &Schema, name: &str) -> Option<usize> {
-    columns::names(file)
-        .position(|known| known == name)
-        .or_else(|| columns::names(file).position(|known| known.eq_ignore_ascii_case(name)))
 }
 
 /// The rows of a table, or of some of its segments.

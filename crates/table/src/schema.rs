@@ -1,10 +1,9 @@
 //! Delta's types beside the engine's, and fitting rows to a table's.
 
 use anabranch_engine::columns::{self, abbreviate, assemble, column, field, schema_of, type_name};
-use anabranch_engine::connector::{Demand, Error, Result, RowOperator, Task, Transform};
+use anabranch_engine::connector::{Demand, Error, Result, RowOperator, Task, Transform, exactly};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array, new_null_array};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoArrow;
@@ -127,9 +126,9 @@ fn first_misfit(values: &ArrayRef, to: &DataType) -> Result<Option<(String, Stri
             data.child_data().iter().zip(pairs).map(|(part, (_, to))| first_misfit(&make_array(part.clone()), to));
         return misfits.filter_map(Result::transpose).next().transpose();
     }
-    let back = cast(&cast(values, to)?, values.data_type())?;
-    let changed = (&back != values).then(|| (0..values.len()).find(|&row| back.slice(row, 1) != values.slice(row, 1)));
-    changed.flatten().map(|row| Ok((abbreviate(&array_value_to_string(values, row)?), type_name(to)))).transpose()
+    let (_, changed) =
+        exactly(&columns::cast(values, &columns::canonical(values.data_type()))?, &columns::canonical(to))?;
+    changed.first().map(|&row| Ok((abbreviate(&array_value_to_string(values, row)?), type_name(to)))).transpose()
 }
 
 /// `values` in the type of `to`. The fields of a struct go by their names, and those that it lacks are null.

@@ -1,4 +1,4 @@
-//! `table segments`, `table history` and `table vacuum`.
+//! Looks at a table from outside a pipeline: its segments, its layout and its history. Also `table vacuum`.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -105,7 +105,7 @@ pub fn segments(location: &Location) -> Result<Vec<SegmentView>, Diagnostic> {
 }
 
 /// The layout of the compaction policy that is stored with the table, in words.
-pub fn policy(location: &Location) -> Result<Option<String>, Diagnostic> {
+pub fn stored_layout(location: &Location) -> Result<Option<String>, Diagnostic> {
     Ok(location.table()?.settings.compaction.map(|policy| policy.layout.to_string()))
 }
 

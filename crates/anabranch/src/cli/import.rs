@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anabranch_kettle::{Import, Options, import, is_importable, supported_steps};
 use clap::Args;
 use itertools::Itertools;
+use walkdir::{DirEntry, WalkDir};
 
 use super::args::name_and_value;
 use super::console;
@@ -92,15 +93,12 @@ fn replace(target: &Path, text: &str) -> io::Result<()> {
 }
 
 fn folder(source: &Path, arguments: &ImportArgs) -> Result<(), Error> {
-    let pattern = format!("{}/**/*", glob::Pattern::escape(&source.to_string_lossy()));
-    let all = glob::glob(&pattern).map_err(Error::failed)?.collect::<Result<Vec<_>, _>>().map_err(Error::failed)?;
+    // It follows no link to a folder, which could lead back here.
+    let all: Vec<_> = WalkDir::new(source).sort_by_file_name().into_iter().try_collect().map_err(Error::failed)?;
     let (mut lines, mut blocked_by, mut taken) = (Vec::new(), BTreeMap::<String, usize>::new(), HashSet::new());
     let (mut converted, mut blocked) = (0, 0);
-    for path in all.iter().filter(|path| path.is_file()) {
-        let name = path
-            .strip_prefix(source)
-            .or_else(|_| path.strip_prefix(source.strip_prefix(".").unwrap_or(source)))
-            .unwrap_or(path);
+    for path in all.iter().map(DirEntry::path).filter(|path| path.is_file()) {
+        let name = path.strip_prefix(source).unwrap_or(path);
         if path.extension().is_some_and(|extension| extension == "kjb" || extension == "hwf") {
             lines.push(format!("skipped    {}: a job, which `anabranch job add --after` replaces", name.display()));
         }

@@ -3,16 +3,18 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anabranch_engine::storage::is_object;
-use anabranch_engine::{Job, Survey};
+use anabranch_engine::{Job, Monitor, Survey};
+use anabranch_pipeline::quote::{is_unprintable, literal, scalar};
 use anabranch_pipeline::{ColumnType, Secrets};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{console, literal, process, source};
+use super::{console, process, source};
 use crate::error::Origin;
-use crate::{Error, Pipeline, Step};
+use crate::{Diagnostic, Error, Pipeline, Step};
 
 /// What stands in the pipeline for a URL with a password.
 const URL_VARIABLE: &str = "DATABASE_URL";
@@ -37,12 +39,19 @@ pub(super) struct InitArgs {
 
 pub(super) fn execute(arguments: &InitArgs) -> Result<(), Error> {
     let mut read = arguments.read()?;
-    // Every value is parsed, and none is kept.
-    let none = Step::new("none", "filter", "false");
-    let discard = Step::new("discard", "write", json!({"path": "/dev/null", "format": "arrow"}));
-    let mut pipeline = Pipeline::from_steps([Step::new("source", "read", read.clone()), none, discard]);
-    pipeline.origin = Origin::hidden();
-    let survey = pipeline.with_job(process::prepare()?, Job::survey)?;
+    let monitor = process::prepare()?;
+    let survey = survey(&read, &monitor).or_else(|error| {
+        // If setting rows aside gets past it, the starter does that.
+        read["on_error"] = "reject".into();
+        let Ok(mut survey) = survey(&read, &monitor) else { return Err(error) };
+        let causes = error
+            .diagnostics()
+            .iter()
+            .map(|cause| Diagnostic::new(format!("bad rows are set aside; the first fault: {}", cause.message)));
+        survey.warnings.extend(causes);
+        console::note(&format!("some rows are bad, so the pipeline sets them aside:\n{}\n", error.causes()));
+        Ok(survey)
+    })?;
 
     if Secrets::default().redact(&arguments.source) != arguments.source {
         read["database"] = format!("${{env.{URL_VARIABLE}}}").into();
@@ -54,6 +63,15 @@ pub(super) fn execute(arguments: &InitArgs) -> Result<(), Error> {
     written.map_err(|error| Error::failed(format!("{}: {error}", path.display())))?;
     console::note(&format!("to try it: anabranch preview {} --step source\n", path.display()));
     Ok(())
+}
+
+fn survey(read: &Value, monitor: &Arc<Monitor>) -> Result<Survey, Error> {
+    // Every value is parsed, and none is kept.
+    let none = Step::new("none", "filter", "false");
+    let discard = Step::new("discard", "write", json!({"path": "/dev/null", "format": "arrow"}));
+    let mut pipeline = Pipeline::from_steps([Step::new("source", "read", read.clone()), none, discard]);
+    pipeline.origin = Origin::hidden();
+    pipeline.with_job(monitor.clone(), Job::survey)
 }
 
 impl InitArgs {
@@ -98,14 +116,14 @@ impl InitArgs {
 fn starter(name: &str, read: &Value, survey: &Survey) -> String {
     let mut lines = vec![
         "# A starter pipeline. Each step reads the one above it, unless it says `from`.".to_owned(),
-        format!("name: {}", scalar(name)),
+        format!("name: {}", scalar(name, false)),
         "steps:\n  source:\n    read:".to_owned(),
     ];
     let given =
         read.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()));
-    lines.extend(given.map(|(key, value)| format!("      {key}: {}", scalar(value))));
+    lines.extend(given.map(|(key, value)| format!("      {key}: {}", scalar(value, false))));
     let found = survey.options.iter().filter(|(key, _)| read.get(key).is_none());
-    lines.extend(found.map(|(key, value)| format!("      {key}: {}", scalar(&literal(value)))));
+    lines.extend(found.map(|(key, value)| format!("      {key}: {}", scalar(&literal(value), false))));
     lines.extend(survey.warnings.iter().map(|warning| format!("      # {}", one_line(&warning.message))));
 
     let is_declared = |kind: &str| survey.is_inferred && kind.parse::<ColumnType>().is_ok();
@@ -114,10 +132,15 @@ fn starter(name: &str, read: &Value, survey: &Survey) -> String {
             .to_owned(),
         false => "      # The source gives these types:".to_owned(),
     });
-    lines.extend(survey.columns.iter().map(|(column, kind)| match is_declared(kind) {
-        true => format!("        {}: {kind}", scalar(&literal(column))),
-        false => format!("        # {}: {}", one_line(column), one_line(kind)),
-    }));
+    for (column, kind) in &survey.columns {
+        let doubt = survey.doubts.iter().find(|(about, _)| about == column);
+        lines.extend(doubt.map(|(_, doubt)| format!("        # {}", one_line(doubt))));
+        let remark = if doubt.is_some() { "  # to follow that advice, change this type" } else { "" };
+        lines.push(match is_declared(kind) {
+            true => format!("        {}: {kind}{remark}", scalar(&literal(column), false)),
+            false => format!("        # {}: {}", one_line(column), one_line(kind)),
+        });
+    }
 
     let first = survey.columns.first().map_or("id", |(column, _)| column).replace('"', "\"\"");
     let rule = format!("\"{}\" is not null", one_line(&first)).replace('\'', "''");
@@ -127,16 +150,12 @@ fn starter(name: &str, read: &Value, survey: &Survey) -> String {
     lines.push(format!(
         "  copy:\n    write: out/{name}_copy.parquet  # or .csv, .jsonl, .xlsx, a table or a database\n"
     ));
+    if read.get("on_error").is_some() {
+        lines.push(format!("  rejected:\n    from: source.rejected\n    write: out/{name}_rejected.csv\n"));
+    }
     lines.join("\n")
 }
 
-/// Text as YAML. JSON is YAML, and quotes whatever might mean something else.
-fn scalar(text: &str) -> String {
-    let is_plain =
-        text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    if is_plain && !text.eq_ignore_ascii_case("null") { text.to_owned() } else { Value::from(text).to_string() }
-}
-
 fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    text.replace(is_unprintable, " ")
 }

@@ -1,5 +1,6 @@
 //! Prints what a command has found, for people or for programs.
 
+use bytesize::ByteSize;
 use clap::Args;
 use comfy_table::{CellAlignment, Table};
 use serde::Serialize;
@@ -34,4 +35,8 @@ impl Listing {
         numbers.for_each(|(column, _)| column.set_cell_alignment(CellAlignment::Right));
         console::data(|out| if items.is_empty() { Ok(()) } else { writeln!(out, "{}", table.trim_fmt()) })
     }
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
 }

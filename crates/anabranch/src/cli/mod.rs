@@ -12,21 +12,22 @@ mod process;
 mod rows;
 mod summary;
 mod table;
+mod watch;
 
-use std::fs::{self, File};
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anabranch_engine::distributed::Cluster;
-use anabranch_engine::{Failure, Job, Preview, Settings};
+use anabranch_engine::{Job, Preview, Settings};
+use anabranch_pipeline::quote::literal;
 use anabranch_table::Location;
 use clap::{CommandFactory, Parser};
 
 use crate::error::Origin;
-use crate::{Error, Pipeline, Registry, Report, Step};
+use crate::{Error, Pipeline, Registry, Step};
 use args::{Cli, Command, FileArgs, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
+use watch::watch;
 
 /// Runs the whole command line, with the verbs and partitioners of `registry`. It is all that a program's own `main`
 /// needs:
@@ -49,8 +50,8 @@ pub fn main(registry: Registry) -> ExitCode {
 fn execute(command: Command, registry: Registry) -> Result<(), Error> {
     match command {
         Command::Run { pipeline, report, quiet } => {
-            let report =
-                watch(pipeline.load(registry)?.started()?, report.as_deref(), !quiet, Job::run, |report| report)?;
+            let pipeline = pipeline.load(registry).and_then(Pipeline::started);
+            let report = watch(pipeline, report.as_deref(), !quiet, Job::run, |report| report)?;
             if !quiet {
                 console::note(&summary::summary(&report));
             }
@@ -66,11 +67,11 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         Command::Preview { pipeline, step, limit, all, partition, format } => {
             let pipeline = pipeline.load(registry)?;
             let step = pipeline.step_names.get(&step).cloned().unwrap_or(step);
-            show(pipeline, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
+            show(Ok(pipeline), Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
         }
         Command::Sql { query, tables, format, report, machine } => {
-            let (mut pipeline, step) = query_pipeline(&query, &tables)?;
-            (pipeline.blueprint.settings, pipeline.cluster) = machine.resolve()?;
+            let step = query_step(&tables);
+            let pipeline = query_pipeline(&step, &query, &tables, &machine);
             show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
         Command::Init(arguments) => init::execute(&arguments),
@@ -126,47 +127,6 @@ impl MachineArgs {
     }
 }
 
-/// Does `work` with signals and progress seen to, and then delivers its warnings and its report.
-fn watch<T>(
-    pipeline: Pipeline,
-    report_path: Option<&Path>,
-    shows_progress: bool,
-    work: impl FnOnce(Job) -> Result<T, Failure>,
-    report_of: impl Fn(&T) -> &Report,
-) -> Result<T, Error> {
-    // A report that cannot be written is found out before the run, and not after its commit.
-    report_path
-        .map_or(Ok(()), |path| probe(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display()))))?;
-    let (origin, monitor) = (pipeline.origin.clone(), process::prepare()?);
-    let result = console::with_progress(&monitor, shows_progress, || pipeline.with_job(monitor.clone(), work));
-
-    let report = result.as_ref().map_or_else(Error::report, |done| Some(report_of(done)));
-    console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
-    if let Some(path) = report_path {
-        let invalid = || {
-            let errors = result.as_ref().err().into_iter().flat_map(Error::diagnostics).map(ToString::to_string);
-            let error = errors.collect::<Vec<_>>().join("\n");
-            serde_json::json!({"status": "failed", "error": error, "seconds": 0, "sources": [], "steps": []})
-        };
-        let json = report.map_or_else(invalid, |report| serde_json::json!(report));
-        fs::write(path, format!("{json:#}\n"))
-            .map_err(|error| Error::failed(format!("the report was not written: {error}")))?;
-    }
-    result
-}
-
-/// Finds out whether a file can be written, and leaves its content alone: the run may still read it.
-fn probe(path: &Path) -> io::Result<()> {
-    match fs::metadata(path) {
-        Ok(found) if found.is_file() || found.is_dir() => File::options().write(true).open(path).map(drop),
-        Ok(_pipe) => Ok(()),
-        Err(_) => {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            File::create(path).and_then(|_| fs::remove_file(path))
-        }
-    }
-}
-
 fn explain(pipeline: Pipeline, format: PlanFormat) -> Result<(), Error> {
     let origin = pipeline.origin.clone();
     let (plan, warnings) = pipeline.with_job(Default::default(), Job::explain)?;
@@ -178,7 +138,12 @@ fn explain(pipeline: Pipeline, format: PlanFormat) -> Result<(), Error> {
     })
 }
 
-fn show(pipeline: Pipeline, preview: Preview, format: RowFormat, report: Option<&Path>) -> Result<(), Error> {
+fn show(
+    pipeline: Result<Pipeline, Error>,
+    preview: Preview,
+    format: RowFormat,
+    report: Option<&Path>,
+) -> Result<(), Error> {
     let limit = preview.limit;
     let rows = rows::print(watch(pipeline, report, true, |job| job.preview(preview), |rows| &rows.report)?, format)?;
     if format == RowFormat::Table && Some(rows) == limit {
@@ -187,20 +152,28 @@ fn show(pipeline: Pipeline, preview: Preview, format: RowFormat, report: Option<
     Ok(())
 }
 
-/// A pipeline that reads `tables` and runs `query` in the step whose name comes with it.
-fn query_pipeline(query: &str, tables: &[(String, String)]) -> Result<(Pipeline, String), Error> {
+/// A name that none of `tables` has.
+fn query_step(tables: &[(String, String)]) -> String {
+    let mut names = (0..).map(|longer| format!("query{}", "_".repeat(longer)));
+    names.find(|step| tables.iter().all(|(name, _)| name != step)).unwrap_or_default()
+}
+
+/// A pipeline that reads `tables`, and runs `query` in `step`.
+fn query_pipeline(
+    step: &str,
+    query: &str,
+    tables: &[(String, String)],
+    machine: &MachineArgs,
+) -> Result<Pipeline, Error> {
     let names = || tables.iter().map(|(name, _)| name.as_str());
     if let Some(name) = names().find(|name| name.contains('.') || names().filter(|other| other == name).count() > 1) {
         return Err(Error::invalid(format!("the table name `{name}` is repeated, or holds a `.`")));
     }
-    let step = (0..)
-        .map(|longer| format!("query{}", "_".repeat(longer)))
-        .find(|step| names().all(|name| name != step))
-        .unwrap_or_default();
     let reads = tables.iter().map(|(name, path)| Step::new(name, "read", source(path)));
-    let mut pipeline = Pipeline::from_steps(reads.chain([Step::new(&step, "sql", query).from(names())]));
+    let mut pipeline = Pipeline::from_steps(reads.chain([Step::new(step, "sql", query).from(names())]));
     pipeline.origin = Origin::hidden();
-    Ok((pipeline, step))
+    (pipeline.blueprint.settings, pipeline.cluster) = machine.resolve()?;
+    Ok(pipeline)
 }
 
 /// The value of a `read` of `path`, which may be a table, or with `@v3` after it a version of one.
@@ -213,9 +186,4 @@ fn source(path: &str) -> serde_json::Value {
         }
         _ => literal(path).into(),
     }
-}
-
-/// `text` as a pipeline's value in which nothing is substituted.
-fn literal(text: &str) -> String {
-    text.replace("${", "$${")
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anabranch_engine::{CsvRows, JsonRows, Previewed, table};
+use anabranch_engine::{CsvRows, JsonRows, Previewed, rows_as_text};
 
 use super::args::RowFormat;
 use super::console;
@@ -31,7 +31,7 @@ pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Erro
                 }
                 RowFormat::Table => {
                     if page_rows >= TABLE_ROWS {
-                        text = table(&schema, &std::mem::take(&mut page)).map_err(io::Error::other)? + "\n\n";
+                        text = rows_as_text(&schema, &std::mem::take(&mut page)).map_err(io::Error::other)? + "\n\n";
                         page_rows = 0;
                     }
                     page_rows += batch.num_rows();
@@ -41,7 +41,7 @@ pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Erro
             out.write_all(std::mem::take(&mut text).as_bytes())?;
         }
         if format == RowFormat::Table {
-            text = table(&schema, &page).map_err(io::Error::other)? + "\n";
+            text = rows_as_text(&schema, &page).map_err(io::Error::other)? + "\n";
         }
         out.write_all(text.as_bytes())
     })?;

@@ -1,10 +1,10 @@
 //! What `run` says when it has succeeded.
 
 use anabranch_engine::connector::counted;
-use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table};
 use indicatif::HumanCount;
 
+use super::listing::size;
 use crate::{PartitionReport, Report, StepReport};
 
 pub(super) fn summary(report: &Report) -> String {
@@ -32,7 +32,7 @@ pub(super) fn summary(report: &Report) -> String {
     }
     table.column_iter_mut().skip(2).take(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     let spilled =
-        if report.spilled_bytes > 0 { format!(", spilling {}", ByteSize(report.spilled_bytes)) } else { String::new() };
+        if report.spilled_bytes > 0 { format!(", spilling {}", size(report.spilled_bytes)) } else { String::new() };
     format!(
         "{}\n{} succeeded in {:.2} s{spilled} (run {})\n",
         table.trim_fmt(),

@@ -8,12 +8,11 @@ use anabranch_engine::distributed::Cluster;
 use anabranch_engine::{Monitor, Settings};
 use anabranch_pipeline::Period;
 use anabranch_table::{ChunkOutcome, Compaction, Location, Outcome, Request, Scheme, SegmentView, Size, Vacuum};
-use bytesize::ByteSize;
 use clap::{Args, Subcommand, ValueEnum};
 use indicatif::HumanCount;
 
 use super::args::MachineArgs;
-use super::listing::Listing;
+use super::listing::{Listing, size};
 use super::{console, process};
 use crate::Error;
 use crate::error::Origin;
@@ -112,20 +111,20 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
             });
             let request = Request { scheme, by, rows, shards, skip_recent };
             let (settings, cluster) = machine.resolve()?;
-            settings.validate().map_err(Error::refused)?;
-            let compaction = Compaction::new(&table.location()?, request).map_err(Error::refused)?;
+            settings.validate().map_err(Error::invalid_because)?;
+            let compaction = Compaction::new(&table.location()?, request).map_err(Error::invalid_because)?;
             compact(&table.listing, &compaction, dry_run, &settings, cluster, &process::prepare()?)
         }
         TableCommand::Segments { table } => {
-            let segments = anabranch_table::segments(&table.location()?).map_err(Error::refused)?;
+            let segments = anabranch_table::segments(&table.location()?).map_err(Error::invalid_because)?;
             table.listing.print(&segments, ["chunk", "scheme", ">rows", ">size", "keys", "path"], |segment| {
                 let SegmentView { chunk, scheme, rows, bytes, path, .. } = segment;
                 [chunk.clone(), scheme.clone(), count(*rows), size(*bytes), keys(segment), path.clone()]
             })
         }
         TableCommand::History { table, limit } => {
-            let commits =
-                anabranch_table::history(&table.location()?, limit.unwrap_or(usize::MAX)).map_err(Error::refused)?;
+            let commits = anabranch_table::history(&table.location()?, limit.unwrap_or(usize::MAX))
+                .map_err(Error::invalid_because)?;
             table.listing.print(
                 &commits,
                 [">version", "time", "operation", ">added", ">removed", ">rows", "by"],
@@ -149,7 +148,7 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
         }
         TableCommand::Vacuum { table, retain, force, dry_run } => {
             let (vacuum, location) = (Vacuum { retain, is_forced: force, is_dry_run: dry_run }, table.location()?);
-            vacuum.check(&location).map_err(Error::refused)?;
+            vacuum.check(&location).map_err(Error::invalid_because)?;
             let files = vacuum.run(&location).map_err(Error::failed)?;
             table.listing.print(&files, [">size", "path"], |file| [size(file.bytes), file.path.clone()])?;
             let (verb, bytes) =
@@ -235,12 +234,8 @@ fn count(count: u64) -> String {
     HumanCount(count).to_string()
 }
 
-pub(super) fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
-}
-
 impl TableArgs {
     fn location(&self) -> Result<Location, Error> {
-        Location::new(&self.path, Path::new("")).map_err(Error::refused)
+        Location::new(&self.path, Path::new("")).map_err(Error::invalid_because)
     }
 }

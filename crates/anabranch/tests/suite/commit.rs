@@ -176,3 +176,17 @@ fn a_write_that_the_system_refuses_changes_nothing() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("out/pairs.csv: File too large"));
     assert_untouched(&sandbox);
 }
+
+#[test]
+fn a_run_that_waits_for_a_lock_can_be_cancelled() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path("out/.anabranch-lock")).unwrap();
+    let held = std::fs::File::open(sandbox.path("out/.anabranch-lock")).unwrap();
+    held.lock().unwrap();
+    let monitor = Arc::new(Monitor::default());
+    monitor.cancel();
+    let run = RunIdentity { id: "waits".to_owned(), start: Default::default(), end: Default::default() };
+    let blueprint = Blueprint::new(PIPELINE.to_owned(), "load".to_owned(), sandbox.path("."), run);
+    let failure = Job::new(blueprint, Registry::default(), monitor).run().unwrap_err();
+    assert_eq!(failure.report.unwrap().status, anabranch::Status::Cancelled);
+}

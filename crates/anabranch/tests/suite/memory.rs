@@ -39,6 +39,14 @@ fn a_join_of_two_large_sides() {
 }
 
 #[test]
+fn a_join_on_a_type_that_no_exchange_tells_apart() {
+    let (rows, spilled) = run("  timed: {derive: {at: cast(to_timestamp_millis(id) as time)}}
+  other: {select: [at, wide as same]}
+  j: {from: [timed, other], join: {on: [at], where: wide = same}}");
+    assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
+}
+
+#[test]
 fn a_rejoin_with_an_aggregate_of_the_same_source() {
     let (rows, spilled) =
         run("  most: {aggregate: {values: {most: max(key)}}}\n  j: {from: [in, most], join: {where: key > most - 10}}");

@@ -61,6 +61,7 @@ scripts! {
     manual_partitioning: "docs/partitioning.md",
     manual_pipelines: "docs/pipelines.md",
     manual_s3: "docs/s3.md" with S3,
+    manual_start: "docs/start.md",
     manual_tables: "docs/tables.md",
     cluster: "crates/anabranch/tests/scripts/cluster.md",
     csv: "crates/anabranch/tests/scripts/csv.md",

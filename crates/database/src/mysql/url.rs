@@ -50,11 +50,15 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
     let mut url = ServerUrl::parse(url, folder)?;
     let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(3306));
     let name = url.take("dbname").ok_or_else(|| Diagnostic::new("the URL names no database"))?;
-    let (user, socket, authority) = (url.take("user"), url.take("socket"), url.path("ssl-ca"));
+    let (user, socket, authority) = (url.take("user"), url.path("socket"), url.path("ssl-ca"));
+    let socket = socket.map(|path| path.to_string_lossy().into_owned());
     let default = if authority.is_some() { Mode::VerifyIssuer } else { Mode::Preferred };
     let mode = url.choice("ssl-mode", &MODES)?.unwrap_or(default);
     if authority.is_some() && mode < Mode::VerifyIssuer {
         return Err(Diagnostic::new("`ssl-ca` needs the `ssl-mode` VERIFY_CA or VERIFY_IDENTITY"));
+    }
+    if socket.is_some() && mode > Mode::Preferred {
+        return Err(Diagnostic::new("a connection through `socket` has no TLS, so it cannot be required"));
     }
     let identity = match (url.path("ssl-cert"), url.path("ssl-key")) {
         (Some(_), None) | (None, Some(_)) => return Err(Diagnostic::new("`ssl-cert` and `ssl-key` go together")),

@@ -35,8 +35,6 @@ impl Tls {
     pub fn new(url: &mut ServerUrl, check: Check) -> Result<Self, Diagnostic> {
         let (check, roots) = match url.path("sslrootcert") {
             None => (check, None),
-            // Anyone can get a certificate from a public authority, for a name of their own.
-            Some(roots) if roots.ends_with("system") => (Check::IssuerAndName, None),
             Some(roots) => (check.max(Check::Issuer), Some(roots)),
         };
         if check == Check::Issuer && roots.is_none() {

@@ -61,7 +61,12 @@ fn parse(url: &str, folder: &Path) -> Result<Server, Diagnostic> {
     let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(5432));
     let user = url.take("user");
     let name = url.take("dbname").or(user.clone()).ok_or_else(|| Diagnostic::new("the URL names no database"))?;
-    let (mode, check) = url.choice("sslmode", &MODES)?.unwrap_or((SslMode::Prefer, Check::Nothing));
+    let (mode, check) = match (url.choice("sslmode", &MODES)?, url.take_if("sslrootcert", "system")) {
+        (given, false) => given.unwrap_or((SslMode::Prefer, Check::Nothing)),
+        // Anyone can get a certificate from a public authority, for a name of their own.
+        (None | Some((_, Check::IssuerAndName)), true) => (SslMode::Require, Check::IssuerAndName),
+        (Some(_), true) => return Err(Diagnostic::new("`sslrootcert=system` needs the `sslmode` verify-full")),
+    };
     config.host(&host).port(port).dbname(&name).ssl_mode(mode).keepalives_idle(KEEPALIVE);
     config.application_name(url.take("application_name").unwrap_or("anabranch".into()));
     user.map(|user| config.user(user));

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
+use std::time::Duration;
 
 use anabranch_engine::columns::{ORDINAL, with_column};
-use anabranch_engine::connector::{
-    Condition, Error, Lane, POLL, Result, Share, Source, SourceFigures, Task, thread_refused,
-};
+use anabranch_engine::connector::{Condition, Error, Lane, Result, Share, Source, SourceFigures, Task, thread_refused};
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
@@ -24,6 +23,9 @@ use crate::table_name::TableName;
 const BATCHES_AHEAD: usize = 2;
 
 /// A batch, or `None` after the last.
+/// How often a lane that waits for rows looks whether the run has stopped.
+const STOP_CHECK: Duration = Duration::from_millis(50);
+
 type Message = Result<Option<RecordBatch>>;
 
 #[derive(Clone)]
@@ -100,7 +102,7 @@ impl Source for DatabaseSource {
 
 fn lane(batches: Receiver<Message>, schema: SchemaRef, stop: CancellationToken) -> Lane {
     let next = move || loop {
-        match batches.recv_timeout(POLL) {
+        match batches.recv_timeout(STOP_CHECK) {
             Ok(message) => return message.transpose(),
             Err(_) if stop.is_cancelled() => return Some(Err(Error::Cancelled)),
             Err(RecvTimeoutError::Timeout) => {}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anabranch_engine::connector::{POLL, Result};
+use anabranch_engine::connector::{LOCK_RETRY, Result};
 use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash3_64;
 
@@ -49,7 +49,7 @@ impl Session {
             if self.try_lock(name)? {
                 return Ok(true);
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(LOCK_RETRY);
         }
         Ok(false)
     }

@@ -78,7 +78,7 @@ struct Changes {
 
 impl Verb for WriteDatabase {
     const NAME: &str = "write";
-    const HAS_MAIN_OUTPUT: bool = false;
+    const IS_SINK: bool = true;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let (has_key, mode) = (self.mode.has_key(), format!("`{:?}`", self.mode).to_lowercase());
@@ -100,7 +100,7 @@ impl Verb for WriteDatabase {
 
         let is_per_partition = self.database.is_per_partition() || self.table.is_per_partition();
         let input = if is_per_partition { inputs[0].clone() } else { step.once(&inputs[0]) };
-        let input = step.spread(&input);
+        let input = step.in_copies(&input);
         let input = step.pass_through(&input);
         step.count_input_at(&input);
         if is_per_partition && (input.is_placed || step.copies().is_some()) {

@@ -14,6 +14,7 @@ use super::disk::{replace, tree};
 use super::target::WORK;
 use super::{Landing, Ledger, Mode, Write};
 use crate::error::{AtPath, Result};
+use crate::formats::Compression;
 use crate::formats::Format;
 use crate::storage::{self, Object, Upload, parent, read_versioned, sync, to_json};
 
@@ -223,7 +224,7 @@ pub(super) fn rescue(old: &Path, folder: &Path) -> Result<()> {
 /// `part-0.csv.gz` as `part-0_000002.csv.gz`, which sorts after it and after the numbers before.
 fn numbered(file: &Path, number: usize) -> PathBuf {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let inner = [".gz", ".zst"].iter().find_map(|outer| name.strip_suffix(outer)).unwrap_or(&name);
+    let inner = Compression::of(file).and_then(|outer| name.strip_suffix(outer.suffix())).unwrap_or(&name);
     let (stem, extension) = name.split_at(inner.rfind('.').unwrap_or(inner.len()));
     file.with_file_name(format!("{stem}_{number:06}{extension}"))
 }

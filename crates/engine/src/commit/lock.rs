@@ -18,7 +18,9 @@ use crate::storage::{Beacon, is_object};
 /// The lock is on an empty folder of our own, because the user may hold the one above it with `flock`.
 const NAME: &str = ".anabranch-lock";
 /// How often a run asks again for a site's lock.
-pub const POLL: Duration = Duration::from_millis(50);
+pub const LOCK_RETRY: Duration = Duration::from_millis(50);
+/// And for a folder's, which costs little. A call that waited for it could not be cancelled.
+const FOLDER_RETRY: Duration = Duration::from_millis(2);
 
 /// All that one commit holds.
 #[derive(Default)]
@@ -34,18 +36,15 @@ impl Locks {
         let mut locks = Self::default();
         for folder in folders.collect::<BTreeSet<_>>() {
             if is_object(&folder) {
-                locks.buckets.push(Beacon::wait_for(&folder.join(NAME))?);
+                locks.buckets.push(Beacon::wait_for(&folder.join(NAME), monitor)?);
             } else if folder.is_dir() {
-                let wait = |held: &File| held.lock().map_err(TryLockError::Error);
-                locks.folders.extend(FolderLock::acquire(&folder.join(NAME), wait).at_path(&folder)?);
+                let take = || FolderLock::acquire(&folder.join(NAME)).at_path(&folder);
+                locks.folders.push(monitor.wait_for(FOLDER_RETRY, take)?);
             }
         }
         for site in sites.iter().sorted_by_key(|site| site.address()) {
             locks.sites.push(site.clone());
-            while !site.try_lock()? {
-                monitor.check_is_wanted()?;
-                std::thread::sleep(POLL);
-            }
+            monitor.wait_for(LOCK_RETRY, || Ok(site.try_lock()?.then_some(())))?;
         }
         Ok(locks)
     }
@@ -71,11 +70,11 @@ pub struct FolderLock {
 impl FolderLock {
     /// `None` if another holds it.
     pub fn take(path: &Path) -> Result<Option<Self>> {
-        Self::acquire(path, File::try_lock).at_path(path)
+        Self::acquire(path).at_path(path)
     }
 
-    fn acquire(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Option<Self>> {
-        // Each holder removes it, so the one that was waited for may be gone.
+    fn acquire(path: &Path) -> io::Result<Option<Self>> {
+        // Each holder removes it, so the one that was opened may be gone.
         loop {
             fs::create_dir(path)
                 .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
@@ -83,7 +82,7 @@ impl FolderLock {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 opened => opened?,
             };
-            match lock(&held) {
+            match held.try_lock() {
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 locked => locked?,
             }

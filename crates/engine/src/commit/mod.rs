@@ -24,7 +24,7 @@ use std::path::Path;
 
 use twox_hash::XxHash3_64;
 
-pub use lock::{FolderLock, POLL};
+pub use lock::{FolderLock, LOCK_RETRY};
 pub use recovery::exclusively;
 pub(crate) use recovery::{Recovered, recover};
 pub use sink::{CursorChanges, Landing, Ledger, Publisher, Role, Sink, Site, Write};

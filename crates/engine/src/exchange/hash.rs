@@ -7,8 +7,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type, Int64Ty
 use arrow::error::ArrowError;
 use twox_hash::XxHash3_64;
 
-use super::Partitioner;
-use crate::BoxError;
+use super::KeyMethod;
 
 const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 const NULL: u64 = 0x6E75_6C6C_6E75_6C6C;
@@ -16,16 +15,21 @@ const NULL: u64 = 0x6E75_6C6C_6E75_6C6C;
 /// Where the hash that picks a worker starts. That of the partitions starts at 0, so the two are independent.
 const WORKER_SEED: u64 = 1;
 
-pub(super) struct Hash;
+pub(crate) const HASH: KeyMethod = KeyMethod {
+    name: "hash",
+    description: "By a hash of the key, which is the same on every run, machine and release.",
+    takes_one_column: false,
+    accepts: |_| true,
+    unites_zeros: true,
+    partition: |keys, partitions| Ok(places(keys, 0, partitions)?),
+};
 
 pub(super) fn workers_of(keys: &[ArrayRef], workers: usize) -> Result<Vec<u32>, ArrowError> {
-    Ok(hash_rows(keys, WORKER_SEED)?.into_iter().map(|hash| scale(hash, workers)).collect())
+    places(keys, WORKER_SEED, workers)
 }
 
-impl Partitioner for Hash {
-    fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
-        Ok(hash_rows(keys, 0)?.into_iter().map(|hash| scale(hash, partitions)).collect())
-    }
+fn places(keys: &[ArrayRef], seed: u64, count: usize) -> Result<Vec<u32>, ArrowError> {
+    Ok(hash_rows(keys, seed)?.into_iter().map(|hash| scale(hash, count)).collect())
 }
 
 /// One step of SplitMix64: folds `word` into `hash`.

@@ -1,6 +1,9 @@
 //! Moves rows between the copies of two nodes.
+//!
+//! To add a method to `partition`, write a file with its [`KeyMethod`], and list it in [`KEY_METHODS`].
 
 mod hash;
+mod method;
 mod modulo;
 pub(crate) mod range;
 mod router;
@@ -12,14 +15,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 
-pub(crate) use hash::mix;
+pub(crate) use hash::{HASH, mix};
 pub use hash::{hash_rows, scale};
-pub(crate) use modulo::has_remainder;
+pub use method::KeyMethod;
 pub(crate) use router::{Router, scatter};
 pub(crate) use skew::KeySample;
 
 use crate::BoxError;
-use crate::plan::{Condition, Demand, listed};
+use crate::plan::{Condition, Demand};
+use crate::words::listed;
+
+pub(crate) const KEY_METHODS: &[KeyMethod] = &[HASH, modulo::MOD];
 
 /// Decides which partition each row goes to.
 pub trait Partitioner: Send + Sync {
@@ -67,23 +73,6 @@ pub(crate) enum Routing {
     },
 }
 
-/// The methods that send equal keys to the same partition in every exchange.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum KeyMethod {
-    Hash,
-    Mod,
-}
-
-impl KeyMethod {
-    pub(crate) fn routing(self, keys: &[String]) -> Routing {
-        let (method, partitioner): (_, Arc<dyn Partitioner>) = match self {
-            Self::Hash => ("hash", Arc::new(hash::Hash)),
-            Self::Mod => ("mod", Arc::new(modulo::Modulo)),
-        };
-        Routing::Keyed { method: method.to_owned(), partitioner, inputs: keys.to_vec(), keys: keys.to_vec() }
-    }
-}
-
 impl Routing {
     /// To the partition whose number is in the `bigint` column `number`, which was worked out from `keys`.
     pub fn by_number(method: &str, number: String, keys: Vec<String>) -> Self {
@@ -129,13 +118,13 @@ impl Exchange {
 impl fmt::Display for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.routing {
-            Routing::Gather => write!(f, "exchange: gather"),
-            Routing::Only(_) => write!(f, "exchange: take one partition"),
-            Routing::Deal => write!(f, "exchange: deal"),
-            Routing::RoundRobin => write!(f, "exchange: round_robin"),
-            Routing::Broadcast => write!(f, "exchange: mirror"),
-            Routing::Keyed { method, keys, .. } if keys.is_empty() => write!(f, "exchange: {method}"),
-            Routing::Keyed { method, keys, .. } => write!(f, "exchange: {method} by {}", listed(keys)),
+            Routing::Gather => write!(f, "gather"),
+            Routing::Only(_) => write!(f, "take one partition"),
+            Routing::Deal => write!(f, "deal"),
+            Routing::RoundRobin => write!(f, "round_robin"),
+            Routing::Broadcast => write!(f, "mirror"),
+            Routing::Keyed { method, keys, .. } if keys.is_empty() => write!(f, "{method}"),
+            Routing::Keyed { method, keys, .. } => write!(f, "{method} by {}", listed(keys)),
         }?;
         self.spread.iter().try_for_each(|spread| write!(f, ", inside the worker of {}", listed(&spread.keys)))?;
         f.write_str(if self.is_staged { ", staged on disk" } else { "" })

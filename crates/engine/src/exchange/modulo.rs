@@ -5,56 +5,61 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 
-use super::Partitioner;
+use super::KeyMethod;
 use crate::{BoxError, columns};
 
 /// Kettle takes it for null.
 const EMPTY_TEXT: i64 = 8;
 
-pub(super) struct Modulo;
+pub(super) const MOD: KeyMethod = KeyMethod {
+    name: "mod",
+    description: "By Kettle's remainder of division.",
+    takes_one_column: true,
+    accepts: has_remainder,
+    unites_zeros: false,
+    partition,
+};
 
 /// Whether Kettle has a type like this one.
-pub(crate) fn has_remainder(key: &DataType) -> bool {
+fn has_remainder(key: &DataType) -> bool {
     use DataType::{Boolean, Date32, Decimal128, Null, Timestamp, Utf8View};
     key.is_integer()
         || key.is_floating()
         || matches!(key, Null | Boolean | Utf8View | Date32 | Timestamp(..) | Decimal128(..))
 }
 
-impl Partitioner for Modulo {
-    fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
-        let key = &keys[0];
-        Ok(match key.data_type() {
-            DataType::Utf8View | DataType::Null => {
-                let text = cast(key, &DataType::Utf8View)?;
-                let codes = text.as_string_view().bytes_iter().map(string_code).collect();
-                remainders(Int64Array::new(codes, text.nulls().cloned()).iter(), EMPTY_TEXT, partitions)
-            }
-            DataType::Boolean => remainders(
-                key.as_boolean().iter().map(|value| value.map(|value| if value { 1231 } else { 1237 })),
-                1,
-                partitions,
-            ),
-            DataType::Decimal128(_, scale) => {
-                let values = key.as_primitive::<Decimal128Type>().iter();
-                remainders(values.map(|value| value.map(|unscaled| decimal_code(unscaled, *scale))), 32, partitions)
-            }
-            DataType::Date32 | DataType::Timestamp(..) => {
-                let millis = epoch_milliseconds(key)?;
-                remainders(millis.into_iter().map(|value| value.map(|millis| long_code(millis as u64))), 2, partitions)
-            }
-            floating if floating.is_floating() => {
-                let doubles = cast(key, &DataType::Float64)?;
-                let bits = |value: f64| if value.is_nan() { 0x7FF8 << 48 } else { value.to_bits() };
-                let values = doubles.as_primitive::<Float64Type>().iter();
-                remainders(values.map(|value| value.map(|value| long_code(bits(value)))), 4, partitions)
-            }
-            _ => {
-                let integers = columns::cast(key, &DataType::Int64)?;
-                remainders(integers.as_primitive::<Int64Type>().iter(), 16, partitions)
-            }
-        })
-    }
+fn partition(keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
+    let key = &keys[0];
+    Ok(match key.data_type() {
+        DataType::Utf8View | DataType::Null => {
+            let text = cast(key, &DataType::Utf8View)?;
+            let codes = text.as_string_view().bytes_iter().map(string_code).collect();
+            remainders(Int64Array::new(codes, text.nulls().cloned()).iter(), EMPTY_TEXT, partitions)
+        }
+        DataType::Boolean => remainders(
+            key.as_boolean().iter().map(|value| value.map(|value| if value { 1231 } else { 1237 })),
+            1,
+            partitions,
+        ),
+        DataType::Decimal128(_, scale) => {
+            let values = key.as_primitive::<Decimal128Type>().iter();
+            remainders(values.map(|value| value.map(|unscaled| decimal_code(unscaled, *scale))), 32, partitions)
+        }
+        DataType::Date32 | DataType::Timestamp(..) => {
+            let millis = epoch_milliseconds(key)?;
+            remainders(millis.into_iter().map(|value| value.map(|millis| long_code(millis as u64))), 2, partitions)
+        }
+        floating if floating.is_floating() => {
+            let doubles = cast(key, &DataType::Float64)?;
+            let bits = |value: f64| if value.is_nan() { 0x7FF8 << 48 } else { value.to_bits() };
+            let values = doubles.as_primitive::<Float64Type>().iter();
+            remainders(values.map(|value| value.map(|value| long_code(bits(value)))), 4, partitions)
+        }
+        _ => {
+            let integers = columns::cast(key, &DataType::Int64)?;
+            remainders(integers.as_primitive::<Int64Type>().iter(), 16, partitions)
+        }
+    })
 }
 
 fn remainders(values: impl Iterator<Item = Option<i64>>, for_null: i64, partitions: usize) -> Vec<u32> {

@@ -18,10 +18,11 @@ use itertools::Itertools;
 use super::mix;
 use crate::columns::{self, column, with_column};
 use crate::error::Result;
+use crate::footprint::compact;
 use crate::operators::keys::KeyEncoder;
 use crate::operators::{StreamOperator, collect, concat, only, pair, take};
 use crate::plan::{Demand, SortKey};
-use crate::runtime::{Input, Output, Task, compact};
+use crate::runtime::{Input, Output, Task};
 
 /// A partition's size strays from the mean by about one over the root of this.
 const SAMPLE_PER_PARTITION: usize = 4096;

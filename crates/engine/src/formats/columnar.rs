@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
-use super::exact::convert;
+use super::exact::{convert, may_convert};
 use super::files::{InputFile, different_columns};
 use super::part::Part;
-use super::{Compression, Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
+use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::Survey;
-use crate::columns::{self, abbreviate, arrow_type, batch_of, canonical, common_type, field, schema_of, type_name};
+use crate::columns::{
+    self, TEXT, abbreviate, arrow_type, batch_of, canonical, common_type, field, position, schema_of, type_name,
+};
 use crate::error::{Error, Result};
 
 /// How such a format holds its batches.
@@ -58,9 +60,6 @@ pub(super) fn inspect(
 ) -> Result<Inspected> {
     let (mut fields, mut estimated_rows): (Vec<Field>, _) = (Vec::new(), 0);
     for (index, file) in files.iter().enumerate() {
-        if Compression::of(file.name.as_ref()).is_some() {
-            return Err(unreadable(file, format, "the format has its own compression; unpack the file first"));
-        }
         let (schema, rows) = (container.describe)(file)?;
         estimated_rows += rows;
         let names = columns::names(&schema);
@@ -86,6 +85,16 @@ pub(super) fn inspect(
             fields.iter_mut().zip(theirs.into_iter().map(|index| canonical(schema.field(index).data_type())))
         {
             let declared = options.declared(ours.name(), names.clone()).map(arrow_type);
+            // Older writers do not say which bytes are text.
+            let may_read_as = |to: &DataType| may_convert(&theirs, to) || (&theirs, to) == (&DataType::Binary, &TEXT);
+            if let Some(declared) = declared.as_ref().filter(|declared| !may_read_as(declared)) {
+                let (name, theirs, declared) = (ours.name(), type_name(&theirs), type_name(declared));
+                let refusal =
+                    format!("the column `{name}` is {theirs} in {}, which cannot be read as {declared}", file.name);
+                return Err(Diagnostic::new(refusal)
+                    .help("leave it out of `columns`, and convert it in a `derive`")
+                    .into());
+            }
             let common = declared.or_else(|| common_type(ours.data_type(), &theirs)).ok_or_else(|| {
                 let (name, ours, theirs) = (ours.name(), type_name(ours.data_type()), type_name(&theirs));
                 Diagnostic::new(format!(
@@ -105,10 +114,6 @@ pub(super) fn inspect(
         hints: Vec::new(),
         found: Survey::default(),
     })
-}
-
-pub(super) fn position(schema: &Schema, name: &str) -> Option<usize> {
-    schema.index_of(columns::resolve(name, columns::names(schema)).ok()?).ok()
 }
 
 impl Reader for ColumnarReader {

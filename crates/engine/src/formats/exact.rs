@@ -11,6 +11,7 @@ use super::text_rows::flattened;
 use super::values::{Notation, Reading};
 use crate::columns::{self, TEXT};
 use crate::error::Result;
+use crate::operators::keys::comparable;
 
 /// Whether some values of the one type are values of the other.
 pub fn may_convert(from: &DataType, to: &DataType) -> bool {
@@ -47,7 +48,7 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType, notation: &Notation) -> 
         return Ok((converted, misfits.into_iter().merge(changed).collect()));
     }
     let converted = cast(values, to)?;
-    let mut changed = distinct(values, &cast(&converted, from)?)?.values().clone();
+    let mut changed = distinct(&comparable(values)?, &comparable(&cast(&converted, from)?)?)?.values().clone();
     // 1.1 is another number in 32 bits than in 64, and is written the same.
     if *to == DataType::Float32 && changed.count_set_bits() > 0 {
         changed = &changed & distinct(values, &cast(&cast(&converted, &TEXT)?, from)?)?.values();

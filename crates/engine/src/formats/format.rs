@@ -1,17 +1,17 @@
 //! All that the rest of the engine knows of a file format.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anabranch_pipeline::Diagnostic;
 use futures::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::de::{self, Deserialize, Deserializer, EnumAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::files::InputFile;
 use super::writer::{Outlet, Rows, Writing};
 use super::{Compression, FORMATS, Inspected, ReadOptions, Shape};
+use crate::choice;
 use crate::error::Result;
 
 static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| FORMATS.iter().map(|format| format.name()).collect());
@@ -30,7 +30,7 @@ pub(crate) struct Format {
 /// Samples files for their schema. A shape replaces the sample's types with those that an earlier pass found.
 type Inspect = fn(&[Arc<InputFile>], ReadOptions, Option<&Shape>) -> Result<Inspected>;
 
-/// Decides which options apply to a format.
+/// Decides which options apply to a format, all of which its reader and its writer must then heed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Family {
     /// Lines of fields, by default with this between them.
@@ -89,23 +89,7 @@ impl PartialEq for Format {
 
 impl<'de> Deserialize<'de> for Format {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_enum("Format", &NAMES, ByName)
-    }
-}
-
-struct ByName;
-
-impl<'de> Visitor<'de> for ByName {
-    type Value = Format;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a file format")
-    }
-
-    fn visit_enum<A: EnumAccess<'de>>(self, data: A) -> Result<Format, A::Error> {
-        let (name, _) = data.variant::<String>()?;
-        let found = FORMATS.iter().find(|format| format.name() == name);
-        found.copied().ok_or_else(|| de::Error::unknown_variant(&name, &NAMES))
+        choice::among(&NAMES, from).map(|index| FORMATS[index])
     }
 }
 

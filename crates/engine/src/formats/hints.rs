@@ -71,9 +71,15 @@ impl Guess {
             (Some(_), Some(odd), Ok(_)) if is_totals_label(odd) => {
                 (format!("it holds `{odd}`"), "drop a row of totals with `skip_footer`".to_owned(), HintKind::Remark)
             }
-            (Some(_), Some(odd), Ok(_)) => (format!("it holds `{odd}`"), declare, HintKind::Remark),
-            (None, Some(odd), _) if is_typed(odd) => {
+            (None, Some(odd), _) | (_, Some(odd), Ok(_)) if is_typed(odd) => {
                 (format!("`{odd}` is stored as text, or looks like a code"), declare, HintKind::Remark)
+            }
+            (Some(_), Some(odd), Ok(found)) => {
+                let help = format!(
+                    "to set that row aside, give it as {} under `columns`, with `on_error: reject`",
+                    found.column_type
+                );
+                (format!("it holds `{odd}`"), help, HintKind::Remark)
             }
             _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Blank),
             _ => return None,

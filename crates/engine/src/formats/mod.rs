@@ -1,7 +1,11 @@
 //! Reads and writes files.
 //!
+//! To add a format, write a file with its [`Format`], and list it in [`FORMATS`]. `ipc` is the shortest. An option
+//! that no format has yet goes in the verbs `read` and `write` too.
+//!
 //! `files` finds a source's files. The format's [`Reader`] samples them for a schema, and later cuts them into
 //! [`Morsel`]s that `scan` hands to the threads. In text formats, `shape` infers types and `values` parses them.
+//! On the way out, `writer` hands a file's rows to its format. The text formats share `text_writer` and `text_rows`.
 
 mod chunks;
 mod columnar;
@@ -20,7 +24,6 @@ pub(crate) mod parquet;
 mod part;
 pub(crate) mod scan;
 mod shape;
-pub(crate) mod table;
 pub(crate) mod text_rows;
 mod text_writer;
 mod times;
@@ -73,6 +76,15 @@ impl Compression {
             "gz" | "gzip" => Some(Self::Gzip),
             "zst" | "zstd" => Some(Self::Zstd),
             _ => None,
+        }
+    }
+
+    /// What follows the name of a text file that is so compressed.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Gzip => ".gz",
+            Self::Zstd => ".zst",
+            Self::None | Self::Snappy | Self::Lz4 => "",
         }
     }
 }

@@ -21,6 +21,9 @@ impl NameFilter<'_> {
             Pattern::new(pattern).map_err(|why| pattern.error(format!("this is no regular expression: {why}")))
         };
         let (matching, excluding) = (self.matching.map(compile).transpose()?, self.excluding.map(compile).transpose()?);
+        if self.subfolders == Some(false) && self.path.contains("**") {
+            return Err(self.path.error("`**` looks in every subfolder, and `subfolders` is false"));
+        }
         let depth = |path: &str| Path::new(path).components().count();
         listing.files.retain(|file| {
             let matches = |pattern: &Pattern| pattern.matches(file.name.rsplit('/').next().unwrap_or_default());

@@ -3,8 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StructArray};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema};
+use arrow::datatypes::{ArrowNativeType, DataType, Field, FieldRef, Float32Type, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -119,7 +120,7 @@ fn unprintable(column: &Field) -> ArrowError {
 #[derive(Debug)]
 struct Exact;
 
-struct FloatEncoder(ArrayRef);
+struct FloatEncoder<T: ArrowNativeType>(ScalarBuffer<T>);
 
 struct TimeEncoder(StringViewArray);
 
@@ -135,20 +136,21 @@ impl EncoderFactory for Exact {
             let encoder = Box::new(TimeEncoder(texts.as_string_view().clone()));
             return Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())));
         }
-        if !array.data_type().is_floating() {
-            return Ok(None);
-        }
-        let doubles = cast(array, &DataType::Float64)?;
-        let is_finite = doubles.as_primitive::<Float64Type>().values().iter().all(|value| value.is_finite());
-        let is_needed = !is_finite || doubles.data_type() == array.data_type();
-        Ok(is_needed.then(|| NullableEncoder::new(Box::new(FloatEncoder(doubles)), array.nulls().cloned())))
+        let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Float64 => Box::new(FloatEncoder(array.as_primitive::<Float64Type>().values().clone())),
+            DataType::Float16 | DataType::Float32 => {
+                Box::new(FloatEncoder(cast(array, &DataType::Float32)?.as_primitive::<Float32Type>().values().clone()))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }
 }
 
-impl Encoder for FloatEncoder {
+impl<T: ArrowNativeType + ryu::Float + Into<f64>> Encoder for FloatEncoder<T> {
     fn encode(&mut self, row: usize, json: &mut Vec<u8>) {
-        let value = self.0.as_primitive::<Float64Type>().value(row);
-        let quote = if value.is_finite() { "" } else { "\"" };
+        let value = self.0[row];
+        let quote = if value.into().is_finite() { "" } else { "\"" };
         [quote, ryu::Buffer::new().format(value), quote].iter().for_each(|part| json.extend(part.as_bytes()));
     }
 }

@@ -12,7 +12,7 @@ use super::Compression;
 use super::text_rows::JsonRows;
 use super::writer::{Outlet, Rows, Writing};
 use crate::error::{AtPath, Error, Result};
-use crate::operators::{blocks, in_parallel};
+use crate::operators::blocks;
 
 pub(super) const COMPRESSIONS: &[Compression] = &[Compression::None, Compression::Gzip, Compression::Zstd];
 /// Enough for a compressor to find the repeats.
@@ -63,8 +63,7 @@ async fn write(
     let mark = if [UTF_16LE, UTF_16BE].contains(&encoding) { "\u{feff}" } else { "" };
     file.write_all(&pack([mark, start].concat().into())?).at_path(name)?;
     let blocks = blocks(rows, |_, bytes| bytes >= BLOCK_BYTES).enumerate().map(|(index, block)| Ok((index, block?)));
-    let width = task.run.settings.lanes() + 1;
-    let mut packed = in_parallel(blocks, width, move |(index, block)| pack(spell(&block, index == 0)?)).boxed();
+    let mut packed = task.run.writers.encode(blocks, move |(index, block)| pack(spell(&block, index == 0)?)).boxed();
     while let Some(bytes) = packed.try_next().await? {
         file.write_all(&bytes).at_path(name)?;
     }

@@ -37,11 +37,7 @@ pub(crate) type Rows<'a> = BoxStream<'a, Result<RecordBatch>>;
 
 impl Writing {
     pub fn extension(&self) -> String {
-        match (self.format.is_text(), self.compression) {
-            (true, Compression::Gzip) => format!("{}.gz", self.format.name()),
-            (true, Compression::Zstd) => format!("{}.zst", self.format.name()),
-            _ => self.format.name().to_owned(),
-        }
+        [self.format.name(), if self.format.is_text() { self.compression.suffix() } else { "" }].concat()
     }
 
     /// Writes `rows`, which have exactly the columns of `schema`, to `file`. Messages call it `name`.

@@ -125,7 +125,7 @@ impl Incremental {
         let input = step.single(input, "a cursor follows one stream");
         let new = step.stream(operator, &[&input], input.clone());
         step.share(&new);
-        Ok(step.spread(&new))
+        Ok(step.in_copies(&new))
     }
 }
 

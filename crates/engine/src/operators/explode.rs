@@ -12,8 +12,9 @@ use itertools::Itertools;
 use super::{StreamOperator, only};
 use crate::columns::{assemble, column, columns};
 use crate::error::Result;
-use crate::plan::{Demand, listed};
+use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
+use crate::words::listed;
 
 pub(crate) struct Explode {
     /// Their items go side by side, and a shorter one ends in nulls.

@@ -16,15 +16,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::bridge::{self, Feed};
+use super::buckets::{BUCKETS, buckets_of};
 use super::{StreamOperator, blocks, concat, pair, released};
 use crate::columns::{self, columns, schema_of, shown};
 use crate::error::{Result, out_of_memory};
-use crate::exchange::{hash_rows, scale, scatter};
+use crate::exchange::scatter;
 use crate::plan::{Condition, Demand};
 use crate::runtime::{Batches, Held, Input, Output, Task};
 use crate::sql::Expression;
 
-const BUCKETS: usize = 16;
 /// What a row costs in the hash table, beside its values.
 const ENTRY_BYTES: usize = 24;
 /// After this many cuts, a bucket that is still too large is so because of one key.
@@ -122,8 +122,7 @@ impl Join {
         while let Some((side, block)) = both.try_next().await? {
             let batch = concat(block[0].schema_ref(), &block)?;
             let keys = columns(&batch, &self.keys[side])?;
-            let mut places = hash_rows(&keys, cuts)?.into_iter().map(|hash| scale(hash, BUCKETS)).collect_vec();
-            places.resize(batch.num_rows(), 0);
+            let mut places = buckets_of(&keys, batch.num_rows(), cuts)?;
             // Where a null key matches nothing, its rows can go anywhere, and need not crowd one bucket.
             for nulls in keys.iter().filter(|_| !self.nulls_match).filter_map(|key| key.logical_nulls()) {
                 (!nulls.inner()).set_indices().for_each(|row| places[row] = (row % BUCKETS) as u32);

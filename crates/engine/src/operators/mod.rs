@@ -2,6 +2,7 @@
 
 pub(crate) mod aggregate;
 mod bridge;
+mod buckets;
 pub(crate) mod explode;
 mod groups;
 pub(crate) mod join;
@@ -41,6 +42,7 @@ pub type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 /// One copy of a row operator.
 pub type Transform = Box<dyn FnMut(RecordBatch) -> Result<RecordBatch> + Send>;
 
+/// Where rows come from.
 pub trait Source: Send + Sync {
     fn describe(&self) -> String;
 
@@ -155,9 +157,9 @@ pub fn blocks(
         let (mut block, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while let Some(batch) = batches.try_next().await? {
             // What a filter has dropped would otherwise stay in memory, uncounted.
-            let batch = crate::runtime::compact(&batch, 4)?;
+            let batch = crate::footprint::compact(&batch, 4)?;
             rows += batch.num_rows();
-            bytes += crate::runtime::bytes_of(&batch);
+            bytes += crate::footprint::bytes_of(&batch);
             block.push(batch);
             if is_full(rows, bytes) {
                 break;

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 
 use super::{StreamOperator, collect, only};
 use crate::columns::{self, Conformer, column, describe_row, is_hidden};
+use crate::display::rows_as_text;
 use crate::error::Result;
-use crate::formats::table::table;
 use crate::plan::Demand;
-use crate::report::counted;
 use crate::runtime::{Held, Input, Output, Run, Task};
+use crate::words::counted;
 
 /// Warns of rows that go to an output which no step reads.
 pub(crate) struct CountUnread {
@@ -110,7 +110,7 @@ impl StreamOperator for Log {
     async fn run(&self, task: &Task, inputs: Vec<Input>, _: &mut Output) -> Result<()> {
         let rows = collect(only(inputs)?).await?;
         let schema = columns::retain(rows.schema_ref(), |name| !is_hidden(name));
-        let table = table(&schema, &[Conformer::new(schema.clone()).conform(&rows)?])?;
+        let table = rows_as_text(&schema, &[Conformer::new(schema.clone()).conform(&rows)?])?;
         task.run.figures.logs.lock().push((task.step.value.clone(), table.to_string()));
         Ok(())
     }

@@ -9,8 +9,9 @@ use futures::TryStreamExt;
 use super::groups::Groups;
 use super::{StreamOperator, only};
 use crate::error::Result;
-use crate::plan::{Demand, listed};
+use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
+use crate::words::listed;
 
 /// Drops each row whose key it remembers. It forgets them all when its memory is full, so some repeats may pass.
 pub(crate) struct DropRepeats {

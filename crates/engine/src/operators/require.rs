@@ -1,33 +1,20 @@
-//! Fails a run at the first row that a target cannot take.
+//! Fails a run at the first row that breaks a rule.
 
 use anabranch_pipeline::Diagnostic;
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::logical_expr::Expr;
+use arrow::datatypes::SchemaRef;
 
 use super::{RowOperator, Transform};
 use crate::columns::describe_row;
 use crate::error::Result;
-use crate::plan::{Demand, Edge, StepPlanner};
+use crate::plan::Demand;
 use crate::runtime::Task;
 use crate::sql::Expression;
 
-struct Require {
-    rule: Expression,
-    refusal: Diagnostic,
-    shown: Vec<String>,
-}
-
-/// Passes on the rows of `input` while `rule` is true. The `refusal` of another row gets its `shown` columns added.
-pub fn require(
-    step: &mut StepPlanner<'_, '_>,
-    input: &Edge,
-    rule: Expr,
-    refusal: Diagnostic,
-    shown: &[String],
-) -> Edge {
-    let rule = Expression::new(rule.is_true(), &DataType::Boolean);
-    step.rows(Require { rule, refusal, shown: shown.to_vec() }, input, input.clone())
+pub(crate) struct Require {
+    pub rule: Expression,
+    pub refusal: Diagnostic,
+    pub shown: Vec<String>,
 }
 
 impl RowOperator for Require {

@@ -11,8 +11,9 @@ use super::{RowOperator, Transform};
 use crate::columns::{Conformer, ORDINAL, column, shown, with_column};
 use crate::error::Result;
 use crate::exchange::{mix, scale};
-use crate::plan::{Demand, SortKey, listed};
+use crate::plan::{Demand, SortKey};
 use crate::runtime::Task;
+use crate::words::listed;
 
 /// Counts rows from 1.
 pub(crate) struct Number {

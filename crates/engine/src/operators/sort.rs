@@ -21,8 +21,9 @@ use super::merge::{rounds, sort_round};
 use super::{StreamOperator, blocks, in_parallel, only, released};
 use crate::columns::{ORDINAL, with_column};
 use crate::error::Result;
+use crate::footprint::bytes_of;
 use crate::plan::{Condition, Demand, Edge, SortKey};
-use crate::runtime::{Held, Input, Output, Task, bytes_of};
+use crate::runtime::{Held, Input, Output, Task};
 
 /// A larger block sorts no faster, because its rows are picked from beyond the cache.
 const MAX_BLOCK_BYTES: usize = 64 << 20;

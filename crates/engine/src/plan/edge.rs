@@ -10,7 +10,8 @@ use itertools::Itertools;
 
 use super::NodeId;
 use crate::columns::{self, ORDINAL, is_hidden, shown};
-use crate::exchange::KeyMethod;
+use crate::exchange::{HASH, KeyMethod};
+use crate::words::listed;
 
 /// The output of a node.
 #[derive(Clone, Debug)]
@@ -93,7 +94,7 @@ impl Edge {
         columns::retain(&self.schema, |name| !is_hidden(name))
     }
 
-    pub fn visible_names(&self) -> impl Iterator<Item = &str> + Clone {
+    pub(crate) fn visible_names(&self) -> impl Iterator<Item = &str> + Clone {
         columns::names(&self.schema).filter(|name| !is_hidden(name))
     }
 
@@ -101,7 +102,7 @@ impl Edge {
         self.schema.field_with_name(column).map_or(DataType::Null, |field| field.data_type().clone())
     }
 
-    pub fn has_ordinal(&self) -> bool {
+    pub(crate) fn has_ordinal(&self) -> bool {
         self.schema.column_with_name(ORDINAL).is_some()
     }
 
@@ -111,7 +112,7 @@ impl Edge {
     }
 
     /// The user's `name` for a column to add, unless there is one of that name.
-    pub fn unused(&self, name: &Name) -> Result<String, Diagnostic> {
+    pub(crate) fn unused(&self, name: &Name) -> Result<String, Diagnostic> {
         match self.schema.column_with_name(name) {
             Some(_) => Err(name.error(format!("there is already a column `{}`", name.value))),
             None => Ok(name.value.clone()),
@@ -119,13 +120,13 @@ impl Edge {
     }
 
     /// Whether rows that agree on `columns` are sure to be in one partition.
-    pub fn keeps_together(&self, columns: &[String]) -> bool {
+    pub(crate) fn keeps_together(&self, columns: &[String]) -> bool {
         let keys = match &self.distribution {
             Distribution::Single => return true,
-            Distribution::Hashed(KeyMethod::Hash, keys) => return keys.iter().all(|key| columns.contains(key)),
-            Distribution::Hashed(KeyMethod::Mod, keys) | Distribution::Ranged(keys) | Distribution::Spread(keys) => {
-                keys
+            Distribution::Hashed(method, keys) if method.unites_zeros => {
+                return keys.iter().all(|key| columns.contains(key));
             }
+            Distribution::Hashed(_, keys) | Distribution::Ranged(keys) | Distribution::Spread(keys) => keys,
             Distribution::Even | Distribution::Random | Distribution::Full => return false,
         };
         // These methods may tell 0.0 from -0.0, which are equal in SQL.
@@ -155,7 +156,7 @@ impl Edge {
     }
 
     /// The order, in words.
-    pub fn describe_order(&self) -> String {
+    pub(crate) fn describe_order(&self) -> String {
         match (&self.open_since, self.sorted_by.as_slice()) {
             (None, []) => "source".to_owned(),
             (None, keys) => keys.iter().join(", "),
@@ -185,15 +186,10 @@ impl Distribution {
     }
 }
 
-/// Column names as a message lists them.
-pub fn listed(columns: &[String]) -> String {
-    columns.iter().map(|column| shown(column)).join(", ")
-}
-
 impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Hashed(KeyMethod::Mod, keys) => write!(f, "hashed (mod) by {}", listed(keys)),
+            Self::Hashed(method, keys) if *method != HASH => write!(f, "hashed ({}) by {}", method.name, listed(keys)),
             Self::Hashed(_, keys) | Self::Ranged(keys) | Self::Spread(keys) => {
                 write!(f, "{} by {}", self.kind(), listed(keys))
             }

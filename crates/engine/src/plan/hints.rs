@@ -28,14 +28,20 @@ impl Hints {
         self.hints.iter().any(|hint| hint.column == column && hint.kind == kind)
     }
 
-    pub fn explain(&self, error: Diagnostic) -> Diagnostic {
+    pub fn all(&self) -> &[Hint] {
+        &self.hints
+    }
+
+    pub fn add_help(&self, error: Diagnostic) -> Diagnostic {
         let is_about_types = ["text", "string"].iter().any(|word| error.message.to_lowercase().contains(word));
         let step = self
             .steps
             .iter()
             .find(|(step, _)| error.span.is_some_and(|span| (step.start..=step.end).contains(&span.start)));
         let Some((_, text)) = step.filter(|_| is_about_types) else { return error };
-        let relevant = self.hints.iter().filter(|hint| mention(text, &hint.column.to_lowercase()).is_some());
+        let subject = error.message.split_once("` is text").and_then(|(before, _)| before.rsplit('`').next());
+        let text = subject.map_or(text.clone(), str::to_lowercase);
+        let relevant = self.hints.iter().filter(|hint| mention(&text, &hint.column.to_lowercase()).is_some());
         let help = relevant.map(|hint| hint.diagnostic().to_string()).chain(error.help.clone()).join("\n");
         if help.is_empty() { error } else { error.help(help) }
     }

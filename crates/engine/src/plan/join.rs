@@ -7,11 +7,12 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Distribution, Edge, StepPlanner, listed};
+use super::{Distribution, Edge, StepPlanner};
 use crate::columns::{self, ORDINAL, field, schema_of};
-use crate::exchange::KeyMethod;
+use crate::exchange::{HASH, KeyMethod};
 use crate::operators::join;
 use crate::sql::Expression;
+use crate::words::listed;
 
 /// A side with no more rows than this goes whole to every copy, however small the other side is.
 const SMALL_ROWS: u64 = 100_000;
@@ -167,7 +168,7 @@ fn arrange(step: &mut StepPlanner<'_, '_>, mut sides: [Side; 2], kind: Kind) -> 
         return Ok((sides, small));
     }
     let Placement { method, keys } =
-        placement.unwrap_or(Placement { method: KeyMethod::Hash, keys: (0..sides[0].keys.len()).collect() });
+        placement.unwrap_or(Placement { method: HASH, keys: (0..sides[0].keys.len()).collect() });
     for side in &mut sides {
         let keys = keys.iter().map(|&key| side.keys[key].clone()).collect_vec();
         let reason = format!(

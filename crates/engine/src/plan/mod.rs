@@ -27,7 +27,7 @@ use anabranch_pipeline::{Diagnostic, Name};
 use twox_hash::XxHash3_64;
 
 pub use condition::{Condition, Test};
-pub use edge::{Distribution, Edge, SortKey, listed, numbered};
+pub use edge::{Distribution, Edge, SortKey, numbered};
 pub(crate) use hints::Hints;
 pub(crate) use pins::Pins;
 pub(crate) use planner::{Goal, plan};
@@ -49,6 +49,8 @@ pub(crate) struct Plan {
     pub name: String,
     pub is_consolidated: bool,
     pub is_preview: bool,
+    /// Why there is nothing to do, if a source has not even columns to give. The plan then has no steps.
+    pub idleness: Option<Diagnostic>,
     pub steps: Vec<PlannedStep>,
     /// Each node follows its inputs.
     pub nodes: Vec<Node>,
@@ -136,7 +138,7 @@ impl Work {
             Self::Source(source) => source.describe(),
             Self::Rows(operator) => operator.describe(),
             Self::Stream(operator) => operator.describe(),
-            Self::Exchange(exchange) => exchange.to_string(),
+            Self::Exchange(exchange) => format!("exchange: {exchange}"),
         }
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::{Distribution, Edge, SortKey, StepPlanner, Work, listed, numbered};
+use super::{Distribution, Edge, SortKey, StepPlanner, Work, numbered};
 use crate::columns::{self, ORDINAL};
-use crate::exchange::{Exchange, KeyMethod, Routing};
+use crate::exchange::{Exchange, HASH, KeyMethod, Routing};
 use crate::operators::sequence::{MarkFirst, Number, Renumber};
 use crate::operators::sort::{Ordinals, Sort};
+use crate::words::listed;
 
 impl StepPlanner<'_, '_> {
     /// Adds an exchange that the user asked for.
@@ -39,7 +40,7 @@ impl StepPlanner<'_, '_> {
         let is_placed = partitions.len() > 1 && (input.is_placed || self.copies().is_some());
         let output = Edge { partitions, distribution, is_placed, ..input.clone() };
         let edge = self.add(Work::Exchange(routing.into()), &[input], output);
-        self.explain(&edge, reason);
+        self.give_reason(&edge, reason);
         edge
     }
 
@@ -62,7 +63,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// The input in the step's `copies`, for work that does not care which copy gets which row.
-    pub fn spread(&mut self, input: &Edge) -> Edge {
+    pub fn in_copies(&mut self, input: &Edge) -> Edge {
         match self.copies() {
             Some(copies) if copies != input.copies() && input.distribution == Distribution::Full => {
                 let (once, reason) = (self.once(input), format!("the step keeps the mirror in {copies} copies"));
@@ -77,7 +78,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// The input shared out evenly over `partitions`.
-    pub fn dealt(&mut self, input: &Edge, partitions: Arc<[String]>, reason: &str) -> Edge {
+    pub(crate) fn dealt(&mut self, input: &Edge, partitions: Arc<[String]>, reason: &str) -> Edge {
         let input = self.once(input);
         self.exchange(&input, Routing::Deal, partitions, Distribution::Even, reason)
     }
@@ -93,7 +94,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// The partitions for work that can be split by key: the step's copies, else the user's, else enough for the rows.
-    pub fn partitions_for(&self, inputs: &[&Edge]) -> Arc<[String]> {
+    pub(crate) fn partitions_for(&self, inputs: &[&Edge]) -> Arc<[String]> {
         let placed = inputs.iter().find(|input| input.is_placed && self.copies().is_none_or(|n| n == input.copies()));
         if let Some(input) = placed {
             return input.partitions.clone();
@@ -105,7 +106,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Whether [`Self::grouped`] would add nothing.
-    pub fn is_grouped(&self, input: &Edge, keys: &[String]) -> bool {
+    pub(crate) fn is_grouped(&self, input: &Edge, keys: &[String]) -> bool {
         input.keeps_together(keys) && input.copies() == self.partitions_for(&[input]).len()
     }
 
@@ -116,13 +117,13 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Groups `input`, which was made from `original` within each copy. The reason speaks of the original.
-    pub fn regrouped(&mut self, input: &Edge, original: &Edge, keys: &[String]) -> Edge {
+    pub(crate) fn regrouped(&mut self, input: &Edge, original: &Edge, keys: &[String]) -> Edge {
         let partitions = self.partitions_for(&[original]);
         let reason = self.why_regrouped(original, keys, partitions.len());
         if keys.is_empty() || partitions.len() == 1 {
             return self.single(input, &reason);
         }
-        self.hashed(input, KeyMethod::Hash, keys, partitions, &reason)
+        self.hashed(input, HASH, keys, partitions, &reason)
     }
 
     fn why_regrouped(&self, input: &Edge, keys: &[String], copies: usize) -> String {
@@ -166,7 +167,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Runs `work` on the rows grouped by `groups` and sorted by those and by `within`, then puts them back in order.
-    pub fn in_groups(
+    pub(crate) fn in_groups(
         &mut self,
         input: &Edge,
         groups: &[String],
@@ -185,17 +186,17 @@ impl StepPlanner<'_, '_> {
     /// Each copy ascending by the ordinal again. It costs nothing where no step cares for the order.
     fn restored(&mut self, input: &Edge) -> Edge {
         let restored = self.stream(Sort::new(Vec::new(), input, Ordinals::Keep), &[input], input.clone());
-        self.explain(&restored, "the rows go on in the order in which they came");
+        self.give_reason(&restored, "the rows go on in the order in which they came");
         restored
     }
 
     /// The same rows with an ordinal that is made of `keys`, by which each copy must already ascend.
-    pub fn renumbered(&mut self, input: &Edge, keys: &[String]) -> Edge {
+    pub(crate) fn renumbered(&mut self, input: &Edge, keys: &[String]) -> Edge {
         self.rows(Renumber { keys: keys.to_vec() }, input, input.with_column(ORDINAL, &DataType::Binary))
     }
 
     /// The rows in the order of `places`, which were ordinals. With none, they stay as they are.
-    pub fn reordered(&mut self, input: &Edge, places: &[String]) -> Edge {
+    pub(crate) fn reordered(&mut self, input: &Edge, places: &[String]) -> Edge {
         if places.is_empty() {
             return input.clone();
         }
@@ -213,7 +214,7 @@ impl StepPlanner<'_, '_> {
             return input.clone();
         }
         let sorted = self.stream(Sort::new(keys, input, Ordinals::Keep), &[input], input.clone());
-        self.explain(&sorted, &format!("`{}` reads each group in order", self.step.verb.value));
+        self.give_reason(&sorted, &format!("`{}` reads each group in order", self.step.verb.value));
         sorted
     }
 
@@ -224,7 +225,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// All rows in one copy, with `column` counting them from 1.
-    pub fn numbered(&mut self, input: &Edge, column: &str) -> Edge {
+    pub(crate) fn with_row_number(&mut self, input: &Edge, column: &str) -> Edge {
         let input = self.single(input, "rows are numbered in one stream");
         self.rows(Number { column: column.to_owned() }, &input, input.with_column(column, &DataType::Int64))
     }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
+use arrow::datatypes::FieldRef;
 
 use super::condition::conditions;
 use super::hints::narrow;
@@ -127,7 +128,7 @@ impl<'a> Planner<'a> {
             return if self.errors.is_empty() { Err(unknown) } else { Ok(()) };
         };
         shown.span = step.name.span;
-        if let ("write", [input]) = (step.verb.as_str(), step.inputs.as_slice()) {
+        if let (true, [input]) = (self.registry.is_sink(step), step.inputs.as_slice()) {
             shown = input.clone();
         }
         let mut needed = HashSet::from([shown.step.as_str()]);
@@ -172,8 +173,16 @@ impl<'a> Planner<'a> {
         let inputs: Option<Vec<Edge>> = inputs.into_iter().map(|input| input.ok().flatten()).collect();
 
         let (index, first_node, registry) = (self.steps.len(), self.nodes.len(), self.registry);
-        let mut planner = StepPlanner::new(self, step, index);
-        let Some(mut outputs) = registry.plan(&mut planner, inputs) else { return };
+        let is_null = |column: &FieldRef| column.data_type().is_null();
+        let has_nulls = inputs.iter().flatten().any(|input| input.schema.fields().iter().any(is_null));
+        let (errors_before, mut planner) = (self.errors.len(), StepPlanner::new(self, step, index));
+        let outputs = registry.plan(&mut planner, inputs);
+        // A faulty expression above stands as null, which is no fault of this step.
+        if has_nulls && errors_before > 0 {
+            let own = planner.errors.split_off(errors_before);
+            planner.errors.extend(own.into_iter().filter(|error| !error.message.to_lowercase().contains("null")));
+        }
+        let Some(mut outputs) = outputs else { return };
         // Figures are counted at nodes, so a step that had nothing to do still gets one.
         if let Some(main) = outputs.main.as_mut().filter(|main| main.node < first_node) {
             *main = planner.pass_through(main);
@@ -216,14 +225,13 @@ impl<'a> Planner<'a> {
 
     fn finish(mut self, goal: &Goal) -> Result<Plan, Failure> {
         self.errors.extend(conflicts(&self.targets));
-        let is_idle = self.idleness.is_some();
-        if let Some(idleness) = self.idleness.take() {
+        if let Some(idleness) = self.idleness.clone() {
             // No other branch may run either, or its cursor could pass rows that this one has not taken.
             self.errors.retain(|error| *error != idleness);
             (self.nodes, self.steps) = Default::default();
             // A cursor may be in any of the targets.
             let is_named = |sink: &Step| self.targets.iter().any(|target| target.step.value == sink.name.value);
-            if !self.document.steps.iter().filter(|step| step.verb.value == "write").all(is_named) {
+            if !self.document.steps.iter().filter(|step| self.registry.is_sink(step)).all(is_named) {
                 (self.targets, self.readings) = Default::default();
             }
             self.warnings.push(idleness);
@@ -234,7 +242,7 @@ impl<'a> Planner<'a> {
         if !self.errors.is_empty() {
             self.errors.sort();
             self.errors.dedup();
-            let errors = self.errors.into_iter().map(|error| self.hints.explain(narrow(error, &self.blueprint.text)));
+            let errors = self.errors.into_iter().map(|error| self.hints.add_help(narrow(error, &self.blueprint.text)));
             return Err(Failure { kind: self.failure, errors: errors.collect(), report: None });
         }
         let settings = &self.blueprint.settings;
@@ -250,11 +258,12 @@ impl<'a> Planner<'a> {
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }
         let runs = |reading: &Reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value);
-        self.readings.retain(|reading| is_idle || runs(reading));
+        self.readings.retain(|reading| self.idleness.is_some() || runs(reading));
         self.pins.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
             name: self.document.params.secrets().redact(self.pipeline_name()),
+            idleness: self.idleness,
             pins: self.pins,
             readings: self.readings,
             is_consolidated,

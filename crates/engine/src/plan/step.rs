@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Span, Step};
 use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::logical_expr::Expr;
 
 use super::planner::Planner;
 use super::{Distribution, Edge, Node, NodeId, PlannedStep, Terminal, Work, numbered};
 use crate::columns::{self, ORDINAL};
 use crate::formats::{Hint, HintKind};
 use crate::operators::project::{Filter, Project};
+use crate::operators::require::Require;
 use crate::operators::{RowOperator, Source, StreamOperator};
 use crate::sql::Expression;
 
@@ -127,7 +129,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Warns if the order of `input` is open, since the step's rows depend on it in the way that `what` says.
-    pub fn depends_on_order(&mut self, input: &Edge, what: &str) {
+    pub(crate) fn depends_on_order(&mut self, input: &Edge, what: &str) {
         let Some(since) = &input.open_since else { return };
         let (name, verb) = (&self.step.name.value, &self.step.verb);
         let warning = verb.error(format!("{what} depends on the order of the rows, which `{since}` leaves open"));
@@ -141,7 +143,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Shares `edge` if its node calls a function such as `random()`.
-    pub fn share_if(&mut self, is_volatile: bool, edge: Edge) -> Edge {
+    pub(crate) fn share_if(&mut self, is_volatile: bool, edge: Edge) -> Edge {
         self.nodes[edge.node].is_unrepeatable |= is_volatile;
         edge
     }
@@ -152,7 +154,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Records why the planner added the node behind `edge`.
-    pub fn explain(&mut self, edge: &Edge, reason: &str) {
+    pub fn give_reason(&mut self, edge: &Edge, reason: &str) {
         self.nodes[edge.node].reason = Some(reason.to_owned());
     }
 
@@ -202,6 +204,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         self.add(Work::Source(Arc::new(source)), &[], edge.with_column(ORDINAL, &DataType::UInt64))
     }
 
+    /// Adds an operator that runs inside each copy of what feeds it. `output` says what is known of its rows.
     pub fn rows(&mut self, operator: impl RowOperator + 'static, input: &Edge, output: Edge) -> Edge {
         self.add(Work::Rows(Arc::new(operator)), &[input], output)
     }
@@ -211,12 +214,20 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         self.add(Work::Stream(Arc::new(operator)), inputs, output)
     }
 
+    /// Adds an operator that runs for its own sake, and that nothing reads.
     pub fn terminal(&mut self, operator: Arc<dyn StreamOperator>, input: &Edge, kind: Terminal) -> NodeId {
         let edge = self.add(Work::Stream(operator), &[input], input.clone());
         self.nodes[edge.node].terminal = Some(kind);
         edge.node
     }
 
+    /// Passes on the rows of `input` while `rule` is true. The `refusal` of another row gets its `shown` columns added.
+    pub fn require(&mut self, input: &Edge, rule: Expr, refusal: Diagnostic, shown: &[String]) -> Edge {
+        let rule = Expression::new(rule.is_true(), &DataType::Boolean);
+        self.rows(Require { rule, refusal, shown: shown.to_vec() }, input, input.clone())
+    }
+
+    /// The rows for which `predicate` is true.
     pub fn filter(&mut self, input: &Edge, predicate: Expression) -> Edge {
         let is_volatile = predicate.expr.is_volatile();
         let edge = self.rows(Filter { predicate }, input, input.clone());
@@ -253,7 +264,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Makes each value a column: the one that it names, or else a new hidden one.
-    pub fn materialize(&mut self, input: &Edge, values: Vec<Expression>) -> (Edge, Vec<String>) {
+    pub(crate) fn materialize(&mut self, input: &Edge, values: Vec<Expression>) -> (Edge, Vec<String>) {
         let mut added = Vec::new();
         let names = values.into_iter().map(|value| match value.as_column() {
             Some(column) => column.to_owned(),

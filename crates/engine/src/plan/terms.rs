@@ -22,13 +22,13 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Warns of valid SQL that is unlikely to be what was meant.
-    pub fn lint(&mut self, sql: &str, span: Span) {
+    pub(crate) fn lint(&mut self, sql: &str, span: Span) {
         let warning = self.sql.quoted_parameter(sql);
         self.warnings.extend(warning.map(|warning| warning.at(span)));
     }
 
     /// An expression over one row at a time.
-    pub fn row_expression(&mut self, sql: &Spanned<Sql>, scope: &Scope) -> Expression {
+    pub(crate) fn row_expression(&mut self, sql: &Spanned<Sql>, scope: &Scope) -> Expression {
         let compiled = self.expression(sql, scope).row_wise();
         self.recover(compiled.map_err(|error| error.at(sql.span))).unwrap_or_else(Expression::null)
     }
@@ -44,7 +44,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Columns, or expressions with `as` and a name.
-    pub fn named_terms(&mut self, terms: &[Spanned<Term>], input: &Edge) -> Vec<(String, Expression)> {
+    pub(crate) fn named_terms(&mut self, terms: &[Spanned<Term>], input: &Edge) -> Vec<(String, Expression)> {
         let scope = Scope::of(input);
         let mut outputs: Vec<(String, Expression)> = Vec::new();
         for term in terms {
@@ -67,7 +67,7 @@ impl StepPlanner<'_, '_> {
     }
 
     /// Sort keys. Those that are expressions become hidden columns of the edge that is returned.
-    pub fn sort_keys(&mut self, terms: &[Spanned<Term>], input: &Edge) -> (Edge, Vec<SortKey>) {
+    pub(crate) fn sort_keys(&mut self, terms: &[Spanned<Term>], input: &Edge) -> (Edge, Vec<SortKey>) {
         let scope = Scope::of(input);
         let compiled = terms.iter().filter_map(|term| {
             let compiled = match plain_column(term, input) {

@@ -19,6 +19,7 @@ mod share;
 mod store;
 mod streams;
 mod wiring;
+mod writers;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -35,13 +36,13 @@ pub use output::Output;
 pub use scratch::Scratch;
 pub use share::Share;
 pub use store::{Held, Store};
-pub(crate) use store::{bytes_of, compact};
 pub(crate) use streams::Streams;
 pub use streams::{BlockId, Shuffle, StreamId};
+use writers::Writers;
 
 use crate::commit::{Stage, Staging};
 use crate::error::{Error, Result};
-use crate::plan::{Condition, Plan, TaskId, Work};
+use crate::plan::{Condition, Node, Plan, TaskId, Terminal, Work};
 use crate::{Monitor, Settings};
 
 /// No operator works with less than this, however many share the limit.
@@ -65,6 +66,7 @@ pub struct Run {
     pub store: Arc<Store>,
     /// The bytes that each copy of a sort, an aggregate, a join or a writer may use. They share the other half.
     pub working_memory: usize,
+    pub writers: Writers,
     pub(crate) staging: OnceLock<Staging>,
     /// Cancelled when the tasks are to end. One that blocks must heed it.
     pub stop: CancellationToken,
@@ -80,9 +82,11 @@ impl Run {
         scratch: Arc<Scratch>,
         monitor: Arc<Monitor>,
     ) -> Self {
-        let hungry = (0..plan.instances.len())
-            .filter(|&index| matches!(&plan.node_of(index).work, Work::Stream(operator) if operator.holds_rows()));
-        let hungry: usize = hungry.map(|index| plan.copies_in(index, part).len()).sum();
+        let copies_of = |is_counted: fn(&Node) -> bool| -> usize {
+            let counted = (0..plan.instances.len()).filter(|&index| is_counted(plan.node_of(index)));
+            counted.map(|index| plan.copies_in(index, part).len()).sum()
+        };
+        let hungry = copies_of(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
         Self {
             part,
             streams: None,
@@ -90,6 +94,7 @@ impl Run {
             settings: settings.clone(),
             store: Arc::new(Store::new(settings.memory / 2, scratch.clone())),
             working_memory: (settings.memory / 2 / hungry.max(1)).max(MIN_WORKING_MEMORY),
+            writers: Writers::new(copies_of(|node| node.terminal == Some(Terminal::Sink)), settings.lanes()),
             figures: Figures::new(plan),
             satisfied: tokio::sync::Notify::new(),
             stop: monitor.token(),

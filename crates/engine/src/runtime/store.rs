@@ -5,15 +5,15 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::array::RecordBatch;
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 
 use super::Scratch;
-use crate::columns::batch_of;
 use crate::error::{AtPath, Error, Result};
+use crate::footprint::{bytes_kept_by, bytes_of, compact};
 
 /// Spilled batches share files of about this size. A file has no name, and goes when its last batch has been read.
 const SEGMENT_BYTES: u64 = 256 << 20;
@@ -59,8 +59,8 @@ impl Store {
     }
 
     /// Holds a batch with no copy, if all the text that it keeps alive fits in `room`.
-    pub fn hold_briefly(self: &Arc<Self>, batch: RecordBatch, room: usize) -> Result<Held> {
-        match size_with(&batch, kept_alive) {
+    pub(crate) fn hold_briefly(self: &Arc<Self>, batch: RecordBatch, room: usize) -> Result<Held> {
+        match bytes_kept_by(&batch) {
             bytes if bytes <= room => self.hold_as(bytes, batch),
             _ => self.hold(batch),
         }
@@ -73,7 +73,7 @@ impl Store {
         }
     }
 
-    pub fn spill(self: &Arc<Self>, batch: RecordBatch) -> Result<Held> {
+    pub(crate) fn spill(self: &Arc<Self>, batch: RecordBatch) -> Result<Held> {
         let batch = compact(&batch, 1)?;
         let bytes = bytes_of(&batch);
         let mut writer = StreamWriter::try_new(Vec::with_capacity(bytes + 4096), batch.schema_ref())?;
@@ -136,36 +136,4 @@ impl Drop for Held {
             self.store.used.fetch_sub(self.bytes, Relaxed);
         }
     }
-}
-
-/// The size of a batch's own values, leaving out the rest of any buffer that it is a slice of.
-pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
-    size_with(batch, StringViewArray::total_buffer_bytes_used)
-}
-
-fn size_with(batch: &RecordBatch, text_bytes: fn(&StringViewArray) -> usize) -> usize {
-    let column_bytes = |column: &ArrayRef| match (column.as_string_view_opt(), column.data_type().primitive_width()) {
-        (Some(text), _) if text.data_buffers().is_empty() => 16 * text.len(),
-        (Some(text), _) => 16 * text.len() + text_bytes(text),
-        (_, Some(width)) => width * column.len(),
-        _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
-    };
-    size_of::<RecordBatch>() + batch.columns().iter().map(|column| 128 + column_bytes(column)).sum::<usize>()
-}
-
-fn kept_alive(text: &StringViewArray) -> usize {
-    text.data_buffers().iter().map(Buffer::len).sum()
-}
-
-/// Copies the text of each column that keeps alive more than `slack` times what it uses, as a filtered one may.
-pub(crate) fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| {
-        let Some(text) = column.as_string_view_opt() else { return column.clone() };
-        if kept_alive(text) > 0 && kept_alive(text) > slack * text.total_buffer_bytes_used() {
-            Arc::new(crate::texts::copied(text))
-        } else {
-            column.clone()
-        }
-    });
-    batch_of(batch.schema_ref(), columns.collect(), batch.num_rows())
 }

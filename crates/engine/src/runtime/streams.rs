@@ -15,8 +15,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Batches, bytes_of, compact};
+use super::Batches;
 use crate::error::{Error, Result};
+use crate::footprint::bytes_of;
+use crate::footprint::compact;
 use crate::plan::{Cut, Plan, TaskId};
 
 /// A larger block saves little, and a smaller one is mostly overhead.

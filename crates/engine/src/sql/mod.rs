@@ -8,6 +8,7 @@ mod dialect;
 mod expression;
 mod functions;
 mod guard;
+mod letter_case;
 mod query;
 mod repairs;
 mod sum;
@@ -19,8 +20,7 @@ use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Parameters, Span};
 use arrow::compute::SortOptions;
-use datafusion::common::{DFSchema, DFSchemaRef, SchemaError};
-use datafusion::error::DataFusionError;
+use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -37,9 +37,9 @@ pub(crate) use guard::guard;
 pub(crate) use query::{CompiledQuery, scanned_input};
 
 use crate::Blueprint;
-use crate::columns;
 use crate::error::Error;
 use crate::plan::Edge;
+use letter_case::matching_case;
 use tokens::Tokens;
 
 /// How deep brackets may nest.
@@ -95,6 +95,13 @@ impl Compiler {
         Ok(value)
     }
 
+    /// Checks the syntax of an expression whose columns are not known.
+    pub fn check_syntax(&self, text: &str, span: Span) -> Result<(), Diagnostic> {
+        let tokens = Tokens::new(text, &self.params).map_err(|error| error.at(span))?;
+        let parsed = parse_all(&tokens, |parser| parser.parse_expr());
+        parsed.map(drop).map_err(|error| Error::from(error).into_diagnostic().at(span))
+    }
+
     /// An expression, which `as` and a name may follow.
     pub fn aliased_expression(
         &self,
@@ -119,7 +126,7 @@ impl Compiler {
     ) -> Result<(Expression, SortOptions), Diagnostic> {
         let parse = |parser: &mut Parser<'_>| parser.parse_order_by_expr().map(|key| (key.options, key.expr));
         let (options, value) = self.compile(text, scope, parse).map_err(|error| error.at(span))?;
-        if value.columns().next().is_none() && !value.expr.is_volatile() {
+        if !varies(&value.expr) {
             return Err(Diagnostic::new(format!("`{text}` is a constant, and sorts nothing"))
                 .at(span)
                 .help("name a column"));
@@ -139,11 +146,7 @@ impl Compiler {
         let mut tokens = Tokens::new(text, &self.params)?;
         tokens.qualify(&scope.qualified)?;
         let (beside, expr) = matching_case(tokens, |tokens| {
-            let mut parser = Parser::new(&GenericDialect)
-                .with_recursion_limit(MAX_DEPTH)
-                .with_tokens_with_locations(tokens.to_vec());
-            let (beside, expr) = parse(&mut parser)?;
-            parser.expect_token(&Token::EOF)?;
+            let (beside, expr) = parse_all(tokens, &parse)?;
             Ok((
                 beside,
                 self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &scope.schema)?,
@@ -170,36 +173,15 @@ impl Compiler {
     }
 }
 
-/// Runs `attempt` until each name in the tokens has the letter case of the column that it means.
-fn matching_case<T>(
-    mut tokens: Tokens,
-    attempt: impl Fn(&Tokens) -> Result<T, DataFusionError>,
-) -> Result<T, Diagnostic> {
-    loop {
-        let error = match attempt(&tokens) {
-            Ok(compiled) => return Ok(compiled),
-            Err(error) => error,
-        };
-        if let DataFusionError::SchemaError(cause, _) = error.find_root()
-            && let SchemaError::FieldNotFound { field, valid_fields } = &**cause
-        {
-            let reachable =
-                valid_fields.iter().filter(|known| field.relation.is_none() || known.relation == field.relation);
-            let known: Vec<&str> = itertools::Itertools::unique(reachable.map(|known| known.name.as_str())).collect();
-            if known.is_empty() && field.relation.is_some() {
-                return Err(Diagnostic::new(format!("unknown column `{field}`")));
-            }
-            let meant = columns::resolve(&field.name, known.iter().copied()).map_err(|error| {
-                let help = error.help.iter().map(String::as_str).chain(["for a text, use single quotes"]);
-                let help = itertools::join(help, "\n");
-                if tokens.is_quoted(&field.name) { error.help(help) } else { error }
-            })?;
-            if tokens.rename(&field.name, meant) {
-                continue;
-            }
-        }
-        return Err(Error::from(error).into_diagnostic());
-    }
+fn parse_all<T>(
+    tokens: &Tokens,
+    parse: impl Fn(&mut Parser<'_>) -> Result<T, ParserError>,
+) -> datafusion::common::Result<T> {
+    let mut parser =
+        Parser::new(&GenericDialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens.to_vec());
+    let parsed = parse(&mut parser)?;
+    parser.expect_token(&Token::EOF)?;
+    Ok(parsed)
 }
 
 /// The aggregates whose results depend on the order of their rows.
@@ -210,10 +192,15 @@ pub(crate) fn depends_on_order(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(call) if ORDERED.contains(&call.func.name()))
 }
 
+/// Whether `expr` can differ between two rows.
+pub(crate) fn varies(expr: &Expr) -> bool {
+    expr.any_column_refs() || expr.is_volatile()
+}
+
 /// Whether a window's result depends on an order that it does not give.
 pub(crate) fn lacks_order(WindowFunction { fun, params }: &WindowFunction) -> bool {
     // DataFusion orders a window that has no `order by` by a constant.
-    let is_ordered = params.order_by.iter().any(|key| key.expr.any_column_refs());
+    let is_ordered = params.order_by.iter().any(|key| varies(&key.expr));
     let frame = &params.window_frame;
     let counts_rows =
         frame.units == WindowFrameUnits::Rows && !(frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded());

@@ -17,10 +17,11 @@ use crate::formats::values::parse_literal;
 /// A chain of operators is a tree of that depth, which DataFusion walks by recursion.
 const MAX_OPERATORS: usize = 2000;
 
+#[derive(Clone)]
 pub(super) struct Tokens {
     tokens: Vec<TokenWithSpan>,
-    /// The names that have been corrected, none of which is corrected again.
-    renamed: HashSet<String>,
+    /// The places whose names have been corrected, none of which is corrected again.
+    renamed: HashSet<usize>,
 }
 
 fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, Diagnostic> {
@@ -140,22 +141,27 @@ impl Tokens {
         Ok(())
     }
 
-    /// Replaces the column name `from` with `to`, and says whether that changed anything.
-    pub fn rename(&mut self, from: &str, to: &str) -> bool {
-        if from == to || !self.renamed.insert(from.to_owned()) {
-            return false;
-        }
-        for at in 0..self.tokens.len() {
+    pub fn is_query(&self) -> bool {
+        self.tokens.iter().any(|token| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::SELECT))
+    }
+
+    /// Where `name` may stand for a column, and has not been renamed.
+    pub fn places_of(&self, name: &str) -> Vec<usize> {
+        let token = |at: usize| self.tokens.get(at).map(|token| &token.token);
+        let places = (0..self.tokens.len()).filter(|&at| {
             let is_alias =
-                at > 0 && matches!(&self.tokens[at - 1].token, Token::Word(word) if word.keyword == Keyword::AS);
+                matches!(at.checked_sub(1).and_then(token), Some(Token::Word(word)) if word.keyword == Keyword::AS);
             // A function or a typed literal, such as `date '2025-01-01'`, may be named like a column.
-            let next = self.tokens.get(at + 1).map(|next| &next.token);
-            let is_syntax = matches!(next, Some(Token::LParen | Token::SingleQuotedString(_)));
-            if !is_alias && !is_syntax && matches!(&self.tokens[at].token, Token::Word(word) if word.value == from) {
-                self.tokens[at].token = Token::make_word(to, Some('"'));
-            }
-        }
-        true
+            let is_syntax = matches!(token(at + 1), Some(Token::LParen | Token::SingleQuotedString(_)));
+            !is_alias && !is_syntax && matches!(token(at), Some(Token::Word(word)) if word.value == name)
+        });
+        places.filter(|at| !self.renamed.contains(at)).collect()
+    }
+
+    pub fn renamed(mut self, places: &[usize], name: &str) -> Self {
+        places.iter().for_each(|&at| self.tokens[at].token = Token::make_word(name, Some('"')));
+        self.renamed.extend(places);
+        self
     }
 }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::Object;
 use crate::error::{Error, Result};
-use crate::threads;
+use crate::{Monitor, threads};
 
 const BEAT: Duration = Duration::from_secs(2);
 /// Whoever waits for a beacon takes it over after this long with no beat.
@@ -41,13 +41,8 @@ impl Beacon {
     }
 
     /// Takes it once its holder has let go, or has fallen silent.
-    pub fn wait_for(path: &Path) -> Result<Self> {
-        loop {
-            if let Some(beacon) = Self::take_after(path, SILENCE)? {
-                return Ok(beacon);
-            }
-            std::thread::sleep(POLL);
-        }
+    pub fn wait_for(path: &Path, monitor: &Monitor) -> Result<Self> {
+        monitor.wait_for(POLL, || Self::take_after(path, SILENCE))
     }
 
     fn take_after(path: &Path, silence: TimeDelta) -> Result<Option<Self>> {

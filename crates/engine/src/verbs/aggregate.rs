@@ -137,7 +137,7 @@ fn reduce(
     if keys.is_empty() && is_order_sensitive {
         step.refuse_copies("its result depends on the order of all rows", "add `by`, or remove `copies`")?;
     }
-    let input = if keys.is_empty() { step.spread(input) } else { input.clone() };
+    let input = if keys.is_empty() { step.in_copies(input) } else { input.clone() };
     if wants_whole_groups || step.is_grouped(&input, keys) || keys.is_empty() && input.copies() == 1 {
         let grouped = step.grouped(&input, keys);
         return Ok(run(step, aggregation.whole(results)?, &grouped));

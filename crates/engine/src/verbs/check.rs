@@ -73,7 +73,7 @@ impl Verb for Check {
         let shown = first.chain(inputs[0].visible_names().filter(involved)).unique().map(str::to_owned).collect();
 
         let input = if keys.is_empty() {
-            step.spread(&inputs[0])
+            step.in_copies(&inputs[0])
         } else {
             if self.on_fail == OnFail::Reject {
                 step.depends_on_order(&inputs[0], "which row of a repeated key is kept");

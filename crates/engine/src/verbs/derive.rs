@@ -2,7 +2,7 @@ use anabranch_pipeline::{Diagnostic, Map, Span, Sql};
 use arrow::compute::SortOptions;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::{Sort, WindowFunction};
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,86 +23,117 @@ impl Verb for Derive {
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let mut edge = inputs[0].clone();
         // Entries are compiled over `known`, and worked out together until one reads another's result.
-        let (mut known, mut pending) = (edge.clone(), Vec::<(String, Expression)>::new());
+        let (mut known, mut pending) = (edge.clone(), Pending::default());
         for (name, sql) in self.0.iter() {
-            let mut value = step.expression(sql, &Scope::of(&known));
-            let calls = value.calls(|part| matches!(part, Expr::WindowFunction(_)));
-            if !calls.is_empty() || value.columns().any(|read| pending.iter().any(|(name, _)| name == read)) {
-                edge = flush(step, &edge, std::mem::take(&mut pending));
+            let value = step.expression(sql, &Scope::of(&known));
+            if value.columns().any(|read| pending.columns.iter().any(|(name, _)| name == read)) {
+                edge = std::mem::take(&mut pending).plan(step, edge)?;
             }
-            if !calls.is_empty() {
-                (edge, value) = windows(step, &edge, value, &calls, sql.span).map_err(|error| error.at(sql.span))?;
-            }
-            let value =
-                step.recover(value.row_wise().map_err(|error| error.at(sql.span))).unwrap_or_else(Expression::null);
+            let value = pending.take_windows(step, value, sql.span)?.row_wise();
+            let value = step.recover(value.map_err(|error| error.at(sql.span))).unwrap_or_else(Expression::null);
             let name = columns::resolve(name, known.visible_names()).unwrap_or(name).to_owned();
             known = known.with_column(&name, &value.data_type);
-            pending.push((name, value));
+            pending.columns.push((name, value));
         }
-        Ok(flush(step, &edge, pending).into())
+        Ok(pending.plan(step, edge)?.into())
     }
 }
 
-fn flush(step: &mut StepPlanner<'_, '_>, input: &Edge, added: Vec<(String, Expression)>) -> Edge {
-    if added.is_empty() {
-        return input.clone();
-    }
-    let input = step.spread(input);
-    step.extend(&input, added)
+/// Entries that read none of one another's results.
+#[derive(Default)]
+struct Pending {
+    columns: Vec<(String, Expression)>,
+    /// The window calls in them, by their `partition by` and `order by`. Those that agree share one sort.
+    windows: IndexMap<(Vec<Expr>, Vec<Sort>), Vec<Call>>,
 }
 
-/// Works out each window call as a hidden column, and returns `value` over those columns.
-fn windows(
-    step: &mut StepPlanner<'_, '_>,
-    input: &Edge,
-    value: Expression,
-    calls: &IndexSet<Expr>,
+struct Call {
+    /// The hidden column that gets its result.
+    column: String,
+    function: WindowFunction,
     span: Span,
-) -> Result<(Edge, Expression), Diagnostic> {
-    let (mut edge, mut names) = (input.clone(), Vec::new());
-    for call in calls {
-        let Expr::WindowFunction(call) = call else { continue };
-        names.push(step.hidden(call.fun.name()));
-        edge = window(step, &edge, (**call).clone(), &names[names.len() - 1]).map_err(|error| error.at(span))?;
+}
+
+impl Pending {
+    /// Notes each window call in `value`, and returns `value` over their columns.
+    fn take_windows(
+        &mut self,
+        step: &mut StepPlanner<'_, '_>,
+        value: Expression,
+        span: Span,
+    ) -> Result<Expression, Diagnostic> {
+        let (calls, mut columns) = (value.calls(|part| matches!(part, Expr::WindowFunction(_))), Vec::new());
+        if calls.is_empty() {
+            return Ok(value);
+        }
+        for call in &calls {
+            let Expr::WindowFunction(function) = call else { continue };
+            let (column, function) = (step.hidden(function.fun.name()), (**function).clone());
+            let keys = (function.params.partition_by.clone(), function.params.order_by.clone());
+            columns.push(column.clone());
+            self.windows.entry(keys).or_default().push(Call { column, function, span });
+        }
+        Ok(value.extract(|part| Some(columns[calls.get_index_of(part)?].clone()))?)
     }
-    Ok((edge, value.extract(|part| Some(names[calls.get_index_of(part)?].clone()))?))
+
+    fn plan(self, step: &mut StepPlanner<'_, '_>, mut edge: Edge) -> Result<Edge, Diagnostic> {
+        for ((partition_by, order_by), calls) in self.windows {
+            let span = calls[0].span;
+            edge = window(step, &edge, &partition_by, order_by, calls).map_err(|error| error.at(span))?;
+        }
+        if self.columns.is_empty() {
+            return Ok(edge);
+        }
+        let input = step.in_copies(&edge);
+        Ok(step.extend(&input, self.columns))
+    }
 }
 
 fn window(
     step: &mut StepPlanner<'_, '_>,
     input: &Edge,
-    mut call: WindowFunction,
-    name: &str,
+    partition_by: &[Expr],
+    mut order_by: Vec<Sort>,
+    calls: Vec<Call>,
 ) -> Result<Edge, Diagnostic> {
-    if sql::lacks_order(&call) {
-        step.depends_on_order(input, &format!("`{}` with no `order by`", call.fun.name()));
+    let scope = Scope::of(input);
+    for Call { function, span, .. } in &calls {
+        if sql::lacks_order(function) {
+            step.depends_on_order(input, &format!("`{}` with no `order by`", function.fun.name()));
+        }
+        for argument in &function.params.args {
+            scope.typed(argument.clone()).and_then(Expression::row_wise).map_err(|error| error.at(*span))?;
+        }
     }
-    let (scope, params) = (Scope::of(input), &mut call.params);
-    if params.partition_by.is_empty() {
+    if partition_by.is_empty() {
         step.refuse_copies(
             "a window with no `partition by` needs all rows in one copy",
             "add `partition by`, or remove `copies`",
         )?;
     }
 
-    let parts = params.partition_by.iter().chain(params.order_by.iter().map(|key| &key.expr));
+    let parts = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
     let keys: Vec<Expression> = parts.map(|key| scope.typed(key.clone())?.row_wise()).try_collect()?;
-    params.args.iter().try_for_each(|argument| scope.typed(argument.clone())?.row_wise().map(drop))?;
     let (input, mut groups) = step.materialize(input, keys);
-    let ordered = groups.split_off(std::mem::take(&mut params.partition_by).len());
     let mut within = Vec::new();
-    for (key, column) in params.order_by.iter_mut().zip(ordered) {
-        if key.expr.any_column_refs() {
+    for (key, column) in order_by.iter_mut().zip(groups.split_off(partition_by.len())) {
+        if sql::varies(&key.expr) {
             within.push(SortKey { column: column.clone(), options: SortOptions::new(!key.asc, key.nulls_first) });
         }
-        *key = Sort::new(Expression::reference(&column), key.asc, key.nulls_first);
+        key.expr = Expression::reference(&column);
     }
 
-    let operator = Window { groups: groups.clone(), calls: vec![(name.to_owned(), call.into())] };
-    let result = operator.bind(&input.schema)?[0].field().map_err(crate::error::Error::from)?;
-    let is_volatile = operator.calls[0].1.is_volatile();
+    let calls = calls.into_iter().map(|Call { column, mut function, .. }| {
+        (function.params.partition_by, function.params.order_by) = (Vec::new(), order_by.clone());
+        (column, Expr::from(function))
+    });
+    let operator = Window { groups: groups.clone(), calls: calls.collect() };
+    let (results, is_volatile) =
+        (operator.results(&input.schema)?, operator.calls.iter().any(|(_, call)| call.is_volatile()));
     Ok(step.in_groups(&input, &groups, &within, |step, sorted| {
-        let output = step.stream(operator, &[sorted], sorted.with_column(name, result.data_type()));
+        let output =
+            results.iter().fold(sorted.clone(), |edge, result| edge.with_column(result.name(), result.data_type()));
+        let output = step.stream(operator, &[sorted], output);
         step.share_if(is_volatile, output)
     }))
 }

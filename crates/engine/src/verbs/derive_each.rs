@@ -22,6 +22,7 @@ impl Verb for DeriveEach {
         if let Some((name, _)) = self.0.iter().find(|(name, _)| !TYPES.contains(&name.as_str())) {
             return Err(Diagnostic::unknown("type", name, TYPES).at(name.span));
         }
+        self.0.iter().try_for_each(|(_, sql)| step.sql.check_syntax(&sql.0, sql.span))?;
         let entry = |wanted: &str| self.0.iter().find(|(name, _)| name.value == wanted);
         let mut replaced = Vec::new();
         for column in inputs[0].visible().fields() {
@@ -32,7 +33,7 @@ impl Verb for DeriveEach {
             replaced
                 .push((column.name().clone(), value.extract(|part| part.try_as_col().map(|_| column.name().clone()))?));
         }
-        let input = step.spread(&inputs[0]);
+        let input = step.in_copies(&inputs[0]);
         Ok(step.extend(&input, replaced).into())
     }
 }

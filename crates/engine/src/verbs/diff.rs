@@ -8,7 +8,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::union::{all_columns, own_name};
+use super::union::{all_columns, conformed};
 use super::{Planned, Verb};
 use crate::error::Error;
 use crate::operators::sequence::NumberRepeats;
@@ -51,6 +51,7 @@ impl Verb for Diff {
         if self.key.is_empty() {
             return Err(Diagnostic::new("give at least one `key`"));
         }
+        let errors_before = step.errors.len();
         let columns = all_columns(step, inputs);
         let added = self.old.iter().chain(self.new.iter()).map(|(name, _)| name).chain([&self.flag]).collect_vec();
         let counts = columns.keys().chain(added.iter().map(|name| &name.value)).counts();
@@ -58,16 +59,11 @@ impl Verb for Diff {
             return Err(name.error(format!("two columns would be named `{}`", name.value)));
         }
         let [(old_side, old), (new_side, new)] = [(0, &self.old), (1, &self.new)].map(|(side, added)| {
-            let input = step.once(&inputs[side]);
-            let conformed = columns.iter().map(|(name, data_type)| {
-                let own = own_name(name, &input, &columns).map(|own| Expression::column(&input, own));
-                (name.clone(), own.unwrap_or_else(Expression::null).cast(data_type))
-            });
-            let conformed = step.project(&input, conformed.collect());
+            let conformed = conformed(step, &inputs[side], &columns);
             let (edge, version) = self.version(step, &conformed, added);
             (Side { name: format!("`{}`", step.step.inputs[side].step), edge, keys: version.keys.clone() }, version)
         });
-        if !step.errors.is_empty() {
+        if step.errors.len() > errors_before {
             return Err(step.reported());
         }
         let joined = join(step, [old_side, new_side], Pairing { nulls_match: true, ..Kind::Full.into() })?;

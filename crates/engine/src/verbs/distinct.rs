@@ -3,6 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::aggregate::aggregate;
+use super::limit::first_rows;
 use super::{Planned, Verb};
 use crate::operators::repeats::DropRepeats;
 use crate::plan::{Edge, StepPlanner};
@@ -31,6 +32,10 @@ impl Verb for Distinct {
         let keys = match (self.by.is_empty(), self.order_by.first()) {
             (false, _) => step.columns(&self.by, input),
             (true, Some(key)) => return Err(key.error("`order_by` chooses among the rows of a key, so it needs `by`")),
+            (true, None) if input.visible_names().next().is_none() => {
+                let input = step.once(input);
+                return Ok(first_rows(step, &input, 1, true).into());
+            }
             (true, None) if self.keep_order => input.visible_names().map(str::to_owned).collect(),
             (true, None) => {
                 return Ok(aggregate(step, input, Expression::visible_columns(input).collect(), Vec::new())?.into());

@@ -52,7 +52,7 @@ pub(super) fn explode(
         other => Err(Diagnostic::new(format!("`{name}` is {}, and no list", type_name(&other)))
             .help("make one in a `derive`, as with split(text, ',')")),
     });
-    let (plain, input) = (plain.try_collect()?, step.spread(input));
+    let (plain, input) = (plain.try_collect()?, step.in_copies(input));
     let input = step.extend(&input, plain);
     let fields = input.schema.fields().iter().map(|column| match column.data_type() {
         DataType::List(item) if lists.contains(column.name()) => field(column.name(), item.data_type()),

@@ -17,8 +17,8 @@ use crate::formats::files::{self, InputFile};
 use crate::formats::name_filter::NameFilter;
 use crate::operators::{Lane, Source};
 use crate::plan::{Edge, StepPlanner};
-use crate::report::counted;
 use crate::runtime::{Share, SourceFigures, Task};
+use crate::words::counted;
 
 const MAX_CONTENT_BYTES: u64 = 128 << 20;
 const COLUMNS: [(&str, ColumnType); 5] = [

@@ -14,7 +14,7 @@ impl Verb for Filter {
     const NAME: &str = "filter";
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
-        let input = step.spread(&inputs[0]);
+        let input = step.in_copies(&inputs[0]);
         let predicate = step.predicate(&self.0, &Scope::of(&input));
         Ok(step.filter(&input, predicate).into())
     }

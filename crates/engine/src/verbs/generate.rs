@@ -11,8 +11,8 @@ use super::{Planned, Verb};
 use crate::columns::{ORDINAL, assemble, field, schema_of};
 use crate::operators::{Lane, Source};
 use crate::plan::{Edge, StepPlanner};
-use crate::report::counted;
 use crate::runtime::{Share, SourceFigures, Task};
+use crate::words::counted;
 
 /// Gives a number of rows, for a `derive` to fill.
 #[derive(Deserialize, JsonSchema)]

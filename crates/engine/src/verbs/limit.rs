@@ -15,7 +15,7 @@ impl Verb for Limit {
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         step.depends_on_order(&inputs[0], "`limit`");
         let input = step.once(&inputs[0]);
-        let input = step.spread(&input);
+        let input = step.in_copies(&input);
         Ok(first_rows(step, &input, self.0, true).into())
     }
 }

@@ -29,7 +29,7 @@ impl Verb for Log {
                 .error(format!("`log` prints {MAX_ROWS} rows at most"))
                 .help("to see more, use `write: -`"));
         }
-        let input = step.spread(&inputs[0]);
+        let input = step.in_copies(&inputs[0]);
         let output = step.pass_through(&input);
         let first = first_rows(step, &output, self.rows.map_or(DEFAULT_ROWS, |rows| rows.value), false);
         step.terminal(Arc::new(observe::Log), &first, Terminal::Observer);

@@ -12,7 +12,6 @@ use super::join::{key_pairs, named_sides};
 use super::{Planned, Verb};
 use crate::columns::{ORDINAL, common_type, type_name};
 use crate::error::Error;
-use crate::operators::require::require;
 use crate::plan::join::{Kind, Pairing, Side, join};
 use crate::plan::{Edge, SortKey, StepPlanner};
 use crate::sql::{Expression, Scope};
@@ -91,18 +90,23 @@ impl Verb for Lookup {
         let found = step.hidden("a row matches");
         table.edge = step.extend(&table.edge, vec![(found.clone(), Expression::new(lit(true), &DataType::Boolean))]);
         let preference = self.preference(step, &mut table);
-        // With equal keys alone, the choice among matches is the same for every row, and is made once.
-        let row = (condition.is_some() || self.pick == Pick::Only).then(|| step.hidden("row"));
+        // With equal keys alone, the matches are the same for every row, and are ranked once. Else each row ranks its own.
+        let (row, is_first) = (condition.is_some().then(|| step.hidden("row")), step.hidden("the first match"));
         match &row {
-            Some(row) => rows.edge = step.numbered(&rows.edge, row),
-            None => table.edge = firsts(step, &table.edge, &table.keys, &preference, None),
+            Some(row) => rows.edge = step.with_row_number(&rows.edge, row),
+            None => table.edge = self.ranked(step, &table.edge, &table.keys, &preference, &is_first),
         }
         let (keys, kind) = (rows.keys.clone(), if self.missing == Missing::Drop { Kind::Inner } else { Kind::Left });
         let open_since = rows.edge.open_since.clone();
         let pairing = Pairing { kind, condition, nulls_match: self.nulls_match, keeps_order: true };
         let mut joined = Edge { open_since, ..join(step, [rows, table], pairing)? };
         if let Some(row) = row {
-            joined = firsts(step, &joined, &[row], &preference, (self.pick == Pick::Only).then_some(&keys));
+            joined = self.ranked(step, &joined, &[row], &preference, &is_first);
+        }
+        if self.pick == Pick::Only {
+            let several =
+                Diagnostic::new("a row has several matches").help("choose one with `pick: first` or `pick: last`");
+            joined = step.require(&joined, Expression::reference(&is_first).is_not_false(), several, &keys);
         }
 
         let mut outputs = Expression::visible_columns(&joined).collect_vec();
@@ -137,6 +141,21 @@ impl Lookup {
         })
     }
 
+    /// Marks the first row of each group as `is_first`. Where one of several may be picked, it keeps only that.
+    fn ranked(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        groups: &[String],
+        within: &[SortKey],
+        is_first: &str,
+    ) -> Edge {
+        step.in_groups(input, groups, within, |step, sorted| {
+            let marked = step.mark_first(sorted, groups, is_first);
+            if self.pick == Pick::Only { marked } else { step.filter(&marked, Expression::column(&marked, is_first)) }
+        })
+    }
+
     /// The keys by which the match that counts sorts first.
     fn preference(&self, step: &mut StepPlanner<'_, '_>, table: &mut Side) -> Vec<SortKey> {
         if self.pick == Pick::Only || !table.edge.has_ordinal() {
@@ -146,22 +165,4 @@ impl Lookup {
         table.edge = step.extend(&table.edge, vec![(column.clone(), Expression::column(&table.edge, ORDINAL))]);
         vec![SortKey { column, options: SortOptions::new(self.pick == Pick::Last, false) }]
     }
-}
-
-/// The first row of each group. If there are columns to be `shown`, a second row fails the run.
-fn firsts(
-    step: &mut StepPlanner<'_, '_>,
-    input: &Edge,
-    groups: &[String],
-    within: &[SortKey],
-    shown: Option<&[String]>,
-) -> Edge {
-    let is_first = step.hidden("the first match");
-    step.in_groups(input, groups, within, |step, sorted| {
-        let marked = step.mark_first(sorted, groups, &is_first);
-        let Some(shown) = shown else { return step.filter(&marked, Expression::column(&marked, &is_first)) };
-        let several =
-            Diagnostic::new("a row has several matches").help("choose one with `pick: first` or `pick: last`");
-        require(step, &marked, Expression::reference(&is_first), several, shown)
-    })
 }

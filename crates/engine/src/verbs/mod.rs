@@ -1,5 +1,5 @@
-//! The verbs, one to a file. A verb is the type of its value in the pipeline file, and its `plan` says what it needs
-//! of its input and what its output keeps. To add one, write its file and list it in [`built_in`].
+//! The verbs. To add one, write a file with its [`Verb`], and list it in [`built_in`]. Its options, their errors and
+//! the JSON Schema follow from its type. Most verbs only combine the operators that there are.
 
 pub(crate) mod aggregate;
 mod check;
@@ -25,7 +25,6 @@ mod runs;
 mod select;
 mod sort;
 mod sql;
-pub(crate) mod tabular;
 mod union;
 mod unpivot;
 mod write;
@@ -41,12 +40,22 @@ use crate::registry::Entry;
 
 pub type Planned = Result<Outputs, Diagnostic>;
 
+/// The type of a verb's value in the pipeline file.
 pub trait Verb: DeserializeOwned + JsonSchema + 'static {
+    /// Its key in a step.
     const NAME: &str;
+    /// How many steps it reads.
     const INPUTS: RangeInclusive<usize> = 1..=1;
-    const HAS_MAIN_OUTPUT: bool = true;
+    /// Whether it writes a target. A preview then shows its input.
+    const IS_SINK: bool = false;
+    /// Whether the next step can read it without naming an output.
+    const HAS_MAIN_OUTPUT: bool = !Self::IS_SINK;
 
     /// Adds the step's nodes. There are as many `inputs` as [`Self::INPUTS`] allows.
+    ///
+    /// An input may be placed in any way, even mirrored, and has yet to get the step's `copies`. So a verb first asks for
+    /// what it needs: [`StepPlanner::in_copies`] for work on single rows, and else [`StepPlanner::grouped`] or
+    /// [`StepPlanner::single`].
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned;
 
     /// For a sink below a source that has no files, and so no columns: adds the target, if its name does not depend on

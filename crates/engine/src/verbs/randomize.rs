@@ -40,10 +40,10 @@ impl Verb for Randomize {
             let first = input.visible_names().filter(|name| is_sortable(&input.type_of(name))).take(1);
             let keys: Vec<_> = first.map(SortKey::ascending).collect();
             input = step.sorted(&Edge { sorted_by: Vec::new(), ..input }, &keys);
-            step.explain(&input, "the order is open, and the draw must not depend on it");
+            step.give_reason(&input, "the order is open, and the draw must not depend on it");
         }
         let [rank, partition, place] = ["rank", "partition", "place"].map(|label| step.hidden(label));
-        let ranked = step.numbered(&input, &rank);
+        let ranked = step.with_row_number(&input, &rank);
         let drawn =
             step.unordered(&ranked).with_column(&partition, &DataType::Int64).with_column(&place, &DataType::UInt64);
         let draw =

@@ -14,7 +14,7 @@ use crate::formats::files::{self, InputFile};
 use crate::formats::name_filter::NameFilter;
 use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
-use crate::formats::{self, CSV, Family, Format, MatchBy, NO_DELIMITER, ReadOptions};
+use crate::formats::{self, CSV, Compression, Family, Format, MatchBy, NO_DELIMITER, ReadOptions};
 use crate::incremental::{self, Incremental};
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
@@ -116,10 +116,16 @@ impl Verb for Read {
             checked.map_err(|error| Diagnostic { help, ..at_path(error) })?;
         }
         let format = options.format(&listing.files)?;
-        if !listing.files.is_empty() {
+        if let Some(format) = options.format.or((!listing.files.is_empty()).then_some(format)) {
             options.refuse_inapplicable(step, format);
         }
         let Some(read_options) = read_options else { return Err(step.reported()) };
+        if let Some(file) =
+            listing.files.iter().find(|file| !format.is_text() && Compression::of(file.name.as_ref()).is_some())
+        {
+            let cause = "the format has its own compression; unpack the file first";
+            return Err(options.path.error(format!("{} cannot be read as {}: {cause}", file.name, format.name())));
+        }
 
         let new_files = by_files.map(|incremental| match listing.is_stream {
             true => Err(incremental.error("a stream has no files to remember")),
@@ -151,8 +157,8 @@ impl Verb for Read {
             step.share(&edge);
         }
         if let Some(name) = &options.row_number {
-            edge = step.numbered(&edge, name);
-            edge = step.spread(&edge);
+            edge = step.with_row_number(&edge, name);
+            edge = step.in_copies(&edge);
         }
         if let (Some(incremental), None) = (&options.incremental, by_files) {
             let new = incremental.new_rows(step, &options.path, &edge, &[&options.row_number, &options.file_name]);
@@ -256,13 +262,15 @@ impl Options {
 
     fn refuse_inapplicable(&self, step: &mut StepPlanner<'_, '_>, format: Format) {
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
-        let is_by_position = self.match_by.is_some_and(|given| given.value == MatchBy::Position);
-        let may_match = format.is_delimited() || format.is_grid() && is_by_position;
+        let is_by_name = |given: &Spanned<MatchBy>| given.value != MatchBy::Position;
+        if let Some(given) = self.match_by.filter(|given| format.family == Family::Workbook && is_by_name(given)) {
+            step.errors.push(given.error(format!("for {}, `match_by` can only be `position`", format.name())));
+        }
         let parses_text = format.is_inferred() || !self.columns.is_empty();
         step.refuse_options(
             format.name(),
             &[
-                ("match_by", self.match_by.map(|given| given.span), may_match),
+                ("match_by", self.match_by.map(|given| given.span), format.is_grid()),
                 ("header", self.header.map(|header| header.span), format.is_grid()),
                 ("delimiter", span(&self.delimiter), format.is_delimited()),
                 ("quote", span(&self.quote), format.is_delimited()),

@@ -28,7 +28,7 @@ impl Verb for Route {
         if self.0.is_empty() {
             return Err(Diagnostic::new("give at least one output and its condition"));
         }
-        let (input, scope) = (step.spread(&inputs[0]), Scope::of(&inputs[0]));
+        let (input, scope) = (step.in_copies(&inputs[0]), Scope::of(&inputs[0]));
         let conditions = self.0.iter().map(|(_, sql)| step.predicate(sql, &scope)).collect_vec();
         let label = format!("the first true of: {}", conditions.iter().join("; "));
         let branches = conditions

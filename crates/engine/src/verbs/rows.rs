@@ -13,8 +13,8 @@ use crate::columns::{ORDINAL, arrow_type, batch_of, field, schema_of, with_colum
 use crate::formats::values::{Notation, Reading};
 use crate::operators::{Lane, Source, slices};
 use crate::plan::{Edge, StepPlanner};
-use crate::report::counted;
 use crate::runtime::{Share, SourceFigures, Task};
+use crate::words::counted;
 
 /// Rows that are written in the pipeline file.
 #[derive(Deserialize, JsonSchema)]

@@ -28,6 +28,10 @@ impl Verb for Runs {
         step.depends_on_order(&inputs[0], "where a run ends");
         let column = inputs[0].unused(&self.number)?;
         let (input, keys) = step.sort_keys(&self.of, &inputs[0]);
+        if keys.iter().any(|key| *key != SortKey::ascending(&key.column)) {
+            return Err(Diagnostic::new("a key under `of` takes no direction")
+                .help("`runs` does not sort; put a `sort` above it"));
+        }
         let input = step.single(&input, "runs are found in one stream");
         let sorted_by = Vec::from_iter(input.has_ordinal().then(|| SortKey::ascending(&column)));
         let output = Edge { sorted_by, ..input.with_column(&column, &DataType::Int64) };

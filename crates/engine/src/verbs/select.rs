@@ -27,7 +27,7 @@ fn keep(step: &mut StepPlanner<'_, '_>, input: &Edge, outputs: Vec<(String, Expr
     if outputs.is_empty() {
         return Err(Diagnostic::new("no column would be left"));
     }
-    let input = step.spread(input);
+    let input = step.in_copies(input);
     Ok(step.project(&input, outputs).into())
 }
 
@@ -57,8 +57,12 @@ impl Verb for Rename {
     const NAME: &str = "rename";
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
-        let renames = self.0.iter().filter_map(|(old, new)| Some((step.recover(inputs[0].resolve(old))?, new)));
-        let renames: HashMap<String, &Name> = renames.collect();
+        let mut renames = HashMap::new();
+        for (old, new) in self.0.iter() {
+            if step.recover(inputs[0].resolve(old)).is_some_and(|column| renames.insert(column, new).is_some()) {
+                return Err(old.error(format!("the column `{}` is renamed twice", old.value)));
+            }
+        }
         let renamed =
             |(name, value): (String, Expression)| (renames.get(&name).map_or(name, |new| new.value.clone()), value);
         let outputs = Expression::visible_columns(&inputs[0]).map(renamed).collect_vec();

@@ -19,7 +19,7 @@ impl Verb for Sort {
         let input = step.once(&inputs[0]);
         let (input, keys) = step.sort_keys(&self.0, &input);
         let input = if input.is_placed || step.copies().is_some() {
-            step.spread(&input)
+            step.in_copies(&input)
         } else if step.blueprint.settings.workers() > 1 {
             // Each worker sorts the rows that it has, and they are merged where they are next gathered.
             input

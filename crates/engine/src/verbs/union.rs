@@ -27,7 +27,6 @@ pub(super) struct Union {
 enum Missing {
     /// Refuse the pipeline.
     #[default]
-    #[serde(alias = "error")]
     Fail,
     /// Fill it with nulls.
     Fill,
@@ -39,21 +38,13 @@ impl Verb for Union {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let columns = all_columns(step, inputs);
-        let mut conformed = Vec::new();
-        for (input, reference) in inputs.iter().zip(&step.step.inputs) {
-            let outputs = columns.iter().map(|(name, data_type)| {
-                let found = own_name(name, input, &columns).map(|own| Expression::column(input, own));
-                if found.is_none() && self.missing == Missing::Fail {
-                    let missing =
-                        Diagnostic::new(format!("`{}` lacks the column `{name}`", reference.step)).at(reference.span);
-                    step.errors.push(missing.help("add `missing: fill` to fill it with nulls"));
-                }
-                (name.clone(), found.unwrap_or_else(Expression::null).cast(data_type))
-            });
-            let outputs = outputs.collect();
-            let once = step.once(input);
-            conformed.push(step.project(&once, outputs));
+        for (input, reference) in inputs.iter().zip(&step.step.inputs).filter(|_| self.missing == Missing::Fail) {
+            step.errors.extend(columns.keys().filter(|name| own_name(name, input, &columns).is_none()).map(|name| {
+                let missing = Diagnostic::new(format!("`{}` lacks the column `{name}`", reference.step));
+                missing.at(reference.span).help("add `missing: fill` to fill it with nulls")
+            }));
         }
+        let mut conformed = inputs.iter().map(|input| conformed(step, input, &columns)).collect_vec();
 
         let widest = conformed
             .iter()
@@ -113,7 +104,17 @@ pub(super) fn all_columns(step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> In
     columns
 }
 
+/// Each row of `input` once, with exactly the `columns` of [`all_columns`]. One that it lacks is null.
+pub(super) fn conformed(step: &mut StepPlanner<'_, '_>, input: &Edge, columns: &IndexMap<String, DataType>) -> Edge {
+    let input = step.once(input);
+    let outputs = columns.iter().map(|(name, data_type)| {
+        let own = own_name(name, &input, columns).map(|own| Expression::column(&input, own));
+        (name.clone(), own.unwrap_or_else(Expression::null).cast(data_type))
+    });
+    step.project(&input, outputs.collect())
+}
+
 /// What `input` calls the output's column `name`.
-pub(super) fn own_name<'a>(name: &str, input: &'a Edge, all: &IndexMap<String, DataType>) -> Option<&'a str> {
+fn own_name<'a>(name: &str, input: &'a Edge, all: &IndexMap<String, DataType>) -> Option<&'a str> {
     columns::resolve(name, input.visible_names()).ok().filter(|own| *own == name || !all.contains_key(*own))
 }

@@ -66,7 +66,7 @@ enum LineEnd {
 
 impl Verb for Write {
     const NAME: &str = "write";
-    const HAS_MAIN_OUTPUT: bool = false;
+    const IS_SINK: bool = true;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let (options, input) = (self.0.0, &inputs[0]);
@@ -84,7 +84,7 @@ impl Verb for Write {
         // Which of a source's threads gets a row is chance, so only partitions that the user asked for name files.
         let is_placed = input.is_placed || step.copies().is_some();
         let input = if is_placed && (is_per_partition || is_folder) {
-            step.spread(input)
+            step.in_copies(input)
         } else if !hive_keys.is_empty() && !is_per_partition {
             step.grouped(input, &hive_keys)
         } else {
@@ -101,26 +101,19 @@ impl Verb for Write {
         } else {
             vec![shown.clone()]
         };
-        let destinations =
-            names.iter().map(|name| step.pinned(name, |step| Destination::new(name, &step.blueprint.folder, mode)));
-        let destinations: Vec<_> =
-            destinations.try_collect().map_err(|error| error.into_diagnostic().at(options.path.span))?;
+        let targets: Vec<_> = names.into_iter().map(|name| options.target(step, name, mode)).try_collect()?;
         let paths =
-            destinations.iter().map(|destination| destination.path().map(Path::to_owned).unwrap_or_default()).collect();
-        let (first_target, appends) = (step.targets.len(), mode == Some(Mode::Append));
+            targets.iter().map(|target| target.destination.path().map(Path::to_owned).unwrap_or_default()).collect();
+        let first_target = step.targets.len();
         let layout = if is_folder {
-            let are_names_final = appends && is_object(shown.as_ref());
+            let are_names_final = mode == Some(Mode::Append) && is_object(shown.as_ref());
             Layout::Folder { hive_keys, names_parts: is_placed || input.copies() == 1, are_names_final }
         } else {
             Layout::File
         };
         let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition, paths };
         let writer = step.terminal(Arc::new(operator), &input, Terminal::Sink);
-        for (name, destination) in names.into_iter().zip(destinations) {
-            let target =
-                Target { step: step.step.name.clone(), span: options.path.span, name, destination, writer, appends };
-            step.targets.push(target);
-        }
+        step.targets.extend(targets.into_iter().map(|target| Target { writer, ..target }));
         Ok(Outputs::default())
     }
 
@@ -129,18 +122,22 @@ impl Verb for Write {
         if options.path.is_per_partition() {
             return Ok(());
         }
-        let (name, span) = (options.path.fill(""), options.path.span);
-        let mode = options.mode(name.ends_with('/'))?;
-        let destination = step.pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode));
-        let destination = destination.map_err(|error| error.into_diagnostic().at(span))?;
-        let appends = mode == Some(Mode::Append);
-        let target = Target { step: step.step.name.clone(), span, name, destination, writer: 0, appends };
+        let name = options.path.fill("");
+        let target = options.target(step, name.clone(), options.mode(name.ends_with('/'))?)?;
         step.targets.push(target);
         Ok(())
     }
 }
 
 impl Options {
+    /// It has yet to get its writer.
+    fn target(&self, step: &mut StepPlanner<'_, '_>, name: String, mode: Option<Mode>) -> Result<Target, Diagnostic> {
+        let (span, appends) = (self.path.span, mode == Some(Mode::Append));
+        let destination = step.pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode));
+        let destination = destination.map_err(|error| error.into_diagnostic().at(span))?;
+        Ok(Target { step: step.step.name.clone(), span, name, destination, writer: 0, appends })
+    }
+
     fn writing(&self, step: &mut StepPlanner<'_, '_>, path: &str, is_folder: bool) -> Result<Writing, Diagnostic> {
         let fallback = if is_folder { Some(PARQUET) } else { (path == "-").then_some(CSV) };
         let format = self
@@ -200,9 +197,12 @@ impl Options {
             return Ok(named.unwrap_or(format.compressions[0]));
         };
         match named {
-            _ if !format.compressions.contains(&given.value) => Err(given
-                .error(format!("{} cannot have this compression", format.name()))
-                .help("every format but xlsx takes zstd")),
+            _ if !format.compressions.contains(&given.value) => {
+                Err(given.error(format!("{} cannot have this compression", format.name())).help(format!(
+                    "it takes {}",
+                    format.compressions.iter().map(|one| format!("{one:?}").to_lowercase()).join(", ")
+                )))
+            }
             Some(named) if named != given.value && !is_folder => {
                 Err(given.error("the path's extension names another compression"))
             }

@@ -63,7 +63,7 @@ pub(super) fn render(queue: &Queue) -> Result<String> {
     workers(&[("health", "ready")], 0.0);
     for worker in queue.workers()? {
         let name = ("worker", worker.name.as_str());
-        workers(&[("health", worker.health)], 1.0);
+        workers(&[("health", worker.health.name())], 1.0);
         slots(&[name], worker.slots.into());
         running(&[name], worker.running.len() as f64);
         for (kind, bytes) in [("threshold", worker.memory), ("reserved", worker.reserved), ("used", worker.used)] {

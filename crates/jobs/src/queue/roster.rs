@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{AttemptId, News, Queue, attempts};
 use crate::run::Holding;
+use crate::run::WorkerHealth;
 use crate::store::{Tx, flag};
 use crate::{Ending, Error, Outcome, Result, WorkerView};
 
@@ -55,11 +56,11 @@ pub(super) fn workers(tx: &mut Tx<'_>) -> Result<Vec<WorkerView>> {
     let workers = workers.into_iter().map(|worker| {
         let running = running.remove(&worker.name).unwrap_or_default();
         let health = if worker.seen + SILENCE < tx.now {
-            "silent"
+            WorkerHealth::Silent
         } else if worker.draining {
-            "draining"
+            WorkerHealth::Draining
         } else {
-            "ready"
+            WorkerHealth::Ready
         };
         WorkerView { health, reserved: running.iter().map(|run| run.memory).sum(), running, ..worker }
     });

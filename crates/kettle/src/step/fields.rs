@@ -1,5 +1,6 @@
 //! Reads and changes the fields of a step's rows.
 
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::{Map, json};
 
@@ -199,5 +200,10 @@ impl Step<'_> {
         }
         self.emit("explode", options);
         number.iter().for_each(|name| self.rows.put(name, Value::new("", Kind::Integer)));
+    }
+
+    /// Adds the field `name` with the SQL `value`, if there is a name.
+    pub fn add_if_named(&mut self, name: Option<&str>, value: &str, kind: Kind) {
+        name.iter().for_each(|name| drop(self.add(&quote::literal(name), Value::new(value, kind))));
     }
 }

@@ -85,6 +85,13 @@ impl<'a> Step<'a> {
         }
     }
 
+    /// Does [`Self::merge_by_name`] on the streams that the options at `path` name, and then on all that are left.
+    pub fn merge_all_by_name(&mut self, path: &str) {
+        let mut streams: Vec<_> = self.xml.all(path).into_iter().map(|name| self.take(name)).collect();
+        streams.extend(self.take_all().into_iter().map(|(_, rows)| rows));
+        self.merge_by_name(streams);
+    }
+
     /// Makes one stream of several by the names of their fields. One that a stream lacks is null there.
     pub fn merge_by_name(&mut self, streams: Vec<Stream>) {
         let kind_of = |name: &str| {

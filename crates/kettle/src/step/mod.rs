@@ -1,13 +1,18 @@
 //! What the translation of one step works with.
 //!
 //! It starts from the rows that come in (`inputs`), reads its `options`, changes their `fields`, and ends with the rows
-//! that leave by each hop (`outputs`). A method that meets a problem notes a blocker, and returns something harmless.
+//! that leave by each hop (`outputs`). Many steps also have a `placement`, a `condition`, a `connection` or `groups`.
+//!
+//! A method that meets a problem notes a blocker, and returns something harmless.
 
+mod condition;
+mod connection;
 mod fields;
 mod groups;
 mod inputs;
 mod options;
 mod outputs;
+mod placement;
 
 use anabranch_pipeline::Diagnostic;
 use indexmap::IndexMap;
@@ -22,12 +27,14 @@ use crate::transformation::Transformation;
 use crate::variables::Scope;
 use crate::xml::Tag;
 
+pub(crate) use connection::{Connection, Product};
 pub(crate) use fields::Field;
 pub(crate) use outputs::{Fault, Finished};
+pub(crate) use placement::Partitioning;
 
 /// Options of any step that have no bearing on the rows, or that only matter through others.
 const HARMLESS: &str = "GUI attributes custom_distribution remotesteps target_step_partitioning loadbalance length \
-    precision value_length value_precision target_length target_precision directory prefix buffer_size commit use_batch \
+    precision value_length value_precision target_length target_precision buffer_size use_batch \
     lazy_conversion lazy_conversion_active add_to_result_filenames add_filename_result addresultfile isaddresult \
     AddToResult schema_definition create_parent_folder createParentFolder storage_type";
 

@@ -1,12 +1,13 @@
 //! Reads the options that take variables, and constants of a type.
 
 use anabranch_masks::Pattern;
+use anabranch_pipeline::quote;
 
 use super::Step;
+use crate::sql;
 use crate::value::{Kind, Value};
 use crate::variables::{Part, Template};
 use crate::xml::Tag;
-use crate::{sql, yaml};
 
 impl Step<'_> {
     /// The text of `tag` with its variables found. Those that differ between copies are left to the caller.
@@ -88,7 +89,11 @@ impl Step<'_> {
             }
             (Some(scheme), _) => self.refuse(place, &format!("has a `{scheme}:` path"), "use a file, or an s3:// URL"),
             (None, Some(Part::Text(start))) if !start.starts_with('/') && !self.file.way.as_os_str().is_empty() => {
-                return format!("{}/{}", yaml::literal(&self.file.way.to_string_lossy()), template.in_yaml(self.draft));
+                return format!(
+                    "{}/{}",
+                    quote::literal(&self.file.way.to_string_lossy()),
+                    template.in_yaml(self.draft)
+                );
             }
             (None, _) => {}
         }
@@ -169,6 +174,20 @@ impl Step<'_> {
         let is_english = locale.value().is_none_or(|locale| locale.starts_with("en"));
         if !is_english && masks.any(|mask| mask.contains("MMM") || mask.contains("EE")) {
             self.refuse_code(locale, "months and days are named in English; replace the names before the conversion");
+        }
+    }
+
+    /// Gives the step's `encoding` to the options of a `read` or a `write`, unless it is their default.
+    pub fn set_encoding(&mut self, options: &mut serde_json::Value) {
+        if self.xml.text("encoding").is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8")) {
+            options["encoding"] = self.in_yaml(self.xml.get("encoding")).into();
+        }
+    }
+
+    /// Keeps only as many rows as `limit` says, unless that is 0.
+    pub fn apply_limit(&mut self, limit: Tag<'_>) {
+        if let Ok(rows @ 1..) = self.fixed(limit).trim().parse::<u64>() {
+            self.emit("limit", rows.into());
         }
     }
 }

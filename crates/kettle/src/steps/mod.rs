@@ -1,4 +1,5 @@
 //! Kettle's steps, and the verbs that each becomes. To add one, write its file and list it in its folder's `STEPS`.
+//! The table in `docs/kettle.md` is the output of `anabranch import --steps`.
 
 mod fields;
 mod flow;
@@ -89,4 +90,15 @@ pub fn supported_steps() -> String {
         })
     });
     format!("| Family | Step | Becomes |\n|---|---|---|\n{}", rows.format(""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_step_that_is_carried_over_has_advice() {
+        let advised = ADVICE.iter().flat_map(|(types, _)| types.split(' '));
+        assert_eq!(advised.filter(|kind| find(kind).is_some()).collect_vec(), [""; 0]);
+    }
 }

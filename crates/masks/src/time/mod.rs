@@ -123,7 +123,10 @@ impl TimeMask {
 
     /// The time that `text` starts with. As in Java, what follows it is passed over.
     pub fn parse(&self, text: &str) -> Option<NaiveDateTime> {
-        let mut forms = std::iter::once(&self.items).chain(&self.alternatives);
+        // The default would take a fraction with more places for a count of milliseconds.
+        let places = text.split_once('.').map_or(0, |(_, fraction)| crate::split_digits(fraction).0.len());
+        let own = Some(&self.items).filter(|_| places <= 3 || self.alternatives.is_empty());
+        let mut forms = own.into_iter().chain(&self.alternatives);
         forms.find_map(|items| parse::fields(items, text)?.resolve(self.century_start))
     }
 

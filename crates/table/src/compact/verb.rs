@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anabranch_engine::connector::{Edge, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, aggregate};
-use anabranch_pipeline::{Diagnostic, Spanned};
+use anabranch_pipeline::{Diagnostic, Spanned, quote};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,8 +35,8 @@ pub(super) struct Order {
 impl Order {
     /// The text of the pipeline that carries it out.
     pub fn pipeline(&self) -> String {
-        let order = serde_json::json!(self).to_string().replace("${", "$${");
-        serde_json::json!({"steps": {Compact::NAME: {Compact::NAME: order}}}).to_string()
+        let order = quote::literal(&serde_json::json!(self).to_string());
+        quote::json(&serde_json::json!({"steps": {Compact::NAME: {Compact::NAME: order}}}))
     }
 }
 

@@ -78,7 +78,7 @@ impl Spec {
         // A cluster's workers take whole chunks, which gives the segments that one writer would.
         let is_placed = rows.is_placed || step.copies().is_some();
         rows = match is_placed || step.blueprint.settings.workers() > 1 {
-            true if is_placed && is_dynamic => step.spread(&rows),
+            true if is_placed && is_dynamic => step.in_copies(&rows),
             true if !chunks.is_empty() => step.grouped(&rows, &chunks),
             _ => {
                 step.refuse_copies("one chunk has one writer, which uses every thread", "add `time` with a `chunk`")?;

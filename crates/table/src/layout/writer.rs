@@ -77,9 +77,9 @@ impl StreamOperator for WriteSegments {
             return Ok(());
         };
         let stored = columns::retain(&spec.schema, |name| !spec.partition_columns.iter().any(|column| column == name));
-        let (width, shared) = (task.run.settings.lanes() + 1, (spec.clone(), stored.clone()));
-        let groups = self.row_groups(task, only(inputs)?, width);
-        let mut groups = in_parallel(groups, width, move |group| Encoded::new(group, &shared.0, &shared.1)).boxed();
+        let (groups, shared) = (self.row_groups(task, only(inputs)?), (spec.clone(), stored.clone()));
+        let mut groups =
+            task.run.writers.encode(groups, move |group| Encoded::new(group, &shared.0, &shared.1)).boxed();
 
         let (id, mut open, mut receipt) = (Uuid::now_v7(), HashMap::new(), Receipt::default());
         while let Some(Encoded { group, rows, chunks, keys: [first, last], nan }) = groups.try_next().await? {
@@ -101,13 +101,14 @@ impl StreamOperator for WriteSegments {
 }
 
 impl WriteSegments {
-    fn row_groups(&self, task: &Task, input: Input, width: usize) -> BoxStream<'static, Result<RowGroup>> {
-        let spec = self.0.clone();
+    fn row_groups(&self, task: &Task, input: Input) -> BoxStream<'static, Result<RowGroup>> {
+        let (spec, writers, width) = (self.0.clone(), &task.run.writers, task.run.writers.width());
         // A compaction may sort a row group once more, which takes about three times its memory.
         let (most, copies) = if spec.compacted.is_some() { (COMPACT_GROUP, 3) } else { (WRITE_GROUP, 1) };
         let share = task.run.working_memory / (copies * (width + 1));
-        let cutter = Cutter::new(&spec, task, GroupLimit { bytes: most.bytes.min(share), ..most });
-        let blocks = blocks(input.batches(), move |_, bytes| bytes >= BLOCK_BYTES.min(share / 2));
+        let cutter = Cutter::new(&spec, task, GroupLimit { bytes: writers.share_of(most.bytes).min(share), ..most });
+        let block_bytes = writers.share_of(BLOCK_BYTES).min(share / 2);
+        let blocks = blocks(input.batches(), move |_, bytes| bytes >= block_bytes);
         let stretches = in_parallel(blocks, width, move |block| stretches(block, &spec)).boxed();
         let groups = stream::try_unfold(Some((cutter, stretches)), |state| async move {
             let Some((mut cutter, mut stretches)) = state else { return Result::<_>::Ok(None) };

@@ -88,7 +88,7 @@ impl Location {
     /// A relative `name` starts at `folder`.
     pub fn new(name: &str, folder: &Path) -> Result<Self, Diagnostic> {
         if name.is_empty() {
-            return Err(Diagnostic::new(format!("`{name}` is not the path of a folder, which a table must be")));
+            return Err(Diagnostic::new("the table's path is empty"));
         }
         let root = storage::real_path(&storage::locate(name, folder)?).at_path(name)?;
         // A commit's journal holds it as text.
@@ -165,8 +165,8 @@ impl Location {
         }
     }
 
-    /// Opens a segment.
-    pub(crate) fn segment(&self, path: &str, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata> {
+    /// That of the segment at `path`.
+    pub(crate) fn footer(&self, path: &str, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata> {
         parquet_footer(&self.file(path)?, pages).map_err(|error| self.unreadable(path, error))
     }
 
@@ -277,7 +277,7 @@ fn segments(location: &Location, snapshot: &EagerSnapshot) -> Result<Vec<Segment
         let rows = match file.num_records() {
             Some(rows) => rows as u64,
             None => {
-                location.segment(&add.path, PageIndexPolicy::Skip)?.metadata().file_metadata().num_rows().unsigned_abs()
+                location.footer(&add.path, PageIndexPolicy::Skip)?.metadata().file_metadata().num_rows().unsigned_abs()
             }
         };
         Ok(Segment::new(add, rows))

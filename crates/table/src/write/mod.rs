@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anabranch_engine::columns::names;
 use anabranch_engine::connector::{
-    Destination, Edge, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time, require,
+    Destination, Edge, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time,
 };
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
 use arrow::datatypes::DataType;
@@ -67,7 +67,7 @@ enum Mode {
 
 impl Verb for WriteTable {
     const NAME: &str = "write";
-    const HAS_MAIN_OUTPUT: bool = false;
+    const IS_SINK: bool = true;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let is_upsert = self.mode == Mode::Upsert;
@@ -79,7 +79,7 @@ impl Verb for WriteTable {
         step.refuse_options(&format!("the mode `{:?}`", self.mode).to_lowercase(), &options);
         let deletes = self.delete_when.as_ref().map(|sql| step.predicate(sql, &Scope::of(&inputs[0])));
         let is_per_partition = self.table.is_per_partition();
-        let input = if is_per_partition { step.spread(&inputs[0]) } else { step.once(&inputs[0]) };
+        let input = if is_per_partition { step.in_copies(&inputs[0]) } else { step.once(&inputs[0]) };
         let input = step.pass_through(&input);
         step.count_input_at(&input);
         if is_per_partition && (input.is_placed || step.copies().is_some()) {
@@ -148,7 +148,7 @@ impl WriteTable {
         if let Operation::Replace(span) = &operation {
             let time_type = rows.type_of(&span.column);
             let outside = Diagnostic::new("a row is outside `between`").help("filter the rows, or widen the span");
-            rows = require(step, &rows, span.holds(&time_type), outside, std::slice::from_ref(&span.column));
+            rows = step.require(&rows, span.holds(&time_type), outside, std::slice::from_ref(&span.column));
             if let Some(table) = &table {
                 rewritten = span.split(table)?[1].iter().map(|segment| segment.add.path.clone()).collect();
                 let old =
@@ -200,7 +200,7 @@ impl WriteTable {
             [start, end] if start < end => Ok(Span { column: time.column.clone(), start, end }),
             [_, _] => Err(between
                 .error("this span is empty: the start must be before the end")
-                .help("`run_start` and `run_end` are equal unless --run-start and --run-end give them")),
+                .help("`run_start` and `run_end` are equal unless --run-start and --run-end, a schedule or `job backfill` give them")),
             _ => Err(between.error("`between` takes a start and an end")),
         }
     }
@@ -229,8 +229,7 @@ fn complete(step: &mut StepPlanner<'_, '_>, rows: &Edge, design: &Design) -> Edg
         let role = if time == Some(name) { "the table's time" } else { "required by the table" };
         let refusal = Diagnostic::new(format!("a row has no `{name}`, which is {role}"));
         let shown = names(&design.schema).take(SHOWN_COLUMNS).map(str::to_owned).collect_vec();
-        rows = require(
-            step,
+        rows = step.require(
             &rows,
             rule,
             refusal.help("fill it in a `derive`, or set such rows aside with `check`"),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anabranch_engine::columns::{self, column, is_hidden, schema_of};
 use anabranch_engine::connector::{
     Condition, Demand, Distribution, Edge, Expression, Input, JoinKind, Output, Result, Side, StepPlanner,
-    StreamOperator, Task, Test, is_sortable, join, listed, numbered, only, repeated_key, require, with_whole_keys,
+    StreamOperator, Task, Test, is_sortable, join, listed, numbered, only, repeated_key, with_whole_keys,
 };
 use anabranch_pipeline::Diagnostic;
 use arrow::array::AsArray;
@@ -73,7 +73,7 @@ fn with_unique(step: &mut StepPlanner<'_, '_>, changes: &Edge, keys: &[String]) 
     // No two rows may tie, so nothing need break ties.
     let rows = step.clustered(&Edge { has_ties: false, ..rows }, keys, &[]);
     let rows = step.mark_first(&rows, keys, IS_FIRST);
-    let rows = require(step, &rows, Expression::reference(IS_FIRST), repeated_key(), keys);
+    let rows = step.require(&rows, Expression::reference(IS_FIRST), repeated_key(), keys);
     Ok(step.unordered(&rows))
 }
 

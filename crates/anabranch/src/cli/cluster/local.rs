@@ -72,7 +72,7 @@ impl Local {
 
     async fn wait_for_executors(&self, scheduler: &str, children: &mut [Child]) -> Result<(), Error> {
         while children.iter_mut().all(|child| matches!(child.try_wait(), Ok(None))) {
-            let executors = anabranch_cluster::status(scheduler).await.map_err(Error::caused)?.executors;
+            let executors = anabranch_cluster::status(scheduler).await.map_err(Error::failed_because)?.executors;
             if executors.iter().filter(|executor| executor.health == Health::Ready).count() >= self.executors.into() {
                 return Ok(());
             }

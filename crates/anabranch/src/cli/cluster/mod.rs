@@ -11,13 +11,13 @@ use anabranch_cluster::{ClusterStatus, Connection, DEFAULT_SCHEDULER, ExecutorSe
 use anabranch_engine::Settings;
 use anabranch_engine::connector::counted;
 use anabranch_pipeline::MAX_PARTITIONS;
-use bytesize::ByteSize;
 use comfy_table::Table;
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::runtime::Runtime;
 
 pub(super) use args::ClusterCommand;
 
+use super::listing::size;
 use super::{console, process};
 use crate::{Error, Registry};
 use args::{ExecutorArgs, ProcessArgs, Resources};
@@ -31,12 +31,13 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
     match command {
         ClusterCommand::Scheduler { scheduler, process } => {
             let config = process.config()?;
-            let listen = Listen::new(&config.scheduler(scheduler), config.trusted_network).map_err(Error::refused)?;
+            let listen =
+                Listen::new(&config.scheduler(scheduler), config.trusted_network).map_err(Error::invalid_because)?;
             process::allow_many_files();
             start(&process)?.block_on(async {
-                let scheduler = Scheduler::bind(listen).map_err(Error::caused)?;
+                let scheduler = Scheduler::bind(listen).map_err(Error::failed_because)?;
                 console::data(|out| writeln!(out, "{LISTENING}{}", scheduler.address))?;
-                scheduler.serve().await.map_err(Error::caused)
+                scheduler.serve().await.map_err(Error::failed_because)
             })
         }
         ClusterCommand::Executor { executor, process } => {
@@ -44,17 +45,19 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
             let settings = executor_settings(config.executor(executor), config.trusted_network)?;
             let (runtime, drain) = (start(&process)?, process::stop_token()?);
             let registry = anabranch_table::register_compaction(registry.0);
-            runtime.block_on(anabranch_cluster::serve_executor(&settings, registry, drain)).map_err(Error::caused)
+            runtime
+                .block_on(anabranch_cluster::serve_executor(&settings, registry, drain))
+                .map_err(Error::failed_because)
         }
         ClusterCommand::Local { executors, scheduler, each, process } => {
             let config = process.config()?;
             let (listen, each) = (config.scheduler(scheduler), Share::new(config.resources(each), executors.into())?);
-            Listen::new(&listen, config.trusted_network).map_err(Error::refused)?;
+            Listen::new(&listen, config.trusted_network).map_err(Error::invalid_because)?;
             let cluster = local::Local { listen, executors, each, is_network_trusted: config.trusted_network };
             start(&process)?.block_on(cluster.run(process::stop_token()?))
         }
         ClusterCommand::Status { scheduler, json } => {
-            let status = runtime()?.block_on(anabranch_cluster::status(&scheduler)).map_err(Error::caused)?;
+            let status = runtime()?.block_on(anabranch_cluster::status(&scheduler)).map_err(Error::failed_because)?;
             console::data(|out| match json {
                 true => writeln!(out, "{:#}", serde_json::json!(status)),
                 false => writeln!(out, "{}", describe(&scheduler, &status)),
@@ -64,7 +67,7 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
 }
 
 pub(super) fn connect(scheduler: &str) -> Result<Arc<Connection>, Error> {
-    runtime()?.block_on(Connection::open(scheduler)).map(Arc::new).map_err(Error::caused)
+    runtime()?.block_on(Connection::open(scheduler)).map(Arc::new).map_err(Error::failed_because)
 }
 
 /// It only passes messages. Tasks have threads of their own.
@@ -118,7 +121,7 @@ fn executor_settings(given: ExecutorArgs, is_network_trusted: bool) -> Result<Ex
     };
     let name = process::name(given.name)?;
     let (listen, Share { threads, slots, memory, work_dir }) =
-        (listen.map_err(Error::refused)?, Share::new(given.resources, 1)?);
+        (listen.map_err(Error::invalid_because)?, Share::new(given.resources, 1)?);
     Ok(ExecutorSettings { scheduler, listen, name, threads, slots, memory, work_dir })
 }
 
@@ -140,7 +143,7 @@ fn describe(scheduler: &str, status: &ClusterStatus) -> String {
             executor.address.to_string(),
             executor.threads.to_string(),
             format!("{} of {}", executor.tasks.len(), executor.slots),
-            format!("{} of {}", ByteSize(executor.memory_used), ByteSize(executor.memory_limit as u64)),
+            format!("{} of {}", size(executor.memory_used), size(executor.memory_limit as u64)),
             tasks.collect::<Vec<_>>().join("\n"),
         ]);
     }

@@ -115,12 +115,12 @@ Examples:
     },
     /// Take a run out of the queue, or stop it
     Cancel {
-        /// The run's id
+        /// A run's id, or a job's name for its latest run
         run: String,
     },
     /// Queue a failed or cancelled run again. Nothing lands twice
     Retry {
-        /// The run's id
+        /// A run's id, or a job's name for its latest run
         run: String,
     },
     /// Keep a job's ticks from firing and its runs from starting

@@ -26,7 +26,7 @@ pub(in crate::cli) fn attempt(registry: Registry) -> Result<(), Error> {
         Err(_) => Outcome::Failed,
     };
     let tables = result.as_ref().map(|_| tables(&order, report)).unwrap_or_default();
-    let error = result.as_ref().err().map(engine::causes);
+    let error = result.as_ref().err().map(Error::causes);
     channel.end(Ending { outcome, error, report: report.map(|report| json!(report)), tables });
     result.map(drop)
 }
@@ -78,7 +78,10 @@ fn tables(order: &Order, report: Option<&Report>) -> Vec<WrittenTable> {
         report.map_or(vec![source], |report| report.targets.iter().map(|target| target.path.as_str()).collect());
     let tables = paths.into_iter().filter_map(|path| {
         let location = Location::new(path, folder).ok()?;
-        Some(WrittenTable { has_policy: anabranch_table::policy(&location).ok()?.is_some(), path: location.path() })
+        Some(WrittenTable {
+            has_policy: anabranch_table::stored_layout(&location).ok()?.is_some(),
+            path: location.path(),
+        })
     });
     tables.collect()
 }

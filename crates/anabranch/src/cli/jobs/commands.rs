@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anabranch_jobs::{JobKind, JobSpec, Queue, Run, RunFilter, Status};
+use anabranch_jobs::{JobKind, JobSpec, Queue, Run, RunFilter, Status, WorkerHealth};
 use anabranch_pipeline::Period;
 use anabranch_table::Location;
 
 use super::args::{AddArgs, JobArgs, JobCommand};
 use super::{absolute, engine, refusal};
 use crate::cli::console;
-use crate::cli::listing::Listing;
-use crate::cli::table::size;
-use crate::{Error, Registry};
+use crate::cli::listing::{Listing, size};
+use crate::{Diagnostic, Error, Registry};
 
 const SHOWN_RUNS: usize = 20;
 const PAGE: usize = 5000;
+const NO_WORKER: &str = "no worker is running; `anabranch serve` starts one";
 const POLL: Duration = Duration::from_millis(100);
 
 pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Registry) -> Result<(), Error> {
@@ -25,7 +25,7 @@ pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Reg
         JobCommand::Run { name, params, wait } => {
             let id = queue.submit(&name, &params.params.into_iter().collect()).map_err(refusal)?;
             console::data(|out| writeln!(out, "{id}"))?;
-            if wait { wait_for(&queue, &id) } else { Ok(()) }
+            if wait { wait_for(&queue, &id) } else { note_obstacle(&queue, &name) }
         }
         JobCommand::Backfill { name, from, to } => {
             let ids = queue.backfill(&name, &from, &to).map_err(refusal)?;
@@ -43,12 +43,12 @@ pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Reg
             listing.print(&queue.workers().map_err(refusal)?, headings, |worker| {
                 let [reserved, used, threshold] = [worker.reserved, worker.used, worker.memory].map(size);
                 let runs = format!("{} of {}", worker.running.len(), worker.slots);
-                [worker.name.clone(), worker.health.to_owned(), runs, reserved, used, threshold]
+                [worker.name.clone(), worker.health.name().to_owned(), runs, reserved, used, threshold]
             })
         }
         JobCommand::Logs { run, attempt } => logs(&queue, &run, attempt),
-        JobCommand::Cancel { run } => queue.cancel(&run).map_err(refusal),
-        JobCommand::Retry { run } => queue.retry(&run).map_err(refusal),
+        JobCommand::Cancel { run } => queue.cancel(&find_run(&queue, &run)?.id).map_err(refusal),
+        JobCommand::Retry { run } => queue.retry(&find_run(&queue, &run)?.id).map_err(refusal),
         JobCommand::Pause { name } => queue.pause_job(&name, true).map_err(refusal),
         JobCommand::Resume { name } => queue.pause_job(&name, false).map_err(refusal),
         JobCommand::Remove { name } => queue.remove_job(&name).map_err(refusal),
@@ -56,7 +56,7 @@ pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Reg
 }
 
 fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
-    let location = Location::new(&given.pipeline, Path::new("")).map_err(Error::refused)?;
+    let location = Location::new(&given.pipeline, Path::new("")).map_err(Error::invalid_because)?;
     let (kind, pipeline) = match location.has_log().unwrap_or(false) {
         true => (JobKind::Compaction, location.path()),
         // A link stays one, so that it can be pointed at a new release of the pipeline.
@@ -85,9 +85,29 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
         let (origin, warnings) = engine::check(&spec, registry)?;
         console::warnings(&origin, &warnings);
     }
+    let done = if queue.job(&spec.name).is_ok() { "replaced" } else { "added" };
     let job = queue.add_job(&spec, given.replace).and_then(|()| queue.job(&spec.name)).map_err(refusal)?;
-    let tick = job.next_tick.map(|tick| format!("; its next tick is at {tick}")).unwrap_or_default();
-    console::note(&format!("added the job `{}`{tick}\n", job.name));
+    let next = match job.next_tick {
+        _ if job.paused => "; it is paused".to_owned(),
+        Some(tick) if has_worker(queue)? => format!("; its next tick is at {tick}"),
+        Some(tick) => format!("; its next tick is at {tick}, but {NO_WORKER}"),
+        None => String::new(),
+    };
+    console::note(&format!("{done} the job `{}`{next}\n", job.name));
+    Ok(())
+}
+
+fn has_worker(queue: &Queue) -> Result<bool, Error> {
+    Ok(queue.workers().map_err(refusal)?.iter().any(|worker| worker.health == WorkerHealth::Ready))
+}
+
+/// Says why a run that was just queued will not start by itself.
+fn note_obstacle(queue: &Queue, job: &str) -> Result<(), Error> {
+    if queue.job(job).map_err(refusal)?.paused {
+        console::note("the run waits: its job is paused\n");
+    } else if !has_worker(queue)? {
+        console::note(&format!("the run waits: {NO_WORKER}\n"));
+    }
     Ok(())
 }
 
@@ -172,12 +192,22 @@ fn describe(run: &Run) -> [String; 7] {
     ]
 }
 
-fn logs(queue: &Queue, wanted: &str, only: Option<u32>) -> Result<(), Error> {
+/// The run that has this id, or the latest of the job that has this name.
+fn find_run(queue: &Queue, wanted: &str) -> Result<Run, Error> {
     let latest = runs(queue, RunFilter { job: Some(wanted.to_owned()), ..RunFilter::default() }, 1)?.pop();
     if latest.is_none() && queue.job(wanted).is_ok() {
         return Err(Error::invalid(format!("the job `{wanted}` has no run")));
     }
-    let run = latest.map_or_else(|| queue.run(wanted), Ok).map_err(refusal)?;
+    latest.map_or_else(|| queue.run(wanted), Ok).map_err(|error| match error {
+        anabranch_jobs::Error::Missing(message) => Error::invalid_because(
+            Diagnostic::new(message).help("give a job's name, or an id from `anabranch job runs`"),
+        ),
+        other => refusal(other),
+    })
+}
+
+fn logs(queue: &Queue, wanted: &str, only: Option<u32>) -> Result<(), Error> {
+    let run = find_run(queue, wanted)?;
     only.iter().try_for_each(|number| queue.attempt(&run.id, *number).map(drop)).map_err(refusal)?;
     for attempt in run.attempts.iter().filter(|attempt| only.is_none_or(|number| number == attempt.number)) {
         let log = queue.attempt(&run.id, attempt.number).map_err(refusal)?.log;

@@ -26,7 +26,8 @@ pub(super) fn pipeline(job: &JobSpec, registry: Registry) -> Result<Pipeline, Er
 }
 
 pub(super) fn compaction(job: &JobSpec) -> Result<Compaction, Error> {
-    Compaction::new(&location(&job.pipeline).map_err(Error::refused)?, Request::default()).map_err(Error::refused)
+    Compaction::new(&location(&job.pipeline).map_err(Error::invalid_because)?, Request::default())
+        .map_err(Error::invalid_because)
 }
 
 fn location(path: &str) -> Result<Location, Diagnostic> {
@@ -37,27 +38,24 @@ fn location(path: &str) -> Result<Location, Diagnostic> {
 pub(super) fn check(job: &JobSpec, registry: Registry) -> Result<(Origin, Vec<Diagnostic>), Error> {
     match job.kind {
         JobKind::Pipeline => {
-            pipeline(job, registry).and_then(|pipeline| Ok((pipeline.origin.clone(), pipeline.check()?)))
+            let mut pipeline = pipeline(job, registry)?;
+            pipeline.interval = job.last_interval().map_or([None; 2], |ticks| ticks.map(|tick| Some(tick.utc())));
+            Ok((pipeline.origin.clone(), pipeline.check()?))
         }
         JobKind::Compaction => compaction(job).map(|_| (Origin::hidden(), Vec::new())),
     }
 }
 
-/// Each cause with its help, and without the file's text.
-pub(super) fn causes(error: &Error) -> String {
-    error.diagnostics().iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n")
-}
-
 impl Engine for Local {
     fn check(&self, job: &JobSpec) -> anabranch_jobs::Result<()> {
-        check(job, self.0.clone()).map(drop).map_err(|error| anabranch_jobs::Error::Invalid(causes(&error)))
+        check(job, self.0.clone()).map(drop).map_err(|error| anabranch_jobs::Error::Invalid(error.causes()))
     }
 
     fn parameters(&self, job: &JobSpec) -> anabranch_jobs::Result<Vec<Parameter>> {
         if job.kind == JobKind::Compaction {
             return Ok(Vec::new());
         }
-        let pipeline = pipeline(job, self.0.clone()).map_err(|error| anabranch_jobs::Error::Missing(causes(&error)))?;
+        let pipeline = pipeline(job, self.0.clone()).map_err(|error| anabranch_jobs::Error::Missing(error.causes()))?;
         Ok(parameters(pipeline.origin.text()))
     }
 
@@ -104,7 +102,7 @@ fn table(path: &str) -> Result<TableDetail, Diagnostic> {
     }
     Ok(TableDetail {
         path: path.to_owned(),
-        policy: anabranch_table::policy(&location)?,
+        policy: anabranch_table::stored_layout(&location)?,
         chunks: chunks.collect(),
         savings,
     })

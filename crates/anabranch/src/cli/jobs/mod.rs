@@ -15,7 +15,7 @@ pub(super) use self::args::{JobArgs, ServeArgs, WorkerArgs};
 pub(super) use self::attempt::attempt;
 pub(super) use self::commands::execute;
 use super::{console, process};
-use crate::identity::state_folder;
+use crate::state_folder::state_folder;
 use crate::{Error, Registry};
 use args::StateArgs;
 
@@ -60,7 +60,7 @@ impl WorkerArgs {
     fn join(self, queue: &Queue) -> Result<Worker, Error> {
         let machine = Settings::default();
         let memory = self.memory.map_or(machine.memory as u64, |size| size.as_u64());
-        Settings { memory: memory as usize, ..machine }.validate().map_err(Error::refused)?;
+        Settings { memory: memory as usize, ..machine }.validate().map_err(Error::invalid_because)?;
         let slots = self.slots.unwrap_or(FEWEST_SLOTS.max(machine.threads as u32));
         // It is this very program, even after an upgrade has replaced the file.
         let (path, arguments) = ("/proc/self/exe".into(), vec!["attempt".into()]);
@@ -86,7 +86,7 @@ type Opener = Box<dyn Fn() -> anabranch_jobs::Result<Queue>>;
 fn opener(state: &str) -> Result<Opener, Error> {
     let path = match state.split_once("://") {
         Some(("postgres" | "postgresql", _)) => {
-            let open = Arc::new(anabranch_database::postgres_opener(state).map_err(Error::refused)?);
+            let open = Arc::new(anabranch_database::postgres_opener(state).map_err(Error::invalid_because)?);
             return Ok(Box::new(move || {
                 let open = open.clone();
                 Store::postgres(Box::new(move || open().map_err(|error| error.message))).map(Queue::new)

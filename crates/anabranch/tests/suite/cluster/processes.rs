@@ -51,7 +51,7 @@ fn a_flag_overrides_the_environment_which_overrides_the_file() {
     assert_eq!(json!(settings), json!(["filed", 4, 3, 1_000_000_000]));
     assert_eq!(sandbox.list("etc/work").len(), 1);
     let table = sandbox.printed(&format!("anabranch cluster status --scheduler {}", rig.address));
-    assert!(["filed", "ready", "0 of 3", "of 953.7 MiB"].iter().all(|cell| table.contains(cell)), "{table}");
+    assert!(["filed", "ready", "0 of 3", "of 1.0 GB"].iter().all(|cell| table.contains(cell)), "{table}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::formats::chunks::{Chunk, Text};
 use crate::formats::values::Reading;
 use crate::formats::{Decoded, Decoding, Fault, MAX_COLUMNS, Morsel, Request, Shape, header};
-use crate::report::counted;
+use crate::words::counted;
 
 pub(super) struct CsvMorsel {
     pub reader: Arc<CsvReader>,

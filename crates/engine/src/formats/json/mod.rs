@@ -77,7 +77,8 @@ fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known
     reader.shape = known.unwrap_or(&sampled).clone();
     order_late_keys(&mut reader.shape.columns, Some(&sampled.columns));
     if reader.shape.columns.is_empty() {
-        let empty = Diagnostic::new(format!("{} has no records, so its columns are not known", files[0].name));
+        let empty =
+            Diagnostic::new(format!("{} has no record with a key, so its columns are not known", files[0].name));
         return Err(empty.help("list them under `columns` to read it as no rows").into());
     }
 

@@ -1,4 +1,4 @@
-//! Reads Parquet by row groups.
+//! Parquet, which is read by row groups. `writer` gathers them, and `encode` makes their bytes.
 
 pub mod encode;
 mod writer;
@@ -13,10 +13,11 @@ use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
-use super::columnar::{self, Batches, Container, Piece, Pieces, position, unreadable};
+use super::columnar::{self, Batches, Container, Piece, Pieces, unreadable};
 use super::files::InputFile;
 use super::part::Part;
 use super::{Compression, Family, Format, Request};
+use crate::columns::position;
 use crate::columns::{self, TEXT, canonical, schema_of};
 use crate::error::Result;
 use crate::storage::Blob;

@@ -10,7 +10,7 @@ use super::encode;
 use crate::error::{Error, Result};
 use crate::formats::Compression;
 use crate::formats::writer::{Outlet, Rows};
-use crate::operators::{blocks, in_parallel};
+use crate::operators::blocks;
 
 const ROW_GROUP_ROWS: usize = 1 << 17;
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -31,10 +31,10 @@ pub(super) async fn write(
         Compression::Snappy => basic::Compression::SNAPPY,
         Compression::Lz4 => basic::Compression::LZ4_RAW,
     };
-    let width = task.run.settings.lanes() + 1;
-    let group_bytes = (task.run.working_memory / (width + 1)).min(ROW_GROUP_BYTES);
+    let writers = &task.run.writers;
+    let group_bytes = (task.run.working_memory / (writers.width() + 1)).min(writers.share_of(ROW_GROUP_BYTES));
     let groups = blocks(rows, move |rows, bytes| rows >= ROW_GROUP_ROWS || bytes >= group_bytes);
-    let mut encoded = in_parallel(groups, width, move |group| Ok(encode::quickly(&group, compression)?)).boxed();
+    let mut encoded = writers.encode(groups, move |group| Ok(encode::quickly(&group, compression)?)).boxed();
 
     let mut file = encode::file_writer(BufWriter::with_capacity(1 << 18, file), schema).map_err(failed)?;
     while let Some(chunks) = encoded.try_next().await? {

@@ -10,8 +10,8 @@ use calamine::{Reader, SheetType, SheetVisible, Xlsx};
 use super::cell::Cell;
 use crate::columns::abbreviate;
 use crate::error::{Error, Result};
+use crate::formats::MAX_COLUMNS;
 use crate::formats::files::InputFile;
-use crate::formats::{Compression, MAX_COLUMNS};
 use crate::storage::Blob;
 use crate::threads;
 
@@ -57,9 +57,6 @@ pub(super) struct Opened {
 
 /// The library lends its cells, so a thread of their own reads them.
 pub(super) fn open(file: &Arc<InputFile>, wanted: Option<&str>) -> Result<Opened> {
-    if Compression::of(file.name.as_ref()).is_some() {
-        return Err(unreadable(file, "the format has its own compression; unpack the file first"));
-    }
     check_parts(file)?;
     let mut workbook = Xlsx::new(BufReader::new(file.open()?)).map_err(|error| unreadable(file, error))?;
     let sheets = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);

@@ -3,8 +3,8 @@
 //! The calls are DataFusion's accumulators. Its operator runs them where there is no key, or where a call wants its
 //! rows in order. Otherwise our own `table` does, which is quicker and spills to the store.
 
+mod bounded;
 mod folds;
-mod hashing;
 mod table;
 
 use std::sync::Arc;
@@ -24,14 +24,15 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::StreamExt;
 use itertools::Itertools;
 
-use self::hashing::Hashing;
+use self::bounded::Bounded;
 use super::bridge::{self, Feed, relabel};
 use super::{StreamOperator, only};
 use crate::columns::{self, Conformer, field, schema_of};
 use crate::error::Result;
-use crate::plan::{Demand, listed};
+use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
 use crate::sql;
+use crate::words::listed;
 
 /// What the stages of one aggregation share.
 pub(crate) struct Aggregation {
@@ -142,7 +143,7 @@ impl StreamOperator for Aggregate {
         let schema = fed.clone();
         let batches = only(inputs)?.batches().map(move |batch| relabel(&conformer.conform(&batch?)?, &schema));
         if !self.aggregation.keys.is_empty() && self.aggregation.calls.iter().all(|call| call.order_bys().is_empty()) {
-            return Hashing::new(self, task)?.run(batches.boxed(), output).await;
+            return Bounded::new(self, task)?.run(batches.boxed(), output).await;
         }
         let plan = self.aggregation.plan(self.mode, Feed::once(&fed, batches.boxed()).into_plan()?)?;
         let results = bridge::execute(task, plan, Some(task.run.working_memory))?;

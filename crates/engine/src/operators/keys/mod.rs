@@ -122,7 +122,7 @@ impl KeyChanges {
 }
 
 /// Makes floating-point numbers that are equal in SQL equal in their bits.
-pub(super) fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
     if !array.data_type().is_floating() {
         return Ok(array.clone());
     }

@@ -5,7 +5,7 @@ mod streamed;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
@@ -16,13 +16,15 @@ use futures::channel::oneshot;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::keys::KeyEncoder;
+use super::keys::{KeyChanges, KeyEncoder};
 use super::{StreamOperator, concat, only, slices};
 use crate::columns::{batch_of, field, schema_of};
 use crate::error::{Result, out_of_memory};
-use crate::plan::{Demand, SortKey, listed};
-use crate::runtime::{Batches, Input, Output, Task, bytes_of};
+use crate::footprint::bytes_of;
+use crate::plan::{Demand, SortKey};
+use crate::runtime::{Batches, Input, Output, Task};
 use crate::sql;
+use crate::words::listed;
 
 /// A group is gathered and worked out whole, which is quickest. A larger one is streamed, where its calls allow that.
 const MAX_GATHERED_BYTES: usize = 4 << 20;
@@ -35,7 +37,13 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    pub fn bind(&self, input: &SchemaRef) -> Result<Vec<Arc<dyn WindowExpr>>> {
+    /// The columns that it adds.
+    pub fn results(&self, input: &SchemaRef) -> Result<Vec<Field>> {
+        let calls = self.calls.iter().zip(self.bind(input)?);
+        calls.map(|((name, _), call)| Ok(field(name, call.field()?.data_type()))).collect()
+    }
+
+    fn bind(&self, input: &SchemaRef) -> Result<Vec<Arc<dyn WindowExpr>>> {
         let (schema, props, context) =
             (DFSchema::try_from(input.clone())?, sql::props(), PhysicalPlanningContext::default());
         self.calls.iter().map(|(_, call)| Ok(create_window_expr(call, &schema, &props, &context)?)).collect()
@@ -67,10 +75,8 @@ impl StreamOperator for Window {
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
         let (schema, calls) = (input.schema().clone(), self.bind(input.schema())?);
-        let added = self.calls.iter().zip(&calls).map(|((name, _), call)| Ok(field(name, call.field()?.data_type())));
-        let fields = schema.fields().iter().map(|field| Ok((**field).clone())).chain(added);
-        let widened = schema_of(fields.collect::<Result<Vec<_>>>()?);
-        let encoder = Arc::new(KeyEncoder::new(&schema, &self.groups.iter().map(SortKey::ascending).collect_vec())?);
+        let widened = schema_of(schema.fields().iter().map(|field| (**field).clone()).chain(self.results(&schema)?));
+        let mut changes = KeyChanges::new(&schema, &self.groups)?;
         let can_stream = calls.iter().all(|call| call.uses_bounded_memory());
         let most_bytes = if can_stream { MAX_GATHERED_BYTES } else { task.run.settings.memory };
 
@@ -79,7 +85,8 @@ impl StreamOperator for Window {
         let (mut open, mut open_bytes) = (Vec::new(), 0);
         while let Some(batch) = batches.try_next().await? {
             let (mut ended, mut start) = (Vec::new(), 0);
-            for end in self.group_starts(&encoder, open.last(), &batch)? {
+            let is_first = open.is_empty();
+            for end in changes.starts(&batch)?.into_iter().filter(|&end| end > 0 || !is_first) {
                 open.push(batch.slice(start, end - start));
                 ended.push(concat(&schema, &std::mem::take(&mut open))?);
                 (start, open_bytes) = (end, 0);
@@ -94,7 +101,7 @@ impl StreamOperator for Window {
             if !can_stream {
                 return Err(out_of_memory("the rows of one window partition do not fit in memory").into());
             }
-            let (group, after) = self.rest_of_group(&encoder, &batch, batches)?;
+            let (group, after) = self.rest_of_group(&batch, batches)?;
             let group = stream::iter(std::mem::take(&mut open)).map(Ok).chain(group).boxed();
             streamed::push_group(self, task, &schema, group, &widened, output).await?;
             (batches, open_bytes) = (after, 0);
@@ -106,43 +113,23 @@ impl StreamOperator for Window {
 
 impl Window {
     /// Cuts `batches` where the group of the last row `before` them ends. The first part must be read first.
-    fn rest_of_group(
-        &self,
-        encoder: &Arc<KeyEncoder>,
-        before: &RecordBatch,
-        batches: Batches,
-    ) -> Result<(Batches, Batches)> {
+    fn rest_of_group(&self, before: &RecordBatch, batches: Batches) -> Result<(Batches, Batches)> {
         if self.groups.is_empty() {
             return Ok((batches, stream::empty().boxed()));
         }
-        let key = Arc::new((encoder.clone(), encoder.key(before, before.num_rows() - 1)?));
+        let encoder = KeyEncoder::new(before.schema_ref(), &self.groups.iter().map(SortKey::ascending).collect_vec())?;
+        let key = Arc::new((encoder.key(before, before.num_rows() - 1)?, encoder));
         let (hand_over, after) = oneshot::channel::<Batches>();
         let group = stream::try_unfold(Some((batches, hand_over, key)), |state| async move {
             let Some((mut batches, hand_over, key)) = state else { return Ok(None) };
             let Some(batch) = batches.try_next().await? else { return Ok(None) };
-            let Some(end) = key.0.encode(&batch)?.iter().position(|other| other != key.1.row()) else {
+            let Some(end) = key.1.encode(&batch)?.iter().position(|other| other != key.0.row()) else {
                 return Ok(Some((batch, Some((batches, hand_over, key)))));
             };
             hand_over.send(stream::iter([Ok(batch.slice(end, batch.num_rows() - end))]).chain(batches).boxed()).ok();
             Ok((end > 0).then(|| (batch.slice(0, end), None)))
         });
         Ok((group.boxed(), stream::once(after).flat_map(stream::iter).flatten().boxed()))
-    }
-
-    /// The rows of `batch` that end one group by starting another.
-    fn group_starts(
-        &self,
-        encoder: &KeyEncoder,
-        before: Option<&RecordBatch>,
-        batch: &RecordBatch,
-    ) -> Result<Vec<usize>> {
-        if self.groups.is_empty() {
-            return Ok(Vec::new());
-        }
-        let keys = encoder.encode(batch)?;
-        let before = before.map(|before| encoder.key(before, before.num_rows() - 1)).transpose()?;
-        let first = before.filter(|before| before.row() != keys.row(0)).map(|_| 0);
-        Ok(first.into_iter().chain((1..keys.num_rows()).filter(|&row| keys.row(row - 1) != keys.row(row))).collect())
     }
 }
 

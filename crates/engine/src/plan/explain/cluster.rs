@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Explanation, escape};
 use crate::plan::{Plan, TaskId};
-use crate::report::counted;
+use crate::words::counted;
 
 #[derive(Debug, Serialize)]
 pub(super) struct ClusterView {

@@ -137,8 +137,9 @@ function notStarted(run) {
 /** @param {AttemptDetail} detail */
 function records({ log, text, report }) {
   const targets = report?.targets ?? [];
+  const title = report?.status === "succeeded" ? "Targets" : "Targets, not committed";
   return [
-    targets.length > 0 && fold("Targets", true, dataTable("Targets", targets, ({ step, path }) => step + path, [
+    targets.length > 0 && fold(title, true, dataTable("Targets", targets, ({ step, path }) => step + path, [
       { title: "Step", cell: ({ step }) => step },
       { title: "Path", kind: "wide", cell: ({ path }) => code(path) },
       { title: "Rows", kind: "number", cell: ({ rows }) => whole(rows) },

@@ -1,3 +1,5 @@
+//! CheckSum: a digest of some fields.
+
 use itertools::Itertools;
 
 use crate::sql;

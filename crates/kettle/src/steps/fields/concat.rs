@@ -1,3 +1,5 @@
+//! ConcatFields: fields as one text.
+
 use itertools::Itertools;
 
 use crate::sql;

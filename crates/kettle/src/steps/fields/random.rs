@@ -1,3 +1,5 @@
+//! RandomValue.
+
 use crate::step::Step;
 use crate::value::{Kind, Value};
 

@@ -1,5 +1,7 @@
 //! The steps that apply regular expressions.
 
+use anabranch_masks::Pattern;
+
 use crate::sql;
 use crate::step::Step;
 use crate::steps::parsing::OnError;
@@ -11,6 +13,11 @@ fn wrapped(before: &str, pattern: Template, after: &str) -> Template {
     let text = |text: &str| (!text.is_empty()).then(|| Part::Text(text.to_owned()));
     let whole = Template(text(before).into_iter().chain(pattern.0).chain(text(after)).collect());
     whole.plain().map_or(whole, |text| Template(vec![Part::Text(text)]))
+}
+
+/// The pattern that matches `text` itself.
+fn quoted(text: Template) -> Template {
+    text.plain().map_or_else(|| wrapped(r"\Q", text, r"\E"), |plain| Template(vec![Part::Text(Pattern::quote(&plain))]))
 }
 
 fn flags(letters: impl Iterator<Item = char>) -> String {
@@ -43,7 +50,7 @@ fn replaced(step: &mut Step<'_>, tag: Tag<'_>, text: &str) -> String {
     if is_plain && !is_regex && !is_word && (minds_case || !has_letters) {
         return format!("replace({text}, {}, {replacement})", sought.in_sql(step.draft));
     }
-    let sought = if is_regex { sought } else { wrapped(r"\Q", sought, r"\E") };
+    let sought = if is_regex { sought } else { quoted(sought) };
     let (edge, flags) = (
         if is_word { r"\b" } else { "" },
         flags((!minds_case).then_some('i').into_iter().chain(is_unicode.then_some('U'))),

@@ -1,3 +1,5 @@
+//! SelectValues, which chooses, removes and converts fields.
+
 use itertools::Itertools;
 
 use crate::sql;

@@ -1,3 +1,6 @@
+//! FieldSplitter: one text as several fields.
+
+use anabranch_masks::Pattern;
 use itertools::Itertools;
 
 use crate::sql;
@@ -33,7 +36,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
         let part = match has_ids {
             false => format!("{parts}[{place}]"),
             true => {
-                let id = format!(r"\Q{id}\E");
+                let id = Pattern::quote(id);
                 let part = if removes_id { format!(r"{id}([^\x1f]*)") } else { format!(r"({id}[^\x1f]*)") };
                 let pattern = sql::text(&format!(r"(?s)(?:.*?\x1f)??{part}.*"));
                 format!("match_groups(array_to_string({parts}, chr(31)), {pattern})[1]")

@@ -1,3 +1,5 @@
+//! CloneRow.
+
 use crate::step::Step;
 use crate::value::{Kind, Value};
 

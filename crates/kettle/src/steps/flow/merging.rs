@@ -9,17 +9,14 @@ pub(super) fn append(step: &mut Step<'_>) {
 }
 
 pub(super) fn stream_schema(step: &mut Step<'_>) {
-    let mut streams: Vec<_> =
-        step.xml.all("transforms|steps/transform|step/name").into_iter().map(|name| step.take(name)).collect();
-    streams.extend(step.take_all().into_iter().map(|(_, rows)| rows));
-    step.merge_by_name(streams);
+    step.merge_all_by_name("transforms|steps/transform|step/name");
     step.place();
 }
 
 /// Nothing lands before the run ends anyway, so there is nothing to wait for.
 pub(super) fn blocking(step: &mut Step<'_>) {
     step.begin();
-    step.xml.skip("cache_size|compress");
+    step.xml.skip("directory|prefix|cache_size|compress");
     if !step.xml.is("pass_all_rows") {
         let number = step.temporary("row", Value::new("row_number() over ()", Kind::Integer));
         let next = step.temporary("next row", Value::new(format!("lead({}) over ()", number.sql), Kind::Integer));

@@ -1,5 +1,8 @@
+//! Validator, whose rules reject rows.
+
 use std::collections::HashMap;
 
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::{Map, json};
 
@@ -36,7 +39,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if !step.has_error_hop() {
         let mut rules = Map::new();
         for test in &tests {
-            let name = crate::yaml::literal(&test.description).replace(',', ";");
+            let name = quote::literal(&test.description).replace(',', ";");
             let mut names = (0..).map(|longer| name.clone() + &"!".repeat(longer));
             rules
                 .insert(names.find(|name| !rules.contains_key(name)).unwrap_or_default(), sql::not(&test.fails).into());

@@ -1,3 +1,5 @@
+//! MergeRows, which compares old rows with new ones.
+
 use itertools::Itertools;
 use serde_json::json;
 

@@ -117,7 +117,7 @@ pub(super) fn multiway(step: &mut Step<'_>) {
 
 pub(super) fn cross(step: &mut Step<'_>) {
     let (xml, mut streams) = (step.xml, step.take_all());
-    xml.skip("cache_size");
+    xml.skip("cache_size|directory|prefix");
     let main = xml.text("main").and_then(|main| streams.iter().position(|(name, _)| name.eq_ignore_ascii_case(main)));
     streams.swap(0, main.unwrap_or(0));
     let mut streams = streams.into_iter().map(|(_, rows)| rows);

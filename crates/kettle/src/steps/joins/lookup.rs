@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use crate::connection::Product;
 use crate::sql;
+use crate::step::Product;
 use crate::step::{Fault, Step};
 use crate::stream::Stream;
 use crate::value::{Kind, Value};

@@ -1,3 +1,5 @@
+//! AnalyticQuery: the values of earlier and later rows.
+
 use crate::step::Step;
 
 pub(super) fn translate(step: &mut Step<'_>) {

@@ -1,3 +1,5 @@
+//! GroupBy and MemoryGroupBy.
+
 use itertools::Itertools;
 use serde_json::{Map, json};
 
@@ -21,7 +23,7 @@ pub(super) fn of_neighbours(step: &mut Step<'_>) {
         let gives_row = xml.flag("give_back_row").unwrap_or(has_count && !step.file.is_hop());
         return reduce(step, &keys, &columns, filter.as_deref(), gives_row);
     }
-    xml.skip("give_back_row");
+    xml.skip("give_back_row|directory|prefix");
     beside_each_row(step, &columns, filter.as_deref());
     let line = Value::new(format!("row_number() {}", Step::over(&columns, "")), Kind::Integer);
     number.iter().for_each(|name| drop(step.add(name, line.clone())));

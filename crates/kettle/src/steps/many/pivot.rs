@@ -1,5 +1,6 @@
 //! The steps that turn fields into rows, and rows into fields.
 
+use anabranch_pipeline::quote;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::json;
@@ -8,7 +9,6 @@ use super::aggregates::aggregate;
 use crate::sql;
 use crate::step::Step;
 use crate::value::{Format, Kind, Value};
-use crate::yaml;
 
 pub(super) fn normalise(step: &mut Step<'_>) {
     step.begin();
@@ -20,7 +20,7 @@ pub(super) fn normalise(step: &mut Step<'_>) {
         first.may_be_empty |= source.1.may_be_empty;
         // Kettle would pass a value of another type on as it is, and a later step would fail on it.
         let column = step.column_for(&source, source.1.to(first.kind).sql);
-        rows[yaml::literal(tag.text("value").unwrap_or_default())][name] = column.clone().into();
+        rows[quote::literal(tag.text("value").unwrap_or_default())][name] = column.clone().into();
         if column != source.0 {
             step.discard(&source.0);
         }

@@ -1,3 +1,5 @@
+//! SortRows, and the steps that merge sorted streams.
+
 use serde_json::json;
 
 use crate::step::{Field, Step};
@@ -24,7 +26,7 @@ fn keys<'a>(step: &mut Step<'a>, path: &str) -> Vec<(Field, Tag<'a>)> {
 pub(super) fn rows(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    xml.skip("sort_size|sort_prefix|free_memory|compress|compress_variable|compress_variables");
+    xml.skip("directory|prefix|sort_size|sort_prefix|free_memory|compress|compress_variable|compress_variables");
     xml.skip("fields/field/collator_strength");
     let mut keys = keys(step, "fields/field");
     for ((_, key), tag) in &mut keys {
@@ -48,9 +50,7 @@ pub(super) fn merge(step: &mut Step<'_>) {
 }
 
 pub(super) fn schema_merge(step: &mut Step<'_>) {
-    let mut streams: Vec<_> = step.xml.all("inputs/input/name").into_iter().map(|name| step.take(name)).collect();
-    streams.extend(step.take_all().into_iter().map(|(_, rows)| rows));
-    step.merge_by_name(streams);
+    step.merge_all_by_name("inputs/input/name");
     let keys = keys(step, "sort_keys/sort_key");
     sort(step, &keys, Vec::new());
 }

@@ -1,3 +1,5 @@
+//! SplitFieldToRows: a row for each part of a text.
+
 use crate::step::Step;
 use crate::value::{Kind, Value};
 

@@ -1,3 +1,5 @@
+//! The steps that drop repeated rows.
+
 use itertools::Itertools;
 
 use crate::sql;

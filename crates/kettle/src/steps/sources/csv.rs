@@ -1,7 +1,10 @@
+//! CsvInput.
+
 use itertools::Itertools;
 use serde_json::json;
 
-use super::file_list::{add_if_named, is_plain_dialect, names, read_texts, set_dialect};
+use super::dialect::{is_plain_dialect, set_dialect};
+use super::file_list::{names, read_texts};
 use super::text::{LINE, split_lines};
 use crate::step::Step;
 use crate::value::Kind;
@@ -39,7 +42,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
         split_lines(step, &fields.iter().map(|field| &field.name).collect_vec(), [&separator, &enclosure, ""]);
     }
     step.parse_or_reject(&fields, "CSVINPUT001");
-    add_if_named(step, file_field, file.as_deref().unwrap_or_default(), Kind::Text);
-    add_if_named(step, xml.text("rownum_field"), "row_number() over ()", Kind::Integer);
+    step.add_if_named(file_field, file.as_deref().unwrap_or_default(), Kind::Text);
+    step.add_if_named(xml.text("rownum_field"), "row_number() over ()", Kind::Integer);
     step.place_source();
 }

@@ -1,16 +1,18 @@
+//! ExcelInput.
+
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::{Map, json};
 
 use super::file_list::{
-    add_if_named, apply_limit, choices, describe_file, file_column, names, read_each, refuse_names_in_field,
-    skip_idle_options,
+    choices, describe_file, file_column, names, read_each, refuse_names_in_field, skip_idle_options,
 };
+use crate::sql;
 use crate::step::Step;
 use crate::steps::parsing::{OnError, Parsed};
 use crate::stream::Stream;
 use crate::value::{Kind, Value};
 use crate::xml::Tag;
-use crate::{sql, yaml};
 
 const SHEET: &str = "sheet_";
 const ROW: &str = "sheet_row_";
@@ -51,11 +53,11 @@ pub(super) fn translate(step: &mut Step<'_>) {
         read_sheet(step, choice, sheet, &fields, file.as_deref());
         step.parse_columns(&fields, OnError::Fail);
     });
-    apply_limit(step, xml.get("limit"));
-    add_if_named(step, xml.text("filefield"), file.as_deref().unwrap_or_default(), Kind::Text);
-    add_if_named(step, xml.text("sheetfield"), SHEET, Kind::Text);
-    add_if_named(step, xml.text("sheetrownumfield"), ROW, Kind::Integer);
-    add_if_named(step, xml.text("rownumfield"), "row_number() over ()", Kind::Integer);
+    step.apply_limit(xml.get("limit"));
+    step.add_if_named(xml.text("filefield"), file.as_deref().unwrap_or_default(), Kind::Text);
+    step.add_if_named(xml.text("sheetfield"), SHEET, Kind::Text);
+    step.add_if_named(xml.text("sheetrownumfield"), ROW, Kind::Integer);
+    step.add_if_named(xml.text("rownumfield"), "row_number() over ()", Kind::Integer);
     describe_file(step, file.as_deref());
     step.place_source();
 }
@@ -78,7 +80,7 @@ fn read_sheet(
     let skips_empty = xml.is("noempty");
     let more = json!({
         "format": "xlsx",
-        "sheet": yaml::literal(&name),
+        "sheet": quote::literal(&name),
         "skip_rows": skipped,
         "header": false,
         "match_by": "position",

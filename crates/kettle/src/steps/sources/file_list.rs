@@ -7,7 +7,6 @@ use crate::steps::parsing::Parsed;
 use crate::stream::Stream;
 use crate::value::{Kind, Value};
 use crate::xml::Tag;
-use crate::yaml;
 
 const IN_FIELD: &str = "name the files in the step; a folder with a mask takes many";
 
@@ -92,25 +91,6 @@ pub(super) fn names(step: &mut Step<'_>, fields: &[Parsed<'_>]) -> Vec<String> {
     fields.iter().map(|field| field.name.clone()).collect()
 }
 
-/// Whether `read` can split a line at `separator`, minding `enclosure`.
-pub(super) fn is_plain_dialect(separator: &str, enclosure: &str) -> bool {
-    let is_mark = |text: &str| text.len() == 1 && !text.contains(['\n', '\r', '\0']);
-    is_mark(separator) && (enclosure.is_empty() || is_mark(enclosure)) && separator != enclosure
-}
-
-/// Sets the options for such a dialect, or for whole lines.
-pub(super) fn set_dialect(step: &mut Step<'_>, options: &mut Json, dialect: Option<(&str, &str)>) {
-    let (separator, enclosure) = dialect.unwrap_or(("none", ""));
-    options["format"] = "csv".into();
-    options["delimiter"] = if separator == "\t" { "tab" } else { separator }.into();
-    if enclosure != "\"" {
-        options["quote"] = if enclosure.is_empty() { "none" } else { enclosure }.into();
-    }
-    if step.xml.text("encoding").is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8")) {
-        options["encoding"] = step.in_yaml(step.xml.get("encoding")).into();
-    }
-}
-
 /// The options that name the fields which describe a row's file, in their order, with each one's SQL over the path.
 const DESCRIPTIONS: [(&str, &str); 3] = [
     ("shortFileFieldName", "regexp_replace({}, '.*/', '')"),
@@ -124,20 +104,8 @@ pub(super) fn file_column(step: &mut Step<'_>, wants: bool) -> Option<String> {
         .then(|| step.temporary_name("file"))
 }
 
-/// Adds the field `name` with the SQL `value`, if there is a name.
-pub(super) fn add_if_named(step: &mut Step<'_>, name: Option<&str>, value: &str, kind: Kind) {
-    name.iter().for_each(|name| drop(step.add(&yaml::literal(name), Value::new(value, kind))));
-}
-
 pub(super) fn describe_file(step: &mut Step<'_>, column: Option<&str>) {
     for (option, value) in DESCRIPTIONS {
-        add_if_named(step, step.xml.text(option), &value.replace("{}", column.unwrap_or_default()), Kind::Text);
-    }
-}
-
-/// Keeps only as many rows as `limit` says, unless that is 0.
-pub(super) fn apply_limit(step: &mut Step<'_>, limit: Tag<'_>) {
-    if let Ok(rows @ 1..) = step.fixed(limit).trim().parse::<u64>() {
-        step.emit("limit", rows.into());
+        step.add_if_named(step.xml.text(option), &value.replace("{}", column.unwrap_or_default()), Kind::Text);
     }
 }

@@ -1,12 +1,12 @@
 //! The rows that are written in the file itself.
 
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 
 use crate::step::Step;
 use crate::steps::fields::constant::add_constants;
 use crate::value::{Format, Value};
-use crate::yaml;
 
 pub(super) fn data_grid(step: &mut Step<'_>) {
     let (fields, lines) = (step.parsed_fields(), step.xml.all("data/line"));
@@ -26,7 +26,7 @@ pub(super) fn data_grid(step: &mut Step<'_>) {
             like.may_be_empty |= is_empty;
             match text.filter(|text| !text.trim_matches(' ').is_empty()) {
                 Some(text) => {
-                    step.parsed(text, like, items[index]).map_or(Json::Null, |plain| yaml::literal(&plain).into())
+                    step.parsed(text, like, items[index]).map_or(Json::Null, |plain| quote::literal(&plain).into())
                 }
                 None if is_empty => "".into(),
                 None => Json::Null,

@@ -1,7 +1,9 @@
+//! JsonInput.
+
 use itertools::Itertools;
 use serde_json::{Map, json};
 
-use super::file_list::{add_if_named, apply_limit, choices, describe_file, file_column, names, read_each};
+use super::file_list::{choices, describe_file, file_column, names, read_each};
 use crate::sql;
 use crate::step::Step;
 use crate::steps::parsing::{OnError, Parsed};
@@ -45,9 +47,9 @@ pub(super) fn translate(step: &mut Step<'_>) {
         step.set(&field.name, Value::new(sql::case([(is_number, direct)], Some(&by_mask)), field.kind));
     }
     step.parse_columns(&fields, OnError::Fail);
-    apply_limit(step, xml.get("limit"));
-    add_if_named(step, file_field, file.as_deref().unwrap_or("cast(null as text)"), Kind::Text);
-    add_if_named(step, xml.text_if("rownum", "rownum_field"), "row_number() over ()", Kind::Integer);
+    step.apply_limit(xml.get("limit"));
+    step.add_if_named(file_field, file.as_deref().unwrap_or("cast(null as text)"), Kind::Text);
+    step.add_if_named(xml.text_if("rownum", "rownum_field"), "row_number() over ()", Kind::Integer);
     describe_file(step, file.as_deref().or(Some("cast(null as text)")));
     if !is_in_field {
         step.place_source();

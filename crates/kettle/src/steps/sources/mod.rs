@@ -1,9 +1,10 @@
 //! The steps that bring rows in.
 
 mod csv;
+mod dialect;
 mod excel;
 mod file_list;
-mod file_names;
+mod get_file_names;
 mod grid;
 mod json;
 mod query;
@@ -24,5 +25,5 @@ pub(super) const STEPS: &[Translation] = &[
     Translation::source("TableInput", "read", table::translate),
     Translation::source("GetVariable", "derive", variables::translate),
     Translation::source("SystemInfo", "derive", system_info::translate),
-    Translation::source("GetFileNames", "files select", file_names::translate),
+    Translation::source("GetFileNames", "files select", get_file_names::translate),
 ];

@@ -4,9 +4,9 @@ use sqlparser::ast::{Expr, SelectItem, SetExpr, Statement};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 
-use crate::connection::Product;
 use crate::draft::Draft;
 use crate::sql;
+use crate::step::Product;
 use crate::step::Step;
 use crate::variables::{Part, Template, declare};
 use crate::xml::Tag;

@@ -1,3 +1,5 @@
+//! SystemInfo: facts about the run.
+
 use crate::sql;
 use crate::step::Step;
 use crate::value::{Kind, Value};

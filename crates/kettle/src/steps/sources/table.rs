@@ -1,6 +1,7 @@
+//! TableInput: the rows of a query.
+
 use serde_json::json;
 
-use super::file_list::apply_limit;
 use super::query;
 use crate::step::Step;
 use crate::value::Value;
@@ -27,7 +28,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
     step.source("read", json!({"database": connection.url, "query": query}));
     step.rows.is_open = columns.is_none();
     columns.iter().flatten().for_each(|name| step.rows.put(name, Value::default()));
-    apply_limit(step, xml.get("limit"));
+    step.apply_limit(xml.get("limit"));
     step.empty_is_null();
     step.place_source();
 }

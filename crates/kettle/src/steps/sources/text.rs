@@ -1,9 +1,12 @@
+//! TextFileInput.
+
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::json;
 
+use super::dialect::{is_plain_dialect, set_dialect};
 use super::file_list::{
-    add_if_named, apply_limit, choices, describe_file, file_column, is_plain_dialect, names, read_each, read_texts,
-    refuse_names_in_field, set_dialect, skip_idle_options,
+    choices, describe_file, file_column, names, read_each, read_texts, refuse_names_in_field, skip_idle_options,
 };
 use crate::sql;
 use crate::step::Step;
@@ -56,7 +59,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
     options["skip_empty_rows"] = (xml.flag("noempty") != Some(false) && (!is_plain || names.len() == 1)).into();
     let marker = fields.iter().map(|field| field.null_if).all_equal_value().ok().flatten();
     if let Some(marker) = marker.filter(|marker| is_plain && marker.chars().all(|c| c.is_ascii_punctuation())) {
-        options["null_values"] = json!([crate::yaml::literal(marker)]);
+        options["null_values"] = json!([quote::literal(marker)]);
         fields.iter_mut().for_each(|field| field.null_if = None);
     }
 
@@ -75,11 +78,11 @@ pub(super) fn translate(step: &mut Step<'_>) {
         (_, true) => cut_lines(step, &fields),
         _ => split_lines(step, &names.iter().collect_vec(), [&separator, &enclosure, &escape]),
     }
-    apply_limit(step, xml.get("limit"));
+    step.apply_limit(xml.get("limit"));
     parse(step, &fields);
-    add_if_named(step, file_field, file.as_deref().unwrap_or_default(), Kind::Text);
+    step.add_if_named(file_field, file.as_deref().unwrap_or_default(), Kind::Text);
     let window = Step::over(file.as_slice().get(..usize::from(is_by_file)).unwrap_or_default(), "");
-    add_if_named(step, xml.text_if("rownum", "rownum_field"), &format!("row_number() {window}"), Kind::Integer);
+    step.add_if_named(xml.text_if("rownum", "rownum_field"), &format!("row_number() {window}"), Kind::Integer);
     describe_file(step, file.as_deref());
     step.place_source();
 }
@@ -93,9 +96,9 @@ fn parse(step: &mut Step<'_>, fields: &[Parsed<'_>]) {
     if skips {
         step.emit("filter", format!("{failed} is null").into());
     }
-    add_if_named(step, count, &format!("coalesce(as_bigint(cardinality(split({failed}, chr(9)))), 0)"), Kind::Integer);
-    add_if_named(step, names, &failed, Kind::Text);
-    add_if_named(step, text, &sql::case([(format!("{failed} is not null"), sql::text(UNREADABLE))], None), Kind::Text);
+    step.add_if_named(count, &format!("coalesce(as_bigint(cardinality(split({failed}, chr(9)))), 0)"), Kind::Integer);
+    step.add_if_named(names, &failed, Kind::Text);
+    step.add_if_named(text, &sql::case([(format!("{failed} is not null"), sql::text(UNREADABLE))], None), Kind::Text);
 }
 
 /// Makes fields of the parts of each line. `marks` are the separator, the enclosure and the escape.

@@ -1,3 +1,5 @@
+//! GetVariable.
+
 use crate::sql;
 use crate::step::Step;
 use crate::value::{Format, Kind, Value};

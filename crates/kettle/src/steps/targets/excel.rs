@@ -1,3 +1,5 @@
+//! The steps that write workbooks.
+
 use serde_json::json;
 
 use super::file_name;

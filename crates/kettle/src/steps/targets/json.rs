@@ -1,3 +1,5 @@
+//! JsonOutput.
+
 use itertools::Itertools;
 use serde_json::json;
 
@@ -36,9 +38,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
             step.refuse_option(xml.get("nrRowsInBloc"), "set it to 0, for one file with all rows");
         }
         let mut options = json!({"path": file_name::of(step), "format": "csv", "quote": "none", "header": false});
-        if xml.text("encoding").is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8")) {
-            options["encoding"] = step.in_yaml(xml.get("encoding")).into();
-        }
+        step.set_encoding(&mut options);
         step.write(|step| {
             step.aggregate(&[], &[], vec![("json".to_owned(), Value::new(&document, Kind::Text))]);
             options

@@ -1,3 +1,5 @@
+//! WriteToLog.
+
 use serde_json::json;
 
 use crate::step::Step;

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use crate::connection::Connection;
+use crate::step::Connection;
 use crate::step::{Field, Step};
 use crate::value::{Kind, Value};
 use crate::xml::Tag;
@@ -23,6 +23,7 @@ fn assignment(step: &mut Step<'_>, column: Tag<'_>, field: Tag<'_>, connection: 
 }
 
 fn target(step: &mut Step<'_>, place: Tag<'_>) -> (Connection, Json) {
+    step.xml.skip("commit");
     step.begin();
     let connection = step.connection();
     let options = json!({"database": connection.url, "table": step.table(place, &connection)});

@@ -1,3 +1,6 @@
+//! TextFileOutput.
+
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
@@ -6,7 +9,6 @@ use crate::step::Step;
 use crate::steps::printing::{Enclosure, joined};
 use crate::stream::Stream;
 use crate::value::{Kind, Value};
-use crate::yaml;
 
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
@@ -25,9 +27,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
         "none" => step.refuse_code(xml.get("format"), "end each row with a line break"),
         _ => {}
     }
-    if xml.text("encoding").is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8")) {
-        options["encoding"] = step.in_yaml(xml.get("encoding")).into();
-    }
+    step.set_encoding(&mut options);
     let enclosure = Enclosure::of(step);
     let (has_header, has_footer, ending) = (xml.is("header"), xml.is("footer"), step.fixed(xml.get("endedLine")));
     let is_delimiter = enclosure.separator.len() == 1 && !enclosure.separator.contains(['"', '\n', '\r', '\0']);
@@ -75,7 +75,7 @@ fn as_lines(step: &mut Step<'_>, enclosure: &Enclosure, [has_header, has_footer]
     let mut fixed = |is_there: bool, text: &str| {
         is_there.then(|| {
             step.aside(Stream::default(), |step| {
-                step.source("rows", json!({"columns": {"line": "text"}, "values": [[yaml::literal(text)]]}));
+                step.source("rows", json!({"columns": {"line": "text"}, "values": [[quote::literal(text)]]}));
                 step.rows.put("line", Value::new("", Kind::Text));
             })
         })

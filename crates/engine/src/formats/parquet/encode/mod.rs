@@ -32,7 +32,7 @@ use parquet::schema::types::ColumnDescPtr;
 use self::dictionary::Dictionary;
 use self::pages::Pages;
 use self::value::{Text, Value, Wide, bounds};
-use crate::runtime::bytes_of;
+use crate::footprint::bytes_of;
 use crate::texts::Memo;
 
 /// A page is the least that a query reads.

@@ -1,12 +1,13 @@
 //! A step's copies, partitioning and cluster.
 
+use anabranch_pipeline::quote;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
+use crate::sql;
 use crate::step::{Field, Step};
 use crate::value::{Kind, Value};
 use crate::xml::Tag;
-use crate::{sql, yaml};
 
 /// How rows are placed.
 #[derive(Clone, PartialEq)]
@@ -101,7 +102,7 @@ impl Step<'_> {
             );
         }
         if before.as_ref() != Some(&wanted) || column.is_some() {
-            options["schema"] = yaml::literal(&wanted.schema).into();
+            options["schema"] = quote::literal(&wanted.schema).into();
             column.iter().for_each(|column| options["column"] = (*column).into());
             self.emit("partition", options);
         }
@@ -147,7 +148,7 @@ impl Step<'_> {
         }
         self.draft
             .partition_schemas
-            .insert(name.to_owned(), json!({"names": names.iter().map(|it| yaml::literal(it)).collect_vec()}));
+            .insert(name.to_owned(), json!({"names": names.iter().map(|it| quote::literal(it)).collect_vec()}));
         Some(names)
     }
 

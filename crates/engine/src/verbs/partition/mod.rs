@@ -1,22 +1,23 @@
+mod method;
+mod range;
+
 use std::sync::Arc;
 
-use anabranch_pipeline::{Cell, Diagnostic, MAX_PARTITIONS, Name, PartitionCount, PartitionSchema, Spanned, Sql, Term};
-use arrow::array::RecordBatch;
+use anabranch_pipeline::{Diagnostic, MAX_PARTITIONS, Name, PartitionCount, PartitionSchema, Spanned, Sql, Term};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rows::literal_rows;
+use self::method::Method;
+use self::range::{Bound, locate};
 use super::{Planned, Verb};
-use crate::columns::{TEXT, column_type, type_name};
-use crate::exchange::range::{ChooseBounds, Locate, Sample, TICKET};
-use crate::exchange::{Exchange, KeyMethod, Routing, Spread, has_remainder};
-use crate::operators::keys::{KeyEncoder, is_sortable};
+use crate::columns::{TEXT, type_name};
+use crate::exchange::{Exchange, Routing, Spread};
 use crate::operators::sequence::NamePartition;
-use crate::plan::{Distribution, Edge, SortKey, StepPlanner, numbered};
-use crate::report::counted;
-use crate::sql::{Expression, Scope};
+use crate::plan::{Distribution, Edge, StepPlanner, numbered};
+use crate::sql::Scope;
+use crate::words::counted;
 
 /// Places each row in a partition. The steps below run one copy for each.
 #[derive(Deserialize, JsonSchema)]
@@ -47,27 +48,6 @@ pub(super) struct Partition {
     column: Option<Name>,
 }
 
-/// A value for each column of the key.
-type Bound = Spanned<Vec<Spanned<Cell>>>;
-
-/// How a row's partition is chosen.
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Method {
-    /// By a hash of the key, which is the same on every run, machine and release.
-    Hash,
-    /// By Kettle's remainder of division.
-    Mod,
-    /// By ordered, balanced ranges of the key.
-    Range,
-    /// Each partition in turn.
-    RoundRobin,
-    /// Every partition gets every row.
-    Mirror,
-    /// By `expression`, or by the partitioner called `name`.
-    Custom,
-}
-
 impl Verb for Partition {
     const NAME: &str = "partition";
 
@@ -80,14 +60,13 @@ impl Verb for Partition {
 
         let input = step.once(&inputs[0]);
         let (input, routing, distribution) = match *self.method {
-            Method::Hash => (input, KeyMethod::Hash.routing(&keys), Distribution::Hashed(KeyMethod::Hash, keys)),
-            Method::Mod => (input, KeyMethod::Mod.routing(&keys), Distribution::Hashed(KeyMethod::Mod, keys)),
+            Method::Keyed(method) => (input, method.routing(&keys), Distribution::Hashed(method, keys)),
             Method::RoundRobin => {
                 (step.single(&input, "rows take their turns in one stream"), Routing::RoundRobin, Distribution::Even)
             }
             Method::Mirror => (input, Routing::Broadcast, Distribution::Full),
             Method::Range => {
-                let (located, number) = self.locate(step, &input, &keys, partitions.len() / workers)?;
+                let (located, number) = locate(step, &input, &keys, self.bounds.as_ref(), partitions.len() / workers)?;
                 (located, Routing::by_number("range", number, keys.clone()), Distribution::Ranged(keys))
             }
             Method::Custom => {
@@ -103,10 +82,7 @@ impl Verb for Partition {
         let (input, exchange) = (step.left_open(input), Exchange { routing, is_staged: self.stage, spread });
         let mut edge = step.place(&input, exchange, partitions, distribution);
         if let Some(column) = &self.column {
-            if edge.visible_names().contains(&column.as_str()) {
-                return Err(column.error(format!("there is already a column `{}`", column.value)));
-            }
-            edge = step.rows(NamePartition { column: column.value.clone() }, &edge, edge.with_column(column, &TEXT));
+            edge = step.rows(NamePartition { column: edge.unused(column)? }, &edge, edge.with_column(column, &TEXT));
         }
         let (edge, order) = step.sort_keys(&self.order_by, &edge);
         Ok(step.sorted(&edge, &order).into())
@@ -161,12 +137,11 @@ fn find_schema<'a>(step: &StepPlanner<'_, 'a>, name: &Name) -> Result<&'a Partit
 impl Partition {
     fn check_options(&self, step: &mut StepPlanner<'_, '_>) {
         let method = *self.method;
-        let is_keyed = matches!(method, Method::Hash | Method::Mod | Method::Range);
         let options = [
             (
                 "by",
                 self.by.as_ref().map(|by| by.span),
-                is_keyed || method == Method::Custom && self.expression.is_none(),
+                method.needs_key() || method == Method::Custom && self.expression.is_none(),
             ),
             ("bounds", self.bounds.as_ref().map(|bounds| bounds.span), method == Method::Range),
             ("expression", self.expression.as_ref().map(|sql| sql.span), method == Method::Custom),
@@ -195,22 +170,21 @@ impl Partition {
     /// `None` after an error.
     fn keys(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) -> Option<Vec<String>> {
         let (method, by) = (*self.method, self.by.as_ref().map_or(&[][..], |by| by));
-        if by.is_empty() && matches!(method, Method::Hash | Method::Mod | Method::Range) {
+        if by.is_empty() && method.needs_key() {
             return step.recover(Err(self.method.error("this method needs a key").help("add `by: [column]`")));
         }
-        if let (Method::Mod, [_, second, ..]) = (method, by) {
-            return step.recover(Err(second.error("`mod` takes one column").help("use `hash` for several")));
+        if let (Method::Keyed(method), [_, second, ..]) = (method, by)
+            && method.takes_one_column
+        {
+            let several = second.error(format!("`{}` takes one column", method.name));
+            return step.recover(Err(several.help("use `hash` for several")));
         }
         let keys = by.iter().map(|name| {
             let key = step.recover(input.resolve(name))?;
             let found = input.type_of(&key);
-            let is_usable = match method {
-                Method::Mod => has_remainder(&found),
-                Method::Range => is_sortable(&found),
-                _ => true,
-            };
             step.recover(
-                is_usable
+                method
+                    .accepts(&found)
                     .then_some(key)
                     .ok_or_else(|| name.error(format!("this method cannot place by {}", type_name(&found)))),
             )
@@ -230,44 +204,6 @@ impl Partition {
             return Err(bounds.error(format!("{ranges} partitions need {needed}, not {given}")));
         }
         Ok(partitions)
-    }
-
-    /// Adds a hidden column with the number of each row's range, and returns its name.
-    fn locate(
-        &self,
-        step: &mut StepPlanner<'_, '_>,
-        input: &Edge,
-        keys: &[String],
-        partitions: usize,
-    ) -> Result<(Edge, String), Diagnostic> {
-        let (order, column) = (keys.iter().map(SortKey::ascending).collect_vec(), step.hidden("range"));
-        let output = input.with_column(&column, &DataType::Int64);
-        if let Some(bounds) = &self.bounds {
-            let given_bounds = Some(given_bounds(step, input, &order, bounds)?);
-            return Ok((
-                step.stream(Locate { keys: order, given_bounds, column: column.clone() }, &[input], output),
-                column,
-            ));
-        }
-        let only_keys = step
-            .project(input, keys.iter().unique().map(|key| (key.clone(), Expression::column(input, key))).collect());
-        let (rank, key_rows) = (step.hidden("rank"), step.unordered(&only_keys));
-        let ranked = step.numbered(&only_keys, &rank);
-        let one_stream = Edge::single(key_rows.schema, 0);
-        let sample =
-            step.stream(Sample { rank, partitions }, &[&ranked], one_stream.with_column(TICKET, &DataType::UInt64));
-        let bounds = step.stream(ChooseBounds { keys: order.clone(), partitions }, &[&sample], one_stream);
-        let bounds = step.place(
-            &bounds,
-            Exchange { is_staged: true, ..Routing::Broadcast.into() },
-            input.partitions.clone(),
-            Distribution::Full,
-        );
-        step.explain(&bounds, "no row can be placed until the sample has given the bounds");
-        Ok((
-            step.stream(Locate { keys: order, given_bounds: None, column: column.clone() }, &[input, &bounds], output),
-            column,
-        ))
     }
 
     fn custom(
@@ -298,30 +234,5 @@ impl Partition {
             }
             _ => Err(self.method.error("`custom` needs one of `expression` and `name`")),
         }
-    }
-}
-
-fn given_bounds(
-    step: &mut StepPlanner<'_, '_>,
-    input: &Edge,
-    keys: &[SortKey],
-    bounds: &Spanned<Vec<Bound>>,
-) -> Result<RecordBatch, Diagnostic> {
-    let typed = keys.iter().map(|SortKey { column, .. }| {
-        let unnamed = || bounds.error(format!("bounds cannot be written for {}", type_name(&input.type_of(column))));
-        Ok::<_, Diagnostic>((column.clone(), column_type(&input.type_of(column)).ok_or_else(unnamed)?))
-    });
-    let errors_before = step.errors.len();
-    let written = literal_rows(step, &typed.collect::<Result<Vec<_>, _>>()?, bounds)?;
-    let batch = crate::columns::Conformer::new(crate::columns::retain(&input.schema, |name| {
-        keys.iter().any(|key| key.column == name)
-    }))
-    .conform(&written)?;
-    let encoded = KeyEncoder::new(batch.schema_ref(), keys)?.encode(&batch)?;
-    match (1..bounds.len()).find(|&bound| encoded.row(bound - 1) >= encoded.row(bound)) {
-        Some(bound) if step.errors.len() == errors_before => {
-            Err(bounds[bound].error("`bounds` must ascend, and this one is not above the one before"))
-        }
-        _ => Ok(batch),
     }
 }

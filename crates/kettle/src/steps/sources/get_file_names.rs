@@ -1,6 +1,8 @@
+//! GetFileNames: a row for each file.
+
 use serde_json::json;
 
-use super::file_list::{add_if_named, apply_limit, choices, read_each, refuse_names_in_field};
+use super::file_list::{choices, read_each, refuse_names_in_field};
 use crate::step::Step;
 use crate::value::{Kind, Value};
 
@@ -41,7 +43,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if xml.is("raiseAnExceptionIfNoFile") {
         step.emit("check", json!({"totals": {"there is a file": "count(*) > 0"}}));
     }
-    apply_limit(step, xml.get("limit"));
-    add_if_named(step, xml.text_if("rownum", "rownum_field"), "row_number() over ()", Kind::Integer);
+    step.apply_limit(xml.get("limit"));
+    step.add_if_named(xml.text_if("rownum", "rownum_field"), "row_number() over ()", Kind::Integer);
     step.place_source();
 }

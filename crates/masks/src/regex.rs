@@ -27,6 +27,11 @@ impl Pattern {
         Ok(Self { anywhere: compile(&ours)?, whole: compile(&format!("\\A(?:{ours}(?x)\n)\\z"))? })
     }
 
+    /// The pattern that matches `text` and nothing else.
+    pub fn quote(text: &str) -> String {
+        format!(r"\Q{}\E", text.replace(r"\E", r"\E\\E\Q"))
+    }
+
     /// How many groups it captures.
     pub fn groups(&self) -> usize {
         self.whole.captures_len() - 1
@@ -60,39 +65,45 @@ impl Pattern {
         while let Some(found) = (from <= text.len()).then(|| self.anywhere.captures_at(text, from)).flatten() {
             let all = found.get_match();
             result.push_str(&text[copied..all.start()]);
-            expand(template, &found, &mut result)?;
+            self.expand(template, &found, &mut result)?;
             copied = all.end();
             from = copied + if all.is_empty() { text[copied..].chars().next().map_or(1, char::len_utf8) } else { 0 };
         }
         Ok(result + &text[copied..])
     }
-}
 
-fn expand(mut template: &str, found: &Captures<'_>, out: &mut String) -> Result<(), String> {
-    while let Some(at) = template.find(['$', '\\']) {
-        let (after, is_escape) = (&template[at + 1..], template[at..].starts_with('\\'));
-        out.push_str(&template[..at]);
-        // A number goes on for as long as there is such a group.
-        let is_group = |length: &usize| {
-            after.get(..*length).and_then(|it| it.parse().ok()).is_some_and(|it: usize| it < found.len())
-        };
-        let digits = (1..=crate::split_digits(after).0.len()).take_while(is_group).last();
-        let (value, length) = match (after.chars().next(), digits, after.split_once('}')) {
-            (Some(plain), ..) if is_escape => (&after[..plain.len_utf8()], plain.len_utf8()),
-            (_, Some(length), _) => {
-                (after[..length].parse().ok().and_then(|it| found.get(it)).map_or("", |it| it.as_str()), length)
-            }
-            (Some('{'), _, Some((name, _))) => (found.name(&name[1..]).map_or("", |it| it.as_str()), name.len() + 1),
-            _ => {
-                return Err("a `$` names no group, or a backslash ends it; write `\\$` and `\\\\` for the characters"
-                    .to_owned());
-            }
-        };
-        out.push_str(value);
-        template = &after[length..];
+    fn expand(&self, mut template: &str, found: &Captures<'_>, out: &mut String) -> Result<(), String> {
+        while let Some(at) = template.find(['$', '\\']) {
+            let (after, is_escape) = (&template[at + 1..], template[at..].starts_with('\\'));
+            out.push_str(&template[..at]);
+            // A number goes on for as long as there is such a group.
+            let is_group = |length: &usize| {
+                after.get(..*length).and_then(|it| it.parse().ok()).is_some_and(|it: usize| it < found.len())
+            };
+            let digits = (1..=crate::split_digits(after).0.len()).take_while(is_group).last();
+            let (value, length) = match (after.chars().next(), digits, after.split_once('}')) {
+                (Some(plain), ..) if is_escape => (&after[..plain.len_utf8()], plain.len_utf8()),
+                (_, Some(length), _) => {
+                    (after[..length].parse().ok().and_then(|it| found.get(it)).map_or("", |it| it.as_str()), length)
+                }
+                (Some('{'), _, Some((name, _)))
+                    if self.anywhere.capture_names().any(|known| known == Some(&name[1..])) =>
+                {
+                    (found.name(&name[1..]).map_or("", |it| it.as_str()), name.len() + 1)
+                }
+                _ => {
+                    return Err(
+                        "a `$` names no group, or a backslash ends it; write `\\$` and `\\\\` for the characters"
+                            .to_owned(),
+                    );
+                }
+            };
+            out.push_str(value);
+            template = &after[length..];
+        }
+        out.push_str(template);
+        Ok(())
     }
-    out.push_str(template);
-    Ok(())
 }
 
 /// The same pattern as the `regex` crate spells it.
@@ -121,10 +132,11 @@ fn respelt(pattern: &str) -> Result<String, String> {
                 is_unicode |= rest[..length].contains('U');
                 // Only `\n` ends a line here, and letter case is always Unicode's.
                 let flags = rest[..length].replace(['d', 'u', 'U'], "");
+                let flags = flags.trim_end_matches('-');
                 rest = &rest[length..];
                 match rest.strip_prefix(')').filter(|_| flags == "?") {
                     Some(after) => rest = after,
-                    None => ours.extend(["(", &flags]),
+                    None => ours.extend(["(", flags]),
                 }
             }
             _ => ours.push(next),
@@ -138,8 +150,8 @@ fn escape<'p>(rest: &'p str, is_unicode: bool, ours: &mut String) -> &'p str {
     let letter = rest.chars().next().unwrap_or('\\');
     let after = rest.get(letter.len_utf8()..).unwrap_or_default();
     let negation = if letter.is_ascii_uppercase() { "^" } else { "" };
-    let posix = after.strip_prefix('{').and_then(|it| it.split_once('}')).filter(|(name, _)| POSIX.contains(name));
-    let (spelt, after) = match (letter, posix) {
+    let braced = after.strip_prefix('{').and_then(|it| it.split_once('}'));
+    let (spelt, after) = match (letter, braced) {
         ('Q', _) => {
             let (quoted, after) = after.split_once("\\E").unwrap_or((after, ""));
             (quoted.chars().map(literal).collect(), after)
@@ -148,7 +160,10 @@ fn escape<'p>(rest: &'p str, is_unicode: bool, ours: &mut String) -> &'p str {
         ('w' | 'W', _) if !is_unicode => (format!("[{negation}0-9A-Za-z_]"), after),
         ('s' | 'S', _) if !is_unicode => (format!("[{negation}{}]", SPACE.replace(' ', r"\x20")), after),
         ('h' | 'H', _) => (format!(r"[{negation}\t\p{{Zs}}]"), after),
-        ('p' | 'P', Some((name, after))) => (format!("[[:{negation}{}:]]", name.to_lowercase()), after),
+        ('p' | 'P', Some((name, after))) if POSIX.contains(&name) => {
+            (format!("[[:{negation}{}:]]", name.to_lowercase()), after)
+        }
+        ('p' | 'P' | 'x', Some((name, after))) => (format!("\\{letter}{{{name}}}"), after),
         ('R', _) => (r"(?:\r\n|[\n\x0B\f\r\x85\u2028\u2029])".to_owned(), after),
         ('e', _) => (literal('\x1b'), after),
         _ if rest.is_empty() || letter.is_ascii_alphanumeric() => (format!("\\{}", &rest[..rest.len().min(1)]), after),

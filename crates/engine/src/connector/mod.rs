@@ -3,8 +3,12 @@
 //! It adds a [`Verb`] to the [`crate::Registry`]. That plans with a [`StepPlanner`], as the built-in verbs do, and may add
 //! a [`Source`], operators of its own, and a [`Target`] whose [`Sink`] or [`Site`] takes part in the run's commit.
 
+mod tabular;
+
+pub use tabular::{NewColumns, repeated_key, with_whole_keys};
+
 pub use crate::commit::{
-    CursorChanges, Destination, FolderLock, Landing, Ledger, POLL, Publisher, Role, Sink, Site, Target, Write,
+    CursorChanges, Destination, FolderLock, LOCK_RETRY, Landing, Ledger, Publisher, Role, Sink, Site, Target, Write,
     exclusively,
 };
 pub use crate::error::{AtPath, Error, Result};
@@ -15,16 +19,15 @@ pub use crate::formats::parquet::{encode, parquet_footer, row_group};
 pub use crate::formats::values::{parse_literal, parse_time};
 pub use crate::incremental::Incremental;
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
-pub use crate::operators::require::require;
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
 pub use crate::plan::join::{Kind as JoinKind, Side, join};
 pub use crate::plan::{
-    Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, listed, numbered,
+    Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, numbered,
 };
-pub use crate::report::counted;
-pub use crate::runtime::{Batches, Held, Input, Output, Share, SourceFigures, Store, Task};
+pub use crate::runtime::{Held, Input, Output, Share, SourceFigures, Task};
 pub use crate::sql::{Expression, Scope};
 pub use crate::threads::{network, refused as thread_refused, wait};
 pub use crate::verbs::aggregate::aggregate;
-pub use crate::verbs::tabular::{NewColumns, repeated_key, with_whole_keys};
 pub use crate::verbs::{Planned, Verb};
+pub use crate::words::counted;
+pub use crate::words::listed;

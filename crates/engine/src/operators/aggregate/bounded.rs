@@ -5,7 +5,6 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_plan::aggregates::AggregateMode;
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -13,24 +12,24 @@ use itertools::Itertools;
 use super::Aggregate;
 use super::table::Table;
 use crate::error::{Result, out_of_memory};
-use crate::exchange::{mix, scale, scatter};
+use crate::exchange::scatter;
 use crate::operators::bridge::{ceiling, relabel};
+use crate::operators::buckets::{BUCKETS, buckets_of};
 use crate::operators::{released, slices};
 use crate::runtime::{Batches, Held, Output, Task};
 
-const BUCKETS: usize = 16;
 /// After this many cuts, a bucket that is still too large is so because of one group.
 const MAX_CUTS: u64 = 4;
 /// A first stage gives up when, of at least this many rows, more than four in five have begun a group.
 const TRIAL_ROWS: usize = 100_000;
 
-pub(super) struct Hashing<'a> {
+pub(super) struct Bounded<'a> {
     stage: &'a Aggregate,
     task: &'a Task,
     states: SchemaRef,
 }
 
-impl<'a> Hashing<'a> {
+impl<'a> Bounded<'a> {
     pub fn new(stage: &'a Aggregate, task: &'a Task) -> Result<Self> {
         Ok(Self { stage, task, states: stage.aggregation.fed_schema(AggregateMode::Final)? })
     }
@@ -102,13 +101,7 @@ impl<'a> Hashing<'a> {
 
     fn cut(&self, states: RecordBatch, cuts: u64, buckets: &mut [Vec<Held>]) -> Result<()> {
         for states in slices(states, BUCKETS * self.task.run.settings.batch_rows) {
-            let mut hashes = vec![0; states.num_rows()];
-            create_hashes(
-                &states.columns()[..self.stage.aggregation.keys.len()],
-                &RandomState::default(),
-                &mut hashes,
-            )?;
-            let places = hashes.into_iter().map(|hash| scale(mix(cuts, hash), BUCKETS)).collect_vec();
+            let places = buckets_of(&states.columns()[..self.stage.aggregation.keys.len()], states.num_rows(), cuts)?;
             for (bucket, part) in scatter(&states, &places, BUCKETS)? {
                 buckets[bucket].push(self.task.run.store.hold(part)?);
             }

@@ -6,10 +6,10 @@ use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{CellAlignment, Table};
 
-use super::text_rows::flattened;
+use crate::formats::text_rows::flattened;
 
 /// The rows under a header, with NULL for null. Control characters are escaped, so that data cannot drive a terminal.
-pub fn table(schema: &Schema, batches: &[RecordBatch]) -> Result<String, ArrowError> {
+pub fn rows_as_text(schema: &Schema, batches: &[RecordBatch]) -> Result<String, ArrowError> {
     let mut table = Table::new();
     table.load_preset(comfy_table::presets::ASCII_MARKDOWN).set_header(crate::columns::names(schema).map(printable));
     let options = FormatOptions::new().with_null("NULL");

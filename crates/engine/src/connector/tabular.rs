@@ -6,7 +6,6 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::operators::require::require;
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::Expression;
 
@@ -16,7 +15,6 @@ use crate::sql::Expression;
 pub enum NewColumns {
     /// Makes the pipeline invalid.
     #[default]
-    #[serde(alias = "error")]
     Fail,
     /// Joins the table, with nulls in the old rows.
     Add,
@@ -39,7 +37,7 @@ impl NewColumns {
 /// The same rows, unless one of `keys` is null.
 pub fn with_whole_keys(step: &mut StepPlanner<'_, '_>, rows: &Edge, keys: &[String]) -> Edge {
     match keys.iter().map(|key| Expression::reference(key).is_not_null()).reduce(Expr::and) {
-        Some(is_whole) => require(step, rows, is_whole, Diagnostic::new("a key is null"), keys),
+        Some(is_whole) => step.require(rows, is_whole, Diagnostic::new("a key is null"), keys),
         None => rows.clone(),
     }
 }

@@ -1,0 +1,53 @@
+//! Sees a run through for the user: its signals, its progress, its warnings and its report.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use anabranch_engine::{Failure, Job};
+
+use super::{console, process};
+use crate::{Error, Pipeline, Report};
+
+/// Does `work` on the pipeline. The report is written even if there is none, so that an old one never stands for it.
+pub(super) fn watch<T>(
+    pipeline: Result<Pipeline, Error>,
+    report_path: Option<&Path>,
+    shows_progress: bool,
+    work: impl FnOnce(Job) -> Result<T, Failure>,
+    report_of: impl Fn(&T) -> &Report,
+) -> Result<T, Error> {
+    // A report that cannot be written is found out before the run, and not after its commit.
+    report_path
+        .map_or(Ok(()), |path| probe(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display()))))?;
+    let origin = pipeline.as_ref().map(|pipeline| pipeline.origin.clone()).unwrap_or_default();
+    let result = pipeline.and_then(|pipeline| {
+        let monitor = process::prepare()?;
+        console::with_progress(&monitor, shows_progress, || pipeline.with_job(monitor.clone(), work))
+    });
+
+    let report = result.as_ref().map_or_else(Error::report, |done| Some(report_of(done)));
+    console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
+    if let Some(path) = report_path {
+        let invalid = || {
+            let error = result.as_ref().err().map(Error::causes);
+            serde_json::json!({"status": "failed", "error": error, "seconds": 0, "sources": [], "steps": []})
+        };
+        let json = report.map_or_else(invalid, |report| serde_json::json!(report));
+        fs::write(path, format!("{json:#}\n"))
+            .map_err(|error| Error::failed(format!("the report was not written: {error}")))?;
+    }
+    result
+}
+
+/// Finds out whether a file can be written, and leaves its content alone: the run may still read it.
+fn probe(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() || found.is_dir() => File::options().write(true).open(path).map(drop),
+        Ok(_pipe) => Ok(()),
+        Err(_) => {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::create(path).and_then(|_| fs::remove_file(path))
+        }
+    }
+}
