@@ -28,8 +28,9 @@ fn size_with(batch: &RecordBatch, text_bytes: fn(&StringViewArray) -> usize) -> 
     size_of::<RecordBatch>() + batch.columns().iter().map(|column| 128 + column_bytes(column)).sum::<usize>()
 }
 
+/// A buffer may itself be a slice. Those of a batch that was spilled are all slices of one.
 fn kept_alive(text: &StringViewArray) -> usize {
-    text.data_buffers().iter().map(Buffer::len).sum()
+    text.data_buffers().iter().map(Buffer::capacity).sum()
 }
 
 /// Copies the text of each column that keeps alive more than `slack` times what it uses, as a filtered one may.
@@ -43,4 +44,20 @@ pub(crate) fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> 
         }
     });
     batch_of(batch.schema_ref(), columns.collect(), batch.num_rows())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::Store;
+
+    #[test]
+    fn text_lets_go_of_the_batch_that_it_was_spilled_with() {
+        let texts = StringViewArray::from_iter((0..10_000).map(|row| (row == 0).then_some("more than a view holds")));
+        let batch = RecordBatch::try_from_iter([("text", Arc::new(texts) as ArrayRef)]).unwrap();
+        let read = Arc::new(Store::new(0, Arc::default())).spill(batch.clone()).unwrap().into_batch().unwrap();
+        let compacted = compact(&read, 4).unwrap();
+        assert_eq!(compacted, batch);
+        assert!(compacted.column(0).as_string_view().data_buffers()[0].capacity() < 100);
+    }
 }

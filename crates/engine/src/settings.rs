@@ -1,7 +1,7 @@
 //! Everything that a plan is made from, as plain data.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anabranch_pipeline::{Diagnostic, MAX_PARTITIONS, RunIdentity};
 use serde::{Deserialize, Serialize};
@@ -73,14 +73,19 @@ impl Settings {
     }
 }
 
-/// The machine's memory, or the container's where that is less.
+/// The machine's memory, or that of the process's container or service where that is less.
 fn machine_memory() -> Option<usize> {
-    let number_in = |path: &str| {
+    let number_in = |path: PathBuf| {
         let text = std::fs::read_to_string(path).ok()?;
         text.split_whitespace().find_map(|word| word.parse::<usize>().ok())
     };
-    let containers = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    containers.into_iter().filter_map(number_in).chain(number_in("/proc/meminfo").map(|kib| kib << 10)).min()
+    let (root, groups) =
+        (Path::new("/sys/fs/cgroup"), std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default());
+    let own = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
+    let limits = own.ancestors().map(|group| root.join(group).join("memory.max"));
+    // The first version of control groups has it elsewhere.
+    let limits = limits.chain([root.join("memory/memory.limit_in_bytes")]).filter_map(number_in);
+    limits.chain(number_in("/proc/meminfo".into()).map(|kib| kib << 10)).min()
 }
 
 /// A pipeline and the circumstances of one run. The same blueprint over the same files always gives the same plan,

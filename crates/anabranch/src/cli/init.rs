@@ -41,9 +41,10 @@ pub(super) fn execute(arguments: &InitArgs) -> Result<(), Error> {
     let mut read = arguments.read()?;
     let monitor = process::prepare()?;
     let survey = survey(&read, &monitor).or_else(|error| {
-        // If setting rows aside gets past it, the starter does that.
+        // If setting rows aside gets past it, the starter does that. A stray quote would take good rows along.
         read["on_error"] = "reject".into();
-        let Ok(mut survey) = survey(&read, &monitor) else { return Err(error) };
+        let retried = (!error.causes().contains("quote: none")).then(|| survey(&read, &monitor));
+        let Some(Ok(mut survey)) = retried else { return Err(error) };
         let causes = error
             .diagnostics()
             .iter()
@@ -127,7 +128,9 @@ fn starter(name: &str, read: &Value, survey: &Survey) -> String {
     lines.extend(survey.warnings.iter().map(|warning| format!("      # {}", one_line(&warning.message))));
 
     let is_declared = |kind: &str| survey.is_inferred && kind.parse::<ColumnType>().is_ok();
+    let rejects = read.get("on_error").is_some();
     lines.push(match survey.columns.iter().any(|(_, kind)| is_declared(kind)) {
+        true if rejects => "      # A row that does not fit these types is set aside.\n      columns:".to_owned(),
         true => "      # These types hold every row today. A later row that does not fit is an error.\n      columns:"
             .to_owned(),
         false => "      # The source gives these types:".to_owned(),
@@ -150,7 +153,7 @@ fn starter(name: &str, read: &Value, survey: &Survey) -> String {
     lines.push(format!(
         "  copy:\n    write: out/{name}_copy.parquet  # or .csv, .jsonl, .xlsx, a table or a database\n"
     ));
-    if read.get("on_error").is_some() {
+    if rejects {
         lines.push(format!("  rejected:\n    from: source.rejected\n    write: out/{name}_rejected.csv\n"));
     }
     lines.join("\n")

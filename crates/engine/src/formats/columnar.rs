@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
@@ -85,16 +85,6 @@ pub(super) fn inspect(
             fields.iter_mut().zip(theirs.into_iter().map(|index| canonical(schema.field(index).data_type())))
         {
             let declared = options.declared(ours.name(), names.clone()).map(arrow_type);
-            // Older writers do not say which bytes are text.
-            let may_read_as = |to: &DataType| may_convert(&theirs, to) || (&theirs, to) == (&DataType::Binary, &TEXT);
-            if let Some(declared) = declared.as_ref().filter(|declared| !may_read_as(declared)) {
-                let (name, theirs, declared) = (ours.name(), type_name(&theirs), type_name(declared));
-                let refusal =
-                    format!("the column `{name}` is {theirs} in {}, which cannot be read as {declared}", file.name);
-                return Err(Diagnostic::new(refusal)
-                    .help("leave it out of `columns`, and convert it in a `derive`")
-                    .into());
-            }
             let common = declared.or_else(|| common_type(ours.data_type(), &theirs)).ok_or_else(|| {
                 let (name, ours, theirs) = (ours.name(), type_name(ours.data_type()), type_name(&theirs));
                 Diagnostic::new(format!(
@@ -114,6 +104,13 @@ pub(super) fn inspect(
         hints: Vec::new(),
         found: Survey::default(),
     })
+}
+
+/// Whether a value keeps its meaning. Arrow would take any number for a count of days.
+fn may_read_as(stored: &DataType, to: &DataType) -> bool {
+    let is_number = |kind: &DataType| kind.is_integer() || kind.is_floating() || *kind == DataType::Boolean;
+    // Older writers do not say which bytes are text.
+    *to == TEXT || to.is_nested() || is_number(stored) && is_number(to) || may_convert(stored, to)
 }
 
 impl Reader for ColumnarReader {
@@ -151,7 +148,13 @@ impl ColumnarReader {
                 arrays.push(stored);
                 continue;
             }
-            let (array, misfits) = convert(&stored, column.data_type(), &self.options.notation)?;
+            let (array, misfits) = match may_read_as(stored.data_type(), column.data_type()) {
+                true => convert(&stored, column.data_type(), &self.options.notation)?,
+                false => {
+                    let values = (0..stored.len()).filter(|&row| stored.is_valid(row));
+                    (new_null_array(column.data_type(), stored.len()), values.collect())
+                }
+            };
             for row in misfits {
                 let raw = array_value_to_string(&stored, row)?;
                 let error = Diagnostic::new(format!(

@@ -57,7 +57,7 @@ pub(super) fn narrow(error: Diagnostic, text: &str) -> Diagnostic {
 }
 
 /// Where `name` first stands as a whole word.
-fn mention(text: &str, name: &str) -> Option<usize> {
+pub(super) fn mention(text: &str, name: &str) -> Option<usize> {
     let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut places = text.match_indices(name).map(|(at, _)| at);
     places.find(|&at| !text[..at].ends_with(is_in_word) && !text[at + name.len()..].starts_with(is_in_word))

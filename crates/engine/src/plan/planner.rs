@@ -8,7 +8,7 @@ use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
 use arrow::datatypes::FieldRef;
 
 use super::condition::conditions;
-use super::hints::narrow;
+use super::hints::{mention, narrow};
 use super::schedule::schedule;
 use super::{Distribution, Edge, Hints, Node, Outputs, Pins, Plan, PlannedStep, Stages, StepPlanner, Terminal, Work};
 use crate::commit::{Target, conflicts};
@@ -180,7 +180,9 @@ impl<'a> Planner<'a> {
         // A faulty expression above stands as null, which is no fault of this step.
         if has_nulls && errors_before > 0 {
             let own = planner.errors.split_off(errors_before);
-            planner.errors.extend(own.into_iter().filter(|error| !error.message.to_lowercase().contains("null")));
+            planner
+                .errors
+                .extend(own.into_iter().filter(|error| mention(&error.message.to_lowercase(), "null").is_none()));
         }
         let Some(mut outputs) = outputs else { return };
         // Figures are counted at nodes, so a step that had nothing to do still gets one.

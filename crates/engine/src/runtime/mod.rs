@@ -16,6 +16,7 @@ mod output;
 mod queues;
 mod scratch;
 mod share;
+mod slivers;
 mod store;
 mod streams;
 mod wiring;

@@ -22,11 +22,10 @@ use parking_lot::Mutex;
 use super::store::{Held, Store};
 use crate::error::Result;
 
-/// The most bytes that an inlet's queues start with room for.
-const INLET_CAPACITY: usize = 8 << 20;
-
 pub(super) struct Queues {
     store: Arc<Store>,
+    /// The bytes that the queues of one inlet start with room for.
+    inlet_bytes: usize,
     state: Mutex<State>,
 }
 
@@ -98,8 +97,8 @@ pub(super) struct Inlet {
 }
 
 impl Queues {
-    pub fn new(store: Arc<Store>) -> Arc<Self> {
-        Arc::new(Self { store, state: Mutex::default() })
+    pub fn new(store: Arc<Store>, inlet_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { inlet_bytes: inlet_bytes.min(store.limit() / 32), store, state: Mutex::default() })
     }
 
     pub fn add_task(self: &Arc<Self>) -> Ticket {
@@ -112,8 +111,7 @@ impl Queues {
     pub fn add_inlet(self: &Arc<Self>, reader: &Ticket, senders: usize, is_staged: bool) -> (Inlet, Vec<Sender>) {
         let mut state = self.state.lock();
         let (inlet, first) = (state.inlets.len(), state.queues.len());
-        let capacity =
-            if is_staged { usize::MAX } else { (INLET_CAPACITY.min(self.store.limit() / 32) / senders).max(1) };
+        let capacity = if is_staged { usize::MAX } else { (self.inlet_bytes / senders).max(1) };
         let queue = |_| Queue { inlet, batches: VecDeque::new(), bytes: 0, capacity, is_closed: false, sender: None };
         let queues = first..first + senders;
         state.queues.extend(queues.clone().map(queue));

@@ -54,20 +54,19 @@ impl Store {
     }
 
     pub fn hold(self: &Arc<Self>, batch: RecordBatch) -> Result<Held> {
-        let batch = compact(&batch, 4)?;
-        self.hold_as(bytes_of(&batch), batch)
+        self.hold_briefly(batch, 0)
     }
 
-    /// Holds a batch with no copy, if all the text that it keeps alive fits in `room`.
-    pub(crate) fn hold_briefly(self: &Arc<Self>, batch: RecordBatch, room: usize) -> Result<Held> {
-        match bytes_kept_by(&batch) {
-            bytes if bytes <= room => self.hold_as(bytes, batch),
-            _ => self.hold(batch),
+    /// Holds a batch that will soon be read, if it fits in `room`. It is copied only if the text that it keeps alive does not.
+    pub(crate) fn hold_briefly(self: &Arc<Self>, mut batch: RecordBatch, room: usize) -> Result<Held> {
+        let mut bytes = bytes_kept_by(&batch);
+        if bytes > room {
+            batch = compact(&batch, 4)?;
+            bytes = bytes_of(&batch);
         }
-    }
-
-    fn hold_as(self: &Arc<Self>, bytes: usize, batch: RecordBatch) -> Result<Held> {
-        match self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| *used <= self.limit)) {
+        // Batches that stay leave some memory free, or else each queue would go through the disk once a sort has filled it.
+        let limit = if bytes <= room { self.limit } else { self.limit - self.limit / 8 };
+        match self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| *used <= limit)) {
             Ok(_) => Ok(Held { store: self.clone(), rows: batch.num_rows(), bytes, place: Place::Memory(batch) }),
             Err(_) => self.spill(batch),
         }

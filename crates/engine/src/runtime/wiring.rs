@@ -11,11 +11,15 @@ use itertools::Itertools;
 use super::input::Feed;
 use super::output::{Action, Branch, Outlet};
 use super::queues::{Queues, Ticket};
+use super::slivers::Slivers;
 use super::{Input, Output, Run, Share, StreamId, Streams, Task};
 use crate::error::{Error, Result};
 use crate::exchange::Router;
-use crate::operators::{Lane, concat};
+use crate::operators::Lane;
 use crate::plan::{Plan, Work};
+
+/// The most that the queues into one task start with room for. Many branches share it, as their writers do.
+const INLET_BYTES: usize = 8 << 20;
 
 /// An instance, and the position of one of its inputs.
 type Port = (usize, usize);
@@ -87,7 +91,14 @@ impl<'a> Wiring<'a> {
             }
         }
         let cuts = plan.stages.cuts.iter().enumerate().map(|(index, cut)| ((cut.to, cut.position), index)).collect();
-        Self { plan, run, queues: Queues::new(run.store.clone()), readers, outlets: HashMap::new(), cuts }
+        Self {
+            plan,
+            run,
+            queues: Queues::new(run.store.clone(), run.writers.share_of(INLET_BYTES)),
+            readers,
+            outlets: HashMap::new(),
+            cuts,
+        }
     }
 
     fn streams(&self) -> Result<&Arc<Streams>> {
@@ -186,27 +197,18 @@ async fn read(task: &Task, lane: Lane, output: &mut Output) -> Result<()> {
     Ok(())
 }
 
-/// The receiving end of an exchange. It joins the slivers that many partitions make of a batch, and copies no others.
+/// The receiving end of an exchange.
 async fn receive(task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-    let batch_rows = task.run.settings.batch_rows;
     for input in inputs {
-        let schema = input.schema().clone();
-        let mut batches = input.merged();
-        let (mut slivers, mut rows) = (Vec::new(), 0);
+        let (mut batches, mut slivers) = (input.merged(), Slivers::new(task.run.settings.batch_rows));
         while let Some(batch) = batches.try_next().await? {
-            let is_sliver = batch.num_rows() < batch_rows / 8;
-            if rows >= batch_rows / 2 || rows > 0 && !is_sliver {
-                output.push(concat(&schema, &std::mem::take(&mut slivers))?).await?;
-                rows = 0;
-            }
-            if is_sliver {
-                rows += batch.num_rows();
-                slivers.push(batch);
-            } else {
-                output.push(batch).await?;
+            for ready in slivers.add(batch)? {
+                output.push(ready).await?;
             }
         }
-        output.push(concat(&schema, &slivers)?).await?;
+        if let Some(rest) = slivers.take()? {
+            output.push(rest).await?;
+        }
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What the writers of a run share, so that sixteen need little more memory than one.
 //!
-//! A writer gathers its rows into blocks, such as row groups, and has them encoded on all threads. Writers that outnumber
-//! the lanes gather smaller blocks, and all take turns to have one encoded.
+//! A writer gathers its rows into blocks, such as row groups, and has them encoded on all threads. Together they gather
+//! a whole block for every two lanes, and they take turns to have one encoded.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl Writers {
 
     /// The bytes of a block that would have `alone` if its writer were the only one.
     pub fn share_of(&self, alone: usize) -> usize {
-        (alone * self.lanes / self.count).clamp(alone / LEAST_SHARE, alone)
+        (alone * self.lanes.div_ceil(2) / self.count).clamp(alone / LEAST_SHARE, alone)
     }
 
     /// Encodes `blocks` on any of the run's threads, and gives the results in order.
@@ -73,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn blocks_shrink_once_writers_outnumber_the_lanes() {
-        assert_eq!([0, 1, 2, 4, 16, 1000].map(|count| Writers::new(count, 2).share_of(64)), [64, 64, 64, 32, 8, 4]);
+    fn blocks_shrink_once_there_are_many_writers() {
+        assert_eq!([0, 1, 2, 4, 16, 1000].map(|count| Writers::new(count, 4).share_of(64)), [64, 64, 64, 32, 8, 4]);
     }
 }

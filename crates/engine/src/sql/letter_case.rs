@@ -12,9 +12,11 @@ use crate::error::Error;
 /// No column has this name.
 const PROBE: &str = "\0";
 
-/// Runs `attempt` until each name in the tokens has the letter case of the column that it means.
+/// Runs `attempt` until each name in the tokens has the letter case of the column that it means. A word is renamed
+/// wherever it stands, unless it `is_exact_elsewhere`, as the name of another input's column.
 pub(super) fn matching_case<T>(
     mut tokens: Tokens,
+    is_exact_elsewhere: impl Fn(&str) -> bool,
     attempt: impl Fn(&Tokens) -> Result<T, DataFusionError>,
 ) -> Result<T, Diagnostic> {
     loop {
@@ -24,15 +26,24 @@ pub(super) fn matching_case<T>(
         };
         let Some((missing, scope)) = missing_column(&error) else { return Err(Error::from(error).into_diagnostic()) };
         let (meant, mut places) = (meant(missing, scope, &tokens)?, tokens.places_of(&missing.name));
-        // In another scope of a query, the same word may be another column. The place at fault fails alike by any name.
-        if tokens.is_query() {
-            let probe = Column::new(missing.relation.clone(), PROBE);
+        if is_exact_elsewhere(&missing.name) {
+            let qualifier = missing.relation.as_ref().map(|relation| relation.table());
+            places.retain(|&place| tokens.qualifier_at(place) == qualifier);
+            // The place at fault fails alike by any name.
+            let probe = Column::new_unqualified(PROBE);
             let is_at_fault = |&place: &usize| {
                 let failure = attempt(&tokens.clone().renamed(&[place], PROBE)).err();
                 failure.as_ref().and_then(missing_column) == Some((&probe, scope))
             };
-            places = places.into_iter().find(is_at_fault).into_iter().collect();
+            if qualifier.is_none() {
+                let rest = places.iter().copied().find(is_at_fault).map(|place| tokens.rest_of_select(place));
+                places.retain(|place| rest.as_ref().is_some_and(|rest| rest.contains(place)));
+            }
         }
+        // `order by` prefers an alias. So such a place is renamed only when no other can be at fault.
+        let (sort_keys, others): (Vec<_>, Vec<_>) =
+            places.into_iter().partition(|&place| tokens.may_sort_by_alias(place));
+        let places = if others.is_empty() { sort_keys.into_iter().take(1).collect() } else { others };
         if meant == missing.name || places.is_empty() {
             return Err(Error::from(error).into_diagnostic());
         }

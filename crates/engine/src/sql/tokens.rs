@@ -141,21 +141,56 @@ impl Tokens {
         Ok(())
     }
 
-    pub fn is_query(&self) -> bool {
-        self.tokens.iter().any(|token| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::SELECT))
+    fn at(&self, place: usize) -> &Token {
+        self.tokens.get(place).map_or(&Token::EOF, |token| &token.token)
+    }
+
+    fn before(&self, place: usize) -> &Token {
+        place.checked_sub(1).map_or(&Token::EOF, |place| self.at(place))
     }
 
     /// Where `name` may stand for a column, and has not been renamed.
     pub fn places_of(&self, name: &str) -> Vec<usize> {
-        let token = |at: usize| self.tokens.get(at).map(|token| &token.token);
         let places = (0..self.tokens.len()).filter(|&at| {
-            let is_alias =
-                matches!(at.checked_sub(1).and_then(token), Some(Token::Word(word)) if word.keyword == Keyword::AS);
             // A function or a typed literal, such as `date '2025-01-01'`, may be named like a column.
-            let is_syntax = matches!(token(at + 1), Some(Token::LParen | Token::SingleQuotedString(_)));
-            !is_alias && !is_syntax && matches!(token(at), Some(Token::Word(word)) if word.value == name)
+            let is_syntax = matches!(self.at(at + 1), Token::LParen | Token::SingleQuotedString(_));
+            word(self.at(at)) == Some(name) && keyword(self.before(at)) != Keyword::AS && !is_syntax
         });
         places.filter(|at| !self.renamed.contains(at)).collect()
+    }
+
+    /// The `table` of `table.column`.
+    pub fn qualifier_at(&self, place: usize) -> Option<&str> {
+        (*self.before(place) == Token::Period).then(|| word(self.before(place - 1)))?
+    }
+
+    /// The places from this one to the end of its `select`, without those of the queries inside that.
+    pub fn rest_of_select(&self, place: usize) -> HashSet<usize> {
+        // For each open bracket, where its `select` starts.
+        let selects = (0..self.tokens.len()).scan(vec![0], |open, at| {
+            match self.at(at) {
+                Token::LParen => open.push(*open.last()?),
+                Token::RParen => drop(open.pop()),
+                token if keyword(token) == Keyword::SELECT => *open.last_mut()? = at,
+                _ => {}
+            }
+            open.last().copied()
+        });
+        let selects = selects.collect_vec();
+        (place..selects.len()).filter(|&at| selects[at] == selects[place]).collect()
+    }
+
+    /// Whether the word at `place` is a whole key of an `order by`, and is an alias somewhere.
+    pub fn may_sort_by_alias(&self, place: usize) -> bool {
+        use Keyword::{AS, ASC, BY, DESC, GROUP, LIMIT, NULLS, OFFSET, ORDER, PARTITION, SELECT};
+        let (before, after) = (self.before(place), self.at(place + 1));
+        let clause =
+            || (0..place).map(|at| keyword(self.at(at))).rfind(|it| [SELECT, GROUP, PARTITION, ORDER].contains(it));
+        (*before == Token::Comma || keyword(before) == BY)
+            && (matches!(after, Token::Comma | Token::RParen | Token::SemiColon | Token::EOF)
+                || [ASC, DESC, NULLS, LIMIT, OFFSET].contains(&keyword(after)))
+            && clause() == Some(ORDER)
+            && (0..place).any(|at| keyword(self.before(at)) == AS && word(self.at(at)) == word(self.at(place)))
     }
 
     pub fn renamed(mut self, places: &[usize], name: &str) -> Self {
@@ -163,6 +198,14 @@ impl Tokens {
         self.renamed.extend(places);
         self
     }
+}
+
+fn word(token: &Token) -> Option<&str> {
+    if let Token::Word(word) = token { Some(&word.value) } else { None }
+}
+
+fn keyword(token: &Token) -> Keyword {
+    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
 fn bound(name: &str, params: &HashMap<String, Vec<Token>>) -> Result<Vec<Token>, Diagnostic> {

@@ -43,8 +43,16 @@ impl Verb for Derive {
 #[derive(Default)]
 struct Pending {
     columns: Vec<(String, Expression)>,
-    /// The window calls in them, by their `partition by` and `order by`. Those that agree share one sort.
-    windows: IndexMap<(Vec<Expr>, Vec<Sort>), Vec<Call>>,
+    /// The window calls in them. Those whose keys agree share one sort.
+    windows: IndexMap<Keys, Vec<Call>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Keys {
+    partition_by: Vec<Expr>,
+    order_by: Vec<Sort>,
+    /// Tells apart the calls whose keys are drawn at random, since each gets a draw of its own.
+    draw: Option<String>,
 }
 
 struct Call {
@@ -69,7 +77,9 @@ impl Pending {
         for call in &calls {
             let Expr::WindowFunction(function) = call else { continue };
             let (column, function) = (step.hidden(function.fun.name()), (**function).clone());
-            let keys = (function.params.partition_by.clone(), function.params.order_by.clone());
+            let (partition_by, order_by) = (function.params.partition_by.clone(), function.params.order_by.clone());
+            let is_drawn = partition_by.iter().chain(order_by.iter().map(|key| &key.expr)).any(Expr::is_volatile);
+            let keys = Keys { partition_by, order_by, draw: is_drawn.then(|| column.clone()) };
             columns.push(column.clone());
             self.windows.entry(keys).or_default().push(Call { column, function, span });
         }
@@ -77,7 +87,7 @@ impl Pending {
     }
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, mut edge: Edge) -> Result<Edge, Diagnostic> {
-        for ((partition_by, order_by), calls) in self.windows {
+        for (Keys { partition_by, order_by, .. }, calls) in self.windows {
             let span = calls[0].span;
             edge = window(step, &edge, &partition_by, order_by, calls).map_err(|error| error.at(span))?;
         }
