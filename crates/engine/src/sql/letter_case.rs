@@ -13,10 +13,10 @@ use crate::error::Error;
 const PROBE: &str = "\0";
 
 /// Runs `attempt` until each name in the tokens has the letter case of the column that it means. A word is renamed
-/// wherever it stands, unless it `is_exact_elsewhere`, as the name of another input's column.
+/// wherever it stands, unless it is the exact name of another input's column. `inputs` has the names of a query's.
 pub(super) fn matching_case<T>(
     mut tokens: Tokens,
-    is_exact_elsewhere: impl Fn(&str) -> bool,
+    inputs: &[&str],
     attempt: impl Fn(&Tokens) -> Result<T, DataFusionError>,
 ) -> Result<T, Diagnostic> {
     loop {
@@ -25,8 +25,8 @@ pub(super) fn matching_case<T>(
             Err(error) => error,
         };
         let Some((missing, scope)) = missing_column(&error) else { return Err(Error::from(error).into_diagnostic()) };
-        let (meant, mut places) = (meant(missing, scope, &tokens)?, tokens.places_of(&missing.name));
-        if is_exact_elsewhere(&missing.name) {
+        let (meant, mut places) = (meant(missing, scope, inputs, &tokens)?, tokens.places_of(&missing.name));
+        if inputs.contains(&missing.name.as_str()) {
             let qualifier = missing.relation.as_ref().map(|relation| relation.table());
             places.retain(|&place| tokens.qualifier_at(place) == qualifier);
             // The place at fault fails alike by any name.
@@ -57,11 +57,20 @@ fn missing_column(error: &DataFusionError) -> Option<(&Column, &[Column])> {
     if let SchemaError::FieldNotFound { field, valid_fields } = &**cause { Some((field, valid_fields)) } else { None }
 }
 
-fn meant<'a>(missing: &Column, scope: &'a [Column], tokens: &Tokens) -> Result<&'a str, Diagnostic> {
+fn meant<'a>(
+    missing: &Column,
+    scope: &'a [Column],
+    inputs: &[&'a str],
+    tokens: &Tokens,
+) -> Result<&'a str, Diagnostic> {
     let reachable = scope.iter().filter(|known| missing.relation.is_none() || known.relation == missing.relation);
     let known = reachable.map(|known| known.name.as_str()).unique().collect_vec();
     if known.is_empty() && missing.relation.is_some() {
-        return Err(Diagnostic::new(format!("unknown column `{missing}`")));
+        // The tables of an outer query are not among them.
+        let others = inputs.iter().copied().filter(|name| *name != missing.name).unique();
+        let outer =
+            columns::resolve(&missing.name, others).ok().filter(|_| !tokens.places_of(&missing.name).is_empty());
+        return outer.ok_or_else(|| Diagnostic::new(format!("unknown column `{missing}`")));
     }
     columns::resolve(&missing.name, known.into_iter()).map_err(|error| {
         let help = error.help.iter().map(String::as_str).chain(["for a text, use single quotes"]).join("\n");

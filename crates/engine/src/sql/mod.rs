@@ -145,17 +145,13 @@ impl Compiler {
     ) -> Result<(T, Expression), Diagnostic> {
         let mut tokens = Tokens::new(text, &self.params)?;
         tokens.qualify(&scope.qualified)?;
-        let (beside, expr) = matching_case(
-            tokens,
-            |_| false,
-            |tokens| {
-                let (beside, expr) = parse_all(tokens, &parse)?;
-                Ok((
-                    beside,
-                    self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &scope.schema)?,
-                ))
-            },
-        )?;
+        let (beside, expr) = matching_case(tokens, &[], |tokens| {
+            let (beside, expr) = parse_all(tokens, &parse)?;
+            Ok((
+                beside,
+                self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &scope.schema)?,
+            ))
+        })?;
         Ok((beside, self.prepare(expr, scope)?.labelled(text)))
     }
 

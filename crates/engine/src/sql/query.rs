@@ -86,8 +86,8 @@ pub(crate) fn scanned_input(scan: &TableScan) -> Option<usize> {
 impl Compiler {
     /// `inputs` are the tables, by name.
     pub(crate) fn query(&self, text: &str, inputs: &[(String, &Edge)]) -> Result<CompiledQuery, Diagnostic> {
-        let is_exact = |name: &str| inputs.iter().any(|(_, input)| input.schema.column_with_name(name).is_some());
-        let plan = matching_case(Tokens::new(text, &self.params)?, is_exact, |tokens| {
+        let names = inputs.iter().flat_map(|(_, input)| input.visible_names()).collect_vec();
+        let plan = matching_case(Tokens::new(text, &self.params)?, &names, |tokens| {
             let statements =
                 DFParserBuilder::new(tokens.to_vec()).with_recursion_limit(MAX_DEPTH).build()?.parse_statements()?;
             let Ok(Statement::Statement(mut sql)) = statements.into_iter().exactly_one() else { return not_a_query() };
