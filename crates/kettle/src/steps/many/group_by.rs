@@ -9,8 +9,12 @@ use crate::step::{Field, Step};
 use crate::value::{Kind, Value};
 use crate::xml::Tag;
 
+/// Where Kettle would keep rows on disk.
+const SPILLING: &str = "directory|prefix";
+
 pub(super) fn of_neighbours(step: &mut Step<'_>) {
     let xml = step.xml;
+    xml.skip(SPILLING);
     step.begin();
     let keys = step.fields("group/field/name");
     let columns = step.runs(&keys);
@@ -23,13 +27,14 @@ pub(super) fn of_neighbours(step: &mut Step<'_>) {
         let gives_row = xml.flag("give_back_row").unwrap_or(has_count && !step.file.is_hop());
         return reduce(step, &keys, &columns, filter.as_deref(), gives_row);
     }
-    xml.skip("give_back_row|directory|prefix");
+    xml.skip("give_back_row");
     beside_each_row(step, &columns, filter.as_deref());
     let line = Value::new(format!("row_number() {}", Step::over(&columns, "")), Kind::Integer);
     number.iter().for_each(|name| drop(step.add(name, line.clone())));
 }
 
 pub(super) fn in_memory(step: &mut Step<'_>) {
+    step.xml.skip(SPILLING);
     step.begin();
     let keys = step.fields("group/field/name");
     let columns = step.groups(&keys);
