@@ -1,4 +1,4 @@
-"""The default memory limit follows that of a container, which a mount namespace stands in for."""
+"""The default memory limit follows that of a container or a service, which a mount namespace stands in for."""
 
 import json
 import os
@@ -7,9 +7,23 @@ import subprocess
 import pytest
 
 
-@pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"])
-def test_the_default_memory_is_half_of_the_containers(anabranch, tmp_path, file):
-    limited = f'mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir memory && echo 400000000 >{file} && exec "$@"'
+@pytest.mark.parametrize(
+    ("group", "file"),
+    [
+        ("0::/", "memory.max"),
+        ("0::/slice/etl.service", "slice/etl.service/memory.max"),
+        ("0::/slice/etl.service", "slice/memory.max"),
+        ("4:memory:/docker/unseen", "memory/memory.limit_in_bytes"),
+        ("4:memory:/slice/etl.service", "memory/slice/etl.service/memory.limit_in_bytes"),
+    ],
+)
+def test_the_default_memory_is_half_of_the_control_groups(anabranch, tmp_path, group, file):
+    limited = f"""
+        set -e; mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup
+        echo {group} >own; mount --bind own /proc/$$/cgroup
+        mkdir -p "$(dirname {file})"; echo 400000000 >{file}
+        exec "$@"
+    """
     state = ("--state", tmp_path / "state.db")
     serve = (os.path.abspath(os.environ["ANABRANCH"]), "serve", "--listen", "127.0.0.1:0", *state)
     command = ("unshare", "--map-root-user", "--mount", "sh", "-c", limited, "sh", *serve)

@@ -79,12 +79,14 @@ fn machine_memory() -> Option<usize> {
         let text = std::fs::read_to_string(path).ok()?;
         text.split_whitespace().find_map(|word| word.parse::<usize>().ok())
     };
-    let (root, groups) =
-        (Path::new("/sys/fs/cgroup"), std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default());
-    let own = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
-    let limits = own.ancestors().map(|group| root.join(group).join("memory.max"));
-    // The first version of control groups has it elsewhere.
-    let limits = limits.chain([root.join("memory/memory.limit_in_bytes")]).filter_map(number_in);
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    // Each version of control groups has its own line for the process's group, and its own place for the limits.
+    let versions =
+        [("0::/", "/sys/fs/cgroup", "memory.max"), (":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes")];
+    let limits = versions.into_iter().flat_map(|(mark, root, file)| {
+        let own = groups.lines().find_map(|line| line.split_once(mark)).unwrap_or_default().1;
+        Path::new(own).ancestors().filter_map(move |group| number_in(Path::new(root).join(group).join(file)))
+    });
     limits.chain(number_in("/proc/meminfo".into()).map(|kib| kib << 10)).min()
 }
 
