@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{Array, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{Field, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
@@ -106,13 +106,6 @@ pub(super) fn inspect(
     })
 }
 
-/// Whether a value keeps its meaning. Arrow would take any number for a count of days.
-fn may_read_as(stored: &DataType, to: &DataType) -> bool {
-    let is_number = |kind: &DataType| kind.is_integer() || kind.is_floating() || *kind == DataType::Boolean;
-    // Older writers do not say which bytes are text.
-    *to == TEXT || to.is_nested() || is_number(stored) && is_number(to) || may_convert(stored, to)
-}
-
 impl Reader for ColumnarReader {
     fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
         let (pieces, request) = ((self.container.cut)(file, part, request)?, request.clone());
@@ -148,20 +141,17 @@ impl ColumnarReader {
                 arrays.push(stored);
                 continue;
             }
-            let (array, misfits) = match may_read_as(stored.data_type(), column.data_type()) {
-                true => convert(&stored, column.data_type(), &self.options.notation)?,
+            let to = column.data_type();
+            // Older writers do not say which bytes are text. A nested type is one that all the files have in common.
+            let (array, misfits) = match *to == TEXT || to.is_nested() || may_convert(stored.data_type(), to) {
+                true => convert(&stored, to, &self.options.notation)?,
                 false => {
-                    let values = (0..stored.len()).filter(|&row| stored.is_valid(row));
-                    (new_null_array(column.data_type(), stored.len()), values.collect())
+                    (new_null_array(to, stored.len()), (0..stored.len()).filter(|&row| stored.is_valid(row)).collect())
                 }
             };
             for row in misfits {
                 let raw = array_value_to_string(&stored, row)?;
-                let error = Diagnostic::new(format!(
-                    "`{}` cannot be read as {}",
-                    abbreviate(&raw),
-                    type_name(column.data_type())
-                ));
+                let error = Diagnostic::new(format!("`{}` cannot be read as {}", abbreviate(&raw), type_name(to)));
                 let error = error.help(
                     "give the column another type under `columns`, or set bad rows aside with `on_error: reject`",
                 );

@@ -13,10 +13,10 @@ use crate::columns::{self, TEXT};
 use crate::error::Result;
 use crate::operators::keys::comparable;
 
-/// Whether some values of the one type are values of the other.
+/// Whether some values of the one type are values of the other. Arrow allows more: it takes any number for a date.
 pub fn may_convert(from: &DataType, to: &DataType) -> bool {
     let is_time = |kind: &DataType| matches!(kind, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
-    let is_countable = |kind: &DataType| kind.is_integer() || *kind == DataType::Boolean;
+    let is_plain_number = |kind: &DataType| kind.is_integer() || kind.is_floating() || *kind == DataType::Boolean;
     match (from, to) {
         (DataType::Null | &TEXT, _) | (DataType::FixedSizeBinary(_), DataType::Binary) => true,
         (from, &TEXT) => !matches!(from, DataType::Binary | DataType::FixedSizeBinary(_)),
@@ -24,7 +24,7 @@ pub fn may_convert(from: &DataType, to: &DataType) -> bool {
             from == to
                 || from.is_numeric() && to.is_numeric()
                 || is_time(from) && is_time(to)
-                || is_countable(from) && is_countable(to)
+                || is_plain_number(from) && is_plain_number(to)
         }
     }
 }
