@@ -39,7 +39,11 @@ pub(crate) struct Window {
 impl Window {
     /// The columns that it adds.
     pub fn results(&self, input: &SchemaRef) -> Result<Vec<Field>> {
-        let calls = self.calls.iter().zip(self.bind(input)?);
+        self.results_of(&self.bind(input)?)
+    }
+
+    fn results_of(&self, bound: &[Arc<dyn WindowExpr>]) -> Result<Vec<Field>> {
+        let calls = self.calls.iter().zip(bound);
         calls.map(|((name, _), call)| Ok(field(name, call.field()?.data_type()))).collect()
     }
 
@@ -75,7 +79,7 @@ impl StreamOperator for Window {
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
         let (schema, calls) = (input.schema().clone(), self.bind(input.schema())?);
-        let widened = schema_of(schema.fields().iter().map(|field| (**field).clone()).chain(self.results(&schema)?));
+        let widened = schema_of(schema.fields().iter().map(|field| (**field).clone()).chain(self.results_of(&calls)?));
         let mut changes = KeyChanges::new(&schema, &self.groups)?;
         let can_stream = calls.iter().all(|call| call.uses_bounded_memory());
         let most_bytes = if can_stream { MAX_GATHERED_BYTES } else { task.run.settings.memory };
