@@ -80,7 +80,7 @@ pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec
 fn find_room<'a>(run: &'a Waiting, rooms: &mut [Room<'a>], now: Time) -> Verdict {
     let size = |bytes| ByteSize(bytes).display().si();
     let Some(largest) = rooms.iter().map(|room| room.worker.memory).max() else {
-        return Verdict::Waits("no worker is ready".to_owned());
+        return Verdict::Waits("no worker is ready; `anabranch serve` or `anabranch worker` starts one".to_owned());
     };
     let mut able: Vec<_> = rooms.iter_mut().filter(|room| room.worker.memory >= run.memory).collect();
     if able.len() > 1 {

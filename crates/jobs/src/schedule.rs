@@ -1,12 +1,12 @@
 //! When a job's ticks are.
 
 use anabranch_pipeline::Period;
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SubsecRound, TimeDelta, TimeZone, Utc};
+use chrono::{DateTime, SubsecRound, Utc};
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 
-use crate::{Error, Result, Time};
+use crate::{Error, Result, Time, moment};
 
 const SHORTEST: u32 = 30;
 
@@ -59,20 +59,10 @@ impl Schedule {
         itertools::Itertools::tuple_windows(ticks)
     }
 
-    /// A moment as a user gives it: in RFC 3339, or as a date or a time in this schedule's zone.
+    /// A moment as a user gives it, in this schedule's zone.
     pub fn moment(&self, text: &str) -> Result<Time> {
         let zone = if let Self::Cron(_, zone) = self { *zone } else { Tz::UTC };
-        let time = || text.replace(' ', "T").parse::<NaiveDateTime>().ok();
-        let day = || text.parse::<NaiveDate>().ok().map(|day| day.and_time(NaiveTime::MIN));
-        // A time that the clocks skip stands for when they have done so.
-        let in_zone = |time: NaiveDateTime| {
-            (0..=24 * 60).find_map(|minutes| {
-                zone.from_local_datetime(&time.checked_add_signed(TimeDelta::minutes(minutes))?).earliest()
-            })
-        };
-        let exact = DateTime::parse_from_rfc3339(text).ok().map(Time::from);
-        let moment = exact.or_else(|| in_zone(time().or_else(day)?).map(Time::from));
-        moment.ok_or_else(|| Error::Invalid(format!("`{text}` is no time, such as 2026-03-01 or 2026-03-01T06:00:00Z")))
+        moment(text, &zone).map(Time::from)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use anabranch_jobs::moment;
 use bytesize::ByteSize;
-use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::cluster::ClusterCommand;
@@ -179,10 +180,10 @@ pub(super) struct PipelineArgs {
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub run_id: Option<String>,
     /// The value of run_start, as 2026-03-01 or 2026-03-01T06:00:00Z [default: when the run started]
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, &Utc))]
     pub run_start: Option<DateTime<Utc>>,
     /// The value of run_end [default: run_start]
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, &Utc))]
     pub run_end: Option<DateTime<Utc>>,
     /// Read a source once for each branch
     #[arg(long)]
@@ -237,10 +238,4 @@ pub(super) fn name_and_value(text: &str) -> Result<(String, String), &'static st
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected a name, `=` and a value")?;
     Ok((name.to_owned(), value.to_owned()))
-}
-
-/// A date stands for its start in UTC.
-fn instant(text: &str) -> Result<DateTime<Utc>, &'static str> {
-    let midnight = |_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN).and_utc());
-    text.parse().or_else(midnight).map_err(|_| "write it as 2026-03-01 or 2026-03-01T06:00:00Z")
 }

@@ -15,7 +15,6 @@ use crate::{Diagnostic, Error, Registry};
 
 const SHOWN_RUNS: usize = 20;
 const PAGE: usize = 5000;
-const NO_WORKER: &str = "no worker is running; `anabranch serve` starts one";
 const POLL: Duration = Duration::from_millis(100);
 
 pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Registry) -> Result<(), Error> {
@@ -25,7 +24,7 @@ pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Reg
         JobCommand::Run { name, params, wait } => {
             let id = queue.submit(&name, &params.params.into_iter().collect()).map_err(refusal)?;
             console::data(|out| writeln!(out, "{id}"))?;
-            if wait { wait_for(&queue, &id) } else { note_obstacle(&queue, &name) }
+            if wait { wait_for(&queue, &id) } else { queue.run(&id).map(|run| note_reason(&run)).map_err(refusal) }
         }
         JobCommand::Backfill { name, from, to } => {
             let ids = queue.backfill(&name, &from, &to).map_err(refusal)?;
@@ -90,7 +89,7 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
     let next = match job.next_tick {
         _ if job.paused => "; it is paused".to_owned(),
         Some(tick) if has_worker(queue)? => format!("; its next tick is at {tick}"),
-        Some(tick) => format!("; its next tick is at {tick}, but {NO_WORKER}"),
+        Some(tick) => format!("; its next tick is at {tick}, but no worker is running; `anabranch serve` starts one"),
         None => String::new(),
     };
     console::note(&format!("{done} the job `{}`{next}\n", job.name));
@@ -101,14 +100,8 @@ fn has_worker(queue: &Queue) -> Result<bool, Error> {
     Ok(queue.workers().map_err(refusal)?.iter().any(|worker| worker.health == WorkerHealth::Ready))
 }
 
-/// Says why a run that was just queued will not start by itself.
-fn note_obstacle(queue: &Queue, job: &str) -> Result<(), Error> {
-    if queue.job(job).map_err(refusal)?.paused {
-        console::note("the run waits: its job is paused\n");
-    } else if !has_worker(queue)? {
-        console::note(&format!("the run waits: {NO_WORKER}\n"));
-    }
-    Ok(())
+fn note_reason(run: &Run) {
+    run.reason.iter().for_each(|reason| console::note(&format!("the run waits: {reason}\n")));
 }
 
 /// Says on the way why the run waits. It outlasts an outage of the database, as the run does.
@@ -219,6 +212,6 @@ fn logs(queue: &Queue, wanted: &str, only: Option<u32>) -> Result<(), Error> {
             format!("attempt {} on `{}` at {}, {outcome}{cause}", attempt.number, attempt.worker, attempt.started);
         console::data(|out| write!(out, "--- {title}\n{log}"))?;
     }
-    run.reason.iter().for_each(|reason| console::note(&format!("the run waits: {reason}\n")));
+    note_reason(&run);
     Ok(())
 }

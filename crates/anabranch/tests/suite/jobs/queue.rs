@@ -12,12 +12,14 @@ use crate::cluster::eventually;
 use crate::sandbox::sorted;
 use crate::servers::Kind;
 
+const NO_WORKER: &str = "no worker is ready; `anabranch serve` or `anabranch worker` starts one";
+
 pub fn a_run_waits_for_room_and_is_not_starved(rig: Rig) {
     for (job, memory) in [("three", "3GB"), ("two", "2GB"), ("one", "1GB"), ("five", "5GB")] {
         rig.job(&format!("add {job} gated.yaml --no-check --memory {memory}"));
     }
     let three = rig.queue_gated("three", "three");
-    assert_eq!(rig.run(&three)["reason"], "no worker is ready");
+    assert_eq!(rig.run(&three)["reason"], NO_WORKER);
     let _worker = rig.worker("w", "--memory 4GB");
     let first = rig.reach("three", "three");
     let worker = eventually("memory is measured", || rig.listed("workers").pop().filter(|worker| worker["used"] != 0));
@@ -164,7 +166,7 @@ pub fn a_worker_drains(rig: Rig) {
     let second = rig.queue_gated("gated", "second");
     drop(held);
     assert!(server.wait().success());
-    assert_eq!([&rig.run(&first)["status"], &rig.run(&second)["reason"]], ["succeeded", "no worker is ready"]);
+    assert_eq!([&rig.run(&first)["status"], &rig.run(&second)["reason"]], ["succeeded", NO_WORKER]);
     assert_eq!(rig.job("workers"), "");
 }
 
