@@ -32,7 +32,7 @@ pub use queue::Queue;
 pub use run::{Attempt, AttemptDetail, Outcome, Run, RunFilter, Status, WorkerHealth, WorkerView};
 pub use store::{PostgresOpener, Store};
 pub use table::{Chunk, Savings, Segment, TableDetail, WrittenTable};
-pub use time::{Time, moment};
+pub use time::Time;
 pub use upkeep::Upkeep;
 pub use worker::{Program, Worker};
 

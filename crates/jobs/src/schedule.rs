@@ -1,12 +1,12 @@
 //! When a job's ticks are.
 
-use anabranch_pipeline::Period;
+use anabranch_pipeline::{Period, moment};
 use chrono::{DateTime, SubsecRound, Utc};
 use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 
-use crate::{Error, Result, Time, moment};
+use crate::{Error, Result, Time};
 
 const SHORTEST: u32 = 30;
 
@@ -62,7 +62,7 @@ impl Schedule {
     /// A moment as a user gives it, in this schedule's zone.
     pub fn moment(&self, text: &str) -> Result<Time> {
         let zone = if let Self::Cron(_, zone) = self { *zone } else { Tz::UTC };
-        moment(text, &zone).map(Time::from)
+        moment(text, &zone).map(Time::from).map_err(|error| Error::Invalid(error.message))
     }
 }
 

@@ -4,11 +4,9 @@ use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, TimeZone, Utc};
+use chrono::{DateTime, SecondsFormat, TimeZone, Utc};
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
-
-use crate::{Error, Result};
 
 /// A moment, in RFC 3339.
 // The store holds it as milliseconds since 1970, which is the only form that is read.
@@ -21,20 +19,6 @@ impl Time {
     pub fn utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_millis(self.0).unwrap_or_default()
     }
-}
-
-/// A moment as a user gives it: in RFC 3339, or as a date or a time in `zone`.
-pub fn moment(text: &str, zone: &impl TimeZone) -> Result<DateTime<Utc>> {
-    let time = || text.replace(' ', "T").parse::<NaiveDateTime>().ok();
-    let day = || text.parse::<NaiveDate>().ok().map(|day| day.and_time(NaiveTime::MIN));
-    // A time that the clocks skip stands for when they have done so.
-    let in_zone = |time: NaiveDateTime| {
-        (0..=24 * 60).find_map(|minutes| {
-            zone.from_local_datetime(&time.checked_add_signed(TimeDelta::minutes(minutes))?).earliest()
-        })
-    };
-    let moment = text.parse().ok().or_else(|| Some(in_zone(time().or_else(day)?)?.to_utc()));
-    moment.ok_or_else(|| Error::Invalid(format!("`{text}` is no time, such as 2026-03-01 or 2026-03-01T06:00:00Z")))
 }
 
 impl<Zone: TimeZone> From<DateTime<Zone>> for Time {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use granit_parser::ScalarStyle;
 use indexmap::IndexMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -13,10 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode::decode;
 use crate::yaml::{Node, Value};
-use crate::{Cell, ColumnType, Diagnostic, Span};
-
-/// The characters of a long value that a message shows, before `...`.
-pub const ABBREVIATED_LENGTH: usize = 60;
+use crate::{Cell, ColumnType, Diagnostic, Secrets, Span, moment};
 
 /// What the built-in parameters stand for. A retry has the same identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,10 +45,6 @@ pub struct Parameters {
     /// What stands for the environment, if not this process's own.
     environment: Option<Secrets>,
 }
-
-/// The values that came from the environment, and so must appear in no output.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Secrets(BTreeMap<String, String>);
 
 /// The long form of a parameter.
 #[derive(Deserialize, JsonSchema)]
@@ -161,14 +154,13 @@ impl Parameters {
         if let Some(name) = reference.strip_prefix("env.") {
             if let Some(plain) = reference.strip_suffix(":url") {
                 let encoded = utf8_percent_encode(&self.look_up(plain)?, NON_ALPHANUMERIC).to_string();
-                self.secrets.borrow_mut().0.insert(name.to_owned(), encoded.clone());
+                self.secrets.borrow_mut().insert(name, &encoded);
                 return Ok(encoded);
             }
-            let value =
-                self.environment.as_ref().map_or_else(|| std::env::var(name).ok(), |given| given.0.get(name).cloned());
+            let value = self.environment.as_ref().map_or_else(|| std::env::var(name).ok(), |given| given.get(name));
             let value =
                 value.ok_or_else(|| Diagnostic::new(format!("the environment variable `{name}` is not set")))?;
-            self.secrets.borrow_mut().0.insert(name.to_owned(), value.clone());
+            self.secrets.borrow_mut().insert(name, &value);
             return Ok(value);
         }
         let (name, format) = reference.split_once(':').map_or((reference, None), |(name, format)| (name, Some(format)));
@@ -177,8 +169,8 @@ impl Parameters {
             Diagnostic::new(format!("the parameter `{name}` has no value")).help(format!("pass --param {name}=VALUE"))
         })?;
         let Some(format) = format else { return Ok(text) };
-        let time = parse_time(&text)
-            .ok_or_else(|| Diagnostic::new(format!("only a date or a time takes a format, and `{name}` is neither")))?;
+        let time = moment(&text, &Utc)
+            .map_err(|_| Diagnostic::new(format!("only a date or a time takes a format, and `{name}` is neither")))?;
         let mut formatted = String::new();
         write!(formatted, "{}", time.format(format))
             .map_err(|_| Diagnostic::new(format!("`{format}` is not a time format")).help("an example: %Y/%m/%d"))?;
@@ -210,46 +202,4 @@ fn number_type(text: &str) -> Option<ColumnType> {
     }
     let precision = whole.len() + fraction.len();
     (precision <= 38).then_some(ColumnType::Decimal(precision as u8, fraction.len() as u8))
-}
-
-fn parse_time(text: &str) -> Option<DateTime<Utc>> {
-    let local = || text.replace(' ', "T").parse::<NaiveDateTime>().ok();
-    let day = || text.parse::<NaiveDate>().ok().map(|day| day.and_time(NaiveTime::MIN));
-    text.parse().ok().or_else(|| local().or_else(day).map(|time| time.and_utc()))
-}
-
-impl Secrets {
-    /// A shorter value, such as a count, is no secret, and would match all over a message.
-    const MIN_LENGTH: usize = 4;
-
-    /// `text` with each secret replaced by the reference to it, and with the passwords of URLs masked.
-    pub fn redact(&self, text: &str) -> String {
-        let mut secrets: Vec<_> = self.0.iter().filter(|(_, value)| value.len() >= Self::MIN_LENGTH).collect();
-        secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-        let named = secrets.iter().fold(text.to_owned(), |text, (name, value)| {
-            let reference = format!("${{env.{name}}}");
-            let start: String = value.chars().take(ABBREVIATED_LENGTH).collect();
-            text.replace(*value, &reference).replace(&format!("{start}..."), &reference)
-        });
-        named.split_inclusive(char::is_whitespace).map(mask_password).collect()
-    }
-}
-
-/// Keeps the length, so that places in a redacted file stay right.
-fn mask_password(word: &str) -> String {
-    let masked = || {
-        let (scheme, rest) = word.split_once("://")?;
-        let (credentials, host) = rest.rsplit_once('@')?;
-        let (user, password) = credentials.split_once(':')?;
-        Some(format!("{scheme}://{user}:{}@{host}", "*".repeat(password.len())))
-    };
-    let word = masked().unwrap_or_else(|| word.to_owned());
-    let Some(start) = ["?password=", "&password="].iter().find_map(|key| Some(word.find(key)? + key.len())) else {
-        return word;
-    };
-    // An `&` that no option follows is the password's own.
-    let parts =
-        word[start..].trim_end().split('&').enumerate().take_while(|(at, part)| *at == 0 || !part.contains('='));
-    let length = parts.map(|(at, part)| part.len() + usize::from(at > 0)).sum();
-    format!("{}{}{}", &word[..start], "*".repeat(length), &word[start + length..])
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch_jobs::moment;
+use anabranch_pipeline::moment;
 use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
