@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_engine::columns::{abbreviate, batch_of, cast, field, schema_of};
+use anabranch_engine::columns::{abbreviate, batch_of, cast, schema_of};
 use anabranch_engine::connector::{Result, exactly};
 use arrow::array::{
     ArrayBuilder, ArrayRef, AsArray, BinaryBuilder, Decimal128Builder, Float64Builder, Int64Builder, RecordBatch,
@@ -55,7 +55,7 @@ impl<'a> Batches<'a> {
         batch_rows: usize,
         deliver: &'a mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Self {
-        let schema = schema_of(columns.iter().map(|column| field(&column.name, &column.data_type)));
+        let schema = schema_of(columns.iter().map(Column::field));
         Self {
             columns,
             schema,

@@ -1,10 +1,10 @@
 //! A column of a table or a query, and the values that it holds exactly.
 
-use anabranch_engine::columns::{TEXT, abbreviate, arrow_type, cast, resolve, type_name};
+use anabranch_engine::columns::{TEXT, abbreviate, arrow_type, cast, field, resolve, type_name};
 use anabranch_engine::connector::{Error, Result, exactly};
 use anabranch_pipeline::{ColumnType, Diagnostic};
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Field, TimestampMicrosecondType};
 use arrow::util::display::array_value_to_string;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +50,10 @@ pub(crate) enum Limit {
 }
 
 impl Column {
+    pub fn field(&self) -> Field {
+        field(&self.name, &self.data_type)
+    }
+
     pub fn new(name: &str, declared: impl Into<String>, data_type: DataType) -> Self {
         let order = match data_type {
             TEXT => Order::Collated,

@@ -63,7 +63,7 @@ impl Monitor {
         self.cancellation.child_token()
     }
 
-    pub(crate) fn check_is_wanted(&self) -> Result<()> {
+    fn check_is_wanted(&self) -> Result<()> {
         if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 

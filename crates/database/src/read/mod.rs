@@ -8,7 +8,7 @@ mod split;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{TEXT, arrow_type, cast, field, schema_of, type_name};
+use anabranch_engine::columns::{TEXT, arrow_type, cast, schema_of, type_name};
 use anabranch_engine::connector::{Condition, Edge, Error, Incremental, Planned, Result, StepPlanner, Test, Verb};
 use anabranch_pipeline::{ColumnType, Diagnostic, Map, Name, Spanned, Sql};
 use arrow::array::{ArrayRef, RecordBatch};
@@ -89,7 +89,7 @@ impl Verb for ReadDatabase {
             ranges = ranges.into_iter().map(|range| Condition::all([range, limit.clone()])).collect();
         }
         let columns = self.retyped(step, columns);
-        let schema = schema_of(columns.iter().map(|column| field(&column.name, &column.data_type)));
+        let schema = schema_of(columns.iter().map(Column::field));
         let (name, pieces) = (source_name(&*login, &subject), ranges.len());
         let is_ordered = matches!(&subject, Subject::Query(query) if query.is_ordered);
         let all = step.source(DatabaseSource { login, subject, columns, ranges }, schema, pieces, rows);

@@ -44,10 +44,7 @@ pub(super) fn landed_id(write: &Write) -> String {
 }
 
 /// Does `work` wholly or not at all.
-pub(super) fn atomically(
-    connection: &mut dyn Connection,
-    work: impl FnOnce(&mut dyn Connection) -> Result<()>,
-) -> Result<()> {
+fn atomically(connection: &mut dyn Connection, work: impl FnOnce(&mut dyn Connection) -> Result<()>) -> Result<()> {
     connection.begin()?;
     let done = work(connection).and_then(|()| connection.execute("COMMIT"));
     // A failed statement may have ended the transaction already.

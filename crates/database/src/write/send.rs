@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_engine::columns::{batch_of, column, field, schema_of};
+use anabranch_engine::columns::{batch_of, column, schema_of};
 use anabranch_engine::connector::{Demand, Error, Input, Output, Result, StreamOperator, Task, only, thread_refused};
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::column::Column;
 use crate::site::{Database, Load};
 
 const BATCHES_AHEAD: usize = 4;
@@ -60,7 +61,7 @@ impl SendRows {
     /// `None` follows the last batch. Without it, the rows are not all there.
     fn send(&self, task: &Task, mut receiver: mpsc::Receiver<Option<RecordBatch>>) -> Result<()> {
         let columns = self.load.sent_columns();
-        let schema = schema_of(columns.iter().map(|column| field(&column.name, &column.data_type)));
+        let schema = schema_of(columns.iter().map(Column::field));
         let fit = |batch: RecordBatch| {
             let values = columns.iter().zip(&*self.sources).map(|(target, source)| target.fit(column(&batch, source)?));
             batch_of(&schema, values.collect::<Result<_>>()?, batch.num_rows())

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::functions_aggregate::sum::Sum;
@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
 
-use crate::columns::type_name;
+use crate::columns::{self, type_name};
 
 pub(super) fn checked_sum() -> Arc<AggregateUDF> {
     Arc::new(AggregateUDF::new_from_impl(CheckedSum(Sum::new())))
@@ -63,7 +63,7 @@ impl<A> Widened<A> {
     }
 
     fn narrow(&self, sums: &ArrayRef) -> Result<ArrayRef> {
-        cast_with_options(sums, &self.result, &CastOptions { safe: false, ..CastOptions::default() }).map_err(|_| {
+        columns::cast(sums, &self.result).map_err(|_| {
             exec_datafusion_err!(
                 "overflow: a sum does not fit in {}; cast the values to a wider type",
                 type_name(&self.result)

@@ -13,7 +13,7 @@ use crate::store::Tx;
 use crate::{Error, JobKind, JobSpec, Result, Status, Time};
 
 /// The most runs of one job that may wait.
-pub(super) const MAX_QUEUED: usize = 10_000;
+const MAX_QUEUED: usize = 10_000;
 /// So many expired runs go in one transaction.
 const EXPIRY_BATCH: u32 = 500;
 
