@@ -46,9 +46,9 @@ class Bench:
         pipeline.write_text(json.dumps({"steps": {"events": {"read": str(self.source)}, "saved": {"write": write}}}))
         return self.call("run", pipeline)[0]
 
-    def compact(self, table: Path, scheme: str) -> float:
+    def compact(self, table: Path, scheme: str, *flags: str) -> float:
         key = [] if scheme == "dynamic" else ["--by", ",".join(KEY)]
-        return self.call("table", "compact", table, "--scheme", scheme, "--rows", ROWS, *key)[0]
+        return self.call("table", "compact", table, "--scheme", scheme, "--rows", ROWS, *key, *flags)[0]
 
     def query(self, table: Path, where: str) -> float:
         query = QUERY.format(where)
@@ -107,6 +107,8 @@ def main() -> None:
             table = folder / f"compacted-{scheme}"
             bench.write(table, "dynamic")
             bench.report(f"compacted as `{scheme}`", table, bench.compact(table, scheme))
+        bench.write(table := folder / "cramped", "dynamic")
+        bench.report("as `range`, with `--memory 256MB`", table, bench.compact(table, "range", "--memory", "256MB"))
         table = folder / "z-order"
         bench.report("delta-rs's z-order", table, bench.z_order(table))
 

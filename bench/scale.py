@@ -53,7 +53,10 @@ SHAPES: dict[Callable[..., Steps], int] = {steps: 1_000, columns: 1_000, files: 
 
 def show(name: str, samples: list[list[tuple[float, float]]]) -> None:
     (seconds, peak), (more_seconds, more_peak) = (map(statistics.median, zip(*runs)) for runs in samples)
-    print(f"{name:16} {seconds:8.2f} {more_seconds:8.2f} {more_seconds / seconds:6.1f} {peak:8.0f} {more_peak:8.0f}", flush=True)
+    print(
+        f"{name:16} {seconds:8.2f} {more_seconds:8.2f} {more_seconds / seconds:6.1f} {peak:8.0f} {more_peak:8.0f}",
+        flush=True,
+    )
 
 
 def main() -> None:

@@ -16,7 +16,9 @@ def shared():
 @pytest.fixture
 def anabranch():
     def call(*arguments):
-        done = subprocess.run([os.environ["ANABRANCH"], *map(str, arguments)], capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [os.environ["ANABRANCH"], *map(str, arguments)], capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -30,6 +30,8 @@ def test_the_default_memory_is_half_of_the_control_groups(anabranch, tmp_path, g
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout.readline().startswith(b"the web UI")
-            assert [worker["memory"] for worker in json.loads(anabranch("job", "workers", "--json", *state))] == [200_000_000]
+            assert [worker["memory"] for worker in json.loads(anabranch("job", "workers", "--json", *state))] == [
+                200_000_000
+            ]
         finally:
             server.terminate()

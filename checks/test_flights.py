@@ -67,7 +67,9 @@ def test_ranges_of_tailnum_are_ordered_and_balanced(run_steps, data, tmp_path, b
         out={"write": "parts/"},
     )
     query = "select min(tailnum), max(tailnum), count(*), count(*) - count(tailnum) from read_parquet(?)"
-    parts = [duckdb.connect().execute(query, [str(tmp_path / f"parts/part-{part}.parquet")]).fetchone() for part in range(4)]
+    parts = [
+        duckdb.connect().execute(query, [str(tmp_path / f"parts/part-{part}.parquet")]).fetchone() for part in range(4)
+    ]
     assert all(below[1] < above[0] for below, above in pairwise(parts))
     assert sum(part[2] for part in parts) == FLIGHTS
     assert max(part[2] for part in parts) <= 1.1 * FLIGHTS / 4

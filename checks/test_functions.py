@@ -288,7 +288,8 @@ def test_json_values(ours):
     paths |= {"$..['x']": "$.r[*].z.x", "$.r[?(@['a-b'] < 0)].z.y[*]": "$.r[*].z.y[*]"}
     document = json.dumps({"r": rows})
     expected = [
-        duckdb.connect().execute(f"select json_extract_string(?, '{path}')", [document]).fetchone()[0] for path in paths.values()
+        duckdb.connect().execute(f"select json_extract_string(?, '{path}')", [document]).fetchone()[0]
+        for path in paths.values()
     ]
     assert_alike(paths, ours("json_values(a, b)", [(document, path) for path in paths]), expected)
 

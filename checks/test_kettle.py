@@ -91,7 +91,9 @@ def test_the_hash_is_that_of_a_jvm(shared):
 
 
 @pytest.mark.parametrize(("example", "per_worker"), [("copies", 0), ("named", 0), ("dynamic", 1), ("two_schemas", 2)])
-def test_the_fruit_sums_are_right_and_each_key_is_where_kettle_puts_it(anabranch, anywhere, tmp_path, example, per_worker):
+def test_the_fruit_sums_are_right_and_each_key_is_where_kettle_puts_it(
+    anabranch, anywhere, tmp_path, example, per_worker
+):
     shutil.copytree(EXAMPLES / "fruit", tmp_path / "fruit")
     file = shutil.copytree(EXAMPLES / "kettle", tmp_path / "kettle") / f"{example}.ktr"
     sums = duckdb.sql(f"select fruit, sum(quantity) from '{EXAMPLES}/fruit/fruit.csv' group by 1 order by 1").fetchall()

@@ -20,7 +20,9 @@ TABLE = pa.table(
         "small": pa.array([None if n % 7 == 0 else n % 5 for n in range(ROWS)], pa.int16()),
         "text": pa.array([[None, "", "NULL", f'line\n"{n}", é'][n % 4] for n in range(ROWS)]),
         "money": pa.array([Decimal(n * 7919 % 100_003 - 500) / 100 for n in range(ROWS)], pa.decimal128(15, 2)),
-        "wide": pa.array([None if n % 11 == 0 else Decimal((n - 500) * 10**20) for n in range(ROWS)], pa.decimal128(30, 2)),
+        "wide": pa.array(
+            [None if n % 11 == 0 else Decimal((n - 500) * 10**20) for n in range(ROWS)], pa.decimal128(30, 2)
+        ),
         "double": pa.array([n / 8 if n > 140_000 else n % 3 / 2 for n in range(ROWS)]),
         "runs": pa.array([None if n < 40_000 else f"a long run of {n // 1000}" for n in range(ROWS)]),
         "jumps": pa.array([(n * 2654435761) % 2**32 - 2**31 for n in range(ROWS)], pa.int32()),
@@ -50,7 +52,10 @@ def test_duckdb_reads_every_value(run_steps, tmp_path, file):
     db = duckdb.connect()
     db.register("flat", flat)
     db.sql("create table back as from flat limit 0")
-    db.sql(f"copy back from '{tmp_path / file}'" + {"out.csv.gz": "(allow_quoted_nulls false)", "out.json": "(array true)"}.get(file, ""))
+    db.sql(
+        f"copy back from '{tmp_path / file}'"
+        + {"out.csv.gz": "(allow_quoted_nulls false)", "out.json": "(array true)"}.get(file, "")
+    )
     assert db.sql("from back").to_arrow_table().equals(db.sql("from flat").to_arrow_table())
 
 

@@ -101,9 +101,9 @@ def test_no_row_is_lost_or_doubled(tmp_path):
     for number in range(ROUNDS):
         expected.update((first(number) + row, number) for _, first in plans for row in range(ROWS))
     table = DeltaTable(tmp_path / "t")
-    assert Counter((row["id"], row["round"]) for row in table.to_pyarrow_table(engine="datafusion").to_pylist()) == Counter(
-        expected.items()
-    )
+    assert Counter(
+        (row["id"], row["round"]) for row in table.to_pyarrow_table(engine="datafusion").to_pylist()
+    ) == Counter(expected.items())
     operations = Counter(commit["operation"] for commit in table.history())
     assert (operations["WRITE"], operations["MERGE"]) == (2 * ROUNDS + 1, 2 * ROUNDS)
     assert operations["OPTIMIZE"] > 0

@@ -20,7 +20,9 @@ ENDLESS = {
 def test_a_run_is_started_with_parameters_and_watched(site):
     page = site.page
     steps = {
-        "numbers": {"sql": "select value as n, case when value % 4 = 0 then value else 0 end as k from generate_series(1, 8000)"},
+        "numbers": {
+            "sql": "select value as n, case when value % 4 = 0 then value else 0 end as k from generate_series(1, 8000)"
+        },
         "valid": {"check": {"rules": {"small": "n <= $most"}, "on_fail": "reject"}},
         "spread": {"partition": {"method": "hash", "by": ["k"], "partitions": 64}},
         "total": {"aggregate": {"values": {"n": "count(*)"}}},
@@ -89,7 +91,9 @@ def test_a_failure_is_read_and_retried(site):
 
 def test_a_pipeline_that_has_become_invalid_shows_its_fault_and_no_graph(site):
     (site.folder / "stock.csv").write_text("quantity\n1\n")
-    site.add("stock", {"rows": {"read": "stock.csv"}, "some": {"filter": "quantity > 0"}, "saved": {"write": "some.csv"}})
+    site.add(
+        "stock", {"rows": {"read": "stock.csv"}, "some": {"filter": "quantity > 0"}, "saved": {"write": "some.csv"}}
+    )
     (site.folder / "stock.csv").write_text("amount\n1\n")
     site.serve()
     site.open(f"runs/{site.run('stock')}")
@@ -229,7 +233,9 @@ def test_a_table_shows_its_segments_and_what_compaction_saved(site):
     page.go_back()
     expect(page.get_by_text("5 → 1 segment, in 1 compaction")).to_be_visible()
     page.get_by_text("2026-03-01", exact=True).click()
-    expect(page.get_by_role("row", name=".parquet").get_by_role("cell")).to_contain_text(["range", "a compaction", "500"])
+    expect(page.get_by_role("row", name=".parquet").get_by_role("cell")).to_contain_text(
+        ["range", "a compaction", "500"]
+    )
 
 
 def test_markup_stays_text(site):

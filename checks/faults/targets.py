@@ -33,7 +33,10 @@ def steps(lane, batch, targets):
         "rows": {"partition": {"method": "hash", "by": ["id"], "partitions": 2}},
     }
     for name in targets:
-        write = {key: value.replace("@", lane) if isinstance(value, str) else value for key, value in TARGETS[name][2].items()}
+        write = {
+            key: value.replace("@", lane) if isinstance(value, str) else value
+            for key, value in TARGETS[name][2].items()
+        }
         rows[name] = {"from": "rows", "write": write}
     return rows
 
