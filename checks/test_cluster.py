@@ -195,7 +195,12 @@ def test_a_link_is_cut_in_the_middle_of_a_run(site, link):
     else:
         network.ip(network.switch, *(f"link set cable{n} type bridge_slave isolated on" for n in (2, 3)))
     warnings = site.check_run(client)
-    assert ("worker `b` was lost" if link == "to the switch" else "could not get the rows") in warnings[0]
+    if link == "to the switch":
+        # The scheduler and the other executor both wait for `b`, and either may give up first.
+        assert "worker `b` was lost" in warnings[0] or "could not get the rows of worker `b`" in warnings[0]
+        eventually(lambda: [executor["name"] for executor in site.status()] == ["a"])
+    else:
+        assert "could not get the rows" in warnings[0]
 
     network.ip(network.switch, "link set cable3 master switch", "link set cable3 type bridge_slave isolated off")
     site.wait_until_ready(2)

@@ -75,7 +75,10 @@ fn a_killed_executor_leaves_its_partitions_to_the_other() {
     rig.executors[1].kill();
     let report = succeeds(&sandbox, client);
     assert_eq!(workers(&report), ["w0", "w0"]);
-    assert_eq!(report["warnings"][0], "an attempt was given up, because worker `w1` was lost");
+    // The scheduler may notice first, or the other executor if it is fetching.
+    let cause = report["warnings"][0].as_str().unwrap().strip_prefix("an attempt was given up, because ").unwrap();
+    assert!(cause == "worker `w1` was lost" || cause.contains("could not get the rows of worker `w1`"), "{cause}");
+    assert!(rig.log().contains("executor `w1` is lost"));
     assert_eq!(report["sources"][0]["scans"], 2);
 
     assert!(!files_below(&rig.work_dir(1)).is_empty());
@@ -105,7 +108,10 @@ fn a_shuffle_file_that_is_gone_or_cut_short_is_not_taken_for_no_rows() {
     ];
     for damage in damages {
         let (sandbox, client) = start(&rig, "");
-        files_below(&rig.work_dir(0)).iter().for_each(|file| damage(file).unwrap());
+        for file in files_below(&rig.work_dir(0)) {
+            // An attempt that has met the first damage takes its other files with it.
+            assert!(damage(&file).is_ok() || !file.exists());
+        }
         let report = succeeds(&sandbox, client);
         assert!(
             report["warnings"][0].as_str().unwrap().contains("could not get the rows of worker `w0`"),
@@ -122,12 +128,14 @@ fn a_draining_executor_finishes_its_run_and_takes_no_other() {
     client.signal(Signal::STOP);
     rig.executors[1].signal(Signal::TERM);
     eventually("it drains", || (rig.status()[1]["health"] == "draining").then_some(()));
-    let other = Sandbox::new().run(
-        "steps: {a: {rows: {columns: {n: int}, values: [[1]]}}, b: {randomize: {partitions: 2}}, c: {write: c.csv}}",
-        &rig.flag(),
-    );
+    let other =
+        "steps: {a: {rows: {columns: {n: int}, values: [[1]]}}, b: {randomize: {partitions: 2}}, c: {write: c.csv}}";
+    let flag = rig.flag();
+    let other = std::thread::spawn(move || Sandbox::new().run(other, &flag));
+    // A client that stays frozen for long is given up on.
+    eventually("the other run has its workers", || (rig.log().matches("starts an attempt").count() == 2).then_some(()));
     client.signal(Signal::CONT);
-    assert_eq!(workers(&other), ["w0", "w0"]);
+    assert_eq!(workers(&other.join().unwrap()), ["w0", "w0"]);
     assert_eq!(workers(&succeeds(&sandbox, client)), ["w0", "w1"]);
     assert!(rig.executors[1].wait().success());
     assert_eq!(fs::read_dir(rig.work_dir(1)).unwrap().count(), 0);

@@ -9,12 +9,15 @@ use crate::cluster::eventually;
 const WEEK: i64 = 7 * 86_400_000;
 
 pub fn missed_ticks_follow_their_policy_and_fire_once(rig: Rig) {
+    let latest = eventually("no real tick is near", || {
+        let [now, soon] = [0, 90].map(|seconds| Utc::now() + TimeDelta::seconds(seconds));
+        now.duration_trunc(TimeDelta::weeks(1)).ok().filter(|latest| soon < *latest + TimeDelta::weeks(1))
+    });
     for policy in ["merge", "each", "skip"] {
         rig.job(&format!("add {policy} endless.yaml --no-check --schedule 1w --missed {policy}"));
     }
     rig.job("add paused endless.yaml --no-check --schedule 1w");
     rig.job("pause paused");
-    let latest = Utc::now().duration_trunc(TimeDelta::weeks(1)).unwrap();
     // Each run's interval, in weeks before the latest tick.
     let intervals = |job: &str| {
         let ago = |run: &Value, end: &str| (latest - time(&run[end])).num_weeks();
