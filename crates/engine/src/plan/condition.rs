@@ -10,7 +10,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 
 use super::{Instance, Node, Work};
 use crate::columns::{batch_of, field, schema_of};
-use crate::sql::Expression;
+use crate::sql::{Expression, floats};
 
 /// Each fork that joins again doubles a condition, so one with more tests than this is given up.
 const MAX_TESTS: usize = 10_000;
@@ -70,7 +70,7 @@ impl Condition {
         use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
         let value = value.as_literal().filter(|_| [Eq, NotEq, Lt, LtEq, Gt, GtEq].contains(&op))?;
         let (column, function) = rising(operand)?;
-        let function = operand.try_as_col().is_none().then_some(Rising(function));
+        let function = function.try_as_col().is_none().then_some(Rising(function));
         Some(if value.is_null() {
             Self::NEVER
         } else {
@@ -127,6 +127,10 @@ impl Condition {
 
 /// The column that `operand` rises with, and `operand` as a function of [`ARGUMENT`].
 fn rising(operand: &Expr) -> Option<(String, Expr)> {
+    // Bounds do not tell the two zeros apart.
+    if let Some(inner) = floats::evened(operand) {
+        return rising(inner);
+    }
     let mut function = operand.clone();
     let argument = match &mut function {
         Expr::Column(column) => return Some((column.name.clone(), Expression::reference(ARGUMENT))),

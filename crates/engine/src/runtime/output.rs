@@ -11,10 +11,11 @@ use futures::{Stream, TryStreamExt};
 use super::figures::Counter;
 use super::queues::{Sender, Ticket};
 use super::streams::StreamWriter;
-use crate::columns::Conformer;
+use crate::columns::{Conformer, batch_of};
 use crate::error::Result;
 use crate::exchange::Router;
 use crate::operators::Transform;
+use crate::sql::floats::with_one_nan;
 
 pub struct Output {
     ticket: Ticket,
@@ -116,8 +117,9 @@ impl Output {
             return Ok(());
         }
         self.counter.count_out(batch.num_rows());
+        let columns = self.conformer.conform(&batch)?.columns().iter().map(with_one_nan).collect();
         // The batch at each depth on the way to the current branch. It ends where an operator left no rows.
-        let mut path = vec![self.conformer.conform(&batch)?];
+        let mut path = vec![batch_of(&self.schema, columns, batch.num_rows())?];
         for branch in &mut self.branches {
             path.truncate(branch.depth + 1);
             if let Some(batch) = path.get(branch.depth) {

@@ -22,14 +22,16 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
-use super::{arithmetic, functions, repairs, sum, times};
+use super::{arithmetic, floats, functions, repairs, sum, times};
 use crate::columns::field;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// Types are coerced between each and the next.
 pub(super) const REWRITES: [Rewrite; 3] =
-    [times::refuse_date_beside_number, times::keep_microseconds, arithmetic::check_overflow];
+    [times::refuse_date_beside_number, times::keep_microseconds, |expr, schema| {
+        arithmetic::check_overflow(expr, schema)?.transform_data(|expr| floats::in_expression(expr, schema))
+    }];
 
 pub(crate) fn config() -> SessionConfig {
     static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
@@ -54,10 +56,12 @@ pub(super) fn session(now: DateTime<Utc>) -> SessionState {
     let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Division), Arc::new(Types)];
     planners.extend(SessionStateDefaults::default_expr_planners());
     // DataFusion's own rules end with a coercion.
-    let [first, second, third] = REWRITES.map(|rewrite| Arc::new(InEveryExpression(rewrite)));
+    let everywhere = |rewrite: Rewrite| Arc::new(InExpressions { of: |_| true, rewrite }) as _;
+    let in_sort_keys = InExpressions { of: |node| matches!(node, LogicalPlan::Sort(_)), rewrite: floats::as_key };
+    let [first, second, third] = REWRITES.map(everywhere);
     let mut rules = Analyzer::new().rules;
-    rules.splice(..0, [Arc::new(InEveryExpression(repairs::rename_compared_subquery)) as _, first as _]);
-    rules.extend([second as _, Arc::new(TypeCoercion::new()) as _, third as _]);
+    rules.splice(..0, [everywhere(repairs::rename_compared_subquery), first]);
+    rules.extend([second, Arc::new(TypeCoercion::new()), third, everywhere(floats::in_query), Arc::new(in_sort_keys)]);
     let mut state = SessionStateBuilder::new()
         .with_config(config())
         .with_default_features()
@@ -87,21 +91,27 @@ fn aggregates() -> Vec<Arc<AggregateUDF>> {
     aliased.into_iter().chain(others).chain([sum::checked_sum()]).collect()
 }
 
-/// Applies a rewrite to a whole query.
+/// Applies a rewrite to the expressions of some nodes of a query.
 #[derive(Debug)]
-struct InEveryExpression(Rewrite);
+struct InExpressions {
+    of: fn(&LogicalPlan) -> bool,
+    rewrite: Rewrite,
+}
 
-impl AnalyzerRule for InEveryExpression {
+impl AnalyzerRule for InExpressions {
     fn name(&self) -> &str {
         "dialect"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
+            if !(self.of)(&plan) {
+                return Ok(Transformed::no(plan));
+            }
             let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
             plan.map_expressions(|expr| {
                 let name = names.save(&expr);
-                Ok(self.0(expr, &schema)?.update_data(|expr| name.restore(expr)))
+                Ok((self.rewrite)(expr, &schema)?.update_data(|expr| name.restore(expr)))
             })
         })?;
         Ok(rewritten.data)

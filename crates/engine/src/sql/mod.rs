@@ -6,6 +6,7 @@
 mod arithmetic;
 mod dialect;
 mod expression;
+pub(crate) mod floats;
 mod functions;
 mod guard;
 mod letter_case;

@@ -50,7 +50,8 @@ impl Window {
     fn bind(&self, input: &SchemaRef) -> Result<Vec<Arc<dyn WindowExpr>>> {
         let (schema, props, context) =
             (DFSchema::try_from(input.clone())?, sql::props(), PhysicalPlanningContext::default());
-        self.calls.iter().map(|(_, call)| Ok(create_window_expr(call, &schema, &props, &context)?)).collect()
+        let calls = self.calls.iter().map(|(_, call)| sql::floats::in_window(call.clone(), &schema));
+        calls.map(|call| Ok(create_window_expr(&call?.data, &schema, &props, &context)?)).collect()
     }
 
     fn columns_read(&self) -> impl Iterator<Item = &String> {
