@@ -80,6 +80,9 @@ def test_a_failure_is_read_and_retried(site):
     site.open("jobs")
     site.link("Run 1, failed").click()
     expect(site.region("Error")).to_contain_text("positive")
+    expect(page.get_by_role("button", name=re.compile(", failed$"))).to_have_accessible_name(
+        re.compile("^valid: check")
+    )
 
     stock.write_text("n\n1\n")
     site.button("Retry run 1").click()
@@ -156,6 +159,7 @@ def test_the_keyboard_is_enough(site):
     keyboard.press("Enter")
     expect(page.get_by_label("shop")).to_be_focused()
     keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
     expect(site.button("Run small")).to_be_focused()
     keyboard.press("Space")
     expect(page.get_by_label("shop")).to_be_focused()

@@ -41,6 +41,9 @@ pub enum Error {
     /// A fault of the pipeline or its data, put in words for the user.
     #[error("{0}")]
     User(#[from] Diagnostic),
+    /// A failure whose step is known.
+    #[error("step `{step}`: {cause}")]
+    Step { step: String, cause: Diagnostic },
     /// A database or a store that does not answer, or turns us away. The pipeline may well be valid.
     #[error("{0}")]
     Unreachable(Diagnostic),
@@ -74,6 +77,7 @@ impl Error {
     pub fn into_diagnostic(self) -> Diagnostic {
         match self {
             Self::User(diagnostic) | Self::Unreachable(diagnostic) => diagnostic,
+            Self::Step { step, cause } => Diagnostic { message: format!("step `{step}`: {}", cause.message), ..cause },
             Self::Compute(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
                 out_of_memory("this step does not fit in its share of the memory limit")
             }
@@ -84,16 +88,9 @@ impl Error {
     /// Names the step that failed, unless an operator further down the same task has named its own.
     pub fn in_step(self, step: &Name) -> Self {
         match self {
-            Self::Widen { .. } | Self::Stale(_) | Self::Lost { .. } | Self::Cancelled => self,
+            Self::Step { .. } | Self::Widen { .. } | Self::Stale(_) | Self::Lost { .. } | Self::Cancelled => self,
             Self::Undivided(_) => Self::Undivided(Some(step.value.clone())),
-            Self::User(Diagnostic { span: Some(_), ref message, .. }) if message.starts_with("step `") => self,
-            _ => {
-                let diagnostic = self.into_diagnostic().at(step.span);
-                Self::User(Diagnostic {
-                    message: format!("step `{}`: {}", step.value, diagnostic.message),
-                    ..diagnostic
-                })
-            }
+            _ => Self::Step { step: step.value.clone(), cause: self.into_diagnostic().at(step.span) },
         }
     }
 }
@@ -120,6 +117,9 @@ impl From<DataFusionError> for Error {
         match error.find_root() {
             DataFusionError::External(cause) if let Some(Self::User(diagnostic)) = cause.downcast_ref() => {
                 diagnostic.clone().into()
+            }
+            DataFusionError::External(cause) if let Some(Self::Step { step, cause }) = cause.downcast_ref() => {
+                Self::Step { step: step.clone(), cause: cause.clone() }
             }
             DataFusionError::External(cause) if let Some(Self::Lost { worker, cause }) = cause.downcast_ref() => {
                 Self::Lost { worker: *worker, cause: cause.clone() }

@@ -263,6 +263,7 @@ impl Job {
             report.warnings = self.redact(report.warnings);
             let Some(error) = error else { return Ok(report) };
             report.status = if matches!(error, Error::Cancelled) { Status::Cancelled } else { Status::Failed };
+            report.failed_step = if let Error::Step { step, .. } = &error { Some(step.clone()) } else { None };
             let errors = self.redact(vec![plan.hints.add_help(error.into_diagnostic())]);
             report.error = errors.first().map(Diagnostic::to_string);
             return Err(Failure { kind: FailureKind::Failed, errors, report: Some(Box::new(report)) });

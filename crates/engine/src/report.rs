@@ -27,6 +27,8 @@ pub struct Report {
     pub status: Status,
     /// Why it failed.
     pub error: Option<String>,
+    /// The step that failed, if the cause lies with one.
+    pub failed_step: Option<String>,
     /// The time from start to end.
     pub seconds: f64,
     /// One for each `read`.
@@ -175,6 +177,7 @@ impl Report {
             run_id: run_id.to_owned(),
             status: Status::Failed,
             error: None,
+            failed_step: None,
             seconds: 0.0,
             sources,
             steps: step_reports(plan, run, secrets),

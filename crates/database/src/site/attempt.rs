@@ -188,5 +188,8 @@ impl Attempt {
 }
 
 fn about(load: &Load, landing: &Landing) -> impl Fn(Error) -> Error {
-    move |error| prefixed(error, &format!("step `{}`: `{}`", landing.write.step, load.table))
+    move |error| match prefixed(error, &format!("`{}`", load.table)) {
+        Error::User(cause) => Error::Step { step: landing.write.step.clone(), cause },
+        other => other,
+    }
 }

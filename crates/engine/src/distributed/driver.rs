@@ -85,8 +85,10 @@ fn unsupplied(reader: &str, worker: &str, cause: &str) -> Error {
 }
 
 fn error(fault: Fault, worker: &str, workers: &[String]) -> Error {
+    let placed = |cause: Diagnostic| Diagnostic { message: on_worker(&cause.message, worker), ..cause };
     match fault {
-        Fault::User(cause) => Diagnostic { message: on_worker(&cause.message, worker), ..cause }.into(),
+        Fault::User(cause) => placed(cause).into(),
+        Fault::Step { step, cause } => Error::Step { step, cause: placed(cause) },
         Fault::Widen { step, shape } => Error::Widen { step, shape },
         Fault::Undivided(step) => Error::Undivided(step),
         Fault::Lost { worker: Some(other), cause } => {

@@ -110,6 +110,7 @@ impl From<Error> for Outcome {
 #[derive(Serialize, Deserialize)]
 enum Fault {
     User(Diagnostic),
+    Step { step: String, cause: Diagnostic },
     Widen { step: String, shape: Box<Shape> },
     Undivided(Option<String>),
     Lost { worker: Option<usize>, cause: String },
@@ -118,6 +119,7 @@ enum Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
+            Error::Step { step, cause } => Self::Step { step, cause },
             Error::Widen { step, shape } => Self::Widen { step, shape },
             Error::Undivided(step) => Self::Undivided(step),
             Error::Lost { worker, cause } => Self::Lost { worker, cause },

@@ -73,7 +73,7 @@
  * @typedef {{step: string, verb: string, placed: boolean, partitions: Partition[], skewed: string | null}} Step
  * @typedef {{name: string, worker: string, rows_in: number, rows_out: number}} Partition
  * @typedef {{from: string, output: string | null, to: string, rows: number}} Edge
- * @typedef {{status: string, warnings?: string[], targets?: {step: string, path: string, rows: number}[]}} Report
+ * @typedef {{status: string, failed_step?: string | null, warnings?: string[], targets?: {step: string, path: string, rows: number}[]}} Report
  */
 
 /**

@@ -8,7 +8,7 @@ import { partitionBars } from "./partitions.js";
 /** @import { Edge, Graph, Step } from "../types.js" */
 /** @import { Point } from "./layout.js" */
 
-/** @typedef {{isLive: boolean, chosen: string | undefined, choose: (step: string) => void}} Viewing */
+/** @typedef {{isLive: boolean, failed: string | null | undefined, chosen: string | undefined, choose: (step: string) => void}} Viewing */
 
 /**
  * @typedef {object} Flow
@@ -111,11 +111,12 @@ function edgeLabel({ from, output, to, rows }, [x, y]) {
  * @param {[number, number]} centre
  * @param {Viewing} viewing
  */
-function stepBox(step, [x, y], { chosen, choose }) {
+function stepBox(step, [x, y], { failed, chosen, choose }) {
   const { partitions, skewed } = step;
+  const flag = step.step === failed ? "failed" : skewed && "skewed";
   const [rowsIn, rowsOut] = [sum(partitions, (part) => part.rows_in), sum(partitions, (part) => part.rows_out)];
   const label = `${step.step}: ${step.verb}, ${counted(rowsIn, "row")} in, ${whole(rowsOut)} out, `
-    + `${counted(partitions.length, "partition")}${skewed ? ", skewed" : ""}`;
+    + `${counted(partitions.length, "partition")}${flag ? `, ${flag}` : ""}`;
   const inner = WIDTH - 2 * PADDING;
   /** @param {KeyboardEvent} event */
   const onkeydown = (event) => {
@@ -125,7 +126,7 @@ function stepBox(step, [x, y], { chosen, choose }) {
   };
   return h("g", {
     key: step.step,
-    class: skewed ? "step skewed" : "step",
+    class: flag ? `step flagged ${flag}` : "step",
     transform: `translate(${x - WIDTH / 2} ${y - HEIGHT / 2})`,
     role: "button",
     tabindex: 0,
@@ -140,8 +141,8 @@ function stepBox(step, [x, y], { chosen, choose }) {
   h("text", { class: "verb", x: PADDING, y: 38 }, step.verb),
   partitions.length > 1 && h("text", { class: "verb copies", x: WIDTH - PADDING, y: 38 }, `× ${whole(partitions.length)}`),
   h("g", { transform: `translate(${PADDING} 47)` }, partitionBars(step, inner, 27, 64)),
-  skewed && h("g", { class: "flag", transform: `translate(${WIDTH - 64} -9)` },
-    h("rect", { width: 56, height: 18, rx: 9 }), h("text", { x: 28, y: 13 }, "skewed")));
+  flag && h("g", { class: "flag", transform: `translate(${WIDTH - 64} -9)` },
+    h("rect", { width: 56, height: 18, rx: 9 }), h("text", { x: 28, y: 13 }, flag)));
 }
 
 /**

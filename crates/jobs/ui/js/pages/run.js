@@ -41,11 +41,12 @@ export function runPage(id) {
   /**
    * @param {Graph} graph
    * @param {boolean} isLive
+   * @param {string | null | undefined} failed The step.
    */
-  function graphCard(graph, isLive) {
+  function graphCard(graph, isLive, failed) {
     const shown = graph.steps.find(({ step }) => step === chosenStep) ?? graph.steps.find(({ skewed }) => skewed);
     return card("Graph", muted("Edges count rows. Choose a step to see its partitions."),
-      h("div", { class: "explorer" }, graphDrawing(graph, { isLive, chosen: shown?.step, choose }), shown && partitionPanel(shown)));
+      h("div", { class: "explorer" }, graphDrawing(graph, { isLive, failed, chosen: shown?.step, choose }), shown && partitionPanel(shown)));
   }
 
   return {
@@ -65,7 +66,7 @@ export function runPage(id) {
         attempt && detail
           ? h("div", { key: attempt.number, class: "stack" },
             messages(attempt, detail),
-            detail.graph ? graphCard(detail.graph, !attempt.ended) : noGraph(attempt),
+            detail.graph ? graphCard(detail.graph, !attempt.ended, detail.report?.failed_step) : noGraph(attempt),
             records(detail))
           : notStarted(run),
       ];
