@@ -31,4 +31,4 @@ pub use period::Period;
 pub use secrets::{ABBREVIATED_LENGTH, Secrets};
 pub use types::ColumnType;
 pub use values::{Cell, ListOrMap, Map, Name, PathOr, PathTemplate, Spanned, Sql, Term};
-pub use yaml::{MAX_FILE_BYTES, Node};
+pub use yaml::{MAX_FILE_BYTES, Node, as_json};

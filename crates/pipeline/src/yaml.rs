@@ -93,6 +93,21 @@ pub(crate) fn parse(text: &str) -> Result<Node, Diagnostic> {
     }
 }
 
+/// A piece of YAML as JSON that a pipeline reads in the same way: each scalar is the text that was written.
+pub fn as_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
+    fn convert(node: &Node, text: &str) -> serde_json::Value {
+        match &node.value {
+            Value::Null => text.get(node.span.start..node.span.end).filter(|word| !word.is_empty()).into(),
+            Value::Scalar(scalar) => scalar.text.as_str().into(),
+            Value::List(items) => items.iter().map(|item| convert(item, text)).collect(),
+            Value::Map(entries) => {
+                entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), convert(value, text))).collect()
+            }
+        }
+    }
+    Ok(convert(&parse(text)?, text))
+}
+
 fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
     let start = error.marker().byte_offset().unwrap_or_default().min(text.len());
     let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();

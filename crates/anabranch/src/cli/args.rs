@@ -95,11 +95,12 @@ Examples:
 Examples:
   anabranch sql 'select fruit, sum(quantity) from sales group by fruit' --table sales=sales.csv
   anabranch sql 'select * from logs limit 5' --table 'logs=logs/*.jsonl.gz' --format jsonl
+  anabranch sql 'select * from old' --table 'old={path: old.csv, encoding: windows-1252}'
   anabranch sql 'select * from a except select * from b' --table a=lake/events --table b=lake/events@v3")]
     Sql {
         /// The query
         query: String,
-        /// Call a file, a folder, a glob or a table by this name; repeat for each
+        /// Call a file, a folder, a glob, a table or {the options of a read} by this name; repeat for each
         #[arg(long = "table", value_name = "NAME=PATH", value_parser = name_and_value)]
         tables: Vec<(String, String)>,
         /// How to print the rows

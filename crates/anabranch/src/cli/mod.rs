@@ -9,6 +9,7 @@ mod init;
 mod jobs;
 mod listing;
 mod process;
+mod query;
 mod rows;
 mod summary;
 mod table;
@@ -24,8 +25,7 @@ use anabranch_pipeline::quote::literal;
 use anabranch_table::Location;
 use clap::{CommandFactory, Parser};
 
-use crate::error::Origin;
-use crate::{Error, Pipeline, Registry, Step};
+use crate::{Error, Pipeline, Registry};
 use args::{Cli, Command, FileArgs, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
 use watch::watch;
 
@@ -70,8 +70,8 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             show(Ok(pipeline), Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
         }
         Command::Sql { query, tables, format, report, machine } => {
-            let step = query_step(&tables);
-            let pipeline = query_pipeline(&step, &query, &tables, &machine);
+            let step = query::step(&tables);
+            let pipeline = query::pipeline(&step, &query, &tables, &machine);
             show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
         Command::Init(arguments) => init::execute(&arguments),
@@ -150,30 +150,6 @@ fn show(
         console::note(&format!("these are the first {rows} rows; --all shows any more\n"));
     }
     Ok(())
-}
-
-/// A name that none of `tables` has.
-fn query_step(tables: &[(String, String)]) -> String {
-    let mut names = (0..).map(|longer| format!("query{}", "_".repeat(longer)));
-    names.find(|step| tables.iter().all(|(name, _)| name != step)).unwrap_or_default()
-}
-
-/// A pipeline that reads `tables`, and runs `query` in `step`.
-fn query_pipeline(
-    step: &str,
-    query: &str,
-    tables: &[(String, String)],
-    machine: &MachineArgs,
-) -> Result<Pipeline, Error> {
-    let names = || tables.iter().map(|(name, _)| name.as_str());
-    if let Some(name) = names().find(|name| name.contains('.') || names().filter(|other| other == name).count() > 1) {
-        return Err(Error::invalid(format!("the table name `{name}` is repeated, or holds a `.`")));
-    }
-    let reads = tables.iter().map(|(name, path)| Step::new(name, "read", source(path)));
-    let mut pipeline = Pipeline::from_steps(reads.chain([Step::new(step, "sql", query).from(names())]));
-    pipeline.origin = Origin::hidden();
-    (pipeline.blueprint.settings, pipeline.cluster) = machine.resolve()?;
-    Ok(pipeline)
 }
 
 /// The value of a `read` of `path`, which may be a table, or with `@v3` after it a version of one.
