@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anabranch_engine::columns::{self, ORDINAL, assemble, cast};
 use anabranch_engine::connector::{
     Condition, Edge, Error, Lane, Result, Share, Source, SourceFigures, StepPlanner, Task, counted, row_group,
+    rows_to_read,
 };
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
@@ -25,9 +26,6 @@ use crate::schema::converted;
 
 /// The hidden `UInt32` column that holds the position of a row's segment in the table.
 pub(crate) const SEGMENT: &str = "\0segment";
-
-/// More tests than this, for each segment, take longer than the pages that they would save.
-const MAX_PAGE_TESTS: usize = 256;
 
 /// What to read of a table. A column that a segment lacks is null there.
 pub(crate) struct Scan {
@@ -51,15 +49,14 @@ pub(crate) struct Morsel {
 impl Scan {
     fn morsels(self: &Arc<Self>, index: usize) -> Result<Vec<Morsel>> {
         let segment = &self.table.segments[index];
-        let condition =
-            if self.condition.columns().len() > MAX_PAGE_TESTS { &Condition::ALWAYS } else { &*self.condition };
+        let condition = self.condition.for_each_file();
         let pages = if condition.is_always() { PageIndexPolicy::Skip } else { PageIndexPolicy::Optional };
         let footer = self.table.location.footer(&segment.add.path, pages)?;
-        let mut rows = prune::rows(segment, &footer, &self.table.schema, condition)?;
+        let rows = rows_to_read(&footer, &self.table.schema, condition, |column| !segment.may_hold_nan(column))?;
         let mut end = 0;
-        let morsels = footer.metadata().row_groups().iter().enumerate().map(|(group, metadata)| {
+        let morsels = footer.metadata().row_groups().iter().zip(rows).enumerate().map(|(group, (metadata, rows))| {
             let size = metadata.num_rows().unsigned_abs();
-            let (rows, middle) = (rows.split_off(size as usize), end + size / 2);
+            let middle = end + size / 2;
             end += size;
             Morsel { scan: self.clone(), segment: index, footer: footer.clone(), group, middle, rows }
         });

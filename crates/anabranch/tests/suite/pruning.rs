@@ -1,6 +1,11 @@
-//! Pruning changes no row. Each random filter reads a table, and also a plain file of the same rows, which is never
-//! pruned.
+//! Pruning changes no row. Each random filter reads a table, a Parquet file or `key=value` folders, and also an Arrow
+//! file of the same rows, which is never pruned.
 
+use std::fs::File;
+
+use datafusion::arrow::ipc::reader::FileReader;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::file::properties::WriterProperties;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -23,7 +28,7 @@ fn columns() -> Vec<Column> {
         sql_type,
         values: values.iter().map(|value| (*value).to_owned()).collect(),
     };
-    let long = |end: &str| format!("{}{end}", "é".repeat(70));
+    let long = |end: &str| format!("{}{}{end}", "e".repeat(50), "é".repeat(20));
     let times = ["00:00:00", "00:00:00.000001", "00:00:00.000999", "00:00:00.001", "23:59:59.999", "23:59:59.999999"];
     let times: Vec<_> = ["1969-12-31", "2026-01-01", "2026-01-02"]
         .iter()
@@ -92,11 +97,53 @@ fn filter(rng: &mut StdRng, all: &[Column], key: &[&Column], depth: usize) -> St
     }
 }
 
-fn check(seed: usize, scheme: &str) {
+#[derive(Clone, Copy, Debug)]
+enum Store {
+    Table { scheme: &'static str },
+    RowGroups,
+    Folders,
+}
+
+impl Store {
+    /// Copies `plain.arrow`, arranged by `key`. Returns the `read` of the copy.
+    fn fill(self, sandbox: &Sandbox, key: &[&Column], compacts: bool) -> Value {
+        let by: Vec<_> = key.iter().map(|column| column.name).collect();
+        let write = |target: Value| {
+            let steps = json!({"in": {"read": "plain.arrow"}, "sorted": {"sort": by}, "out": {"write": target}});
+            sandbox.run(&json!({"steps": steps}).to_string(), "");
+        };
+        match self {
+            Self::Table { scheme } => {
+                let layout =
+                    json!({"scheme": scheme, "by": if scheme == "dynamic" { &[] } else { &by[..] }, "rows": 5});
+                let time = json!({"column": "at", "chunk": "day"});
+                write(json!({"table": "t", "time": time, "layout": layout, "compaction": {"layout": layout}}));
+                assert!(!compacts || sandbox.shell("anabranch table compact t").status.success());
+                json!({"table": "t"})
+            }
+            Self::RowGroups => {
+                write(json!("sorted.arrow"));
+                let batches = FileReader::try_new(File::open(sandbox.path("sorted.arrow")).unwrap(), None).unwrap();
+                let small = WriterProperties::builder().set_max_row_group_row_count(Some(5)).build();
+                let file = File::create(sandbox.path("t.parquet")).unwrap();
+                let mut writer = ArrowWriter::try_new(file, batches.schema(), Some(small)).unwrap();
+                batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
+                writer.close().unwrap();
+                json!("t.parquet")
+            }
+            Self::Folders => {
+                write(json!({"path": "t/", "format": "arrow", "partition_by": by}));
+                let types: Map<_, _> = key.iter().map(|column| (column.name.into(), json!(column.sql_type))).collect();
+                json!({"path": "t/", "columns": types})
+            }
+        }
+    }
+}
+
+fn check(seed: usize, store: Store) {
     let (rng, all, sandbox) = (&mut StdRng::seed_from_u64(seed as u64), columns(), Sandbox::new());
     let key = [&all[seed % all.len()], &all[(seed + 3) % all.len()]];
     let key = &key[..rng.random_range(1..=2)];
-    let by: Vec<_> = key.iter().map(|column| column.name).filter(|_| scheme != "dynamic").collect();
     let mut cell =
         |column: &Column| json!(column.values.choose(rng).filter(|_| column.name == "at" || rng.random_ratio(7, 8)));
     let values: Vec<Vec<_>> =
@@ -110,18 +157,13 @@ fn check(seed: usize, scheme: &str) {
         .iter()
         .map(|Column { name, sql_type, .. }| ((*name).to_owned(), json!(format!("cast({name} as {sql_type})"))))
         .collect();
-    let layout = json!({"scheme": scheme, "by": by, "rows": 5});
-    let write = json!({"table": "t", "time": {"column": "at", "chunk": "day"}, "layout": layout, "compaction": {"layout": layout}});
     let steps = json!({"steps": {
         "texts": {"rows": {"columns": texts, "values": values}},
         "typed": {"derive": casts},
-        "table": {"write": write},
-        "plain": {"from": "typed", "write": "plain.arrow"},
+        "plain": {"write": "plain.arrow"},
     }});
     sandbox.run(&steps.to_string(), "");
-    if seed % 2 == 1 {
-        assert!(sandbox.shell("anabranch table compact t").status.success());
-    }
+    let source = store.fill(&sandbox, key, seed % 2 == 1);
 
     let filters: Vec<_> = (0..FILTERS).map(|_| filter(rng, &all, key, 0)).collect();
     let found = |source: Value| {
@@ -139,39 +181,52 @@ fn check(seed: usize, scheme: &str) {
         let report = sandbox.run(&json!({"steps": steps}).to_string(), "");
         (sorted(sandbox.rows("found.csv")), report)
     };
-    let ((expected, _), (pruned, report)) = (found(json!("plain.arrow")), found(json!({"table": "t"})));
+    let ((expected, _), (pruned, report)) = (found(json!("plain.arrow")), found(source));
     for (index, filter) in filters.iter().enumerate() {
         let of = |rows: &[String]| {
             rows.iter().filter(|row| row.starts_with(&format!("{index},"))).cloned().collect::<Vec<_>>()
         };
-        assert_eq!(of(&pruned), of(&expected), "seed {seed}, {scheme} by {by:?}: {filter}");
+        assert_eq!(of(&pruned), of(&expected), "seed {seed}, {store:?}: {filter}");
     }
     let total = |key: &str| {
         report["sources"].as_array().unwrap().iter().map(|source| source[key].as_u64().unwrap()).sum::<u64>()
     };
-    assert!(
-        !expected.is_empty() && total("files_read") * 10 < total("files") * 9,
-        "seed {seed}: too little was skipped"
-    );
+    assert!(!expected.is_empty());
+    let (read, all) = match store {
+        Store::RowGroups if key[0].sql_type == "double" => return,
+        Store::RowGroups => (total("rows"), (FILTERS * ROWS) as u64),
+        _ => (total("files_read"), total("files")),
+    };
+    assert!(read * 10 < all * 9, "seed {seed}: too little was skipped");
 }
 
 /// Each column leads the key once. `TABLES=200` tries more.
-fn check_all(scheme: &str) {
+fn check_all(store: Store) {
     (0..std::env::var("TABLES").map_or(columns().len(), |count| count.parse().unwrap()))
-        .for_each(|seed| check(seed, scheme));
+        .for_each(|seed| check(seed, store));
 }
 
 #[test]
 fn dynamic() {
-    (0..2).for_each(|seed| check(seed, "dynamic"));
+    (0..2).for_each(|seed| check(seed, Store::Table { scheme: "dynamic" }));
 }
 
 #[test]
 fn hash() {
-    check_all("hash");
+    check_all(Store::Table { scheme: "hash" });
 }
 
 #[test]
 fn range() {
-    check_all("range");
+    check_all(Store::Table { scheme: "range" });
+}
+
+#[test]
+fn row_groups() {
+    check_all(Store::RowGroups);
+}
+
+#[test]
+fn folders() {
+    check_all(Store::Folders);
 }

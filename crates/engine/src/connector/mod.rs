@@ -15,14 +15,14 @@ pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};
 pub use crate::formats::exact::{exactly, may_convert};
 pub use crate::formats::files::{TABLE_LOG, hive_folder};
-pub use crate::formats::parquet::{encode, parquet_footer, row_group};
+pub use crate::formats::parquet::{encode, parquet_footer, row_group, rows_to_read};
 pub use crate::formats::values::{parse_literal, parse_time};
 pub use crate::incremental::Incremental;
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
 pub use crate::plan::join::{Kind as JoinKind, Side, join};
 pub use crate::plan::{
-    Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, numbered,
+    Bounds, Condition, Demand, Distribution, Edge, NodeId, Outputs, SortKey, StepPlanner, Terminal, Test, numbered,
 };
 pub use crate::runtime::{Held, Input, Output, Share, SourceFigures, Task};
 pub use crate::sql::{Expression, Scope};

@@ -49,6 +49,7 @@ pub(crate) use shape::{SECOND_PASS, Shape};
 
 use crate::Survey;
 use crate::error::Result;
+use crate::plan::Condition;
 use files::InputFile;
 use part::Part;
 use values::Notation;
@@ -143,6 +144,8 @@ pub(crate) trait Reader: Send + Sync {
 pub(crate) struct Request {
     /// Some of the reader's columns, in its order.
     pub columns: SchemaRef,
+    /// Rows that cannot meet it may be left out.
+    pub condition: Arc<Condition>,
     pub batch_rows: usize,
     /// About how much of a text file makes a morsel.
     pub chunk_bytes: usize,

@@ -26,6 +26,7 @@ use crate::Survey;
 use crate::columns::{self, ORDINAL, TEXT, assemble, column, field, schema_of};
 use crate::error::{Error, Result};
 use crate::operators::{Lane, Source};
+use crate::plan::{Bounds, Condition, Demand};
 use crate::runtime::{Share, SourceFigures, Task};
 
 /// The hidden columns that describe a fault, each with its name in `step.rejected`.
@@ -77,9 +78,19 @@ impl FileSource {
         Ok(Self { pattern, format, files, reader, stored, per_file, max_errors, found, only: None, cuts_text: true })
     }
 
-    /// How much of the pass a file counts for, if it is read.
-    fn weight(&self, file: &InputFile) -> Option<u64> {
-        self.only.as_ref().is_none_or(|names| names.contains(&file.name)).then(|| Part::weight(file))
+    /// How much of the pass each file counts for, if it is read.
+    fn weights(&self, condition: &Condition) -> Result<Vec<Option<u64>>> {
+        let values = |name: &str| self.per_file.iter().find(|(key, _)| key == name).map(|(_, values)| values);
+        let condition = condition.over(&|name| values(name).map(|_| name));
+        // Only its folders or its name rule a file out. A survey parses every value through a filter that passes none.
+        let condition = if condition.columns().is_empty() { Condition::ALWAYS } else { condition };
+        let bounds = |column: &Field| Ok(values(column.name()).map(Bounds::constant));
+        let may_match = condition.may_match(&self.schema(), self.files.len(), bounds)?;
+        let weights = self.files.iter().zip(may_match).map(|(file, may_match)| {
+            let is_wanted = may_match && self.only.as_ref().is_none_or(|names| names.contains(&file.name));
+            is_wanted.then(|| Part::weight(file))
+        });
+        Ok(weights.collect())
     }
 
     pub fn add_file_name(&mut self, column: &str) {
@@ -111,17 +122,23 @@ impl Source for FileSource {
     }
 
     fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane> {
-        // Whether a row is rejected must not depend on which of its columns are used.
-        let wanted = crate::plan::Demand::of(columns::names(columns)).columns;
-        let stored = columns::retain(&self.stored, |name| self.max_errors.is_some() || wanted.contains(name));
+        // Whether a row is rejected must not depend on which of its columns are used, nor on the filters below.
+        let (wanted, rejects) = (Demand::of(columns::names(columns)).columns, self.max_errors.is_some());
+        let stored = columns::retain(&self.stored, |name| rejects || wanted.contains(name));
+        let condition = if rejects { Arc::new(Condition::ALWAYS) } else { task.condition.clone() };
+        let weights = match self.weights(&condition) {
+            Ok(weights) => weights,
+            Err(error) => return vec![Box::new(std::iter::once(Err(error)))],
+        };
         // Rows and errors are counted against a limit in one place.
         let is_divisible = task.rows_wanted.is_none() && self.max_errors.is_none_or(|most| most == u64::MAX);
         let batch_rows = task.run.settings.batch_rows;
         let pass = Arc::new(Pass {
-            share: share.part(self.files.iter().filter_map(|file| self.weight(file)).sum(), is_divisible),
+            share: share.part(weights.iter().flatten().sum(), is_divisible),
+            weights,
             source: self.clone(),
             task: task.clone(),
-            request: Request { columns: stored, batch_rows, chunk_bytes: chunk_bytes(batch_rows) },
+            request: Request { columns: stored, condition, batch_rows, chunk_bytes: chunk_bytes(batch_rows) },
             columns: columns.clone(),
             cursor: Mutex::new(Cursor { morsels: share.first_morsel(), ..Cursor::default() }),
             rejected: AtomicU64::new(0),
@@ -134,6 +151,7 @@ impl Source for FileSource {
 
 struct Pass {
     source: FileSource,
+    weights: Vec<Option<u64>>,
     /// What this worker reads, by the weight of the files.
     share: Range<u64>,
     task: Task,
@@ -211,7 +229,7 @@ impl Pass {
             cursor.open = None;
             let Some(file) = self.source.files.get(cursor.files) else { return Ok(None) };
             cursor.files += 1;
-            let Some(weight) = self.source.weight(file) else { continue };
+            let Some(weight) = self.weights[cursor.files - 1] else { continue };
             let cuts_text =
                 self.source.cuts_text && file.stamp.bytes > (MIN_CHUNKS_TO_CUT * self.request.chunk_bytes) as u64;
             let part = Part::new(file, cursor.weight, &self.share, cuts_text, self.task.run.monitor.clone());

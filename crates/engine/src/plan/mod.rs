@@ -2,11 +2,12 @@
 //!
 //! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the distribution and order that
 //! it needs (`needs`). A step that several others read is still one node, which is all that consolidation is.
-//! `schedule` then decides which nodes run, how often, and with which columns, `condition` which rows a source may skip,
-//! and `stages` where and when each copy runs.
+//! `schedule` then decides which nodes run, how often, and with which columns, `condition` which rows a source may skip
+//! by its `bounds`, and `stages` where and when each copy runs.
 //!
 //! Planning reads samples of the sources, and writes nothing.
 
+mod bounds;
 mod condition;
 mod edge;
 pub(crate) mod explain;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use anabranch_pipeline::{Diagnostic, Name};
 use twox_hash::XxHash3_64;
 
+pub use bounds::Bounds;
 pub use condition::{Condition, Test};
 pub use edge::{Distribution, Edge, SortKey, numbered};
 pub(crate) use hints::Hints;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::log::Table;
-use crate::prune::{Bounds, time_ranges};
+use crate::prune::{bounds, time_ranges};
 use crate::segment::Segment;
 
 /// A Delta partition, and a stretch of time in it that starts and ends with a chunk.
@@ -67,7 +67,7 @@ pub(crate) fn extents(table: &Table) -> Result<Vec<Extent>> {
     let mut extents = spans.into_iter().map(|span| Extent { partition: Vec::new(), span }).collect_vec();
     for column in table.partition_columns() {
         // Writers spell one value in several ways.
-        let values = Bounds::of_segments(table, table.schema.field_with_name(column)?)?.min;
+        let values = bounds(table, table.schema.field_with_name(column)?)?.min;
         for (extent, value) in extents.iter_mut().zip(cast(&values, &TEXT)?.as_string_view()) {
             extent.partition.push(value.map(str::to_owned));
         }

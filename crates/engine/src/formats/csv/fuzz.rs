@@ -15,6 +15,7 @@ use crate::formats::files::InputFile;
 use crate::formats::part::Part;
 use crate::formats::text_rows::JsonRows;
 use crate::formats::{Inspected, ReadOptions, Request};
+use crate::plan::Condition;
 
 const CASES: u64 = 1000;
 /// A case that takes longer hangs.
@@ -104,7 +105,12 @@ fn check(seed: u64, path: &Path) -> bool {
         Err(Error::User(_)) => return false,
         Err(error) => panic!("{error}"),
     };
-    let request = |batch_rows, chunk_bytes| Request { columns: inspected.schema.clone(), batch_rows, chunk_bytes };
+    let request = |batch_rows, chunk_bytes| Request {
+        columns: inspected.schema.clone(),
+        condition: Arc::new(Condition::ALWAYS),
+        batch_rows,
+        chunk_bytes,
+    };
     let serial = read(&inspected, &file, &[], &request(8192, 1 << 20)).unwrap();
     let tiny = request(random.random_range(1..5), random.random_range(1..60));
     assert_eq!(read(&inspected, &file, &[], &tiny).unwrap(), serial, "{}", bytes.escape_ascii());

@@ -1,6 +1,8 @@
-//! Parquet, which is read by row groups. `writer` gathers them, and `encode` makes their bytes.
+//! Parquet, which is read by row groups, unless `statistics` rule them out. `writer` gathers them, and `encode` makes
+//! their bytes.
 
 pub mod encode;
+mod statistics;
 mod writer;
 
 use std::sync::Arc;
@@ -13,12 +15,13 @@ use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
+pub use statistics::rows_to_read;
+
 use super::columnar::{self, Batches, Container, Piece, Pieces, unreadable};
 use super::files::InputFile;
 use super::part::Part;
 use super::{Compression, Family, Format, Request};
-use crate::columns::position;
-use crate::columns::{self, TEXT, canonical, schema_of};
+use crate::columns::{self, TEXT, canonical, position, schema_of};
 use crate::error::Result;
 use crate::storage::Blob;
 
@@ -32,6 +35,12 @@ pub(crate) const PARQUET: Format = Format {
 /// Nested values are walked by recursion. Arrow's own reader has such a limit.
 const MAX_LEVELS: usize = 100;
 
+struct Group {
+    index: usize,
+    rows_before: u64,
+    rows: u64,
+}
+
 fn describe(file: &InputFile) -> Result<(SchemaRef, u64)> {
     let footer = footer_of(file)?;
     if footer.parquet_schema().columns().iter().any(|leaf| leaf.path().parts().len() > MAX_LEVELS) {
@@ -44,11 +53,15 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
     let (footer, file, batch_rows) = (footer_of(file)?, file.clone(), request.batch_rows);
     let roots = columns::names(&request.columns).filter_map(|name| position(footer.schema(), name));
     let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-    let sizes = footer.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as u64);
-    let rows = sizes.clone().sum();
-    let spans = sizes.scan(0, |end, size| Some((std::mem::replace(end, *end + size), *end)));
-    let groups = spans.enumerate().filter(|(_, (start, end))| part.has(start.midpoint(*end), rows)).collect_vec();
-    Ok(Box::new(groups.into_iter().map(move |(group, (rows_before, _))| {
+    let wanted = wanted_groups(&footer, request).map_err(|cause| unreadable(&file, PARQUET, cause))?;
+    // Workers share out the rows that are left.
+    let (total, mut end) = (wanted.iter().map(|group| group.rows).sum(), 0);
+    let is_mine = |group: &Group| {
+        end += group.rows;
+        part.has((end - group.rows).midpoint(end), total)
+    };
+    let groups = wanted.into_iter().filter(is_mine).collect_vec();
+    Ok(Box::new(groups.into_iter().map(move |Group { index: group, rows_before, .. }| {
         let (file, footer, mask) = (file.clone(), footer.clone(), mask.clone());
         let batches = move || {
             let batches = row_group(file.open()?, footer, group, mask)?.with_batch_size(batch_rows).build();
@@ -57,6 +70,25 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
         };
         Ok(Piece { rows_before, batches: Box::new(batches) })
     })))
+}
+
+/// Those that may hold a row which meets the request's condition.
+fn wanted_groups(footer: &ArrowReaderMetadata, request: &Request) -> Result<Vec<Group>> {
+    // The bounds of a column say nothing of what it is converted to.
+    let is_as_stored =
+        |name: &&str| match (footer.schema().field_with_name(name), request.columns.field_with_name(name)) {
+            (Ok(stored), Ok(wanted)) => canonical(stored.data_type()) == *wanted.data_type(),
+            _ => false,
+        };
+    let condition = request.condition.for_each_file().over(&|name| Some(name).filter(is_as_stored));
+    let selections = rows_to_read(footer, &request.columns, &condition, |_| false)?;
+    let mut end = 0;
+    let groups = footer.metadata().row_groups().iter().enumerate().map(|(index, group)| {
+        let rows = group.num_rows().max(0) as u64;
+        end += rows;
+        Group { index, rows_before: end - rows, rows }
+    });
+    Ok(groups.filter(|group| selections[group.index].selects_any()).collect())
 }
 
 fn footer_of(file: &InputFile) -> Result<ArrowReaderMetadata> {
