@@ -93,13 +93,18 @@ pub(crate) fn parse(text: &str) -> Result<Node, Diagnostic> {
     }
 }
 
-/// A piece of YAML as JSON that a pipeline reads in the same way: each scalar is the text that was written.
+/// A piece of YAML as JSON that a pipeline reads in the same way: each scalar is the text that was written, and so is
+/// a null in a list.
 pub fn as_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
     fn convert(node: &Node, text: &str) -> serde_json::Value {
+        let item = |item: &Node| match item.value {
+            Value::Null => text.get(item.span.start..item.span.end).into(),
+            _ => convert(item, text),
+        };
         match &node.value {
-            Value::Null => text.get(node.span.start..node.span.end).filter(|word| !word.is_empty()).into(),
+            Value::Null => serde_json::Value::Null,
             Value::Scalar(scalar) => scalar.text.as_str().into(),
-            Value::List(items) => items.iter().map(|item| convert(item, text)).collect(),
+            Value::List(items) => items.iter().map(item).collect(),
             Value::Map(entries) => {
                 entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), convert(value, text))).collect()
             }

@@ -1,6 +1,6 @@
 //! The pipeline that `anabranch sql` runs.
 
-use anabranch_pipeline::as_json;
+use anabranch_pipeline::{Secrets, as_json};
 
 use super::args::MachineArgs;
 use super::source;
@@ -33,11 +33,9 @@ pub(super) fn pipeline(
 
 /// `given` is a path, or in braces the options of a `read`.
 fn read(name: &str, given: &str) -> Result<Step, Error> {
-    let value = match given.starts_with('{') && given.ends_with('}') {
-        true => {
-            as_json(given).map_err(|error| Error::invalid(format!("the options of the table `{name}`: {error}")))?
-        }
-        false => source(given),
-    };
+    let refusal =
+        |error| Error::invalid(Secrets::default().redact(&format!("the options of the table `{name}`: {error}")));
+    let has_options = given.starts_with('{') && given.ends_with('}');
+    let value = if has_options { as_json(given).map_err(refusal)? } else { source(given) };
     Ok(Step::new(name, "read", value))
 }
