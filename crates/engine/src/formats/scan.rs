@@ -82,7 +82,7 @@ impl FileSource {
     fn weights(&self, condition: &Condition) -> Result<Vec<Option<u64>>> {
         let values = |name: &str| self.per_file.iter().find(|(key, _)| key == name).map(|(_, values)| values);
         let condition = condition.over(&|name| values(name).map(|_| name));
-        // Only its folders or its name rule a file out. A survey parses every value through a filter that passes none.
+        // Only its folders or its name rule a file out. `anabranch init` parses every value behind `filter: false`.
         let condition = if condition.columns().is_empty() { Condition::ALWAYS } else { condition };
         let bounds = |column: &Field| Ok(values(column.name()).map(Bounds::constant));
         let may_match = condition.may_match(&self.schema(), self.files.len(), bounds)?;
