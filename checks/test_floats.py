@@ -1,4 +1,4 @@
-"""Whatever the sign of a NaN or a zero, it compares, groups and sorts as in DuckDB."""
+"""Floats compare, group and sort as in DuckDB: beside decimals, and whatever the sign of a NaN or a zero."""
 
 import json
 import struct
@@ -10,12 +10,27 @@ from pyarrow import parquet
 
 NAN, SIGNED_NAN = (struct.unpack(">d", bytes.fromhex(start + "0" * 12))[0] for start in ("7ff8", "fff8"))
 INFINITY = float("inf")
-VALUES = [0.0, SIGNED_NAN, -0.0, 1.5, NAN, -INFINITY, 0.0, INFINITY, -0.2, -0.0, 7.0, None]
+VALUES = [0.0, SIGNED_NAN, -0.0, 1.5, NAN, -INFINITY, 0.0, INFINITY, -0.2, -0.0, 7.0, None, 1e20, 1e-20, 0.1 + 0.2]
 TABLE = pa.table({"id": range(len(VALUES)), "x": VALUES, "narrow": pa.array(VALUES, pa.float32())})
 
 EXPRESSIONS = [
     "x > 5",
     "narrow > 5",
+    "x > 0.0",
+    "x = 0.30000000000000004",
+    "narrow = -0.2",
+    "x between 0.5 and 7.5",
+    "x in (0, 1.5)",
+    "x is not distinct from 1.5",
+    "x < cast(id as decimal(9, 2))",
+    "coalesce(x, 1.5)",
+    "ifnull(x, 1.5)",
+    "x * 0.5",
+    "least(x, 0.5) = x",
+    "nullif(x, 1.5) is null",
+    "case when id = 0 then 0 when id = 3 then 0.5 else x end > 0.25",
+    "case x when 1.5 then 1 end",
+    "coalesce(lag(x, 1, 0.5) over (order by id), 0.25) > 0.4",
     "-x > 5",
     "x - x < 5",
     "x = cast('NaN' as double)",
@@ -44,8 +59,29 @@ AGGREGATES = [
     "max(x - x)",
     "sum(x) filter (where id > 4) > 5",
 ]
+EXTREMES = ["min(x + 1)", "max(x)", "max(narrow)", "max(x) filter (where id = 5)", "min(x) filter (where id = 7)"]
 QUERIES = [
     "select id from t order by x, id",
+    "select distinct on (x) id from t order by x, id",
+    "select a.id from t a join t b on a.x = b.id order by 1",
+    "select a.id from t a join t b on a.x = b.narrow order by 1",
+    "select a.id from t a join t b on a.x = b.id * 0.5 order by 1",
+    "select id from t join (select id * 0.5 as x from t) b using (x) order by 1",
+    "select id from t where id in (select x from t) order by 1",
+    "select id from t where id * 0.5 in (select x from t) order by 1",
+    "select id from t where x in (select id * 0.5 from t) order by 1",
+    "select id from t where x > all (select id * 0.5 from t) order by 1",
+    "select id from t a where exists (select 1 from t b where b.id = a.x) order by 1",
+    "select x from t except select id from t order by 1",
+    "select x from t except select id * 0.5 from t order by 1",
+    "select x + 1 as y from t intersect select 1 / 1 order by 1",
+    "select y from (select 0.5 as y union all select x from t) where y > 0.25 order by 1",
+    "select y > 0.5 from (select coalesce(x, 0.5) as y, id from t) order by id",
+    "select y, id from (select x + 1 as y from t) join t on y = x + 1 order by 2, 1",
+    "select id % 2 from t group by 1 having max(x) in (select x from t) order by 1",
+    "select round(x) + 1, grouping(round(x) + 1) from t group by rollup (round(x) + 1) order by 2, 1",
+    "select id, max(x), min(narrow) from t group by id order by id",
+    "select max(x) from t group by id // 2 order by 1 desc nulls last limit 3",
     "select id from t order by round(x) desc nulls last, id limit 9",
     "select count(*) from t group by x order by min(id)",
     "select count(*) from (select distinct x * 0 from t)",
@@ -59,7 +95,7 @@ QUERIES = [
     "select distinct on (abs(x)) id from t order by abs(x), id",
     "select distinct x + 1 from t order by x + 1",
     "select y > 5 from (select unnest([x - x, 1]) as y from t where id = 5)",
-    "select id % 2 from t where id > 4 group by 1 having avg(x) > 5",
+    "select id % 2 from t where id > 4 group by 1 having avg(x) > 5 order by 1",
     "select id % 2 from t where id > 4 group by 1 order by sum(x)",
 ]
 
@@ -76,6 +112,10 @@ EACH_ROW, ALL_ROWS = f"select *, {selected(EXPRESSIONS)} from t order by id", f"
 CASES = {
     "derive": ({"derived": {"derive": named(EXPRESSIONS)}, "sorted": {"sort": ["id"]}}, EACH_ROW),
     "aggregate": ({"totals": {"aggregate": {"values": named(AGGREGATES)}}}, ALL_ROWS),
+    "groups": (
+        {"totals": {"aggregate": {"by": ["id % 3 as k"], "values": named(EXTREMES)}}, "sorted": {"sort": ["k"]}},
+        f"select id % 3 as k, {selected(EXTREMES)} from t group by k order by k",
+    ),
     "filter": ({"kept": {"filter": "x > 5 or x = 0"}}, "select * from t where x > 5 or x = 0"),
     **{query[:80]: ({"query": {"sql": query}}, query) for query in [EACH_ROW, ALL_ROWS, *QUERIES]},
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use chrono::{DateTime, Utc};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::functions_aggregate::median::median_udaf;
@@ -22,16 +22,22 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
-use super::{arithmetic, floats, functions, repairs, sum, times};
+use super::floats::{coercion, equality, extremes};
+use super::{arithmetic, functions, repairs, sum, times};
 use crate::columns::field;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// Types are coerced between each and the next.
-pub(super) const REWRITES: [Rewrite; 3] =
-    [times::refuse_date_beside_number, times::keep_microseconds, |expr, schema| {
-        arithmetic::check_overflow(expr, schema)?.transform_data(|expr| floats::in_expression(expr, schema))
-    }];
+pub(super) const REWRITES: [Rewrite; 3] = [
+    |expr, schema| coercion::in_expression(times::refuse_date_beside_number(expr, schema)?.data, schema),
+    times::keep_microseconds,
+    |expr, schema| {
+        arithmetic::check_overflow(expr, schema)?
+            .transform_data(|expr| extremes::in_expression(expr, schema))?
+            .transform_data(|expr| equality::in_expression(expr, schema))
+    },
+];
 
 pub(crate) fn config() -> SessionConfig {
     static CONFIG: LazyLock<SessionConfig> = LazyLock::new(|| {
@@ -56,12 +62,18 @@ pub(super) fn session(now: DateTime<Utc>) -> SessionState {
     let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Division), Arc::new(Types)];
     planners.extend(SessionStateDefaults::default_expr_planners());
     // DataFusion's own rules end with a coercion.
-    let everywhere = |rewrite: Rewrite| Arc::new(InExpressions { of: |_| true, rewrite }) as _;
-    let in_sort_keys = InExpressions { of: |node| matches!(node, LogicalPlan::Sort(_)), rewrite: floats::as_key };
-    let [first, second, third] = REWRITES.map(everywhere);
-    let mut rules = Analyzer::new().rules;
-    rules.splice(..0, [everywhere(repairs::rename_compared_subquery), first]);
-    rules.extend([second, Arc::new(TypeCoercion::new()), third, everywhere(floats::in_query), Arc::new(in_sort_keys)]);
+    let at_each_node = |rewrite: fn(_) -> _| Arc::new(AtEachNode(rewrite)) as Arc<dyn AnalyzerRule + Send + Sync>;
+    let mut rules = vec![
+        at_each_node(|node| in_expressions(node, repairs::rename_compared_subquery)),
+        at_each_node(|node| in_expressions(coercion::in_node(node)?, REWRITES[0])?.recompute_schema()),
+    ];
+    rules.extend(Analyzer::new().rules);
+    rules.extend([
+        at_each_node(|node| in_expressions(node, REWRITES[1])),
+        Arc::new(TypeCoercion::new()),
+        at_each_node(|node| in_expressions(node, REWRITES[2])),
+        at_each_node(|node| in_expressions(equality::in_sort(node), equality::in_query)),
+    ]);
     let mut state = SessionStateBuilder::new()
         .with_config(config())
         .with_default_features()
@@ -91,31 +103,32 @@ fn aggregates() -> Vec<Arc<AggregateUDF>> {
     aliased.into_iter().chain(others).chain([sum::checked_sum()]).collect()
 }
 
-/// Applies a rewrite to the expressions of some nodes of a query.
+/// Rewrites a whole query, from its inputs up.
 #[derive(Debug)]
-struct InExpressions {
-    of: fn(&LogicalPlan) -> bool,
-    rewrite: Rewrite,
-}
+struct AtEachNode(fn(LogicalPlan) -> Result<LogicalPlan>);
 
-impl AnalyzerRule for InExpressions {
+impl AnalyzerRule for AtEachNode {
     fn name(&self) -> &str {
         "dialect"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewritten = plan.transform_up_with_subqueries(|plan| {
-            if !(self.of)(&plan) {
-                return Ok(Transformed::no(plan));
-            }
-            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok((self.rewrite)(expr, &schema)?.update_data(|expr| name.restore(expr)))
-            })
-        })?;
-        Ok(rewritten.data)
+        Ok(plan.transform_up_with_subqueries(|node| self.0(node).map(Transformed::yes))?.data)
     }
+}
+
+/// Rewrites the expressions of `node`, which keep their names.
+fn in_expressions(node: LogicalPlan, rewrite: Rewrite) -> Result<LogicalPlan> {
+    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let named = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(rewrite(expr, &schema)?.update_data(|expr| name.restore(expr)))
+    };
+    let rewritten = node.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(named),
+        _ => named(expr),
+    })?;
+    Ok(rewritten.data)
 }
 
 /// Keeps SQL to the types that pipelines have.

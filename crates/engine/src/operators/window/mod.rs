@@ -24,6 +24,7 @@ use crate::footprint::bytes_of;
 use crate::plan::{Demand, SortKey};
 use crate::runtime::{Batches, Input, Output, Task};
 use crate::sql;
+use crate::sql::floats::equality::in_window;
 use crate::words::listed;
 
 /// A group is gathered and worked out whole, which is quickest. A larger one is streamed, where its calls allow that.
@@ -50,8 +51,8 @@ impl Window {
     fn bind(&self, input: &SchemaRef) -> Result<Vec<Arc<dyn WindowExpr>>> {
         let (schema, props, context) =
             (DFSchema::try_from(input.clone())?, sql::props(), PhysicalPlanningContext::default());
-        let calls = self.calls.iter().map(|(_, call)| sql::floats::in_window(call.clone(), &schema));
-        calls.map(|call| Ok(create_window_expr(&call?.data, &schema, &props, &context)?)).collect()
+        let calls = self.calls.iter().map(|(_, call)| in_window(call.clone(), &schema).data);
+        calls.map(|call| Ok(create_window_expr(&call, &schema, &props, &context)?)).collect()
     }
 
     fn columns_read(&self) -> impl Iterator<Item = &String> {

@@ -11,10 +11,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    BinaryExpr, ColumnarValue, Distinct, Expr, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, SortExpr, Volatility,
 };
+
+use super::is_float;
 
 /// The same values, with one kind of NaN.
 pub(crate) fn with_one_nan(values: &ArrayRef) -> ArrayRef {
@@ -38,56 +41,59 @@ pub(crate) fn with_one_nan(values: &ArrayRef) -> ArrayRef {
 }
 
 /// Evens out the NaNs that `expr` computes, and the zeros that it matches. Its types must already be coerced.
-pub(super) fn in_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(crate) fn in_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let settle = |part: Expr| {
-        let is_computed = is_arithmetic(&part)
-            || matches!(part, Expr::TryCast(_) | Expr::ScalarFunction(_)) && evened(&part).is_none();
-        Ok(if is_computed { Kind::Nan.even(part, schema) } else { Transformed::no(part) })
+        let is_call = matches!(part, Expr::TryCast(_) | Expr::ScalarFunction(_)) && evened(&part).is_none();
+        Ok(if is_call || is_arithmetic(&part) { Kind::Nan.even(part, schema) } else { Transformed::no(part) })
     };
-    let inside = expr.transform_up(|part| {
-        if is_arithmetic(&part) || evened(&part).is_some() {
-            return Ok(Transformed::no(part));
-        }
-        let is_match = matches_bits(&part, schema);
-        part.map_children(|operand| {
-            settle(operand)?
-                .transform_data(|operand| if is_match { as_key(operand, schema) } else { Ok(Transformed::no(operand)) })
-        })
+    let as_key = |operand| settle(operand)?.transform_data(|operand| Ok(Kind::Zero.even(operand, schema)));
+    let inside = expr.transform_up(|part| match part {
+        _ if is_arithmetic(&part) || evened(&part).is_some() => Ok(Transformed::no(part)),
+        _ if matches_bits(&part, schema) => part.map_children(as_key),
+        _ => part.map_children(settle),
     })?;
     inside.transform_data(settle)
 }
 
 /// What a query needs besides, since it hands on the results of its aggregates and windows inside one task.
-pub(super) fn in_query(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(crate) fn in_query(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|part| match &part {
         // The columns of its inputs are qualified.
         Expr::Column(column) if column.relation.is_none() => Ok(Kind::Nan.even(part, schema)),
-        _ => in_window(part, schema),
+        _ => Ok(in_window(part, schema)),
     })
 }
 
 /// Evens out the zeros in the keys of `call`, if it is that of a window function.
-pub(crate) fn in_window(call: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let Expr::WindowFunction(mut window) = call else { return Ok(Transformed::no(call)) };
-    let sorted_by = window.params.order_by.iter_mut().map(|key| &mut key.expr);
-    for key in window.params.partition_by.iter_mut().chain(sorted_by) {
-        *key = as_key(std::mem::take(key), schema)?.data;
-    }
-    Ok(Transformed::yes(Expr::WindowFunction(window)))
+pub(crate) fn in_window(call: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let Expr::WindowFunction(mut window) = call else { return Transformed::no(call) };
+    even_keys(&mut window.params.partition_by, &mut window.params.order_by, schema);
+    Transformed::yes(Expr::WindowFunction(window))
 }
 
-pub(super) fn as_key(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    Ok(Kind::Zero.even(expr, schema))
+/// Evens out the zeros in the keys by which a node of a query sorts.
+pub(crate) fn in_sort(mut node: LogicalPlan) -> LogicalPlan {
+    let schema = merge_schema(&node.inputs());
+    match &mut node {
+        LogicalPlan::Sort(sort) => even_keys(&mut [], &mut sort.expr, &schema),
+        LogicalPlan::Distinct(Distinct::On(on)) => {
+            even_keys(&mut [], on.sort_expr.as_deref_mut().unwrap_or_default(), &schema)
+        }
+        _ => {}
+    }
+    node
+}
+
+fn even_keys(groups: &mut [Expr], order: &mut [SortExpr], schema: &DFSchema) {
+    for key in groups.iter_mut().chain(order.iter_mut().map(|key| &mut key.expr)) {
+        *key = Kind::Zero.even(std::mem::take(key), schema).data;
+    }
 }
 
 /// What `expr` evens out, if that is all it does.
 pub(crate) fn evened(expr: &Expr) -> Option<&Expr> {
     let Expr::ScalarFunction(call) = expr else { return None };
     call.func.inner().downcast_ref::<Evened>().and(call.args.first())
-}
-
-fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
-    expr.get_type(schema).is_ok_and(|found| found.is_floating())
 }
 
 /// Whether `expr` turns a NaN into a NaN, so that only its result needs evening out.
@@ -140,10 +146,6 @@ struct Evened(Kind, Signature);
 impl ScalarUDFImpl for Evened {
     fn name(&self) -> &str {
         ""
-    }
-
-    fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        Ok(args[0].schema_name().to_string())
     }
 
     fn signature(&self) -> &Signature {
