@@ -10,8 +10,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 
 use super::{Instance, Node, Work};
 use crate::columns::{batch_of, field, schema_of};
-use crate::sql::Expression;
-use crate::sql::floats::equality::evened;
+use crate::sql::{Expression, unconverted};
 
 /// Each fork that joins again doubles a condition, so one with more tests than this is given up.
 const MAX_TESTS: usize = 10_000;
@@ -128,8 +127,7 @@ impl Condition {
 
 /// The column that `operand` rises with, and `operand` as a function of [`ARGUMENT`].
 fn rising(operand: &Expr) -> Option<(String, Expr)> {
-    // Bounds do not tell the two zeros apart.
-    if let Some(inner) = evened(operand) {
+    if let Some(inner) = unconverted(operand) {
         return rising(inner);
     }
     let mut function = operand.clone();

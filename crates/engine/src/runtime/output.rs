@@ -15,7 +15,7 @@ use crate::columns::{Conformer, batch_of};
 use crate::error::Result;
 use crate::exchange::Router;
 use crate::operators::Transform;
-use crate::sql::floats::equality::with_one_nan;
+use crate::sql::with_one_nan;
 
 pub struct Output {
     ticket: Ticket,

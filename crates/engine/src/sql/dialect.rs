@@ -22,18 +22,19 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
-use super::floats::{coercion, equality, extremes};
-use super::{arithmetic, functions, repairs, sum, times};
+use super::floats::{equality, extremes};
+use super::{arithmetic, coercion, functions, repairs, subqueries, sum, times};
 use crate::columns::field;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// Types are coerced between each and the next.
 pub(super) const REWRITES: [Rewrite; 3] = [
-    |expr, schema| coercion::in_expression(times::refuse_date_beside_number(expr, schema)?.data, schema),
+    |expr, schema| coercion::in_expression(times::split_differences(expr, schema)?.data, schema),
     times::keep_microseconds,
     |expr, schema| {
         arithmetic::check_overflow(expr, schema)?
+            .transform_data(|expr| repairs::keep_casts(expr, schema))?
             .transform_data(|expr| extremes::in_expression(expr, schema))?
             .transform_data(|expr| equality::in_expression(expr, schema))
     },
@@ -59,7 +60,8 @@ pub(crate) fn props() -> ExecutionProps {
 }
 
 pub(super) fn session(now: DateTime<Utc>) -> SessionState {
-    let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Division), Arc::new(Types)];
+    let mut planners: Vec<Arc<dyn ExprPlanner>> =
+        vec![Arc::new(arithmetic::Division), Arc::new(times::DateArithmetic), Arc::new(Types)];
     planners.extend(SessionStateDefaults::default_expr_planners());
     // DataFusion's own rules end with a coercion.
     let at_each_node = |rewrite: fn(_) -> _| Arc::new(AtEachNode(rewrite)) as Arc<dyn AnalyzerRule + Send + Sync>;
@@ -73,6 +75,7 @@ pub(super) fn session(now: DateTime<Utc>) -> SessionState {
         Arc::new(TypeCoercion::new()),
         at_each_node(|node| in_expressions(node, REWRITES[2])),
         at_each_node(|node| in_expressions(equality::in_sort(node), equality::in_query)),
+        at_each_node(subqueries::keep_nulls),
     ]);
     let mut state = SessionStateBuilder::new()
         .with_config(config())

@@ -4,6 +4,8 @@
 //! (`dialect`). The result is an [`Expression`] over named columns, or a [`CompiledQuery`].
 
 mod arithmetic;
+mod coercion;
+mod conversion;
 mod dialect;
 mod expression;
 pub(crate) mod floats;
@@ -12,9 +14,11 @@ mod guard;
 mod letter_case;
 mod query;
 mod repairs;
+mod subqueries;
 mod sum;
 mod times;
 mod tokens;
+mod uniform;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -32,6 +36,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+pub(crate) use conversion::{unconverted, with_one_nan};
 pub(crate) use dialect::{config, props};
 pub use expression::Expression;
 pub(crate) use guard::guard;

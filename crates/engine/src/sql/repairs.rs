@@ -3,10 +3,14 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinConstraint, JoinType, Result, plan_err};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, VisitMut, VisitorMut};
+
+use super::conversion::Conversion;
 
 /// Repairs a parsed query.
 pub(super) fn repair(query: &mut ast::Query) -> Result<()> {
@@ -81,13 +85,41 @@ fn name_results(body: &mut SetExpr) {
     }
 }
 
-/// Renames the subquery of `all` and `any`. In `x > all (select x from t)`, both would mean the inner `t.x`.
+/// Renames the column that `all`, `any` and `in` compare with. In `x > all (select x from t)`, both would mean the inner
+/// `t.x`, and beside an `or`, `in` would fail on a computed column.
 pub(super) fn rename_compared_subquery(expr: Expr, _: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|mut part| {
+        let (Expr::SetComparison(SetComparison { subquery, .. }) | Expr::InSubquery(InSubquery { subquery, .. })) =
+            &mut part
+        else {
+            return Ok(Transformed::no(part));
+        };
+        let columns = subquery.subquery.schema().columns().into_iter().enumerate();
+        let columns =
+            columns.map(|(at, column)| Expr::Column(column).alias_qualified(Some("\0compared"), format!("\0{at}")));
+        let renamed = LogicalPlanBuilder::from(subquery.subquery.clone()).project(columns)?;
+        subquery.subquery = Arc::new(renamed.build()?);
+        Ok(Transformed::yes(part))
+    })
+}
+
+/// Hides each cast that changes values. The optimiser would drop it from `cast(price as int) = 2`.
+pub(super) fn keep_casts(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let places = |number: &DataType| match number {
+        DataType::Decimal128(_, places) => Some(*places),
+        other => other.is_integer().then_some(0),
+    };
     expr.transform_up(|part| {
-        let Expr::SetComparison(mut comparison) = part else { return Ok(Transformed::no(part)) };
-        let renamed = LogicalPlanBuilder::from(comparison.subquery.subquery.clone()).alias("\0compared")?;
-        comparison.subquery.subquery = Arc::new(renamed.build()?);
-        Ok(Transformed::yes(Expr::SetComparison(comparison)))
+        let changes_values = match &part {
+            Expr::TryCast(cast) => !cast.field.data_type().is_floating(),
+            Expr::Cast(cast) => match cast.field.data_type() {
+                DataType::Timestamp(_, Some(zone)) => !matches!(&**zone, "UTC" | "+00:00"),
+                to => places(to)
+                    .is_some_and(|kept| cast.expr.get_type(schema).is_ok_and(|from| places(&from) > Some(kept))),
+            },
+            _ => false,
+        };
+        Ok(if changes_values { Transformed::yes(Conversion::Opaque.of(part)) } else { Transformed::no(part) })
     })
 }
 

@@ -1,12 +1,63 @@
-//! Keeps times to microseconds, and dates apart from numbers.
+//! Keeps times to microseconds, and loses none of them in a sum or a difference.
 //!
 //! DataFusion compares mixed times in nanoseconds, which end in 2262, so that `valid_to > now()` would fail on
-//! 9999-12-31. And it reads an integer beside a date as days since 1970.
+//! 9999-12-31.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use super::conversion::Conversion;
+
+/// Makes a date a timestamp before hours are added to it, which DataFusion would drop.
+#[derive(Debug)]
+pub(super) struct DateArithmetic;
+
+impl ExprPlanner for DateArithmetic {
+    fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        if matches!(expr.op, BinaryOperator::Plus | BinaryOperator::Minus) {
+            // The left side of a long sum is slow to type, so it is asked last.
+            let is_date = |side: &Expr| side.get_type(schema).is_ok_and(|found| found == DataType::Date32);
+            let date = if may_have_hours(&expr.right, schema) && is_date(&expr.left) {
+                Some(&mut expr.left)
+            } else {
+                (is_date(&expr.right) && may_have_hours(&expr.left, schema)).then_some(&mut expr.right)
+            };
+            if let Some(date) = date {
+                *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+            }
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
+
+/// Whether `expr` is a length of time, and not plainly one of whole days.
+fn may_have_hours(expr: &Expr, schema: &DFSchema) -> bool {
+    match expr {
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => interval.nanoseconds != 0,
+        Expr::Negative(inner) => may_have_hours(inner, schema),
+        _ => matches!(expr.get_type(schema), Ok(DataType::Interval(_) | DataType::Duration(_))),
+    }
+}
+
+/// Splits a difference of times into days, hours and so on before a part of it is taken. DataFusion would give the whole
+/// in that unit, or null if it needs more than 32 bits.
+pub(super) fn split_differences(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|mut part| {
+        if let Expr::ScalarFunction(call) = &mut part
+            && call.name() == "date_part"
+            && let Some(time) = call.args.last_mut()
+            && matches!(time.get_type(schema), Ok(DataType::Duration(_)))
+        {
+            *time = Conversion::ToInterval.of(std::mem::take(time));
+            return Ok(Transformed::yes(part));
+        }
+        Ok(Transformed::no(part))
+    })
+}
 
 /// Takes back the nanoseconds that coercion has brought in, unless a column has them. Coercion must follow again.
 pub(super) fn keep_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -28,18 +79,6 @@ pub(super) fn keep_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transfo
             (None, part) => Transformed::no(part),
         })
     })
-}
-
-/// Refuses `day > 20250115`. The expression must not be coerced yet.
-pub(super) fn refuse_date_beside_number(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    expr.apply(|part| {
-        let types = compared(part).into_iter().filter_map(|side| side.get_type(schema).ok()).collect::<Vec<_>>();
-        if types.contains(&DataType::Date32) && types.iter().any(DataType::is_integer) {
-            return plan_err!("a date cannot be compared with a number; write a date as date '2026-03-01'");
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(Transformed::no(expr))
 }
 
 /// The values that `expr` compares with each other.

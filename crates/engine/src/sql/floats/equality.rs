@@ -3,52 +3,30 @@
 //! A NaN with its sign set, as processors make them, would be less than any number. So every NaN gets the same bits
 //! where it arises: in an expression, or in the output of a task. A `-0` is kept, and becomes `0` only as a key.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray};
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Distinct, Expr, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, SortExpr, Volatility,
-};
+use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr};
 
 use super::is_float;
-
-/// The same values, with one kind of NaN.
-pub(crate) fn with_one_nan(values: &ArrayRef) -> ArrayRef {
-    fn replace<T: ArrowPrimitiveType>(
-        values: &ArrayRef,
-        is_nan: impl Fn(T::Native) -> bool,
-        nan: T::Native,
-    ) -> ArrayRef {
-        let numbers = values.as_primitive::<T>();
-        // Without an early exit, this is vectorised.
-        match numbers.values().iter().fold(false, |found, number| found | is_nan(*number)) {
-            true => Arc::new(numbers.unary::<_, T>(|number| if is_nan(number) { nan } else { number })),
-            false => values.clone(),
-        }
-    }
-    match values.data_type() {
-        DataType::Float32 => replace::<Float32Type>(values, f32::is_nan, f32::NAN),
-        DataType::Float64 => replace::<Float64Type>(values, f64::is_nan, f64::NAN),
-        _ => values.clone(),
-    }
-}
+use crate::sql::conversion::Conversion::{self, OneNan, OneZero};
+use crate::sql::conversion::unconverted;
 
 /// Evens out the NaNs that `expr` computes, and the zeros that it matches. Its types must already be coerced.
 pub(crate) fn in_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let settle = |part: Expr| {
-        let is_call = matches!(part, Expr::TryCast(_) | Expr::ScalarFunction(_)) && evened(&part).is_none();
-        Ok(if is_call || is_arithmetic(&part) { Kind::Nan.even(part, schema) } else { Transformed::no(part) })
+        let may_make_nan = match &part {
+            Expr::Cast(cast) if cast.expr.try_as_col().is_some() => {
+                cast.expr.get_type(schema).is_ok_and(|from| from.is_string())
+            }
+            Expr::TryCast(_) | Expr::ScalarFunction(_) => unconverted(&part).is_none(),
+            other => is_arithmetic(other),
+        };
+        Ok(if may_make_nan { even(OneNan, part, schema) } else { Transformed::no(part) })
     };
-    let as_key = |operand| settle(operand)?.transform_data(|operand| Ok(Kind::Zero.even(operand, schema)));
+    let as_key = |operand| settle(operand)?.transform_data(|operand| Ok(even(OneZero, operand, schema)));
     let inside = expr.transform_up(|part| match part {
-        _ if is_arithmetic(&part) || evened(&part).is_some() => Ok(Transformed::no(part)),
+        _ if is_arithmetic(&part) || unconverted(&part).is_some() => Ok(Transformed::no(part)),
         _ if matches_bits(&part, schema) => part.map_children(as_key),
         _ => part.map_children(settle),
     })?;
@@ -59,7 +37,7 @@ pub(crate) fn in_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed
 pub(crate) fn in_query(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|part| match &part {
         // The columns of its inputs are qualified.
-        Expr::Column(column) if column.relation.is_none() => Ok(Kind::Nan.even(part, schema)),
+        Expr::Column(column) if column.relation.is_none() => Ok(even(OneNan, part, schema)),
         _ => Ok(in_window(part, schema)),
     })
 }
@@ -86,14 +64,12 @@ pub(crate) fn in_sort(mut node: LogicalPlan) -> LogicalPlan {
 
 fn even_keys(groups: &mut [Expr], order: &mut [SortExpr], schema: &DFSchema) {
     for key in groups.iter_mut().chain(order.iter_mut().map(|key| &mut key.expr)) {
-        *key = Kind::Zero.even(std::mem::take(key), schema).data;
+        *key = even(OneZero, std::mem::take(key), schema).data;
     }
 }
 
-/// What `expr` evens out, if that is all it does.
-pub(crate) fn evened(expr: &Expr) -> Option<&Expr> {
-    let Expr::ScalarFunction(call) = expr else { return None };
-    call.func.inner().downcast_ref::<Evened>().and(call.args.first())
+fn even(conversion: Conversion, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    if is_float(&expr, schema) { Transformed::yes(conversion.of(expr)) } else { Transformed::no(expr) }
 }
 
 /// Whether `expr` turns a NaN into a NaN, so that only its result needs evening out.
@@ -120,47 +96,5 @@ fn matches_bits(expr: &Expr, schema: &DFSchema) -> bool {
         Expr::AggregateFunction(call) => call.params.distinct,
         Expr::WindowFunction(call) => call.params.distinct,
         _ => false,
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
-    Nan,
-    Zero,
-}
-
-impl Kind {
-    fn even(self, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-        if !is_float(&expr, schema) {
-            return Transformed::no(expr);
-        }
-        let function = ScalarUDF::new_from_impl(Evened(self, Signature::any(1, Volatility::Immutable)));
-        Transformed::yes(Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(function), vec![expr])))
-    }
-}
-
-/// It has no name, so messages and plans show it as a pair of brackets.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Evened(Kind, Signature);
-
-impl ScalarUDFImpl for Evened {
-    fn name(&self) -> &str {
-        ""
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.1
-    }
-
-    fn return_type(&self, args: &[DataType]) -> Result<DataType> {
-        Ok(args[0].clone())
-    }
-
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let values = args.args[0].to_array(args.number_rows)?;
-        Ok(ColumnarValue::Array(match self.0 {
-            Kind::Nan => with_one_nan(&values),
-            Kind::Zero => normalize_float_zero(&values),
-        }))
     }
 }

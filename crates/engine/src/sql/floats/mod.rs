@@ -1,9 +1,7 @@
 //! What our SQL promises of floating-point numbers, and DataFusion's does not.
 //!
-//! Beside another kind of number, a float decides the type (`coercion`). Any NaN equals any other, and `-0` equals `0`
-//! (`equality`). A NaN is the greatest number, in a group too (`extremes`).
+//! Any NaN equals any other, and `-0` equals `0` (`equality`). A NaN is the greatest number, in a group too (`extremes`).
 
-pub(super) mod coercion;
 pub(crate) mod equality;
 pub(super) mod extremes;
 

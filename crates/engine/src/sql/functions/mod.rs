@@ -44,7 +44,11 @@ pub(super) fn scalars() -> Vec<Arc<ScalarUDF>> {
         let signature = Signature::variadic_any(Volatility::Immutable);
         Arc::new(ScalarUDF::new_from_impl(Registered { function, signature }))
     });
-    datafusion::execution::SessionStateDefaults::default_scalar_functions().into_iter().chain(ours).collect()
+    datafusion::execution::SessionStateDefaults::default_scalar_functions()
+        .into_iter()
+        .map(super::uniform::adapted)
+        .chain(ours)
+        .collect()
 }
 
 #[derive(Debug)]
