@@ -2,10 +2,12 @@
 
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
+mod access;
 mod cluster;
 mod commit;
 mod databases;
 mod graphs;
+mod hosted;
 mod incremental;
 mod jobs;
 mod limits;
@@ -13,9 +15,13 @@ mod memory;
 mod placement;
 mod plugins;
 mod pruning;
+mod released;
 mod s3;
 mod sandbox;
 mod scans;
 mod scripts;
+mod secrets;
 mod servers;
+mod staging;
 mod tables;
+mod versions;

@@ -1,0 +1,1 @@
+//! Who can reach a server or a cluster.

@@ -1,0 +1,1 @@
+//! Databases as they are really run.

@@ -1,0 +1,1 @@
+//! A read sees one version of its source.
