@@ -25,6 +25,12 @@ impl Secrets {
 
     /// `text` with each secret replaced by the reference to it, and with the passwords of URLs masked.
     pub fn redact(&self, text: &str) -> String {
+        self.with_variable_names(text)
+    }
+
+    /// `text` as it is stored in the name of a pipeline or a cursor: each variable's value is replaced by the reference
+    /// to it, wherever it occurs. Targets hold these names, so the rule must never change.
+    pub fn with_variable_names(&self, text: &str) -> String {
         let mut secrets: Vec<_> = self.0.iter().filter(|(_, value)| value.len() >= Self::MIN_LENGTH).collect();
         secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
         let named = secrets.iter().fold(text.to_owned(), |text, (name, value)| {
