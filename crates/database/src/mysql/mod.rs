@@ -155,6 +155,22 @@ impl Connection for MySql {
         self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT").map(|()| None)
     }
 
+    fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
+        // A transaction's own id changes at its first write, and its connection and start do not.
+        let sql = "SELECT concat(trx_mysql_thread_id, ' ', trx_started) FROM information_schema.innodb_trx
+            WHERE trx_mysql_thread_id <> connection_id()";
+        // A replica does not see those of its source.
+        if single(self.query("SELECT @@read_only + 0", &[])?).is_some_and(|answer| answer != "0") {
+            return Ok(None);
+        }
+        match self.query(sql, &[]) {
+            Ok(ids) => Ok(Some(ids.concat())),
+            // It takes the right PROCESS.
+            Err(Error::User(_)) => Ok(None),
+            Err(other) => Err(other),
+        }
+    }
+
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
         let (values, failed) = (bound(query)?, |cause| error(&self.address, &cause));
         call(&self.stop, async {

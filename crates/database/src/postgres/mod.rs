@@ -141,6 +141,19 @@ impl Connection for Postgres {
         }
     }
 
+    fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
+        // A standby does not see those of its primary.
+        if single(self.query("SELECT pg_is_in_recovery()", &[])?).is_some_and(|answer| answer == "t") {
+            return Ok(None);
+        }
+        // Each holds a lock on its own id. A prepared one has no process, and a vacuum has no user.
+        let sql = "SELECT coalesce(held.virtualxid, held.transactionid::text)
+            FROM pg_locks AS held LEFT JOIN pg_stat_activity AS holder USING (pid)
+            WHERE held.locktype IN ('virtualxid', 'transactionid') AND held.granted AND (held.pid IS NULL
+                OR held.pid <> pg_backend_pid() AND holder.datname = current_database() AND holder.usesysid IS NOT NULL)";
+        Ok(Some(self.query(sql, &[])?.concat()))
+    }
+
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
         let values = query.values.iter().map(|value| {
             let (column, mut bytes) = (types::new_column("a parameter", value.data_type()), Vec::new());

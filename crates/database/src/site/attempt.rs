@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_engine::connector::{Error, Landing, Result, Write};
+use anabranch_engine::connector::{Error, Landing, Result};
 use anabranch_engine::storage::{decode_versioned, to_json};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::ledger;
 use super::load::{Additions, Load, prefixed};
 use super::state::{Kind, STATE, State};
 use crate::connection::{BrokenKeys, Connection};
@@ -39,12 +40,11 @@ impl Commit {
     }
 }
 
-pub(super) fn landed_id(write: &Write) -> String {
-    serde_json::json!([write.pipeline, write.step, write.run_id]).to_string()
-}
-
 /// Does `work` wholly or not at all.
-fn atomically(connection: &mut dyn Connection, work: impl FnOnce(&mut dyn Connection) -> Result<()>) -> Result<()> {
+pub(super) fn atomically(
+    connection: &mut dyn Connection,
+    work: impl FnOnce(&mut dyn Connection) -> Result<()>,
+) -> Result<()> {
     connection.begin()?;
     let done = work(connection).and_then(|()| connection.execute("COMMIT"));
     // A failed statement may have ended the transaction already.
@@ -157,14 +157,7 @@ impl Attempt {
     /// Ends the work of a transaction that has changed the targets.
     pub fn note(&self, connection: &mut dyn Connection, commit: &Commit) -> Result<()> {
         for (load, landing) in self.landing(commit) {
-            let mut state = State::of(connection, &load.table);
-            state.put(Kind::Landed, &landed_id(&landing.write), &self.id)?;
-            for (name, cursor) in &landing.cursors {
-                match cursor {
-                    Some(cursor) => state.put(Kind::Cursor, name, cursor)?,
-                    None => state.delete(Kind::Cursor, name)?,
-                }
-            }
+            ledger::note(connection, &load.table, landing)?;
         }
         Ok(())
     }

@@ -174,7 +174,7 @@ impl Load {
         let table = connection.table(&self.table);
         if additions.table {
             // What is noted is about a table that has been dropped.
-            [Kind::Landed, Kind::Cursor]
+            [Kind::Landed, Kind::Cursor, Kind::HadRows]
                 .into_iter()
                 .try_for_each(|kind| State::of(connection, &self.table).delete_all(kind))?;
             let key = self.keys.iter().map(|key| connection.quote(key)).join(", ");

@@ -23,6 +23,8 @@ pub(super) enum Kind {
     Landed,
     /// By name.
     Cursor,
+    /// With no id, if the table showed rows when its cursors last moved.
+    HadRows,
     /// By attempt, as are all below: the first of its targets here, which keeps what follows.
     Attempt,
     /// Its loads.
@@ -39,6 +41,7 @@ impl Kind {
         match self {
             Self::Landed => "landed",
             Self::Cursor => "cursor",
+            Self::HadRows => "had rows",
             Self::Attempt => "attempt",
             Self::Loads => "loads",
             Self::Journal => "journal",
@@ -110,6 +113,15 @@ impl<'a> State<'a> {
         }
         let sql = format!("SELECT id, content {} ORDER BY id", self.filter(false));
         Ok(self.connection.query(&sql, &[&self.target.name, kind.name()])?.into_iter().flatten().tuples().collect())
+    }
+
+    /// Each id of this kind in the whole schema, after the name of its target.
+    pub fn ids_in_schema(&mut self, kind: Kind) -> Result<Vec<(String, String)>> {
+        if !self.is_there()? {
+            return Ok(Vec::new());
+        }
+        let sql = format!("SELECT target, id FROM {} WHERE kind = {} AND part = 0", self.table, self.marks[0]);
+        Ok(self.connection.query(&sql, &[kind.name()])?.into_iter().flatten().tuples().sorted().collect())
     }
 
     /// A long text is whole only if this is part of a transaction.

@@ -173,6 +173,11 @@ impl Connection for Sqlite {
         self.execute("PRAGMA query_only = ON").map(|()| None)
     }
 
+    // Writers take turns, so none commits behind a later one.
+    fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
+        Ok(Some(Vec::new()))
+    }
+
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
         let stored = bound(query)?;
         self.call(|database| {

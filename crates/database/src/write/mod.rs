@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anabranch_engine::columns::{TEXT, type_name};
 use anabranch_engine::connector::{
-    Destination, Edge, Expression, NewColumns, Outputs, Planned, Result, Scope, Site, StepPlanner, Target, Terminal,
-    Verb, may_convert, with_whole_keys,
+    Destination, Edge, Effect, Expression, NewColumns, Outputs, Planned, Result, Scope, Site, StepPlanner, Target,
+    Terminal, Verb, may_convert, with_whole_keys,
 };
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -168,8 +168,12 @@ impl WriteDatabase {
     fn add_target(&self, step: &mut StepPlanner<'_, '_>, name: String, ledger: TableLedger, writer: usize) {
         ledger.site.add(ledger.load.clone());
         let destination = Destination::Site(ledger.site.clone(), ledger.load.table.to_string(), Arc::new(ledger));
-        let appends = self.mode == Mode::Append;
-        let target = Target { step: step.step.name.clone(), span: self.table.span, name, destination, writer, appends };
+        let effect = match self.mode {
+            Mode::Append => Effect::Append,
+            Mode::Upsert | Mode::Update => Effect::Merge,
+            Mode::Overwrite => Effect::Replace,
+        };
+        let target = Target { step: step.step.name.clone(), span: self.table.span, name, destination, writer, effect };
         step.targets.push(target);
     }
 

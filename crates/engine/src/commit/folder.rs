@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{replace, tree};
 use super::target::WORK;
-use super::{Landing, Ledger, Mode, Write};
+use super::{Content, CursorChanges, Landing, Ledger, Mode, Write};
 use crate::error::{AtPath, Result};
 use crate::formats::Compression;
 use crate::formats::Format;
@@ -46,6 +46,15 @@ impl Manifest {
     fn save(&self, folder: &Path) -> Result<()> {
         storage::write(&folder.join(MANIFEST), &to_json(self)?)
     }
+
+    fn change_cursors(&mut self, changes: &CursorChanges) {
+        for (name, cursor) in changes {
+            match cursor {
+                Some(cursor) => self.cursors.insert(name.clone(), cursor.clone()),
+                None => self.cursors.remove(name),
+            };
+        }
+    }
 }
 
 impl Ledger for Folder {
@@ -53,13 +62,27 @@ impl Ledger for Folder {
         Ok(self.mode == Mode::Append && Manifest::of(&self.path)?.appended.contains(write))
     }
 
+    fn content(&self) -> Result<Content> {
+        Ok(if !files_in(&self.path)?.is_empty() {
+            Content::Rows
+        } else if Manifest::of(&self.path)?.files.is_empty() {
+            Content::Empty
+        } else {
+            Content::Emptied
+        })
+    }
+
     fn cursor(&self, name: &str) -> Result<Option<String>> {
         Ok(Manifest::of(&self.path)?.cursors.remove(name))
     }
 
-    fn forget(&self, name: &str) -> Result<()> {
-        let mut manifest = Manifest::of(&self.path)?;
-        manifest.cursors.remove(name);
+    fn cursor_names(&self) -> Result<Vec<String>> {
+        Ok(Manifest::of(&self.path)?.cursors.into_keys().collect())
+    }
+
+    fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {
+        let mut manifest = Manifest { version: VERSION, ..Manifest::of(&self.path)? };
+        manifest.change_cursors(changes);
         manifest.save(&self.path)
     }
 }
@@ -122,8 +145,7 @@ impl Folder {
             Mode::Replace => {}
             Mode::Append => manifest.appended.push(write),
         }
-        manifest.cursors.retain(|name, _| !cursors.contains_key(name));
-        manifest.cursors.extend(cursors.into_iter().filter_map(|(name, cursor)| Some((name, cursor?))));
+        manifest.change_cursors(&cursors);
         if is_in_bucket {
             manifest.files.extend(new);
             return manifest.save(staged);

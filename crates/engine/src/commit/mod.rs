@@ -27,8 +27,8 @@ use twox_hash::XxHash3_64;
 pub use lock::{FolderLock, LOCK_RETRY};
 pub use recovery::exclusively;
 pub(crate) use recovery::{Recovered, recover};
-pub use sink::{CursorChanges, Landing, Ledger, Publisher, Role, Sink, Site, Write};
-pub use target::{Destination, Target};
+pub use sink::{Content, CursorChanges, Landing, Ledger, NeighbouringCursor, Publisher, Role, Sink, Site, Write};
+pub use target::{Destination, Effect, Target};
 pub(crate) use target::{Mode, conflicts};
 pub(crate) use transaction::{Stage, Staging, Transaction};
 

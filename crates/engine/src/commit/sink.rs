@@ -15,6 +15,17 @@ pub struct Write {
     pub run_id: String,
     pub pipeline: String,
     pub step: String,
+    /// A hash of the sources that it takes new rows from. Two pipelines of one name may load different ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sources: Option<String>,
+}
+
+impl Write {
+    /// A stored format: the id under which a ledger notes that the write has landed.
+    pub fn id(&self) -> String {
+        let parts = [&self.pipeline, &self.step, &self.run_id].into_iter().chain(&self.sources);
+        serde_json::json!(parts.collect::<Vec<_>>()).to_string()
+    }
 }
 
 /// By name, the cursors that a target is to keep, and with `None` those that it is to forget. Their text is the engine's.
@@ -32,10 +43,37 @@ pub trait Ledger: Send + Sync {
     /// Whether an earlier attempt has published `write`.
     fn has_landed(&self, write: &Write) -> Result<bool>;
 
+    fn content(&self) -> Result<Content>;
+
     fn cursor(&self, name: &str) -> Result<Option<String>>;
 
-    /// Removes a cursor that it has. No other run commits to the target meanwhile.
-    fn forget(&self, name: &str) -> Result<()>;
+    fn cursor_names(&self) -> Result<Vec<String>>;
+
+    /// The cursors of the targets that this one may be a renamed copy of, where a renaming leaves cursors behind.
+    fn neighbouring_cursors(&self) -> Result<Vec<NeighbouringCursor>> {
+        Ok(Vec::new())
+    }
+
+    /// Changes the cursors of a target that exists, and no row. No other run commits to the target meanwhile.
+    fn change_cursors(&self, changes: &CursorChanges) -> Result<()>;
+}
+
+/// Whether a target has rows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    /// It is missing, or shows no rows and showed none when its cursors last moved.
+    Empty,
+    /// It had rows when its cursors last moved, and has none now.
+    Emptied,
+    Rows,
+}
+
+/// A cursor that another table of the same schema keeps.
+pub struct NeighbouringCursor {
+    /// That table's name in its site.
+    pub table: String,
+    pub name: String,
+    pub text: String,
 }
 
 /// A connector's part in a commit. The step's operators fill a staging folder, which the engine makes and removes.

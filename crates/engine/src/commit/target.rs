@@ -15,6 +15,7 @@ use super::folder::Folder;
 use super::{Ledger, Sink, Site, Write};
 use crate::error::{AtPath, Error, Result};
 use crate::formats::files::TABLE_LOG;
+use crate::incremental;
 use crate::plan::{NodeId, Plan};
 use crate::storage::{self, is_object, parent, real_path};
 
@@ -30,8 +31,18 @@ pub struct Target {
     pub destination: Destination,
     /// The node that writes its rows. Where several targets share one, each has a copy of its own.
     pub writer: NodeId,
-    /// Whether a row that is written again is there twice.
-    pub appends: bool,
+    pub effect: Effect,
+}
+
+/// What a write does to the rows that its target has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    /// They stay, so a row that is written again is there twice.
+    Append,
+    /// Each is matched by its key.
+    Merge,
+    /// All of them go, or those of a span or a partition.
+    Replace,
 }
 
 /// Paths here are absolute, and have no symbolic links.
@@ -63,7 +74,8 @@ pub enum Mode {
 
 impl Target {
     pub(super) fn write(&self, plan: &Plan, run_id: &str) -> Write {
-        Write { run_id: run_id.to_owned(), pipeline: plan.name.clone(), step: self.step.value.clone() }
+        let sources = incremental::sources_of(plan, self);
+        Write { run_id: run_id.to_owned(), pipeline: plan.name.clone(), step: self.step.value.clone(), sources }
     }
 
     pub(crate) fn has_landed(&self, plan: &Plan, run_id: &str) -> Result<bool> {
@@ -139,7 +151,7 @@ impl Destination {
     }
 
     /// What tells it from every other that takes part in a commit.
-    pub(super) fn key(&self) -> Option<PathBuf> {
+    pub(crate) fn key(&self) -> Option<PathBuf> {
         match self {
             Self::Site(site, name, _) => Some(key_in_site(site.address(), name)),
             other => other.path().map(Path::to_owned),

@@ -169,15 +169,15 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Does all that comes before publishing. `changes` are those of each target.
-    fn prepare(&self, changes: &[CursorChanges], locks: &Locks) -> Result<Journal> {
+    /// Does all that comes before publishing. `changes` are those of each target, or `None` if it stays as it is.
+    fn prepare(&self, changes: &[Option<CursorChanges>], locks: &Locks) -> Result<Journal> {
         let (targets, Staging { attempt, stages }) = (&self.plan.targets, &self.staging);
         let landing = |index: usize| Landing {
             write: targets[index].write(self.plan, self.run_id),
-            cursors: changes[index].clone(),
+            cursors: changes[index].clone().unwrap_or_default(),
         };
         let mut open = self.open_targets()?;
-        open.retain(|&index| stages[index] != Stage::Landed);
+        open.retain(|&index| stages[index] != Stage::Landed && changes[index].is_some());
         let (mut entries, mut owners) = (Vec::new(), Vec::new());
         for &index in &open {
             let target = &targets[index];

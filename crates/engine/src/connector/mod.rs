@@ -8,8 +8,8 @@ mod tabular;
 pub use tabular::{NewColumns, repeated_key, with_whole_keys};
 
 pub use crate::commit::{
-    CursorChanges, Destination, FolderLock, LOCK_RETRY, Landing, Ledger, Publisher, Role, Sink, Site, Target, Write,
-    exclusively,
+    Content, CursorChanges, Destination, Effect, FolderLock, LOCK_RETRY, Landing, Ledger, NeighbouringCursor,
+    Publisher, Role, Sink, Site, Target, Write, exclusively,
 };
 pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};

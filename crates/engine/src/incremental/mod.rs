@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::commit::{CursorChanges, Target};
+use crate::commit::{CursorChanges, Effect, Target};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, StepPlanner};
 use crate::runtime::Figures;
@@ -158,7 +158,7 @@ pub(crate) fn check(reading: &Reading, targets: &[Target]) -> Result<(), Diagnos
         let homeless = reading.step.error(format!("no sink can keep the cursor of `{}`", reading.step.value));
         return Err(homeless.help("write to a folder, a table or a database"));
     };
-    match reading.lookback.as_ref().filter(|_| keeper.appends) {
+    match reading.lookback.as_ref().filter(|_| keeper.effect == Effect::Append) {
         Some(lookback) => Err(lookback
             .error(format!("`lookback` reads rows again, which `{}` would append twice", keeper.step.value))
             .help("use `mode: upsert`")),
@@ -195,9 +195,14 @@ pub(crate) fn has_landed(plan: &Plan, run_id: &str, cursors: &Cursors) -> Result
 }
 
 /// What each target's commit does to its cursors. Fails if those are no longer the ones that were `read`.
-pub(crate) fn changes(plan: &Plan, run_id: &str, read: &Cursors, figures: &Figures) -> Result<Vec<CursorChanges>> {
+pub(crate) fn changes(
+    plan: &Plan,
+    run_id: &str,
+    read: &Cursors,
+    figures: &Figures,
+) -> Result<Vec<Option<CursorChanges>>> {
     let mut changes = vec![CursorChanges::new(); plan.targets.len()];
-    let Some(keeper) = keeper(&plan.targets) else { return Ok(changes) };
+    let Some(keeper) = keeper(&plan.targets) else { return Ok(changes.into_iter().map(Some).collect()) };
     for Reading { name, next, .. } in &plan.readings {
         let (current, holders) = find(name, &plan.targets)?;
         if current.as_ref() != read.get(name) {
@@ -209,7 +214,14 @@ pub(crate) fn changes(plan: &Plan, run_id: &str, read: &Cursors, figures: &Figur
         holders.into_iter().for_each(|holder| drop(changes[holder].insert(name.clone(), None)));
         changes[keeper].insert(name.clone(), Some(storage::to_json(&cursor)?));
     }
-    Ok(changes)
+    Ok(changes.into_iter().map(Some).collect())
+}
+
+/// A hash of the incremental sources that `target` may be fed by.
+pub(crate) fn sources_of(plan: &Plan, target: &Target) -> Option<String> {
+    let names: String = plan.readings.iter().map(|reading| reading.name.as_str()).collect();
+    let is_fed = !plan.readings.is_empty() && target.destination.ledger().is_some();
+    is_fed.then(|| format!("{:016x}", XxHash3_64::oneshot(names.as_bytes())))
 }
 
 impl Reading {
@@ -231,6 +243,6 @@ impl Reading {
         let holders = find(&self.name, targets)?.1.into_iter();
         holders
             .filter_map(|holder| targets[holder].destination.ledger())
-            .try_for_each(|ledger| ledger.forget(&self.name))
+            .try_for_each(|ledger| ledger.change_cursors(&[(self.name.clone(), None)].into()))
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Planned, Verb};
 use crate::columns::type_name;
-use crate::commit::{Destination, Mode, Target};
+use crate::commit::{Destination, Effect, Mode, Target};
 use crate::formats::parquet::PARQUET;
 use crate::formats::text_rows::CsvRows;
 use crate::formats::writer::Writing;
@@ -46,7 +46,7 @@ struct Options {
     sheet: Option<Name>,
     /// Columns whose values become `column=value` folders.
     partition_by: Option<Spanned<Vec<Name>>>,
-    /// Default: `overwrite`, or `replace` with `partition_by`.
+    /// Default: `append` below an incremental read; otherwise `overwrite`, or `replace` with `partition_by`.
     mode: Option<Spanned<Mode>>,
 }
 
@@ -74,11 +74,7 @@ impl Verb for Write {
         let is_folder = shown.ends_with('/');
         let writing = options.writing(step, &shown, is_folder);
         let hive_keys = options.hive_keys(step, input, is_folder);
-        let (writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(is_folder)?);
-        if is_folder && options.mode.is_none() && incremental::feeds(step) {
-            let lossy = options.path.error("this gets only new rows, and each run replaces those of the runs before");
-            step.warnings.push(lossy.help("add `mode: append` to keep them, or name another mode if this is meant"));
-        }
+        let (writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(step, is_folder)?);
 
         let is_per_partition = options.path.is_per_partition();
         // Which of a source's threads gets a row is chance, so only partitions that the user asked for name files.
@@ -123,7 +119,8 @@ impl Verb for Write {
             return Ok(());
         }
         let name = options.path.fill("");
-        let target = options.target(step, name.clone(), options.mode(name.ends_with('/'))?)?;
+        let mode = options.mode(step, name.ends_with('/'))?;
+        let target = options.target(step, name, mode)?;
         step.targets.push(target);
         Ok(())
     }
@@ -132,10 +129,11 @@ impl Verb for Write {
 impl Options {
     /// It has yet to get its writer.
     fn target(&self, step: &mut StepPlanner<'_, '_>, name: String, mode: Option<Mode>) -> Result<Target, Diagnostic> {
-        let (span, appends) = (self.path.span, mode == Some(Mode::Append));
+        let span = self.path.span;
+        let effect = if mode == Some(Mode::Append) { Effect::Append } else { Effect::Replace };
         let destination = step.pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode));
         let destination = destination.map_err(|error| error.into_diagnostic().at(span))?;
-        Ok(Target { step: step.step.name.clone(), span, name, destination, writer: 0, appends })
+        Ok(Target { step: step.step.name.clone(), span, name, destination, writer: 0, effect })
     }
 
     fn writing(&self, step: &mut StepPlanner<'_, '_>, path: &str, is_folder: bool) -> Result<Writing, Diagnostic> {
@@ -233,7 +231,7 @@ impl Options {
     }
 
     /// `None` for a file.
-    fn mode(&self, is_folder: bool) -> Result<Option<Mode>, Diagnostic> {
+    fn mode(&self, step: &StepPlanner<'_, '_>, is_folder: bool) -> Result<Option<Mode>, Diagnostic> {
         let has_keys = self.partition_by.as_ref().is_some_and(|keys| !keys.is_empty());
         match self.mode {
             Some(mode) if !is_folder && *mode != Mode::Overwrite => {
@@ -243,7 +241,9 @@ impl Options {
                 Err(mode.error("`replace` needs `partition_by`").help("`overwrite` replaces the whole folder"))
             }
             _ if !is_folder => Ok(None),
-            mode => Ok(Some(mode.map_or(if has_keys { Mode::Replace } else { Mode::Overwrite }, |mode| mode.value))),
+            Some(mode) => Ok(Some(mode.value)),
+            None if incremental::feeds(step) => Ok(Some(Mode::Append)),
+            None => Ok(Some(if has_keys { Mode::Replace } else { Mode::Overwrite })),
         }
     }
 }

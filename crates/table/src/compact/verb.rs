@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{Edge, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, aggregate};
+use anabranch_engine::connector::{
+    Edge, Effect, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, aggregate,
+};
 use anabranch_pipeline::{Diagnostic, Spanned, quote};
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -94,7 +96,7 @@ impl Verb for Compact {
             name,
             destination,
             writer,
-            appends: false,
+            effect: Effect::Replace,
         };
         step.targets.push(target);
         Ok(Outputs::default())

@@ -9,7 +9,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{AtPath, Destination, Error, Landing, Ledger, Result, Sink, Write};
+use anabranch_engine::connector::{
+    AtPath, Content, CursorChanges, Destination, Error, Landing, Ledger, Result, Sink, Write,
+};
 use anabranch_engine::storage::{self, Upload, sync};
 use chrono::Utc;
 use deltalake_core::checkpoints;
@@ -48,8 +50,8 @@ impl TableSink {
 }
 
 /// A stored format: the id under which the log records that `write` has landed.
-fn transaction_id(Write { run_id, pipeline, step }: &Write) -> String {
-    format!("anabranch:{}", json!([pipeline, step, run_id]))
+fn transaction_id(write: &Write) -> String {
+    format!("anabranch:{}", write.id())
 }
 
 fn has_landed(table: Option<&Table>, write: &Write) -> Result<bool> {
@@ -61,16 +63,25 @@ impl Ledger for TableSink {
         has_landed(self.current()?.as_deref(), write)
     }
 
+    fn content(&self) -> Result<Content> {
+        self.current()?.map_or(Ok(Content::Empty), |table| cursors::content(&table))
+    }
+
     fn cursor(&self, name: &str) -> Result<Option<String>> {
         self.current()?.map_or(Ok(None), |table| cursors::read(&table, name))
     }
 
-    fn forget(&self, name: &str) -> Result<()> {
+    fn cursor_names(&self) -> Result<Vec<String>> {
+        self.current()?.map_or(Ok(Vec::new()), |table| cursors::names(&table))
+    }
+
+    fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {
         loop {
             let table = self.location.table()?;
-            let info = json!({"commitInfo": {"timestamp": Utc::now().timestamp_millis(), "operation": "reset cursor"}});
-            let forgotten = cursors::write(&self.location, Some(&table), &[(name.to_owned(), None)].into())?;
-            let lines = [info].into_iter().chain(forgotten.into_iter().map(|action| json!(Action::Txn(action))));
+            let info =
+                json!({"commitInfo": {"timestamp": Utc::now().timestamp_millis(), "operation": "change cursor"}});
+            let changed = cursors::write(&self.location, Some(&table), changes)?;
+            let lines = [info].into_iter().chain(changed.into_iter().map(|action| json!(Action::Txn(action))));
             if commit(&self.location, Some(table), lines)? {
                 return Ok(());
             }
@@ -103,7 +114,13 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
         let removed = prepared.removals(current.as_ref())?;
         storage::create_folder(log)?;
         move_in(&prepared.added, staged, root)?;
-        let cursors = cursors::write(&location, current.as_ref(), &prepared.landing.cursors)?;
+        let mut cursors = cursors::write(&location, current.as_ref(), &prepared.landing.cursors)?;
+        if !cursors.is_empty() {
+            let rows_before = current.as_ref().map_or(0, Table::rows);
+            let rows_added: u64 = prepared.added.iter().map(|add| Stats::of(add).rows()).sum();
+            let rows_removed: u64 = removed.iter().map(|segment| segment.rows).sum();
+            cursors.push(cursors::note_rows(rows_before + rows_added > rows_removed));
+        }
 
         let spelt =
             current.as_ref().filter(|_| !removed.is_empty()).map(Table::spelt_paths).transpose()?.unwrap_or_default();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anabranch_engine::columns::names;
 use anabranch_engine::connector::{
-    Destination, Edge, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time,
+    Destination, Edge, Effect, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time,
 };
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
 use arrow::datatypes::DataType;
@@ -174,7 +174,11 @@ impl WriteTable {
             name: name.to_owned(),
             destination,
             writer,
-            appends: self.mode == Mode::Append,
+            effect: match self.mode {
+                Mode::Append => Effect::Append,
+                Mode::Upsert => Effect::Merge,
+                Mode::Overwrite | Mode::Replace => Effect::Replace,
+            },
         };
         step.targets.push(target);
     }
