@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anabranch_engine::{Failure, FailureKind};
 use anabranch_kettle::Import;
-use anabranch_pipeline::Secrets;
+use anabranch_pipeline::MaskedSource;
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Severity};
 
 use crate::{Diagnostic, Report};
@@ -24,11 +24,13 @@ pub struct Error {
 #[derive(Clone, Default)]
 pub(crate) struct Origin {
     name: String,
-    text: String,
+    source: MaskedSource,
 }
 
 impl Error {
-    pub(crate) fn new(failure: Failure, origin: Origin) -> Self {
+    /// Every error of the program is made here, so that none shows a password, whatever it quotes.
+    pub(crate) fn new(mut failure: Failure, origin: Origin) -> Self {
+        failure.errors = failure.errors.into_iter().map(|cause| origin.source.redact(cause)).collect();
         Self { failure: Box::new(failure), origin }
     }
 
@@ -74,6 +76,17 @@ impl Error {
         self.diagnostics().iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n")
     }
 
+    /// Where the pipeline went wrong, without the cause, which may quote a row's values.
+    pub(crate) fn outline(&self) -> Option<String> {
+        if let Some(step) = self.report().and_then(|report| report.failed_step.as_ref()) {
+            return Some(format!("step `{step}` failed"));
+        }
+        let span = self.diagnostics().iter().find_map(|cause| cause.span)?;
+        let line = self.origin.text().get(..span.start)?.matches('\n').count() + 1;
+        let fault = if self.is_invalid() { "is invalid" } else { "failed" };
+        Some(format!("the pipeline {fault} at line {line}"))
+    }
+
     pub(crate) fn render(&self, in_colour: bool) -> String {
         self.origin.render(self.diagnostics(), Severity::Error, in_colour)
     }
@@ -95,7 +108,7 @@ impl std::error::Error for Error {}
 
 impl Origin {
     pub fn new(name: &str, text: &str) -> Self {
-        Self { name: name.to_owned(), text: Secrets::default().redact(text) }
+        Self { name: name.to_owned(), source: MaskedSource::new(text) }
     }
 
     /// For a pipeline that the user did not write, and should not see.
@@ -103,9 +116,9 @@ impl Origin {
         Self::default()
     }
 
-    /// With the passwords of URLs masked.
+    /// The file's text, with its passwords masked.
     pub fn text(&self) -> &str {
-        &self.text
+        self.source.text()
     }
 
     pub fn render(&self, diagnostics: &[Diagnostic], severity: Severity, in_colour: bool) -> String {
@@ -127,8 +140,8 @@ impl Origin {
         let mut shown = MietteDiagnostic::new(message).with_severity(severity);
         shown.help.clone_from(help);
         let Some((span, (before, after))) = span
-            .filter(|_| !self.text.is_empty())
-            .and_then(|span| Some((span, self.text.split_at_checked(span.start)?)))
+            .filter(|_| !self.text().is_empty())
+            .and_then(|span| Some((span, self.text().split_at_checked(span.start)?)))
         else {
             return shown.into();
         };
@@ -145,6 +158,7 @@ impl Origin {
         }
         // A value of many lines is shown by its first.
         let label = LabeledSpan::underline((span.start, line_rest.len().min(span.end - span.start)));
-        miette::Report::from(shown.with_label(label)).with_source_code(NamedSource::new(&self.name, self.text.clone()))
+        miette::Report::from(shown.with_label(label))
+            .with_source_code(NamedSource::new(&self.name, self.text().to_owned()))
     }
 }

@@ -1,9 +1,10 @@
-//! A run's start, which is the same on every attempt.
+//! A run's start and end, which are the same on every attempt.
 
 use std::fs;
 use std::io::{self, Write};
 
 use anabranch_engine::Blueprint;
+use anabranch_jobs::TickId;
 use chrono::{DateTime, SubsecRound, Utc};
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
@@ -20,6 +21,9 @@ const TIME_WORDS: [&str; 7] =
 /// An id that we made holds its run's start. For any other, the first attempt that is `real` leaves a note, if the
 /// pipeline uses the time.
 pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<Utc>, Error> {
+    if let Some(tick) = TickId::parse(&blueprint.run.id) {
+        return Ok(tick.interval()[0].utc());
+    }
     let made = Uuid::try_parse(&blueprint.run.id).ok().and_then(|id| id.get_timestamp());
     let now = Utc::now().trunc_subsecs(0);
     match made.and_then(|time| DateTime::from_timestamp(time.to_unix().0 as i64, 0)) {
@@ -29,6 +33,11 @@ pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<
             Error::failed(format!("the run's start cannot be kept for a retry: {error}; pass --run-start"))
         }),
     }
+}
+
+/// The id of a tick holds the end of its interval too.
+pub(crate) fn end_of(blueprint: &Blueprint) -> Option<DateTime<Utc>> {
+    TickId::parse(&blueprint.run.id).map(|tick| tick.interval()[1].utc())
 }
 
 fn uses_time(text: &str) -> bool {

@@ -14,7 +14,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use crate::error::Origin;
-use crate::identity::start_of;
+use crate::identity::{end_of, start_of};
 use crate::{Diagnostic, Error, Registry, Report, Step};
 
 const CONSOLIDATE: &str = "ANABRANCH_CONSOLIDATE";
@@ -179,7 +179,8 @@ impl Pipeline {
     ) -> Result<T, Error> {
         self = self.translated()?;
         let start = self.interval[0].map_or_else(|| start_of(&self.blueprint, false), Ok)?;
-        (self.blueprint.run.start, self.blueprint.run.end) = (start, self.interval[1].unwrap_or(start));
+        self.blueprint.run.start = start;
+        self.blueprint.run.end = self.interval[1].or_else(|| end_of(&self.blueprint)).unwrap_or(start);
         self.blueprint.settings.consolidate_by_default =
             match std::env::var(CONSOLIDATE).unwrap_or_default().to_lowercase().as_str() {
                 "" | "true" | "1" | "yes" | "on" => true,

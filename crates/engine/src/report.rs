@@ -173,7 +173,7 @@ impl Report {
         }
         warnings.extend(figures.warnings.lock().iter().cloned().sorted());
         Self {
-            pipeline: plan.name.clone(),
+            pipeline: secrets.redact_stored_name(&plan.name),
             run_id: run_id.to_owned(),
             status: Status::Failed,
             error: None,

@@ -49,6 +49,8 @@ pub struct Ending {
     pub outcome: Outcome,
     /// Why it did not succeed.
     pub error: Option<String>,
+    /// What a webhook is told in place of `error`. It never holds a row's values.
+    pub outline: Option<String>,
     /// Its figures.
     pub report: Option<Value>,
     /// Those that it wrote.
@@ -63,9 +65,9 @@ pub(crate) enum Event {
 }
 
 impl Ending {
-    /// That of an attempt that has nothing to show but an error.
+    /// The ending of an attempt that the worker or the queue has found to be over. `error` is in their own words.
     pub fn new(outcome: Outcome, error: String) -> Self {
-        Self { outcome, error: Some(error), report: None, tables: Vec::new() }
+        Self { outcome, outline: Some(error.clone()), error: Some(error), report: None, tables: Vec::new() }
     }
 }
 

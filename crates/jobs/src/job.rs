@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_pipeline::Secrets;
+use anabranch_pipeline::masked_parameter;
 use serde::{Deserialize, Serialize};
-use url::Url;
 use utoipa::ToSchema;
 
 use crate::schedule::Schedule;
 use crate::store::{embedded, flag};
-use crate::{Error, Result, Run, Status, Time};
+use crate::{Error, Result, Run, Status, Time, webhook};
 
 const MAX_NAME: usize = 100;
 /// Of a path, a URL or a schedule. Every listing holds them.
@@ -99,7 +98,7 @@ pub enum Missed {
 pub struct Job {
     /// Its name.
     pub name: String,
-    /// Its definition.
+    /// Its definition. What may be a key in the URL of a webhook is shown as `***`.
     #[serde(deserialize_with = "embedded")]
     pub spec: JobSpec,
     /// While it is, no tick fires and no run starts.
@@ -165,6 +164,16 @@ impl JobSpec {
         30 * 86_400
     }
 
+    /// The job as it is shown, without the keys of its webhooks or any password.
+    pub(crate) fn masked(self) -> Self {
+        Self {
+            params: masked_params(self.params),
+            on_success: self.on_success.map(webhook::masked),
+            on_failure: self.on_failure.map(webhook::masked),
+            ..self
+        }
+    }
+
     pub(crate) fn is_exclusive(&self) -> bool {
         self.exclusive.unwrap_or(self.schedule.is_some())
     }
@@ -215,25 +224,19 @@ impl JobSpec {
             return Err(Error::Invalid((*rule).to_owned()));
         }
         self.schedule()?;
-        self.on_success.iter().chain(&self.on_failure).try_for_each(|url| check_webhook(url))?;
+        self.on_success.iter().chain(&self.on_failure).try_for_each(|url| webhook::check(url))?;
         check_params(&self.params)
     }
 }
 
-/// The variable that stands for the whole of a webhook's URL, if one does.
-pub(crate) fn variable_in(webhook: &str) -> Option<&str> {
-    webhook.strip_prefix("${env.")?.strip_suffix('}').filter(|name| !name.is_empty() && !name.contains('}'))
-}
-
-fn check_webhook(text: &str) -> Result<()> {
-    let is_plain = |url: Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-    if variable_in(text).is_some() || !text.contains("${") && Url::parse(text).is_ok_and(is_plain) {
-        return Ok(());
+/// Parameters as they are shown. Those that an earlier release has stored may hold a password.
+pub(crate) fn masked_params(mut params: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    for (name, value) in &mut params {
+        if let Some(masked) = masked_parameter(name, value) {
+            *value = masked;
+        }
     }
-    Err(Error::Invalid(
-        "a webhook is an http or https URL without a password, or ${env.NAME} for the whole of one that is secret"
-            .into(),
-    ))
+    params
 }
 
 /// Parameters are stored and shown, so none may hold a password.
@@ -241,7 +244,7 @@ pub(crate) fn check_params(params: &BTreeMap<String, String>) -> Result<()> {
     if serde_json::to_string(params)?.len() > MAX_PARAM_BYTES {
         return Err(Error::Invalid("a run's parameters may take 64 KiB in all".into()));
     }
-    match params.iter().find(|(_, value)| Secrets::default().redact(value) != **value) {
+    match params.iter().find(|(name, value)| masked_parameter(name, value).is_some()) {
         Some((name, _)) => Err(Error::Invalid(format!(
             "the parameter `{name}` holds a password, which would be stored; put it in the workers' environment, and use ${{env.NAME}} in the pipeline"
         ))),

@@ -20,8 +20,10 @@ mod run;
 mod schedule;
 mod store;
 mod table;
+mod tick_id;
 mod time;
 mod upkeep;
+mod webhook;
 mod worker;
 
 pub use attempt::{Channel, Ending, Order, Purpose, patiently};
@@ -32,6 +34,7 @@ pub use queue::Queue;
 pub use run::{Attempt, AttemptDetail, Outcome, Run, RunFilter, Status, WorkerHealth, WorkerView};
 pub use store::{PostgresOpener, Store};
 pub use table::{Chunk, Savings, Segment, TableDetail, WrittenTable};
+pub use tick_id::TickId;
 pub use time::Time;
 pub use upkeep::Upkeep;
 pub use worker::{Program, Worker};
@@ -59,5 +62,6 @@ fn runtime() -> Result<&'static tokio::runtime::Runtime> {
 /// Writes a line to the process's log, which may be closed.
 fn log(message: impl std::fmt::Display) {
     use std::io::Write;
+    let message = anabranch_pipeline::Secrets::default().redact(&message.to_string());
     writeln!(std::io::stderr(), "{} {message}", chrono::Utc::now().format("%Y-%m-%dT%H:%M:%SZ")).ok();
 }

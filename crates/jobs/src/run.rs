@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use anabranch_pipeline::{MaskedSource, Secrets};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Time;
+use crate::job::masked_params;
 use crate::store::{embedded, flag};
 
 /// Where a run stands.
@@ -44,7 +46,7 @@ pub enum Outcome {
 /// One run of a job.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Run {
-    /// The `--run-id` of all of its attempts.
+    /// The `--run-id` of all of its attempts. That of a tick follows from the job and the interval.
     pub id: String,
     /// Greater than that of each run before it.
     pub number: u64,
@@ -194,6 +196,34 @@ pub struct Holding {
     pub job: String,
     /// The bytes that it has reserved.
     pub memory: u64,
+}
+
+impl Run {
+    /// The run as it is shown. What an earlier release has stored may hold a password.
+    pub(crate) fn masked(mut self) -> Self {
+        for error in self.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut()) {
+            *error = Secrets::default().redact(error);
+        }
+        Self { params: masked_params(self.params), ..self }
+    }
+}
+
+impl AttemptDetail {
+    /// The attempt as it is shown. What an earlier release has stored may hold a password.
+    pub(crate) fn masked(mut self) -> Self {
+        self.report.iter_mut().for_each(mask_texts);
+        let text = self.text.map(|text| MaskedSource::new(&text).text().to_owned());
+        Self { text, log: Secrets::default().redact(&self.log), ..self }
+    }
+}
+
+fn mask_texts(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = Secrets::default().redact(text),
+        Value::Array(items) => items.iter_mut().for_each(mask_texts),
+        Value::Object(members) => members.values_mut().for_each(mask_texts),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
 }
 
 impl Status {

@@ -28,7 +28,7 @@ pub use moment::moment;
 pub use params::{Parameter, Parameters, RunIdentity};
 pub use partition_schema::{MAX_PARTITIONS, PartitionCount, PartitionSchema};
 pub use period::Period;
-pub use secrets::{ABBREVIATED_LENGTH, Secrets};
+pub use secrets::{ABBREVIATED_LENGTH, MASK, MaskedSource, Secrets, masked_parameter};
 pub use types::ColumnType;
 pub use values::{Cell, ListOrMap, Map, Name, PathOr, PathTemplate, Spanned, Sql, Term};
 pub use yaml::{MAX_FILE_BYTES, Node, as_json};

@@ -12,8 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::decode::decode;
+use crate::secrets::{Substitution, is_password_name};
 use crate::yaml::{Node, Value};
-use crate::{Cell, ColumnType, Diagnostic, Secrets, Span, moment};
+use crate::{Cell, ColumnType, Diagnostic, MASK, Secrets, Span, moment};
 
 /// What the built-in parameters stand for. A retry has the same identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +107,13 @@ impl Parameters {
                     (text, column_type)
                 }
             };
+            if let Some(value) = &text {
+                let secrets = self.secrets.get_mut();
+                secrets.learn(value, &[]);
+                if is_password_name(name) {
+                    secrets.hide_password(value, MASK);
+                }
+            }
             self.values.insert(name.to_owned(), Parameter { text, column_type, span: Some(key.span) });
         }
         let declared = || entries.iter().filter_map(|(key, _)| key.text());
@@ -118,7 +126,7 @@ impl Parameters {
         self.values.iter().map(|(name, value)| (name.as_str(), value))
     }
 
-    /// The environment's values that have been substituted so far.
+    /// The passwords and the environment's values that have been met so far.
     pub fn secrets(&self) -> Secrets {
         self.secrets.borrow().clone()
     }
@@ -126,6 +134,7 @@ impl Parameters {
     /// Replaces each `${...}` once; `$${` stands for `${`. Where `${partition}` is allowed, it becomes a NUL.
     pub(crate) fn substitute(&self, text: &str, allow_partition: bool) -> Result<String, Diagnostic> {
         let mut result = String::new();
+        let mut substitutions = Vec::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             result.push_str(before);
@@ -140,14 +149,21 @@ impl Parameters {
             match reference {
                 "partition" if allow_partition => result.push('\0'),
                 "partition" => return Err(Diagnostic::new("`${partition}` can stand only in the target of a `write`")),
-                _ => result.push_str(&self.look_up(reference)?),
+                _ => {
+                    let start = result.len();
+                    result.push_str(&self.look_up(reference)?);
+                    substitutions
+                        .push(Substitution { range: start..result.len(), replacement: replacement(reference) });
+                }
             }
             if result.len() > crate::MAX_FILE_BYTES {
                 return Err(Diagnostic::new("this value grows larger than a pipeline file may be"));
             }
             rest = after;
         }
-        Ok(result + rest)
+        result.push_str(rest);
+        self.secrets.borrow_mut().learn(&result, &substitutions);
+        Ok(result)
     }
 
     fn look_up(&self, reference: &str) -> Result<String, Diagnostic> {
@@ -175,6 +191,14 @@ impl Parameters {
         write!(formatted, "{}", time.format(format))
             .map_err(|_| Diagnostic::new(format!("`{format}` is not a time format")).help("an example: %Y/%m/%d"))?;
         Ok(formatted)
+    }
+}
+
+/// What output shows in place of the value of `${reference}`, if that value is a secret.
+fn replacement(reference: &str) -> Option<String> {
+    match reference.starts_with("env.") {
+        true => Some(format!("${{{reference}}}")),
+        false => is_password_name(reference).then(|| MASK.to_owned()),
     }
 }
 

@@ -87,7 +87,7 @@ pub(super) fn record(tx: &mut Tx<'_>, id: &AttemptId, news: &News) -> Result<()>
 
 /// Ends an attempt unless it has ended, and queues its run again or ends that too.
 pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()> {
-    let Ending { outcome, error, report, tables: written } = ending;
+    let Ending { outcome, error, outline, report, tables: written } = ending;
     let Some(run) = standing(tx, &id.run)? else { return Ok(()) };
     // Its process may have learnt of the cancellation before its worker.
     let outcome = if run.cancelling && *outcome == Outcome::Failed { Outcome::Cancelled } else { *outcome };
@@ -115,7 +115,7 @@ pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()
         }
         _ => Status::Failed,
     };
-    runs::end(tx, &id.run, &spec, status)
+    runs::end(tx, &id.run, &spec, status, outline.as_deref())
 }
 
 impl Queue {

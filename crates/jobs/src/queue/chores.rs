@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Queue;
 use super::attempts::claim_of;
 use crate::store::Tx;
-use crate::{JobKind, JobSpec, Outcome, Result, Run, Status};
+use crate::{JobKind, JobSpec, Outcome, Result, Run, Status, webhook};
 
 pub(crate) const WEBHOOK: &str = "webhook";
 pub(crate) const TIDY: &str = "tidy";
@@ -39,17 +39,16 @@ impl Chore {
     }
 }
 
-/// Adds those of a run that has just ended.
-pub(super) fn add(tx: &mut Tx<'_>, run: &Run, spec: &JobSpec) -> Result<()> {
+/// Adds the chores of a run that has just ended. `outline` is that of its last attempt's ending.
+pub(super) fn add(tx: &mut Tx<'_>, run: &Run, spec: &JobSpec, outline: Option<&str>) -> Result<()> {
     let url = match run.status {
         Status::Succeeded => spec.on_success.clone(),
         Status::Failed => spec.on_failure.clone(),
         _ => None,
     };
     let last = run.attempts.last();
-    let text = format!("{}: run {} {}", run.job, run.id, run.status.name());
-    let body = json!({"text": text, "job": run.job, "status": run.status, "error": last.and_then(|it| it.error.as_ref()), "run": run});
-    let mut chores = Vec::from_iter(url.map(|url| (WEBHOOK, json!(Delivery { url, body }))));
+    let mut chores =
+        Vec::from_iter(url.map(|url| (WEBHOOK, json!(Delivery { url, body: webhook::body(run.clone(), outline) }))));
 
     // Each attempt clears away what those before it have left, and one that could report has done so with its own.
     let sql = "SELECT count(*) FROM attempts WHERE run = $1 AND number = $2 AND report IS NULL";

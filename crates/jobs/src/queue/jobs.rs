@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::Queue;
 use super::listing::RUN;
 use crate::store::Tx;
-use crate::{Error, Job, JobSpec, Result};
+use crate::{Error, Job, JobSpec, Result, Run};
 
 const MAX_JOBS: u64 = 10_000;
 const RECENT_RUNS: u32 = 12;
@@ -44,9 +44,11 @@ pub(super) fn put(tx: &mut Tx<'_>, spec: &JobSpec) -> Result<()> {
     )
 }
 
+/// The job as it is shown, with its recent runs.
 fn with_recent(tx: &mut Tx<'_>, job: Job) -> Result<Job> {
-    let recent = tx.all(&format!("{RUN} WHERE job = $1 ORDER BY number DESC LIMIT $2"), &[&job.name, &RECENT_RUNS])?;
-    Ok(Job { recent, ..job })
+    let sql = format!("{RUN} WHERE job = $1 ORDER BY number DESC LIMIT $2");
+    let recent = tx.all(&sql, &[&job.name, &RECENT_RUNS])?.into_iter().map(Run::masked).collect();
+    Ok(Job { spec: job.spec.masked(), recent, ..job })
 }
 
 impl Queue {

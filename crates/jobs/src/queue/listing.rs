@@ -46,7 +46,7 @@ fn runs(tx: &mut Tx<'_>, clauses: &str, values: &[&dyn Bind]) -> Result<Vec<Run>
     )?;
     let mut attempts = attempts.into_iter().map(|row| (row.run, row.attempt)).into_group_map();
     let runs = tx.all::<Run>(&format!("{RUN} {clauses}"), values)?.into_iter();
-    Ok(runs.map(|run| Run { attempts: attempts.remove(&run.id).unwrap_or_default(), ..run }).collect())
+    Ok(runs.map(|run| Run { attempts: attempts.remove(&run.id).unwrap_or_default(), ..run }.masked()).collect())
 }
 
 /// With its attempts, and without its reason.
@@ -113,7 +113,9 @@ impl Queue {
     pub fn attempt(&self, run: &str, number: u32) -> Result<AttemptDetail> {
         let sql = "SELECT text, log, graph, report FROM attempts WHERE run = $1 AND number = $2";
         let found = self.store.read(|tx| tx.one(sql, &[&run, &number]))?;
-        found.ok_or_else(|| Error::Missing(format!("there is no attempt {number} of a run `{run}`")))
+        found
+            .map(AttemptDetail::masked)
+            .ok_or_else(|| Error::Missing(format!("there is no attempt {number} of a run `{run}`")))
     }
 
     /// For each job and each of the statuses `queued` and `running`, the count of runs and the age of the oldest.

@@ -10,8 +10,10 @@ use super::listing::run_of;
 use super::{Queue, chores};
 use crate::job::check_params;
 use crate::store::Tx;
-use crate::{Error, JobKind, JobSpec, Result, Status, Time};
+use crate::{Error, JobKind, JobSpec, Result, Status, TickId, Time};
 
+/// The cause of a run that a backfill has queued.
+pub(super) const BACKFILL: &str = "backfill";
 /// The most runs of one job that may wait.
 const MAX_QUEUED: usize = 10_000;
 /// So many expired runs go in one transaction.
@@ -27,15 +29,27 @@ fn full(job: &str) -> Error {
     Error::Conflict(format!("`{job}` would have more than {MAX_QUEUED} runs waiting, which is the limit"))
 }
 
-/// Returns the run's id.
+fn new_id() -> String {
+    Uuid::now_v7().to_string()
+}
+
+/// The id for a run of `job` over an interval of a schedule: the tick's own, unless another run has that already.
+pub(super) fn id_for(tx: &mut Tx<'_>, job: &JobSpec, (start, end): (Time, Time)) -> Result<String> {
+    let Some(id) = TickId::new(job, start, end).map(|id| id.to_string()) else { return Ok(new_id()) };
+    let is_taken = tx.value::<String>("SELECT id FROM runs WHERE id = $1", &[&id])?.is_some();
+    Ok(if is_taken { new_id() } else { id })
+}
+
+/// Returns `id`.
 pub(super) fn enqueue(
     tx: &mut Tx<'_>,
+    id: String,
     job: &str,
     cause: &str,
     params: &BTreeMap<String, String>,
     (start, end): (Time, Time),
 ) -> Result<String> {
-    let (id, now) = (Uuid::now_v7().to_string(), tx.now);
+    let now = tx.now;
     tx.execute(
         "INSERT INTO runs (id, number, job, status, cause, params, run_start, run_end, queued, due)
          SELECT $1, coalesce(max(number), 0) + 1, $2, 'queued', $3, $4, $5, $6, $7, $7 FROM runs",
@@ -44,8 +58,8 @@ pub(super) fn enqueue(
     Ok(id)
 }
 
-/// Gives a run its final status, and sets off what follows from that.
-pub(super) fn end(tx: &mut Tx<'_>, id: &str, spec: &JobSpec, status: Status) -> Result<()> {
+/// Gives a run its final status, and sets off what follows from that. `outline` is that of its last attempt's ending.
+pub(super) fn end(tx: &mut Tx<'_>, id: &str, spec: &JobSpec, status: Status, outline: Option<&str>) -> Result<()> {
     let (now, has_succeeded) = (tx.now, status == Status::Succeeded);
     tx.execute(
         "UPDATE runs SET status = $2, ended = $3, expires = $4, cancelling = 0 WHERE id = $1",
@@ -57,11 +71,16 @@ pub(super) fn end(tx: &mut Tx<'_>, id: &str, spec: &JobSpec, status: Status) -> 
     )?;
     let run = run_of(tx, id)?;
     if has_succeeded {
+        let interval = (run.run_start, run.run_end);
+        // Only what comes after a tick is a tick. What comes after a backfill may be meant to land again.
+        let is_tick = run.cause != BACKFILL && TickId::parse(&run.id).is_some();
         for later in tx.values::<String>("SELECT name FROM jobs WHERE after_job = $1 ORDER BY name", &[&spec.name])? {
-            enqueue(tx, &later, "after", &BTreeMap::new(), (run.run_start, run.run_end))?;
+            let later = spec_of(tx, &later)?;
+            let id = if is_tick { id_for(tx, &later, interval)? } else { new_id() };
+            enqueue(tx, id, &later.name, "after", &BTreeMap::new(), interval)?;
         }
     }
-    chores::add(tx, &run, spec)
+    chores::add(tx, &run, spec, outline)
 }
 
 impl Queue {
@@ -73,7 +92,11 @@ impl Queue {
                 return Err(Error::Invalid("a compaction takes no parameters".to_owned()));
             }
             let second = Time(tx.now.0 / 1000 * 1000);
-            if room_for(tx, job)? == 0 { Err(full(job)) } else { enqueue(tx, job, "manual", params, (second, second)) }
+            if room_for(tx, job)? == 0 {
+                Err(full(job))
+            } else {
+                enqueue(tx, new_id(), job, "manual", params, (second, second))
+            }
         })
     }
 
@@ -91,11 +114,17 @@ impl Queue {
             )));
         }
         self.store.write(|tx| {
-            spec_of(tx, job)?;
+            let spec = spec_of(tx, job)?;
             if intervals.len() > room_for(tx, job)? {
                 return Err(full(job));
             }
-            intervals.into_iter().map(|interval| enqueue(tx, job, "backfill", &BTreeMap::new(), interval)).collect()
+            intervals
+                .into_iter()
+                .map(|interval| {
+                    let id = id_for(tx, &spec, interval)?;
+                    enqueue(tx, id, job, BACKFILL, &BTreeMap::new(), interval)
+                })
+                .collect()
         })
     }
 
@@ -104,7 +133,7 @@ impl Queue {
         self.store.write(|tx| {
             let run = run_of(tx, id)?;
             match run.status {
-                Status::Queued => spec_of(tx, &run.job).and_then(|spec| end(tx, id, &spec, Status::Cancelled)),
+                Status::Queued => spec_of(tx, &run.job).and_then(|spec| end(tx, id, &spec, Status::Cancelled, None)),
                 Status::Running => tx.execute("UPDATE runs SET cancelling = 1 WHERE id = $1", &[&id]),
                 Status::Cancelled => Ok(()),
                 other => Err(Error::Conflict(format!("the run has {} already", other.name()))),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::Queue;
-use super::runs::{enqueue, room_for};
+use super::runs::{enqueue, id_for, room_for};
 use crate::store::{Tx, embedded};
 use crate::{JobSpec, Missed, Result, Time};
 
@@ -19,6 +19,13 @@ struct Due {
     spec: JobSpec,
     last_tick: Time,
     next_tick: Time,
+}
+
+/// The run of the last tick, while it has had no attempt.
+#[derive(Deserialize)]
+struct Unstarted {
+    id: String,
+    run_start: Time,
 }
 
 impl Queue {
@@ -42,24 +49,26 @@ fn fire(tx: &mut Tx<'_>, Due { spec, last_tick, next_tick }: Due) -> Result<()> 
         Missed::Skip if latest > next_tick => vec![(schedule.latest(Time(latest.0 - 1)).unwrap_or(last_tick), latest)],
         Missed::Merge | Missed::Skip => vec![(last_tick, latest)],
     };
-    let waiting: Option<String> = tx.value(
-        "SELECT id FROM runs WHERE job = $1 AND status = 'queued' AND cause = 'schedule' AND attempts = 0 AND run_end = $2",
+    let waiting: Option<Unstarted> = tx.one(
+        "SELECT id, run_start FROM runs WHERE job = $1 AND status = 'queued' AND cause = 'schedule' AND attempts = 0 AND run_end = $2",
         &[&job, &last_tick],
     )?;
     match (waiting, &intervals[..]) {
-        (Some(id), [(start, end)]) if spec.missed != Missed::Each => {
-            let start = (spec.missed == Missed::Skip).then_some(*start);
+        (Some(waiting), &[(start, end)]) if spec.missed != Missed::Each => {
+            let start = if spec.missed == Missed::Skip { start } else { waiting.run_start };
+            let id = id_for(tx, &spec, (start, end))?;
             tx.execute(
-                "UPDATE runs SET run_start = coalesce($2, run_start), run_end = $3 WHERE id = $1",
-                &[&id, &start, end],
+                "UPDATE runs SET id = $2, run_start = $3, run_end = $4 WHERE id = $1",
+                &[&waiting.id, &id, &start, &end],
             )?;
         }
         _ => {
             // The rest stay due until there is room.
             intervals.truncate(room_for(tx, job)?);
-            intervals
-                .iter()
-                .try_for_each(|interval| enqueue(tx, job, "schedule", &BTreeMap::new(), *interval).map(drop))?;
+            for &interval in &intervals {
+                let id = id_for(tx, &spec, interval)?;
+                enqueue(tx, id, job, "schedule", &BTreeMap::new(), interval)?;
+            }
         }
     }
     let Some((_, end)) = intervals.last() else { return Ok(()) };

@@ -6,8 +6,8 @@ use reqwest::Client;
 use reqwest::header::CONTENT_TYPE;
 use tokio::task::JoinHandle;
 
-use crate::job::variable_in;
 use crate::queue::{Chore, Delivery, WEBHOOK};
+use crate::webhook::variable_in;
 use crate::{Error, Queue, Result, log, runtime};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

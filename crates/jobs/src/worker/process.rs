@@ -128,7 +128,7 @@ impl Process {
             _ if ending.outcome == Outcome::Succeeded => ending,
             Some((_, Outcome::Failed)) => {
                 let error = format!("it timed out after {}", Period { seconds: timeout.unwrap_or_default() });
-                Ending { outcome: Outcome::Failed, error: Some(error), ..ending }
+                Ending { outcome: Outcome::Failed, outline: Some(error.clone()), error: Some(error), ..ending }
             }
             Some((_, outcome)) => Ending { outcome, error: Some(CANCELLED.to_owned()), ..ending },
             // Somebody else has sent it a signal.

@@ -27,7 +27,8 @@ pub(in crate::cli) fn attempt(registry: Registry) -> Result<(), Error> {
     };
     let tables = result.as_ref().map(|_| tables(&order, report)).unwrap_or_default();
     let error = result.as_ref().err().map(Error::causes);
-    channel.end(Ending { outcome, error, report: report.map(|report| json!(report)), tables });
+    let outline = result.as_ref().err().and_then(Error::outline);
+    channel.end(Ending { outcome, error, outline, report: report.map(|report| json!(report)), tables });
     result.map(drop)
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anabranch_jobs::{Chunk, Engine, JobKind, JobSpec, Parameter, Savings, Segment, TableDetail};
-use anabranch_pipeline::{Document, RunIdentity};
+use anabranch_pipeline::{Document, RunIdentity, masked_parameter};
 use anabranch_table::{Compaction, Location, Request, SegmentView};
 use chrono::{DateTime, Utc};
 
@@ -56,7 +56,7 @@ impl Engine for Local {
             return Ok(Vec::new());
         }
         let pipeline = pipeline(job, self.0.clone()).map_err(|error| anabranch_jobs::Error::Missing(error.causes()))?;
-        Ok(parameters(pipeline.origin.text()))
+        Ok(parameters(&pipeline.blueprint.text))
     }
 
     fn table(&self, path: &str) -> anabranch_jobs::Result<TableDetail> {
@@ -71,9 +71,14 @@ fn parameters(text: &str) -> Vec<Parameter> {
         Document::parse(text, &Default::default(), &run, None, &[], &mut Vec::new()).params
     });
     let declared = one.iter().zip(other.iter()).filter(|((_, parameter), _)| parameter.span.is_some());
+    let secrets = one.secrets();
+    let shown = |name, value| {
+        let value = secrets.redact(value);
+        masked_parameter(name, &value).unwrap_or(value)
+    };
     let parameters = declared.map(|((name, first), (_, second))| Parameter {
         name: name.to_owned(),
-        default: first.text.as_ref().filter(|_| first.text == second.text).map(|text| one.secrets().redact(text)),
+        default: first.text.as_deref().filter(|_| first.text == second.text).map(|value| shown(name, value)),
     });
     parameters.collect()
 }

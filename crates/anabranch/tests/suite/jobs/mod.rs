@@ -8,7 +8,8 @@ mod rig;
 mod schedules;
 
 use crate::servers::Kind;
-use rig::Rig;
+pub use queue::receive;
+pub use rig::Rig;
 
 macro_rules! on_both {
     ($($file:ident::$test:ident,)*) => {

@@ -60,7 +60,7 @@ pub fn load_spreads_and_exclusive_runs_take_turns(rig: Rig) {
 }
 
 /// Answers one request with `status`, and returns its body.
-fn receive(listener: &TcpListener, status: u16) -> Value {
+pub fn receive(listener: &TcpListener, status: u16) -> Value {
     listener.set_nonblocking(true).unwrap();
     let (mut stream, _) = eventually("a webhook is called", || listener.accept().ok());
     let mut request = BufReader::new(&stream);
