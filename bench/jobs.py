@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import secrets
 import sqlite3
 import statistics
 import subprocess
@@ -29,11 +30,13 @@ select id, 1, worker, memory, started, attempts.ended, outcome, report, graph, t
 from runs, (select * from attempts limit 1) as attempts where id like 'past-%';
 """
 LISTINGS = ["jobs", "runs", "runs?job=gated&status=failed", "queue"]
+TOKEN = secrets.token_hex(16)
 
 
 def call(url: str, body: object = None) -> Any:
     data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(url, data, {"content-type": "application/json"})
+    headers = {"content-type": "application/json", "authorization": f"Bearer {TOKEN}"}
+    request = urllib.request.Request(url, data, headers)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
         return json.load(answer)
 
@@ -61,7 +64,8 @@ def start_one(api: str, gate: Path) -> float:
 
 def measure(name: str, state: str, execute: Callable[[str], object], folder: Path, args: argparse.Namespace) -> None:
     command = [args.binary, "serve", "--listen", "127.0.0.1:0", "--state", state]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as serve:
+    variables = {**os.environ, "ANABRANCH_TOKEN": TOKEN}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as serve:
         try:
             api = (serve.stdout.readline() if serve.stdout else "").split()[-1] + "/api"
             call(f"{api}/jobs?check=false", {"name": "gated", "pipeline": str(folder / "gated.yaml")})

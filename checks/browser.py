@@ -20,7 +20,7 @@ class Site:
 
     def __init__(self, page, folder, anabranch, stack):
         self.page, self.folder, self.anabranch, self.stack = page, folder, anabranch, stack
-        self.url, self.server = None, None
+        self.url, self.server, self.sign_in = None, None, None
         self.complaints, self.requests = [], []
         # Chromium logs each failed request as an error. A test that provokes some names them here.
         self.provoked = []
@@ -37,6 +37,11 @@ class Site:
     def serve(self, *flags, listen="127.0.0.1:0"):
         self.server = self.start("serve", "--listen", listen, *flags)
         self.url = self.server.stdout.readline().split()[-1].rstrip("/")
+        self.sign_in = self.server.stdout.readline().split()[-1]
+
+    def post(self, path, body):
+        headers = {"Authorization": f"Bearer {self.anabranch('job', 'token').strip()}"}
+        assert self.page.request.post(f"{self.url}/api/{path}", data=body, headers=headers).ok
 
     def add(self, name, steps, *flags, params=None):
         pipeline = self.folder / f"pipeline-{len(list(self.folder.glob('*.yaml')))}.yaml"
@@ -47,6 +52,10 @@ class Site:
         return self.anabranch("job", "run", name, *flags).split()[0]
 
     def open(self, path):
+        """The first time, it follows the server's link that signs in, if there is one."""
+        if self.page.url == "about:blank" and self.sign_in.startswith(self.url):
+            self.page.goto(self.sign_in)
+            self.page.goto("about:blank")
         self.page.goto(f"{self.url}/#/{path}")
 
     def link(self, name):

@@ -8,6 +8,15 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cluster_key(tmp_path_factory):
+    """The checks' clusters make their key in a temporary folder, and leave the user's own alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.delenv("ANABRANCH_CLUSTER_KEY", raising=False)
+        yield
+
+
 @pytest.fixture
 def shared():
     return Path(os.environ["SHARED"]).resolve()

@@ -44,6 +44,7 @@ def test_the_api_fits_its_description(anabranch, tmp_path, monkeypatch):
     Path("schemathesis.toml").write_text(CONFIG.format(run=run))
     with serving("--no-worker") as url:
         flags = ["--checks", "all", "--seed", "1", "--max-examples", os.environ.get("API_EXAMPLES", "25"), "--no-color"]
+        flags += ["--header", f"Authorization: Bearer {anabranch('job', 'token').strip()}"]
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/api/openapi.json", *flags]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr

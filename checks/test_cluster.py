@@ -181,9 +181,9 @@ class Network:
 def test_a_link_is_cut_in_the_middle_of_a_run(site, link):
     network = Network(site)
     hosts = {number: network.host(number) for number in (1, 2, 3)}
-    site.scheduler("10.0.0.1:50050", "--trusted-network", host=hosts[1])
-    site.executor("a", "--trusted-network", host=hosts[2])
-    site.executor("b", "--trusted-network", "--listen", "0.0.0.0:50051", host=hosts[3])
+    site.scheduler("10.0.0.1:50050", host=hosts[1])
+    site.executor("a", host=hosts[2])
+    site.executor("b", "--listen", "0.0.0.0:50051", host=hosts[3])
     site.wait_until_ready(2)
     assert [executor["address"].split(":")[0] for executor in site.status()] == ["10.0.0.2", "10.0.0.3"]
     assert site.check_run(site.start_run()) == []
@@ -206,6 +206,19 @@ def test_a_link_is_cut_in_the_middle_of_a_run(site, link):
     site.wait_until_ready(2)
     assert site.check_run(site.start_run()) == []
     site.wait_until_clear()
+
+
+def test_a_server_beyond_loopback_needs_its_token_and_warns_of_plain_text(site):
+    network = Network(site)
+    here, there = network.host(1), network.host(2)
+    serve = [site.binary, "serve", "--listen", "0.0.0.0:8420", "--no-worker", "--state", "state.db"]
+    server = site.spawn(*here, *serve, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert server.stdout.readline() == "the web UI is at http://127.0.0.1:8420\n"
+    assert "--tls-cert" in server.stderr.readline()
+    token = server.stdout.readline().strip().partition("#token=")[2]
+    curl = [*there, "curl", "-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", "10.0.0.1:8420/api/jobs"]
+    assert subprocess.check_output(curl) == b"401"
+    assert subprocess.check_output([*curl, "-H", f"Authorization: Bearer {token}"]) == b"200"
 
 
 def test_an_executor_must_see_the_targets(site):

@@ -188,7 +188,7 @@ def test_runs_are_paged_and_new_ones_disturb_nothing(site):
     site.serve("--no-worker")
 
     def queue_one():
-        assert page.request.post(f"{site.url}/api/jobs/small/runs", data={"params": {}}).ok
+        site.post("jobs/small/runs", {"params": {}})
 
     for _ in range(26):
         queue_one()
@@ -222,7 +222,7 @@ def test_a_table_shows_its_segments_and_what_compaction_saved(site):
     site.serve()
     # The job that the table would get has a schedule, whose tick could come at any point of this test.
     compaction = {"name": "compact-events", "kind": "compaction", "pipeline": str(site.folder / "lake" / "events")}
-    assert page.request.post(f"{site.url}/api/jobs?check=false", data=compaction).ok
+    site.post("jobs?check=false", compaction)
     site.open("tables")
     expect(page.get_by_text("No tables yet")).to_be_visible()
     site.run("load")
@@ -276,6 +276,25 @@ def test_markup_stays_text(site):
     expect_as_text(site.region("Log"))
     site.open("workers")
     expect_as_text(site.region(MARKUP))
+
+
+@pytest.mark.parametrize("is_open_already", [False, True])
+def test_the_printed_link_signs_in_and_leaves_no_token_in_the_address(site, is_open_already):
+    page = site.page
+    site.add("small", SMALL)
+    site.serve("--no-worker")
+    token = site.anabranch("job", "token").strip()
+    if is_open_already:
+        site.provoked = ["status of 401"]
+        page.goto(site.url)
+        expect(site.heading()).to_have_text("This server needs a token")
+    page.goto(site.sign_in)
+    expect(site.link("small")).to_be_visible()
+    assert page.url == f"{site.url}/#/"
+    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")["entries"]
+    assert not any(token in url for url in [*(entry["url"] for entry in history), *site.requests])
+    page.reload()
+    expect(site.link("small")).to_be_visible()
 
 
 def test_the_token_is_asked_for_and_kept(site, monkeypatch):

@@ -1,5 +1,7 @@
 # The same file serves every machine. Flags and environment variables override it.
-trusted_network: true
+
+# Make it once with `anabranch cluster key`, and copy it to each machine, for the user `anabranch` and with mode 600.
+key: /etc/anabranch/cluster.key
 scheduler:
   listen: 0.0.0.0:50050
 executor:

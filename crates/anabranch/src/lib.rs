@@ -33,6 +33,7 @@ mod cli;
 mod error;
 mod identity;
 mod pipeline;
+mod private;
 mod registry;
 mod state_folder;
 mod step;

@@ -1,4 +1,4 @@
-//! Where processes listen. Nothing on a cluster is authenticated, so that is on loopback unless the user says otherwise.
+//! Where processes listen. That is on loopback unless the user names another address.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
@@ -14,26 +14,18 @@ pub struct Listen(SocketAddr);
 
 impl Listen {
     /// `address` is `HOST:PORT`, where port 0 is any that is free.
-    pub fn new(address: &str, is_network_trusted: bool) -> Result<Self, Diagnostic> {
-        Self::allowed(resolve(address)?, is_network_trusted)
+    pub fn new(address: &str) -> Result<Self, Diagnostic> {
+        resolve(address).map(Self)
     }
 
     /// Any free port, at this machine's address on the way to `scheduler`.
-    pub fn towards(scheduler: &str, is_network_trusted: bool) -> Result<Self, Diagnostic> {
-        Self::allowed(SocketAddr::new(own_address(resolve(scheduler)?)?, 0), is_network_trusted)
+    pub fn towards(scheduler: &str) -> Result<Self, Diagnostic> {
+        Ok(Self(SocketAddr::new(own_address(resolve(scheduler)?)?, 0)))
     }
 
-    fn allowed(address: SocketAddr, is_network_trusted: bool) -> Result<Self, Diagnostic> {
-        if is_network_trusted || address.ip().to_canonical().is_loopback() {
-            return Ok(Self(address));
-        }
-        let exposed = "whoever can reach the port can read and write any file that an executor can";
-        Err(Diagnostic::new(format!("listening on {} needs --trusted-network", address.ip()))
-            .help(format!("a cluster has no authentication: {exposed}")))
-    }
-
-    pub(crate) fn address(self) -> SocketAddr {
-        self.0
+    /// Whether only this machine can reach it.
+    pub fn is_loopback(self) -> bool {
+        self.0.ip().to_canonical().is_loopback()
     }
 
     /// The listener, and the address that it got.

@@ -14,6 +14,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::Key;
 use crate::shuffle::Blocks;
 use crate::status::{self, ExecutorStatus, Health};
 use crate::wire::{Line, Peer, Refusal, Request, Submission};
@@ -26,6 +27,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A scheduler, and the executors that were ready when it was first asked. Those are the workers that a job plans for.
 pub struct Connection {
     scheduler: String,
+    key: Key,
     workers: Vec<ExecutorStatus>,
     /// By id, the executors that each one could not fetch from, though the scheduler may still hear them all.
     unreached: Arc<Mutex<HashMap<String, HashSet<String>>>>,
@@ -34,10 +36,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Fails at once if no scheduler answers at `HOST:PORT`, and after a wait if it has no executor.
-    pub async fn open(scheduler: &str) -> Result<Self, Diagnostic> {
+    /// Fails at once if no scheduler with this key answers at `HOST:PORT`, and after a wait if it has no executor.
+    pub async fn open(scheduler: &str, key: Key) -> Result<Self, Diagnostic> {
         let (unreached, is_down) = Default::default();
-        let connection = Self { scheduler: scheduler.to_owned(), workers: Vec::new(), unreached, is_down };
+        let connection = Self { scheduler: scheduler.to_owned(), key, workers: Vec::new(), unreached, is_down };
         Ok(Self { workers: connection.ready().await?.0, ..connection })
     }
 
@@ -52,7 +54,7 @@ impl Connection {
     async fn ready(&self) -> Result<(Vec<ExecutorStatus>, Line), Diagnostic> {
         let (scheduler, mut deadline, mut has_waited) = (&self.scheduler, Instant::now() + PATIENCE, false);
         let mut cause = Refusal::Passing("it is silent".to_owned()).explain(scheduler);
-        while let Ok(answer) = timeout_at(deadline, status::ask(scheduler)).await {
+        while let Ok(answer) = timeout_at(deadline, status::ask(scheduler, &self.key)).await {
             cause = match answer {
                 Ok((status, line)) => {
                     let ready = status.executors.into_iter().filter(|one| one.health == Health::Ready).collect_vec();
@@ -120,7 +122,8 @@ impl Cluster for Connection {
             Refusal::Passing(cause) => Error::Lost { worker: None, cause },
             refusal => refusal.explain(&self.scheduler).into(),
         })?;
-        let (shuffle, unreached) = (Arc::new(Blocks::new(&submission, None)), self.unreached.clone());
+        let shuffle = Arc::new(Blocks::new(&submission, &self.key, None));
+        let unreached = self.unreached.clone();
         let events = events.map(move |event| {
             if let Ok(Event::Ended(task, outcome)) = &event
                 && let Some(blamed) = outcome.blamed()

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::BufWriter;
 use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ use futures::{TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
+use crate::Key;
 use crate::address::host;
 use crate::wire::{MAX_MESSAGE_BYTES, Peer, Submission, watchful};
 
@@ -47,6 +49,7 @@ pub(crate) struct Home {
 
 struct Remote {
     peer: Peer,
+    cluster_key: Key,
     client: OnceCell<BallistaClient>,
 }
 
@@ -64,8 +67,10 @@ impl Name {
 }
 
 impl Blocks {
-    pub fn new(submission: &Submission, home: Option<Home>) -> Self {
-        let remote = |peer: &Peer| Arc::new(Remote { peer: peer.clone(), client: OnceCell::new() });
+    pub fn new(submission: &Submission, cluster_key: &Key, home: Option<Home>) -> Self {
+        let remote = |peer: &Peer| {
+            Arc::new(Remote { peer: peer.clone(), cluster_key: cluster_key.clone(), client: OnceCell::new() })
+        };
         let peers = submission.workers.iter().map(remote).collect();
         Self { key: submission.key.clone(), peers, home, network: Handle::current() }
     }
@@ -93,7 +98,8 @@ impl Shuffle for Blocks {
             return Err(Error::Bug("a block is empty, or was written on the client".to_owned()));
         };
         let path = self.name(home.worker, block).path(&home.work_folder)?;
-        let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(&path));
+        let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
+        let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| create());
         let file = BufWriter::new(file.at_path(&home.work_folder)?);
         let written = StreamWriter::try_new(file, first.schema_ref()).and_then(|mut writer| {
             batches.iter().try_for_each(|batch| writer.write(batch))?;
@@ -138,14 +144,17 @@ impl Remote {
     async fn fetch(&self, Name { partition, file }: Name) -> Result<Vec<RecordBatch>, BallistaError> {
         let Peer { id, address } = &self.peer;
         let connect = async || {
-            let endpoint = Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(|endpoint| Ok(watchful(endpoint)))));
-            let (host, uses_tls, tries, pause) = (host(address.ip()), false, 1, 0);
+            let key = self.cluster_key.clone();
+            let endpoint = BallistaConfigGrpcEndpoint::new(Arc::new(move |plain| Ok(key.secure(watchful(plain))?)));
+            let uses_tls = true;
+            let tries = 1;
+            let pause = 0;
             BallistaClient::try_new(
-                &host,
+                &host(address.ip()),
                 address.port(),
                 MAX_MESSAGE_BYTES,
                 uses_tls,
-                Some(endpoint),
+                Some(Arc::new(endpoint)),
                 tries,
                 pause,
                 CONNECTION_WINDOW,

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
+use crate::Key;
 use crate::wire::{Line, Refusal, Request};
 
 /// A cluster at one moment. It serialises as the JSON of `cluster status`.
@@ -45,7 +46,7 @@ pub struct ExecutorStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
-    /// The scheduler has yet to reach it.
+    /// It has yet to send a heartbeat.
     Joining,
     /// It takes runs.
     Ready,
@@ -67,11 +68,11 @@ pub struct RunningTask {
 }
 
 /// Asks the scheduler at `HOST:PORT`.
-pub async fn status(scheduler: &str) -> Result<ClusterStatus, Diagnostic> {
-    ask(scheduler).await.map(|(status, _)| status).map_err(|refusal| refusal.explain(scheduler))
+pub async fn status(scheduler: &str, key: &Key) -> Result<ClusterStatus, Diagnostic> {
+    ask(scheduler, key).await.map(|(status, _)| status).map_err(|refusal| refusal.explain(scheduler))
 }
 
-pub(crate) async fn ask(scheduler: &str) -> Result<(ClusterStatus, Line), Refusal> {
-    let line = Line::open(scheduler).await?;
+pub(crate) async fn ask(scheduler: &str, key: &Key) -> Result<(ClusterStatus, Line), Refusal> {
+    let line = Line::open(scheduler, key).await?;
     Ok((line.ask(Request::Status).await?.0, line))
 }

@@ -24,6 +24,8 @@ use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Code, Status};
 use tonic_prost::ProstCodec;
 
+use crate::Key;
+
 /// Only processes of one version work together.
 pub(crate) const VERSION: &str = concat!("anabranch ", env!("CARGO_PKG_VERSION"));
 
@@ -48,8 +50,11 @@ struct Envelope<T> {
 pub(crate) enum Request {
     /// Gives a `ClusterStatus`.
     Status,
-    /// Makes an executor a member. Gives `()` when it is, and ends when it no longer is.
+    /// Makes an executor a member. Gives `()` when it is and whenever it should poll for tasks, and ends when it no
+    /// longer is a member.
     Attend(Member),
+    /// The member of this id is alive, and has so many bytes in memory.
+    Heartbeat(String, u64),
     /// The member of this id takes no new run, and ceases to be one after its last.
     Drain(String),
     /// Gives the attempt's `Event`s. The attempt lasts as long as the call.
@@ -140,22 +145,32 @@ pub(crate) fn watchful(endpoint: Endpoint) -> Endpoint {
     pinging.keep_alive_while_idle(true).connect_timeout(CONNECT_TIMEOUT)
 }
 
-/// A server that gives up on a peer that does not answer.
-pub(crate) fn server() -> Server {
-    Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT))
+/// A server that answers only those who have `key`, and gives up on a peer that does not answer.
+pub(crate) fn server(key: &Key) -> Server {
+    key.server().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT))
 }
 
-pub(crate) fn endpoint(scheduler: &str) -> Result<Endpoint, Refusal> {
-    let endpoint = Endpoint::from_shared(format!("http://{scheduler}")).ok();
+fn endpoint(scheme: &str, scheduler: &str) -> Result<Endpoint, Refusal> {
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{scheduler}")).ok();
     let is_bare = |endpoint: &Endpoint| endpoint.uri().port().is_some() && !scheduler.contains(['/', '@']);
     let invalid = || Refusal::Final(Diagnostic::new("this is not an address").help("write it as HOST:PORT"));
     endpoint.filter(is_bare).map(watchful).ok_or_else(invalid)
 }
 
+/// Fails unless something listens at `HOST:PORT`. It makes no call, and so needs no key.
+pub async fn probe(scheduler: &str) -> Result<(), Diagnostic> {
+    let endpoint = endpoint("http", scheduler).map_err(|refusal| refusal.explain(scheduler))?;
+    endpoint.connect().await.map(drop).map_err(|error| Refusal::Passing(root_cause(&error)).explain(scheduler))
+}
+
 impl Line {
-    pub async fn open(scheduler: &str) -> Result<Self, Refusal> {
-        let channel = endpoint(scheduler)?.connect().await;
-        Ok(Self { channel: channel.map_err(|error| Refusal::Passing(root_cause(&error)))? })
+    pub async fn open(scheduler: &str, key: &Key) -> Result<Self, Refusal> {
+        let refusal = |error: tonic::transport::Error| match key.explain(&error) {
+            Some(cause) => Refusal::Final(cause),
+            None => Refusal::Passing(root_cause(&error)),
+        };
+        let endpoint = key.secure(endpoint("https", scheduler)?).map_err(refusal)?;
+        Ok(Self { channel: endpoint.connect().await.map_err(refusal)? })
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<Replies<T>, Status> {

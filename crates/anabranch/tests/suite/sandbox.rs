@@ -15,6 +15,9 @@ pub const NO_STORE: [(&str, &str); 3] = [
     ("AWS_ENDPOINT_URL", "http://127.0.0.1:9"),
 ];
 
+/// Where the tests' processes find their cluster key, in place of the user's own.
+const CONFIG_HOME: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/config");
+
 pub struct Sandbox {
     folder: TempDir,
     /// The program's temporary folder.
@@ -25,6 +28,13 @@ pub struct Sandbox {
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// A command that has the tests' cluster key.
+pub fn command(program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env("XDG_CONFIG_HOME", CONFIG_HOME).env_remove("ANABRANCH_CLUSTER_KEY");
+    command
 }
 
 impl Sandbox {
@@ -63,7 +73,7 @@ impl Sandbox {
     }
 
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
+        let mut command = command(program);
         command.current_dir(self.folder.path()).env("TMPDIR", self.scratch.path()).env_remove("ANABRANCH_CONSOLIDATE");
         command.env("XDG_STATE_HOME", self.path(".state")).env_remove("ANABRANCH_CLUSTER");
         command.env_remove("ANABRANCH_STATE").env_remove("ANABRANCH_TOKEN");

@@ -2,7 +2,7 @@
 
 mod tasks;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,28 +13,31 @@ use anabranch_pipeline::Diagnostic;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::utils::default_config_producer;
+use ballista_executor::execution_loop::poll_loop;
 use ballista_executor::executor::Executor;
 use ballista_executor::executor_process::{ExecutorProcessConfig, structure_executor_metadata};
-use ballista_executor::executor_server;
 use ballista_executor::flight_service::BallistaFlightService;
-use ballista_executor::metrics::{ExecutorMetricCollectionPolicy, LoggingMetricsCollector};
-use ballista_executor::shutdown::ShutdownNotifier;
-use futures::StreamExt;
+use ballista_executor::health::ExecutorHealth;
+use ballista_executor::metrics::LoggingMetricsCollector;
+use futures::TryStreamExt;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::address::host;
 use crate::wire::{self, Line, MAX_MESSAGE_BYTES, Member, Refusal, Request};
-use crate::{Listen, log, stage};
+use crate::{Key, Listen, log, stage};
 use tasks::Tasks;
 
-const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const REJOIN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How an executor uses its machine.
 pub struct ExecutorSettings {
     /// The scheduler's `HOST:PORT`.
     pub scheduler: String,
-    /// Where it serves blocks. It takes tasks on the next port, or on any if this one is any.
+    /// The cluster's key.
+    pub key: Key,
+    /// Where it serves blocks.
     pub listen: Listen,
     /// What reports call it.
     pub name: String,
@@ -69,7 +72,7 @@ pub async fn serve_executor(
     let served = work_folder.to_str().ok_or_else(|| Diagnostic::new("the path of the work folder is not UTF-8"))?;
     let blocks = FlightServiceServer::new(BallistaFlightService::new(served.to_owned()));
     let (incoming, address) = settings.listen.bind()?;
-    let blocks = wire::server().add_service(blocks.max_encoding_message_size(MAX_MESSAGE_BYTES));
+    let blocks = wire::server(&settings.key).add_service(blocks.max_encoding_message_size(MAX_MESSAGE_BYTES));
 
     let process = Process { settings, registry, work_folder: &work_folder, port: address.port(), drain };
     tokio::select! {
@@ -104,72 +107,76 @@ impl Process<'_> {
 
     /// Joins the scheduler, and returns when it is no longer a member.
     async fn attend(&self) -> Result<(), Refusal> {
-        let &ExecutorSettings { ref scheduler, listen, ref name, threads, slots, memory, .. } = self.settings;
-        let line = Line::open(scheduler).await?;
+        let &ExecutorSettings { ref scheduler, ref key, listen, ref name, threads, slots, memory, .. } = self.settings;
+        let line = Line::open(scheduler, key).await?;
         let own = listen.advertised(scheduler).map_err(|error| Refusal::Passing(error.message))?;
         let (id, address) = (uuid::Uuid::new_v4().to_string(), SocketAddr::new(own, self.port));
         let member = Member { id, name: name.clone(), address, pid: std::process::id(), threads, slots, memory };
-        let ((), mut membership) = line.ask(Request::Attend(member.clone())).await?;
+        let ((), membership) = line.ask(Request::Attend(member.clone())).await?;
 
-        let config = Arc::new(self.config(&member)?);
-        let executor = Executor::new(
-            structure_executor_metadata(&config, slots as u32),
+        log(format!("executor `{name}` has joined {scheduler}, and serves {address}"));
+
+        let poll_now = Arc::new(Notify::new());
+        let polls = poll_loop(
+            SchedulerGrpcClient::new(line.channel.clone()),
+            Arc::new(self.executor(&member, &line, &poll_now)),
+            stage::codec(),
+            Some(poll_now.clone()),
+            None,
+            ExecutorHealth::default(),
+        );
+        let wake_ups = membership.try_for_each(|()| {
+            poll_now.notify_one();
+            std::future::ready(Ok(()))
+        });
+        let heartbeats = async {
+            while line.ask::<()>(Request::Heartbeat(member.id.clone(), resident_bytes())).await.is_ok() {
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+            }
+        };
+        let drained = async {
+            self.drain.cancelled().await;
+            log(format!("executor `{name}` drains"));
+            // The scheduler then ends the membership, after the last run.
+            if line.ask::<()>(Request::Drain(member.id.clone())).await.is_ok() {
+                std::future::pending().await
+            }
+        };
+        tokio::select! {
+            _ = polls => {}
+            _ = wake_ups => {}
+            () = heartbeats => {}
+            () = drained => {}
+        }
+        Ok(())
+    }
+
+    /// Ballista's executor for one membership.
+    fn executor(&self, member: &Member, line: &Line, poll_now: &Arc<Notify>) -> Executor {
+        let config = ExecutorProcessConfig {
+            executor_id: member.id.clone(),
+            external_host: Some(host(member.address.ip())),
+            port: self.port,
+            ..ExecutorProcessConfig::default()
+        };
+        let key = self.settings.key.clone();
+        let tasks = Tasks::new(line.clone(), key, self.registry.clone(), self.work_folder.to_owned(), poll_now.clone());
+        Executor::new(
+            structure_executor_metadata(&Arc::new(config), member.slots as u32),
             &self.work_folder.to_string_lossy(),
             Arc::new(|_| Ok(Arc::default())),
             Arc::new(default_config_producer),
             Arc::default(),
             Arc::new(LoggingMetricsCollector::default()),
-            slots,
-            Arc::new(Tasks::new(line.clone(), self.registry.clone(), self.work_folder.to_owned())),
-        );
-        // Dropping it stops Ballista's heartbeats and its task runner.
-        let shutdown = ShutdownNotifier::new();
-        let (stop, mut told_to_stop) = tokio::sync::mpsc::channel(1);
-        let (ballista, health) = (SchedulerGrpcClient::new(line.channel.clone()), config.health.clone());
-        let started =
-            executor_server::startup(ballista, config, Arc::new(executor), stage::codec(), stop, &shutdown, health);
-        // Ballista's scheduler connects back with no time limit.
-        let Ok(Ok(mut server)) = tokio::time::timeout(JOIN_TIMEOUT, started).await else {
-            return Err(Refusal::Passing(format!("the scheduler cannot connect back to {own}")));
-        };
-        log(format!("executor `{name}` has joined {scheduler}, and serves {address}"));
-
-        let drained = async {
-            self.drain.cancelled().await;
-            log(format!("executor `{name}` drains"));
-            // The scheduler then ends the membership, after the last run.
-            if line.ask::<()>(Request::Drain(member.id)).await.is_ok() {
-                std::future::pending().await
-            }
-        };
-        tokio::select! {
-            _ = membership.next() => {}
-            _ = told_to_stop.recv() => {}
-            _ = &mut server => {}
-            () = drained => {}
-        }
-        shutdown.notify_shutdown.send(()).ok();
-        server.abort();
-        Ok(())
+            member.slots,
+            Arc::new(tasks),
+        )
     }
+}
 
-    fn config(&self, member: &Member) -> Result<ExecutorProcessConfig, Refusal> {
-        let (listen, scheduler) = (self.settings.listen.address(), wire::endpoint(&self.settings.scheduler)?);
-        let wanted = SocketAddr::new(listen.ip(), if listen.port() == 0 { 0 } else { listen.port().saturating_add(1) });
-        // Ballista binds the port itself. If another process is quicker, the next try takes another.
-        let free = TcpListener::bind(wanted).and_then(|listener| listener.local_addr());
-        let free = free.map_err(|error| Refusal::Passing(format!("cannot listen on {wanted}: {error}")))?;
-        Ok(ExecutorProcessConfig {
-            executor_id: member.id.clone(),
-            bind_host: host(listen.ip()),
-            external_host: Some(host(member.address.ip())),
-            port: self.port,
-            grpc_port: free.port(),
-            executor_heartbeat_interval_seconds: 1,
-            metric_collection_policy: ExecutorMetricCollectionPolicy::ProcessOnly,
-            // A task names its scheduler as that sees itself, which may be 0.0.0.0.
-            override_create_grpc_client_endpoint: Some(Arc::new(move |_| Ok(scheduler.clone()))),
-            ..ExecutorProcessConfig::default()
-        })
-    }
+/// The bytes that this process has in memory.
+fn resident_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+    kilobytes.and_then(|number| number.parse::<u64>().ok()).unwrap_or_default() << 10
 }

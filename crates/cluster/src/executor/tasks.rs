@@ -20,9 +20,11 @@ use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tonic::Status;
 
+use crate::Key;
 use crate::shuffle::{Blocks, Home};
 use crate::stage::Stage;
 use crate::wire::{Line, Request, Submission};
@@ -35,11 +37,14 @@ type Engagements = HashMap<(String, usize), Arc<Engagement>>;
 #[derive(Clone)]
 pub(super) struct Tasks {
     line: Line,
+    cluster_key: Key,
     registry: Registry,
     work_folder: PathBuf,
     engaged: Arc<Mutex<Engagements>>,
     /// The process's own runtime. Ballista's ends with each membership.
     runtime: Handle,
+    /// Makes Ballista poll the scheduler at once.
+    poll_now: Arc<Notify>,
 }
 
 /// One worker's part in an attempt, from its first task to the attempt's end.
@@ -53,11 +58,21 @@ struct Task {
     tasks: Tasks,
     key: String,
     id: TaskId,
+    _reports: Arc<PollOnDrop>,
+}
+
+/// Ballista drops a task after it has queued the task's status, which would otherwise wait for the next regular poll.
+struct PollOnDrop(Arc<Notify>);
+
+impl Drop for PollOnDrop {
+    fn drop(&mut self) {
+        self.0.notify_one();
+    }
 }
 
 impl Tasks {
-    pub fn new(line: Line, registry: Registry, work_folder: PathBuf) -> Self {
-        Self { line, registry, work_folder, engaged: Arc::default(), runtime: Handle::current() }
+    pub fn new(line: Line, cluster_key: Key, registry: Registry, work_folder: PathBuf, poll_now: Arc<Notify>) -> Self {
+        Self { line, cluster_key, registry, work_folder, engaged: Arc::default(), runtime: Handle::current(), poll_now }
     }
 }
 
@@ -75,7 +90,7 @@ impl ExecutionEngine for Tasks {
         let found =
             Stage::of(&*plan).and_then(|stage| Some((stage.key.clone(), stage.tasks.get(*partitions.first()?)?.0)));
         let (key, id) = found.ok_or_else(|| exec_datafusion_err!("this executor runs only Anabranch's tasks"))?;
-        Ok(Arc::new(Task { tasks: self.clone(), key, id }))
+        Ok(Arc::new(Task { tasks: self.clone(), key, id, _reports: Arc::new(PollOnDrop(self.poll_now.clone())) }))
     }
 }
 
@@ -124,7 +139,7 @@ impl Task {
     }
 
     async fn engagement(&self) -> Result<Arc<Engagement>, Error> {
-        let Tasks { line, registry, work_folder, engaged, .. } = self.tasks.clone();
+        let Tasks { line, cluster_key, registry, work_folder, engaged, .. } = self.tasks.clone();
         let (worker, entry) = (self.id.worker, (self.key.clone(), self.id.worker));
         if let Some(engagement) = engaged.lock().get(&entry) {
             return Ok(engagement.clone());
@@ -133,7 +148,8 @@ impl Task {
         let (submission, mut attempt) = followed.map_err(|_| Error::Cancelled)?;
         let order = serde_json::from_str(submission.order.get());
         let order = order.map_err(|_| Error::user("the client is another build of Anabranch"))?;
-        let blocks = Arc::new(Blocks::new(&submission, Some(Home { work_folder: work_folder.clone(), worker })));
+        let home = Home { work_folder: work_folder.clone(), worker };
+        let blocks = Arc::new(Blocks::new(&submission, &cluster_key, Some(home)));
         let monitor = Arc::<Monitor>::default();
         let assignment =
             Assignment::new(order, worker, registry, Scratch::within(work_folder), blocks, monitor.clone())?;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anabranch_engine::distributed::Event;
 use ballista_core::JobId;
-use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
-use ballista_core::serde::protobuf::{JobStatus, UpdateTaskStatusParams, job_status};
+use ballista_core::serde::protobuf::{JobStatus, job_status};
 use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -63,11 +62,6 @@ async fn supervise(desk: &Desk, submission: &Submission, ended: &CancellationTok
     // The updates end with the job. One that is still being planned misses a cancellation.
     while timeout(CANCEL_INTERVAL, async { while updates.recv().await.is_some() {} }).await.is_err() {
         desk.ballista.cancel_job(job.clone()).await.ok();
-    }
-    // Ballista offers the slots of a cancelled job to no other until it next hears of a task, so it hears of none.
-    for worker in submission.workers.iter().filter(|_| !has_finished) {
-        let nothing = UpdateTaskStatusParams { executor_id: worker.id.clone(), task_status: Vec::new() };
-        SchedulerGrpc::update_task_status(&desk.ballista, tonic::Request::new(nothing)).await.ok();
     }
     has_finished
 }

@@ -14,8 +14,7 @@ use datafusion::error::Result;
 
 use crate::stage::Stage;
 
-/// Ballista's count of free slots drifts when tasks are cancelled. So our tasks take none from it, and it stays each
-/// executor's total; what is free follows from the tasks that are running.
+/// Ballista calls it for each poll, with the executor that polls and the slots that it has free.
 #[derive(Debug)]
 pub(super) struct Binder;
 
@@ -29,11 +28,7 @@ impl DistributionPolicy for Binder {
         let mut free: HashMap<_, _> = executors.iter().map(|one| (one.executor_id.clone(), one.vcores)).collect();
         let mut by_age = Vec::new();
         for job in jobs.values() {
-            let graph = job.execution_graph.read().await;
-            for task in graph.running_tasks() {
-                free.entry(task.executor_id).and_modify(|slots| *slots = slots.saturating_sub(1));
-            }
-            by_age.push((graph.start_time(), job));
+            by_age.push((job.execution_graph.read().await.start_time(), job));
         }
         by_age.sort_by_key(|(started, _)| *started);
         let mut bound = Vec::new();
@@ -50,6 +45,10 @@ impl DistributionPolicy for Binder {
 
 /// Binds what it can of a job's current stage.
 fn bind(graph: &mut ExecutionGraphBox, free: &mut HashMap<String, u32>) -> Option<Vec<BoundTask>> {
+    // Fetching a stage would start the next one, and only a start by Ballista's event loop wakes the other executors.
+    if graph.running_stages().is_empty() {
+        return None;
+    }
     let (job_id, session_id) = (graph.job_id().clone(), graph.session_id().to_owned());
     // After a loss, Ballista offers stages and tasks again. They stay unbound until the attempt is cancelled.
     let running = graph.fetch_running_stage(&[]).filter(|running| running.stage_attempt_num == 0)?;

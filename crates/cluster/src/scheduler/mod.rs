@@ -6,13 +6,11 @@ mod roster;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anabranch_pipeline::Diagnostic;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::ExecutorStoppedParams;
-use ballista_core::serde::protobuf::executor_metric::Metric;
 use ballista_core::serde::protobuf::scheduler_grpc_server::{SchedulerGrpc, SchedulerGrpcServer};
 use ballista_core::utils::default_config_producer;
 use ballista_scheduler::cluster::{BallistaCluster, ClusterStateEvent};
@@ -25,20 +23,19 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::transport::server::TcpIncoming;
 
 use crate::stage::{self, Stage};
-use crate::status::{ClusterStatus, ExecutorStatus, Health, RunningTask};
+use crate::status::{ClusterStatus, ExecutorStatus, RunningTask};
 use crate::wire::{self, Door, Member, Replies, Request, VERSION, encode};
-use crate::{Listen, log};
+use crate::{Key, Listen, log};
 use roster::Roster;
 
-/// An executor is silent when its heartbeat, which comes each second, is older than this many.
-const SILENT_SECONDS: u64 = 3;
-/// A member's call has ended before Ballista gives up on it, unless only its heartbeats have stopped.
-const HEARTBEAT_TIMEOUT_SECONDS: u64 = 12;
+/// Ballista gives up on an executor that has not polled for so long. A busy one polls every 5 seconds.
+const POLL_TIMEOUT_SECONDS: u64 = 20;
 
 type Ballista = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
@@ -55,6 +52,8 @@ struct Desk {
     /// All jobs share it, as they need nothing of it.
     session: Arc<SessionContext>,
     roster: Arc<Mutex<Roster>>,
+    /// Changes whenever a stage starts.
+    stage_starts: watch::Receiver<()>,
 }
 
 impl Scheduler {
@@ -63,24 +62,29 @@ impl Scheduler {
         listen.bind().map(|(incoming, address)| Self { incoming, address })
     }
 
-    /// Serves until the process ends. It stores nothing: executors join the next scheduler by themselves.
-    pub async fn serve(self) -> Result<(), Diagnostic> {
+    /// Serves those who have `key`, until the process ends. It stores nothing: executors join the next scheduler by
+    /// themselves.
+    pub async fn serve(self, key: &Key) -> Result<(), Diagnostic> {
         let failed = |cause: String| Diagnostic::new(format!("the scheduler has failed: {cause}"));
         let desk = Desk::open(self.address).await.map_err(|error| failed(error.to_string()))?;
         let services =
-            wire::server().add_service(SchedulerGrpcServer::new(desk.ballista.clone())).add_service(Door(desk));
+            wire::server(key).add_service(SchedulerGrpcServer::new(desk.ballista.clone())).add_service(Door(desk));
         services.serve_with_incoming(self.incoming).await.map_err(|error| failed(wire::root_cause(&error)))
     }
 }
 
 impl Desk {
     async fn open(address: SocketAddr) -> Result<Self, BallistaError> {
+        let (stage_started, stage_starts) = watch::channel(());
         let config = Arc::new(SchedulerConfig {
-            scheduling_policy: TaskSchedulingPolicy::PushStaged,
+            scheduling_policy: TaskSchedulingPolicy::PullStaged,
+            on_work_available: Some(Arc::new(move |_| stage_started.send_replace(()))),
+            // Ballista would call executors in plain text to cancel tasks. Ours end with their attempt's calls.
+            override_create_grpc_client_endpoint: Some(Arc::new(|_| Err("executors take no calls".into()))),
             task_distribution: TaskDistributionPolicy::Custom(Arc::new(binder::Binder)),
             task_max_failures: 1,
             stage_max_failures: 1,
-            executor_timeout_seconds: HEARTBEAT_TIMEOUT_SECONDS,
+            executor_timeout_seconds: POLL_TIMEOUT_SECONDS,
             expire_dead_executor_interval_seconds: 1,
             // Blocks are freed when their attempt's calls end.
             finished_job_data_clean_up_interval_seconds: 0,
@@ -94,7 +98,7 @@ impl Desk {
         let session = sessions.create_or_update_session("anabranch", &default_config_producer()).await?;
 
         let (roster, mut changes) = (Arc::<Mutex<Roster>>::default(), ballista.cluster_state_events().await?);
-        let desk = Self { ballista, session, roster: roster.clone() };
+        let desk = Self { ballista, session, roster: roster.clone(), stage_starts };
         tokio::spawn(async move {
             while let Some(change) = changes.next().await {
                 if let ClusterStateEvent::RemovedExecutor { executor_id } = change {
@@ -109,12 +113,16 @@ impl Desk {
         let (id, line) = (member.id.clone(), format!("executor `{}` joins from {}", member.name, member.address));
         let membership = self.roster.lock().admit(member)?;
         log(line);
-        let (replies, call) = (held(&(), membership.clone())?, membership.clone().drop_guard());
+        let wake_ups = stream::unfold(self.stage_starts.clone(), async |mut starts| {
+            starts.changed().await.ok().map(|()| (encode(&()), starts))
+        });
+        let replies = once(&())?.chain(wake_ups).take_until(membership.clone().cancelled_owned()).boxed();
+        let call = membership.clone().drop_guard();
         tokio::spawn(async move {
             membership.cancelled().await;
             self.roster.lock().remove(&id);
             let stopped = ExecutorStoppedParams { executor_id: id, reason: "it is no longer a member".to_owned() };
-            // Failing that, Ballista misses its heartbeats.
+            // Failing that, Ballista misses its polls.
             self.ballista.executor_stopped(tonic::Request::new(stopped)).await.ok();
         });
         Ok(keeping(replies, call))
@@ -131,19 +139,9 @@ impl Desk {
                 );
             }
         }
-        let (roster, now) = (self.roster.lock(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
-        let executors = roster.members().map(|(member, is_draining)| {
-            let heartbeat = self.ballista.state.executor_manager.get_executor_hearbeat(&member.id);
-            let health = match &heartbeat {
-                _ if is_draining => Health::Draining,
-                None => Health::Joining,
-                Some(last) if last.timestamp + SILENT_SECONDS < now.as_secs() => Health::Silent,
-                Some(_) => Health::Ready,
-            };
-            let memory_used = heartbeat.into_iter().flat_map(|last| last.metrics).find_map(|one| match one.metric? {
-                Metric::ProcPhysicalMemory(bytes) => Some(bytes),
-                _ => None,
-            });
+        let roster = self.roster.lock();
+        let executors = roster.members().map(|attendee| {
+            let member = &attendee.member;
             let tasks = running.iter().filter(|(executor, ..)| *executor == member.id).filter_map(|(_, key, task)| {
                 let (submission, _) = roster.attempt(key)?;
                 Some(RunningTask {
@@ -152,7 +150,9 @@ impl Desk {
                     stage: task.stage,
                 })
             });
-            let (tasks, memory_used) = (tasks.collect(), memory_used.unwrap_or_default());
+            let tasks = tasks.collect();
+            let health = attendee.health();
+            let memory_used = attendee.memory_used;
             let Member { id, name, address, pid, threads, slots, memory } = member.clone();
             ExecutorStatus { name, id, health, address, pid, threads, slots, memory_limit: memory, memory_used, tasks }
         });
@@ -168,6 +168,7 @@ impl wire::Desk for Desk {
         match request {
             Request::Status => once(&self.status().await),
             Request::Attend(member) => self.attend(member),
+            Request::Heartbeat(id, memory_used) => once(&self.roster.lock().heartbeat(&id, memory_used)),
             Request::Drain(id) => once(&self.roster.lock().drain(&id)),
             Request::Run(submission) => attempt::start(self, submission),
             Request::Follow(key) => {

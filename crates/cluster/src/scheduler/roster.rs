@@ -11,7 +11,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Status;
 
 use crate::log;
+use crate::status::Health;
 use crate::wire::{Member, Submission};
+
+/// An executor is silent when its heartbeat, which comes each second, is older than this.
+const SILENT_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Roster {
@@ -21,10 +25,24 @@ pub(super) struct Roster {
     attempts: HashMap<String, Attempt>,
 }
 
-struct Attendee {
-    member: Member,
+pub(super) struct Attendee {
+    pub member: Member,
+    /// The bytes that its process had in memory at its last heartbeat.
+    pub memory_used: u64,
+    last_heartbeat: Option<Instant>,
     is_draining: bool,
     _membership: DropGuard,
+}
+
+impl Attendee {
+    pub fn health(&self) -> Health {
+        match self.last_heartbeat {
+            _ if self.is_draining => Health::Draining,
+            None => Health::Joining,
+            Some(last) if last.elapsed() > SILENT_AFTER => Health::Silent,
+            Some(_) => Health::Ready,
+        }
+    }
 }
 
 struct Attempt {
@@ -52,14 +70,26 @@ impl Roster {
             return Err(Status::already_exists(format!("another executor is called `{}`", member.name)));
         }
         let membership = CancellationToken::new();
-        let attendee = Attendee { member, is_draining: false, _membership: membership.clone().drop_guard() };
+        let attendee = Attendee {
+            member,
+            memory_used: 0,
+            last_heartbeat: None,
+            is_draining: false,
+            _membership: membership.clone().drop_guard(),
+        };
         self.members.insert(attendee.member.id.clone(), attendee);
         Ok(membership)
     }
 
-    /// Each member, and whether it is draining.
-    pub fn members(&self) -> impl Iterator<Item = (&Member, bool)> {
-        self.members.values().map(|attendee| (&attendee.member, attendee.is_draining))
+    pub fn members(&self) -> impl Iterator<Item = &Attendee> {
+        self.members.values()
+    }
+
+    pub fn heartbeat(&mut self, id: &str, memory_used: u64) {
+        if let Some(attendee) = self.members.get_mut(id) {
+            attendee.last_heartbeat = Some(Instant::now());
+            attendee.memory_used = memory_used;
+        }
     }
 
     /// Gives up on an executor, and on the attempts that it is in.

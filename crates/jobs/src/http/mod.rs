@@ -4,33 +4,31 @@ mod guard;
 mod metrics;
 mod reply;
 mod routes;
+mod server;
+mod tls;
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
+use parking_lot::RwLock;
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::{Engine, Error, Queue, Result, runtime};
+use crate::{Engine, Error, Queue};
 use reply::{Refusal, Reply, blocking};
+pub use server::Server;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const SHORTEST_TOKEN: usize = 16;
-/// How long the requests that are under way may take once the server is to stop.
-const LAST_ANSWERS: Duration = Duration::from_secs(2);
 const REFUSALS: [(&str, &str); 2] = [
     (
         "4XX",
@@ -42,7 +40,7 @@ const REFUSALS: [(&str, &str); 2] = [
 
 /// The jobs, runs, workers and tables of one installation.
 #[derive(OpenApi)]
-#[openapi(info(title = "Anabranch"), components(schemas(Refusal)), security((), ("token" = [])))]
+#[openapi(info(title = "Anabranch"), components(schemas(Refusal)), security(("token" = [])))]
 struct Description;
 
 #[derive(rust_embed::Embed)]
@@ -52,58 +50,8 @@ struct Ui;
 struct Shared {
     queue: Queue,
     engine: Box<dyn Engine>,
-    token: Option<String>,
-}
-
-/// A server that has its port.
-pub struct Server {
-    listener: TcpListener,
-    token: Option<String>,
-}
-
-impl Server {
-    /// Any address but loopback needs a token, which every call must then give.
-    pub fn bind(address: &str, token: Option<String>) -> Result<Self> {
-        let found = address
-            .to_socket_addrs()
-            .map_err(|error| Error::Invalid(format!("`{address}` is no HOST:PORT: {error}")))?;
-        let found: Vec<_> = found.collect();
-        match &token {
-            Some(token) if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                return Err(Error::Invalid(format!(
-                    "a token has at least {SHORTEST_TOKEN} ASCII characters, and no space"
-                )));
-            }
-            None if found.iter().any(|address| !address.ip().is_loopback()) => {
-                return Err(Error::Invalid(format!(
-                    "to listen on {address}, set ANABRANCH_TOKEN to a secret that callers must send"
-                )));
-            }
-            _ => {}
-        }
-        let listener = TcpListener::bind(&*found)
-            .map_err(|error| Error::Failed(format!("cannot listen on {address}: {error}")))?;
-        Ok(Self { listener, token })
-    }
-
-    /// Where it listens.
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.listener.local_addr()?)
-    }
-
-    /// Answers until `stop` is cancelled.
-    pub fn run(self, queue: Queue, engine: Box<dyn Engine>, stop: CancellationToken) -> Result<()> {
-        let router = router(Arc::new(Shared { queue, engine, token: self.token }));
-        self.listener.set_nonblocking(true)?;
-        runtime()?.block_on(async {
-            let serving = axum::serve(tokio::net::TcpListener::from_std(self.listener)?, router);
-            let serving = serving.with_graceful_shutdown(stop.clone().cancelled_owned());
-            tokio::select! {
-                served = serving => Ok(served?),
-                () = async { stop.cancelled().await; tokio::time::sleep(LAST_ANSWERS).await } => Ok(()),
-            }
-        })
-    }
+    /// What callers must send.
+    token: RwLock<String>,
 }
 
 fn router(shared: Arc<Shared>) -> Router {
@@ -133,7 +81,7 @@ fn router(shared: Arc<Shared>) -> Router {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(from_fn_with_state(shared.clone(), guard::everywhere))
+        .layer(map_response(guard::add_headers))
         .with_state(shared)
 }
 

@@ -4,7 +4,7 @@ use super::{Store, Tx};
 use crate::{Error, Result};
 
 /// Each makes the version of its position, from 1. One that has been released never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 
 pub(super) fn migrate(store: &Store) -> Result<()> {
     if store.read(version)? == MIGRATIONS.len() {

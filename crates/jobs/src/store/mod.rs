@@ -3,6 +3,7 @@
 mod migrations;
 mod postgres;
 mod sqlite;
+mod token;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,6 +41,9 @@ trait Session: Send {
     fn begin(&mut self, writes: bool) -> Result<()>;
 
     fn has_table(&mut self, name: &str) -> Result<bool>;
+
+    /// Takes away the rights that others have to one of our tables.
+    fn keep_to_owner(&mut self, table: &'static str) -> Result<()>;
 }
 
 type Opener = dyn Fn() -> Result<Box<dyn Session>> + Send + Sync;
@@ -59,7 +63,7 @@ pub(crate) struct Tx<'a> {
 }
 
 impl Store {
-    /// Opens a SQLite file, creating or upgrading it if need be.
+    /// Opens a SQLite file, creating or upgrading it if need be. Only its owner can read it afterwards.
     pub fn sqlite(path: PathBuf) -> Result<Self> {
         Self::new(Arc::new(move || Ok(Box::new(sqlite::Sqlite::open(&path)?))))
     }

@@ -87,4 +87,13 @@ impl Session for Postgres {
         let sql = "SELECT 1::bigint FROM pg_tables WHERE schemaname = 'anabranch' AND tablename = $1";
         self.query(sql, &[&name]).map(|rows| !rows.is_empty())
     }
+
+    /// Default privileges can give a role that only reads the state a right to each new table.
+    fn keep_to_owner(&mut self, table: &'static str) -> Result<()> {
+        let sql = "SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS quoted
+                   FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = $1::regclass AND grantee <> relowner";
+        let roles = self.query(sql, &[&table])?;
+        let mut roles = roles.iter().filter_map(|row| row.get("quoted")?.as_str());
+        roles.try_for_each(|role| self.script(&format!("REVOKE ALL ON {table} FROM {role} CASCADE")))
+    }
 }

@@ -1,5 +1,8 @@
 //! The state in a file, for the processes of one machine.
 
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -24,12 +27,16 @@ pub(super) struct Sqlite {
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        path.parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .map_err(|cause| Error::Failed(format!("{name}: {cause}")))?;
+        create(path).map_err(|cause| Error::Failed(format!("{name}: {cause}")))?;
         let connection = Connection::open(path).map_err(|cause| error(&name, &cause))?;
         let mut own = Self { connection, name };
-        own.when_free("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON").map(|()| own)
+        own.when_free("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+        // Only now is it known to be a database, and not some file that was named by mistake.
+        restrict(path).map_err(|cause| {
+            let fix = "run this as the state's owner";
+            Error::Failed(format!("{} is open to other users, and cannot be closed to them: {cause}; {fix}", own.name))
+        })?;
+        Ok(own)
     }
 
     fn when_free(&mut self, sql: &str) -> Result<()> {
@@ -42,6 +49,33 @@ impl Sqlite {
             }
         }
     }
+}
+
+/// Creates the file and its folders for their owner alone, if they are missing. SQLite gives its other files that mode.
+fn create(path: &Path) -> io::Result<()> {
+    // Closing a file that exists would release the locks of this process's other connections.
+    if path.try_exists()? {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+    File::options().create(true).append(true).mode(0o600).open(path).map(drop)
+}
+
+/// Takes away the rights that others have to the database and to the files that SQLite keeps beside it.
+fn restrict(path: &Path) -> io::Result<()> {
+    let path = path.canonicalize()?;
+    for suffix in ["", "-wal", "-shm"] {
+        let mut file = path.clone().into_os_string();
+        file.push(suffix);
+        match fs::metadata(&file) {
+            Ok(found) if found.is_file() && found.mode() & 0o077 != 0 => {
+                fs::set_permissions(&file, Permissions::from_mode(found.mode() & 0o700))?;
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn error(name: &str, cause: &rusqlite::Error) -> Error {
@@ -82,5 +116,10 @@ impl Session for Sqlite {
 
     fn has_table(&mut self, name: &str) -> Result<bool> {
         self.query("SELECT 1 FROM sqlite_schema WHERE name = $1", &[&name]).map(|rows| !rows.is_empty())
+    }
+
+    /// SQLite has no rights to single tables, and the whole file is its owner's alone.
+    fn keep_to_owner(&mut self, _: &'static str) -> Result<()> {
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 // `dom.js` brings the document into line. Pages are made of `parts/`, and a run's page also of `graph/`.
 
 import { addressOf, currentAddress } from "./address.js";
-import { ApiError } from "./api.js";
+import { ApiError, token } from "./api.js";
 import { h, render } from "./dom.js";
 import { refresh, show } from "./live.js";
 import { jobPage } from "./pages/job.js";
@@ -30,7 +30,16 @@ const NO_PAGE = { load: () => Promise.reject(new ApiError(404, "There is no page
 
 let shownPath = "";
 
+/** The link that `serve` prints ends in `#token=...`. The token is kept, and taken out of the address and the tab's history. */
+function takeToken() {
+  const given = location.hash.match(/^#token=([!-~]+)$/);
+  if (!given) return;
+  token.set(given[1]);
+  history.replaceState(null, "", "#/");
+}
+
 function navigate() {
+  takeToken();
   const { section, name } = currentAddress();
   const path = addressOf(section, name);
   if (path === shownPath) {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anabranch_cluster::DEFAULT_SCHEDULER;
 use anabranch_engine::{Failure, FailureKind};
 use bytesize::ByteSize;
-use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Deserializer};
 
+use super::key::KEY_VARIABLE;
 use crate::Error;
 use crate::error::Origin;
 use crate::pipeline::read_text;
@@ -20,7 +20,7 @@ pub(in crate::cli) enum ClusterCommand {
     #[command(after_help = "\
 Examples:
   anabranch cluster scheduler
-  anabranch cluster scheduler --listen 10.0.0.1:50050 --trusted-network")]
+  anabranch cluster scheduler --listen 10.0.0.1:50050 --key /etc/anabranch/cluster.key")]
     Scheduler {
         #[command(flatten)]
         scheduler: SchedulerArgs,
@@ -31,7 +31,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   anabranch cluster executor
-  anabranch cluster executor --scheduler 10.0.0.1:50050 --trusted-network --memory 48GB")]
+  anabranch cluster executor --scheduler 10.0.0.1:50050 --key /etc/anabranch/cluster.key --memory 48GB")]
     Executor {
         #[command(flatten)]
         executor: ExecutorArgs,
@@ -60,9 +60,22 @@ Example:
         /// The scheduler to ask
         #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_SCHEDULER", default_value = DEFAULT_SCHEDULER)]
         scheduler: String,
+        /// The cluster's key [default: ~/.config/anabranch/cluster.key]
+        #[arg(long, value_name = "FILE", env = KEY_VARIABLE)]
+        key: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Make the secret that a cluster's machines share, unless it exists, and print the path of its file
+    #[command(after_help = "\
+Examples:
+  anabranch cluster key
+  anabranch cluster key /etc/anabranch/cluster.key")]
+    Key {
+        /// Where to keep it [default: ~/.config/anabranch/cluster.key]
+        #[arg(env = KEY_VARIABLE)]
+        file: Option<PathBuf>,
     },
 }
 
@@ -71,10 +84,9 @@ pub(in crate::cli) struct ProcessArgs {
     /// Read the settings that no flag or variable gives from this YAML file
     #[arg(long, value_name = "FILE", env = "ANABRANCH_CLUSTER_CONFIG")]
     config: Option<PathBuf>,
-    /// Allow an address other than loopback. Whoever can reach it can read and write the executors' files
-    #[arg(long, env = "ANABRANCH_TRUSTED_NETWORK", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    trusted_network: Option<bool>,
+    /// The cluster's key, from `anabranch cluster key` [default: ~/.config/anabranch/cluster.key]
+    #[arg(long, value_name = "FILE", env = KEY_VARIABLE)]
+    key: Option<PathBuf>,
     /// Stop when standard input closes
     #[arg(long, hide = true)]
     pub child: bool,
@@ -93,7 +105,7 @@ pub(in crate::cli) struct ExecutorArgs {
     /// The scheduler to join [default: 127.0.0.1:50050]
     #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_SCHEDULER")]
     pub scheduler: Option<String>,
-    /// Listen on this port and the next [default: free ports, at the address that reaches the scheduler]
+    /// Serve shuffled rows here [default: a free port, at the address that reaches the scheduler]
     #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_EXECUTOR_LISTEN")]
     pub listen: Option<String>,
     /// What reports call it [default: the host's name and the process's id]
@@ -123,7 +135,7 @@ pub(in crate::cli) struct Resources {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
-    pub trusted_network: bool,
+    pub key: Option<PathBuf>,
     scheduler: SchedulerArgs,
     executor: ExecutorConfig,
 }
@@ -155,9 +167,11 @@ impl ProcessArgs {
                 let failure = Failure { kind: FailureKind::Invalid, errors, report: None };
                 Error::new(failure, Origin::new(&path.to_string_lossy(), &text))
             })?;
-            config.executor.work_dir = config.executor.work_dir.map(|folder| path.with_file_name("").join(folder));
+            let beside_config = |relative| path.with_file_name("").join(relative);
+            config.key = config.key.map(beside_config);
+            config.executor.work_dir = config.executor.work_dir.map(beside_config);
         }
-        Ok(Config { trusted_network: self.trusted_network.unwrap_or(config.trusted_network), ..config })
+        Ok(Config { key: self.key.clone().or(config.key), ..config })
     }
 }
 

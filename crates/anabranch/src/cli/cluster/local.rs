@@ -2,10 +2,11 @@
 
 use std::io::PipeReader;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anabranch_cluster::Health;
+use anabranch_cluster::{Health, Key};
 use anabranch_engine::connector::counted;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -23,7 +24,8 @@ pub(super) struct Local {
     pub listen: String,
     pub executors: u8,
     pub each: Share,
-    pub is_network_trusted: bool,
+    pub key: Key,
+    pub key_file: PathBuf,
 }
 
 impl Local {
@@ -72,7 +74,8 @@ impl Local {
 
     async fn wait_for_executors(&self, scheduler: &str, children: &mut [Child]) -> Result<(), Error> {
         while children.iter_mut().all(|child| matches!(child.try_wait(), Ok(None))) {
-            let executors = anabranch_cluster::status(scheduler).await.map_err(Error::failed_because)?.executors;
+            let status = anabranch_cluster::status(scheduler, &self.key).await;
+            let executors = status.map_err(Error::failed_because)?.executors;
             if executors.iter().filter(|executor| executor.health == Health::Ready).count() >= self.executors.into() {
                 return Ok(());
             }
@@ -84,7 +87,7 @@ impl Local {
     /// The child is in a group of its own, so that Ctrl-C reaches this process alone.
     fn command(&self, role: &str, lifeline: &PipeReader) -> Result<Command, Error> {
         let mut command = Command::new(std::env::current_exe().map_err(Error::failed)?);
-        command.args(["cluster", role, "--child", &format!("--trusted-network={}", self.is_network_trusted)]);
+        command.args(["cluster", role, "--child", "--key"]).arg(&self.key_file);
         command.stdin(lifeline.try_clone().map_err(Error::failed)?).process_group(0);
         Ok(command)
     }

@@ -1,6 +1,7 @@
 //! `anabranch cluster`.
 
 mod args;
+mod key;
 mod local;
 
 use std::num::NonZeroUsize;
@@ -21,6 +22,7 @@ use super::listing::size;
 use super::{console, process};
 use crate::{Error, Registry};
 use args::{ExecutorArgs, ProcessArgs, Resources};
+use key::{KEY_VARIABLE, KeyFile};
 
 /// A long task then holds up no short run.
 const DEFAULT_SLOTS: usize = 2;
@@ -31,18 +33,18 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
     match command {
         ClusterCommand::Scheduler { scheduler, process } => {
             let config = process.config()?;
-            let listen =
-                Listen::new(&config.scheduler(scheduler), config.trusted_network).map_err(Error::invalid_because)?;
+            let listen = Listen::new(&config.scheduler(scheduler)).map_err(Error::invalid_because)?;
+            let key = KeyFile::new(config.key)?.read_or_make_default()?;
             process::allow_many_files();
             start(&process)?.block_on(async {
                 let scheduler = Scheduler::bind(listen).map_err(Error::failed_because)?;
                 console::data(|out| writeln!(out, "{LISTENING}{}", scheduler.address))?;
-                scheduler.serve().await.map_err(Error::failed_because)
+                scheduler.serve(&key).await.map_err(Error::failed_because)
             })
         }
         ClusterCommand::Executor { executor, process } => {
             let config = process.config()?;
-            let settings = executor_settings(config.executor(executor), config.trusted_network)?;
+            let settings = executor_settings(config.executor(executor), KeyFile::new(config.key)?)?;
             let (runtime, drain) = (start(&process)?, process::stop_token()?);
             let registry = anabranch_table::register_compaction(registry.0);
             runtime
@@ -52,22 +54,36 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
         ClusterCommand::Local { executors, scheduler, each, process } => {
             let config = process.config()?;
             let (listen, each) = (config.scheduler(scheduler), Share::new(config.resources(each), executors.into())?);
-            Listen::new(&listen, config.trusted_network).map_err(Error::invalid_because)?;
-            let cluster = local::Local { listen, executors, each, is_network_trusted: config.trusted_network };
+            Listen::new(&listen).map_err(Error::invalid_because)?;
+            let file = KeyFile::new(config.key)?;
+            let key = file.read_or_make_default()?;
+            let cluster = local::Local { listen, executors, each, key, key_file: file.path };
             start(&process)?.block_on(cluster.run(process::stop_token()?))
         }
-        ClusterCommand::Status { scheduler, json } => {
-            let status = runtime()?.block_on(anabranch_cluster::status(&scheduler)).map_err(Error::failed_because)?;
+        ClusterCommand::Status { scheduler, key, json } => {
+            let status = runtime()?.block_on(async {
+                let key = KeyFile::new(key)?.read_for(&scheduler).await?;
+                anabranch_cluster::status(&scheduler, &key).await.map_err(Error::failed_because)
+            })?;
             console::data(|out| match json {
                 true => writeln!(out, "{:#}", serde_json::json!(status)),
                 false => writeln!(out, "{}", describe(&scheduler, &status)),
             })
         }
+        ClusterCommand::Key { file } => {
+            let file = KeyFile::new(file)?;
+            file.read_or_make()?;
+            console::data(|out| writeln!(out, "{}", file.path.display()))
+        }
     }
 }
 
 pub(super) fn connect(scheduler: &str) -> Result<Arc<Connection>, Error> {
-    runtime()?.block_on(Connection::open(scheduler)).map(Arc::new).map_err(Error::failed_because)
+    let named = std::env::var_os(KEY_VARIABLE).filter(|path| !path.is_empty());
+    runtime()?.block_on(async {
+        let key = KeyFile::new(named.map(PathBuf::from))?.read_for(scheduler).await?;
+        Connection::open(scheduler, key).await.map(Arc::new).map_err(Error::failed_because)
+    })
 }
 
 /// It only passes messages. Tasks have threads of their own.
@@ -113,16 +129,19 @@ impl Share {
     }
 }
 
-fn executor_settings(given: ExecutorArgs, is_network_trusted: bool) -> Result<ExecutorSettings, Error> {
+fn executor_settings(given: ExecutorArgs, key_file: KeyFile) -> Result<ExecutorSettings, Error> {
     let scheduler = given.scheduler.unwrap_or_else(|| DEFAULT_SCHEDULER.to_owned());
     let listen = match &given.listen {
-        Some(address) => Listen::new(address, is_network_trusted),
-        None => Listen::towards(&scheduler, is_network_trusted),
+        Some(address) => Listen::new(address),
+        None => Listen::towards(&scheduler),
     };
     let name = process::name(given.name)?;
     let (listen, Share { threads, slots, memory, work_dir }) =
         (listen.map_err(Error::invalid_because)?, Share::new(given.resources, 1)?);
-    Ok(ExecutorSettings { scheduler, listen, name, threads, slots, memory, work_dir })
+    // An executor may start before a scheduler on its machine, but a key that it made for a remote one would be wrong.
+    let is_scheduler_here = Listen::new(&scheduler).is_ok_and(Listen::is_loopback);
+    let key = if is_scheduler_here { key_file.read_or_make_default() } else { key_file.read() }?;
+    Ok(ExecutorSettings { scheduler, key, listen, name, threads, slots, memory, work_dir })
 }
 
 fn describe(scheduler: &str, status: &ClusterStatus) -> String {

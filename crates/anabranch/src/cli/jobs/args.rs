@@ -1,5 +1,7 @@
 //! The flags of `serve`, `worker` and `job`.
 
+use std::path::PathBuf;
+
 use anabranch_jobs::{Missed, Status};
 use anabranch_pipeline::Period;
 use bytesize::ByteSize;
@@ -19,9 +21,15 @@ pub(super) struct StateArgs {
 
 #[derive(Args)]
 pub(in crate::cli) struct ServeArgs {
-    /// Listen here. Any address but loopback needs a secret in ANABRANCH_TOKEN
+    /// Listen here. Callers need the token that `anabranch job token` prints
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8420")]
     pub(super) listen: String,
+    /// Serve HTTPS with this certificate, and any chain after it, in PEM
+    #[arg(long, value_name = "FILE", env = "ANABRANCH_TLS_CERT", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", env = "ANABRANCH_TLS_KEY", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
     /// Take no runs
     #[arg(long, conflicts_with_all = ["name", "memory", "slots"])]
     pub(super) no_worker: bool,
@@ -137,6 +145,15 @@ Examples:
     Remove {
         /// The job
         name: String,
+    },
+    /// Print the token that the HTTP API and the web UI ask for
+    #[command(after_help = "\
+Example:
+  anabranch job token | sed 's/^/Authorization: Bearer /' | curl -H @- 127.0.0.1:8420/api/jobs")]
+    Token {
+        /// Replace it first. Running servers stop taking the old one
+        #[arg(long)]
+        renew: bool,
     },
 }
 

@@ -8,7 +8,7 @@ use anabranch_pipeline::Period;
 use anabranch_table::Location;
 
 use super::args::{AddArgs, JobArgs, JobCommand};
-use super::{absolute, engine, refusal};
+use super::{absolute, engine, refusal, serve};
 use crate::cli::console;
 use crate::cli::listing::{Listing, size};
 use crate::{Diagnostic, Error, Registry};
@@ -18,7 +18,8 @@ const PAGE: usize = 5000;
 const POLL: Duration = Duration::from_millis(100);
 
 pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Registry) -> Result<(), Error> {
-    let queue = state.open()?;
+    let store = state.store()?;
+    let queue = Queue::new(store.clone());
     match command {
         JobCommand::Add(arguments) => add(&queue, *arguments, registry),
         JobCommand::Run { name, params, wait } => {
@@ -51,6 +52,7 @@ pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Reg
         JobCommand::Pause { name } => queue.pause_job(&name, true).map_err(refusal),
         JobCommand::Resume { name } => queue.pause_job(&name, false).map_err(refusal),
         JobCommand::Remove { name } => queue.remove_job(&name).map_err(refusal),
+        JobCommand::Token { renew } => serve::print_token(&store, renew),
     }
 }
 

@@ -4,54 +4,29 @@ mod args;
 mod attempt;
 mod commands;
 mod engine;
+mod serve;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anabranch_engine::Settings;
-use anabranch_jobs::{Program, Queue, Server, Store, Upkeep, Worker};
+use anabranch_jobs::{Program, Queue, Store, Upkeep, Worker};
 
 pub(super) use self::args::{JobArgs, ServeArgs, WorkerArgs};
 pub(super) use self::attempt::attempt;
 pub(super) use self::commands::execute;
-use super::{console, process};
+pub(super) use self::serve::serve;
+use super::process;
+use crate::Error;
 use crate::state_folder::state_folder;
-use crate::{Error, Registry};
 use args::StateArgs;
 
-/// Other users can see a flag, so the token has none.
-const TOKEN: &str = "ANABRANCH_TOKEN";
 /// Runs wait for storage and databases, so even a small machine has so many slots.
 const FEWEST_SLOTS: u32 = 4;
 
-pub(super) fn serve(arguments: ServeArgs, registry: Registry) -> Result<(), Error> {
-    let ServeArgs { listen, no_worker, worker } = arguments;
-    let token = std::env::var_os(TOKEN).map(|token| token.to_string_lossy().into_owned());
-    let (server, drain) = (Server::bind(&listen, token).map_err(refusal)?, process::stop_token()?);
-    let queue = worker.state.open()?;
-    let _upkeep = Upkeep::start(&queue).map_err(refusal)?;
-    let worker = (!no_worker).then(|| worker.join(&queue)).transpose()?;
-    let address = server.address().map_err(refusal)?;
-    console::data(|out| writeln!(out, "the web UI is at http://{address}"))?;
-
-    // The server goes on while the worker drains.
-    let stop = if worker.is_some() { Default::default() } else { drain.clone() };
-    std::thread::scope(|scope| {
-        let working = worker.map(|worker| {
-            scope.spawn(|| {
-                let _stops = stop.clone().drop_guard();
-                worker.run(&drain)
-            })
-        });
-        let served = server.run(queue, Box::new(engine::Local(registry)), stop.clone());
-        drain.cancel();
-        let worked = working.map_or(Ok(Ok(())), |working| working.join());
-        served.and(worked.map_err(|_| Error::failed("the worker has panicked"))?).map_err(refusal)
-    })
-}
-
 pub(super) fn work(arguments: WorkerArgs) -> Result<(), Error> {
-    let (drain, queue) = (process::stop_token()?, arguments.state.open()?);
+    let drain = process::stop_token()?;
+    let queue = Queue::new(arguments.state.store()?);
     let _upkeep = Upkeep::start(&queue).map_err(refusal)?;
     arguments.join(&queue)?.run(&drain).map_err(refusal)
 }
@@ -75,28 +50,34 @@ impl StateArgs {
         self.state.clone().filter(|state| !state.is_empty()).map_or_else(default, Ok).map_err(Error::failed)
     }
 
-    fn open(&self) -> Result<Queue, Error> {
-        opener(&self.location()?)?().map_err(refusal)
+    fn store(&self) -> Result<Store, Error> {
+        store_opener(&self.location()?)?().map_err(refusal)
     }
 }
 
-type Opener = Box<dyn Fn() -> anabranch_jobs::Result<Queue>>;
+type Opener<T> = Box<dyn Fn() -> anabranch_jobs::Result<T>>;
+
+/// As [`store_opener`], for the queue in that state.
+fn opener(state: &str) -> Result<Opener<Queue>, Error> {
+    let open = store_opener(state)?;
+    Ok(Box::new(move || open().map(Queue::new)))
+}
 
 /// Refuses a `state` that is wrong in itself. What it returns may fail only for the moment.
-fn opener(state: &str) -> Result<Opener, Error> {
+fn store_opener(state: &str) -> Result<Opener<Store>, Error> {
     let path = match state.split_once("://") {
         Some(("postgres" | "postgresql", _)) => {
             let open = Arc::new(anabranch_database::postgres_opener(state).map_err(Error::invalid_because)?);
             return Ok(Box::new(move || {
                 let open = open.clone();
-                Store::postgres(Box::new(move || open().map_err(|error| error.message))).map(Queue::new)
+                Store::postgres(Box::new(move || open().map_err(|error| error.message)))
             }));
         }
         Some(("sqlite", path)) => absolute(path)?,
         Some(_) => return Err(Error::invalid("the state is a SQLite file or a postgres:// URL")),
         None => absolute(state.strip_prefix("sqlite:").unwrap_or(state))?,
     };
-    Ok(Box::new(move || Store::sqlite(path.clone()).map(Queue::new)))
+    Ok(Box::new(move || Store::sqlite(path.clone())))
 }
 
 fn absolute(path: &str) -> Result<PathBuf, Error> {

@@ -6,4 +6,4 @@ mod processes;
 mod rig;
 mod sources;
 
-pub use rig::{Process, Rig, eventually};
+pub use rig::{Process, Rig, eventually, files_below};

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::sandbox::{NO_STORE, PROGRAM, Sandbox};
+use crate::sandbox::{NO_STORE, PROGRAM, Sandbox, command};
 
 /// What is awaited for longer has hung.
 const HUNG: Duration = Duration::from_secs(120);
@@ -110,7 +110,8 @@ impl Rig {
     }
 
     pub fn start_executor(&self, index: usize) -> Process {
-        let (name, mut command) = (format!("w{index}"), Command::new(&self.program));
+        let name = format!("w{index}");
+        let mut command = command(&self.program);
         command.args(["cluster", "executor", "--scheduler", &self.address, "--name", &name, "--threads", "2"]);
         command.arg("--work-dir").arg(self.work_dir(index)).current_dir("/").stderr(log(self.folder.path()));
         Process::start(command.envs(NO_STORE).envs(self.variables.iter().cloned()))
@@ -132,8 +133,7 @@ impl Rig {
 
     /// The executors that `cluster status` lists.
     pub fn status(&self) -> Vec<Value> {
-        let mut command = Command::new(PROGRAM);
-        status(command.args(["cluster", "status", "--json", "--scheduler", &self.address]))
+        status(command(PROGRAM).args(["cluster", "status", "--json", "--scheduler", &self.address]))
     }
 
     pub fn wait_until_ready(&self, executors: usize) {
@@ -160,7 +160,7 @@ pub fn files_below(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn start_scheduler(folder: &Path, address: &str) -> (Process, String) {
-    Process::listening(Command::new(PROGRAM).args(["cluster", "scheduler", "--listen", address]).stderr(log(folder)))
+    Process::listening(command(PROGRAM).args(["cluster", "scheduler", "--listen", address]).stderr(log(folder)))
 }
 
 fn log(folder: &Path) -> File {

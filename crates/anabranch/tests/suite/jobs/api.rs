@@ -1,15 +1,13 @@
-//! Who may call the HTTP API. `checks/test_api.py` holds it to its description.
+//! What the HTTP API takes and shows. `access` tests its token, and `checks/test_api.py` holds it to its description.
 
 use serde_json::Value;
 
-use super::rig::Rig;
+use super::rig::{CURL, Rig};
 use crate::servers::Kind;
 
-const TOKEN: &str = "correct-horse-battery";
-
-/// The status of the answer to `curl`.
+/// The status of the answer to `curl` with the token.
 fn status(rig: &Rig, url: &str, flags: &str) -> String {
-    rig.sandbox().printed(&format!("curl -s --noproxy '*' -o answer -w '%{{http_code}}' '{url}' {flags}"))
+    rig.sandbox().printed(&format!("{CURL} -o answer -w '%{{http_code}}' '{url}' {flags}"))
 }
 
 #[test]
@@ -18,13 +16,9 @@ fn another_page_cannot_call_it() {
     rig.job("add j endless.yaml");
     let (_server, url) = rig.serve("--no-worker");
     let pause = |flags: &str| status(&rig, &format!("{url}/api/jobs/j/pause"), &format!("-X POST {flags}"));
-    for header in [
-        "Origin: http://other.example",
-        "Origin: null",
-        "Origin: http://127.0.0.1:1",
-        "Sec-Fetch-Site: same-site",
-        "Host: rebound.example",
-    ] {
+    for header in
+        ["Origin: http://other.example", "Origin: null", "Origin: http://127.0.0.1:1", "Sec-Fetch-Site: same-site"]
+    {
         assert_eq!(pause(&format!("-H '{header}'")), "403", "{header}");
     }
     assert_eq!(status(&rig, &format!("{url}/api/jobs/j/runs"), "-d '{}'"), "415");
@@ -32,23 +26,6 @@ fn another_page_cannot_call_it() {
     assert_eq!(pause(&format!("-H 'Origin: {url}'")), "200");
     rig.sandbox().write("large", vec![b' '; 2 << 20]);
     assert_eq!(status(&rig, &format!("{url}/api/jobs"), "--json @large"), "413");
-}
-
-#[test]
-fn any_address_but_loopback_needs_a_token() {
-    let mut rig = Rig::new(Kind::Sqlite);
-    let refused = rig.sandbox().shell("anabranch serve --listen 0.0.0.0:0");
-    assert!(refused.status.code() == Some(2) && String::from_utf8_lossy(&refused.stderr).contains("ANABRANCH_TOKEN"));
-    rig.server.sandbox.variables.push(("ANABRANCH_TOKEN", TOKEN.to_owned()));
-    let (_server, url) = rig.serve("--no-worker");
-    for (path, without) in [("/api/jobs", "401"), ("/metrics", "401"), ("/health", "200"), ("/", "200")] {
-        let with = |token: &str| status(&rig, &format!("{url}{path}"), &format!("-H 'Authorization: Bearer {token}'"));
-        assert_eq!(
-            [status(&rig, &format!("{url}{path}"), ""), with(&TOKEN[1..]), with(TOKEN)],
-            [without, without, "200"],
-            "{path}"
-        );
-    }
 }
 
 #[test]
@@ -68,7 +45,7 @@ fn no_secret_is_stored_or_shown() {
     }
     let shown = rig.sandbox().printed(&format!(
         "exec 2>&1; anabranch job run env -p url=\"$DB\"; anabranch job add hook env.yaml --on-failure \"http${{DB#postgres}}\"
-        anabranch worker --help; anabranch job list --state \"${{DB}}_missing\"; curl -s --noproxy '*' {api}/metrics; cat .log"
+        anabranch worker --help; anabranch job list --state \"${{DB}}_missing\"; {CURL} {api}/metrics; cat .log"
     ));
     let stored = rig.query("select * from jobs; select * from runs; select * from attempts");
     assert!(

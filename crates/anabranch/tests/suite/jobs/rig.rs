@@ -11,6 +11,9 @@ use crate::cluster::{Process, eventually};
 use crate::sandbox::{PROGRAM, Sandbox, csv};
 use crate::servers::{Kind, Server};
 
+/// The start of a shell command that calls the API with its token.
+pub const CURL: &str = r#"curl -s --noproxy '*' -H "Authorization: Bearer $(anabranch job token)""#;
+
 /// Its run lasts until the test has written to the pipe that its `gate` names.
 const GATED: &str = "
 params: {gate: none}

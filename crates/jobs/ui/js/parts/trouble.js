@@ -41,7 +41,8 @@ export function tokenForm(wasRefused, signIn) {
   // A header cannot carry other characters than these.
   const printable = { pattern: "[ -~]+", title: "A token has only ASCII letters, digits and punctuation." };
   return panel("This server needs a token",
-    h("p", {}, "It is the server's ", code("ANABRANCH_TOKEN"), ". This tab keeps it until it is closed."),
+    h("p", {}, "Open the link that the server printed when it started, or enter what ", code("anabranch job token"),
+      " prints. This tab keeps the token until it is closed."),
     h("form", { class: "buttons", onsubmit },
       h("input", { name: "token", type: "password", "aria-label": "Token", autocomplete: "off", required: true, autofocus: true, ...printable }),
       h("button", { class: "primary" }, "Sign in")),
