@@ -198,7 +198,8 @@ impl Job {
 
     /// Plans with the cursors that the blueprint has, if any.
     fn plan_once(&mut self, goal: &Goal) -> Result<Plan, Failure> {
-        let (plan, secrets) = plan::plan(&self.blueprint, &self.registry, &self.scratch, goal, None);
+        let plan = || plan::plan(&self.blueprint, &self.registry, &self.scratch, goal, None);
+        let (plan, secrets) = self.scratch.seen.while_planning(plan, |(plan, _)| plan.is_err());
         self.secrets = secrets;
         let plan = plan.map_err(|failure| Failure { errors: self.redact(failure.errors), ..failure })?;
         Ok(Plan { warnings: [&self.warnings[..], &plan.warnings].concat(), ..plan })
@@ -300,12 +301,13 @@ impl Job {
         }
         let transaction = Transaction::begin(plan, run_id, run)?;
         run.staging.get_or_init(|| transaction.staging.clone());
-        match &self.cluster {
+        let executed = match &self.cluster {
             Some(cluster) => {
-                threads::messenger()?.block_on(distributed::drive(&**cluster, &self.blueprint, goal, plan, run))?
+                threads::messenger()?.block_on(distributed::drive(&**cluster, &self.blueprint, goal, plan, run))
             }
-            None => threads::pool(self.blueprint.settings.threads)?.block_on(runtime::execute(plan, run))?,
-        }
+            None => threads::pool(self.blueprint.settings.threads)?.block_on(runtime::execute(plan, run)),
+        };
+        executed.map_err(|error| self.scratch.seen.blame(error))?;
         transaction.commit(cursors, &self.registry).map(|()| Recovered::Nothing)
     }
 }

@@ -1,15 +1,13 @@
 //! Delta's types beside the engine's, and fitting rows to a table's.
 
-use anabranch_engine::columns::{self, abbreviate, assemble, column, field, schema_of, type_name};
-use anabranch_engine::connector::{Demand, Error, Result, RowOperator, Task, Transform, exactly};
+use anabranch_engine::columns::{self, assemble, column, field, schema_of};
+pub(crate) use anabranch_engine::connector::may_fit;
+use anabranch_engine::connector::{Demand, Error, Result, RowOperator, Task, Transform, first_misfit};
 use anabranch_pipeline::Diagnostic;
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array, new_null_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::util::display::array_value_to_string;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake_core::kernel::{ArrayType, DataType as DeltaType, MapType, StructField, StructType, cast_record_batch};
-
-use crate::chunk::is_time;
 
 /// The columns of a table, as the engine holds them.
 pub(crate) fn engine_schema(stored: &StructType) -> Result<SchemaRef> {
@@ -53,40 +51,6 @@ fn delta_type(data_type: &DataType) -> Option<DeltaType> {
     })
 }
 
-/// Each part of the nested type `from`, with the part of `to` that takes it. `None` if one has no such part.
-fn counterparts<'a>(from: &'a DataType, to: &'a DataType) -> Option<Vec<(&'a DataType, &'a DataType)>> {
-    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
-    match (from, to) {
-        (List(from) | LargeList(from) | FixedSizeList(from, _), List(to)) => {
-            Some(vec![(from.data_type(), to.data_type())])
-        }
-        // Writers differ in what they call a map's keys and values.
-        (Map(from, _), Map(to, _)) => match (from.data_type(), to.data_type()) {
-            (Struct(from), Struct(to)) => {
-                Some(from.iter().zip(to).map(|(from, to)| (from.data_type(), to.data_type())).collect())
-            }
-            _ => None,
-        },
-        (Struct(from), Struct(to)) => {
-            from.iter().map(|part| Some((part.data_type(), to.find(part.name())?.1.data_type()))).collect()
-        }
-        _ => None,
-    }
-}
-
-/// Whether values of one type are of the kind that a column of the other holds. Each must still be tried.
-pub(crate) fn may_fit(from: &DataType, to: &DataType) -> bool {
-    match (&columns::canonical(from), &columns::canonical(to)) {
-        (DataType::Null, _) => true,
-        (from, to) if to.is_nested() => {
-            counterparts(from, to).is_some_and(|pairs| pairs.iter().all(|(from, to)| may_fit(from, to)))
-        }
-        (DataType::Date64, to) => is_time(to),
-        (DataType::FixedSizeBinary(_), DataType::Binary) => true,
-        (from, to) => from == to || from.is_numeric() && to.is_numeric() || is_time(from) && is_time(to),
-    }
-}
-
 /// Casts columns to the types of its output, and fails if that would change a value.
 pub(crate) struct Fit {
     pub help: &'static str,
@@ -112,23 +76,6 @@ impl RowOperator for Fit {
             })
         }))
     }
-}
-
-/// The first value or part of one that `to` would change, with the name of the type that it has there.
-fn first_misfit(values: &ArrayRef, to: &DataType) -> Result<Option<(String, String)>> {
-    if values.data_type() == to || values.logical_null_count() == values.len() {
-        return Ok(None);
-    }
-    if to.is_nested() {
-        let data = values.as_map_opt().map_or_else(|| values.to_data(), |map| map.entries().to_data());
-        let pairs = counterparts(values.data_type(), to).unwrap_or_default();
-        let misfits =
-            data.child_data().iter().zip(pairs).map(|(part, (_, to))| first_misfit(&make_array(part.clone()), to));
-        return misfits.filter_map(Result::transpose).next().transpose();
-    }
-    let (_, changed) =
-        exactly(&columns::cast(values, &columns::canonical(values.data_type()))?, &columns::canonical(to))?;
-    changed.first().map(|&row| Ok((abbreviate(&array_value_to_string(values, row)?), type_name(to)))).transpose()
 }
 
 /// `values` in the type of `to`. The fields of a struct go by their names, and those that it lacks are null.

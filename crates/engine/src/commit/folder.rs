@@ -1,7 +1,7 @@
 //! Folder targets. A folder's next content is built whole beside it, with hard links to the files that stay, so that
-//! one exchange of names publishes it. In a bucket, the new objects appear, the old ones go, and the manifest comes last.
+//! one exchange of names publishes it. A folder in a `bucket` is published object by object.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -11,50 +11,30 @@ use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{replace, tree};
+use super::manifest::{FolderSchema, MANIFEST, Manifest};
 use super::target::WORK;
-use super::{Content, CursorChanges, Landing, Ledger, Mode, Write};
-use crate::error::{AtPath, Result};
+use super::{Content, CursorChanges, Landing, Ledger, Mode, Write, access, bucket};
+use crate::error::{AtPath, Error, Result};
 use crate::formats::Compression;
 use crate::formats::Format;
-use crate::storage::{self, Object, Upload, parent, read_versioned, sync, to_json};
-
-const MANIFEST: &str = ".anabranch";
-const VERSION: u32 = 1;
+use crate::storage::{self, Object, parent};
 
 #[derive(Serialize, Deserialize)]
 pub struct Folder {
     pub(super) path: PathBuf,
-    pub(super) mode: Mode,
+    mode: Mode,
+    /// That of the files which this run writes.
+    #[serde(skip)]
+    schema: Option<FolderSchema>,
+    /// The one that the manifest recorded when the run was planned.
+    #[serde(skip)]
+    planned_on: Option<FolderSchema>,
 }
 
-/// The file in a folder that says what we wrote there. A stored format.
-#[derive(Default, Serialize, Deserialize)]
-struct Manifest {
-    version: u32,
-    /// Relative to the folder.
-    files: BTreeSet<PathBuf>,
-    /// The writes that have appended since the folder was last overwritten.
-    appended: Vec<Write>,
-    cursors: BTreeMap<String, String>,
-}
-
-impl Manifest {
-    fn of(folder: &Path) -> Result<Self> {
-        Ok(read_versioned(&folder.join(MANIFEST), VERSION)?.unwrap_or_default())
-    }
-
-    fn save(&self, folder: &Path) -> Result<()> {
-        storage::write(&folder.join(MANIFEST), &to_json(self)?)
-    }
-
-    fn change_cursors(&mut self, changes: &CursorChanges) {
-        for (name, cursor) in changes {
-            match cursor {
-                Some(cursor) => self.cursors.insert(name.clone(), cursor.clone()),
-                None => self.cursors.remove(name),
-            };
-        }
-    }
+/// What becomes of the files that a folder has.
+struct OldFiles {
+    kept: Vec<PathBuf>,
+    gone: Vec<PathBuf>,
 }
 
 impl Ledger for Folder {
@@ -81,7 +61,7 @@ impl Ledger for Folder {
     }
 
     fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {
-        let mut manifest = Manifest { version: VERSION, ..Manifest::of(&self.path)? };
+        let mut manifest = Manifest::of(&self.path)?;
         manifest.change_cursors(changes);
         manifest.save(&self.path)
     }
@@ -102,8 +82,8 @@ fn relative(paths: impl Iterator<Item = PathBuf>, folder: &Path) -> Vec<PathBuf>
     paths.filter_map(|path| Some(path.strip_prefix(folder).ok()?.to_owned())).collect()
 }
 
-/// The old files that stay beside `new` ones. Refuses to drop any that we did not write.
-fn survivors(folder: &Path, manifest: &Manifest, mode: Mode, new: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// Sorts out the old files, given the `new` ones. Refuses to drop any that we did not write.
+fn old_files(folder: &Path, manifest: &Manifest, mode: Mode, new: &[PathBuf]) -> Result<OldFiles> {
     let replaced: HashSet<&Path> = new.iter().filter_map(|file| file.parent()).collect();
     let (gone, kept): (Vec<_>, _) = files_in(folder)?.into_iter().partition(|file| match mode {
         Mode::Overwrite => true,
@@ -119,27 +99,60 @@ fn survivors(folder: &Path, manifest: &Manifest, mode: Mode, new: &[PathBuf]) ->
             ));
             Err(refusal.help("move it away, or write to another folder").into())
         }
-        None => Ok(kept),
+        None => Ok(OldFiles { kept, gone }),
     }
 }
 
 impl Folder {
+    pub(super) fn new(path: PathBuf, mode: Mode) -> Self {
+        Self { path, mode, schema: None, planned_on: None }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether any of its old files may stay beside the new ones.
+    pub(crate) fn keeps_files(&self) -> bool {
+        self.mode != Mode::Overwrite
+    }
+
+    /// The schema that its manifest records, unless all of the files that had it are gone.
+    pub(crate) fn recorded_schema(&self) -> Result<Option<FolderSchema>> {
+        let Manifest { schema: Some(schema), files, .. } = Manifest::of(&self.path)? else { return Ok(None) };
+        let mut stamps = files.iter().filter_map(|file| storage::stamp(&self.path.join(file)).transpose());
+        Ok(stamps.next().transpose()?.map(|_| schema))
+    }
+
+    /// Notes the `schema` of the run's files, and the recorded one that they have been fitted to.
+    pub(crate) fn expect(&mut self, schema: FolderSchema, planned_on: Option<FolderSchema>) {
+        self.schema = Some(schema);
+        self.planned_on = planned_on;
+    }
+
     /// Refuses at the start what would be refused at the end.
     pub(super) fn check(&self) -> Result<()> {
-        survivors(&self.path, &Manifest::of(&self.path)?, self.mode, &[]).map(drop)
+        old_files(&self.path, &Manifest::of(&self.path)?, self.mode, &[]).map(drop)
     }
 
     /// Completes `staged`, which holds the run's files, so that it can be published.
     pub(super) fn prepare(&self, staged: &Path, Landing { write, cursors }: Landing) -> Result<()> {
-        let (folder, is_in_bucket) = (&self.path, storage::is_object(staged));
-        let new = match is_in_bucket {
-            true => relative(Upload::all(staged)?.into_iter().map(|upload| upload.destination), folder),
-            false => files_in(staged)?,
-        };
-        let mut manifest = Manifest { version: VERSION, ..Manifest::of(folder)? };
-        let kept = survivors(folder, &manifest, self.mode, &new)?;
-        manifest.files = kept.iter().filter(|file| manifest.files.contains(*file)).cloned().collect();
+        let folder = &self.path;
+        let is_in_bucket = storage::is_object(staged);
+        let new = if is_in_bucket { bucket::files_to_come(staged, folder)? } else { files_in(staged)? };
+        let mut manifest = Manifest::of(folder)?;
+        let old = old_files(folder, &manifest, self.mode, &new)?;
+        manifest.files = old.kept.iter().filter(|file| manifest.files.contains(*file)).cloned().collect();
+        manifest.torn = manifest.disturbed().filter(|file| manifest.files.contains(*file)).cloned().collect();
+        manifest.pending = None;
+        manifest.commit = uuid::Uuid::new_v4().simple().to_string();
         refuse_mixture(folder, manifest.files.first(), new.first())?;
+        if !new.is_empty() {
+            if !manifest.files.is_empty() && manifest.schema != self.planned_on && manifest.schema != self.schema {
+                return Err(Error::Stale(format!("another run has changed the columns of {}", folder.display())));
+            }
+            manifest.schema.clone_from(&self.schema);
+        }
         match self.mode {
             Mode::Overwrite => manifest.appended.clear(),
             Mode::Replace => {}
@@ -150,54 +163,34 @@ impl Folder {
             manifest.files.extend(new);
             return manifest.save(staged);
         }
-        assemble(self, staged, manifest, &new, &kept)
+        self.assemble(staged, manifest, &new, &old)
     }
-}
 
-/// Removes the objects that the manifest in `staged` no longer lists, and puts it in place. A file has none.
-pub(super) fn finish_in_bucket(folder: &Path, staged: &Path) -> Result<()> {
-    let path = folder.join(MANIFEST);
-    if storage::stamp(&staged.join(MANIFEST))?.is_none() {
-        return Ok(());
-    }
-    // A run that is taken for dead in here must not undo later commits. None begins while `staged` is there.
-    let (stamp, old) = (storage::stamp(&path)?, Manifest::of(folder)?);
-    let Some(new): Option<Manifest> = read_versioned(&staged.join(MANIFEST), VERSION)? else { return Ok(()) };
-    Object::new(folder)?.delete_below(old.files.difference(&new.files))?;
-    Object::new(&path)?.put_over(stamp, &to_json(&new)?)
-}
-
-/// Removes the objects that only the manifest in `staged` lists, when not all of them can be completed.
-pub(super) fn withdraw_from_bucket(folder: &Path, staged: &Path) -> Result<()> {
-    let new = Manifest::of(staged)?;
-    Object::new(folder)?.delete_below(new.files.difference(&Manifest::of(folder)?.files))
-}
-
-/// Turns `staged` into the whole of the folder's next content, and syncs it.
-fn assemble(target: &Folder, staged: &Path, mut manifest: Manifest, new: &[PathBuf], kept: &[PathBuf]) -> Result<()> {
-    let folder = &target.path;
-    let taken: HashSet<&PathBuf> = kept.iter().chain(new).collect();
-    let is_kept: HashSet<&PathBuf> = kept.iter().collect();
-    for file in new {
-        let mut name = file.clone();
-        if is_kept.contains(file) {
-            name = (manifest.appended.len()..)
-                .map(|number| numbered(file, number))
-                .find(|name| !taken.contains(name))
-                .unwrap_or_default();
-            fs::rename(staged.join(file), staged.join(&name)).at_path(folder)?;
+    /// Turns `staged` into the whole of the folder's next content, and syncs it.
+    fn assemble(&self, staged: &Path, mut manifest: Manifest, new: &[PathBuf], old: &OldFiles) -> Result<()> {
+        let folder = &self.path;
+        let taken: HashSet<&PathBuf> = old.kept.iter().chain(new).collect();
+        let kept: HashSet<&PathBuf> = old.kept.iter().collect();
+        for file in new {
+            let mut name = file.clone();
+            if kept.contains(file) {
+                name = (manifest.appended.len()..)
+                    .map(|number| numbered(file, number))
+                    .find(|name| !taken.contains(name))
+                    .unwrap_or_default();
+                fs::rename(staged.join(file), staged.join(&name)).at_path(folder)?;
+            }
+            manifest.files.insert(name);
         }
-        manifest.files.insert(name);
+        if self.keeps_files() && folder.exists() {
+            copy_subfolders(folder, staged)?;
+        }
+        for file in &old.kept {
+            fs::hard_link(folder.join(file), staged.join(file)).at_path(folder.join(file))?;
+        }
+        manifest.save(staged)?;
+        access::finish_folder(staged, folder, &kept, &old.gone)
     }
-    if target.mode != Mode::Overwrite && folder.exists() {
-        copy_subfolders(folder, staged)?;
-    }
-    for file in kept {
-        fs::hard_link(folder.join(file), staged.join(file)).at_path(folder.join(file))?;
-    }
-    manifest.save(staged)?;
-    let is_new = |path: &Path| path.strip_prefix(staged).is_ok_and(|file| !is_kept.contains(&file.to_owned()));
-    tree(staged)?.iter().filter(|(path, _)| is_new(path)).try_for_each(|(path, _)| sync(path))
 }
 
 /// Refuses to put a file beside one of another format or under other keys, since no reader could take both.
@@ -220,13 +213,11 @@ fn refuse_mixture(folder: &Path, old: Option<&PathBuf>, new: Option<&PathBuf>) -
     }
 }
 
-/// Makes the folders below `folder` again below `staged`, with their permissions.
+/// Makes the folders below `folder` again below `staged`.
 fn copy_subfolders(folder: &Path, staged: &Path) -> Result<()> {
     for (old, _) in tree(folder)?.iter().skip(1).filter(|(_, is_folder)| *is_folder) {
         let new = staged.join(old.strip_prefix(folder).unwrap_or(old));
-        fs::create_dir_all(&new)
-            .and_then(|()| fs::set_permissions(&new, fs::metadata(old)?.permissions()))
-            .at_path(old)?;
+        fs::create_dir_all(&new).at_path(old)?;
     }
     Ok(())
 }

@@ -9,11 +9,11 @@ use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use super::target::key_in_site;
-use super::{Site, disk, folder};
+use super::{Site, bucket, disk, folder};
 use crate::Registry;
 use crate::error::{AtPath, Error, Result};
 use crate::lease::Lease;
-use crate::storage::{self, Upload, is_object};
+use crate::storage::{self, is_object};
 
 const FILE: &str = "journal";
 const VERSION: u32 = 1;
@@ -55,6 +55,10 @@ pub(super) enum Claim {
     Site(Arc<dyn Site>, String),
 }
 
+pub(super) fn has_journal(staging: &Path) -> Result<bool> {
+    Ok(storage::stamp(&staging.join(FILE))?.is_some())
+}
+
 impl Claim {
     pub fn remove(&self) -> Result<()> {
         match self {
@@ -83,14 +87,7 @@ impl Method {
         let data = staging.join(DATA);
         let inode = match self {
             Self::Inode(inode) => *inode,
-            // Its own copy of the journal goes first, and later commits may have followed since.
-            Self::Uploads if storage::stamp(&staging.join(FILE))?.is_none() => return Ok(()),
-            Self::Uploads => {
-                return match Upload::complete_all(staging) {
-                    Err(dropped @ Error::Stale(_)) => folder::withdraw_from_bucket(target, &data).and(Err(dropped)),
-                    completed => completed.and_then(|()| folder::finish_in_bucket(target, &data)),
-                };
-            }
+            Self::Uploads => return bucket::publish(staging, target),
             Self::Publisher(name) => return registry.publisher_named(name)?(&data, target),
         };
         if fs::metadata(&data).is_ok_and(|found| found.ino() == inode) {
@@ -167,7 +164,7 @@ impl Journal {
 
     pub fn is_decided(&self, sites: &[Arc<dyn Site>]) -> Result<bool> {
         match self.entries.first() {
-            Some(Entry::Staged { staging, .. }) => Ok(storage::stamp(&staging.join(FILE))?.is_some()),
+            Some(Entry::Staged { staging, .. }) => has_journal(staging),
             Some(Entry::Site { address, attempt, targets }) => self.site(address, sites)?.claim(attempt, targets),
             None => Ok(false),
         }

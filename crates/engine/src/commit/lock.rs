@@ -16,7 +16,7 @@ use crate::error::{AtPath, Result};
 use crate::storage::{Beacon, is_object};
 
 /// The lock is on an empty folder of our own, because the user may hold the one above it with `flock`.
-const NAME: &str = ".anabranch-lock";
+pub(super) const LOCK: &str = ".anabranch-lock";
 /// How often a run asks again for a site's lock.
 pub const LOCK_RETRY: Duration = Duration::from_millis(50);
 /// And for a folder's, which costs little. A call that waited for it could not be cancelled.
@@ -36,9 +36,9 @@ impl Locks {
         let mut locks = Self::default();
         for folder in folders.collect::<BTreeSet<_>>() {
             if is_object(&folder) {
-                locks.buckets.push(Beacon::wait_for(&folder.join(NAME), monitor)?);
+                locks.buckets.push(Beacon::wait_for(&folder.join(LOCK), monitor)?);
             } else if folder.is_dir() {
-                let take = || FolderLock::acquire(&folder.join(NAME)).at_path(&folder);
+                let take = || FolderLock::acquire(&folder.join(LOCK)).at_path(&folder);
                 locks.folders.push(monitor.wait_for(FOLDER_RETRY, take)?);
             }
         }

@@ -3,7 +3,7 @@
 //! Each target's next content is written to a hidden staging folder beside it, or inside its database (a [`Site`]).
 //! When every sink has succeeded:
 //!
-//! 1. The content is completed and synced.
+//! 1. The content is completed, given the `access` of what it replaces, and synced.
 //! 2. A journal goes to each staging folder and site, the first target's last. That last write decides the commit, or
 //!    for a site its own commit does.
 //! 3. Each target is replaced by a rename, or changed by its connector (`sink`), in the file's order.
@@ -11,10 +11,13 @@
 //!
 //! A run begins with the `recovery` of what dead runs have left.
 
+mod access;
+mod bucket;
 mod disk;
 mod folder;
 mod journal;
 mod lock;
+mod manifest;
 mod recovery;
 mod sink;
 mod target;
@@ -24,12 +27,15 @@ use std::path::Path;
 
 use twox_hash::XxHash3_64;
 
+pub(crate) use bucket::await_commit;
+pub(crate) use folder::Folder;
 pub use lock::{FolderLock, LOCK_RETRY};
+pub(crate) use manifest::{FolderColumn, FolderSchema, MANIFEST, Manifest};
 pub use recovery::exclusively;
 pub(crate) use recovery::{Recovered, recover};
 pub use sink::{Content, CursorChanges, Landing, Ledger, NeighbouringCursor, Publisher, Role, Sink, Site, Write};
 pub use target::{Destination, Effect, Target};
-pub(crate) use target::{Mode, conflicts};
+pub(crate) use target::{Mode, WORK, conflicts};
 pub(crate) use transaction::{Stage, Staging, Transaction};
 
 use crate::Monitor;

@@ -1,6 +1,7 @@
 //! Looks at each target for what dead runs have staged, finishes the commits that were decided, and removes the rest.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use super::journal::{Claim, Journal};
 use super::lock::Locks;
 use super::target::{home_beside, sites};
 use super::{Site, lock, prefix};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lease::Lease;
 use crate::plan::Plan;
 use crate::{Monitor, Registry};
@@ -96,7 +97,11 @@ fn settle(target: &Path, home: &Path, sites: &[Arc<dyn Site>], registry: &Regist
             Some(journal) if journal.is_decided(sites)? => finished.push(finish(journal, sites, registry)?),
             // With the target locked, only a dead run's folder can have a journal.
             Some(_) => Lease::wait_for(&staging)?.map(Claim::Folder).iter().try_for_each(Claim::remove)?,
-            None => Lease::take(&staging)?.iter().try_for_each(Lease::remove)?,
+            None => match Lease::take(&staging)?.iter().try_for_each(Lease::remove) {
+                // Only its owner can clear away the rows that another user's run has staged.
+                Err(Error::File { source, .. }) if source.kind() == ErrorKind::PermissionDenied => {}
+                other => other?,
+            },
         }
     }
     Ok(finished)

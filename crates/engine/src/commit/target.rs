@@ -20,7 +20,7 @@ use crate::plan::{NodeId, Plan};
 use crate::storage::{self, is_object, parent, real_path};
 
 /// In a bucket, the folder that holds the staging folders and the lock, so that finding them takes no long listing.
-pub(super) const WORK: &str = ".anabranch-work";
+pub(crate) const WORK: &str = ".anabranch-work";
 
 pub struct Target {
     pub step: Name,
@@ -137,7 +137,7 @@ impl Destination {
 
     fn replaced(path: PathBuf, mode: Option<Mode>) -> Self {
         match mode {
-            Some(mode) => Self::Folder(Folder { path, mode }),
+            Some(mode) => Self::Folder(Folder::new(path, mode)),
             None => Self::File(path),
         }
     }

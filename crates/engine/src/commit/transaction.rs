@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::folder::Folder;
 use super::journal::{Claim, DATA, Entry, Journal, Method};
 use super::lock::Locks;
-use super::{CursorChanges, Destination, Landing, Role, Site, Target, disk, lock, prefix, recovery, target};
+use super::{CursorChanges, Destination, Landing, Role, Site, Target, access, disk, lock, prefix, recovery, target};
 use crate::error::{AtPath, Error, Result};
 use crate::lease::Lease;
 use crate::plan::Plan;
 use crate::runtime::Run;
-use crate::storage::{self, is_object, parent, sync};
+use crate::storage::{self, Upload, is_object, parent, sync};
 use crate::{Registry, incremental};
 
 const REMOVAL_TRIES: usize = 10;
@@ -112,13 +112,17 @@ impl<'a> Transaction<'a> {
             let lock = || Locks::take([home.clone()].into_iter(), &[], &self.run.monitor);
             folder.check().or_else(|_| lock().and_then(|_held| folder.check()))
         };
-        match &target.destination {
-            Destination::Folder(folder) if is_object(path) => check(folder)?,
-            Destination::Folder(folder) => check(folder).and_then(|()| prepare_folder(&staging, path))?,
-            Destination::Managed(..) => storage::create_folder(&staging.join(DATA))?,
-            _ => {}
+        if let Destination::Folder(folder) = &target.destination {
+            check(folder)?;
         }
-        Ok(Stage::At(staging.join(DATA)))
+        let data = staging.join(DATA);
+        match &target.destination {
+            _ if is_object(path) => {}
+            Destination::Folder(_) => prepare_folder(&staging, path)?,
+            Destination::Managed(..) => access::create_private_folder(&data).at_path(path)?,
+            _ => access::create_private_file(&data).at_path(path)?,
+        }
+        Ok(Stage::At(data))
     }
 
     /// `cursors` are those that the plan was made from.
@@ -239,19 +243,19 @@ impl<'a> Transaction<'a> {
 fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Result<Method> {
     let staging = parent(data);
     sync(parent(staging))?;
-    match &target.destination {
-        Destination::Managed(_, sink) => {
-            return sink.prepare(data, landing).map(|()| Method::Publisher(sink.publisher().to_owned()));
-        }
-        Destination::Folder(folder) => folder.prepare(data, landing)?,
-        _ => sync(data)?,
+    if let Destination::Managed(_, sink) = &target.destination {
+        return sink.prepare(data, landing).map(|()| Method::Publisher(sink.publisher().to_owned()));
     }
-    if let Ok(old) = fs::metadata(path) {
-        if old.is_dir() != data.is_dir() {
-            let name = &target.name;
-            return Err(Error::user(format!("`{name}` has changed between a file and a folder during the run")));
-        }
-        fs::set_permissions(data, old.permissions()).at_path(path)?;
+    if is_object(path) {
+        Upload::check_all_are_latest(staging)?;
+    } else if fs::metadata(path).is_ok_and(|old| old.is_dir() != data.is_dir()) {
+        let name = &target.name;
+        return Err(Error::user(format!("`{name}` has changed between a file and a folder during the run")));
+    }
+    match &target.destination {
+        Destination::Folder(folder) => folder.prepare(data, landing)?,
+        _ if is_object(path) => {}
+        _ => access::finish_file(data, path)?,
     }
     Method::replacing(staging)
 }
@@ -259,7 +263,7 @@ fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Resu
 /// Makes the folder for the new content, and finds out now whether the file system will be able to publish it.
 fn prepare_folder(staging: &Path, target: &Path) -> Result<()> {
     let (data, probe) = (staging.join(DATA), staging.join("probe"));
-    fs::create_dir(&data).and_then(|()| fs::create_dir(&probe)).at_path(target)?;
+    [&data, &probe].into_iter().try_for_each(|folder| access::create_private_folder(folder)).at_path(target)?;
     disk::exchange(&data, &probe).or_else(|error| match target.exists() {
         true => Err(Error::user(format!(
             "{} cannot be replaced in one step on this file system: {error}",

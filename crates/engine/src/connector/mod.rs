@@ -15,6 +15,7 @@ pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};
 pub use crate::formats::exact::{exactly, may_convert};
 pub use crate::formats::files::{TABLE_LOG, hive_folder};
+pub use crate::formats::fit::{first_misfit, may_fit};
 pub use crate::formats::parquet::{encode, parquet_footer, row_group, rows_to_read};
 pub use crate::formats::values::{parse_literal, parse_time};
 pub use crate::incremental::Incremental;

@@ -90,12 +90,15 @@ fn line_breaks(bytes: &[u8]) -> u64 {
 
 impl Chunks {
     pub fn open(file: &Arc<InputFile>, encoding: Option<&'static Encoding>) -> Result<Self> {
-        let raw = file.open()?.into_reader();
-        let bytes: Box<dyn Read + Send> = match Compression::of(file.name.as_ref()) {
+        let raw = file.open()?;
+        let mut bytes: Box<dyn Read + Send> = match Compression::of(file.name.as_ref()) {
             Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             Some(_) => Box::new(zstd::Decoder::new(raw).at_path(&file.name)?),
-            None => raw,
+            None => Box::new(raw),
         };
+        let mut head = Vec::new();
+        bytes.by_ref().take(2).read_to_end(&mut head).at_path(&file.name)?;
+        let encoding = Encoding::for_bom(&head).map(|(marked, _)| marked).or(encoding);
         // UTF-8 passes through as it is, so that an invalid byte is found and not replaced.
         let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         let text = DecodeReaderBytesBuilder::new()
@@ -103,7 +106,7 @@ impl Chunks {
             .bom_override(true)
             .utf8_passthru(true)
             .strip_bom(true)
-            .build(bytes);
+            .build(std::io::Cursor::new(head).chain(bytes));
         Ok(Self { encoding, ..Self::new(file, Box::new(text), Line { counted: 1, from: None }) })
     }
 
@@ -116,7 +119,7 @@ impl Chunks {
     fn between(file: &Arc<InputFile>, start: u64, end: Option<u64>, line: Line) -> Result<Self> {
         let mut raw = file.open()?;
         raw.seek(SeekFrom::Start(start)).at_path(&file.name)?;
-        let bytes = raw.into_reader().take(end.map_or(u64::MAX, |end| end - start));
+        let bytes = raw.take(end.map_or(u64::MAX, |end| end - start));
         Ok(Self { ends_at_guess: end.is_some(), ..Self::new(file, Box::new(bytes), line) })
     }
 

@@ -52,7 +52,7 @@ pub fn hive_folder(key: &str, value: Option<&str>) -> String {
 }
 
 /// Each file's value of a Hive key.
-pub(super) fn partition_values(
+pub(crate) fn partition_values(
     files: &[Arc<InputFile>],
     key: &str,
     options: &ReadOptions,

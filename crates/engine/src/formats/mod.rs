@@ -12,6 +12,7 @@ mod columnar;
 mod csv;
 pub(crate) mod exact;
 pub(crate) mod files;
+pub(crate) mod fit;
 mod format;
 mod header;
 mod hints;
@@ -45,6 +46,7 @@ pub(crate) use csv::CSV;
 pub(crate) use format::{Family, Format};
 pub(crate) use header::MatchBy;
 pub(crate) use hints::{Hint, HintKind};
+pub(crate) use hive::partition_values;
 pub(crate) use shape::{SECOND_PASS, Shape};
 
 use crate::Survey;

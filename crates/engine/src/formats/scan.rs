@@ -235,9 +235,6 @@ impl Pass {
             let part = Part::new(file, cursor.weight, &self.share, cuts_text, self.task.run.monitor.clone());
             cursor.weight += weight;
             let Some(part) = part else { continue };
-            if !part.is_whole() {
-                file.check_is_unchanged()?;
-            }
             cursor.files_read += u64::from(part.has_start());
             self.figures.files_read.fetch_max(cursor.files_read, Relaxed);
             cursor.open = Some(self.source.reader.clone().open(file, &part, &self.request)?);

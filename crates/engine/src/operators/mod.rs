@@ -4,6 +4,7 @@ pub(crate) mod aggregate;
 mod bridge;
 mod buckets;
 pub(crate) mod explode;
+pub(crate) mod fit;
 mod groups;
 pub(crate) mod join;
 pub(crate) mod keys;

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::fit::Fitting;
 use super::keys::KeyChanges;
 use super::{StreamOperator, only};
 use crate::columns::{self, Conformer, column, is_hidden};
@@ -30,6 +31,8 @@ pub(crate) struct WriteFiles {
     pub is_per_partition: bool,
     /// The path of each of its targets; empty for a stream.
     pub paths: Vec<PathBuf>,
+    /// For each of its targets, what brings the rows to the columns of the files that stay there.
+    pub fittings: Vec<Option<Fitting>>,
 }
 
 pub(crate) enum Layout {
@@ -63,12 +66,14 @@ impl StreamOperator for WriteFiles {
         let Some(staged) = task.staged(self.first_target + own) else { return Ok(()) };
         let (input, name, path) = (only(inputs)?, Path::new(&self.shown), &self.paths[own]);
         let hive_keys = if let Layout::Folder { hive_keys, .. } = &self.layout { &hive_keys[..] } else { &[] };
-        let schema =
-            columns::retain(input.schema(), |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
-        let mut changes = KeyChanges::new(input.schema(), hive_keys)?;
+        let fitting = self.fittings[own].as_ref();
+        let hive_keys = fitting.map_or(hive_keys, |fitting| &fitting.keys);
+        let given = fitting.map_or(input.schema(), |fitting| &fitting.schema);
+        let schema = columns::retain(given, |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
+        let mut changes = KeyChanges::new(given, hive_keys)?;
         let mut conformer = Conformer::new(schema.clone());
         let runs = input.batches().map(|batch| {
-            let batch = batch?;
+            let batch = if let Some(fitting) = fitting { fitting.apply(&batch?)? } else { batch? };
             output.count_written(batch.num_rows());
             let runs = changes.stretches(&batch)?.into_iter();
             let runs = runs.map(|run| Ok((folder_of(&run, hive_keys)?, conformer.conform(&run)?)));

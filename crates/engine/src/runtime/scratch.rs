@@ -1,4 +1,5 @@
-//! A job's temporary folder, made when it is first needed.
+//! What a job keeps from one start to the next: its temporary folder, made when it is first needed and open to its
+//! owner alone, and what it has seen of its sources.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf, absolute};
 use parking_lot::Mutex;
 
 use crate::error::{AtPath, Result};
+use crate::formats::files::SeenFiles;
 use crate::lease::Lease;
 
 const PREFIX: &str = "anabranch-scratch-";
@@ -18,6 +20,7 @@ pub struct Scratch {
     lease: Mutex<Option<Lease>>,
     /// The copies of streams that can be read only once.
     spooled: Mutex<HashMap<PathBuf, PathBuf>>,
+    pub seen: SeenFiles,
 }
 
 impl Default for Scratch {
@@ -31,7 +34,7 @@ impl Scratch {
     pub(crate) const SHARE_IT: &str = "a stream passes through a temporary file; set TMPDIR to a shared folder";
 
     pub fn within(parent: PathBuf) -> Self {
-        Self { parent, lease: Mutex::default(), spooled: Mutex::default() }
+        Self { parent, lease: Mutex::default(), spooled: Mutex::default(), seen: SeenFiles::default() }
     }
 
     /// Removes the folders of killed runs. One that cannot be removed is another user's, and no concern of this run.

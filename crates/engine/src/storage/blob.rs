@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
@@ -12,6 +12,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use tokio::task::JoinHandle;
 
+use super::snapshot::SnapshotReader;
 use super::{Object, Stamp};
 use crate::error::{AtPath, Result};
 use crate::threads::network;
@@ -24,7 +25,9 @@ const RANGES_AHEAD: usize = 4;
 pub struct Blob(Kind);
 
 enum Kind {
+    /// One that nobody changes, such as a table's segment.
     File(File),
+    Snapshot(SnapshotReader),
     Object(Box<Download>),
 }
 
@@ -61,6 +64,12 @@ impl Blob {
         let fetched = fetches.into_iter().map(|(start, fetch)| Ok((start, download.finish(fetch)?)));
         download.prefetched = fetched.collect::<Result<_>>()?;
         Ok(())
+    }
+}
+
+impl From<SnapshotReader> for Blob {
+    fn from(reader: SnapshotReader) -> Self {
+        Self(Kind::Snapshot(reader))
     }
 }
 
@@ -121,33 +130,31 @@ impl Read for Blob {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &mut self.0 {
             Kind::File(file) => file.read(buffer),
+            Kind::Snapshot(reader) => reader.read(buffer),
             Kind::Object(download) => download.read(buffer),
-        }
-    }
-}
-
-impl Blob {
-    /// The same as a reader. A file's own fills a buffer that has not been zeroed, which one of ours cannot.
-    pub(crate) fn into_reader(self) -> Box<dyn Read + Send> {
-        match self.0 {
-            Kind::File(file) => Box::new(file),
-            Kind::Object(download) => download,
         }
     }
 }
 
 impl Seek for Blob {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let resolve = |position: u64, length: u64| {
+            let position = match to {
+                SeekFrom::Start(position) => Some(position),
+                SeekFrom::End(offset) => length.checked_add_signed(offset),
+                SeekFrom::Current(offset) => position.checked_add_signed(offset),
+            };
+            position.ok_or(io::ErrorKind::InvalidInput)
+        };
         let download = match &mut self.0 {
             Kind::File(file) => return file.seek(to),
+            Kind::Snapshot(reader) => {
+                reader.position = resolve(reader.position, reader.len())?;
+                return Ok(reader.position);
+            }
             Kind::Object(download) => download,
         };
-        let position = match to {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::End(offset) => download.stamp.bytes.checked_add_signed(offset),
-            SeekFrom::Current(offset) => download.position.checked_add_signed(offset),
-        };
-        let position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        let position = resolve(download.position, download.stamp.bytes)?;
         match position.checked_sub(download.position).filter(|skipped| *skipped <= download.ready.len() as u64) {
             Some(skipped) => download.ready.advance(skipped as usize),
             None => **download = Download::new(download.object.clone(), download.stamp.clone(), position),
@@ -161,6 +168,7 @@ impl Length for Blob {
     fn len(&self) -> u64 {
         match &self.0 {
             Kind::File(file) => file.len(),
+            Kind::Snapshot(reader) => reader.len(),
             Kind::Object(download) => download.stamp.bytes,
         }
     }
@@ -172,6 +180,7 @@ impl ChunkReader for Blob {
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
         Ok(match &self.0 {
             Kind::File(file) => Box::new(file.get_read(start)?),
+            Kind::Snapshot(reader) => Box::new(BufReader::new(reader.starting_at(start))),
             Kind::Object(download) => match download.prefetched_from(start) {
                 Some(bytes) => Box::new(bytes.reader()),
                 None => Box::new(Download::new(download.object.clone(), download.stamp.clone(), start)),
@@ -182,6 +191,14 @@ impl ChunkReader for Blob {
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
         match &self.0 {
             Kind::File(file) => file.get_bytes(start, length),
+            Kind::Snapshot(reader) if start.saturating_add(length as u64) > reader.len() => {
+                Err(ParquetError::EOF(format!("the file has no {length} bytes at {start}")))
+            }
+            Kind::Snapshot(reader) => {
+                let mut bytes = vec![0; length];
+                reader.starting_at(start).read_exact(&mut bytes)?;
+                Ok(bytes.into())
+            }
             Kind::Object(download) => match download.prefetched_from(start).filter(|bytes| bytes.len() >= length) {
                 Some(bytes) => Ok(bytes.slice(..length)),
                 None => download

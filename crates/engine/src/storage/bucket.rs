@@ -85,7 +85,7 @@ pub(super) fn failure(url: &Path, error: &object_store::Error) -> Error {
     let failure = Diagnostic::new(format!("{}: {cause}", url.display()));
     match error {
         _ if is_missing(error) => failure.into(),
-        object_store::Error::Precondition { .. } => Error::user(format!("{} changed as it was read", url.display())),
+        object_store::Error::Precondition { .. } => Error::user(format!("{} changed while it was read", url.display())),
         _ => Error::Unreachable(
             failure.help("check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL"),
         ),

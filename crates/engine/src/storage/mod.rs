@@ -2,10 +2,13 @@
 //!
 //! Every call blocks, and may be made from a run's task.
 
+mod access;
 mod beacon;
 mod blob;
 mod bucket;
+mod lines;
 mod s3;
+mod snapshot;
 mod upload;
 
 use std::fs::{self, File, Permissions};
@@ -21,9 +24,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+pub(crate) use access::Access;
 pub(crate) use beacon::Beacon;
 pub use blob::Blob;
+pub(crate) use lines::whole_lines;
 pub(crate) use s3::Object;
+pub(crate) use snapshot::{Snapshot, Tolerance};
 pub use upload::{Outgoing, Upload};
 
 use crate::error::{AtPath, Error, Result};
@@ -81,8 +87,8 @@ fn unless_missing<T>(result: std::io::Result<T>, path: &Path) -> Result<Option<T
     }
 }
 
-impl From<fs::Metadata> for Stamp {
-    fn from(found: fs::Metadata) -> Self {
+impl From<&fs::Metadata> for Stamp {
+    fn from(found: &fs::Metadata) -> Self {
         Self { bytes: found.len(), version: format!("{}.{:09}", found.mtime(), found.mtime_nsec()) }
     }
 }
@@ -92,7 +98,9 @@ pub fn stamp(path: &Path) -> Result<Option<Stamp>> {
     match Object::at(path)? {
         Some(object) => Ok(object.head()?.map(Stamp::from)),
         // Opening it makes a network file system ask its server.
-        None => unless_missing(File::open(path).and_then(|file| file.metadata()).map(Stamp::from), path),
+        None => {
+            unless_missing(File::open(path).and_then(|file| file.metadata()).map(|found| Stamp::from(&found)), path)
+        }
     }
 }
 
@@ -135,7 +143,7 @@ pub fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| Error::user(error.to_string()))
 }
 
-/// Makes or replaces a file, in one step and durably.
+/// Makes or replaces a file, in one step and durably. One that is replaced keeps its access.
 pub fn write(path: &Path, text: &str) -> Result<()> {
     if let Some(object) = Object::at(path)? {
         return object.put(text, object_store::PutMode::Overwrite).map(drop);
@@ -156,8 +164,10 @@ pub fn write_new(path: &Path, text: &str) -> Result<bool> {
 }
 
 fn draft(path: &Path, text: &str) -> Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    let mut draft = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(parent(path)).at_path(path)?;
+    let access = Access::at(path)?;
+    let permissions = Permissions::from_mode(if access.is_some() { 0o600 } else { 0o666 });
+    let mut draft = tempfile::Builder::new().permissions(permissions).tempfile_in(parent(path)).at_path(path)?;
+    access.iter().try_for_each(|access| access.give(draft.as_file(), path))?;
     draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all()).at_path(path)?;
     Ok(draft)
 }

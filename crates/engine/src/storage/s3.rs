@@ -91,6 +91,17 @@ impl Object {
         self.find(async { Ok(self.bucket.get(&self.key).await?.bytes().await?.into()) })
     }
 
+    /// `None` also if these credentials may not read it.
+    pub fn get_if_allowed(&self) -> Result<Option<Vec<u8>>> {
+        let found = self.find(async {
+            match self.bucket.get(&self.key).await {
+                Err(object_store::Error::PermissionDenied { .. }) => Ok(None),
+                other => Ok(Some(other?.bytes().await?.into())),
+            }
+        });
+        found.map(Option::flatten)
+    }
+
     /// `None` if the condition of `mode` is not met.
     pub(super) fn put(&self, text: &str, mode: PutMode) -> Result<Option<PutResult>> {
         use object_store::Error::{AlreadyExists, Precondition};

@@ -2,6 +2,9 @@
 //!
 //! On disk it is in a staging folder. A bucket has no rename, so there it is an upload in parts to its own key, which
 //! stays invisible until the commit completes it. What is staged is a note of that upload.
+//!
+//! Of two uploads to one key, Amazon S3 keeps the one that began last, whichever is completed last. So an upload notes
+//! the object that was there before it began, and is of no use once another has taken that object's place.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -40,7 +43,7 @@ pub struct Upload {
     id: String,
     parts: Vec<String>,
     bytes: u64,
-    /// The object that was at the destination when the upload was closed.
+    /// The object that was at the destination before the upload began.
     replaces: Option<String>,
 }
 
@@ -58,9 +61,10 @@ impl Outgoing {
         let Some(object) = Object::at(destination)? else {
             return Ok(Self(Kind::File(File::create(staged).at_path(name)?)));
         };
+        let replaces = object.head()?.as_ref().map(identity);
         let id = object.call(object.bucket.create_multipart(&object.key))?;
         let (destination, parts) = (destination.to_owned(), Vec::new());
-        let upload = Upload { version: VERSION, destination, id, parts, bytes: 0, replaces: None };
+        let upload = Upload { version: VERSION, destination, id, parts, bytes: 0, replaces };
         let note = staged.with_added_extension(NOTE);
         // If the run dies, this is how a later one finds the parts to remove.
         write(&note, &to_json(&upload)?)?;
@@ -116,7 +120,6 @@ impl Uploading {
 
     fn close(&mut self) -> Result<()> {
         self.send(0)?;
-        self.upload.replaces = self.object.head()?.as_ref().map(identity);
         write(&self.note, &to_json(&self.upload)?)
     }
 }
@@ -132,6 +135,11 @@ fn identity(object: &ObjectMeta) -> String {
     format!("{} {}", object.e_tag.as_deref().unwrap_or_default(), object.last_modified.timestamp())
 }
 
+/// Stores differ in where they put an ETag in quotes.
+fn bare(e_tag: &Option<String>) -> Option<&str> {
+    e_tag.as_deref().map(|tag| tag.trim_matches('"'))
+}
+
 /// The notes below `staged`, by their paths from there.
 fn notes(staged: &Path) -> Result<Vec<PathBuf>> {
     let files = Object::new(staged)?.descendants()?.into_iter().map(|(path, _)| path);
@@ -145,6 +153,15 @@ impl Upload {
         Ok(uploads.into_iter().flatten().collect())
     }
 
+    /// Fails with [`Error::Stale`] if a key has been written or deleted since its upload below `staged` began.
+    pub(crate) fn check_all_are_latest(staged: &Path) -> Result<()> {
+        let check = |upload: &Self| match Object::new(&upload.destination)?.head()?.as_ref().map(identity) {
+            found if found == upload.replaces => Ok(()),
+            _ => Err(Error::Stale(format!("another writer has changed {}", upload.destination.display()))),
+        };
+        side_by_side(&Self::all(staged)?, check).map(drop)
+    }
+
     /// Makes the objects visible whose notes are below `staged`, and removes the notes.
     pub fn complete_all(staged: &Path) -> Result<()> {
         side_by_side(&Self::all(staged)?, Self::complete)?;
@@ -156,12 +173,20 @@ impl Upload {
     fn complete(&self) -> Result<()> {
         let object = Object::new(&self.destination)?;
         let parts = self.parts.iter().map(|part| PartId { content_id: part.clone() }).collect();
-        let is_completed = object.find(object.bucket.complete_multipart(&object.key, &self.id, parts))?.is_some();
-        let is_ours = |found: ObjectMeta| found.size == self.bytes && Some(identity(&found)) != self.replaces;
-        if is_completed || object.head()?.is_some_and(is_ours) {
-            return Ok(());
-        }
-        Err(Error::Stale(format!("the store has dropped the upload to {}", self.destination.display())))
+        let is_old = |found: &ObjectMeta| Some(identity(found)) == self.replaces;
+        let has_landed = match object.find(object.bucket.complete_multipart(&object.key, &self.id, parts))? {
+            Some(_) if self.replaces.is_none() => true,
+            // An upload of the old bytes may have overtaken this one, and left an object that looks untouched.
+            Some(ours) => {
+                !object.head()?.is_some_and(|found| is_old(&found) && bare(&found.e_tag) != bare(&ours.e_tag))
+            }
+            None => object.head()?.is_some_and(|found| found.size == self.bytes && !is_old(&found)),
+        };
+        if has_landed { Ok(()) } else { Err(Self::dropped(&self.destination)) }
+    }
+
+    pub(crate) fn dropped(destination: &Path) -> Error {
+        Error::Stale(format!("the store has dropped the upload to {}", destination.display()))
     }
 
     /// Frees its parts, unless it has been completed.

@@ -98,8 +98,7 @@ fn check(seed: u64, path: &Path) -> bool {
     let random = &mut StdRng::seed_from_u64(seed);
     let bytes = text(random);
     std::fs::write(path, &bytes).unwrap();
-    let stamp = std::fs::metadata(path).unwrap().into();
-    let file = Arc::new(InputFile { path: path.to_owned(), name: "in.csv".into(), stamp, partition_values: vec![] });
+    let file = Arc::new(InputFile::new(path.to_owned(), "in.csv", (&std::fs::metadata(path).unwrap()).into()));
     let inspected = match super::inspect(std::slice::from_ref(&file), b',', options(random), None) {
         Ok(inspected) => inspected,
         Err(Error::User(_)) => return false,

@@ -1,3 +1,5 @@
+mod fit;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use crate::incremental;
 use crate::operators::write::{Layout, WriteFiles};
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
 use crate::storage::is_object;
+use fit::FolderWrite;
 
 /// Writes a file, or a folder if the path ends in `/`; `-` is standard output.
 #[derive(Deserialize, JsonSchema)]
@@ -97,7 +100,14 @@ impl Verb for Write {
         } else {
             vec![shown.clone()]
         };
-        let targets: Vec<_> = names.into_iter().map(|name| options.target(step, name, mode)).try_collect()?;
+        let mut targets: Vec<_> = names.into_iter().map(|name| options.target(step, name, mode)).try_collect()?;
+        let columns = input.visible();
+        let fittings = targets.iter_mut().map(|Target { name, span, destination, .. }| {
+            let Destination::Folder(folder) = destination else { return Ok(None) };
+            let write = FolderWrite { name, span: *span, writing: &writing, input: &columns, keys: &hive_keys };
+            write.plan(step, folder).map_err(|error| error.at(*span))
+        });
+        let fittings = fittings.try_collect()?;
         let paths =
             targets.iter().map(|target| target.destination.path().map(Path::to_owned).unwrap_or_default()).collect();
         let first_target = step.targets.len();
@@ -107,7 +117,7 @@ impl Verb for Write {
         } else {
             Layout::File
         };
-        let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition, paths };
+        let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition, paths, fittings };
         let writer = step.terminal(Arc::new(operator), &input, Terminal::Sink);
         step.targets.extend(targets.into_iter().map(|target| Target { writer, ..target }));
         Ok(Outputs::default())

@@ -1,0 +1,169 @@
+//! Finds the files that a path, a folder or a glob names, on `disk` or in a `bucket`.
+//!
+//! A listing holds one commit of each folder that we write, and each file can be read only as it was listed.
+
+mod bucket;
+mod disk;
+mod seen;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anabranch_pipeline::Diagnostic;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+pub use seen::SeenFiles;
+
+use super::Compression;
+pub use super::hive::hive_folder;
+use super::hive::parse_hive_folder;
+use crate::error::{AtPath, Error, Result};
+use crate::runtime::Scratch;
+use crate::storage::{self, Blob, Snapshot, Stamp};
+
+/// How often a listing starts again because of a commit.
+const MAX_LISTINGS: usize = 100;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// The folder that makes the one above it a table.
+pub const TABLE_LOG: &str = "_delta_log";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct InputFile {
+    /// Where its bytes are, from the root.
+    pub path: PathBuf,
+    /// What the user calls it.
+    pub name: String,
+    pub stamp: Stamp,
+    /// The `key=value` folders above it, inside the folder that was named.
+    pub partition_values: Vec<(String, Option<String>)>,
+    /// Set for a regular file on disk. An object is read on condition of its stamp.
+    snapshot: Option<Arc<Snapshot>>,
+}
+
+impl InputFile {
+    pub(super) fn new(path: PathBuf, name: &str, stamp: Stamp) -> Self {
+        Self { path, name: name.to_owned(), stamp, partition_values: Vec::new(), snapshot: None }
+    }
+
+    /// The file that is `below` the folder that the user calls `base`, and that is at `root`.
+    fn below(base: &Path, root: &Path, below: &Path, stamp: Stamp) -> Self {
+        let partition_values =
+            below.parent().into_iter().flatten().filter_map(|name| parse_hive_folder(name.to_str()?)).collect();
+        Self { partition_values, ..Self::new(root.join(below), &base.join(below).to_string_lossy(), stamp) }
+    }
+
+    /// The bytes that were listed. A read fails if it cannot give those.
+    pub fn open(&self) -> Result<Blob> {
+        match &self.snapshot {
+            Some(snapshot) => snapshot.open(&self.path, &self.name).map(Blob::from),
+            None => Blob::open(&self.path, &self.name, Some(&self.stamp)),
+        }
+    }
+
+    /// Whether the last line of a text file has no line end, and so may be half written. False for an empty file, and
+    /// for a compressed one, which cannot be unpacked if it is cut short.
+    #[allow(dead_code, reason = "incremental reads are about to ask")]
+    pub fn lacks_line_end(&self) -> Result<bool> {
+        if Compression::of(self.name.as_ref()).is_some() {
+            return Ok(false);
+        }
+        Ok(storage::whole_lines(&mut self.open()?, self.stamp.bytes).at_path(&self.name)? < self.stamp.bytes)
+    }
+
+    /// Refuses a file that is not the one that was listed, which may have been on another machine.
+    pub fn check_is_unchanged(&self) -> Result<()> {
+        let (name, path) = (&self.name, self.path.display());
+        match storage::stamp(&self.path)? {
+            Some(_) if self.snapshot.is_some() && self.open().is_ok() => Ok(()),
+            Some(found) if self.snapshot.is_none() && found == self.stamp => Ok(()),
+            Some(_) => Err(Error::user(format!("{name} is another file than the client saw, or has changed since"))),
+            None => Err(Error::user(format!("{name} cannot be read at {path}: there is no such file"))),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Listing {
+    /// In order of name.
+    pub files: Vec<Arc<InputFile>>,
+    /// Whether it is a copy of a stream, which could not be read again.
+    pub is_stream: bool,
+}
+
+impl Listing {
+    fn of(mut files: Vec<Arc<InputFile>>) -> Self {
+        files.sort_by(|a, b| a.name.cmp(&b.name));
+        files.dedup_by(|a, b| a.path == b.path);
+        Self { files, is_stream: false }
+    }
+}
+
+/// The files of `pattern`, which is relative to `folder`. A folder or a glob may have none.
+pub(crate) fn list(pattern: &str, folder: &Path, scratch: &Scratch) -> Result<Listing> {
+    match storage::locate(pattern, folder)? {
+        path if storage::is_object(&path) => bucket::list(pattern, path, &scratch.seen),
+        _ => disk::list(pattern, folder, scratch),
+    }
+}
+
+/// The pipeline is not at fault, and another run may well succeed.
+fn never_at_rest(pattern: &str) -> Error {
+    let busy = Diagnostic::new(format!("{pattern} changed each time that it was listed"));
+    Error::Unreachable(busy.help("run again when its writers are done"))
+}
+
+/// The folders before the first that has a wildcard, and the rest.
+fn split_glob(pattern: &str) -> (&str, &str) {
+    let Some(wildcard) = pattern.find(WILDCARDS) else { return (pattern, "") };
+    pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
+}
+
+fn invalid_glob(pattern: &str, error: &glob::PatternError) -> Error {
+    Error::user(format!("`{pattern}` is not a valid glob: {}", error.msg))
+}
+
+fn is_a_table(folder: &Path) -> Error {
+    let table = Diagnostic::new(format!("{} is a table, whose files hold old rows too", folder.display()));
+    table.help("read it with `table:` in place of `path:`").into()
+}
+
+/// Whether each name in `path` holds data, or starts with `_` as a part of the glob does.
+fn is_wanted(path: &Path, glob: &str) -> bool {
+    let is_asked_for = |name: &str| name.starts_with('_') && glob.split('/').any(|part| part.starts_with('_'));
+    path.iter().map(|name| name.to_string_lossy()).all(|name| holds_data(&name) || is_asked_for(&name))
+}
+
+fn is_glob(text: &str) -> bool {
+    text.contains(WILDCARDS)
+}
+
+/// False for hidden names, for markers such as `_SUCCESS`, and for the note that Excel keeps beside an open workbook.
+fn holds_data(name: &str) -> bool {
+    !name.starts_with('.') && !name.starts_with("~$") && (!name.starts_with('_') || name.contains('='))
+}
+
+pub(super) fn different_columns<'a>(
+    file: &InputFile,
+    theirs: impl Iterator<Item = &'a str> + Clone,
+    first_file: &str,
+    ours: impl Iterator<Item = &'a str> + Clone,
+) -> Diagnostic {
+    let lacking = |all: &mut dyn Iterator<Item = &'a str>, others: Vec<&str>| {
+        all.filter(|name| crate::columns::resolve(name, others.iter().copied()).is_err())
+            .map(crate::columns::abbreviate)
+            .take(10)
+            .join("`, `")
+    };
+    let differences = [
+        ("lacks", lacking(&mut ours.clone(), theirs.clone().collect())),
+        ("adds", lacking(&mut theirs.clone(), ours.collect())),
+    ];
+    let differences = differences
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(how, names)| format!(" {how} `{names}`"))
+        .join(" and");
+    Diagnostic::new(format!("{} does not have the columns of {first_file}: it{differences}", file.name))
+        .help("read them in separate steps, and combine those with `union: {missing: fill}`")
+}
