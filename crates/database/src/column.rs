@@ -22,6 +22,42 @@ pub(crate) struct Column {
     pub parsed_as: Option<String>,
     pub order: Order,
     pub limit: Option<Limit>,
+    #[serde(default)]
+    pub origin: Origin,
+    /// Whether the database would put a value of its own in place of a null.
+    #[serde(default)]
+    pub replaces_null: bool,
+    #[serde(default)]
+    pub quirk: Option<Quirk>,
+}
+
+/// Where a column's values come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    /// From the statement that adds or changes the row.
+    #[default]
+    Given,
+    /// From the statement that adds the row. None can change them.
+    Identity,
+    /// The database computes them from the row's other columns.
+    Generated,
+}
+
+/// What a driver must know of a column, beyond its type, to read, compare or write it exactly.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Quirk {
+    /// MySQL: the server shows these instants on the clock of the session's time zone.
+    LocalTime,
+    /// MySQL: the same, in a view or a query.
+    DerivedLocalTime,
+    /// MySQL: text with this collation.
+    Collation(String),
+    /// PostgreSQL: an array of a domain that rounds or cuts. This array type does not.
+    ArrayOfDomain(String),
+    /// PostgreSQL: a composite or a range type with a part that rounds.
+    RoundsInside,
+    /// SQLite: a text column that is given times.
+    HoldsTimes,
 }
 
 /// How far the database compares a column's values as a pipeline does.
@@ -36,7 +72,7 @@ pub(crate) enum Order {
 }
 
 /// What a database would cut or round without a word.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Limit {
     Characters(usize),
     /// Digits after the point, of a number or of a second.
@@ -47,6 +83,10 @@ pub(crate) enum Limit {
     PlainNumbers,
     /// One or two digits stand for a year near 2000.
     WholeYears,
+    /// Any other text than these is taken for one of them, or for its position.
+    OneOf(Vec<String>),
+    /// The same, for each part between commas.
+    SomeOf(Vec<String>),
 }
 
 impl Column {
@@ -62,8 +102,18 @@ impl Column {
             DataType::Float32 | DataType::Float64 => Order::Own,
             _ => Order::Same,
         };
-        let (name, declared) = (name.to_owned(), declared.into());
-        Self { name, declared, data_type, is_printed: false, parsed_as: None, order, limit: None }
+        Self {
+            name: name.to_owned(),
+            declared: declared.into(),
+            data_type,
+            is_printed: false,
+            parsed_as: None,
+            order,
+            limit: None,
+            origin: Origin::Given,
+            replaces_null: false,
+            quirk: None,
+        }
     }
 
     /// One of a type that pipelines lack.
@@ -74,7 +124,7 @@ impl Column {
     /// `values` in this column's type, unless that or the database would change one.
     pub fn fit(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let (converted, changed) = exactly(values, &self.data_type)?;
-        let excess = self.limit.map_or(Ok(None), |limit| limit.first_excess(&converted))?;
+        let excess = self.limit.as_ref().map_or(Ok(None), |limit| limit.first_excess(&converted))?;
         changed.first().copied().or(excess).map_or(Ok(converted), |row| Err(self.cannot_hold(values, row)))
     }
 
@@ -100,21 +150,23 @@ impl Column {
 }
 
 impl Limit {
-    fn first_excess(self, values: &ArrayRef) -> Result<Option<usize>> {
+    fn first_excess(&self, values: &ArrayRef) -> Result<Option<usize>> {
         if let (Self::Fraction(digits), Some(times)) = (self, values.as_primitive_opt::<TimestampMicrosecondType>()) {
-            let unit = 10_i64.pow(6_u32.saturating_sub(digits));
+            let unit = 10_i64.pow(6_u32.saturating_sub(*digits));
             return Ok(times.iter().position(|time| time.is_some_and(|time| time % unit != 0)));
         }
         let texts = cast(values, &TEXT)?;
         Ok(texts.as_string_view().iter().position(|text| text.is_some_and(|text| self.is_exceeded_by(text))))
     }
 
-    fn is_exceeded_by(self, text: &str) -> bool {
+    fn is_exceeded_by(&self, text: &str) -> bool {
         let fraction = || {
             let after = text.split_once('.').map_or("", |(_, after)| after);
             after.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default().trim_end_matches('0')
         };
-        match self {
+        match *self {
+            Self::OneOf(ref members) => !is_member(members, text),
+            Self::SomeOf(ref members) => !text.is_empty() && !text.split(',').all(|part| is_member(members, part)),
             Self::Characters(most) => text.len() > most && text.chars().count() > most,
             Self::Fraction(most) => {
                 let exponent = text.split_once(['e', 'E']).and_then(|(_, exponent)| exponent.parse::<i32>().ok());
@@ -133,6 +185,12 @@ impl Limit {
             Self::WholeYears => text.parse().is_ok_and(|year: u8| (1..100).contains(&year)),
         }
     }
+}
+
+/// The catalog shows a character of four bytes as one `?` in MySQL, and as four in MariaDB.
+fn is_member(members: &[String], text: &str) -> bool {
+    let is_listed = |text: &str| members.iter().any(|member| member == text);
+    is_listed(text) || ["?", "????"].iter().any(|mark| is_listed(&text.replace(|c: char| c.len_utf8() == 4, mark)))
 }
 
 /// The one of `columns` that a user means by `name`.

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use anabranch_engine::connector::{Error, Result};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
+use datafusion::logical_expr::Operator;
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
 use crate::batches::Batches;
 use crate::column::Column;
+use crate::site::STATE;
 use crate::table_name::TableName;
 
 /// SQL and its values, each an array of one, in the order of their marks.
@@ -48,10 +50,27 @@ pub(crate) trait Dialect {
     /// An expression's value, as text or as what [`Batches`] prints.
     fn printed(&self, expression: &str) -> String;
 
-    /// True at least where `column` is read as the text that `mark` stands for.
-    fn has_text(&self, column: &str, mark: &str) -> String {
-        format!("{column} = {mark}")
+    /// What to select, so that the driver can decode `expression` as a value of `column`.
+    fn selected(&self, column: &Column, expression: &str) -> String {
+        if column.is_printed { self.printed(expression) } else { expression.to_owned() }
     }
+
+    /// The query for `values`, where `from` is a table or a subquery with these `columns`. A `WHERE` may follow.
+    fn select(&self, values: &str, from: &str, _columns: &[Column]) -> String {
+        format!("SELECT {values} FROM {from}")
+    }
+
+    /// True at least where `column`, as it is read, compares so with `value`. The value is added to `statement`.
+    fn compare(
+        &self,
+        column: &Column,
+        operator: Operator,
+        value: ArrayRef,
+        statement: &mut Statement,
+    ) -> Result<String>;
+
+    /// True where setting `column` to `new` would change its `old` value.
+    fn differs(&self, column: &Column, old: &str, new: &str) -> String;
 
     /// For a `column` that is loaded as text, true where the database would round or cut `text`, which parses to `value`.
     fn would_change(&self, _column: &Column, _text: &str, _value: &str) -> Option<String> {
@@ -74,11 +93,6 @@ pub(crate) trait Dialect {
     /// The most bytes in a name, which the database would otherwise cut.
     fn longest_name(&self) -> usize {
         usize::MAX
-    }
-
-    /// The statement that makes a staging table, in which `keys` will be looked up.
-    fn create_staging(&self, table: &TableName, columns: &[Column], _keys: &[String], _is_durable: bool) -> String {
-        format!("CREATE TABLE {} ({})", self.table(table), self.definitions(columns))
     }
 
     fn definitions(&self, columns: &[Column]) -> String {
@@ -135,6 +149,11 @@ pub(crate) trait Connection: Dialect + Send {
     /// Streams a query's rows. It may have one more column than `batches`.
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()>;
 
+    /// Gets ready to hold locks and to change tables, or refuses to.
+    fn begin_session(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes the lock called `name`, until it is unlocked or the connection ends.
     fn try_lock(&mut self, name: u64) -> Result<bool>;
 
@@ -143,6 +162,41 @@ pub(crate) trait Connection: Dialect + Send {
     /// Makes the database, if it is a file that is missing.
     fn create_database(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// The table for the notes on `target`, and whether it is there.
+    fn locate_state(&mut self, target: &TableName) -> Result<(TableName, bool)> {
+        self.locate(&target.sibling(STATE))
+    }
+
+    /// Makes the table for the notes on `target`, if it is missing. `definition` has its columns and its key.
+    fn create_state(&mut self, target: &TableName, definition: &str) -> Result<()> {
+        match self.locate_state(target)? {
+            (_, true) => Ok(()),
+            (state, false) => {
+                self.execute(&format!("CREATE TABLE IF NOT EXISTS {} ({definition})", self.table(&state)))
+            }
+        }
+    }
+
+    /// Refuses a user who could make the table `staging`, and not drop it again.
+    fn check_can_drop(&mut self, _staging: &TableName) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes a staging table that is readable no more widely than the target, once this transaction commits.
+    fn create_staging(&mut self, staging: &Staging<'_>) -> Result<()> {
+        self.execute(&format!("CREATE TABLE {} ({})", self.table(staging.table), self.definitions(staging.columns)))
+    }
+
+    /// Makes the complete rows of a durable staging table outlast a crash of the server, if they would not yet.
+    fn secure_staging(&mut self, _staging: &TableName) -> Result<()> {
+        Ok(())
+    }
+
+    /// `staging`, or a copy of it, in which each of the `keys` is equal to what `table` stores for the same value.
+    fn with_stored_keys(&mut self, _table: &TableName, staging: &TableName, _keys: &[&Column]) -> Result<TableName> {
+        Ok(staging.clone())
     }
 
     /// Makes the place for an attempt's staging tables, unless that is beside their targets.
@@ -156,22 +210,58 @@ pub(crate) trait Connection: Dialect + Send {
     }
 
     /// Removes the attempt's `staging` tables, as far as they are there.
-    fn remove_room(&mut self, _attempt: &str, staging: &[TableName]) -> Result<()> {
-        staging.iter().try_for_each(|table| self.execute(&format!("DROP TABLE IF EXISTS {}", self.table(table))))
-    }
+    fn remove_room(&mut self, attempt: &str, staging: &[TableName]) -> Result<()>;
 
     /// Refuses a table whose changes could not be taken back.
     fn check_is_transactional(&mut self, _table: &TableName) -> Result<()> {
         Ok(())
     }
 
-    /// Whether [`Self::load`] can fill `table` itself, in a long transaction that keeps no reader waiting.
-    fn loads_in_place(&mut self, table: &TableName) -> Result<bool>;
+    /// Refuses a write that must see each of the table's rows, if some are hidden from this user. It need not see them
+    /// if the table has a unique index within `unless_unique`.
+    fn check_shows_all_rows(&mut self, _table: &TableName, _unless_unique: &[String]) -> Result<()> {
+        Ok(())
+    }
 
-    /// Adds rows by the fastest way. The batches have the types of `columns`.
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()>;
+    /// The `columns`, which are made for a new table, as they can be added to `table`.
+    fn addable(&mut self, _table: &TableName, columns: Vec<Column>) -> Result<Vec<Column>> {
+        Ok(columns)
+    }
 
-    /// The tables whose rows change when those of `table` are deleted.
+    /// The definition of a hidden primary key, if the server takes no table without one.
+    fn required_key(&mut self) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
+
+    /// Whether it is certain that no trigger, rule, policy or view stands between a statement and the table's rows.
+    fn is_plain(&mut self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether the table has a foreign key to itself.
+    fn refers_to_itself(&mut self, table: &TableName) -> Result<bool>;
+
+    /// Whether [`Self::load`] can fill these `columns` of `table` itself, in a long transaction that keeps no reader
+    /// waiting.
+    fn loads_in_place(&mut self, table: &TableName, columns: &[Column]) -> Result<bool>;
+
+    /// Adds rows by the fastest way, and returns how many the table has taken. The batches have the types of `columns`.
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64>;
+
+    /// Runs an `INSERT`, an `UPDATE` or a `DELETE` on `table`, and returns how many rows it has reached.
+    fn change(&mut self, table: &TableName, sql: &str) -> Result<u64>;
+
+    /// Deletes the table's rows, and returns their count.
+    fn delete_all(&mut self, table: &TableName) -> Result<u64> {
+        self.change(table, &format!("DELETE FROM {}", self.table(table)))
+    }
+
+    /// The tables that are empty when `table` is: itself, and its partitions.
+    fn parts_of(&mut self, table: &TableName) -> Result<Vec<TableName>> {
+        Ok(vec![table.clone()])
+    }
+
+    /// The tables whose rows a foreign key changes when those of `table` are deleted. `table` may be a view.
     fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>>;
 
     fn begin(&mut self) -> Result<()> {
@@ -192,11 +282,49 @@ pub(crate) trait Connection: Dialect + Send {
 
 pub(crate) type BrokenKeys = BTreeMap<(String, String), u64>;
 
+/// Fails if more rows break some foreign key than did `before`.
+pub(crate) fn check_no_more_broken(before: &BrokenKeys, after: &BrokenKeys) -> Result<()> {
+    match after.iter().find(|(key, rows)| before.get(key) < Some(rows) && **rows > 0) {
+        Some(((child, parent), _)) => {
+            Err(Error::user(format!("a row of `{child}` would break its foreign key to `{parent}`")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A staging table to make.
+pub(crate) struct Staging<'a> {
+    pub table: &'a TableName,
+    pub target: &'a TableName,
+    pub columns: &'a [Column],
+    /// The columns by which its rows will be looked up.
+    pub keys: &'a [String],
+    /// Whether its rows must outlast a crash of the server.
+    pub is_durable: bool,
+}
+
 pub(crate) type Incoming<'a> = &'a mut (dyn Iterator<Item = Result<RecordBatch>> + Send);
 
 /// Waits for a call to a server, or for `stop`.
 pub(crate) fn call<T>(stop: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
     anabranch_engine::connector::wait(stop.run_until_cancelled(work))?.unwrap_or(Err(Error::Cancelled))
+}
+
+/// Does `work` wholly or not at all.
+pub(crate) fn atomically<C: Connection + ?Sized>(
+    connection: &mut C,
+    work: impl FnOnce(&mut C) -> Result<()>,
+) -> Result<()> {
+    connection.begin()?;
+    let done = work(connection).and_then(|()| connection.execute("COMMIT"));
+    // A failed statement may have ended the transaction already.
+    done.inspect_err(|_| drop(connection.execute("ROLLBACK")))
+}
+
+/// How many rows `from` selects. It is a query from its `FROM` on.
+pub(crate) fn count(connection: &mut dyn Connection, from: &str) -> Result<u64> {
+    let rows = single(connection.query(&format!("SELECT count(*) {from}"), &[])?).and_then(|rows| rows.parse().ok());
+    rows.ok_or_else(|| Error::Bug("a count gave no number".to_owned()))
 }
 
 /// The first value of the first row.

@@ -30,12 +30,14 @@ on! {
         a_stopped_load_changes_nothing, a_dropped_connection_changes_nothing, no_output_holds_the_password;
     mariadb: MariaDb => a_kill_at_any_step_is_made_good, loads_at_the_same_time_all_land, readers_see_old_or_new,
         a_stopped_load_changes_nothing, a_dropped_connection_changes_nothing, no_output_holds_the_password;
+    mysql: MySql => a_kill_at_any_step_is_made_good, loads_at_the_same_time_all_land, readers_see_old_or_new,
+        a_stopped_load_changes_nothing, a_dropped_connection_changes_nothing;
     sqlite: Sqlite => a_kill_at_any_step_is_made_good, loads_at_the_same_time_all_land, readers_see_old_or_new,
         a_stopped_load_changes_nothing;
 }
 
 /// The tables that Anabranch has made for itself, and the kinds of notes in its state.
-fn assert_tidy(server: &Server, kind: Kind) {
+pub fn assert_tidy(server: &Server, kind: Kind) {
     let catalog = if kind == Kind::Sqlite {
         "(select name as table_name from sqlite_schema)"
     } else {
@@ -146,7 +148,7 @@ fn readers_see_old_or_new(kind: Kind) {
 }
 
 /// Runs `steps`, which have more rows than a test waits for, until they are `under_way`.
-fn start_endless(sandbox: &Sandbox, steps: &str, under_way: impl Fn() -> bool) -> Process {
+pub fn start_endless(sandbox: &Sandbox, steps: &str, under_way: impl Fn() -> bool) -> Process {
     sandbox.write("endless.yaml", format!("steps: {{{steps}}}"));
     let log = File::create(sandbox.path("log")).unwrap();
     let mut run = Process::start(sandbox.command(PROGRAM).args(["run", "endless.yaml"]).stderr(log));
@@ -157,7 +159,7 @@ fn start_endless(sandbox: &Sandbox, steps: &str, under_way: impl Fn() -> bool) -
     run
 }
 
-fn has_staged_a_file(sandbox: &Sandbox) -> bool {
+pub fn has_staged_a_file(sandbox: &Sandbox) -> bool {
     !sandbox.shell("find .anabranch* -type f -size +100k").stdout.is_empty()
 }
 
@@ -171,7 +173,7 @@ fn start_endless_load(server: &Server, kind: Kind, copies: usize) -> Process {
     );
     start_endless(&server.sandbox, &steps, || match kind {
         Kind::Postgres => !server.query("select 1 from pg_stat_progress_copy where tuples_processed > 0").is_empty(),
-        Kind::MariaDb => {
+        Kind::MariaDb | Kind::MySql => {
             !server.query("select 1 from information_schema.processlist where info like 'INSERT%(`n`)%'").is_empty()
         }
         _ => has_staged_a_file(&server.sandbox),

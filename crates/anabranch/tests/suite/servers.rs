@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::{Signal, geteuid};
@@ -15,8 +16,14 @@ use crate::sandbox::{NO_STORE, Sandbox};
 /// It has characters that a URL must escape.
 pub const PASSWORD: &str = "s3cr/et@pw";
 const PASSWORD_IN_URL: &str = "s3cr%2Fet%40pw";
-/// PostgreSQL and MariaDB refuse to run as root.
+/// PostgreSQL and MariaDB refuse to run as root. MySQL must, if it is installed in root's home.
 const NOBODY: u32 = 65534;
+/// Where `scripts/test` installs MySQL, whose programs have the names of MariaDB's.
+const MYSQL_IN_CACHE: &str = "anabranch-mysql/bin";
+const MYSQL_OPTIONS: &str = "--no-defaults --user=$(id -un) --datadir=$PWD/data --skip-log-bin --performance-schema=off \
+    --innodb-redo-log-capacity=32M --innodb-flush-method=nosync --innodb-doublewrite=off --auto-generate-certs=off";
+/// What MySQL and MariaDB take for the system's zone: New York's, with no need of a zone file.
+const NEW_YORK: &str = "EST5EDT,M3.2.0,M11.1.0";
 
 /// An authority, and its certificate for a server called `localhost`.
 const CERTIFICATES: &str = "
@@ -31,6 +38,7 @@ const CERTIFICATES: &str = "
 pub enum Kind {
     Postgres,
     MariaDb,
+    MySql,
     Sqlite,
     S3,
 }
@@ -38,7 +46,8 @@ pub enum Kind {
 /// A sandbox whose commands know a server.
 ///
 /// With a database, `$DB` is its URL and `client SQL` prints rows as `1|NULL|a`. With a `1` after them, both
-/// stand for another database. `ca.pem` has signed the server's certificate, and `stranger.pem` has not. With S3 there is a
+/// stand for another database. The client logs in as `$LOGIN`, if that is set, with the same password.
+/// `ca.pem` has signed the server's certificate, and `stranger.pem` has not. With S3 there is a
 /// bucket called `lake`, and `client PATH` is curl with the keys.
 pub struct Server {
     pub sandbox: Sandbox,
@@ -46,6 +55,13 @@ pub struct Server {
     process: Option<Process>,
     kind: Kind,
     folder: TempDir,
+}
+
+/// The path of one of MySQL's programs, quoted for the shell.
+fn mysql(program: &str) -> String {
+    let home = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache");
+    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map_or_else(home, Into::into);
+    format!("'{}'", cache.join(MYSQL_IN_CACHE).join(program).display())
 }
 
 impl Server {
@@ -84,20 +100,26 @@ impl Server {
         self.sandbox.printed("client \"$(cat .query.sql)\"").trim_end().to_owned()
     }
 
-    fn shell(&self, script: &str) -> Command {
+    /// Where the server keeps its data and its certificates.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A script that runs in the server's folder, as the server's user.
+    pub fn shell(&self, script: &str) -> Command {
         let (mut command, log) = (Command::new("bash"), self.folder.path().join("log"));
         let log = File::options().create(true).append(true).open(log).unwrap();
         command.args(["-ec", script]).current_dir(self.folder.path()).env("HOME", self.folder.path());
         // A MariaDB that starts removes the temporary tables in that folder, whichever server they belong to.
         command.env("TMPDIR", self.folder.path());
         command.stdout(log.try_clone().unwrap()).stderr(log);
-        if geteuid().is_root() && self.kind != Kind::S3 {
+        if geteuid().is_root() && !matches!(self.kind, Kind::S3 | Kind::MySql) {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
@@ -110,6 +132,12 @@ impl Server {
             Kind::MariaDb => format!(
                 "{CERTIFICATES}; mariadb-install-db --no-defaults --datadir=$PWD/data --skip-test-db --innodb-log-file-size=8M
                 echo \"grant all on *.* to tester@'127.0.0.1' identified by '{PASSWORD}' with grant option;\" >start.sql"
+            ),
+            Kind::MySql => format!(
+                "{CERTIFICATES}; {} {MYSQL_OPTIONS} --initialize-insecure
+                echo \"create user if not exists tester@'127.0.0.1' identified by '{PASSWORD}';\" >start.sql
+                echo \"grant all on *.* to tester@'127.0.0.1' with grant option;\" >>start.sql",
+                mysql("mysqld")
             ),
             Kind::Sqlite | Kind::S3 => return,
         };
@@ -131,10 +159,19 @@ impl Server {
             ),
             Kind::MariaDb => (
                 format!(
-                    "exec mariadbd --no-defaults --datadir=$PWD/data --bind-address=127.0.0.1 --port={port} \
+                    "TZ={NEW_YORK} exec mariadbd --no-defaults --datadir=$PWD/data --bind-address=127.0.0.1 --port={port} \
                      --socket=$PWD/socket --init-file=$PWD/start.sql --skip-name-resolve --default-time-zone=+05:30 \
                      --sql-mode= --character-set-server=utf8mb4 --innodb-log-file-size=8M \
                      --innodb-flush-log-at-trx-commit=0 --ssl-cert=$PWD/server.pem --ssl-key=$PWD/server.key"
+                ),
+                "ready for connections",
+            ),
+            Kind::MySql => (
+                format!(
+                    "TZ={NEW_YORK} exec {} {MYSQL_OPTIONS} --bind-address=127.0.0.1 --port={port} --mysqlx=off \
+                     --socket=$PWD/socket --init-file=$PWD/start.sql --skip-name-resolve --default-time-zone=+05:30 \
+                     --innodb-flush-log-at-trx-commit=0 --ssl-cert=$PWD/server.pem --ssl-key=$PWD/server.key",
+                    mysql("mysqld")
                 ),
                 "ready for connections",
             ),
@@ -171,15 +208,25 @@ impl Server {
                 format!("postgres://tester:{PASSWORD_IN_URL}@127.0.0.1:{port}/shop"),
                 format!(
                     "PGPASSWORD='{PASSWORD}' PGTZ=UTC PGDATESTYLE=ISO PGCLIENTENCODING=UTF8 psql -XAtq -P null=NULL \
-                     -v ON_ERROR_STOP=1 -h 127.0.0.1 -p {port} -U tester -d \"${{2:-shop@}}\" <<<\"$1\""
+                     -v ON_ERROR_STOP=1 -h 127.0.0.1 -p {port} -U ${{LOGIN:-tester}} -d \"${{2:-shop@}}\" <<<\"$1\""
                 ),
             ),
             Kind::MariaDb => (
                 format!("mysql://tester:{PASSWORD_IN_URL}@127.0.0.1:{port}/shop"),
                 format!(
-                    "mariadb --no-defaults -NBr -h 127.0.0.1 -P {port} -u tester -p'{PASSWORD}' --default-character-set=utf8mb4 \
+                    "mariadb --no-defaults -NBr -h 127.0.0.1 -P {port} -u ${{LOGIN:-tester}} -p'{PASSWORD}' --default-character-set=utf8mb4 \
                      --init-command=\"set time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT', \
                      max_recursive_iterations = 10000000\" \"${{2:-shop@}}\" <<<\"$1\" | tr '\\t' '|'"
+                ),
+            ),
+            Kind::MySql => (
+                format!("mysql://tester:{PASSWORD_IN_URL}@127.0.0.1:{port}/shop"),
+                format!(
+                    "MYSQL_PWD='{PASSWORD}' {} --no-defaults -NBr -h 127.0.0.1 -P {port} -u ${{LOGIN:-tester}} \
+                     --default-character-set=utf8mb4 --binary-as-hex=0 --init-command=\"set time_zone = '+00:00', \
+                     sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT', cte_max_recursion_depth = 10000000\" \
+                     \"${{2:-shop@}}\" <<<\"$1\" | tr '\\t' '|'",
+                    mysql("mysql")
                 ),
             ),
             Kind::Sqlite => (format!("sqlite:{file}"), format!("sqlite3 -bail -nullvalue NULL -cmd '.timeout 60000' '{file}@' <<<\"$1\"")),
@@ -206,7 +253,9 @@ impl Server {
         }
         match self.kind {
             Kind::Postgres => self.sandbox.printed("client 'create database shop; create database shop1' postgres"),
-            Kind::MariaDb => self.sandbox.printed("client 'create database shop; create database shop1' mysql"),
+            Kind::MariaDb | Kind::MySql => {
+                self.sandbox.printed("client 'create database shop; create database shop1' mysql")
+            }
             _ => self.sandbox.printed("client vacuum; client1 vacuum"),
         };
     }

@@ -1,13 +1,14 @@
 //! MySQL and MariaDB. Rows come and go in binary, and are loaded by prepared statements of many rows each: `LOAD DATA
 //! LOCAL` is off on most servers, and turns errors into warnings.
 
+mod keys;
 mod types;
 mod url;
 mod values;
 
-use anabranch_engine::columns::{TEXT, arrow_type};
+use anabranch_engine::columns::TEXT;
 use anabranch_engine::connector::{Error, Result};
-use anabranch_pipeline::{ColumnType, Diagnostic};
+use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
@@ -16,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::url::login;
 use crate::batches::Batches;
 use crate::column::{Column, Order};
-use crate::connection::{Connection, Dialect, Incoming, Statement, call, single, table_names};
+use crate::connection::{Connection, Dialect, Incoming, Staging, Statement, call, single};
 use crate::login::{causes, connection_lost};
 use crate::table_name::TableName;
 
@@ -28,6 +29,7 @@ const STATEMENT_BYTES: usize = 4 << 20;
 const VALUE_BYTES: usize = 16;
 const NO_SUCH_TABLE: u16 = 1146;
 /// A value that does not fit is an error, 0 stays 0 in an `AUTO_INCREMENT` column, and no gap between rows is locked.
+/// Under `NO_ZERO_DATE`, MySQL would copy a `TIMESTAMP` by its time on the clock, which may stand for two instants.
 const WRITE_SETTINGS: [&str; 2] = [
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', default_storage_engine = InnoDB",
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
@@ -37,6 +39,8 @@ struct MySql {
     address: String,
     connection: Conn,
     is_mariadb: bool,
+    /// Whether the session's time zone is UTC.
+    is_utc: bool,
     /// The largest message that the server takes.
     packet_bytes: usize,
     stop: CancellationToken,
@@ -80,17 +84,35 @@ impl MySql {
         self.query(&sql, &[&table.schema, &table.name]).map(single)
     }
 
-    /// Runs `start` with the `rows` that `values` hold. A warning means that one was changed.
-    fn insert(&mut self, start: &str, rows: usize, values: Vec<Value>) -> Result<()> {
+    fn is_view(&mut self, table: &TableName) -> Result<bool> {
+        Ok(self.about(table, "table_type")?.is_some_and(|kind| kind.ends_with("VIEW")))
+    }
+
+    /// The columns of a query's rows, as far as the protocol describes them.
+    fn wire_columns(&mut self, query: &Statement) -> Result<Vec<Column>> {
+        // Only with its values does the server know the types of what is computed from them.
+        let sql = format!("{} LIMIT 0", query.text);
+        let values = bound(query)?;
+        self.call(async |connection| {
+            let rows = connection.exec_iter(sql, values).await?;
+            let columns = rows.columns_ref().iter().map(types::column).collect();
+            rows.drop_result().await.map(|()| columns)
+        })
+    }
+
+    /// Runs `start` with the `rows` that `values` hold, and returns how many were added. A warning means that a value
+    /// was changed.
+    fn insert(&mut self, start: &str, rows: usize, values: Vec<Value>) -> Result<u64> {
         let row = format!("({})", std::iter::repeat_n("?", values.len() / rows).join(","));
         let sql = format!("{start} VALUES {}", std::iter::repeat_n(row, rows).join(","));
         self.call(async |connection| connection.exec_drop(sql, values).await)?;
+        let added = self.connection.affected_rows();
         if self.connection.get_warnings() == 0 {
-            return Ok(());
+            return Ok(added);
         }
         let mut warnings = self.query("SHOW WARNINGS", &[])?.into_iter().flatten().tuples();
         let change = warnings.find(|(_, code, _)| ["1264", "1265", "1292", "1366"].contains(&code.as_str()));
-        change.map_or(Ok(()), |(_, _, message)| Err(Error::user(message)))
+        change.map_or(Ok(added), |(_, _, message)| Err(Error::user(message)))
     }
 }
 
@@ -119,19 +141,11 @@ impl Connection for MySql {
     }
 
     fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
-        let mut columns = self.describe(&format!("SELECT * FROM {}", self.table(table)).into())?;
+        let mut columns = self.wire_columns(&format!("SELECT * FROM {}", self.table(table)).into())?;
+        let is_view = self.is_view(table)?;
         for facts in self.query(&format!("SHOW FULL COLUMNS FROM {}", self.table(table)), &[])? {
-            let [name, declared, collation, .., comment] = &facts[..] else { continue };
-            let Some(column) = columns.iter_mut().find(|column| column.name == *name) else { continue };
-            column.declared =
-                if collation.is_empty() { declared.clone() } else { format!("{declared} COLLATE {collation}") };
-            if comment == types::IS_INSTANT && column.data_type == arrow_type(ColumnType::Timestamp) {
-                column.data_type = arrow_type(ColumnType::TimestampTz);
-            }
-            // Such as MariaDB's `uuid`, which is sent as text.
-            if collation.is_empty() && column.data_type == TEXT {
-                column.order = Order::Unknown;
-            }
+            let Some(column) = columns.iter_mut().find(|column| Some(&column.name) == facts.first()) else { continue };
+            types::complete(column, &facts, is_view);
         }
         Ok(columns)
     }
@@ -141,16 +155,32 @@ impl Connection for MySql {
     }
 
     fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
-        // Only with its values does the server know the types of what is computed from them.
-        let (sql, values) = (format!("{} LIMIT 0", query.text), bound(query)?);
-        self.call(async |connection| {
-            let rows = connection.exec_iter(sql, values).await?;
-            let columns = rows.columns_ref().iter().map(types::column).collect();
-            rows.drop_result().await.map(|()| columns)
-        })
+        let mut columns = self.wire_columns(query)?;
+        let text_columns = columns.iter_mut().filter(|column| column.order == Order::Collated).collect_vec();
+        if !text_columns.is_empty() {
+            let asked = text_columns
+                .iter()
+                .map(|column| format!("collation(empty_rows.{})", self.quote(&column.name)))
+                .join(", ");
+            let sql = format!(
+                "SELECT {asked} FROM (SELECT 1) AS one LEFT JOIN ({} LIMIT 0) AS empty_rows ON true",
+                query.text
+            );
+            let values = bound(query)?;
+            let collations = self.call(async |connection| connection.exec_map(sql, values, texts).await)?.concat();
+            text_columns
+                .into_iter()
+                .zip(collations)
+                .for_each(|(column, collation)| types::set_collation(column, &collation));
+        }
+        Ok(columns)
     }
 
     fn begin_reading(&mut self, _: Option<&str>) -> Result<Option<String>> {
+        if !self.is_utc && !self.is_mariadb {
+            // Under these modes, a subquery copies a `TIMESTAMP` by its time on the clock.
+            self.execute("SET sql_mode = replace(replace(@@sql_mode, 'NO_ZERO_DATE', ''), 'TRADITIONAL', '')")?;
+        }
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT").map(|()| None)
     }
@@ -194,6 +224,24 @@ impl Connection for MySql {
         self.query("SELECT release_lock(?)", &[&format!("anabranch-{name:x}")]).map(drop)
     }
 
+    fn check_can_drop(&mut self, staging: &TableName) -> Result<()> {
+        match self.remove_room("", std::slice::from_ref(staging)) {
+            Err(Error::User(refusal)) => Err(refusal
+                .help(format!("a write drops its staging tables, so grant DROP on `{}`", staging.schema))
+                .into()),
+            other => other,
+        }
+    }
+
+    fn create_staging(&mut self, staging: &Staging<'_>) -> Result<()> {
+        let definition = self.staging_definition(staging.columns, staging.keys);
+        self.execute(&format!("CREATE TABLE {} ({definition})", self.table(staging.table)))
+    }
+
+    fn remove_room(&mut self, _: &str, staging: &[TableName]) -> Result<()> {
+        staging.iter().try_for_each(|table| self.execute(&format!("DROP TABLE IF EXISTS {}", self.table(table))))
+    }
+
     fn enter(&mut self, _: &str) -> Result<Option<String>> {
         WRITE_SETTINGS.iter().try_for_each(|setting| self.execute(setting)).map(|()| None)
     }
@@ -201,17 +249,39 @@ impl Connection for MySql {
     fn check_is_transactional(&mut self, table: &TableName) -> Result<()> {
         let fact =
             "(SELECT engine FROM information_schema.engines AS e WHERE e.engine = t.engine AND transactions <> 'YES')";
-        let Some(engine) = self.about(table, fact)?.filter(|engine| !engine.is_empty()) else { return Ok(()) };
-        let refusal =
-            Diagnostic::new(format!("`{table}` is kept by {engine}, which cannot take back a write that fails"));
-        Err(refusal.help("change its engine to InnoDB").into())
+        for table in self.tables_under(table)? {
+            let Some(engine) = self.about(&table, fact)?.filter(|engine| !engine.is_empty()) else { continue };
+            let refusal =
+                Diagnostic::new(format!("`{table}` is kept by {engine}, which cannot take back a write that fails"));
+            return Err(refusal.help("change its engine to InnoDB").into());
+        }
+        Ok(())
     }
 
-    fn loads_in_place(&mut self, table: &TableName) -> Result<bool> {
-        self.locate(table).map(|(_, exists)| exists)
+    fn required_key(&mut self) -> Result<Option<&'static str>> {
+        let setting = if self.is_mariadb { "innodb_force_primary_key" } else { "sql_require_primary_key" };
+        let is_required =
+            single(self.query(&format!("SELECT @@{setting} + 0"), &[])?).is_some_and(|answer| answer == "1");
+        // MySQL gives this name to the key that it can add by itself.
+        Ok(is_required.then_some("my_row_id BIGINT UNSIGNED AUTO_INCREMENT INVISIBLE PRIMARY KEY"))
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
+    fn refers_to_itself(&mut self, table: &TableName) -> Result<bool> {
+        self.has_key_to_itself(table)
+    }
+
+    // Instants are sent in UTC, and the table's defaults and triggers must go by the server's zone.
+    fn loads_in_place(&mut self, table: &TableName, columns: &[Column]) -> Result<bool> {
+        let needs_utc = !self.is_utc && columns.iter().any(types::is_local_time);
+        Ok(!needs_utc && self.locate(table)?.1 && !self.is_view(table)? && !self.has_key_to_itself(table)?)
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64> {
+        if !self.is_utc && columns.iter().any(types::is_local_time) {
+            self.execute("SET time_zone = '+00:00'")?;
+            self.is_utc = true;
+        }
+        let mut added = 0;
         let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
         let start = format!("INSERT INTO {} ({names})", self.table(table));
         let most_bytes = STATEMENT_BYTES.min(self.packet_bytes / 2);
@@ -229,20 +299,26 @@ impl Connection for MySql {
                     return Err(large.help("raise its `max_allowed_packet`").into());
                 }
                 if rows > 0 && (pending.len() + row.len() > STATEMENT_VALUES || bytes + size > most_bytes) {
-                    self.insert(&start, rows, std::mem::take(&mut pending))?;
+                    added += self.insert(&start, rows, std::mem::take(&mut pending))?;
                     (rows, bytes) = (0, 0);
                 }
                 pending.extend(row);
                 (rows, bytes) = (rows + 1, bytes + size);
             }
         }
-        if rows == 0 { Ok(()) } else { self.insert(&start, rows, pending) }
+        Ok(added + if rows == 0 { 0 } else { self.insert(&start, rows, pending)? })
+    }
+
+    fn change(&mut self, table: &TableName, sql: &str) -> Result<u64> {
+        self.change_rows(table, sql)
+    }
+
+    fn delete_all(&mut self, table: &TableName) -> Result<u64> {
+        self.delete_without_cascade(table)
     }
 
     fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>> {
-        let sql = "SELECT constraint_schema, table_name FROM information_schema.referential_constraints
-                   WHERE unique_constraint_schema = ? AND referenced_table_name = ? AND delete_rule IN ('CASCADE', 'SET NULL')";
-        self.query(sql, &[&table.schema, &table.name]).map(table_names)
+        self.cascades_from(table)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_engine::connector::Result;
+use anabranch_engine::connector::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect};
 use mysql_async::prelude::Queryable;
@@ -16,9 +16,13 @@ use super::{MySql, describe};
 use crate::connection::{Connection, call};
 use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect};
 
-/// A pipeline may take its time over the rows that it has been sent.
-const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 86400, wait_timeout = 604800, \
-    autocommit = 1";
+/// A pipeline may take its time over the rows that it has been sent, and the server's defaults for people at a prompt must
+/// not cut a statement short. The time zone stays the server's, since views, defaults and triggers go by it.
+const SETTINGS: &str = "SET NAMES utf8mb4, net_write_timeout = 86400, wait_timeout = 604800, autocommit = 1, \
+    completion_type = 0, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, \
+    sql_auto_is_null = 0";
+const FACTS: &str = "SELECT version(), @@max_allowed_packet, \
+    if(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone) IN ('UTC', '+00:00')";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Mode {
@@ -43,6 +47,8 @@ struct Server {
     options: OptsBuilder,
     tls: SslOpts,
     mode: Mode,
+    /// `None` for the server's.
+    time_zone: Option<String>,
     timeout: Duration,
 }
 
@@ -79,27 +85,30 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
         .ssl_opts((mode > Mode::Disabled && socket.is_none()).then(|| tls.clone()))
         .socket(socket)
         .prefer_socket(false)
+        .client_found_rows(true)
         .tcp_keepalive(Some(KEEPALIVE));
     let timeout = url.timeout("connect-timeout")?;
+    let time_zone = url.take("time-zone");
     url.finish()?;
-    Ok(Arc::new(Server { address, user, options, tls, mode, timeout }))
+    Ok(Arc::new(Server { address, user, options, tls, mode, time_zone, timeout }))
+}
+
+fn certificate_error(error: &mysql_async::Error) -> Option<&CertificateError> {
+    let mysql_async::Error::Io(IoError::Io(error)) = error else { return None };
+    let rustls::Error::InvalidCertificate(error) = error.get_ref()?.downcast_ref()? else { return None };
+    Some(error)
 }
 
 /// A name in the server's certificate, if all that is wrong with that is that it lacks the URL's.
 fn certified_name(error: &mysql_async::Error) -> Option<String> {
-    let mysql_async::Error::Io(IoError::Io(error)) = error else { return None };
-    let rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) =
-        error.get_ref()?.downcast_ref()?
-    else {
-        return None;
-    };
+    let CertificateError::NotValidForNameContext { presented, .. } = certificate_error(error)? else { return None };
     // As in `DnsName("*.example.org")`.
     let (_, name) = presented.first()?.split_once('(')?;
     Some(name.trim_matches(['"', ')']).replace('*', "any"))
 }
 
 impl Server {
-    async fn open(&self) -> mysql_async::Result<(Conn, String, usize)> {
+    async fn open(&self) -> mysql_async::Result<(Conn, (String, usize, bool))> {
         let mut connection = match Conn::new(self.options.clone()).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.mode == Mode::Preferred => {
                 Conn::new(self.options.clone().ssl_opts(None)).await?
@@ -112,9 +121,21 @@ impl Server {
             other => other?,
         };
         connection.query_drop(SETTINGS).await?;
-        let (version, packet) =
-            connection.query_first("SELECT version(), @@max_allowed_packet").await?.unwrap_or_default();
-        Ok((connection, version, packet))
+        if let Some(zone) = &self.time_zone {
+            connection.exec_drop("SET time_zone = ?", (zone,)).await?;
+        }
+        let facts = connection.query_first(FACTS).await?.unwrap_or_default();
+        Ok((connection, facts))
+    }
+
+    fn refusal(&self, error: &mysql_async::Error) -> Error {
+        let refusal = cannot_connect(&self.address, describe(error));
+        if !matches!(certificate_error(error), Some(CertificateError::Other(_))) {
+            return refusal;
+        }
+        let help =
+            "the server needs a well-formed X.509 certificate of version 3; `ssl-mode=DISABLED` does without TLS";
+        Error::Unreachable(refusal.into_diagnostic().help(help))
     }
 }
 
@@ -134,11 +155,11 @@ impl Login for Server {
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
         // The driver uses the process's provider, and there is none while two are linked. Any that is set will do.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-        let (connection, version, packet_bytes) = call(&stop, async {
+        let (connection, (version, packet_bytes, is_utc)) = call(&stop, async {
             let answer = answer_within(self.timeout, &self.address, self.open()).await?;
-            answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
+            answer.map_err(|error| self.refusal(&error))
         })?;
         let is_mariadb = version.contains("MariaDB");
-        Ok(Box::new(MySql { address: self.address.clone(), connection, is_mariadb, packet_bytes, stop }))
+        Ok(Box::new(MySql { address: self.address.clone(), connection, is_mariadb, is_utc, packet_bytes, stop }))
     }
 }

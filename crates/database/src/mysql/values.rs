@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit, TimestampMicr
 use chrono::{DateTime, Datelike, NaiveDate, Timelike};
 use mysql_async::Value;
 
+use super::types::is_local_time;
 use crate::batches::Cell;
 use crate::column::Column;
 
@@ -50,19 +51,30 @@ fn time(microseconds: i64) -> Option<Value> {
     Some(Value::Date(year, month, day, hour, minute, second, time.timestamp_subsec_micros()))
 }
 
+/// The microseconds in what `UNIX_TIMESTAMP` gives.
+fn instant(value: &Value) -> Option<i64> {
+    match value {
+        Value::Int(seconds) => seconds.checked_mul(1_000_000),
+        Value::UInt(seconds) => i64::try_from(*seconds).ok()?.checked_mul(1_000_000),
+        Value::Bytes(digits) => {
+            let digits = str::from_utf8(digits).ok()?;
+            let (seconds, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+            format!("{seconds}{fraction:0<6}").parse().ok()
+        }
+        _ => None,
+    }
+}
+
 pub(super) fn decode<'a>(column: &Column, value: &'a Value) -> Result<Cell<'a>> {
     Ok(match *value {
         Value::NULL => Cell::Null,
+        Value::Int(_) | Value::UInt(_) | Value::Bytes(_) if is_local_time(column) => {
+            Cell::Whole(instant(value).filter(|time| *time != 0).ok_or_else(|| column.unreadable("`0000-00-00`"))?)
+        }
         Value::Int(number) => Cell::Whole(number),
-        Value::UInt(number) => Cell::Unsigned(number),
+        Value::UInt(number) => number.try_into().map_or(Cell::Unsigned(number), Cell::Whole),
         Value::Float(number) => Cell::Float(number.into()),
         Value::Double(number) => Cell::Float(number),
-        Value::Bytes(ref bits)
-            if !column.is_printed && matches!(column.data_type, DataType::Boolean | DataType::UInt64) =>
-        {
-            let number = bits.iter().fold(0, |high: u64, low| high << 8 | u64::from(*low));
-            number.try_into().map_or(Cell::Unsigned(number), Cell::Whole)
-        }
         Value::Bytes(ref bytes) => Cell::Text(bytes),
         Value::Date(year, month, day, hour, minute, second, microsecond) => {
             let time = NaiveDate::from_ymd_opt(year.into(), month.into(), day.into())

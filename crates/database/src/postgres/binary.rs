@@ -7,6 +7,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
+use super::arrays::as_literals;
 use super::types::ANY_NUMERIC;
 use crate::batches::Cell;
 use crate::column::Column;
@@ -106,7 +107,9 @@ fn write_numeric(value: i128, scale: u32, out: &mut Vec<u8>) {
 
 /// The rows of `batch`, for `COPY`.
 pub(super) fn copy_rows(columns: &[Column], batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-    let parts = columns.iter().zip(batch.columns());
+    let values: Vec<_> =
+        columns.iter().zip(batch.columns()).map(|(column, values)| as_literals(column, values)).collect();
+    let parts = columns.iter().zip(&values);
     let parts: Vec<_> =
         parts.map(|(column, values)| (column, values, values.nulls(), encoder(column, values))).collect();
     for row in 0..batch.num_rows() {

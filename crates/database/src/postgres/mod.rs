@@ -1,6 +1,11 @@
 //! PostgreSQL. Rows come and go in binary, and are loaded with `COPY`.
 
+mod arrays;
 mod binary;
+mod catalog;
+mod certificate;
+mod own_tables;
+mod session;
 mod tls;
 mod types;
 mod url;
@@ -16,16 +21,17 @@ use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::task::JoinHandle;
-use tokio_postgres::error::Severity;
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
 
+use self::url::Server;
 pub(crate) use self::url::login;
 pub use self::url::postgres_opener;
 use crate::batches::{Batches, Cell};
 use crate::column::Column;
-use crate::connection::{Connection, Dialect, Incoming, Statement, call, single, table_names};
+use crate::connection::{Connection, Dialect, Incoming, Staging, Statement, call, single, table_names};
 use crate::login::{causes, connection_lost};
 use crate::table_name::TableName;
 
@@ -33,11 +39,15 @@ use crate::table_name::TableName;
 const COPY_MESSAGE: usize = 256 << 10;
 
 struct Postgres {
-    address: String,
+    server: Server,
     client: Client,
     /// Owns the socket.
     task: JoinHandle<Result<(), tokio_postgres::Error>>,
     stop: CancellationToken,
+    /// Whether its read-only transaction is open.
+    is_reading: bool,
+    /// The id of the server's process, once the session is set up for writing.
+    process: Option<String>,
 }
 
 impl Drop for Postgres {
@@ -56,13 +66,20 @@ fn describe(error: &tokio_postgres::Error) -> String {
     [Some(refusal.message()), detail, column.as_deref()].into_iter().flatten().join(": ")
 }
 
+/// The index of the value whose type the server could not tell. Only the message names it, as `$1` in every language.
+fn untyped_value(error: &tokio_postgres::Error) -> Option<usize> {
+    let refusal = error.as_db_error().filter(|refusal| *refusal.code() == SqlState::INDETERMINATE_DATATYPE)?;
+    let (_, after) = refusal.message().split_once('$')?;
+    after.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()?.checked_sub(1)
+}
+
 impl Postgres {
     fn error(&self, error: tokio_postgres::Error) -> Error {
         match error.as_db_error() {
             Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => {
                 Diagnostic { help: refusal.hint().map(str::to_owned), ..Diagnostic::new(describe(&error)) }.into()
             }
-            _ => connection_lost(&self.address, describe(&error)),
+            _ => connection_lost(&self.server.address, describe(&error)),
         }
     }
 
@@ -70,10 +87,23 @@ impl Postgres {
         call(&self.stop, async { work.await.map_err(|error| self.error(error)) })
     }
 
-    /// A fact about the table `c`, from the catalog.
-    fn about(&mut self, table: &TableName, fact: &str) -> Result<Option<String>> {
-        let sql = format!("SELECT ({fact})::text FROM pg_catalog.pg_class c WHERE c.oid = to_regclass($1)");
-        self.query(&sql, &[&self.table(table)]).map(single)
+    /// A text value takes the type that its place calls for. Where that calls for none, as in `$1 IS NULL`, it is text.
+    fn prepare(&mut self, query: &Statement) -> Result<tokio_postgres::Statement> {
+        if !self.is_reading || query.values.iter().all(|value| *value.data_type() != TEXT) {
+            return self.call(self.client.prepare(&query.text));
+        }
+        let mut types = vec![Type::UNKNOWN; query.values.len()];
+        self.execute("SAVEPOINT before_prepare")?;
+        loop {
+            match self.call(async { Ok(self.client.prepare_typed(&query.text, &types).await) })? {
+                Ok(prepared) => return self.execute("RELEASE before_prepare").map(|()| prepared),
+                Err(error) => match untyped_value(&error).and_then(|index| types.get_mut(index)) {
+                    Some(kind) if *kind == Type::UNKNOWN => *kind = Type::TEXT,
+                    _ => return Err(self.error(error)),
+                },
+            }
+            self.execute("ROLLBACK TO before_prepare")?;
+        }
     }
 }
 
@@ -113,7 +143,8 @@ impl Connection for Postgres {
     }
 
     fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
-        self.describe(&format!("SELECT * FROM {}", self.table(table)).into())
+        let mut columns = self.describe(&format!("SELECT * FROM {}", self.table(table)).into())?;
+        self.complete(table, &mut columns).map(|()| columns)
     }
 
     fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
@@ -121,7 +152,7 @@ impl Connection for Postgres {
     }
 
     fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
-        let prepared = self.call(self.client.prepare(&query.text))?;
+        let prepared = self.prepare(query)?;
         let (types, modifiers): (Vec<_>, Vec<_>) =
             prepared.columns().iter().map(|column| (column.type_().oid(), column.type_modifier())).unzip();
         let sql = "SELECT format_type(type, modifier) FROM unnest($1::oid[], $2::int[]) AS given (type, modifier)";
@@ -135,10 +166,12 @@ impl Connection for Postgres {
 
     fn begin_reading(&mut self, snapshot: Option<&str>) -> Result<Option<String>> {
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")?;
-        match snapshot {
-            Some(id) => self.execute(&format!("SET TRANSACTION SNAPSHOT '{}'", id.replace('\'', "''"))).map(|()| None),
-            None => self.query("SELECT pg_export_snapshot()", &[]).map(single),
-        }
+        self.is_reading = true;
+        let exported = match snapshot {
+            Some(id) => self.execute(&format!("SET TRANSACTION SNAPSHOT {}", types::literal(id))).map(|()| None)?,
+            None => self.query("SELECT pg_export_snapshot()", &[]).map(single)?,
+        };
+        self.set_up_transaction().map(|()| exported)
     }
 
     fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
@@ -162,8 +195,9 @@ impl Connection for Postgres {
             Ok(value.is_valid(0).then_some(Encoded { bytes, is_text: column.data_type == TEXT }))
         });
         let values: Vec<_> = values.collect::<Result<_>>()?;
+        let prepared = self.prepare(query)?;
         call(&self.stop, async {
-            let mut rows = pin!(self.client.query_raw(&query.text, &values).await.map_err(|error| self.error(error))?);
+            let mut rows = pin!(self.client.query_raw(&prepared, &values).await.map_err(|error| self.error(error))?);
             while let Some(row) = rows.try_next().await.map_err(|error| self.error(error))? {
                 for (index, column) in batches.columns.iter().enumerate() {
                     let raw: Option<Raw<'_>> = row.try_get(index).map_err(|error| self.error(error))?;
@@ -175,22 +209,80 @@ impl Connection for Postgres {
         })
     }
 
+    fn begin_session(&mut self) -> Result<()> {
+        self.process = Some(self.check_session_is_own()?);
+        self.set_up_session()
+    }
+
     fn try_lock(&mut self, name: u64) -> Result<bool> {
-        let answer = self.query("SELECT pg_try_advisory_lock($1::bigint)::text", &[&name.cast_signed().to_string()])?;
-        Ok(single(answer).is_some_and(|is_taken| is_taken == "true"))
+        // A busy pooler may have passed for a server.
+        let sql = "SELECT CASE WHEN pg_backend_pid()::text = $2 THEN pg_try_advisory_lock($1::bigint)::text END";
+        let process = self.process.clone().unwrap_or_default();
+        let answer = single(self.query(sql, &[&name.cast_signed().to_string(), &process])?);
+        answer.and_then(|is_taken| is_taken.parse().ok()).ok_or_else(|| self.shared_session())
     }
 
     fn unlock(&mut self, name: u64) -> Result<()> {
         self.query("SELECT pg_advisory_unlock($1::bigint)::text", &[&name.cast_signed().to_string()]).map(drop)
     }
 
-    // `COPY` takes no view and heeds no rule or policy.
-    fn loads_in_place(&mut self, table: &TableName) -> Result<bool> {
-        let is_plain = self.about(table, "c.relkind IN ('r', 'p') AND NOT c.relhasrules AND NOT c.relrowsecurity")?;
-        Ok(is_plain.is_none_or(|is_plain| is_plain == "true"))
+    fn locate_state(&mut self, target: &TableName) -> Result<(TableName, bool)> {
+        self.find_state(target)
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
+    fn create_state(&mut self, target: &TableName, definition: &str) -> Result<()> {
+        self.claim_state(target, definition)
+    }
+
+    fn create_staging(&mut self, staging: &Staging<'_>) -> Result<()> {
+        self.create_staging_table(staging)
+    }
+
+    fn secure_staging(&mut self, staging: &TableName) -> Result<()> {
+        self.outlast_crash(staging)
+    }
+
+    fn enter(&mut self, _: &str) -> Result<Option<String>> {
+        if self.process.is_none() {
+            self.set_up_session()?;
+        }
+        Ok(None)
+    }
+
+    fn remove_room(&mut self, _: &str, staging: &[TableName]) -> Result<()> {
+        staging.iter().try_for_each(|table| self.drop_staging_table(table))
+    }
+
+    fn check_shows_all_rows(&mut self, table: &TableName, unless_unique: &[String]) -> Result<()> {
+        if !self.has_policies_that_hide(table)? || self.has_unique_index(table, unless_unique)? {
+            return Ok(());
+        }
+        let refusal =
+            Diagnostic::new(format!("row-level security may hide rows of `{table}` that this write must find"));
+        let fix = if unless_unique.is_empty() { "" } else { ", or give the key a unique index" };
+        Err(refusal.help(format!("write as a role that may select all of its rows{fix}")).into())
+    }
+
+    fn is_plain(&mut self, table: &TableName) -> Result<bool> {
+        self.meets(
+            table,
+            "NOT EXISTS (SELECT FROM family JOIN pg_catalog.pg_class part USING (oid)
+                WHERE part.relkind NOT IN ('r', 'p') OR part.relhasrules OR part.relrowsecurity
+                OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = part.oid AND NOT tgisinternal))",
+        )
+    }
+
+    fn refers_to_itself(&mut self, table: &TableName) -> Result<bool> {
+        self.meets(table, "EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid)")
+    }
+
+    // `COPY` takes no view, heeds no rule or policy, and does not count the rows that a trigger sends to an heir.
+    fn loads_in_place(&mut self, table: &TableName, _: &[Column]) -> Result<bool> {
+        let is_copied = "(c.relkind = 'p' OR c.relkind = 'r' AND NOT c.relhassubclass) AND NOT c.relhasrules AND NOT c.relrowsecurity";
+        Ok(!self.meets(table, &format!("NOT ({is_copied})"))?)
+    }
+
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64> {
         let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
         let sql = format!("COPY {} ({names}) FROM STDIN (FORMAT binary)", self.table(table));
         let mut sink = Box::pin(self.call(self.client.copy_in::<_, Bytes>(&sql))?);
@@ -203,14 +295,24 @@ impl Connection for Postgres {
             rows.clear();
         }
         rows.extend(binary::COPY_END);
-        self.call(async { sink.feed(rows.into()).await.and(sink.as_mut().finish().await) }).map(drop)
+        self.call(async { sink.feed(rows.into()).await.and(sink.as_mut().finish().await) })
+    }
+
+    fn change(&mut self, table: &TableName, sql: &str) -> Result<u64> {
+        let routed_before = self.routed_rows(table)?;
+        let counts = self.call(self.client.simple_query(sql))?.into_iter().map(|message| match message {
+            SimpleQueryMessage::CommandComplete(rows) => rows,
+            _ => 0,
+        });
+        Ok(counts.sum::<u64>() + self.routed_rows(table)?.saturating_sub(routed_before))
+    }
+
+    fn parts_of(&mut self, table: &TableName) -> Result<Vec<TableName>> {
+        self.family(table)
     }
 
     fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>> {
-        let sql = "SELECT n.nspname::text, c.relname::text FROM pg_catalog.pg_constraint k
-                   JOIN pg_catalog.pg_class c ON c.oid = k.conrelid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-                   WHERE k.confrelid = to_regclass($1) AND k.confdeltype IN ('c', 'n', 'd') AND k.conparentid = 0";
-        self.query(sql, &[&self.table(table)]).map(table_names)
+        self.cascades_from(table)
     }
 
     fn check_constraints(&mut self) -> Result<()> {

@@ -7,13 +7,19 @@ use anabranch_engine::BoxError;
 use anabranch_pipeline::Diagnostic;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+    verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use x509_cert::der::Encode;
 
+use super::certificate::{check_issuer, has_common_name, has_signed, of_version_1};
 use crate::login::ServerUrl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +29,7 @@ pub(super) enum Check {
     IssuerAndName,
 }
 
+#[derive(Clone)]
 pub(super) struct Tls {
     check: Check,
     /// `None` for the system's.
@@ -56,12 +63,15 @@ impl Tls {
         roots.add_parsable_certificates(trusted.iter().cloned());
         let verifier =
             Verifier { check: self.check, trusted, roots, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         Ok(MakeRustlsConnect::new(match &self.identity {
             Some((certificate, key)) => {
                 let key = PrivateKeyDer::from_pem_file(key).map_err(|error| format!("{}: {error}", key.display()))?;
-                builder.with_client_auth_cert(certificates(certificate)?, key)?
+                // The usual way parses the certificate, and so refuses version 1.
+                let identity =
+                    CertifiedKey::new(certificates(certificate)?, provider.key_provider.load_private_key(key)?);
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             None => builder.with_no_client_auth(),
         }))
@@ -93,11 +103,19 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         // A self-signed certificate is trusted by being among the roots, and has no chain to follow.
         if self.check >= Check::Issuer && !self.trusted.contains(certificate) {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+            if let Some(old) = of_version_1(certificate) {
+                check_issuer(&old, chain, &self.trusted, self.algorithms.all, now)?;
+            } else {
+                let parsed = ParsedCertificate::try_from(certificate)?;
+                verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+            }
         }
         if self.check == Check::IssuerAndName {
-            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+            match has_common_name(certificate, name) {
+                Some(true) => {}
+                Some(false) => return Err(CertificateError::NotValidForName.into()),
+                None => verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?,
+            }
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -108,7 +126,14 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let Some(old) = of_version_1(certificate) else {
+            return verify_tls12_signature(message, certificate, signature, &self.algorithms);
+        };
+        let mut of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        match of_scheme.any(|(_, algorithms)| has_signed(&old, algorithms, message, signature.signature())) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -117,7 +142,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let Some(old) = of_version_1(certificate) else {
+            return verify_tls13_signature(message, certificate, signature, &self.algorithms);
+        };
+        let key = old.tbs_certificate.subject_public_key_info.to_der().map_err(|_| CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

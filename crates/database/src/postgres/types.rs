@@ -1,14 +1,16 @@
 //! PostgreSQL's types, and its spelling of SQL.
 
 use anabranch_engine::columns::{TEXT, arrow_type};
+use anabranch_engine::connector::Result;
 use anabranch_pipeline::ColumnType;
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion::logical_expr::Operator;
 use tokio_postgres::types::{Kind, Type};
 
 use super::Postgres;
-use crate::column::{Column, Limit, storable};
-use crate::connection::Dialect;
-use crate::table_name::TableName;
+use crate::column::{Column, Limit, Quirk, storable};
+use crate::connection::{Dialect, Statement};
 
 /// What a `numeric` with no precision is read as. A quotient has at most this scale, unless it is tiny.
 pub(super) const ANY_NUMERIC: DataType = DataType::Decimal128(38, 20);
@@ -55,6 +57,11 @@ pub(super) fn column(name: &str, kind: &Type, modifier: i32, declared: String) -
 
 fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// For the statements that take no bound values.
+pub(super) fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
 /// The column for a statement's value, or for a new one of a table.
@@ -107,7 +114,39 @@ impl Dialect for Postgres {
         format!("CASE WHEN num_nulls({expression}) = 0 THEN format('%s', {expression}) END")
     }
 
+    fn compare(
+        &self,
+        column: &Column,
+        operator: Operator,
+        value: ArrayRef,
+        statement: &mut Statement,
+    ) -> Result<String> {
+        Ok(format!("{} {operator} {}", quote(&column.name), statement.bind(self, value)))
+    }
+
+    // Not every type has an equality.
+    fn differs(&self, column: &Column, old: &str, new: &str) -> String {
+        let new = format!("CAST({new} AS {})", column.declared);
+        format!("({}) COLLATE \"C\" IS DISTINCT FROM {}", self.printed(old), self.printed(&new))
+    }
+
     fn would_change(&self, column: &Column, text: &str, value: &str) -> Option<String> {
+        match &column.quirk {
+            Some(Quirk::ArrayOfDomain(loose)) if loose != "money[]" => {
+                return Some(format!("CAST({value} AS {loose}) <> CAST({text} AS {loose})"));
+            }
+            // SQL cannot take such a value apart, but a number or a time that is rounded loses its fraction.
+            Some(_) => {
+                let fractions =
+                    |text: &str| format!("SELECT regexp_matches({text} COLLATE \"C\", '[.][0-9]*[1-9]', 'g')");
+                return Some(format!(
+                    "EXISTS ({} EXCEPT ALL {})",
+                    fractions(text),
+                    fractions(&format!("{value}::text"))
+                ));
+            }
+            None => {}
+        }
         match column.declared.as_str() {
             "money" => {
                 Some(format!("CASE WHEN {text} ~ '^-?[0-9]+[.][0-9]+$' THEN {text}::numeric <> {value}::numeric END"))
@@ -130,17 +169,12 @@ impl Dialect for Postgres {
             _ if column.declared != NUMERIC => column,
             DataType::Decimal128(_, 0..) => Column { data_type: input.clone(), ..column },
             _ if input.is_integer() => Column { data_type: DataType::Decimal128(20, 0), ..column },
-            _ => any_numeric(&column.name),
+            _ => Column { origin: column.origin, ..any_numeric(&column.name) },
         }
     }
 
     fn longest_name(&self) -> usize {
         63
-    }
-
-    fn create_staging(&self, table: &TableName, columns: &[Column], _: &[String], is_durable: bool) -> String {
-        let (kind, table) = (if is_durable { "" } else { "UNLOGGED " }, self.table(table));
-        format!("CREATE {kind}TABLE {table} ({}) WITH (autovacuum_enabled = false)", self.definitions(columns))
     }
 
     fn after_columns(&self) -> &'static str {

@@ -33,14 +33,9 @@ const SESSIONS: [(&str, TargetSessionAttrs); 3] = [
     ("read-only", TargetSessionAttrs::ReadOnly),
 ];
 
-/// Values are printed and parsed alike on every server. One that can, ends the statements of a client that has died.
-const SETTINGS: &str = "\
-    SET timezone = 'UTC'; SET datestyle = 'ISO'; SET intervalstyle = 'postgres'; SET extra_float_digits = 3;
-    SET bytea_output = 'hex'; SET default_transaction_isolation = 'read committed'";
-const WATCH_CLIENT: &str = "SET client_connection_check_interval = '1s'";
-
-struct Server {
-    address: String,
+#[derive(Clone)]
+pub(super) struct Server {
+    pub address: String,
     config: Config,
     tls: Tls,
     timeout: Duration,
@@ -94,21 +89,21 @@ impl Login for Server {
 
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
         let (client, task) = self.open(&stop)?;
-        Ok(Box::new(Postgres { address: self.address.clone(), client, task, stop }))
+        Ok(Box::new(Postgres { server: self.clone(), client, task, stop, is_reading: false, process: None }))
     }
 }
 
 impl Server {
+    pub fn application_name(&self) -> &str {
+        self.config.get_application_name().unwrap_or_default()
+    }
+
     /// The task owns the socket.
     fn open(&self, stop: &CancellationToken) -> Result<(Client, JoinHandle<Result<(), tokio_postgres::Error>>)> {
         let tls = self.tls.connector().map_err(|error| cannot_connect(&self.address, error))?;
         let connect = async {
             let (client, connection) = self.config.connect(tls).await?;
-            let task = tokio::spawn(connection);
-            client.batch_execute(SETTINGS).await?;
-            // Servers before version 14, and those on Windows, refuse it.
-            client.batch_execute(WATCH_CLIENT).await.ok();
-            Ok((client, task))
+            Ok((client, tokio::spawn(connection)))
         };
         call(stop, async {
             let answer = answer_within(self.timeout, &self.address, connect).await?;

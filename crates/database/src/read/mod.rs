@@ -26,7 +26,7 @@ use crate::connection::Connection;
 use crate::login::{self, Login};
 use crate::table_name::TableName;
 use query::Query;
-use source::{DatabaseSource, Subject, selected};
+use source::{DatabaseSource, Subject};
 
 /// The most connections that `split_by` opens, unless `copies` asks for more.
 const MAX_RANGES: usize = 8;
@@ -182,7 +182,9 @@ fn describe(connection: &mut dyn Connection, login: &dyn Login, subject: &Subjec
             }
             (Some(table.clone()), connection.columns_of(&table)?, connection.estimate_rows(&table)?)
         }
-        Subject::Query(_) => (None, connection.describe(&subject.select(connection, "*", &Condition::ALWAYS)?)?, None),
+        Subject::Query(_) => {
+            (None, connection.describe(&subject.select(connection, &[], "*", &Condition::ALWAYS)?)?, None)
+        }
     };
     if let Some(name) = columns.iter().map(|column| &column.name).duplicates().next() {
         return Err(Diagnostic::new(format!("the query has two columns called `{name}`"))
@@ -199,8 +201,8 @@ fn column<'a>(columns: &'a [Column], name: &Name) -> Result<&'a Column, Diagnost
 /// The least and the greatest value of `column`.
 fn extremes(connection: &mut dyn Connection, subject: &Subject, column: &Column) -> Result<[ArrayRef; 2]> {
     let name = connection.quote(&column.name);
-    let values = ["min", "max"].map(|end| selected(connection, column, &format!("{end}({name})"))).join(", ");
-    let query = subject.select(connection, &values, &Condition::ALWAYS)?;
+    let values = ["min", "max"].map(|end| connection.selected(column, &format!("{end}({name})"))).join(", ");
+    let query = subject.select(connection, std::slice::from_ref(column), &values, &Condition::ALWAYS)?;
     let (columns, mut found) = ([column.clone(), column.clone()], None);
     let mut keep = |row: RecordBatch| {
         found = Some([row.column(0).clone(), row.column(1).clone()]);

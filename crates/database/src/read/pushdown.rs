@@ -1,7 +1,7 @@
 //! Turns a condition into SQL. The filters that it came from still run, so the SQL may let more rows through, and never
 //! fewer. A test that the database might answer differently is left out.
 
-use anabranch_engine::connector::{Condition, Result, Test};
+use anabranch_engine::connector::{Condition, Error, Result, Test};
 use arrow::datatypes::DataType;
 use chrono::{DateTime, Datelike};
 use datafusion::common::ScalarValue;
@@ -31,9 +31,10 @@ fn is_alike(column: &Column, test: &Test) -> bool {
     match (column.order, test) {
         (Order::Unknown, _) | (Order::Own, Test::Compare(..)) | (_, Test::Compare(Some(_), ..)) => false,
         (_, Test::IsNull | Test::IsNotNull) => true,
-        // Other characters may be missing from the column's character set, which is an error.
+        // Other characters may be missing from the column's character set, which is an error. MariaDB can be set to take an
+        // empty text for null.
         (Order::Collated, Test::Compare(None, operator, value)) => {
-            let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii() && byte != 0);
+            let is_plain = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii() && byte != 0);
             *operator == Operator::Eq && value.try_as_str().flatten().is_some_and(is_plain)
         }
         (Order::Same, Test::Compare(None, _, value)) => value.data_type() == column.data_type && is_bindable(value),
@@ -51,7 +52,12 @@ pub(super) fn is_bindable(value: &ScalarValue) -> bool {
 }
 
 /// The values of `condition` are added to `statement`.
-pub(super) fn sql(condition: &Condition, dialect: &dyn Dialect, statement: &mut Statement) -> Result<String> {
+pub(super) fn sql(
+    condition: &Condition,
+    columns: &[Column],
+    dialect: &dyn Dialect,
+    statement: &mut Statement,
+) -> Result<String> {
     let (parts, word, none) = match condition {
         Condition::All(parts) => (parts, " AND ", "1 = 1"),
         Condition::Any(parts) => (parts, " OR ", "1 = 0"),
@@ -61,15 +67,11 @@ pub(super) fn sql(condition: &Condition, dialect: &dyn Dialect, statement: &mut 
             let value = value.to_array()?;
             let value =
                 if value.data_type().is_string() { arrow::compute::cast(&value, &DataType::Utf8View)? } else { value };
-            let is_text_equality = *operator == Operator::Eq && value.data_type().is_string();
-            let (name, mark) = (dialect.quote(name), statement.bind(dialect, value));
-            return Ok(if is_text_equality {
-                dialect.has_text(&name, &mark)
-            } else {
-                format!("{name} {operator} {mark}")
-            });
+            let column = columns.iter().find(|column| column.name == *name);
+            let column = column.ok_or_else(|| Error::Bug(format!("a condition tests the unknown column `{name}`")))?;
+            return dialect.compare(column, *operator, value, statement);
         }
     };
-    let parts: Vec<_> = parts.iter().map(|part| sql(part, dialect, statement)).try_collect()?;
+    let parts: Vec<_> = parts.iter().map(|part| sql(part, columns, dialect, statement)).try_collect()?;
     Ok(if parts.is_empty() { none.to_owned() } else { format!("({})", parts.join(word)) })
 }

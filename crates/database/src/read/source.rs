@@ -35,25 +35,26 @@ pub(super) enum Subject {
 }
 
 impl Subject {
-    /// Selects `values` from the rows that meet `condition`.
-    pub fn select(&self, dialect: &dyn Dialect, values: &str, condition: &Condition) -> Result<Statement> {
+    /// Selects `values` from the rows that meet `condition`. `columns` has at least those that either one names.
+    pub fn select(
+        &self,
+        dialect: &dyn Dialect,
+        columns: &[Column],
+        values: &str,
+        condition: &Condition,
+    ) -> Result<Statement> {
         let mut statement = Statement::default();
         let from = match self {
             Self::Table(table) => dialect.table(table),
             Self::Query(query) => query.as_table(dialect, &mut statement),
         };
-        statement.text = format!("SELECT {values} FROM {from}");
+        statement.text = dialect.select(values, &from, columns);
         if !condition.is_always() {
-            let condition = pushdown::sql(condition, dialect, &mut statement)?;
+            let condition = pushdown::sql(condition, columns, dialect, &mut statement)?;
             statement.text += &format!(" WHERE {condition}");
         }
         Ok(statement)
     }
-}
-
-/// What gives `expression` as the `column` is read.
-pub(super) fn selected(dialect: &dyn Dialect, column: &Column, expression: &str) -> String {
-    if column.is_printed { dialect.printed(expression) } else { expression.to_owned() }
 }
 
 pub(super) struct DatabaseSource {
@@ -90,6 +91,7 @@ impl Source for DatabaseSource {
                 .filter(|column| schema.column_with_name(&column.name).is_some())
                 .cloned()
                 .collect(),
+            all_columns: self.columns.clone(),
             task: task.clone(),
         };
         let (first, lanes) = (senders[0].clone(), conditions.zip(senders).collect());
@@ -121,7 +123,9 @@ fn lane(batches: Receiver<Message>, schema: SchemaRef, stop: CancellationToken) 
 struct Pass {
     login: Arc<dyn Login>,
     subject: Subject,
+    /// The columns to read.
     columns: Vec<Column>,
+    all_columns: Vec<Column>,
     task: Task,
 }
 
@@ -153,9 +157,9 @@ impl Pass {
     }
 
     fn read(&self, connection: &mut dyn Connection, condition: &Condition, sender: &SyncSender<Message>) -> Result<()> {
-        let values = self.columns.iter().map(|column| selected(connection, column, &connection.quote(&column.name)));
+        let values = self.columns.iter().map(|column| connection.selected(column, &connection.quote(&column.name)));
         let values = values.pad_using(1, |_| "1".to_owned()).join(", ");
-        let mut query = self.subject.select(connection, &values, condition)?;
+        let mut query = self.subject.select(connection, &self.all_columns, &values, condition)?;
         query.text.extend(
             self.task.rows_wanted.and_then(|rows| i64::try_from(rows).ok()).map(|rows| format!(" LIMIT {rows}")),
         );

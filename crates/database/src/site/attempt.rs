@@ -10,16 +10,21 @@ use serde::{Deserialize, Serialize};
 use super::ledger;
 use super::load::{Additions, Load, prefixed};
 use super::state::{Kind, STATE, State};
+pub(super) use crate::connection::atomically;
 use crate::connection::{BrokenKeys, Connection};
 use crate::table_name::TableName;
 
-const VERSION: u32 = 1;
+/// Version 2 has added the address, and what a column says of its origin and its quirks.
+const VERSION: u32 = 2;
 
 /// A stored format.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Attempt {
     version: u32,
     pub id: String,
+    /// The address by which its journal names this database.
+    #[serde(default)]
+    pub address: String,
     /// In the file's order. There is at least one, whose target keeps the attempt's rows of the state.
     pub loads: Vec<Load>,
 }
@@ -40,20 +45,14 @@ impl Commit {
     }
 }
 
-/// Does `work` wholly or not at all.
-pub(super) fn atomically(
-    connection: &mut dyn Connection,
-    work: impl FnOnce(&mut dyn Connection) -> Result<()>,
-) -> Result<()> {
-    connection.begin()?;
-    let done = work(connection).and_then(|()| connection.execute("COMMIT"));
-    // A failed statement may have ended the transaction already.
-    done.inspect_err(|_| drop(connection.execute("ROLLBACK")))
+/// What the note that a write has landed says, if other targets' journals may still ask for this database.
+fn receipt(attempt: &str, address: &str) -> String {
+    format!("{attempt} {address}")
 }
 
 impl Attempt {
-    pub fn new(id: &str, loads: Vec<Load>) -> Self {
-        Self { version: VERSION, id: id.to_owned(), loads }
+    pub fn new(id: &str, address: &str, loads: Vec<Load>) -> Self {
+        Self { version: VERSION, id: id.to_owned(), address: address.to_owned(), loads }
     }
 
     /// The ids of the attempts that write to `target`, each with its first target.
@@ -68,12 +67,24 @@ impl Attempt {
         text.map(|text| decode_versioned(text.as_bytes(), VERSION, STATE)).transpose()
     }
 
+    /// Whether the attempt `id` has written to `target` in this database, and called the database `address`.
+    pub fn has_used(connection: &mut dyn Connection, id: &str, address: &str, target: &TableName) -> Result<bool> {
+        if let Some(first) = Self::all_at(connection, target)?.remove(id)
+            && let Some(attempt) = Self::find(connection, id, &first)?
+        {
+            return Ok(attempt.address == address);
+        }
+        let receipt = receipt(id, address);
+        Ok(State::of(connection, target).all(Kind::Landed)?.iter().any(|(_, noted)| *noted == receipt))
+    }
+
     fn state<'a>(&'a self, connection: &'a mut dyn Connection) -> State<'a> {
         State::of(connection, &self.loads[0].table)
     }
 
     /// Notes the attempt, and only then makes its staging tables, so that none is ever left unknown.
     pub fn stage(&self, connection: &mut dyn Connection, is_durable: bool) -> Result<()> {
+        self.loads.iter().try_for_each(|load| connection.check_can_drop(&load.staging(&self.id, None)))?;
         atomically(connection, |connection| {
             let first = self.loads[0].table.to_string();
             self.loads
@@ -83,9 +94,11 @@ impl Attempt {
         })?;
         connection.make_room(&self.id)?;
         let room = connection.enter(&self.id)?;
-        self.loads
-            .iter()
-            .try_for_each(|load| load.create_staging(connection, &load.staging(&self.id, room.as_deref()), is_durable))
+        atomically(connection, |connection| {
+            self.loads.iter().try_for_each(|load| {
+                load.create_staging(connection, &load.staging(&self.id, room.as_deref()), is_durable)
+            })
+        })
     }
 
     /// The commit that it has prepared, if that is part of a larger one.
@@ -105,7 +118,7 @@ impl Attempt {
     }
 
     /// Checks the staged rows, and stores what another process would need to publish them.
-    pub fn prepare(&self, connection: &mut dyn Connection, commit: &Commit) -> Result<()> {
+    pub fn prepare(&self, connection: &mut dyn Connection, commit: &Commit, is_durable: bool) -> Result<()> {
         let room = connection.enter(&self.id)?;
         for (load, landing) in self.landing(commit) {
             load.check_is_as_planned(connection)?;
@@ -113,6 +126,9 @@ impl Attempt {
         }
         match commit.journal {
             Some(_) => atomically(connection, |connection| {
+                for load in self.loads.iter().filter(|_| is_durable) {
+                    connection.secure_staging(&load.staging(&self.id, room.as_deref()))?;
+                }
                 self.state(connection).put(Kind::Journal, &self.id, &to_json(commit)?)
             }),
             None => Ok(()),
@@ -158,6 +174,10 @@ impl Attempt {
     pub fn note(&self, connection: &mut dyn Connection, commit: &Commit) -> Result<()> {
         for (load, landing) in self.landing(commit) {
             ledger::note(connection, &load.table, landing)?;
+            if commit.journal.is_some() {
+                let receipt = receipt(&self.id, &self.address);
+                State::of(connection, &load.table).put(Kind::Landed, &landing.write.id(), &receipt)?;
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a sink does to its table, and the statements that do it.
+//! What a sink does to its table, the checks of its staged rows, and the tables and columns that it adds.
 
 use anabranch_engine::columns::{TEXT, abbreviate};
 use anabranch_engine::connector::{Error, Result, repeated_key};
@@ -7,9 +7,10 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fill::key_values;
 use super::state::{Kind, State};
 use crate::column::Column;
-use crate::connection::{Connection, Dialect, single};
+use crate::connection::{Connection, Dialect, Staging, single};
 use crate::table_name::TableName;
 
 /// The staging table's column for `delete_when`.
@@ -103,7 +104,13 @@ impl Load {
             if column.parsed_as.is_some() { connection.new_column(&column.name, &TEXT, false) } else { column }
         };
         let columns = self.sent_columns().into_iter().map(staged).collect_vec();
-        connection.execute(&connection.create_staging(staging, &columns, &self.keys, is_durable))
+        connection.create_staging(&Staging {
+            table: staging,
+            target: &self.table,
+            columns: &columns,
+            keys: &self.keys,
+            is_durable,
+        })
     }
 
     /// Refuses staged rows that are wrong in themselves.
@@ -121,7 +128,7 @@ impl Load {
                 return Err(column.refusal(&format!("`{}`", abbreviate(&changed))));
             }
         }
-        let keys = self.key_columns().map(|key| staged_value(connection, key)).collect_vec();
+        let keys = key_values(self, connection, |key| staged_value(connection, key));
         if keys.is_empty() {
             return Ok(());
         }
@@ -134,7 +141,7 @@ impl Load {
     }
 
     /// Fails with `refusal` and the first key, if `from` selects any staged row.
-    fn refuse_key(&self, connection: &mut dyn Connection, from: &str, refusal: Diagnostic) -> Result<()> {
+    pub(super) fn refuse_key(&self, connection: &mut dyn Connection, from: &str, refusal: Diagnostic) -> Result<()> {
         let shown = self.key_columns().map(|key| connection.printed(&staged_value(connection, key))).join(", ");
         let Some(values) = connection.query(&format!("SELECT {shown} {from} LIMIT 1"), &[])?.pop() else {
             return Ok(());
@@ -147,7 +154,7 @@ impl Load {
         Err(Diagnostic { message: format!("{}: {key}", refusal.message), ..refusal }.into())
     }
 
-    fn key_columns(&self) -> impl Iterator<Item = &Column> {
+    pub(super) fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.keys.iter().filter_map(|key| self.columns.iter().find(|column| column.name == *key))
     }
 
@@ -178,8 +185,12 @@ impl Load {
                 .into_iter()
                 .try_for_each(|kind| State::of(connection, &self.table).delete_all(kind))?;
             let key = self.keys.iter().map(|key| connection.quote(key)).join(", ");
-            let key = if key.is_empty() { key } else { format!(", PRIMARY KEY ({key})") };
-            connection.execute(&format!("CREATE TABLE {table} ({}{key})", connection.definitions(&self.columns)))?;
+            let key = match key.is_empty() {
+                true => connection.required_key()?.map(str::to_owned),
+                false => Some(format!("PRIMARY KEY ({key})")),
+            };
+            let definition = std::iter::once(connection.definitions(&self.columns)).chain(key).join(", ");
+            connection.execute(&format!("CREATE TABLE {table} ({definition})"))?;
         }
         self.columns.iter().filter(|column| additions.columns.contains(&column.name)).try_for_each(|column| {
             connection.execute(&format!(
@@ -209,71 +220,12 @@ impl Load {
         }
         Ok(())
     }
-
-    /// Deletes the old rows of an overwrite. `TRUNCATE` would keep readers waiting, or show them no rows at all.
-    pub(super) fn clear(&self, connection: &mut dyn Connection, together: &[&Self]) -> Result<()> {
-        if self.mode != Mode::Overwrite {
-            return Ok(());
-        }
-        let is_cleared =
-            |table: &TableName| together.iter().any(|load| load.mode == Mode::Overwrite && load.table == *table);
-        if let Some(other) = connection.dependants(&self.table)?.into_iter().find(|table| !is_cleared(table)) {
-            let harm = Diagnostic::new(format!("a foreign key would delete or change the rows of `{other}` too"));
-            return Err(harm.help("use `mode: upsert`, or overwrite both tables in one pipeline").into());
-        }
-        connection.execute(&format!("DELETE FROM {}", connection.table(&self.table)))
-    }
-
-    /// Moves the staged rows to the table.
-    pub(super) fn fill(&self, connection: &mut dyn Connection, staging: &TableName) -> Result<()> {
-        let (table, staging) = (connection.table(&self.table), connection.table(staging));
-        let pair = |column: &Column| (connection.quote(&column.name), staged_value(connection, column));
-        let (all, keys) = (self.columns.iter().map(pair).collect_vec(), self.key_columns().map(pair).collect_vec());
-        let mut from = format!("FROM {staging} AS new_row");
-        if let Some((first_key, _)) = keys.first() {
-            if self.flag.is_some() {
-                let (names, values) = lists(&keys);
-                connection.execute(&format!(
-                    "DELETE FROM {table} WHERE ({names}) IN (SELECT {values} {from} WHERE {DELETES})"
-                ))?;
-            }
-            let on = keys.iter().map(|(name, value)| format!("old_row.{name} = {value}")).join(" AND ");
-            let changed = self.columns.iter().filter(|column| !self.exceptions.insert_only.contains(&column.name));
-            let changed = changed.map(|column| (connection.quote(&column.name), staged_value(connection, column)));
-            let changed = changed.filter(|pair| !keys.contains(pair)).collect_vec();
-            if !changed.is_empty() {
-                connection.execute(&connection.update(&table, &staging, &on, &changed))?;
-            }
-            from += &format!(" LEFT JOIN {table} AS old_row ON {on} WHERE old_row.{first_key} IS NULL");
-            from.extend(self.flag.as_ref().map(|_| format!(" AND NOT new_row.{DELETES}")));
-            if self.mode == Mode::Update {
-                let missing = Diagnostic::new(format!("`{}` has no row to update", self.table));
-                let missing =
-                    missing.help("pass over such rows with `missing: ignore`, or add them with `mode: upsert`");
-                return if self.exceptions.ignores_missing {
-                    Ok(())
-                } else {
-                    self.refuse_key(connection, &from, missing)
-                };
-            }
-            // MySQL asks for the required columns even if there is no row to insert.
-            if connection.query(&format!("SELECT 1 {from} LIMIT 1"), &[])?.is_empty() {
-                return Ok(());
-            }
-        }
-        let (names, values) = lists(&all);
-        connection
-            .execute(&format!("INSERT INTO {table} ({names}){} SELECT {values} {from}", connection.after_columns()))
-    }
 }
 
-fn staged_value(dialect: &dyn Dialect, column: &Column) -> String {
+/// A column's value in the staging table, which is called `new_row`.
+pub(super) fn staged_value(dialect: &dyn Dialect, column: &Column) -> String {
     let value = format!("new_row.{}", dialect.quote(&column.name));
     column.parsed_as.as_ref().map_or(value.clone(), |kind| format!("CAST({value} AS {kind})"))
-}
-
-fn lists(pairs: &[(String, String)]) -> (String, String) {
-    (pairs.iter().map(|(name, _)| name).join(", "), pairs.iter().map(|(_, value)| value).join(", "))
 }
 
 /// Says what a database's refusal is about.

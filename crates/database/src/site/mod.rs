@@ -7,6 +7,7 @@
 //! and whoever finds it may finish it or clear it away.
 
 mod attempt;
+mod fill;
 mod ledger;
 mod load;
 mod session;
@@ -23,10 +24,12 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::ledger::TableLedger;
 pub(crate) use self::load::{DELETES, Exceptions, Load, Mode};
 pub(crate) use self::state::STATE;
-use crate::connection::{Connection, Incoming};
+use crate::column::Column;
+use crate::connection::{Connection, Incoming, check_no_more_broken};
 use crate::login::Login;
 use crate::table_name::TableName;
 use attempt::{Attempt, Commit};
+use fill::check_all_added;
 use load::prefixed;
 use session::{Own, Session, attempt_lock, table_lock};
 use state::State;
@@ -62,7 +65,9 @@ impl Database {
         let mut session = match kept.take() {
             Some(session) => session,
             None => {
-                Session { connection: self.login.connect(CancellationToken::new())?, locks: BTreeSet::new(), own: None }
+                let mut connection = self.login.connect(CancellationToken::new())?;
+                connection.begin_session()?;
+                Session { connection, locks: BTreeSet::new(), own: None }
             }
         };
         let result = work(&mut session);
@@ -85,12 +90,12 @@ impl Database {
         if let Some(own_stop) = own_stop {
             return self.with(|connection| {
                 connection.heed(stop.clone());
-                connection.load(&load.table, &columns, batches).map(|()| connection.heed(own_stop))
+                load_all(connection, &load.table, &columns, batches).map(|()| connection.heed(own_stop))
             });
         }
         let mut connection = self.login.connect(stop.clone())?;
         let staging = load.staging(attempt, connection.enter(attempt)?.as_deref());
-        connection.load(&staging, &columns, batches)
+        load_all(&mut *connection, &staging, &columns, batches)
     }
 
     fn first_target(&self, attempt: &str) -> Option<TableName> {
@@ -111,7 +116,11 @@ impl Database {
             let Some(attempt) = Attempt::find(&mut *session.connection, &id, &first)? else { continue };
             match attempt.commit(&mut *session.connection)?.and_then(|commit| commit.journal) {
                 Some(journal) => journals.push((id, journal)),
-                None if is_dead => attempt.remove(&mut *session.connection)?,
+                None if is_dead => match attempt.remove(&mut *session.connection) {
+                    // It is in nobody's way, and waits for a user who may drop its tables.
+                    Err(Error::User(_)) => {}
+                    other => other?,
+                },
                 None => {}
             }
         }
@@ -136,9 +145,31 @@ impl Database {
     }
 }
 
+/// Sends rows to `table`, and fails unless it takes them all.
+fn load_all(
+    connection: &mut dyn Connection,
+    table: &TableName,
+    columns: &[Column],
+    batches: Incoming<'_>,
+) -> Result<()> {
+    let mut sent = 0;
+    let mut counted = batches.inspect(|batch| sent += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64));
+    let added = connection.load(table, columns, &mut counted)?;
+    check_all_added(added, sent).map_err(|error| prefixed(error, &format!("`{table}`")))
+}
+
 impl Site for Database {
     fn address(&self) -> &str {
         self.login.address()
+    }
+
+    fn was_called(&self, address: &str, attempt: &str, targets: &[String]) -> Result<bool> {
+        let Some(target) = targets.first().map(|name| TableName::parse(name)).transpose()? else { return Ok(false) };
+        match self.with(|connection| Attempt::has_used(connection, attempt, address, &target)) {
+            // The target's schema is another database's, and closed to this user.
+            Err(Error::User(_)) => Ok(false),
+            answer => answer,
+        }
     }
 
     fn try_lock(&self) -> Result<bool> {
@@ -175,21 +206,26 @@ impl Site for Database {
 
     fn begin(&self, attempt: &str, targets: &[&str], role: Role, stop: CancellationToken) -> Result<()> {
         let is_open = |load: &&Arc<Load>| targets.contains(&load.table.to_string().as_str());
-        let attempt =
-            Attempt::new(attempt, self.loads.lock().iter().filter(is_open).map(|load| (**load).clone()).collect());
+        let attempt = Attempt::new(
+            attempt,
+            self.address(),
+            self.loads.lock().iter().filter(is_open).map(|load| (**load).clone()).collect(),
+        );
         self.in_session(|session| {
             let (connection, first) = (&mut *session.connection, &attempt.loads[0]);
             connection.heed(stop.clone());
             connection.create_database()?;
             attempt.loads.iter().try_for_each(|load| State::of(connection, &load.table).create())?;
-            let is_in_place = role == Role::Alone && first.is_plain() && connection.loads_in_place(&first.table)?;
-            session.own = Some(Own { attempt: attempt.clone(), is_in_place, is_open: false, stop });
+            let is_in_place =
+                role == Role::Alone && first.is_plain() && connection.loads_in_place(&first.table, &first.columns)?;
+            let is_durable = role == Role::Later;
+            session.own = Some(Own { attempt: attempt.clone(), is_in_place, is_durable, is_open: false, stop });
             if is_in_place {
                 return self.begin_in_place(session, first);
             }
             session.lock(attempt_lock(&attempt.id, &first.table), usize::MAX)?;
             self.firsts.lock().insert(attempt.id.clone(), first.table.clone());
-            attempt.stage(&mut *session.connection, role == Role::Later)
+            attempt.stage(&mut *session.connection, is_durable)
         })
     }
 
@@ -205,15 +241,12 @@ impl Site for Database {
             if own.is_in_place {
                 own.attempt.note(&mut **connection, &commit)?;
             } else {
-                own.attempt.prepare(&mut **connection, &commit)?;
+                own.attempt.prepare(&mut **connection, &commit, own.is_durable)?;
                 let before = own.attempt.broken_keys(&mut **connection)?;
                 own.is_open = true;
                 own.attempt.apply(&mut **connection, &commit)?;
-                let mut after = own.attempt.broken_keys(&mut **connection)?.into_iter();
-                if let Some(((child, parent), _)) = after.find(|(key, rows)| before.get(key) < Some(rows)) {
-                    let broken = format!("a row of `{child}` would break its foreign key to `{parent}`");
-                    return Err(prefixed(Error::user(broken), self.address()));
-                }
+                let after = own.attempt.broken_keys(&mut **connection)?;
+                check_no_more_broken(&before, &after).map_err(|error| prefixed(error, self.address()))?;
             }
             connection.check_constraints().map_err(|error| prefixed(error, self.address()))
         })

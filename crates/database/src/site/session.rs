@@ -21,6 +21,8 @@ pub(super) struct Session {
 pub(super) struct Own {
     pub attempt: Attempt,
     pub is_in_place: bool,
+    /// Whether its staged rows must outlast a crash of the server.
+    pub is_durable: bool,
     /// Whether its transaction has begun.
     pub is_open: bool,
     pub stop: CancellationToken,

@@ -55,41 +55,43 @@ impl Kind {
 pub(super) struct State<'a> {
     connection: &'a mut dyn Connection,
     target: &'a TableName,
-    /// The table's name in SQL, and what stands for a statement's first four values.
+    /// The table's name in SQL, once it has been found.
     table: String,
+    /// What stands for a statement's first four values.
     marks: [String; 4],
 }
 
 impl<'a> State<'a> {
     pub fn of(connection: &'a mut dyn Connection, target: &'a TableName) -> Self {
-        let (table, marks) =
-            (connection.table(&target.sibling(STATE)), [1, 2, 3, 4].map(|at| connection.mark(at, &TEXT)));
-        Self { connection, target, table, marks }
+        let marks = [1, 2, 3, 4].map(|at| connection.mark(at, &TEXT));
+        Self { connection, target, table: String::new(), marks }
     }
 
+    /// Finds the table, and says whether it is there.
     fn is_there(&mut self) -> Result<bool> {
-        self.connection.locate(&self.target.sibling(STATE)).map(|(_, exists)| exists)
+        let (table, exists) = self.connection.locate_state(self.target)?;
+        self.table = self.connection.table(&table);
+        Ok(exists)
     }
 
+    /// Makes the table if it is missing, and refuses a user who could not finish a commit's work on it.
     pub fn create(&mut self) -> Result<()> {
-        if self.is_there()? {
-            return Ok(());
-        }
         let columns = [("target", TEXT), ("kind", TEXT), ("id", TEXT), ("part", DataType::Int32), ("content", TEXT)]
             .map(|(name, data_type)| self.connection.new_column(name, &data_type, name != "content"));
-        let (table, columns) = (&self.table, self.connection.definitions(&columns));
-        match self
-            .connection
-            .execute(&format!("CREATE TABLE {table} ({columns}, PRIMARY KEY (target, kind, id, part))"))
-        {
-            // Another run has been quicker.
-            Err(Error::User(_)) if self.is_there()? => Ok(()),
-            Err(Error::User(refusal)) => {
+        let definition = format!("{}, PRIMARY KEY (target, kind, id, part)", self.connection.definitions(&columns));
+        let created = self.connection.create_state(self.target, &definition).and_then(|()| {
+            self.is_there()?;
+            self.connection.execute(&format!("EXPLAIN DELETE FROM {} WHERE 1 = 0", self.table))
+        });
+        created.map_err(|error| match error {
+            Error::User(refusal) if refusal.help.is_none() => {
                 let schema = &self.target.schema;
-                Err(refusal.help(format!("a write creates `{STATE}` and its staging tables in `{schema}`")).into())
+                refusal
+                    .help(format!("a write creates, fills and empties `{STATE}` and its staging tables in `{schema}`"))
+                    .into()
             }
             other => other,
-        }
+        })
     }
 
     fn filter(&self, by_id: bool) -> String {
@@ -131,8 +133,10 @@ impl<'a> State<'a> {
         for part in 0.. {
             let start;
             (start, text) = text.split_at(text.floor_char_boundary(PART_BYTES));
-            let sql =
-                format!("INSERT INTO {} VALUES ({target}, {kind_mark}, {id_mark}, {part}, {content})", self.table);
+            let sql = format!(
+                "INSERT INTO {} (target, kind, id, part, content) VALUES ({target}, {kind_mark}, {id_mark}, {part}, {content})",
+                self.table
+            );
             self.connection.query(&sql, &[&self.target.name, kind.name(), &short(id), start])?;
             if text.is_empty() {
                 break;
@@ -152,6 +156,9 @@ impl<'a> State<'a> {
     /// Each row goes by its whole key. For a range or a missing row, InnoDB may lock the gap around it, into which another
     /// run is adding its own, and the two would deadlock.
     fn delete_found(&mut self, by_id: bool, values: &[&str]) -> Result<()> {
+        if !self.is_there()? {
+            return Ok(());
+        }
         let found = self.connection.query(&format!("SELECT id {}", self.filter(by_id)), values)?;
         for (parts, id) in found.into_iter().flatten().sorted().dedup_with_count() {
             // From the last, so that those which a kill leaves are still numbered from 0.

@@ -1,12 +1,14 @@
 //! SQLite. A write locks the whole file, so an attempt stages its rows in a file of its own, and the same run can read.
 
 mod file;
+mod spelling;
 mod types;
 mod values;
 
 use std::collections::HashMap;
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -23,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::file::File;
 pub(crate) use self::file::login;
 use crate::batches::Batches;
-use crate::column::Column;
+use crate::column::{Column, Origin};
 use crate::connection::{BrokenKeys, Connection, Dialect, Incoming, Statement, single};
 use crate::table_name::TableName;
 
@@ -32,6 +34,9 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The rows from which a column without a type gets one.
 const SAMPLE_ROWS: usize = 10_000;
 const MAIN: &str = "main";
+/// The permissions of a new database, before the umask, and those of a staging file.
+const SHARED: u32 = 0o666;
+const PRIVATE: u32 = 0o600;
 
 struct Sqlite {
     file: File,
@@ -86,6 +91,28 @@ impl Sqlite {
         result.map_err(|error| self.error(error))?
     }
 
+    /// Whether the table or view meets `condition`, in the catalog.
+    fn meets(&mut self, table: &TableName, condition: &str) -> Result<bool> {
+        let sql =
+            format!("SELECT 1 FROM main.sqlite_schema WHERE name = ? AND type IN ('table', 'view') AND {condition}");
+        Ok(!self.query(&sql, &[&table.name])?.is_empty())
+    }
+
+    /// The tables that the triggers of a `view` write to when its rows are deleted.
+    fn tables_under(&mut self, view: &TableName) -> Result<Vec<String>> {
+        let mut tables = Vec::new();
+        for step in self.query(&format!("EXPLAIN DELETE FROM {}", self.table(view)), &[])? {
+            if let [_, operation, _, page, database, ..] = &step[..]
+                && operation == "OpenWrite"
+                && database == "0"
+            {
+                let sql = "SELECT tbl_name FROM main.sqlite_schema WHERE rootpage = CAST(? AS INTEGER)";
+                tables.extend(self.query(sql, &[page])?.concat());
+            }
+        }
+        Ok(tables)
+    }
+
     fn rows(&mut self, sql: &str, values: &[ValueRef<'_>]) -> Result<Vec<Vec<String>>> {
         let text = |value: ValueRef<'_>| match value {
             ValueRef::Null => String::new(),
@@ -103,8 +130,8 @@ impl Sqlite {
 }
 
 /// An empty file is a database. One that is there is not opened, since closing it would drop SQLite's locks on it.
-fn create(path: &Path) -> Result<()> {
-    match fs::File::create_new(path) {
+fn create(path: &Path, permissions: u32) -> Result<()> {
+    match fs::File::options().write(true).create_new(true).mode(permissions).open(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         created => created.at_path(path).and_then(|_| storage::sync(parent(path))),
     }
@@ -133,7 +160,13 @@ impl Connection for Sqlite {
     }
 
     fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
-        self.describe(&format!("SELECT * FROM {}", self.table(table)).into())
+        let mut columns = self.describe(&format!("SELECT * FROM {}", self.table(table)).into())?;
+        let sql = "SELECT name FROM pragma_table_xinfo(?, 'main') WHERE hidden IN (2, 3)";
+        let generated = self.query(sql, &[&table.name])?.concat();
+        for column in columns.iter_mut().filter(|column| generated.contains(&column.name)) {
+            column.origin = Origin::Generated;
+        }
+        Ok(columns)
     }
 
     fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
@@ -216,11 +249,11 @@ impl Connection for Sqlite {
 
     fn create_database(&mut self) -> Result<()> {
         storage::create_folder(parent(&self.file.path))?;
-        create(&self.file.path)
+        create(&self.file.path, SHARED)
     }
 
     fn make_room(&mut self, attempt: &str) -> Result<()> {
-        create(&self.file.beside(attempt))
+        create(&self.file.beside(attempt), PRIVATE)
     }
 
     fn enter(&mut self, attempt: &str) -> Result<Option<String>> {
@@ -243,11 +276,27 @@ impl Connection for Sqlite {
         storage::remove(&self.file.beside(attempt))
     }
 
-    fn loads_in_place(&mut self, _: &TableName) -> Result<bool> {
+    fn with_stored_keys(&mut self, table: &TableName, staging: &TableName, keys: &[&Column]) -> Result<TableName> {
+        self.respell(table, staging, keys)
+    }
+
+    fn addable(&mut self, table: &TableName, columns: Vec<Column>) -> Result<Vec<Column>> {
+        let sql = "SELECT 1 FROM pragma_table_list(?) WHERE schema = 'main' AND strict";
+        let is_strict = !self.query(sql, &[&table.name])?.is_empty();
+        Ok(if is_strict { columns.into_iter().map(types::in_strict_table).collect() } else { columns })
+    }
+
+    fn refers_to_itself(&mut self, table: &TableName) -> Result<bool> {
+        let sql = "SELECT 1 FROM pragma_foreign_key_list(?1, 'main') WHERE `table` = ?1 COLLATE NOCASE";
+        Ok(!self.query(sql, &[&table.name])?.is_empty())
+    }
+
+    fn loads_in_place(&mut self, _: &TableName, _: &[Column]) -> Result<bool> {
         Ok(false)
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<()> {
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64> {
+        let mut added = 0;
         let sql = format!("INSERT INTO {} VALUES ({})", self.table(table), columns.iter().map(|_| "?").join(", "));
         for batch in batches {
             let batch = batch?;
@@ -258,7 +307,8 @@ impl Connection for Sqlite {
                 let transaction = database.unchecked_transaction()?;
                 let mut statement = database.prepare(&sql)?;
                 for row in 0..batch.num_rows() {
-                    statement.execute(params_from_iter(stored.iter().map(|it| values::value(it, row))))?;
+                    added +=
+                        statement.execute(params_from_iter(stored.iter().map(|it| values::value(it, row))))? as u64;
                 }
                 transaction.commit().map(Ok)
             })?;
@@ -266,14 +316,34 @@ impl Connection for Sqlite {
         // Only a commit syncs a file, and that must change something.
         let schema = self.quote(&table.schema);
         self.execute(&format!("PRAGMA {schema}.synchronous = FULL"))?;
-        self.execute(&format!("PRAGMA {schema}.user_version = 1"))
+        self.execute(&format!("PRAGMA {schema}.user_version = 1")).map(|()| added)
+    }
+
+    fn change(&mut self, table: &TableName, sql: &str) -> Result<u64> {
+        // The table's own `ON CONFLICT REPLACE` would delete a row that is in the way, and count nothing.
+        let sql = match sql.split_once(' ') {
+            Some((verb @ ("INSERT" | "UPDATE"), rest)) if self.meets(table, "sql LIKE '%ON%CONFLICT%REPLACE%'")? => {
+                format!("{verb} OR ABORT {rest}")
+            }
+            _ => sql.to_owned(),
+        };
+        let is_view = self.meets(table, "type = 'view'")?;
+        self.call(|database| {
+            let before = database.total_changes();
+            let changed = database.execute(&sql, [])? as u64;
+            // A view's rows are changed by its triggers.
+            Ok(Ok(if is_view { database.total_changes() - before } else { changed }))
+        })
     }
 
     fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>> {
         let sql =
             "SELECT t.name FROM main.sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE t.type = 'table'
                    AND k.`table` = ? COLLATE NOCASE AND k.on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')";
-        Ok(self.query(sql, &[&table.name])?.into_iter().flatten().map(|name| table.sibling(name)).collect())
+        let parents =
+            if self.meets(table, "type = 'view'")? { self.tables_under(table)? } else { vec![table.name.clone()] };
+        let children = parents.iter().map(|parent| self.query(sql, &[parent]));
+        children.map_ok(|rows| rows.concat()).flatten_ok().map_ok(|name| table.sibling(name)).collect()
     }
 
     fn broken_keys(&mut self, table: &TableName) -> Result<BrokenKeys> {

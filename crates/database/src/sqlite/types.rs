@@ -1,17 +1,20 @@
 //! SQLite's types, and its spelling of SQL. Any column may hold any value, so a declared type says only what to expect.
 
 use anabranch_engine::columns::{TEXT, arrow_type};
+use anabranch_engine::connector::Result;
 use anabranch_pipeline::ColumnType;
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::logical_expr::Operator;
 
 use super::Sqlite;
-use crate::column::{Column, Limit, Order, storable};
-use crate::connection::Dialect;
+use crate::column::{Column, Limit, Order, Quirk, storable};
+use crate::connection::{Dialect, Statement};
 
 /// The digits that survive SQLite's conversion of a number to a double.
 pub(super) const DOUBLE_DIGITS: u8 = 15;
 /// The type of a longer decimal. `TEXT` in a type's name keeps SQLite from converting its values.
-const LONG_DECIMAL: &str = "DECIMAL_TEXT";
+pub(super) const LONG_DECIMAL: &str = "DECIMAL_TEXT";
 
 /// `None` if the declared type says too little.
 pub(super) fn column(name: &str, declared: &str) -> Option<Column> {
@@ -49,6 +52,23 @@ pub(super) fn sampled(name: &str, declared: &str, seen: &str) -> Column {
     if column.data_type == TEXT { Column { order: Order::Unknown, ..column } } else { column }
 }
 
+/// Whether SQLite stores each value of `column` as it is given.
+pub(super) fn is_untyped(column: &Column) -> bool {
+    column.declared.is_empty() || column.declared.starts_with("COLLATE ")
+}
+
+/// `column` under one of the few types that a strict table takes.
+pub(super) fn in_strict_table(column: Column) -> Column {
+    let declared = match column.data_type {
+        DataType::Boolean | DataType::Int64 => "INTEGER",
+        DataType::Float64 => "REAL",
+        DataType::Binary => "BLOB",
+        // Later runs will find a text column, and write their values' text.
+        _ => return Column::new(&column.name, "TEXT", TEXT),
+    };
+    Column { declared: declared.to_owned(), ..column }
+}
+
 impl Dialect for Sqlite {
     // An unknown name in double quotes would be taken for a string.
     fn quote(&self, name: &str) -> String {
@@ -62,9 +82,24 @@ impl Dialect for Sqlite {
         }
     }
 
-    // A blob in a text column is read as text, and is equal to none.
-    fn has_text(&self, column: &str, mark: &str) -> String {
-        format!("{column} IN ({mark}, CAST({mark} AS BLOB))")
+    fn compare(
+        &self,
+        column: &Column,
+        operator: Operator,
+        value: ArrayRef,
+        statement: &mut Statement,
+    ) -> Result<String> {
+        let name = self.quote(&column.name);
+        let mark = statement.bind(self, value);
+        Ok(match operator {
+            // A blob in a text column is read as text, and is equal to none.
+            Operator::Eq if column.data_type == TEXT => format!("{name} IN ({mark}, CAST({mark} AS BLOB))"),
+            _ => format!("{name} {operator} {mark}"),
+        })
+    }
+
+    fn differs(&self, _: &Column, old: &str, new: &str) -> String {
+        format!("{old} IS NOT {new} COLLATE BINARY")
     }
 
     fn printed(&self, expression: &str) -> String {
@@ -92,12 +127,13 @@ impl Dialect for Sqlite {
 
     fn adapted(&self, found: Column, input: &DataType) -> Column {
         if column(&found.name, &found.declared).is_some() {
-            return found;
+            let quirk = (found.data_type == TEXT && input.is_temporal()).then_some(Quirk::HoldsTimes);
+            return Column { quirk, ..found };
         }
         let data_type = self.new_column(&found.name, input, false).data_type;
         // Under any other type, text that looks like a number becomes one.
         let limit = match data_type {
-            _ if found.declared.is_empty() || found.declared.starts_with("COLLATE ") => None,
+            _ if is_untyped(&found) => None,
             DataType::Decimal128(..) => Some(Limit::Significant(DOUBLE_DIGITS.into())),
             TEXT => Some(Limit::PlainNumbers),
             _ => None,

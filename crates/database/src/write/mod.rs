@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::column::{Column, named};
+use crate::column::{Column, Origin, named};
 use crate::connection::Connection;
 use crate::login;
 use crate::site::{DELETES, Database, Exceptions, Load, Mode, STATE, TableLedger};
@@ -145,8 +145,12 @@ impl WriteDatabase {
     ) -> Result<(), Diagnostic> {
         let site = site(step, &self.database.fill(partition)).map_err(|error| error.at(self.database.span))?;
         let table = TableName::parse(&self.table.fill(partition)).map_err(|error| error.at(self.table.span))?;
-        let found = step
-            .pinned(partition, |_| site.with(|connection| look(connection, &table, &input.visible(), &changes.keys)));
+        let found = step.pinned(partition, |_| {
+            site.with(|connection| {
+                let found = look(connection, &table, &input.visible(), &changes.keys)?;
+                self.check_can_find_rows(connection, &found, &changes.keys).map(|()| found)
+            })
+        });
         let found = found.map_err(|error| error.into_diagnostic().at(self.database.span))?;
         let (mut sources, mut load) = self.design(step, input, found, changes)?;
 
@@ -163,6 +167,20 @@ impl WriteDatabase {
         let writer = step.terminal(Arc::new(sender), &rows, Terminal::Sink);
         self.add_target(step, name, TableLedger { site, load }, writer);
         Ok(())
+    }
+
+    /// Refuses a write that would pass over a row, or add it again, because the database hides that row.
+    fn check_can_find_rows(&self, connection: &mut dyn Connection, found: &Found, keys: &[String]) -> Result<()> {
+        let Some(columns) = found.columns.as_ref().filter(|_| self.mode != Mode::Append) else { return Ok(()) };
+        let ignores_missing = self.missing.is_some_and(|missing| missing.value == Missing::Ignore);
+        let mut unless_unique = Vec::new();
+        match self.mode {
+            _ if self.delete_when.is_some() || ignores_missing => {}
+            // A hidden row counts as missing, which is an error.
+            Mode::Update => return Ok(()),
+            _ => unless_unique.extend(keys.iter().filter_map(|key| Some(named(columns, key).ok()?.name.clone()))),
+        }
+        connection.check_shows_all_rows(&found.table, &unless_unique)
     }
 
     fn add_target(&self, step: &mut StepPlanner<'_, '_>, name: String, ledger: TableLedger, writer: usize) {
@@ -193,6 +211,8 @@ impl WriteDatabase {
         for (field, made) in input.visible().fields().iter().zip(made) {
             let (name, is_blank) = (field.name(), step.is_blank(field.name()) && *field.data_type() == TEXT);
             let column = match existing.as_deref().map(|existing| named(existing, name)) {
+                // The database computes it.
+                Some(Ok(column)) if column.origin == Origin::Generated && !changes.keys.contains(name) => continue,
                 Some(Ok(column)) => check_type(field, column).map(|()| column.clone()),
                 Some(Err(unknown)) if self.new_columns == NewColumns::Fail => {
                     // A flag that says what to delete need not be stored.
@@ -214,6 +234,9 @@ impl WriteDatabase {
         }
         if step.errors.len() > errors {
             return Err(step.reported());
+        }
+        if columns.is_empty() {
+            return Err(self.table.error(format!("the input has no column that `{table}` can be given")));
         }
         if let Some(twice) = columns.iter().map(|column| &column.name).duplicates().next() {
             return Err(self.table.error(format!("two columns of the input would go to `{twice}`")));
@@ -262,7 +285,7 @@ fn look(connection: &mut dyn Connection, table: &TableName, input: &Schema, keys
         );
     }
     let (table, exists) = connection.locate(table)?;
-    if table.name == STATE {
+    if table.name.strip_prefix(STATE).is_some_and(|end| end.is_empty() || is_hash_of_role(end)) {
         return Err(Diagnostic::new(format!("`{STATE}` is where runs and cursors are noted")).into());
     }
     let mut columns = None;
@@ -283,7 +306,14 @@ fn look(connection: &mut dyn Connection, table: &TableName, input: &Schema, keys
         .fields()
         .iter()
         .map(|field| connection.new_column(field.name(), field.data_type(), keys.contains(field.name())));
-    Ok(Found { table, columns, made: made.collect(), flag: connection.new_column(DELETES, &DataType::Boolean, false) })
+    let made = made.collect();
+    let made = if exists { connection.addable(&table, made)? } else { made };
+    Ok(Found { table, columns, made, flag: connection.new_column(DELETES, &DataType::Boolean, false) })
+}
+
+/// Whether `end` is what follows the name of a second role's state table.
+fn is_hash_of_role(end: &str) -> bool {
+    end.strip_prefix('_').is_some_and(|hash| hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 fn check_type(field: &Field, column: &Column) -> Result<(), Diagnostic> {

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use anabranch_engine::columns::{batch_of, column, schema_of};
 use anabranch_engine::connector::{Demand, Error, Input, Output, Result, StreamOperator, Task, only, thread_refused};
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::column::Column;
-use crate::site::{Database, Load};
+use crate::site::{DELETES, Database, Load};
 
 const BATCHES_AHEAD: usize = 4;
 
@@ -64,9 +64,22 @@ impl SendRows {
         let schema = schema_of(columns.iter().map(Column::field));
         let fit = |batch: RecordBatch| {
             let values = columns.iter().zip(&*self.sources).map(|(target, source)| target.fit(column(&batch, source)?));
-            batch_of(&schema, values.collect::<Result<_>>()?, batch.num_rows())
+            let batch = batch_of(&schema, values.collect::<Result<_>>()?, batch.num_rows())?;
+            check_nulls(&columns, &batch).map(|()| batch)
         };
         let batches = std::iter::from_fn(|| receiver.blocking_recv().ok_or(Error::Cancelled).transpose());
         self.site.send(&self.load, task.attempt(), &task.run.stop, &mut batches.map(|batch| fit(batch?)))
     }
+}
+
+/// Refuses a null that the database would replace. The values of a row that only deletes are not written.
+fn check_nulls(columns: &[Column], batch: &RecordBatch) -> Result<()> {
+    let deletes = batch.column_by_name(DELETES).and_then(|flags| flags.as_boolean_opt());
+    let is_written = |row| deletes.is_none_or(|deletes| !deletes.value(row));
+    for (column, values) in columns.iter().zip(batch.columns()).filter(|(column, _)| column.replaces_null) {
+        if values.null_count() > 0 && (0..values.len()).any(|row| values.is_null(row) && is_written(row)) {
+            return Err(column.refusal("null"));
+        }
+    }
+    Ok(())
 }

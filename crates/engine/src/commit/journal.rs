@@ -153,19 +153,33 @@ impl Journal {
         })
     }
 
-    /// The one of `sites` that has `address`.
-    pub fn site<'a>(&self, address: &str, sites: &'a [Arc<dyn Site>]) -> Result<&'a Arc<dyn Site>> {
+    /// The one of `sites` that has `address`, or had it when `attempt` wrote to its `targets`.
+    fn site<'a>(
+        &self,
+        address: &str,
+        attempt: &str,
+        targets: &[String],
+        sites: &'a [Arc<dyn Site>],
+    ) -> Result<&'a Arc<dyn Site>> {
+        if let Some(site) = sites.iter().find(|site| site.address() == address) {
+            return Ok(site);
+        }
+        for site in sites {
+            if site.was_called(address, attempt, targets)? {
+                return Ok(site);
+            }
+        }
         let Self { pipeline, run_id, .. } = self;
-        sites.iter().find(|site| site.address() == address).ok_or_else(|| {
-            let unfinished = Diagnostic::new(format!("a commit of `{pipeline}` is unfinished, and needs {address}"));
-            unfinished.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into()
-        })
+        let unfinished = Diagnostic::new(format!("a commit of `{pipeline}` is unfinished, and needs {address}"));
+        Err(unfinished.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into())
     }
 
     pub fn is_decided(&self, sites: &[Arc<dyn Site>]) -> Result<bool> {
         match self.entries.first() {
             Some(Entry::Staged { staging, .. }) => has_journal(staging),
-            Some(Entry::Site { address, attempt, targets }) => self.site(address, sites)?.claim(attempt, targets),
+            Some(Entry::Site { address, attempt, targets }) => {
+                self.site(address, attempt, targets, sites)?.claim(attempt, targets)
+            }
             None => Ok(false),
         }
     }
@@ -176,7 +190,7 @@ impl Journal {
         let claims = self.entries.iter().map(|entry| match entry {
             Entry::Staged { staging, .. } => Ok(Lease::wait_for(staging)?.map(Claim::Folder)),
             Entry::Site { address, attempt, targets } => {
-                let site = self.site(address, sites)?;
+                let site = self.site(address, attempt, targets, sites)?;
                 site.claim(attempt, targets).map(|_| Some(Claim::Site(site.clone(), attempt.clone())))
             }
         });
@@ -195,7 +209,9 @@ impl Journal {
         for entry in &self.entries {
             let published = fence().and_then(|()| match entry {
                 Entry::Staged { staging, target, method } => method.publish(staging, target, registry),
-                Entry::Site { address, attempt, .. } => self.site(address, sites)?.publish(attempt),
+                Entry::Site { address, attempt, targets } => {
+                    self.site(address, attempt, targets, sites)?.publish(attempt)
+                }
             });
             match published {
                 Err(Error::Stale(cause)) => stale = Some(cause),

@@ -95,6 +95,9 @@ pub trait Site: Any + Send + Sync {
     /// Tells it from every other. It is stored and shown, and holds no secret.
     fn address(&self) -> &str;
 
+    /// Whether it is the site that had `address` when `attempt` wrote to its `targets`.
+    fn was_called(&self, address: &str, attempt: &str, targets: &[String]) -> Result<bool>;
+
     /// Goes on locking the plan's targets, and says whether it has them all.
     fn try_lock(&self) -> Result<bool>;
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, Datum};
+use arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal128Array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DECIMAL128_MAX_SCALE, DataType, Decimal128Type, Float64Type, i256};
+use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -15,7 +16,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-/// Makes `/` on numbers give a `double`, and `//` the whole part of the quotient.
+/// Makes `/` on numbers give a `double`, and `//` the whole part of the quotient. A product of decimals that would have
+/// more places than a decimal can gets those of the finer operand.
 #[derive(Debug)]
 pub(super) struct Division;
 
@@ -27,7 +29,15 @@ impl ExprPlanner for Division {
         let quotient = |RawBinaryExpr { left, right, .. }| {
             call(Operator::Divide, DataType::Float64, cast(left, DataType::Float64), cast(right, DataType::Float64))
         };
+        let scale = |side: &Expr| match side.get_type(schema) {
+            Ok(DataType::Decimal128(_, scale)) => scale,
+            _ => 0,
+        };
         Ok(match expr.op {
+            BinaryOperator::Multiply if scale(&expr.left).saturating_add(scale(&expr.right)) > DECIMAL128_MAX_SCALE => {
+                let result = DataType::Decimal128(38, scale(&expr.left).max(scale(&expr.right)));
+                PlannerResult::Planned(call(Operator::Multiply, result, expr.left, expr.right))
+            }
             BinaryOperator::Divide if is_number(&expr.left) && is_number(&expr.right) => {
                 PlannerResult::Planned(quotient(expr))
             }
@@ -113,15 +123,38 @@ impl ScalarUDFImpl for Checked {
             Operator::Multiply => numeric::mul,
             _ => numeric::div,
         };
-        let result = kernel(&left, &right)?;
+        let result = match (self.operator, left.as_primitive_opt(), right.as_primitive_opt()) {
+            (Operator::Multiply, Some(left), Some(right)) if is_too_fine(left, right) => fine_product(left, right)?,
+            _ => kernel(&left, &right)?,
+        };
         if let Some(divisors) = right.as_primitive_opt::<Float64Type>()
             && divisors.values().iter().enumerate().any(|(row, divisor)| *divisor == 0.0 && result.is_valid(row))
         {
             return exec_err!("division by zero; to get null instead, divide by nullif(x, 0)");
         }
-        if let Some(decimals) = result.as_primitive_opt::<arrow::datatypes::Decimal128Type>() {
+        if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
             decimals.validate_decimal_precision(decimals.precision())?;
         }
         Ok(ColumnarValue::Array(result))
     }
+}
+
+fn is_too_fine(left: &Decimal128Array, right: &Decimal128Array) -> bool {
+    left.scale().saturating_add(right.scale()) > DECIMAL128_MAX_SCALE
+}
+
+/// The exact product, in the greater of the two scales.
+fn fine_product(left: &Decimal128Array, right: &Decimal128Array) -> Result<ArrayRef> {
+    let scale = left.scale().max(right.scale());
+    let surplus = i256::from(10).wrapping_pow(left.scale().min(right.scale()).unsigned_abs().into());
+    let product: Decimal128Array = arrow::compute::try_binary(left, right, |left, right| {
+        let product = i256::from_i128(left).wrapping_mul(i256::from_i128(right));
+        let exact = (product % surplus == i256::ZERO).then(|| (product / surplus).to_i128()).flatten();
+        exact.ok_or_else(|| {
+            ArrowError::ComputeError(format!(
+                "a product does not fit decimal(38,{scale}); round or cast an operand first"
+            ))
+        })
+    })?;
+    Ok(Arc::new(product.with_precision_and_scale(38, scale)?))
 }
