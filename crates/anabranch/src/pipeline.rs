@@ -96,8 +96,10 @@ impl Pipeline {
     fn new(text: String, name: &str, file: &str, folder: PathBuf) -> Self {
         let origin = Origin::new(file, &text);
         let run = RunIdentity { id: Uuid::now_v7().to_string(), start: Utc::now(), end: Utc::now() };
+        let mut blueprint = Blueprint::new(text, name.to_owned(), folder, run);
+        file.clone_into(&mut blueprint.file);
         Self {
-            blueprint: Blueprint::new(text, name.to_owned(), folder, run),
+            blueprint,
             origin,
             interval: [None; 2],
             cluster: None,

@@ -143,7 +143,6 @@ pub(crate) trait Connection: Dialect + Send {
     fn begin_reading(&mut self, snapshot: Option<&str>) -> Result<Option<String>>;
 
     /// An id for each transaction of another connection that is open now, or `None` if the server does not tell.
-    #[expect(dead_code, reason = "for reads that wait for late commits")]
     fn open_transactions(&mut self) -> Result<Option<Vec<String>>>;
 
     /// Streams a query's rows. It may have one more column than `batches`.

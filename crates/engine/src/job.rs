@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::commit::{self, Recovered, Transaction};
 use crate::distributed::{self, Cluster};
 use crate::error::{Error, Result};
-use crate::incremental::{self, CursorView, Cursors};
+use crate::incremental::{self, CursorAction, CursorSelection, CursorView, Cursors};
 use crate::operators::observe::Deliver;
 use crate::plan::{self, Goal, Plan, TaskId};
 use crate::runtime::{self, Held, Run, Scratch};
@@ -39,6 +39,8 @@ pub struct Job {
     secrets: Secrets,
     /// Those of the caller, which every plan gets.
     warnings: Vec<Diagnostic>,
+    /// Whether incremental reads take all rows.
+    ignores_cursors: bool,
 }
 
 /// Which rows to show.
@@ -73,7 +75,7 @@ impl Job {
     /// A job that can name what `registry` holds, and that `monitor` watches.
     pub fn new(blueprint: Blueprint, registry: Registry, monitor: Arc<Monitor>) -> Self {
         let (scratch, cluster, secrets, warnings) = Default::default();
-        Self { blueprint, registry, monitor, scratch, cluster, secrets, warnings }
+        Self { blueprint, registry, monitor, scratch, cluster, secrets, warnings, ignores_cursors: false }
     }
 
     /// Has its tasks run on `cluster`, if there is one. Planning and the commit stay here.
@@ -107,6 +109,11 @@ impl Job {
         self.on_own_thread(|job| job.execute(&Goal::Run))
     }
 
+    /// As [`Self::preview`], with all rows of each incremental read.
+    pub fn preview_from_start(self, preview: Preview) -> Result<Previewed, Failure> {
+        Self { ignores_cursors: true, ..self }.preview(preview)
+    }
+
     /// Runs what one step needs, and writes no target.
     pub fn preview(self, preview: Preview) -> Result<Previewed, Failure> {
         self.on_own_thread(|job| {
@@ -126,27 +133,17 @@ impl Job {
         })
     }
 
-    /// The cursors of the incremental reads, or of `step` alone. If `resets`, they are then removed.
-    pub fn cursors(self, step: Option<&str>, resets: bool) -> Result<Vec<CursorView>, Failure> {
+    /// Does `action` to the chosen cursors of the incremental reads, and returns them.
+    pub fn cursors(self, action: &CursorAction, selection: &CursorSelection) -> Result<Vec<CursorView>, Failure> {
         self.on_own_thread(|job| {
             let plan = job.plan_once(&Goal::Run)?;
-            let steps = || plan.readings.iter().map(|reading| reading.step.as_str());
-            let refusal = match step {
-                _ if plan.idleness.is_some() && plan.targets.is_empty() => plan.idleness.clone(),
-                Some(step) if !steps().contains(&step) => Some(Diagnostic::unknown("incremental read", step, steps())),
-                _ => plan.readings.is_empty().then(|| Diagnostic::new("the pipeline has no incremental read")),
+            let chosen = selection.check(&plan);
+            chosen.map_err(|refusal| Failure { kind: FailureKind::Invalid, ..job.failure(refusal.into()) })?;
+            let act = || incremental::act(&plan, action, selection, &job.secrets);
+            let views = match action {
+                CursorAction::Show => act(),
+                _ => commit::recover(&plan, "", &job.registry, &job.monitor, |_| act()),
             };
-            if let Some(refusal) = refusal {
-                return Err(Failure { kind: FailureKind::Invalid, ..job.failure(refusal.into()) });
-            }
-            let chosen = plan.readings.iter().filter(|reading| step.is_none_or(|step| *reading.step == step));
-            let views =
-                || chosen.clone().map(|reading| reading.view(&plan.targets, &job.secrets)).collect::<Result<_>>();
-            let reset = |_| {
-                let before = views()?;
-                chosen.clone().try_for_each(|reading| reading.reset(&plan.targets)).map(|()| before)
-            };
-            let views = if resets { commit::recover(&plan, "", &job.registry, &job.monitor, reset) } else { views() };
             views.map_err(|error| job.failure(error))
         })
     }
@@ -177,15 +174,19 @@ impl Job {
 
     /// Plans with the cursors that the targets hold now. It takes a first plan to find the targets.
     fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
-        self.blueprint.cursors = None;
+        self.blueprint.cursors = self.ignores_cursors.then(Cursors::default);
         let first = self.plan_once(goal)?;
-        if first.readings.is_empty() {
+        if first.readings.is_empty() || self.ignores_cursors {
             return Ok(first);
         }
         // A step can be previewed before its pipeline has a valid sink.
         let whole = if first.is_preview { self.plan_once(&Goal::Run) } else { Ok(first) };
-        let cursors = whole.as_ref().map_or_else(|_| Ok(Cursors::new()), incremental::load);
-        self.blueprint.cursors = Some(cursors.map_err(|error| self.failure(error))?);
+        let cursors = whole.as_ref().map_or_else(|_| Ok(Cursors::default()), incremental::load);
+        let mut cursors = cursors.map_err(|error| self.failure(error))?;
+        if let Goal::Preview(preview, _) = goal {
+            cursors.narrow_to(&preview.step);
+        }
+        self.blueprint.cursors = Some(cursors);
         let mut plan = self.plan_once(goal).map_err(|failure| Failure { kind: FailureKind::Failed, ..failure })?;
         let unknown = "no cursor was looked up, because the pipeline cannot run; `anabranch check` says why";
         plan.warnings.extend(whole.is_err().then(|| Diagnostic::new(unknown)));
@@ -293,9 +294,10 @@ impl Job {
         let run_id = &self.blueprint.run.id;
         let recovered = commit::recover(plan, run_id, &self.registry, &self.monitor, Ok)?;
         if recovered != Recovered::Nothing || plan.idleness.is_some() {
-            return Ok(recovered);
+            return plan.unmet_total.clone().map_or(Ok(recovered), |unmet| Err(unmet.into()));
         }
-        let cursors = self.blueprint.cursors.as_ref().unwrap_or(const { &Cursors::new() });
+        let none = Cursors::default();
+        let cursors = self.blueprint.cursors.as_ref().unwrap_or(&none);
         if !plan.is_preview && incremental::has_landed(plan, run_id, cursors)? {
             return Ok(Recovered::ThisRun);
         }

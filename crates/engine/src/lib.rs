@@ -54,7 +54,7 @@ pub use display::rows_as_text;
 pub use error::{BoxError, Failure, FailureKind};
 pub use exchange::Partitioner;
 pub use formats::text_rows::{CsvRows, JsonRows};
-pub use incremental::CursorView;
+pub use incremental::{CursorAction, CursorSelection, CursorView};
 pub use job::{Job, Preview, Previewed};
 pub use monitor::Monitor;
 pub use plan::explain::Explanation;

@@ -98,6 +98,8 @@ pub struct Blueprint {
     pub text: String,
     /// The pipeline's name, unless the text gives one.
     pub name: String,
+    /// What a command would call the pipeline's file.
+    pub file: String,
     /// Where relative paths start.
     pub folder: PathBuf,
     /// The values given for parameters.
@@ -119,6 +121,7 @@ impl Blueprint {
     pub fn new(text: String, name: String, folder: PathBuf, run: RunIdentity) -> Self {
         Self {
             text,
+            file: name.clone(),
             name,
             folder,
             params: BTreeMap::new(),

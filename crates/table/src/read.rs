@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{Edge, Incremental, Planned, Result, StepPlanner, Verb};
+use anabranch_engine::connector::{Census, Edge, Incremental, Origin, Planned, Result, StepPlanner, Unsent, Verb};
 use anabranch_pipeline::{Name, Spanned};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,10 +29,17 @@ impl Verb for ReadTable {
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
         let table = self.open(step).map_err(|error| error.into_diagnostic().at(self.table.span))?;
         let schema = table.schema.clone();
+        let census = Census { unsent: Unsent::RestOf(table.rows()), open_transactions: Vec::new() };
+        let origin = Origin {
+            label: self.table.value.clone(),
+            location: table.location.path(),
+            subject: String::new(),
+            spans: vec![self.table.span],
+        };
         let all = TableSource { table, only: None }.plan(step, &schema);
         let Some(incremental) = &self.incremental else { return Ok(all.into()) };
         step.count_input_at(&all);
-        Ok(incremental.new_rows(step, &self.table, &all, &[]).map_err(|error| error.at(incremental.span))?.into())
+        incremental.new_rows(step, origin, &all, |_, _| Ok(census)).map_err(|error| error.at(incremental.span))
     }
 }
 

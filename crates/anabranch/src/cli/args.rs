@@ -86,6 +86,9 @@ Examples:
         /// Show only the partition of this name
         #[arg(long, value_name = "NAME")]
         partition: Option<String>,
+        /// Give incremental reads all rows, and not only those that their targets lack
+        #[arg(long)]
+        ignore_cursor: bool,
         /// How to print the rows
         #[arg(long, default_value = "table")]
         format: RowFormat,
@@ -125,7 +128,7 @@ Examples:
   anabranch import etl/                    # only reports what would convert
   anabranch import etl/ --output pipelines/")]
     Import(ImportArgs),
-    /// Show or reset the cursors of incremental reads
+    /// Show, reset or settle the cursors of incremental reads
     #[command(subcommand, after_help = "Example:\n  anabranch cursor show nightly.yaml")]
     Cursor(CursorCommand),
     /// Compact, inspect and clean a table
@@ -180,12 +183,8 @@ pub(super) struct PipelineArgs {
     /// Make this another attempt of the run with this id
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub run_id: Option<String>,
-    /// The value of run_start, as 2026-03-01 or 2026-03-01T06:00:00Z [default: when the run started]
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, &Utc))]
-    pub run_start: Option<DateTime<Utc>>,
-    /// The value of run_end [default: run_start]
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, &Utc))]
-    pub run_end: Option<DateTime<Utc>>,
+    #[command(flatten)]
+    pub interval: IntervalArgs,
     /// Read a source once for each branch
     #[arg(long)]
     pub no_consolidate: bool,
@@ -194,6 +193,16 @@ pub(super) struct PipelineArgs {
     pub consolidate: bool,
     #[command(flatten)]
     pub machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub(super) struct IntervalArgs {
+    /// The value of run_start, as 2026-03-01 or 2026-03-01T06:00:00Z [default: when the run started]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, &Utc))]
+    pub run_start: Option<DateTime<Utc>>,
+    /// The value of run_end [default: run_start]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, &Utc))]
+    pub run_end: Option<DateTime<Utc>>,
 }
 
 /// A bare `--cluster` takes the next word for its value, even if that was meant as the pipeline.

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anabranch_engine::distributed::Cluster;
-use anabranch_engine::{Job, Preview, Settings};
+use anabranch_engine::{Failure, Job, Preview, Previewed, Settings};
 use anabranch_pipeline::quote::literal;
 use anabranch_table::Location;
 use clap::{CommandFactory, Parser};
@@ -64,15 +64,16 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             Ok(())
         }
         Command::Explain { pipeline, format } => explain(pipeline.load(registry)?, format),
-        Command::Preview { pipeline, step, limit, all, partition, format } => {
+        Command::Preview { pipeline, step, limit, all, partition, ignore_cursor, format } => {
             let pipeline = pipeline.load(registry)?;
             let step = pipeline.step_names.get(&step).cloned().unwrap_or(step);
-            show(Ok(pipeline), Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
+            let run = if ignore_cursor { Job::preview_from_start } else { Job::preview };
+            show(Ok(pipeline), run, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
         }
         Command::Sql { query, tables, format, report, machine } => {
             let step = query::step(&tables);
             let pipeline = query::pipeline(&step, &query, &tables, &machine);
-            show(pipeline, Preview { step, partition: None, limit: None }, format, report.as_deref())
+            show(pipeline, Job::preview, Preview { step, partition: None, limit: None }, format, report.as_deref())
         }
         Command::Init(arguments) => init::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),
@@ -106,7 +107,7 @@ impl PipelineArgs {
         if let Some(id) = self.run_id {
             pipeline = pipeline.run_id(id);
         }
-        pipeline.interval = [self.run_start, self.run_end];
+        pipeline.interval = [self.interval.run_start, self.interval.run_end];
         let blueprint = &mut pipeline.blueprint;
         (blueprint.settings, pipeline.cluster) = self.machine.resolve()?;
         blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
@@ -140,12 +141,13 @@ fn explain(pipeline: Pipeline, format: PlanFormat) -> Result<(), Error> {
 
 fn show(
     pipeline: Result<Pipeline, Error>,
+    run: fn(Job, Preview) -> Result<Previewed, Failure>,
     preview: Preview,
     format: RowFormat,
     report: Option<&Path>,
 ) -> Result<(), Error> {
     let limit = preview.limit;
-    let rows = rows::print(watch(pipeline, report, true, |job| job.preview(preview), |rows| &rows.report)?, format)?;
+    let rows = rows::print(watch(pipeline, report, true, |job| run(job, preview), |rows| &rows.report)?, format)?;
     if format == RowFormat::Table && Some(rows) == limit {
         console::note(&format!("these are the first {rows} rows; --all shows any more\n"));
     }

@@ -1,5 +1,6 @@
 //! `read` with a `database`.
 
+mod census;
 mod pushdown;
 mod query;
 mod source;
@@ -9,7 +10,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anabranch_engine::columns::{TEXT, arrow_type, cast, schema_of, type_name};
-use anabranch_engine::connector::{Condition, Edge, Error, Incremental, Planned, Result, StepPlanner, Test, Verb};
+use anabranch_engine::connector::{
+    Condition, Edge, Error, Incremental, Origin, Planned, Result, StepPlanner, Test, Verb,
+};
 use anabranch_pipeline::{ColumnType, Diagnostic, Map, Name, Spanned, Sql};
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::ScalarValue;
@@ -90,9 +93,11 @@ impl Verb for ReadDatabase {
         }
         let columns = self.retyped(step, columns);
         let schema = schema_of(columns.iter().map(Column::field));
-        let (name, pieces) = (source_name(&*login, &subject), ranges.len());
+        let pieces = ranges.len();
         let is_ordered = matches!(&subject, Subject::Query(query) if query.is_ordered);
-        let all = step.source(DatabaseSource { login, subject, columns, ranges }, schema, pieces, rows);
+        let source =
+            DatabaseSource { login: login.clone(), subject: subject.clone(), columns: columns.clone(), ranges };
+        let all = step.source(source, schema, pieces, rows);
         // A second pass could see other rows.
         step.share(&all);
         let all = match (&self.split_by, is_ordered) {
@@ -103,7 +108,10 @@ impl Verb for ReadDatabase {
         };
         let Some(incremental) = &self.incremental else { return Ok(all.into()) };
         step.count_input_at(&all);
-        Ok(incremental.new_rows(step, &name, &all, &[]).map_err(|error| error.at(incremental.span))?.into())
+        let census = |followed: &str, least| census::take(&*login, &subject, &columns, followed, least);
+        incremental
+            .new_rows(step, self.origin(&*login, &subject), &all, census)
+            .map_err(|error| error.at(incremental.span))
     }
 }
 
@@ -116,6 +124,25 @@ impl ReadDatabase {
                 Err(error) => Err(error.at(sql.span)),
             },
             _ => Err(Diagnostic::new("`database` goes with either `table` or `query`")),
+        }
+    }
+
+    /// A query may be edited and keep its cursor, but each argument has its own.
+    fn origin(&self, login: &dyn Login, subject: &Subject) -> Origin {
+        let subject = match subject {
+            Subject::Table(table) => table.to_string(),
+            Subject::Query(query) if query.arguments.is_empty() => "query".to_owned(),
+            Subject::Query(query) => {
+                let arguments = serde_json::json!(query.arguments).to_string();
+                format!("query#{:08x}", XxHash3_64::oneshot(arguments.as_bytes()) as u32)
+            }
+        };
+        let address = login.address();
+        Origin {
+            label: format!("{address}/{subject}"),
+            location: address.strip_prefix("sqlite:").unwrap_or(address).to_owned(),
+            subject,
+            spans: [self.database.span].into_iter().chain(self.table.as_ref().map(|table| table.span)).collect(),
         }
     }
 
@@ -217,16 +244,4 @@ fn up_to(column: &Column, newest: Option<String>) -> Result<Condition> {
     let newest = newest.map(|text| ScalarValue::try_from_string(text, &column.data_type)).transpose()?;
     let tests = newest.map(|newest| Test::Compare(None, Operator::LtEq, newest)).into_iter().chain([Test::IsNull]);
     Ok(Condition::any(tests.map(|test| Condition::Column(column.name.clone(), test))))
-}
-
-/// The source's part in a cursor's name. A query may be edited and keep its cursor, but each argument has its own.
-fn source_name(login: &dyn Login, subject: &Subject) -> String {
-    match subject {
-        Subject::Table(table) => format!("{}/{table}", login.address()),
-        Subject::Query(query) if query.arguments.is_empty() => format!("{}/query", login.address()),
-        Subject::Query(query) => {
-            let arguments = serde_json::json!(query.arguments).to_string();
-            format!("{}/query#{:08x}", login.address(), XxHash3_64::oneshot(arguments.as_bytes()) as u32)
-        }
-    }
 }

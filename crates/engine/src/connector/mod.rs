@@ -18,7 +18,7 @@ pub use crate::formats::files::{TABLE_LOG, hive_folder};
 pub use crate::formats::fit::{first_misfit, may_fit};
 pub use crate::formats::parquet::{encode, parquet_footer, row_group, rows_to_read};
 pub use crate::formats::values::{parse_literal, parse_time};
-pub use crate::incremental::Incremental;
+pub use crate::incremental::{Census, Incremental, Origin, Unsent};
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
 pub use crate::plan::join::{Kind as JoinKind, Side, join};

@@ -3,6 +3,7 @@
 pub(crate) mod aggregate;
 mod bridge;
 mod buckets;
+pub(crate) mod choose;
 pub(crate) mod explode;
 pub(crate) mod fit;
 mod groups;

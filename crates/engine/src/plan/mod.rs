@@ -20,6 +20,7 @@ mod schedule;
 mod stages;
 mod step;
 mod terms;
+mod views;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -32,7 +33,7 @@ pub use condition::{Condition, Test};
 pub use edge::{Distribution, Edge, SortKey, numbered};
 pub(crate) use hints::Hints;
 pub(crate) use pins::Pins;
-pub(crate) use planner::{Goal, plan};
+pub(crate) use planner::{Goal, Planner, plan};
 pub use schedule::Demand;
 pub(crate) use schedule::Instance;
 pub use stages::TaskId;
@@ -53,6 +54,8 @@ pub(crate) struct Plan {
     pub is_preview: bool,
     /// Why there is nothing to do, if a source has not even columns to give. The plan then has no steps.
     pub idleness: Option<Diagnostic>,
+    /// Set if it is idle, and a `check` wants rows.
+    pub unmet_total: Option<Diagnostic>,
     pub steps: Vec<PlannedStep>,
     /// Each node follows its inputs.
     pub nodes: Vec<Node>,

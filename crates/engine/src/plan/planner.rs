@@ -1,15 +1,17 @@
 //! Plans each step of a document in turn, and collects every error.
 
 use std::any::{Any, TypeId};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
 use arrow::datatypes::FieldRef;
+use itertools::Itertools;
 
 use super::condition::conditions;
 use super::hints::{mention, narrow};
 use super::schedule::schedule;
+use super::views::{self, LEADING};
 use super::{Distribution, Edge, Hints, Node, Outputs, Pins, Plan, PlannedStep, Stages, StepPlanner, Terminal, Work};
 use crate::commit::{Target, conflicts};
 use crate::exchange::Routing;
@@ -41,6 +43,7 @@ pub struct Planner<'a> {
     pub(crate) readings: Vec<Reading>,
     /// Set if a source has nothing to give, not even its columns, and that is no fault.
     pub(crate) idleness: Option<Diagnostic>,
+    pub(crate) unmet_total: Option<Diagnostic>,
     /// Whether the errors are the pipeline's own.
     pub(super) failure: FailureKind,
     pub(super) hints: Hints,
@@ -49,8 +52,8 @@ pub struct Planner<'a> {
     pub(super) given_pins: Option<&'a Pins>,
     pub(super) nodes: Vec<Node>,
     pub(super) steps: Vec<PlannedStep>,
-    /// The outputs of each step that was planned without an error.
-    outputs: HashMap<&'a str, Outputs>,
+    /// The outputs of each step that was planned without an error, in each view that it is needed in.
+    outputs: HashMap<(&'a str, usize), Outputs>,
     memos: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
 }
 
@@ -80,6 +83,7 @@ pub(crate) fn plan(
         targets: Vec::new(),
         readings: Vec::new(),
         idleness: None,
+        unmet_total: None,
         failure: FailureKind::Invalid,
         hints: Hints::new(&document, &blueprint.text),
         pins: Pins::default(),
@@ -115,8 +119,11 @@ impl<'a> Planner<'a> {
         let inputs = steps.iter().flat_map(|step| &step.inputs);
         let read: HashSet<_> =
             inputs.filter_map(|input| Some((input.step.as_str(), input.output.as_deref()?))).collect();
+        let views = views::needed(steps, self.blueprint.cursors.as_ref());
         for step in steps {
-            self.plan_step(step, |output| !read.contains(&(step.name.as_str(), output)));
+            self.plan_in_views(step, &views[step.name.as_str()], |output| {
+                !read.contains(&(step.name.as_str(), output))
+            });
         }
     }
 
@@ -138,10 +145,10 @@ impl<'a> Planner<'a> {
             }
         }
         for step in steps.iter().filter(|step| needed.contains(step.name.as_str())) {
-            self.plan_step(step, |_| false);
+            self.plan_in_views(step, &[LEADING].into(), |_| false);
         }
 
-        let Some(mut edge) = self.input(&shown)? else { return Ok(()) };
+        let Some(mut edge) = self.input(&shown, LEADING)? else { return Ok(()) };
         // Each needed step precedes the one that is shown, so that one was planned last.
         let index = self.steps.len() - 1;
         let mut step = StepPlanner::new(self, step, index);
@@ -167,11 +174,52 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn plan_step(&mut self, step: &'a Step, is_unread: impl Fn(&str) -> bool) {
-        let inputs: Vec<_> = step.inputs.iter().map(|input| self.input(input)).collect();
-        self.errors.extend(inputs.iter().filter_map(|input| input.clone().err()));
-        let inputs: Option<Vec<Edge>> = inputs.into_iter().map(|input| input.ok().flatten()).collect();
+    /// Plans `step` once for each distinct set of inputs that it has in `views`.
+    fn plan_in_views(&mut self, step: &'a Step, views: &BTreeSet<usize>, is_unread: impl Fn(&str) -> bool) {
+        let in_views = views.iter().map(|&view| (view, self.inputs(step, view))).collect_vec();
+        let nodes = |inputs: &Option<Vec<Edge>>| inputs.iter().flatten().map(|edge| edge.node).collect_vec();
+        if self.registry.is_sink(step) && !in_views.iter().map(|(_, inputs)| nodes(inputs)).all_equal() {
+            let input_in =
+                |view: &usize| in_views.iter().find(|(known, _)| known == view)?.1.as_ref()?.first().cloned();
+            let of_targets: Option<Vec<_>> = self.views_of_sink(&step.name).iter().map(input_in).collect();
+            let index = self.steps.len();
+            let mut planner = StepPlanner::new(self, step, index);
+            let input = of_targets.and_then(|of_targets| {
+                let chosen = planner.each_partition_in_its_view(&of_targets);
+                planner.recover(chosen)
+            });
+            self.plan_step(step, input.map(|input| vec![input]), &is_unread);
+            return;
+        }
+        let mut planned: HashMap<Vec<usize>, Vec<Outputs>> = HashMap::new();
+        for (view, inputs) in in_views {
+            let key = nodes(&inputs);
+            if !planned.contains_key(&key) {
+                let of_starts = self.plan_step(step, inputs, &is_unread);
+                if let Some(again) = self.steps.last_mut().filter(|_| !planned.is_empty() && !of_starts.is_empty()) {
+                    again.name.value += &format!("#{}", planned.len() + 1);
+                }
+                planned.insert(key.clone(), of_starts);
+            }
+            let outputs = planned[&key].get(self.start_in(view, &step.name));
+            self.outputs.extend(outputs.map(|outputs| ((step.name.as_str(), view), outputs.clone())));
+        }
+    }
 
+    /// `None` if one of them has an error.
+    fn inputs(&mut self, step: &Step, view: usize) -> Option<Vec<Edge>> {
+        let inputs: Vec<_> = step.inputs.iter().map(|input| self.input(input, view)).collect();
+        self.errors.extend(inputs.iter().filter_map(|input| input.clone().err()));
+        inputs.into_iter().map(|input| input.ok().flatten()).collect()
+    }
+
+    /// Returns the step's outputs, which an incremental read has for each of its starts, and none after an error.
+    fn plan_step(
+        &mut self,
+        step: &'a Step,
+        inputs: Option<Vec<Edge>>,
+        is_unread: impl Fn(&str) -> bool,
+    ) -> Vec<Outputs> {
         let (index, first_node, registry) = (self.steps.len(), self.nodes.len(), self.registry);
         let is_null = |column: &FieldRef| column.data_type().is_null();
         let has_nulls = inputs.iter().flatten().any(|input| input.schema.fields().iter().any(is_null));
@@ -184,7 +232,7 @@ impl<'a> Planner<'a> {
                 .errors
                 .extend(own.into_iter().filter(|error| mention(&error.message.to_lowercase(), "null").is_none()));
         }
-        let Some(mut outputs) = outputs else { return };
+        let Some(mut outputs) = outputs else { return Vec::new() };
         // Figures are counted at nodes, so a step that had nothing to do still gets one.
         if let Some(main) = outputs.main.as_mut().filter(|main| main.node < first_node) {
             *main = planner.pass_through(main);
@@ -196,14 +244,15 @@ impl<'a> Planner<'a> {
             let edge = planner.single(edge, "unread rows are counted");
             planner.terminal(Arc::new(CountUnread { output: name.clone() }), &edge, Terminal::Observer);
         }
+        let of_later_starts = std::mem::take(&mut planner.of_later_starts);
         let planned = planner.finish(&outputs);
         self.steps.push(planned);
-        self.outputs.insert(&step.name, outputs);
+        std::iter::once(outputs).chain(of_later_starts).collect()
     }
 
-    /// The edge that `input` names, or `None` if its step has an error of its own.
-    fn input(&self, input: &Input) -> Result<Option<Edge>, Diagnostic> {
-        let Some(Outputs { main, named }) = self.outputs.get(input.step.as_str()) else { return Ok(None) };
+    /// The edge that `input` names in `view`, or `None` if its step has an error of its own.
+    fn input(&self, input: &Input, view: usize) -> Result<Option<Edge>, Diagnostic> {
+        let Some(Outputs { main, named }) = self.outputs.get(&(input.step.as_str(), view)) else { return Ok(None) };
         let step = &input.step;
         let references: Vec<String> = named.iter().map(|(name, _)| format!("{step}.{name}")).collect();
         let error = match (&input.output, main) {
@@ -238,8 +287,11 @@ impl<'a> Planner<'a> {
             }
             self.warnings.push(idleness);
         }
-        if self.errors.is_empty() && matches!(goal, Goal::Run) {
-            self.errors.extend(self.readings.iter().filter_map(|read| incremental::check(read, &self.targets).err()));
+        if self.errors.is_empty() && matches!(goal, Goal::Run) && self.given_pins.is_none() {
+            let mut readings = std::mem::take(&mut self.readings);
+            let homeless = incremental::connect(&self, &mut readings);
+            self.readings = readings;
+            self.errors.extend(homeless);
         }
         if !self.errors.is_empty() {
             self.errors.sort();
@@ -266,6 +318,7 @@ impl<'a> Planner<'a> {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
             name: self.document.params.secrets().redact(self.pipeline_name()),
             idleness: self.idleness,
+            unmet_total: self.unmet_total,
             pins: self.pins,
             readings: self.readings,
             is_consolidated,

@@ -18,7 +18,7 @@ use crate::operators::{RowOperator, Source, StreamOperator};
 use crate::sql::Expression;
 
 /// The streams that a step offers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outputs {
     pub main: Option<Edge>,
     pub named: Vec<(String, Edge)>,
@@ -37,6 +37,8 @@ pub struct StepPlanner<'p, 'a> {
     index: usize,
     entry: Option<NodeId>,
     hidden_names: usize,
+    /// If the step is an incremental read, its outputs for each start after the first.
+    pub(super) of_later_starts: Vec<Outputs>,
 }
 
 impl<'a> Deref for StepPlanner<'_, 'a> {
@@ -55,7 +57,7 @@ impl<'a> DerefMut for StepPlanner<'_, 'a> {
 
 impl<'p, 'a> StepPlanner<'p, 'a> {
     pub(super) fn new(planner: &'p mut Planner<'a>, step: &'a Step, index: usize) -> Self {
-        Self { planner, step, index, entry: None, hidden_names: 0 }
+        Self { planner, step, index, entry: None, hidden_names: 0, of_later_starts: Vec::new() }
     }
 
     pub(super) fn finish(self, outputs: &Outputs) -> PlannedStep {

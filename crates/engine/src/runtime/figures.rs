@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::exchange::KeySample;
-use crate::incremental::Position;
+use crate::incremental::Advance;
 use crate::plan::{NodeId, Plan};
 
 /// The figures of every node. All instances of a node add to the same ones.
@@ -18,8 +18,8 @@ pub(crate) struct Figures {
     pub warnings: Mutex<Vec<Diagnostic>>,
     /// What `log` steps have to print, each with its title.
     pub logs: Mutex<Vec<(String, String)>>,
-    /// By the cursor's name, how far each read by a column has come.
-    pub positions: Mutex<BTreeMap<String, Position>>,
+    /// How far each start of each read by a column has come.
+    pub advances: Mutex<BTreeMap<String, Advance>>,
     /// What workers have spilled, and what they have written for later stages.
     pub spilled_elsewhere: AtomicU64,
     pub shuffled: AtomicU64,
@@ -56,7 +56,7 @@ pub(crate) struct Tally {
     keys: Vec<(NodeId, KeySample)>,
     warnings: Vec<Diagnostic>,
     logs: Vec<(String, String)>,
-    positions: BTreeMap<String, Position>,
+    advances: BTreeMap<String, Advance>,
     pub spilled: u64,
     pub shuffled: u64,
 }
@@ -67,8 +67,8 @@ impl Figures {
             copies: (0..node.edge.copies()).map(|_| Arc::default()).collect(),
             keys: Arc::default(),
         });
-        let (warnings, logs, positions, spilled_elsewhere, shuffled) = Default::default();
-        Self { nodes: nodes.collect(), warnings, logs, positions, spilled_elsewhere, shuffled }
+        let (warnings, logs, advances, spilled_elsewhere, shuffled) = Default::default();
+        Self { nodes: nodes.collect(), warnings, logs, advances, spilled_elsewhere, shuffled }
     }
 
     pub fn counters(&self, node: NodeId) -> &[Arc<Counter>] {
@@ -99,7 +99,7 @@ impl Figures {
             keys: keys.filter(|(_, sample)| !sample.is_empty()).collect(),
             warnings: std::mem::take(&mut self.warnings.lock()),
             logs: std::mem::take(&mut self.logs.lock()),
-            positions: std::mem::take(&mut self.positions.lock()),
+            advances: std::mem::take(&mut self.advances.lock()),
             ..Tally::default()
         }
     }
@@ -118,7 +118,7 @@ impl Figures {
         tally.keys.into_iter().for_each(|(node, sample)| self.nodes[node].keys.lock().absorb(sample));
         self.warnings.lock().extend(tally.warnings);
         self.logs.lock().extend(tally.logs.into_iter().map(|(title, rows)| (on_worker(&title, worker), rows)));
-        self.positions.lock().extend(tally.positions);
+        self.advances.lock().extend(tally.advances);
         self.spilled_elsewhere.fetch_add(tally.spilled, Relaxed);
         self.shuffled.fetch_add(tally.shuffled, Relaxed);
     }

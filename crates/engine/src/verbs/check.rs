@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
 use anabranch_pipeline::{Diagnostic, Map, Name, Spanned, Sql};
+use arrow::array::AsArray;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions::string::expr_fn::concat_ws;
 use datafusion::logical_expr::{Case, Expr, lit};
 use itertools::Itertools;
@@ -11,7 +13,7 @@ use serde::Deserialize;
 
 use super::aggregate::aggregate;
 use super::{Planned, Verb};
-use crate::columns::{TEXT, is_hidden};
+use crate::columns::{TEXT, batch_of, is_hidden, schema_of};
 use crate::operators::observe::Audit;
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
 use crate::sql::{Expression, Scope};
@@ -104,6 +106,33 @@ impl Verb for Check {
         });
         Ok(outputs)
     }
+
+    fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
+        let fatal = self.totals.iter().filter(|_| self.on_fail != OnFail::Warn);
+        if let Some((name, _)) = fatal.into_iter().find(|(_, sql)| !holds_for_no_rows(step, sql)) {
+            let unmet = name.error(format!("the source has no files, so the total `{}` fails", name.value));
+            step.unmet_total.get_or_insert(unmet);
+        }
+        Ok(())
+    }
+}
+
+/// Whether a total is true of no rows. The columns are not known, so one that names any is not.
+fn holds_for_no_rows(step: &mut StepPlanner<'_, '_>, sql: &Spanned<Sql>) -> bool {
+    let no_columns = schema_of([]);
+    let mut evaluate = || {
+        let total = step.sql.expression(&sql.0, sql.span, &Scope::of(&Edge::single(no_columns.clone(), 0))).ok()?;
+        let of_no_rows = total.expr.transform(|part| {
+            Ok(match part {
+                Expr::AggregateFunction(call) if call.func.name() == "count" => Transformed::yes(lit(0_i64)),
+                other => Transformed::no(other),
+            })
+        });
+        let condition = Expression::new(of_no_rows.ok()?.data, &DataType::Boolean).bind(&no_columns).ok()?;
+        let verdict = condition.evaluate(&batch_of(&no_columns, Vec::new(), 1).ok()?).ok()?.into_array(1).ok()?;
+        verdict.as_boolean_opt()?.iter().next()?
+    };
+    evaluate() == Some(true)
 }
 
 impl Check {

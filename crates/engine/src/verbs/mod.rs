@@ -58,8 +58,8 @@ pub trait Verb: DeserializeOwned + JsonSchema + 'static {
     /// [`StepPlanner::single`].
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned;
 
-    /// For a sink below a source that has no files, and so no columns: adds the target, if its name does not depend on
-    /// the input. Nothing is written to it, but its cursors can be found.
+    /// Stands in for [`Self::plan`] below a source that has no files, and so no columns. A sink adds its target, if the
+    /// name does not depend on the input. Nothing is written to it, but its cursors can be found.
     fn name_target(self, _: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
         Ok(())
     }

@@ -12,10 +12,11 @@ use super::{Planned, Verb};
 use crate::columns;
 use crate::formats::files::{self, InputFile};
 use crate::formats::name_filter::NameFilter;
+use crate::formats::parquet::PARQUET;
 use crate::formats::scan::{FAULT, FAULT_COLUMNS, FileSource};
 use crate::formats::values::{Notation, Spelling};
 use crate::formats::{self, CSV, Compression, Family, Format, MatchBy, NO_DELIMITER, ReadOptions};
-use crate::incremental::{self, Incremental};
+use crate::incremental::{self, Census, Incremental, LastLines, NewFiles, Origin, Rows, Start, Unsent};
 use crate::plan::{Edge, Outputs, StepPlanner};
 use crate::runtime::Scratch;
 use crate::sql::Expression;
@@ -101,11 +102,15 @@ impl Verb for Read {
         let listing = step.pinned("files", |step| files::list(&options.path, &step.blueprint.folder, step.scratch));
         let (matching, excluding) = (options.matching.as_ref(), options.excluding.as_ref());
         let filter = NameFilter { path: &options.path, matching, excluding, subfolders: options.subfolders };
-        let listing = filter.apply(listing.map_err(at_path)?)?;
+        let mut listing = filter.apply(listing.map_err(at_path)?)?;
+        let starts = options.enrol(step)?;
         let by_files = options.incremental.as_ref().filter(|incremental| incremental.is_by_files());
-        if listing.files.is_empty() {
-            by_files.map(|incremental| incremental.new_files(step, &options.path, &[])).transpose().map_err(at_path)?;
-            options.allow_no_files(step, by_files.is_some())?;
+        if let Some(incremental) = by_files {
+            if listing.is_stream {
+                return Err(incremental.error("a stream has no files to remember"));
+            }
+            // It is being uploaded, and loads when it has rows.
+            listing.files.retain(|file| file.stamp.bytes > 0);
         }
         if step.is_on_worker() {
             let help = listing.is_stream.then(|| Scratch::SHARE_IT.to_owned());
@@ -119,7 +124,7 @@ impl Verb for Read {
         if let Some(format) = options.format.or((!listing.files.is_empty()).then_some(format)) {
             options.refuse_inapplicable(step, format);
         }
-        let Some(read_options) = read_options else { return Err(step.reported()) };
+        let Some(mut read_options) = read_options else { return Err(step.reported()) };
         if let Some(file) =
             listing.files.iter().find(|file| !format.is_text() && Compression::of(file.name.as_ref()).is_some())
         {
@@ -127,14 +132,26 @@ impl Verb for Read {
             return Err(options.path.error(format!("{} cannot be read as {}: {cause}", file.name, format.name())));
         }
 
-        let new_files = by_files.map(|incremental| match listing.is_stream {
-            true => Err(incremental.error("a stream has no files to remember")),
-            false => incremental.new_files(step, &options.path, &listing.files).map_err(at_path),
-        });
-        let (new_files, known) = (new_files.transpose()?, step.blueprint.shapes.get(step.step.name.as_str()));
+        let has_header = format.is_text().then(|| format.is_delimited() && read_options.header != Some(false));
+        let new_files = by_files.map(|_| NewFiles::find(step, &starts, &options.path, &listing.files, has_header));
+        let new_files = new_files.transpose().map_err(at_path)?;
+        if listing.files.is_empty() {
+            options.allow_no_files(step, new_files.as_ref(), &mut read_options)?;
+        }
+        let by_column = options.incremental.as_ref().filter(|_| by_files.is_none());
+        let mut last_lines = vec![LastLines::default(); starts.len()];
+        if by_column.is_some() && format.is_delimited() && options.skip_footer.is_none() && !listing.is_stream {
+            last_lines = incremental::whole_lines(step, &starts, &mut listing.files).map_err(at_path)?;
+        }
+
+        let only = new_files.as_ref().map(|new| Arc::new(new.wanted()));
+        let known = step.blueprint.shapes.get(step.step.name.as_str());
         let inspect = |files: &[_]| (format.inspect)(files, read_options.clone(), known);
-        let inspected = match &new_files {
-            Some(new) => incremental::inspect(new, &listing.files, format, inspect),
+        let inspected = match &only {
+            Some(names) => {
+                let new = listing.files.iter().filter(|file| names.contains(&file.name)).cloned().collect_vec();
+                incremental::inspect(&new, &listing.files, format, inspect)
+            }
             None => inspect(&listing.files),
         };
         let inspected = inspected.map_err(|error| at_path(step.noted(error)))?;
@@ -142,29 +159,51 @@ impl Verb for Read {
         let rows_per_piece = 4 * step.blueprint.settings.batch_rows as u64;
         let pieces = (inspected.estimated_rows / rows_per_piece) as usize + listing.files.len();
         let max_errors = read_options.rejects.then(|| options.max_errors.map_or(u64::MAX, |most| most.value));
-        let only = new_files.map(|files| Arc::new(files.iter().map(|file| file.name.clone()).collect()));
         let mut source = FileSource::new(&options.path, format, listing.files, &inspected, &read_options, max_errors)
             .map_err(at_path)?;
         source.only = only;
         source.cuts_text = !step.blueprint.undivided.contains(step.step.name.as_str());
         options.check_names(step, &source.schema())?;
-        options.file_name.iter().for_each(|name| source.add_file_name(name));
+        let of_files = source.schema();
+        let file_columns = options.file_name.as_ref().map(|name| name.as_str()).into_iter();
+        file_columns
+            .chain(new_files.as_ref().and_then(NewFiles::file_column))
+            .for_each(|name| source.add_file_name(name));
 
         let schema = source.schema();
-        let mut edge = step.source(source, schema, pieces, inspected.estimated_rows);
-        step.count_input_at(&edge);
+        let all = step.source(source, schema, pieces, inspected.estimated_rows);
+        step.count_input_at(&all);
         if listing.is_stream {
-            step.share(&edge);
+            step.share(&all);
         }
-        if let Some(name) = &options.row_number {
-            edge = step.with_row_number(&edge, name);
-            edge = step.in_copies(&edge);
-        }
-        if let (Some(incremental), None) = (&options.incremental, by_files) {
-            let new = incremental.new_rows(step, &options.path, &edge, &[&options.row_number, &options.file_name]);
-            edge = new.map_err(|error| error.at(incremental.span))?;
-        }
-        Ok(if read_options.rejects { set_faults_aside(step, &edge) } else { edge.into() })
+        let outputs = |step: &mut StepPlanner<'_, '_>, edge: Edge| match read_options.rejects {
+            true => set_faults_aside(step, &edge),
+            false => edge.into(),
+        };
+        let of_starts = if let Some(new_files) = new_files {
+            let finish = |step: &mut StepPlanner<'_, '_>, edge| {
+                let numbered = options.numbered(step, edge);
+                outputs(step, numbered)
+            };
+            new_files.rows(step, &all, &of_files, finish).map_err(at_path)?
+        } else if let Some(incremental) = by_column {
+            let all = options.numbered(step, all);
+            let added = options.row_number.iter().chain(&options.file_name).map(|name| name.as_str()).collect();
+            // Only Parquet's footers say how many rows there are.
+            let unsent = if format == PARQUET { Unsent::RestOf(inspected.estimated_rows) } else { Unsent::Unknown };
+            let census = |_: &str, _| Ok(Census { unsent, open_transactions: Vec::new() });
+            let new = incremental.new_rows_from(
+                step,
+                &starts,
+                Rows { all: &all, added, last_lines: Some(last_lines) },
+                census,
+            );
+            new.map_err(|error| error.at(incremental.span))?.into_iter().map(|edge| outputs(step, edge)).collect()
+        } else {
+            let all = options.numbered(step, all);
+            vec![outputs(step, all)]
+        };
+        Ok(step.for_starts(of_starts))
     }
 }
 
@@ -178,13 +217,52 @@ fn set_faults_aside(step: &mut StepPlanner<'_, '_>, edge: &Edge) -> Outputs {
 }
 
 impl Options {
-    /// Refuses a source that has no files, unless it is a folder whose columns are given. Where only new files are
-    /// wanted, the refusal is no fault.
-    fn allow_no_files(&self, step: &mut StepPlanner<'_, '_>, are_new_ones_wanted: bool) -> Result<(), Diagnostic> {
+    /// The starts of the read, if it is incremental.
+    fn enrol(&self, step: &mut StepPlanner<'_, '_>) -> Result<Arc<[Start]>, Diagnostic> {
+        let Some(incremental) = &self.incremental else { return Ok(Arc::default()) };
+        let origin = Origin::at_path(&self.path, &step.blueprint.folder);
+        let mut origin = origin.map_err(|error| error.into_diagnostic().at(self.path.span))?;
+        let choices = [("sheet", &self.sheet), ("matching", &self.matching), ("excluding", &self.excluding)];
+        let choices = choices.into_iter().filter_map(|(key, choice)| Some((key, choice.as_ref()?))).collect_vec();
+        origin.subject = choices.iter().map(|(key, choice)| format!("{key}: {}", choice.value)).join(", ");
+        origin.spans.extend(choices.iter().map(|(_, choice)| choice.span));
+        incremental.enrol(step, origin).map_err(|error| error.at(incremental.span))
+    }
+
+    /// The same rows, with their `row_number` if that is asked for.
+    fn numbered(&self, step: &mut StepPlanner<'_, '_>, edge: Edge) -> Edge {
+        let Some(name) = &self.row_number else { return edge };
+        let numbered = step.with_row_number(&edge, name);
+        step.in_copies(&numbered)
+    }
+
+    /// Refuses a source that has no files, unless its columns are known: they are given for a folder, or a cursor has
+    /// those of the last files. Where only new files are wanted, the refusal is no fault.
+    fn allow_no_files(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        new_files: Option<&NewFiles>,
+        read_options: &mut ReadOptions,
+    ) -> Result<(), Diagnostic> {
         let pattern = &self.path.value;
-        if are_new_ones_wanted {
-            let idleness = self.path.error(format!("`{pattern}` has no files, so the pipeline has nothing to do"));
-            return Err(step.idleness.get_or_insert(idleness).clone());
+        if let Some(NewFiles { last_columns, .. }) = new_files {
+            if last_columns.is_empty() {
+                let idleness = self.path.error(format!("`{pattern}` has no files, so the pipeline has nothing to do"));
+                return Err(step.idleness.get_or_insert(idleness).clone());
+            }
+            step.warnings.push(self.path.error(format!("`{pattern}` has no files")));
+            let declared = std::mem::take(&mut read_options.columns);
+            let named = last_columns
+                .iter()
+                .map(|(name, column_type)| (Name { value: name.clone(), span: self.path.span }, *column_type));
+            read_options.columns = named.collect();
+            for (name, column_type) in declared {
+                match read_options.columns.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
+                    Some((_, known)) => *known = column_type,
+                    None => read_options.columns.push((name, column_type)),
+                }
+            }
+            return Ok(());
         }
         let is_folder = storage::locate(pattern, &step.blueprint.folder).and_then(|path| storage::is_folder(&path));
         let refusal = self.path.error(format!("`{pattern}` has no files"));

@@ -71,6 +71,16 @@ impl InputFile {
         Ok(storage::whole_lines(&mut self.open()?, self.stamp.bytes).at_path(&self.name)? < self.stamp.bytes)
     }
 
+    pub fn open_text(&self) -> Result<Blob> {
+        self.open()
+    }
+    pub fn lacks_line_end(&self) -> Result<bool> {
+        Ok(false)
+    }
+    pub fn up_to(&self, _: u64) -> Self {
+        todo!()
+    }
+
     /// Refuses a file that is not the one that was listed, which may have been on another machine.
     pub fn check_is_unchanged(&self) -> Result<()> {
         let (name, path) = (&self.name, self.path.display());
@@ -114,7 +124,7 @@ fn never_at_rest(pattern: &str) -> Error {
 }
 
 /// The folders before the first that has a wildcard, and the rest.
-fn split_glob(pattern: &str) -> (&str, &str) {
+pub(crate) fn split_glob(pattern: &str) -> (&str, &str) {
     let Some(wildcard) = pattern.find(WILDCARDS) else { return (pattern, "") };
     pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
 }

@@ -1,0 +1,52 @@
+//! What a database tells an incremental read of the rows that it does not send.
+
+use anabranch_engine::connector::{Census, Condition, Error, Result, Test, Unsent};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Int64Type};
+use chrono::Utc;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Operator;
+use tokio_util::sync::CancellationToken;
+
+use super::pushdown;
+use super::source::Subject;
+use crate::batches::Batches;
+use crate::column::Column;
+use crate::connection::Connection;
+use crate::login::Login;
+
+/// `least` is the least value of `followed` that the read asks for.
+pub(super) fn take(
+    login: &dyn Login,
+    subject: &Subject,
+    columns: &[Column],
+    followed: &str,
+    least: Option<ScalarValue>,
+) -> Result<Census> {
+    let connection = &mut *login.connect(CancellationToken::new())?;
+    let open_transactions = connection.open_transactions()?.unwrap_or_else(assumed_transactions);
+    let below = least.map(|least| Condition::Column(followed.to_owned(), Test::Compare(None, Operator::Lt, least)));
+    // A comparison that cannot be pushed down leaves no row out.
+    let below = below.filter(|below| !pushdown::shared(below, columns).is_always());
+    let unsent = below.map_or(Ok(0), |below| count(connection, subject, &below))?;
+    Ok(Census { unsent: Unsent::Counted(unsent), open_transactions })
+}
+
+/// Where the server does not tell, one is taken to begin in each hour and to last until the end of the next.
+fn assumed_transactions() -> Vec<String> {
+    let hour = Utc::now().timestamp() / 3600;
+    [hour - 1, hour].map(|hour| format!("hour {hour}")).into()
+}
+
+fn count(connection: &mut dyn Connection, subject: &Subject, condition: &Condition) -> Result<u64> {
+    connection.begin_reading(None)?;
+    let query = subject.select(connection, "count(*)", condition)?;
+    let columns = [connection.new_column("count", &DataType::Int64, false)];
+    let mut count = None;
+    let mut keep = |row: RecordBatch| {
+        count = row.column(0).as_primitive_opt::<Int64Type>().map(|counts| counts.value(0).unsigned_abs());
+        Ok(())
+    };
+    connection.fetch(&query, &mut Batches::new(&columns, 1, &mut keep))?;
+    count.ok_or_else(|| Error::Bug("an aggregate gave no row".to_owned()))
+}
