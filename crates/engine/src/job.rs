@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anabranch_pipeline::{Diagnostic, Secrets};
+use anabranch_pipeline::{Diagnostic, RunIdentity, Secrets};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
@@ -107,6 +107,41 @@ impl Job {
     /// Runs the pipeline, and commits its targets.
     pub fn run(self) -> Result<Report, Failure> {
         self.on_own_thread(|job| job.execute(&Goal::Run))
+    }
+
+    /// Runs the pipeline for an interval of which other runs may have loaded parts, and returns the last part's report.
+    /// `remainder` is given a run and the ids that have landed in its targets, and returns the runs to make in its place.
+    pub fn run_remainder(
+        self,
+        remainder: impl Fn(&RunIdentity, &[String]) -> Vec<RunIdentity> + Send,
+    ) -> Result<Report, Failure> {
+        self.on_own_thread(move |job| {
+            let mut later = Vec::new();
+            loop {
+                // A target's path may hold the run's start, so each part's own targets are asked again.
+                let landed = job.landed_runs()?;
+                let mut parts = remainder(&job.blueprint.run, &landed).into_iter();
+                if let Some(first) = parts.next().filter(|first| first.id != job.blueprint.run.id) {
+                    job.blueprint.run = first;
+                    later.extend(parts.rev());
+                    continue;
+                }
+                let report = job.execute(&Goal::Run)?;
+                match later.pop() {
+                    Some(next) => job.blueprint.run = next,
+                    None => return Ok(report),
+                }
+            }
+        })
+    }
+
+    /// The ids of the runs that have landed in any target since the run's start.
+    fn landed_runs(&mut self) -> Result<Vec<String>, Failure> {
+        self.blueprint.cursors = None;
+        let plan = self.plan_once(&Goal::Run)?;
+        let ledgers = plan.targets.iter().filter_map(|target| target.destination.ledger());
+        let landed = ledgers.map(|ledger| ledger.landed_runs(self.blueprint.run.start));
+        landed.flatten_ok().try_collect().map_err(|error| self.failure(error))
     }
 
     /// As [`Self::preview`], with all rows of each incremental read.

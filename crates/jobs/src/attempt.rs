@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::queue::{Claim, HEARTBEAT};
-use crate::{Error, JobSpec, Outcome, Queue, Result, Time, WrittenTable};
+use crate::{Error, JobSpec, Outcome, Queue, Result, TickId, Time, WrittenTable};
 
 /// How long a process waits for the state's database, at its start and in its commit.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -85,6 +85,13 @@ impl Order {
     /// `run_start` and `run_end`.
     pub fn interval(&self) -> [Time; 2] {
         self.claim.interval.map(Time)
+    }
+
+    /// Whether its interval may be that of several ticks, some of which have landed before the state was restored.
+    pub fn may_span_ticks(&self) -> bool {
+        let [start, end] = self.interval();
+        let schedule = self.job().schedule().ok().flatten();
+        TickId::parse(self.run_id()).is_some() && schedule.is_none_or(|schedule| schedule.after(start) != Some(end))
     }
 
     /// What its commit asks before each lasting step. That fails if the attempt has been given up, or was cancelled before

@@ -11,6 +11,7 @@
 //! | 30 | the interval's length in seconds |
 //! | 32 | the low bits of the job's hash |
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use twox_hash::XxHash3_64;
@@ -61,6 +62,24 @@ impl TickId {
     pub fn interval(self) -> [Time; 2] {
         [self.start, self.end].map(|seconds| Time(seconds * 1000))
     }
+
+    /// The stretches of its interval that none of the `landed` runs covers, in order. If there is none, the last of those
+    /// runs stands in, since it lands nothing again.
+    pub fn remainder(self, landed: &[String]) -> Vec<Self> {
+        let is_part = |other: &Self| other.job == self.job && self.start <= other.start && other.end <= self.end;
+        let parts: BTreeSet<Self> = landed.iter().filter_map(|id| Self::parse(id)).filter(is_part).collect();
+        if parts.contains(&self) {
+            return vec![self];
+        }
+        let mut gaps = Vec::new();
+        let mut start = self.start;
+        for part in &parts {
+            gaps.extend((start < part.start).then_some(Self { start, end: part.start, ..self }));
+            start = start.max(part.end);
+        }
+        gaps.extend((start < self.end).then_some(Self { start, ..self }));
+        if gaps.is_empty() { parts.last().copied().into_iter().collect() } else { gaps }
+    }
 }
 
 impl fmt::Display for TickId {
@@ -95,5 +114,20 @@ mod tests {
             assert_eq!(id.interval(), interval);
         }
         assert_eq!(TickId::parse("01a2c4e4-ca0d-74d3-a0d1-19fc7937ea66"), None);
+    }
+
+    #[test]
+    fn a_merged_interval_leaves_out_the_ticks_that_have_landed() {
+        let id = |job: &str, [start, end]: [i64; 2]| {
+            TickId::new(&JobSpec::new(job.to_owned(), String::new()), Time(start * 1000), Time(end * 1000)).unwrap()
+        };
+        let remainder = |job: &str, landed: &[[i64; 2]]| {
+            let landed: Vec<_> = landed.iter().map(|interval| id(job, *interval).to_string()).collect();
+            id("ours", [10, 50]).remainder(&landed).iter().map(|part| [part.start, part.end]).collect::<Vec<_>>()
+        };
+        assert_eq!(remainder("ours", &[[0, 10], [10, 20], [30, 40]]), [[20, 30], [40, 50]]);
+        assert_eq!(remainder("ours", &[[10, 30], [30, 50]]), [[30, 50]]);
+        assert_eq!(remainder("ours", &[[10, 20], [10, 50]]), [[10, 50]]);
+        assert_eq!(remainder("theirs", &[[10, 20]]), [[10, 50]]);
     }
 }

@@ -68,6 +68,7 @@ scripts! {
     manual_tables: "docs/tables.md",
     cluster: "crates/anabranch/tests/scripts/cluster.md",
     csv: "crates/anabranch/tests/scripts/csv.md",
+    cursors: "crates/anabranch/tests/scripts/cursors.md",
     database_postgres: "crates/anabranch/tests/scripts/databases.md" with Postgres,
     database_mariadb: "crates/anabranch/tests/scripts/databases.md" with MariaDb,
     database_mysql: "crates/anabranch/tests/scripts/databases.md" with MySql,

@@ -1,11 +1,13 @@
 //! Real servers on loopback. Each test starts its own, and checks the data through the server's own client.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
@@ -24,6 +26,9 @@ const MYSQL_OPTIONS: &str = "--no-defaults --user=$(id -un) --datadir=$PWD/data 
     --innodb-redo-log-capacity=32M --innodb-flush-method=nosync --innodb-doublewrite=off --auto-generate-certs=off";
 /// What MySQL and MariaDB take for the system's zone: New York's, with no need of a zone file.
 const NEW_YORK: &str = "EST5EDT,M3.2.0,M11.1.0";
+
+/// The next number of a lock by which an [`OpenTransaction`] shows that it has begun.
+static LOCKS: AtomicU32 = AtomicU32::new(1);
 
 /// An authority, and its certificate for a server called `localhost`.
 const CERTIFICATES: &str = "
@@ -46,7 +51,7 @@ pub enum Kind {
 /// A sandbox whose commands know a server.
 ///
 /// With a database, `$DB` is its URL and `client SQL` prints rows as `1|NULL|a`. With a `1` after them, both
-/// stand for another database. The client logs in as `$LOGIN`, if that is set, with the same password.
+/// stand for another database. With no argument, the client reads its standard input. The client logs in as `$LOGIN`, if that is set, with the same password.
 /// `ca.pem` has signed the server's certificate, and `stranger.pem` has not. With S3 there is a
 /// bucket called `lake`, and `client PATH` is curl with the keys.
 pub struct Server {
@@ -64,6 +69,21 @@ fn mysql(program: &str) -> String {
     format!("'{}'", cache.join(MYSQL_IN_CACHE).join(program).display())
 }
 
+/// A transaction that has not committed yet.
+pub struct OpenTransaction(Process);
+
+impl OpenTransaction {
+    pub fn commit(mut self) {
+        writeln!(self.0.0.stdin.take().unwrap(), "commit;").unwrap();
+        assert!(self.0.wait().success());
+    }
+}
+
+/// Another test may take it before the server starts.
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 impl Server {
     pub fn start(kind: Kind) -> Self {
         let (sandbox, folder) = (Sandbox::new(), TempDir::new().unwrap());
@@ -72,11 +92,46 @@ impl Server {
             chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
         server.install();
-        // Another test may take a port between the look at it and the server's start.
-        let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         while kind != Kind::Sqlite && !server.listen(free_port()) {}
-        server.connect();
+        server.introduce();
+        server.create_databases();
         server
+    }
+
+    /// Starts it again on another port, which the sandbox is told of.
+    pub fn move_to_another_port(&mut self) {
+        let new_port = free_port();
+        self.stop();
+        if !self.listen(new_port) {
+            return self.move_to_another_port();
+        }
+        self.introduce();
+    }
+
+    /// For PostgreSQL, in a test that connects very often: a debug build spends most of its time on SCRAM's hashes.
+    pub fn trust_plain_passwords(&self) {
+        self.query("copy (select 'host all all 127.0.0.1/32 password') to program 'cat >pg_hba.conf'");
+        self.query("select pg_reload_conf()");
+    }
+
+    /// Begins a transaction in a client of its own, and returns when that has run `sql`.
+    pub fn begin(&self, sql: &str) -> OpenTransaction {
+        let lock = LOCKS.fetch_add(1, Relaxed);
+        let (take, is_taken) = match self.kind {
+            Kind::Postgres => (
+                format!("select pg_advisory_lock({lock})"),
+                format!("select count(*) from pg_locks where locktype = 'advisory' and classid = 0 and objid = {lock}"),
+            ),
+            _ => (format!("select get_lock('{lock}', 0)"), format!("select 1 - is_free_lock('{lock}')")),
+        };
+        let mut command = self.sandbox.command(self.sandbox.path(".bin/client"));
+        let mut client = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::null()));
+        writeln!(client.0.stdin.as_ref().unwrap(), "begin; {sql}; {take};").unwrap();
+        eventually("a transaction is open", || {
+            assert!(!client.has_ended(), "{sql}");
+            (self.query(&is_taken) == "1").then_some(())
+        });
+        OpenTransaction(client)
     }
 
     /// Stops the server at once, as a crash does, and starts it again when `meanwhile` is done.
@@ -200,8 +255,8 @@ impl Server {
         fs::metadata(self.folder.path().join("log")).map_or(0, |log| log.len() as usize)
     }
 
-    /// Makes the databases or the bucket, and tells the sandbox of them.
-    fn connect(&mut self) {
+    /// Tells the sandbox where the server is.
+    fn introduce(&mut self) {
         let (port, file) = (self.port, self.sandbox.path("shop").display().to_string());
         let (base, client) = match self.kind {
             Kind::Postgres => (
@@ -239,15 +294,20 @@ impl Server {
         };
         for suffix in ["", "1"] {
             let client = client.replace("shop@", &format!("shop{suffix}"));
-            self.sandbox.install(&format!("client{suffix}"), &format!("set -o pipefail; {client}"));
+            let piped = client.replace("<<<\"$1\"", "");
+            let script = format!("set -o pipefail; if (($#)); then {client}; else {piped}; fi");
+            self.sandbox.install(&format!("client{suffix}"), &script);
         }
+        self.sandbox.variables.push((if self.kind == Kind::S3 { "AWS_ENDPOINT_URL" } else { "DB" }, base));
+    }
+
+    /// Makes the databases or the bucket.
+    fn create_databases(&self) {
         if self.kind == Kind::S3 {
-            self.sandbox.variables.push(("AWS_ENDPOINT_URL", base));
             return eventually("the store makes a bucket", || {
                 self.sandbox.shell("client lake -X PUT").status.success().then_some(())
             });
         }
-        self.sandbox.variables.push(("DB", base));
         for name in ["ca.pem", "stranger.pem"].into_iter().filter(|_| self.kind != Kind::Sqlite) {
             fs::copy(self.folder.path().join(name), self.sandbox.path(name)).unwrap();
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_engine::connector::{Content, CursorChanges, Error, Landing, Ledger, NeighbouringCursor, Result, Write};
+use chrono::{DateTime, Utc};
 
 use super::attempt::atomically;
 use super::state::{Kind, State};
@@ -37,6 +38,14 @@ impl TableLedger {
 impl Ledger for TableLedger {
     fn has_landed(&self, write: &Write) -> Result<bool> {
         Ok(self.get(Kind::Landed, &write.id())?.is_some())
+    }
+
+    fn landed_runs(&self, _: DateTime<Utc>) -> Result<Vec<String>> {
+        if self.load.is_new {
+            return Ok(Vec::new());
+        }
+        let notes = self.site.with(|connection| State::of(connection, &self.load.table).all(Kind::Landed))?;
+        Ok(notes.iter().filter_map(|(id, _)| Write::run_id_in(id)).collect())
     }
 
     fn content(&self) -> Result<Content> {

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anabranch_pipeline::Diagnostic;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::disk::{replace, tree};
@@ -40,6 +41,10 @@ struct OldFiles {
 impl Ledger for Folder {
     fn has_landed(&self, write: &Write) -> Result<bool> {
         Ok(self.mode == Mode::Append && Manifest::of(&self.path)?.appended.contains(write))
+    }
+
+    fn landed_runs(&self, _: DateTime<Utc>) -> Result<Vec<String>> {
+        Ok(Manifest::of(&self.path)?.appended.into_iter().map(|write| write.run_id).collect())
     }
 
     fn content(&self) -> Result<Content> {

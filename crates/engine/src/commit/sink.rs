@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +27,11 @@ impl Write {
         let parts = [&self.pipeline, &self.step, &self.run_id].into_iter().chain(&self.sources);
         serde_json::json!(parts.collect::<Vec<_>>()).to_string()
     }
+
+    /// The run of the write that has this [`Self::id`].
+    pub fn run_id_in(id: &str) -> Option<String> {
+        serde_json::from_str::<Vec<String>>(id).ok()?.into_iter().nth(2)
+    }
 }
 
 /// By name, the cursors that a target is to keep, and with `None` those that it is to forget. Their text is the engine's.
@@ -42,6 +48,9 @@ pub struct Landing {
 pub trait Ledger: Send + Sync {
     /// Whether an earlier attempt has published `write`.
     fn has_landed(&self, write: &Write) -> Result<bool>;
+
+    /// The ids of the runs that have landed. Those that did so before `since` may be left out.
+    fn landed_runs(&self, since: DateTime<Utc>) -> Result<Vec<String>>;
 
     fn content(&self) -> Result<Content>;
 

@@ -90,12 +90,7 @@ fn line_breaks(bytes: &[u8]) -> u64 {
 
 impl Chunks {
     pub fn open(file: &Arc<InputFile>, encoding: Option<&'static Encoding>) -> Result<Self> {
-        let raw = file.open()?;
-        let mut bytes: Box<dyn Read + Send> = match Compression::of(file.name.as_ref()) {
-            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
-            Some(_) => Box::new(zstd::Decoder::new(raw).at_path(&file.name)?),
-            None => Box::new(raw),
-        };
+        let mut bytes = file.open_unpacked()?;
         let mut head = Vec::new();
         bytes.by_ref().take(2).read_to_end(&mut head).at_path(&file.name)?;
         let encoding = Encoding::for_bom(&head).map(|(marked, _)| marked).or(encoding);

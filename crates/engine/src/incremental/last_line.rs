@@ -130,17 +130,17 @@ impl LastLines {
 impl Line {
     /// Whether `file` still has it where it was, with more after it on the same line.
     fn has_grown_in(&self, file: &InputFile) -> Result<bool> {
-        let bytes = bytes_of(file, self.start, self.length + 1)?;
-        let Some((next, line)) = bytes.split_last().filter(|_| bytes.len() as u64 > self.length) else {
-            return Ok(false);
-        };
-        Ok(XxHash3_64::oneshot(line) == self.hash && !is_line_end(next))
+        // A line end in UTF-16 takes two bytes.
+        let bytes = bytes_of(file, self.start, self.length + 2)?;
+        let Some((line, after)) = bytes.split_at_checked(self.length as usize) else { return Ok(false) };
+        let next = after.iter().find(|byte| **byte != 0);
+        Ok(hash_of(line) == self.hash && next.is_some_and(|next| !is_line_end(next)))
     }
 
     fn is_in_any(&self, files: &[Arc<InputFile>]) -> Result<bool> {
         for file in files {
             for line in BufReader::new(file.open()?).split(b'\n') {
-                if line.at_path(&file.name)?.split(is_line_end).any(|part| XxHash3_64::oneshot(part) == self.hash) {
+                if line.at_path(&file.name)?.split(is_line_end).any(|part| hash_of(part) == self.hash) {
                     return Ok(true);
                 }
             }
@@ -151,19 +151,17 @@ impl Line {
 
 /// The last line of `file`, if it has no line end and is not the only one.
 fn unended_line(file: &InputFile) -> Result<Option<Line>> {
-    if crate::storage::is_object(&file.path) || !file.lacks_line_end()? {
+    let start = file.whole_lines()?;
+    let length = file.stamp.bytes - start;
+    if start == 0 || !(1..=LONGEST_LINE).contains(&length) {
         return Ok(None);
     }
-    let from = file.stamp.bytes.saturating_sub(LONGEST_LINE);
-    let end = bytes_of(file, from, file.stamp.bytes - from)?;
-    // Text with zero bytes is UTF-16, whose lines are not cut here.
-    let start = end.iter().rposition(is_line_end).filter(|_| !end.contains(&0)).map(|at| at + 1);
-    Ok(start.map(|start| Line {
-        start: from + start as u64,
-        length: (end.len() - start) as u64,
-        hash: XxHash3_64::oneshot(&end[start..]),
-        was_read: false,
-    }))
+    Ok(Some(Line { start, length, hash: hash_of(&bytes_of(file, start, length)?), was_read: false }))
+}
+
+/// It leaves out zero bytes, so that it does not matter on which side of a line end UTF-16 has them.
+fn hash_of(line: &[u8]) -> u64 {
+    XxHash3_64::oneshot(&line.iter().copied().filter(|byte| *byte != 0).collect::<Vec<_>>())
 }
 
 fn bytes_of(file: &InputFile, start: u64, length: u64) -> Result<Vec<u8>> {

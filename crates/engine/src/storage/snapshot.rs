@@ -164,8 +164,8 @@ impl Snapshot {
         self.state == State::Rewritten || found.is_ok_and(|found| self.matches(&found))
     }
 
-    /// Messages call the file `name`.
-    pub fn open(self: &Arc<Self>, path: &Path, name: &str) -> Result<SnapshotReader> {
+    /// Opens the first `length` bytes. Messages call the file `name`.
+    pub fn open(self: &Arc<Self>, path: &Path, name: &str, length: u64) -> Result<SnapshotReader> {
         if self.state == State::Rewritten {
             return Err(changed(name));
         }
@@ -173,7 +173,7 @@ impl Snapshot {
             Some(HeldFile(file)) => file.clone(),
             None => Arc::new(File::open(path).at_path(name)?),
         };
-        let reader = SnapshotReader { snapshot: self.clone(), file, name: name.into(), position: 0, block: None };
+        let reader = SnapshotReader { snapshot: self.clone(), file, name: name.into(), length, position: 0, block: None };
         reader.check().at_path(name)?;
         Ok(reader)
     }
@@ -206,6 +206,7 @@ pub(crate) struct SnapshotReader {
     snapshot: Arc<Snapshot>,
     file: Arc<File>,
     name: Arc<str>,
+    length: u64,
     pub position: u64,
     /// Of a growing file, the block that was read last, with its index.
     block: Option<(u64, Vec<u8>)>,
@@ -213,13 +214,13 @@ pub(crate) struct SnapshotReader {
 
 impl SnapshotReader {
     pub fn len(&self) -> u64 {
-        self.snapshot.stamp.bytes
+        self.length
     }
 
     /// Another reader of the same file.
     pub fn starting_at(&self, position: u64) -> Self {
-        let Self { snapshot, file, name, .. } = self;
-        Self { snapshot: snapshot.clone(), file: file.clone(), name: name.clone(), position, block: None }
+        let Self { snapshot, file, name, length, .. } = self;
+        Self { snapshot: snapshot.clone(), file: file.clone(), name: name.clone(), length: *length, position, block: None }
     }
 
     fn check(&self) -> io::Result<()> {
@@ -233,7 +234,7 @@ impl SnapshotReader {
         let index = self.position / BLOCK_BYTES;
         let bytes = match self.block.take() {
             Some((known, bytes)) if known == index => bytes,
-            _ => match block(&self.file, index, self.len()) {
+            _ => match block(&self.file, index, self.snapshot.stamp.bytes) {
                 Ok(bytes) if hashes.get(index as usize) == Some(&XxHash3_64::oneshot(&bytes)) => bytes,
                 Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(error),
                 _ => return Err(io::Error::other(changed(&self.name))),
@@ -246,6 +247,8 @@ impl SnapshotReader {
 
 impl Read for SnapshotReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.length.saturating_sub(self.position).min(buffer.len() as u64);
+        let buffer = &mut buffer[..wanted as usize];
         let length = if let State::Growing(hashes) = &self.snapshot.clone().state {
             self.read_growing(hashes, buffer)?
         } else {

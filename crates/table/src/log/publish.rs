@@ -13,7 +13,7 @@ use anabranch_engine::connector::{
     AtPath, Content, CursorChanges, Destination, Error, Landing, Ledger, Result, Sink, Write,
 };
 use anabranch_engine::storage::{self, Upload, sync};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use deltalake_core::checkpoints;
 use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, Transaction};
 use deltalake_core::table::config::TablePropertiesExt;
@@ -26,6 +26,7 @@ use super::{Change, Location, Operation, Stats, Table, cursors};
 use crate::segment::Segment;
 
 pub(crate) const PUBLISHER: &str = "table";
+const TRANSACTION_PREFIX: &str = "anabranch:";
 
 struct TableSink {
     location: Location,
@@ -51,7 +52,7 @@ impl TableSink {
 
 /// A stored format: the id under which the log records that `write` has landed.
 fn transaction_id(write: &Write) -> String {
-    format!("anabranch:{}", write.id())
+    format!("{TRANSACTION_PREFIX}{}", write.id())
 }
 
 fn has_landed(table: Option<&Table>, write: &Write) -> Result<bool> {
@@ -61,6 +62,23 @@ fn has_landed(table: Option<&Table>, write: &Write) -> Result<bool> {
 impl Ledger for TableSink {
     fn has_landed(&self, write: &Write) -> Result<bool> {
         has_landed(self.current()?.as_deref(), write)
+    }
+
+    fn landed_runs(&self, since: DateTime<Utc>) -> Result<Vec<String>> {
+        let Some(table) = self.current()? else { return Ok(Vec::new()) };
+        let mut run_ids = Vec::new();
+        for version in (0..=table.version).rev() {
+            let Some(actions) = table.actions(version)? else { break };
+            for action in actions {
+                let Action::Txn(Transaction { app_id, last_updated, .. }) = action else { continue };
+                let Some(run_id) = app_id.strip_prefix(TRANSACTION_PREFIX).and_then(Write::run_id_in) else { continue };
+                if last_updated.is_some_and(|time| time < since.timestamp_millis()) {
+                    return Ok(run_ids);
+                }
+                run_ids.push(run_id);
+            }
+        }
+        Ok(run_ids)
     }
 
     fn content(&self) -> Result<Content> {

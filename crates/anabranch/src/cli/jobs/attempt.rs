@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_engine::{Job, Monitor};
-use anabranch_jobs::{Channel, Ending, JobKind, Order, Outcome, Purpose, WrittenTable, patiently};
+use anabranch_jobs::{Channel, Ending, JobKind, Order, Outcome, Purpose, TickId, WrittenTable, patiently};
+use anabranch_pipeline::RunIdentity;
 use anabranch_table::Location;
 use serde_json::json;
 
@@ -66,9 +67,20 @@ fn carry_out(
     let origin = pipeline.origin.clone();
     channel.text(origin.text().to_owned());
     (pipeline.blueprint.settings, pipeline.cluster) = machine()?;
-    let result = pipeline.with_job(monitor, Job::run);
+    let run = |job: Job| if order.may_span_ticks() { job.run_remainder(ticks_to_land) } else { job.run() };
+    let result = pipeline.with_job(monitor, run);
     console::warnings(&origin, result.as_ref().map_or_else(Error::report, Some).map_or(&[], |report| &report.warnings));
     result.inspect(|report| console::note(&summary::summary(report))).map(Some)
+}
+
+/// The runs that stand for the ticks of `run` which are not among the `landed`.
+fn ticks_to_land(run: &RunIdentity, landed: &[String]) -> Vec<RunIdentity> {
+    let parts = TickId::parse(&run.id).into_iter().flat_map(|id| id.remainder(landed));
+    let identity = |part: TickId| {
+        let [start, end] = part.interval().map(|time| time.utc());
+        RunIdentity { id: part.to_string(), start, end }
+    };
+    parts.map(identity).collect()
 }
 
 /// Those among the targets. The report shows no value of the environment, so a path that holds one is not found.

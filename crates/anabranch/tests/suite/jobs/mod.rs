@@ -41,6 +41,7 @@ on_both! {
     faults::runs_outlast_an_outage_of_the_database,
     faults::what_a_killed_run_has_staged_goes,
     schedules::missed_ticks_follow_their_policy_and_fire_once,
+    schedules::a_restored_state_lands_no_tick_again,
     schedules::a_table_is_compacted_beside_its_loads,
     campaign::every_row_lands_once,
 }

@@ -51,9 +51,7 @@ impl Rig {
     pub fn new(kind: Kind) -> Self {
         let mut server = Server::start(kind);
         if kind == Kind::Postgres {
-            // These tests connect very often, and a debug build spends most of its time on SCRAM's hashes.
-            server.query("copy (select 'host all all 127.0.0.1/32 password') to program 'cat >pg_hba.conf'");
-            server.query("select pg_reload_conf()");
+            server.trust_plain_passwords();
         }
         let state = server.sandbox.printed("printf %s \"$DB\"");
         server.sandbox.variables.push(("ANABRANCH_STATE", state));

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::rig::{Rig, time};
 use crate::cluster::eventually;
+use crate::sandbox::sorted;
 
 const WEEK: i64 = 7 * 86_400_000;
 
@@ -51,6 +52,67 @@ pub fn missed_ticks_follow_their_policy_and_fire_once(rig: Rig) {
     );
     rig.job("resume paused");
     assert_eq!(eventually("a pause ends", || intervals("paused").pop()), (4, 0));
+}
+
+/// Each target notes the intervals that it has been given, in weeks since 1970.
+const INTERVALS: &str = "
+steps:
+  one: {generate: {rows: 1}}
+  weeks: {select: ['extract(epoch from $run_start)::bigint // 604800 as first', 'extract(epoch from $run_end)::bigint // 604800 as last']}
+  out: {write: TARGET}
+";
+
+pub fn a_restored_state_lands_no_tick_again(rig: Rig) {
+    let sandbox = rig.sandbox();
+    let latest = eventually("no real tick is near", || {
+        let [now, soon] = [0, 200_000].map(|later| (Utc::now().timestamp_millis() + later) / WEEK);
+        (now == soon).then_some(now)
+    });
+    let jobs = [
+        ("folder", "{path: folder/, format: csv, mode: append}", "--schedule 1w"),
+        ("each", "{path: each/, format: csv, mode: append}", "--schedule 1w --missed each"),
+        ("lake", "{table: lake}", "--schedule 1w"),
+        ("later", "{database: 'sqlite:later.db', table: t}", "--after folder"),
+    ];
+    for (name, target, flags) in jobs {
+        sandbox.write(&format!("{name}.yaml"), INTERVALS.replace("TARGET", target));
+        rig.job(&format!("add {name} {name}.yaml {flags}"));
+    }
+    let day = |ago: i64| chrono::DateTime::from_timestamp_millis((latest - ago) * WEEK).unwrap().date_naive();
+    let all_have_succeeded = |count: usize| {
+        let has_ended = |run: &Value| run["status"] == "succeeded";
+        eventually("the runs end", || Some(rig.listed("runs")).filter(|runs| runs.iter().filter(|run| has_ended(run)).count() == count));
+    };
+    let _worker = rig.worker("w", "");
+    for name in ["folder", "each", "lake"] {
+        rig.job(&format!("backfill {name} --from {} --to {}", day(4), day(2)));
+    }
+    all_have_succeeded(8);
+    // What comes after a backfill is no tick, so these two intervals land by hand under the ticks' own ids.
+    sandbox.printed("rm later.db");
+    rig.query("delete from attempts; delete from runs");
+    rig.job("add later later.yaml --schedule 1w --replace");
+    rig.job(&format!("backfill later --from {} --to {}", day(4), day(2)));
+    all_have_succeeded(2);
+    rig.job("add later later.yaml --after folder --replace");
+
+    // This is the state of five weeks ago. The tick that followed it has failed, and the next two have landed.
+    let backup = (latest - 5) * WEEK;
+    rig.query(&format!(
+        "begin; delete from attempts; delete from runs;
+         update jobs set last_tick = {backup}, next_tick = {} where name <> 'later'; commit",
+        backup + WEEK
+    ));
+    all_have_succeeded(8);
+    let landed = |rows: String| {
+        let ago = |week: &str| latest - week.parse::<i64>().unwrap();
+        sorted(rows.lines().filter_map(|row| row.split_once(',')).map(|(first, last)| [ago(first), ago(last)]).collect())
+    };
+    let merged = [[2, 0], [3, 2], [4, 3], [5, 4]];
+    assert_eq!(landed(sandbox.rows("folder").join("\n")), merged);
+    assert_eq!(landed(sandbox.printed("anabranch sql 'select * from t' --table t=lake --format csv | tail -n +2")), merged);
+    assert_eq!(landed(sandbox.printed("sqlite3 -csv later.db 'select * from t'")), merged);
+    assert_eq!(landed(sandbox.rows("each").join("\n")), [[1, 0], [2, 1], [3, 2], [4, 3], [5, 4]]);
 }
 
 pub fn a_table_is_compacted_beside_its_loads(rig: Rig) {

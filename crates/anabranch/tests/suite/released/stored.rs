@@ -137,7 +137,7 @@ pub fn new_rows_land_once_without_an_idle_run_first(sandbox: &Sandbox) {
 
 /// The archive has changed the time of `inbox/a.csv`, so the cursor knows the file by its content.
 pub fn a_folder_takes_each_file_once(sandbox: &Sandbox) {
-    assert_eq!(listed(sandbox, "cursor show folder.yaml")[0]["files"], 1);
+    assert_eq!(listed(sandbox, "cursor show folder.yaml")[0]["files"], json!(["inbox/a.csv"]));
     sandbox.printed("anabranch run folder.yaml");
     assert_eq!(rows(sandbox, "loaded/"), "1\n");
     sandbox.write("inbox/b.csv", "n\n2\n");

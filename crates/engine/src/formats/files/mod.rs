@@ -6,6 +6,7 @@ mod bucket;
 mod disk;
 mod seen;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// The folder that makes the one above it a table.
 pub const TABLE_LOG: &str = "_delta_log";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct InputFile {
     /// Where its bytes are, from the root.
     pub path: PathBuf,
@@ -56,29 +57,33 @@ impl InputFile {
     /// The bytes that were listed. A read fails if it cannot give those.
     pub fn open(&self) -> Result<Blob> {
         match &self.snapshot {
-            Some(snapshot) => snapshot.open(&self.path, &self.name).map(Blob::from),
+            Some(snapshot) => snapshot.open(&self.path, &self.name, self.stamp.bytes).map(Blob::from),
             None => Blob::open(&self.path, &self.name, Some(&self.stamp)),
         }
     }
 
-    /// Whether the last line of a text file has no line end, and so may be half written. False for an empty file, and
-    /// for a compressed one, which cannot be unpacked if it is cut short.
-    #[allow(dead_code, reason = "incremental reads are about to ask")]
-    pub fn lacks_line_end(&self) -> Result<bool> {
-        if Compression::of(self.name.as_ref()).is_some() {
-            return Ok(false);
-        }
-        Ok(storage::whole_lines(&mut self.open()?, self.stamp.bytes).at_path(&self.name)? < self.stamp.bytes)
+    /// As [`Self::open`], and unpacked if its name says that it is compressed.
+    pub fn open_unpacked(&self) -> Result<Box<dyn Read + Send>> {
+        let raw = self.open()?;
+        Ok(match Compression::of(self.name.as_ref()) {
+            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
+            Some(_) => Box::new(zstd::Decoder::new(raw).at_path(&self.name)?),
+            None => Box::new(raw),
+        })
     }
 
-    pub fn open_text(&self) -> Result<Blob> {
-        self.open()
+    /// How many of a text file's bytes are whole lines, each with its line end. That is all of an object, which appears
+    /// whole, and all of a compressed file, which cannot be unpacked if it is cut short.
+    pub fn whole_lines(&self) -> Result<u64> {
+        if self.snapshot.is_none() || Compression::of(self.name.as_ref()).is_some() {
+            return Ok(self.stamp.bytes);
+        }
+        storage::whole_lines(&mut self.open()?, self.stamp.bytes).at_path(&self.name)
     }
-    pub fn lacks_line_end(&self) -> Result<bool> {
-        Ok(false)
-    }
-    pub fn up_to(&self, _: u64) -> Self {
-        todo!()
+
+    /// A file on disk, of which only the first `bytes` are read.
+    pub fn up_to(&self, bytes: u64) -> Self {
+        Self { stamp: Stamp { bytes, ..self.stamp.clone() }, ..self.clone() }
     }
 
     /// Refuses a file that is not the one that was listed, which may have been on another machine.

@@ -97,7 +97,7 @@ impl Fingerprints {
         }
         let Some(sample) = &old.sample else { return Ok(false) };
         let mut missing: BTreeSet<u64> = sample.iter().copied().collect();
-        for line in BufReader::new(file.open_text()?).split(b'\n') {
+        for line in BufReader::new(file.open_unpacked()?).split(b'\n') {
             missing.remove(&hash_of_line(&line.at_path(&file.name)?));
         }
         Ok(2 * missing.len() <= sample.len())
@@ -114,7 +114,7 @@ fn inode_of(file: &InputFile) -> Result<(u64, u64)> {
 /// The least hashes, which are those of lines from all over the start of the file.
 fn sample_of(file: &InputFile, has_header: bool) -> Result<Vec<u64>> {
     let mut start = Vec::new();
-    file.open_text()?.take(SAMPLE_BYTES).read_to_end(&mut start).at_path(&file.name)?;
+    file.open_unpacked()?.take(SAMPLE_BYTES).read_to_end(&mut start).at_path(&file.name)?;
     let is_whole = (start.len() as u64) < SAMPLE_BYTES;
     let lines = start.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
     let mut hashes: BTreeSet<u64> = lines.skip(has_header.into()).map(hash_of_line).collect();

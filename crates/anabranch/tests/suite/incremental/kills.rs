@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use crate::cluster::Process;
 use crate::commit::{DIE_AT, is_killed_at, run_until_step};
 use crate::s3::{keys, uploads};
-use crate::sandbox::{PROGRAM, Sandbox, csv, repository, sorted};
+use crate::sandbox::{PROGRAM, Sandbox, csv, sorted};
 use crate::servers::{Kind, Server};
 
 /// How many runs to kill at random, which is also the seed.
@@ -51,7 +51,7 @@ macro_rules! targets {
                     let registry = anabranch_table::register(anabranch_database::register(Default::default()));
                     return run_until_step(&fs::read_to_string("load.yaml").unwrap(), registry, step.parse().unwrap());
                 }
-                let test = concat!("incremental::", stringify!($name), "::killed_at_each_step");
+                let test = concat!("incremental::kills::", stringify!($name), "::killed_at_each_step");
                 with_load(Target::$target, SERVER, |load| kill_at_each_step(load, test));
             }
         }
@@ -93,7 +93,7 @@ impl Load<'_> {
         format!("{}{}", if self.is_in_bucket() { "s3://lake/" } else { "" }, self.name)
     }
 
-    /// Writes the pipeline, with `other_sink` above the one that keeps the cursors.
+    /// Writes the pipeline, with `other_sink` above its own.
     fn define(&self, pipeline: &str, other_sink: &str) {
         let write = match self.target {
             Target::Folder => format!("path: '{}/', mode: append", self.place()),
@@ -217,35 +217,4 @@ fn loads_at_the_same_time_take_each_row_once() {
             load.assert_has_each_row_once("after runs side by side");
         });
     }
-}
-
-#[test]
-fn the_nightly_example_follows_a_postgres_table() {
-    let server = Server::start(Kind::Postgres);
-    let (sandbox, example) = (&server.sandbox, repository().join("examples/nightly"));
-    server.query(&fs::read_to_string(example.join("orders.sql")).unwrap());
-    sandbox.write("orders.yaml", fs::read(example.join("orders.yaml")).unwrap());
-    // The rows that the database sends in a night, and then those of the table.
-    let night = || {
-        sandbox.printed("DATABASE_URL=$DB anabranch run -q orders.yaml --report report.json");
-        let report: serde_json::Value = serde_json::from_str(&sandbox.read("report.json")).unwrap();
-        let query = "anabranch sql 'select id, status, total from t order by id' --table t=out/orders --format csv";
-        let rows = sandbox.printed(query).lines().skip(1).collect::<Vec<_>>().join(" ");
-        (report["sources"][0]["rows"].as_u64().unwrap(), rows)
-    };
-    assert_eq!(night(), (3, "1,shipped,120.00 2,open,35.50 3,open,8.25".to_owned()));
-
-    // Order 4 is older than the cursor, as if its transaction had been open during the first run.
-    server.query(
-        "update orders set status = 'shipped', updated_at = '2026-03-02 10:00Z' where id = 2;
-         insert into orders values (4, 'mill', 'open', 1.10, '2026-03-01 21:30Z', '2026-03-01 21:30Z')",
-    );
-    let all = "1,shipped,120.00 2,shipped,35.50 3,open,8.25 4,open,1.10".to_owned();
-    assert_eq!(night(), (3, all.clone()));
-    assert_eq!(night(), (1, all));
-
-    let cursor = sandbox.printed("DATABASE_URL=$DB anabranch cursor show orders.yaml --json");
-    assert!(cursor.contains("2026-03-02T10:00:00Z"), "{cursor}");
-    assert_eq!(sandbox.shell("grep -r s3cr out report.json").status.code(), Some(1), "the password is stored");
-    assert!(!cursor.contains("s3cr"), "{cursor}");
 }
