@@ -28,7 +28,7 @@ pub(super) fn take(
     let below = least.map(|least| Condition::Column(followed.to_owned(), Test::Compare(None, Operator::Lt, least)));
     // A comparison that cannot be pushed down leaves no row out.
     let below = below.filter(|below| !pushdown::shared(below, columns).is_always());
-    let unsent = below.map_or(Ok(0), |below| count(connection, subject, &below))?;
+    let unsent = below.map_or(Ok(0), |below| count(connection, subject, columns, &below))?;
     Ok(Census { unsent: Unsent::Counted(unsent), open_transactions })
 }
 
@@ -38,15 +38,15 @@ fn assumed_transactions() -> Vec<String> {
     [hour - 1, hour].map(|hour| format!("hour {hour}")).into()
 }
 
-fn count(connection: &mut dyn Connection, subject: &Subject, condition: &Condition) -> Result<u64> {
+fn count(connection: &mut dyn Connection, subject: &Subject, columns: &[Column], condition: &Condition) -> Result<u64> {
     connection.begin_reading(None)?;
-    let query = subject.select(connection, "count(*)", condition)?;
-    let columns = [connection.new_column("count", &DataType::Int64, false)];
+    let query = subject.select(connection, columns, "count(*)", condition)?;
+    let counted = [connection.new_column("count", &DataType::Int64, false)];
     let mut count = None;
     let mut keep = |row: RecordBatch| {
         count = row.column(0).as_primitive_opt::<Int64Type>().map(|counts| counts.value(0).unsigned_abs());
         Ok(())
     };
-    connection.fetch(&query, &mut Batches::new(&columns, 1, &mut keep))?;
+    connection.fetch(&query, &mut Batches::new(&counted, 1, &mut keep))?;
     count.ok_or_else(|| Error::Bug("an aggregate gave no row".to_owned()))
 }

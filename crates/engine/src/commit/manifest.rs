@@ -17,7 +17,7 @@ const VERSION: u32 = 2;
 /// Its paths are relative to the folder.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    version: u32,
+    pub(super) version: u32,
     /// Differs from one commit to the next.
     #[serde(default)]
     pub commit: String,

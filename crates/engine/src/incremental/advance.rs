@@ -104,11 +104,9 @@ pub(crate) fn changes(
     for (reading, holdings) in readings() {
         let mut heirs = reading.holders.iter().zip(holdings).filter(|(_, holding)| holding.is_migrated).peekable();
         // The old cursor goes once each target has one of its own.
-        if heirs.peek().is_some() && heirs.all(|(holder, _)| !stays[holder.target]) {
-            let keeper = version_1(plan, reading)?.map(|(keeper, _)| keeper);
-            keeper
-                .into_iter()
-                .for_each(|keeper| drop(outcomes[keeper].changes.entry(reading.name.clone()).or_default()));
+        let is_replaced = heirs.peek().is_some() && heirs.all(|(holder, _)| !stays[holder.target]);
+        if is_replaced && let Some((keeper, _)) = version_1(plan, reading)? {
+            outcomes[keeper].changes.entry(reading.name.clone()).or_default();
         }
     }
     Ok(outcomes.into_iter().zip(stays).map(|(outcome, stays)| (!stays).then_some(outcome.changes)).collect())
@@ -153,7 +151,9 @@ impl Outcome {
         }
         // The rows that other sources' cursors stand for are gone too.
         if holding.content == Content::Emptied && reading.reloads_emptied {
-            holding.others.iter().for_each(|(_, stored)| drop(self.changes.entry(stored.name.clone()).or_default()));
+            for (_, stored) in &holding.others {
+                self.changes.entry(stored.name.clone()).or_default();
+            }
         }
         self.changes.insert(holder.key.clone(), Some(moved.encode()?));
         Ok(())

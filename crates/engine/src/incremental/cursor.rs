@@ -15,7 +15,7 @@ const VERSION: u32 = 2;
 /// How far a target holds a source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Cursor {
-    version: u32,
+    pub(super) version: u32,
     /// `None` in version 1, where one cursor stood for all of a pipeline's targets.
     pub owner: Option<Owner>,
     /// The run that has last moved it, unless it has been reset since.

@@ -153,7 +153,8 @@ pub(crate) fn connect(planner: &Planner<'_>, readings: &mut [Reading]) -> Vec<Di
 /// `above` are the steps whose rows reach `target`.
 fn owner(planner: &Planner<'_>, reading: &Reading, target: &Target, above: &[&Step], of_the_run: &[String]) -> Owner {
     let text_of = |step: &Step| text_at(planner, step.value.span);
-    let choosing = above.iter().filter(|step| CHOOSING_VERBS.contains(&step.verb.as_str())).map(|step| text_of(step));
+    let mut choosing =
+        above.iter().filter(|step| CHOOSING_VERBS.contains(&step.verb.as_str())).map(|step| text_of(step));
     let choosing = choosing.join("\n");
     let arguments = planner.document.params.iter().filter(|(name, _)| !of_the_run.iter().any(|known| known == name));
     let arguments = arguments.filter(|(name, _)| mentions(&choosing, name));

@@ -173,7 +173,8 @@ impl Snapshot {
             Some(HeldFile(file)) => file.clone(),
             None => Arc::new(File::open(path).at_path(name)?),
         };
-        let reader = SnapshotReader { snapshot: self.clone(), file, name: name.into(), length, position: 0, block: None };
+        let reader =
+            SnapshotReader { snapshot: self.clone(), file, name: name.into(), length, position: 0, block: None };
         reader.check().at_path(name)?;
         Ok(reader)
     }
@@ -220,7 +221,14 @@ impl SnapshotReader {
     /// Another reader of the same file.
     pub fn starting_at(&self, position: u64) -> Self {
         let Self { snapshot, file, name, length, .. } = self;
-        Self { snapshot: snapshot.clone(), file: file.clone(), name: name.clone(), length: *length, position, block: None }
+        Self {
+            snapshot: snapshot.clone(),
+            file: file.clone(),
+            name: name.clone(),
+            length: *length,
+            position,
+            block: None,
+        }
     }
 
     fn check(&self) -> io::Result<()> {

@@ -120,7 +120,7 @@ impl Verb for Check {
 /// Whether a total is true of no rows. The columns are not known, so one that names any is not.
 fn holds_for_no_rows(step: &mut StepPlanner<'_, '_>, sql: &Spanned<Sql>) -> bool {
     let no_columns = schema_of([]);
-    let mut evaluate = || {
+    let evaluate = || {
         let total = step.sql.expression(&sql.0, sql.span, &Scope::of(&Edge::single(no_columns.clone(), 0))).ok()?;
         let of_no_rows = total.expr.transform(|part| {
             Ok(match part {

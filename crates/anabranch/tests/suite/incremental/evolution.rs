@@ -183,7 +183,9 @@ impl<'a> Project<'a> {
                 let file = self.path(&format!("{name}.csv"));
                 self.sandbox().write(&file, self.sandbox().read(&file) + &lines);
             }
-            SourceKind::Inbox => self.sandbox().write(&self.path(&format!("{name}/{}.csv", ids[0])), format!("id\n{lines}")),
+            SourceKind::Inbox => {
+                self.sandbox().write(&self.path(&format!("{name}/{}.csv", ids[0])), format!("id\n{lines}"))
+            }
             SourceKind::Postgres => {
                 self.server.query(&format!("insert into s{}.{name} select unnest(array{ids:?})", self.seed));
             }
@@ -268,7 +270,9 @@ impl<'a> Project<'a> {
         match self.sources[index].kind {
             SourceKind::Log => self.rename(&self.path(&format!("{old}.csv")), &self.path(&format!("{new}.csv"))),
             SourceKind::Inbox => self.rename(&self.path(&old), &self.path(&new)),
-            SourceKind::Postgres => drop(self.server.query(&format!("alter table s{}.{old} rename to {new}", self.seed))),
+            SourceKind::Postgres => {
+                drop(self.server.query(&format!("alter table s{}.{old} rename to {new}", self.seed)))
+            }
         }
         format!("the late rows arrive, and source {index} is renamed")
     }
@@ -332,7 +336,9 @@ impl<'a> Project<'a> {
     fn delete_target(&mut self, index: usize) -> String {
         let target = &self.targets[index];
         match target.kind {
-            TargetKind::Folder | TargetKind::Table => self.sandbox().printed(&format!("rm -rf {}", self.path(&target.name))),
+            TargetKind::Folder | TargetKind::Table => {
+                self.sandbox().printed(&format!("rm -rf {}", self.path(&target.name)))
+            }
             _ => self.query(target, "drop table if exists TABLE"),
         };
         format!("target {index} is deleted")
@@ -346,7 +352,8 @@ impl<'a> Project<'a> {
             TargetKind::Folder => drop(self.sandbox().printed(&format!("rm -f {path}/part*"))),
             TargetKind::Table => {
                 let steps = "none: {rows: {columns: {id: bigint}, values: []}}";
-                self.sandbox().run(&format!("steps: {{{steps}, out: {{write: {{table: {path}, mode: overwrite}}}}}}"), "");
+                self.sandbox()
+                    .run(&format!("steps: {{{steps}, out: {{write: {{table: {path}, mode: overwrite}}}}}}"), "");
             }
             _ => drop(self.query(target, "delete from TABLE")),
         }
@@ -395,9 +402,10 @@ impl<'a> Project<'a> {
         let lines = match target.kind {
             _ if !self.exists(target) => String::new(),
             TargetKind::Folder => self.sandbox().rows(&path).join("\n"),
-            TargetKind::Table => {
-                self.sandbox().printed(&format!("anabranch sql 'select id from t' --table t={path} --format csv")).replace("id\n", "")
-            }
+            TargetKind::Table => self
+                .sandbox()
+                .printed(&format!("anabranch sql 'select id from t' --table t={path} --format csv"))
+                .replace("id\n", ""),
             _ => self.query(target, "select id from TABLE"),
         };
         sorted(lines.lines().map(|id| id.parse().unwrap()).collect())

@@ -81,7 +81,9 @@ pub fn a_restored_state_lands_no_tick_again(rig: Rig) {
     let day = |ago: i64| chrono::DateTime::from_timestamp_millis((latest - ago) * WEEK).unwrap().date_naive();
     let all_have_succeeded = |count: usize| {
         let has_ended = |run: &Value| run["status"] == "succeeded";
-        eventually("the runs end", || Some(rig.listed("runs")).filter(|runs| runs.iter().filter(|run| has_ended(run)).count() == count));
+        eventually("the runs end", || {
+            Some(rig.listed("runs")).filter(|runs| runs.iter().filter(|run| has_ended(run)).count() == count)
+        });
     };
     let _worker = rig.worker("w", "");
     for name in ["folder", "each", "lake"] {
@@ -106,11 +108,16 @@ pub fn a_restored_state_lands_no_tick_again(rig: Rig) {
     all_have_succeeded(8);
     let landed = |rows: String| {
         let ago = |week: &str| latest - week.parse::<i64>().unwrap();
-        sorted(rows.lines().filter_map(|row| row.split_once(',')).map(|(first, last)| [ago(first), ago(last)]).collect())
+        sorted(
+            rows.lines().filter_map(|row| row.split_once(',')).map(|(first, last)| [ago(first), ago(last)]).collect(),
+        )
     };
     let merged = [[2, 0], [3, 2], [4, 3], [5, 4]];
     assert_eq!(landed(sandbox.rows("folder").join("\n")), merged);
-    assert_eq!(landed(sandbox.printed("anabranch sql 'select * from t' --table t=lake --format csv | tail -n +2")), merged);
+    assert_eq!(
+        landed(sandbox.printed("anabranch sql 'select * from t' --table t=lake --format csv | tail -n +2")),
+        merged
+    );
     assert_eq!(landed(sandbox.printed("sqlite3 -csv later.db 'select * from t'")), merged);
     assert_eq!(landed(sandbox.rows("each").join("\n")), [[1, 0], [2, 1], [3, 2], [4, 3], [5, 4]]);
 }

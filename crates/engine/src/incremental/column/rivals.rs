@@ -37,7 +37,7 @@ impl Witnesses {
             // Values of another type are those of another source.
             let Ok(window) = Window::unpack(&mark.window, &followed.data_type) else { continue };
             let least = from_top(&window.values, window.valued().clamp(1, DEFAULT_ROWS))?;
-            let last = window.from_floor(least.as_ref())?;
+            let last = window.at_or_above(least.as_ref())?;
             samples.push(Sample {
                 column: mark.column,
                 hashed: mark.hashed,

@@ -322,7 +322,7 @@ impl<'a> Pass<'a> {
         let window = self.gatherer.window()?;
         window.check_size(&followed.name, operator.lookback.is_some() && operator.start.intake != Intake::Repeated)?;
         let floor = self.gatherer.floor;
-        let rows_below = rows_with_value - present.from_floor(floor.as_ref())?.valued() as u64;
+        let rows_below = rows_with_value - present.at_or_above(floor.as_ref())?.valued() as u64;
 
         let absent_rejects = self.unmet_rejects.into_hashes().filter(|_| are_hashes_comparable);
         let rejected = absent_rejects.chain(self.rejects).sorted().collect_vec();

@@ -38,9 +38,9 @@ pub(super) fn literal(text: &Name, data_type: &DataType) -> Result<ArrayRef, Dia
 
 /// A `lookback`, as what can be taken from a value of `data_type`. Text can only have none.
 pub(super) fn distance(text: &Name, data_type: &DataType) -> Result<ArrayRef, Diagnostic> {
-    match data_type {
-        &TEXT if text.value == "0" => Ok(Arc::new(NullArray::new(1))),
-        &TEXT => Err(text.error("`lookback` needs a column of numbers or times")),
+    match *data_type {
+        TEXT if text.value == "0" => Ok(Arc::new(NullArray::new(1))),
+        TEXT => Err(text.error("`lookback` needs a column of numbers or times")),
         _ if text.starts_with('-') => Err(text.error("`lookback` cannot be negative")),
         _ if data_type.is_numeric() => literal(text, data_type),
         _ => {

@@ -104,7 +104,7 @@ impl Window {
     }
 
     /// The rows from `floor` upwards, and those with no value.
-    pub fn from_floor(&self, floor: Option<&ArrayRef>) -> Result<Self> {
+    pub fn at_or_above(&self, floor: Option<&ArrayRef>) -> Result<Self> {
         self.only(&are_below(&self.values, floor)?.into_iter().map(|is| !is).collect::<Vec<_>>())
     }
 
@@ -189,7 +189,7 @@ impl Gatherer {
     pub fn window(&mut self) -> Result<Window> {
         let all = Window::joined(&self.parts, &self.data_type)?;
         self.floor = greater(self.floor.take(), self.reach.floor(&all.values)?);
-        all.from_floor(self.floor.as_ref())
+        all.at_or_above(self.floor.as_ref())
     }
 }
 

@@ -16,9 +16,9 @@ use crate::storage;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Inbox {
     /// The folder that was listed, from the root.
-    base: Option<PathBuf>,
+    pub base: Option<PathBuf>,
     /// If parameters name that folder, a hash of how the pipeline spells it.
-    template: Option<u64>,
+    pub template: Option<u64>,
     /// By their paths from the root.
     pub files: BTreeMap<PathBuf, Loaded>,
     /// The names and types of the last files' columns, which stand in on a day with no files.
