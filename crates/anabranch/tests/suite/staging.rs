@@ -12,7 +12,7 @@ const PIPELINE: &str = "
 params: {parts: 1, days: 2, mode: overwrite}
 steps:
   numbers: {generate: {rows: 12, number: n}}
-  rows: {derive: {day: n / 2 % $days}}
+  rows: {derive: {day: n // 2 % $days}}
   file: {write: out/file.csv}
   table: {from: rows, write: {table: out/table}}
   spread: {from: rows, partition: {method: mod, by: [n], partitions: '${parts}'}}
@@ -45,7 +45,7 @@ fn what_is_replaced_keeps_its_access() {
         let sandbox = with_pipeline();
         sandbox.printed(&format!(
             "set -e; anabranch run -q pipeline.yaml; {}; cd out
-            setfacl -m u:1001:---,g:1002:rw- file.csv; chmod 640 folder/.anabranch
+            setfacl -m u:1001:---,g:1002:rw-,$(seq -s, -f u:%g:r-- 2000 2050) file.csv; chmod 640 folder/.anabranch
             chmod 2770 folder; setfacl -m u:1003:r-x,d:u:1004:r-- folder
             chmod 700 folder/day=0; setfacl -m d:g:1005:--- folder/day=1
             chmod 400 folder/day=0/part-0.csv; setfacl -m u:1006:--- folder/day=1/part-0.csv

@@ -13,6 +13,9 @@ use crate::error::{AtPath, Result};
 
 const ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";
+const USUAL_ACL_BYTES: usize = 256;
+/// The kernel's limit for any extended attribute.
+const MAX_ACL_BYTES: usize = 64 << 10;
 const SETUID: u32 = 0o4000;
 const SETGID: u32 = 0o2000;
 
@@ -43,13 +46,16 @@ impl Access {
 
     fn new(found: &Metadata, get: impl Fn(&str, &mut [u8]) -> Result<usize, Errno>) -> io::Result<Self> {
         let attribute = |name| {
-            let mut value = match get(name, &mut []) {
-                Err(Errno::NODATA | Errno::NOTSUP) => return Ok(None),
-                length => vec![0; length?],
+            let read = |capacity| {
+                let mut value = vec![0; capacity];
+                get(name, &mut value).map(|length| value[..length].to_vec())
             };
-            let length = get(name, &mut value)?;
-            value.truncate(length);
-            io::Result::Ok(Some(value))
+            match read(USUAL_ACL_BYTES)
+                .or_else(|error| if error == Errno::RANGE { read(MAX_ACL_BYTES) } else { Err(error) })
+            {
+                Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
+                value => value.map(Some),
+            }
         };
         Ok(Self {
             owner: found.uid(),
