@@ -79,7 +79,13 @@ impl Target {
     }
 
     pub(crate) fn has_landed(&self, plan: &Plan, run_id: &str) -> Result<bool> {
-        self.destination.ledger().map_or(Ok(false), |ledger| ledger.has_landed(&self.write(plan, run_id)))
+        let Some(ledger) = self.destination.ledger() else { return Ok(false) };
+        let write = self.write(plan, run_id);
+        if ledger.has_landed(&write)? {
+            return Ok(true);
+        }
+        // Release 18ffe3c noted a write without its sources.
+        Ok(write.sources.is_some() && ledger.has_landed(&Write { sources: None, ..write })?)
     }
 
     /// Its name in `site`, if it is there.

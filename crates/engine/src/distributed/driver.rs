@@ -55,7 +55,7 @@ fn order(blueprint: &Blueprint, goal: &Goal, plan: &Plan, run: &Run) -> Result<O
         fingerprint: plan.fingerprint(),
         staging: run.staging.get().cloned().unwrap_or_default(),
         tasks: preparations.chain(plan.tasks()).collect(),
-        pipeline: plan.name.clone(),
+        pipeline: plan.pins.environment.redact_stored_name(&plan.name),
     })
 }
 

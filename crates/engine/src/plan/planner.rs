@@ -316,7 +316,7 @@ impl<'a> Planner<'a> {
         self.pins.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
-            name: self.document.params.secrets().redact(self.pipeline_name()),
+            name: self.document.params.secrets().with_variable_names(self.pipeline_name()),
             idleness: self.idleness,
             unmet_total: self.unmet_total,
             pins: self.pins,

@@ -103,7 +103,7 @@ impl Explanation {
             nodes.insert(id, view);
         }
         let local = Self {
-            pipeline: plan.name.clone(),
+            pipeline: secrets.redact_stored_name(&plan.name),
             consolidate: plan.is_consolidated,
             passes: passes(plan),
             phases: nodes.values().map(|node| node.phase).max().unwrap_or_default(),
