@@ -47,7 +47,7 @@ fn replication_of_all_tables_goes_on_and_a_crash_loses_nothing() {
         server.port
     ));
 
-    // Each kill is followed by a crash of the server, which empties its unlogged tables.
+    // The kill in mid-commit is followed by a crash of the server, which empties its unlogged tables.
     let test = "hosted::replication_of_all_tables_goes_on_and_a_crash_loses_nothing";
     let mut has_met_half_a_commit = false;
     for step in 0.. {
@@ -64,6 +64,8 @@ fn replication_of_all_tables_goes_on_and_a_crash_loses_nothing() {
         if is_half || !is_killed {
             break;
         }
+        // The next run would otherwise finish this commit, with no step of its own to be killed at.
+        server.sandbox.printed("rm -rf .anabranch-*");
     }
     assert!(has_met_half_a_commit);
     let copy = "steps: {a: {read: {database: '${env.DB}', table: events, incremental: {column: id}}},

@@ -59,6 +59,24 @@ pub(super) fn has_journal(staging: &Path) -> Result<bool> {
     Ok(storage::stamp(&staging.join(FILE))?.is_some())
 }
 
+/// The one of `sites` that has `address`, or had it when `attempt` wrote to its `targets`.
+fn find_site<'a>(
+    address: &str,
+    attempt: &str,
+    targets: &[String],
+    sites: &'a [Arc<dyn Site>],
+) -> Result<Option<&'a Arc<dyn Site>>> {
+    if let Some(site) = sites.iter().find(|site| site.address() == address) {
+        return Ok(Some(site));
+    }
+    for site in sites {
+        if site.was_called(address, attempt, targets)? {
+            return Ok(Some(site));
+        }
+    }
+    Ok(None)
+}
+
 impl Claim {
     pub fn remove(&self) -> Result<()> {
         match self {
@@ -153,7 +171,7 @@ impl Journal {
         })
     }
 
-    /// The one of `sites` that has `address`, or had it when `attempt` wrote to its `targets`.
+    /// As [`find_site`], and fails if there is none.
     fn site<'a>(
         &self,
         address: &str,
@@ -161,23 +179,24 @@ impl Journal {
         targets: &[String],
         sites: &'a [Arc<dyn Site>],
     ) -> Result<&'a Arc<dyn Site>> {
-        if let Some(site) = sites.iter().find(|site| site.address() == address) {
+        if let Some(site) = find_site(address, attempt, targets, sites)? {
             return Ok(site);
-        }
-        for site in sites {
-            if site.was_called(address, attempt, targets)? {
-                return Ok(site);
-            }
         }
         let Self { pipeline, run_id, .. } = self;
         let unfinished = Diagnostic::new(format!("a commit of `{pipeline}` is unfinished, and needs {address}"));
         Err(unfinished.help(format!("run `{pipeline}` again with --run-id {run_id}, and then try this again")).into())
     }
 
-    pub fn is_decided(&self, sites: &[Arc<dyn Site>]) -> Result<bool> {
+    /// `is_retry` says that the run which asks is this commit's own.
+    pub fn is_decided(&self, sites: &[Arc<dyn Site>], is_retry: bool) -> Result<bool> {
         match self.entries.first() {
             Some(Entry::Staged { staging, .. }) => has_journal(staging),
             Some(Entry::Site { address, attempt, targets }) => {
+                // A site keeps no trace of an undecided attempt, so under a new address it looks like another site. A
+                // retry need not know which it is, since it writes to each target in which the run has not landed.
+                if is_retry && find_site(address, attempt, targets, sites)?.is_none() {
+                    return Ok(false);
+                }
                 self.site(address, attempt, targets, sites)?.claim(attempt, targets)
             }
             None => Ok(false),

@@ -56,14 +56,15 @@ pub(crate) fn recover<T>(
 
 pub(super) fn recover_locked(plan: &Plan, run_id: &str, registry: &Registry) -> Result<Recovered> {
     let (sites, mut finished) = (sites(&plan.targets), Vec::new());
+    let is_retry = |journal: &Journal| journal.run_id == run_id && journal.pipeline == plan.name;
     let destinations = || plan.targets.iter().map(|target| &target.destination);
     for (path, home) in destinations().filter_map(|destination| destination.path().zip(destination.home())) {
-        finished.extend(settle(path, &home, &sites, registry)?);
+        finished.extend(settle(path, &home, &sites, registry, is_retry)?);
     }
     for site in &sites {
         for (attempt, text) in site.journals()? {
             let journal = Journal::decode(&text)?;
-            if journal.is_decided(&sites)? {
+            if journal.is_decided(&sites, is_retry(&journal))? {
                 finished.push(finish(journal, &sites, registry)?);
             } else {
                 site.remove(&attempt)?;
@@ -73,7 +74,7 @@ pub(super) fn recover_locked(plan: &Plan, run_id: &str, registry: &Registry) -> 
     let ours: BTreeSet<_> = destinations().filter_map(|destination| destination.key()).collect();
     finished.iter().try_fold(Recovered::Nothing, |recovered, commit| {
         let Finished { journal, stale } = commit;
-        let is_ours = journal.run_id == run_id && journal.pipeline == plan.name;
+        let is_ours = is_retry(journal);
         if !is_ours {
             commit.check_is_whole()?;
         }
@@ -86,15 +87,23 @@ pub(super) fn recover_locked(plan: &Plan, run_id: &str, registry: &Registry) -> 
 pub fn exclusively<T>(target: &Path, registry: &Registry, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let home = home_beside(target);
     let _lock = Locks::take([home.clone()].into_iter(), &[], &Monitor::default())?;
-    settle(target, &home, &[], registry)?.iter().try_for_each(Finished::check_is_whole)?;
+    settle(target, &home, &[], registry, |_| false)?.iter().try_for_each(Finished::check_is_whole)?;
     work()
 }
 
-fn settle(target: &Path, home: &Path, sites: &[Arc<dyn Site>], registry: &Registry) -> Result<Vec<Finished>> {
+fn settle(
+    target: &Path,
+    home: &Path,
+    sites: &[Arc<dyn Site>],
+    registry: &Registry,
+    is_retry: impl Fn(&Journal) -> bool,
+) -> Result<Vec<Finished>> {
     let mut finished = Vec::new();
     for staging in Lease::existing(home, &prefix(target))? {
         match Journal::read(&staging)? {
-            Some(journal) if journal.is_decided(sites)? => finished.push(finish(journal, sites, registry)?),
+            Some(journal) if journal.is_decided(sites, is_retry(&journal))? => {
+                finished.push(finish(journal, sites, registry)?)
+            }
             // With the target locked, only a dead run's folder can have a journal.
             Some(_) => Lease::wait_for(&staging)?.map(Claim::Folder).iter().try_for_each(Claim::remove)?,
             None => match Lease::take(&staging)?.iter().try_for_each(Lease::remove) {
