@@ -187,10 +187,8 @@ impl Limit {
     }
 }
 
-/// The catalog shows a character of four bytes as one `?` in MySQL, and as four in MariaDB.
 fn is_member(members: &[String], text: &str) -> bool {
-    let is_listed = |text: &str| members.iter().any(|member| member == text);
-    is_listed(text) || ["?", "????"].iter().any(|mark| is_listed(&text.replace(|c: char| c.len_utf8() == 4, mark)))
+    members.iter().any(|member| member == text)
 }
 
 /// The one of `columns` that a user means by `name`.

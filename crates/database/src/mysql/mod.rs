@@ -2,6 +2,7 @@
 //! LOCAL` is off on most servers, and turns errors into warnings.
 
 mod keys;
+mod members;
 mod types;
 mod url;
 mod values;
@@ -28,8 +29,10 @@ const STATEMENT_BYTES: usize = 4 << 20;
 /// The most that the protocol adds to a value.
 const VALUE_BYTES: usize = 16;
 const NO_SUCH_TABLE: u16 = 1146;
+/// Under these modes, MySQL copies a `TIMESTAMP` by its time on the clock, which may stand for two instants.
+const DATE_MODES: [&str; 4] = ["NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "TRADITIONAL"];
 /// A value that does not fit is an error, 0 stays 0 in an `AUTO_INCREMENT` column, and no gap between rows is locked.
-/// Under `NO_ZERO_DATE`, MySQL would copy a `TIMESTAMP` by its time on the clock, which may stand for two instants.
+/// None of [`DATE_MODES`] is set.
 const WRITE_SETTINGS: [&str; 2] = [
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', default_storage_engine = InnoDB",
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
@@ -146,6 +149,7 @@ impl Connection for MySql {
         for facts in self.query(&format!("SHOW FULL COLUMNS FROM {}", self.table(table)), &[])? {
             let Some(column) = columns.iter_mut().find(|column| Some(&column.name) == facts.first()) else { continue };
             types::complete(column, &facts, is_view);
+            self.restore_members(table, column)?;
         }
         Ok(columns)
     }
@@ -178,8 +182,9 @@ impl Connection for MySql {
 
     fn begin_reading(&mut self, _: Option<&str>) -> Result<Option<String>> {
         if !self.is_utc && !self.is_mariadb {
-            // Under these modes, a subquery copies a `TIMESTAMP` by its time on the clock.
-            self.execute("SET sql_mode = replace(replace(@@sql_mode, 'NO_ZERO_DATE', ''), 'TRADITIONAL', '')")?;
+            let modes = single(self.query("SELECT @@sql_mode", &[])?).unwrap_or_default();
+            let kept = modes.split(',').filter(|mode| !DATE_MODES.contains(mode)).join(",");
+            self.execute(&format!("SET sql_mode = '{kept}'"))?;
         }
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT").map(|()| None)

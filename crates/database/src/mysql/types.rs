@@ -11,6 +11,7 @@ use itertools::Itertools;
 use mysql_async::consts::{ColumnFlags, ColumnType as Wire};
 
 use super::MySql;
+use super::members::members;
 use crate::column::{Column, Limit, Order, Origin, Quirk, storable};
 use crate::connection::{Dialect, Statement};
 
@@ -83,7 +84,12 @@ pub(super) fn column(wire: &mysql_async::Column) -> Column {
 /// Notes what `SHOW FULL COLUMNS` says of `column`.
 pub(super) fn complete(column: &mut Column, facts: &[String], is_view: bool) {
     let [_, declared, collation, nullable, _, _, extra, .., comment] = facts else { return };
-    column.declared = if collation.is_empty() { declared.clone() } else { format!("{declared} COLLATE {collation}") };
+    // MySQL lists the bits that a view computes as an integer, and still sends them as bits.
+    let is_computed_bits = column.declared == BIT && !declared.starts_with(BIT);
+    if !is_computed_bits {
+        column.declared =
+            if collation.is_empty() { declared.clone() } else { format!("{declared} COLLATE {collation}") };
+    }
     set_collation(column, collation);
     if is_local_time(column) {
         column.replaces_null = nullable == "NO";
@@ -109,26 +115,6 @@ pub(super) fn set_collation(column: &mut Column, collation: &str) {
         "" | "binary" => column.order = Order::Unknown,
         _ => column.quirk = Some(Quirk::Collation(collation.to_owned())),
     }
-}
-
-/// The texts in a list of SQL literals.
-fn members(list: &str) -> Vec<String> {
-    let mut rest = list.chars().peekable();
-    let mut members = Vec::new();
-    while rest.any(|c| c == '\'') {
-        let text = std::iter::from_fn(|| match rest.next()? {
-            '\'' => rest.next_if_eq(&'\''),
-            '\\' => rest.next().map(|escaped| match escaped {
-                '0' => '\0',
-                'n' => '\n',
-                'r' => '\r',
-                other => other,
-            }),
-            other => Some(other),
-        });
-        members.push(text.collect());
-    }
-    members
 }
 
 pub(super) fn is_local_time(column: &Column) -> bool {
