@@ -92,10 +92,12 @@ impl Fingerprints {
             return Ok(false);
         }
         let Some((old, new)) = known.traits.as_ref().zip(now.traits.as_ref()) else { return Ok(true) };
-        if old.inode.is_some() && old.inode == new.inode {
+        // An object has no inode, so nothing shows that it was not written over.
+        if old.inode == new.inode {
             return Ok(true);
         }
-        let Some(sample) = &old.sample else { return Ok(false) };
+        // Only the rows of text can be compared.
+        let Some(sample) = &old.sample else { return Ok(true) };
         let mut missing: BTreeSet<u64> = sample.iter().copied().collect();
         for line in BufReader::new(file.open_unpacked()?).split(b'\n') {
             missing.remove(&hash_of_line(&line.at_path(&file.name)?));
