@@ -172,7 +172,9 @@ steps:
     let plan = sandbox.printed("anabranch explain products.yaml");
     assert!(plan.contains("${env.STAGE}/products.csv") && !plan.contains("prod/"), "{plan}");
     // The name under which the folder knows its runs is the one that earlier releases have given it.
-    assert!(sandbox.printed("cat preprod/reproduced/[._]anabranch").contains(r#""${env.STAGE}ucts""#));
+    assert!(
+        sandbox.printed("shopt -s dotglob; cat preprod/reproduced/[._]anabranch").contains(r#""${env.STAGE}ucts""#)
+    );
 
     sandbox
         .write("p.yaml", "steps: {a: {read: {database: 'postgres://me:${env.PASSWORD}@127.0.0.1:9/shop', table: t}}}");
@@ -193,7 +195,7 @@ fn no_webhook_carries_a_rows_values() {
         ("in.csv", "write: {database: '${env.DB}', table: once}"),
         ("in.csv", "write: {table: lake, mode: upsert, key: [name]}"),
         ("in.csv", "derive: {n: 'name::int'}}, c: {write: out.csv"),
-        ("in.csv", "check: {rules: {large: id > 1}}}, c: {write: out.csv"),
+        ("in.csv", "check: {rules: {large: id > length(name)}}}, c: {write: out.csv"),
         ("{path: headless.csv, header: true}", "select: [name]}, c: {write: out.csv"),
     ];
     let hook = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -154,8 +154,8 @@ impl Surroundings<'_> {
             .split_once(": ")
             .map_or(rest, |(value, _)| split_last_word(value).0.trim_end().strip_suffix(',').unwrap_or(value));
         let is_in_braces = self.before.contains(": {") || self.before.starts_with('{');
-        let keeps_brace = !is_in_braces || is_reference(value);
-        from + if keeps_brace { value.len() } else { value.trim_end_matches(['}', ']', ' ']).len() }
+        let length = if is_in_braces { value.trim_end_matches(['}', ']', ' ']).len() } else { value.len() };
+        from + length.max(reference_length(value).unwrap_or(0))
     }
 }
 
@@ -235,6 +235,7 @@ fn quoted(text: &str) -> Option<Range<usize>> {
 /// The place of the first `quote` that is neither escaped nor doubled, and that has no more of the value after it.
 fn closing_quote(text: &str, quote: &str) -> Option<usize> {
     let mut places = text.match_indices(quote).map(|(at, _)| at);
+    let mut doubtful = None;
     while let Some(at) = places.next() {
         let rest = &text[at + quote.len()..];
         let backslashes = at - text[..at].trim_end_matches('\\').len();
@@ -244,8 +245,12 @@ fn closing_quote(text: &str, quote: &str) -> Option<usize> {
         if rest.starts_with(quote) {
             places.next();
         } else if rest.chars().next().is_none_or(|next| next.is_whitespace() || ",;:}])'\"`".contains(next)) {
-            return Some(at);
+            if backslashes == 0 {
+                return Some(at);
+            }
+            // A string of YAML or JSON doubles the backslash that escapes a quote.
+            doubtful = Some(at);
         }
     }
-    None
+    doubtful
 }

@@ -25,12 +25,7 @@ impl MaskedSource {
             Ok(root) => find_in_tree(&root, "", text, &mut passwords),
             Err(_) => passwords.extend(after_password_keys(text)),
         }
-        let mut masked = text.to_owned();
-        for place in &passwords {
-            let stars = text[place.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' });
-            masked.replace_range(place.clone(), &String::from_iter(stars));
-        }
-        Self { text: masked, passwords }
+        Self { text: with_stars(text, &passwords), passwords }
     }
 
     /// The masked text.
@@ -52,6 +47,24 @@ impl MaskedSource {
     }
 }
 
+fn with_stars(text: &str, places: &[Range<usize>]) -> String {
+    let mut masked = text.to_owned();
+    for place in places {
+        let stars = text[place.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' });
+        masked.replace_range(place.clone(), &String::from_iter(stars));
+    }
+    masked
+}
+
+/// Whether escapes or line breaks hide a part of the passwords that were `found` in `value` from a search of the text as
+/// it is `written`.
+fn hides_from_search(written: &str, value: &str, found: &[Range<usize>]) -> bool {
+    let seen = passwords::in_text(written);
+    let masked = with_stars(written, &seen);
+    let words = found.iter().flat_map(|place| value[place.clone()].split(|c: char| !c.is_alphanumeric()));
+    found.len() > seen.len() || words.filter(|word| !word.is_empty()).any(|word| masked.contains(word))
+}
+
 /// Adds the passwords that only the file's structure shows. `node` is the value of the key `parent`.
 fn find_in_tree(node: &Node, parent: &str, text: &str, places: &mut Vec<Range<usize>>) {
     match &node.value {
@@ -64,8 +77,7 @@ fn find_in_tree(node: &Node, parent: &str, text: &str, places: &mut Vec<Range<us
                     let start = node.span.start + offset;
                     places.extend(found.into_iter().map(|place| start + place.start..start + place.end));
                 }
-                // Escapes or line breaks can hide a password from a search of the text as it is written.
-                None if found.len() > passwords::in_text(written).len() => places.push(node.span.start..node.span.end),
+                None if hides_from_search(written, &scalar.text, &found) => places.push(node.span.start..node.span.end),
                 None => {}
             }
         }

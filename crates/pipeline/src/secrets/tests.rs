@@ -32,6 +32,8 @@ fn a_password_is_masked_by_its_place_and_nothing_else_is() {
         "host = db password = <sesame> dbname = shop",
         r"host=db password='<a\' b=c>' dbname=shop",
         "database: 'host=db password=''<a b=c>'' dbname=shop'",
+        r#""host=db password='<a\\' b>' dbname=shop""#,
+        r"host=db password='<a\\>' dbname=shop",
         r#""host=db password=\"<a b>\" dbname=shop""#,
         "Server=db;Pwd={<a;b=c>};Database=shop",
         "Server=db;Password=<a;b>;Database=shop",
@@ -105,6 +107,7 @@ fn a_file_keeps_its_places() {
         "a: {read: {columns: {password: text}}}",
         "database: postgres://me:<a #b>@db/shop",
         "database: postgres://me:<1 b>@db",
+        "database: <\"host=db password='open>\n<  sesame' dbname=shop\">",
         "database: <\"postgres://me:sesame\\x40db\">",
     ];
     for marked in files {
