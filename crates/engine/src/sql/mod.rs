@@ -19,6 +19,7 @@ mod sum;
 mod times;
 mod tokens;
 mod uniform;
+mod values;
 
 use std::collections::HashMap;
 use std::sync::Arc;

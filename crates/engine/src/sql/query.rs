@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
 use super::tokens::Tokens;
-use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case, repairs};
+use super::{Compiler, MAX_DEPTH, depends_on_order, lacks_order, matching_case, repairs, values};
 use crate::columns::{field, is_hidden, schema_of};
 use crate::error::Error;
 use crate::plan::{Condition, Edge};
@@ -93,6 +93,7 @@ impl Compiler {
             let Ok(Statement::Statement(mut sql)) = statements.into_iter().exactly_one() else { return not_a_query() };
             let ast::Statement::Query(query) = &mut *sql else { return not_a_query() };
             repairs::repair(query)?;
+            values::keep_floats(query, &self.state);
             let statement = Statement::Statement(sql);
             self.register_inputs(&statement, inputs)?;
             futures::executor::block_on(self.state.statement_to_plan(statement))
