@@ -183,10 +183,12 @@ fn the_owners_processes_and_jobs_find_the_key_that_the_cluster_has_made() {
     assert_eq!(modes(&sandbox, "config/anabranch \"$(anabranch cluster key)\""), "700 600");
 
     let _server = serve(&sandbox, "--listen 127.0.0.1:0");
-    sandbox.write("p.yaml", TELLS_SECRET);
+    // A `log` step names the worker that it ran on.
+    sandbox.write("p.yaml", TELLS_SECRET.replace("b: {write", "shown: {log: {}}, b: {write"));
     sandbox.printed(&format!("anabranch job add p p.yaml --cluster {address} && anabranch job run p --wait"));
     assert_eq!(sandbox.rows("out.csv"), [SECRET]);
-    assert!(sandbox.printed("anabranch job logs p").contains("local-1"));
+    let log = sandbox.printed("anabranch job logs p");
+    assert!(log.contains("on worker `local-") && !log.contains(SECRET), "{log}");
 }
 
 #[test]

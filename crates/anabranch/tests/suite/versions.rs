@@ -18,6 +18,8 @@ use crate::cluster::Rig;
 use crate::sandbox::{Sandbox, csv};
 
 const ROWS: usize = 20_000;
+/// Far more than a reader takes at once, so that most are still unread when the first reach a step.
+const MANY_ROWS: usize = 200_000;
 /// The steps that say which versions a source had, and how many rows of each.
 const SUMMARY: &str = "
   count: {aggregate: {by: [version], values: {rows: count(*), total: sum(n)}}}
@@ -111,8 +113,8 @@ steps:
 #[test]
 fn a_file_that_is_written_over_fails_the_run() {
     let sandbox = Sandbox::new();
-    sandbox.write("same.csv", version("new", ROWS));
-    sandbox.write("longer.csv", version("newer", 2 * ROWS));
+    sandbox.write("same.csv", version("new", MANY_ROWS));
+    sandbox.write("longer.csv", version("newer", 2 * MANY_ROWS));
     let changes = [
         "cp same.csv in.csv",
         "cp longer.csv in.csv",
@@ -121,7 +123,7 @@ fn a_file_that_is_written_over_fails_the_run() {
         "printf new | dd of=in.csv bs=1 seek=98900 conv=notrunc status=none",
     ];
     for change in changes {
-        sandbox.write("in.csv", version("old", ROWS));
+        sandbox.write("in.csv", version("old", MANY_ROWS));
         let error = changed_under_the_read(&sandbox, "in.csv", change).unwrap_err();
         assert!(error.contains("in.csv changed while it was read"), "{change}: {error}");
     }
@@ -130,15 +132,19 @@ fn a_file_that_is_written_over_fails_the_run() {
 #[test]
 fn a_change_that_hides_from_the_size_or_the_time_is_read_again() {
     let sandbox = Sandbox::new();
-    sandbox.write("in.csv", version("old", ROWS));
-    sandbox.write("same.csv", version("new", ROWS));
+    sandbox.write("in.csv", version("old", MANY_ROWS));
+    sandbox.write("same.csv", version("new", MANY_ROWS));
     let found = changed_under_the_read(&sandbox, "in.csv", "touch -r in.csv same.csv; cp -p same.csv in.csv");
-    assert_eq!(found.unwrap(), [whole("new", ROWS)]);
+    assert_eq!(found.unwrap(), [whole("new", MANY_ROWS)]);
 
     // It looks as if it had only grown.
-    let longer = version("new", ROWS + 5).replace("new,300\n", "new,200\n").replace("new,9000\n", "new,9100\n");
+    let longer =
+        version("new", MANY_ROWS + 5).replace("new,300\n", "new,200\n").replace("new,190000\n", "new,190100\n");
     sandbox.write("longer.csv", longer);
-    assert_eq!(changed_under_the_read(&sandbox, "in.csv", "cp longer.csv in.csv").unwrap(), [whole("new", ROWS + 5)]);
+    assert_eq!(
+        changed_under_the_read(&sandbox, "in.csv", "cp longer.csv in.csv").unwrap(),
+        [whole("new", MANY_ROWS + 5)]
+    );
 }
 
 #[test]
@@ -178,9 +184,9 @@ fn each_format_gives_one_version_or_fails() {
 #[test]
 fn a_log_that_grows_is_read_up_to_a_whole_line() {
     let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
-    let grow = format!("printf 'log,{ROWS}\\nlog,2' >> log.csv");
-    sandbox.write("log.csv", version("log", ROWS));
-    assert_eq!(changed_under_the_read(&sandbox, "log.csv", &grow).unwrap(), [whole("log", ROWS + 1)]);
+    let grow = format!("printf 'log,{MANY_ROWS}\\nlog,2' >> log.csv");
+    sandbox.write("log.csv", version("log", MANY_ROWS));
+    assert_eq!(changed_under_the_read(&sandbox, "log.csv", &grow).unwrap(), [whole("log", MANY_ROWS + 1)]);
 
     // This one never rests, and most of its writes end inside a line.
     for flag in [String::new(), rig.flag()] {

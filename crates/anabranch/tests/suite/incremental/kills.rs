@@ -193,7 +193,11 @@ fn kill_at_each_step(mut load: Load<'_>, test: &str) {
             }
             load.silence_locks();
             load.arrive();
-            retry.into_iter().for_each(|flags| load.run(flags));
+            if let Some(flags) = retry {
+                load.run(flags);
+                // The next killed run has that id too, and would do nothing if the cursors still named it.
+                load.arrive();
+            }
             load.run("");
         }
         load.assert_has_each_row_once(&format!("killed at step {step}"));
