@@ -65,7 +65,9 @@ def start_one(api: str, gate: Path) -> float:
 def measure(name: str, state: str, execute: Callable[[str], object], folder: Path, args: argparse.Namespace) -> None:
     command = [args.binary, "serve", "--listen", "127.0.0.1:0", "--state", state]
     variables = {**os.environ, "ANABRANCH_TOKEN": TOKEN}
-    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as serve:
+    with subprocess.Popen(
+        command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as serve:
         try:
             api = (serve.stdout.readline() if serve.stdout else "").split()[-1] + "/api"
             call(f"{api}/jobs?check=false", {"name": "gated", "pipeline": str(folder / "gated.yaml")})
