@@ -1,19 +1,20 @@
 //! Schemas and batches as the engine keeps them.
 //!
-//! Columns are found by name. All are nullable, and text is `Utf8View`. A name that starts with a NUL is hidden from
+//! Columns are found by name. All are nullable, and have one of the engine's [`crate::types`]. A name that starts with a NUL is hidden from
 //! the user: it belongs to the plan.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_pipeline::{ABBREVIATED_LENGTH, ColumnType, Diagnostic};
+use anabranch_pipeline::{ABBREVIATED_LENGTH, ColumnType, DeclaredType, Diagnostic};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
+pub use crate::types::cast;
+use crate::types::{canonical, list_of, map_of, parts};
 
 /// The hidden column that gives a row's place in the stream's order, whatever copy the row is in.
 ///
@@ -34,19 +35,6 @@ pub fn shown(name: &str) -> &str {
 
 pub fn field(name: impl Into<String>, data_type: &DataType) -> Field {
     Field::new(name, canonical(data_type), true)
-}
-
-pub fn canonical(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Utf8 | DataType::LargeUtf8 => TEXT,
-        DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
-        DataType::Dictionary(_, values) => canonical(values),
-        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
-            DataType::Decimal128(*precision, *scale)
-        }
-        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some("UTC".into())),
-        other => other.clone(),
-    }
 }
 
 pub fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
@@ -112,14 +100,30 @@ pub(crate) fn column_type(data_type: &DataType) -> Option<ColumnType> {
     })
 }
 
+pub(crate) fn declared_type(declared: &DeclaredType) -> DataType {
+    match declared {
+        DeclaredType::Plain(column_type) => arrow_type(*column_type),
+        DeclaredType::List(item) => list_of(&declared_type(item)),
+        DeclaredType::Map(key, value) => map_of(&arrow_type(*key), &declared_type(value)),
+        DeclaredType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|(name, part)| field(name, &declared_type(part))).collect())
+        }
+    }
+}
+
 /// A type by the name that pipelines use, where they have one.
 pub fn type_name(data_type: &DataType) -> String {
+    let part_types = || parts(data_type).into_iter().map(|part| type_name(part.data_type())).join(", ");
     match (data_type, column_type(data_type)) {
-        (DataType::List(item) | DataType::LargeList(item), _) => format!("list<{}>", type_name(item.data_type())),
+        (DataType::List(_) | DataType::LargeList(_), _) => format!("list<{}>", part_types()),
+        (DataType::Map(..), _) => format!("map<{}>", part_types()),
         (DataType::Struct(fields), _) => {
             let fields = fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
             format!("struct<{}>", fields.format(", "))
         }
+        (DataType::Time32(_) | DataType::Time64(_), _) => "time".to_owned(),
+        (DataType::Duration(_), _) => "duration".to_owned(),
+        (DataType::Interval(_), _) => "interval".to_owned(),
         (_, Some(named)) if !data_type.is_numeric() || arrow_type(named) == *data_type => named.to_string(),
         _ => data_type.to_string().to_lowercase(),
     }
@@ -141,14 +145,6 @@ pub fn columns(batch: &RecordBatch, names: &[String]) -> Result<Vec<ArrayRef>> {
 
 fn missing(name: &str) -> Error {
     Error::Bug(format!("no operator supplies the column {name:?}"))
-}
-
-/// Casts, and fails where a lenient cast would give null.
-pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    if array.data_type() == to {
-        return Ok(array.clone());
-    }
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 /// A batch of `schema`, whose columns `supply` gives one by one.
@@ -212,20 +208,5 @@ impl Conformer {
         let columns = positions.iter().zip(self.target.fields());
         let columns = columns.map(|(&position, field)| cast(batch.column(position), field.data_type()));
         batch_of(&self.target, columns.try_collect()?, batch.num_rows())
-    }
-}
-
-/// The type that holds the values of both, unless they are of different kinds, as text and numbers are.
-pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
-    let kind = |data_type: &DataType| {
-        (data_type.is_numeric(), data_type.is_temporal(), data_type.is_nested(), *data_type == TEXT)
-    };
-    match (left, right) {
-        (DataType::Null, other) | (other, DataType::Null) => Some(other.clone()),
-        _ if kind(left) != kind(right) => None,
-        _ if left != right && left.is_numeric() && (left.is_floating() || right.is_floating()) => {
-            Some(DataType::Float64)
-        }
-        _ => datafusion::logical_expr::binary::comparison_coercion(left, right).as_ref().map(canonical),
     }
 }

@@ -85,6 +85,11 @@ impl Error {
         }
     }
 
+    /// Whether the rows or the pipeline are at fault, so that another start would fail too.
+    pub(crate) fn is_of_the_rows(&self) -> bool {
+        matches!(self, Self::User(_) | Self::Step { .. } | Self::Compute(_))
+    }
+
     /// Names the step that failed, unless an operator further down the same task has named its own.
     pub fn in_step(self, step: &Name) -> Self {
         match self {

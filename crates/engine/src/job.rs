@@ -1,7 +1,9 @@
 //! Takes a pipeline from its text to its report.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anabranch_pipeline::{Diagnostic, RunIdentity, Secrets};
@@ -209,10 +211,13 @@ impl Job {
 
     /// Plans with the cursors that the targets hold now. It takes a first plan to find the targets.
     fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
-        self.blueprint.cursors = self.ignores_cursors.then(Cursors::default);
+        // A salvage keeps the cursors of the run that has failed.
+        if self.blueprint.salvaged.is_empty() {
+            self.blueprint.cursors = self.ignores_cursors.then(Cursors::default);
+        }
         let first = self.plan_once(goal)?;
         if first.readings.is_empty() || self.ignores_cursors {
-            return Ok(first);
+            return Ok(first.without_idle_targets());
         }
         // A step can be previewed before its pipeline has a valid sink.
         let whole = if first.is_preview { self.plan_once(&Goal::Run) } else { Ok(first) };
@@ -225,11 +230,7 @@ impl Job {
         let mut plan = self.plan_once(goal).map_err(|failure| Failure { kind: FailureKind::Failed, ..failure })?;
         let unknown = "no cursor was looked up, because the pipeline cannot run; `anabranch check` says why";
         plan.warnings.extend(whole.is_err().then(|| Diagnostic::new(unknown)));
-        if plan.idleness.is_some() {
-            // They have no writers, and were named only for their cursors.
-            (plan.targets, plan.readings) = Default::default();
-        }
-        Ok(plan)
+        Ok(plan.without_idle_targets())
     }
 
     /// Plans with the cursors that the blueprint has, if any.
@@ -303,8 +304,24 @@ impl Job {
             report.failed_step = if let Error::Step { step, .. } = &error { Some(step.clone()) } else { None };
             let errors = self.redact(vec![plan.hints.add_help(error.into_diagnostic())]);
             report.error = errors.first().map(Diagnostic::to_string);
+            let may_salvage = report.status == Status::Failed && !plan.is_preview && !plan.is_salvage;
+            if may_salvage && !plan.kept_sinks.is_empty() && !run.has_published_kept_sinks.load(Relaxed) {
+                self.salvage(plan.kept_sinks, &mut report);
+            }
             return Err(Failure { kind: FailureKind::Failed, errors, report: Some(Box::new(report)) });
         }
+    }
+
+    /// After a failure, runs the steps above the `kept` sinks once more, and publishes only those sinks.
+    fn salvage(&mut self, kept: BTreeSet<String>, report: &mut Report) {
+        self.blueprint.salvaged = kept;
+        match self.execute(&Goal::Run) {
+            Ok(salvage) => report.add_salvage(salvage),
+            Err(failure) => report.warnings.extend(failure.errors.first().map(|error| {
+                Diagnostic::new(format!("the sinks with `keep_on_failure` could not be kept: {}", error.message))
+            })),
+        }
+        self.blueprint.salvaged.clear();
     }
 
     /// Whether another start can get past `error`. If so, learns from it.
@@ -326,13 +343,14 @@ impl Job {
 
     /// Runs and commits the plan, unless there was a dead run's commit to finish first.
     fn attempt(&self, goal: &Goal, plan: &Plan, run: &Arc<Run>) -> Result<Recovered> {
-        let run_id = &self.blueprint.run.id;
+        // What is kept of a failure must not pass for the run's own commit when the run is tried again.
+        let run_id = &format!("{}{}", self.blueprint.run.id, if plan.is_salvage { " (failed)" } else { "" });
         let recovered = commit::recover(plan, run_id, &self.registry, &self.monitor, Ok)?;
         if recovered != Recovered::Nothing || plan.idleness.is_some() {
             return plan.unmet_total.clone().map_or(Ok(recovered), |unmet| Err(unmet.into()));
         }
         let none = Cursors::default();
-        let cursors = self.blueprint.cursors.as_ref().unwrap_or(&none);
+        let cursors = self.blueprint.cursors.as_ref().filter(|_| !plan.is_salvage).unwrap_or(&none);
         if !plan.is_preview && incremental::has_landed(plan, run_id, cursors)? {
             return Ok(Recovered::ThisRun);
         }

@@ -25,6 +25,7 @@ mod error;
 mod exchange;
 mod footprint;
 mod formats;
+mod guarded;
 mod hashing;
 mod incremental;
 mod job;
@@ -45,6 +46,7 @@ pub mod storage;
 mod survey;
 mod texts;
 mod threads;
+pub mod types;
 mod verbs;
 mod words;
 

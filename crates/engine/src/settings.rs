@@ -112,6 +112,8 @@ pub struct Blueprint {
     pub(crate) shapes: BTreeMap<String, Shape>,
     /// The steps whose text files an earlier pass could not cut between workers.
     pub(crate) undivided: BTreeSet<String>,
+    /// After a failure, the sinks that are kept, and that alone are planned.
+    pub(crate) salvaged: BTreeSet<String>,
     /// Those that the targets hold, once a first plan has found the targets.
     pub(crate) cursors: Option<Cursors>,
 }
@@ -129,6 +131,7 @@ impl Blueprint {
             settings: Settings::default(),
             shapes: BTreeMap::new(),
             undivided: BTreeSet::new(),
+            salvaged: BTreeSet::new(),
             cursors: None,
         }
     }

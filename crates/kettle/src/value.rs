@@ -277,7 +277,8 @@ impl Value {
             _ if from_text => &[mask, &symbols],
             _ => &[],
         };
-        let function = format!("{prefix}as_{}", kind.column_type().split('(').next().unwrap_or_default());
+        let leniency = if from_text && !matches!(kind, Kind::Text | Kind::Binary) { "java_" } else { "" };
+        let function = format!("{prefix}{leniency}as_{}", kind.column_type().split('(').next().unwrap_or_default());
         let sql = match (self.kind, kind) {
             _ if self.is_null() => Self::null(kind).sql,
             (Kind::Boolean, Kind::Text) if self.length >= Some(3) => format!("cast({} as text)", self.sql),

@@ -21,6 +21,11 @@ pub fn parse_boolean(text: &str) -> bool {
     ["y", "yes", "true", "1"].iter().any(|yes| text.eq_ignore_ascii_case(yes))
 }
 
+/// Whether `text` is a word for true or for false. Kettle takes every other for false too.
+pub fn is_boolean(text: &str) -> bool {
+    parse_boolean(text) || ["n", "no", "false", "0"].iter().any(|no| text.eq_ignore_ascii_case(no))
+}
+
 /// A character of a mask.
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {

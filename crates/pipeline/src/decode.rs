@@ -31,7 +31,7 @@ type Result<T> = std::result::Result<T, Diagnostic>;
 /// Decodes `node`, or adds at least one entry to `errors`.
 pub(crate) fn decode<T: DeserializeOwned>(node: &Node, params: &Parameters, errors: &mut Vec<Diagnostic>) -> Option<T> {
     let skipped = RefCell::new(Vec::new());
-    let result = T::deserialize(Decoder { node, params, skipped: &skipped });
+    let result = T::deserialize(Decoder { node, params, skipped: &skipped, file_per: None });
     let mut found = skipped.into_inner();
     // After a misspelt key, a missing one is the same mistake.
     let value = result.map_err(|error| {
@@ -63,6 +63,8 @@ struct Decoder<'a> {
     node: &'a Node,
     params: &'a Parameters,
     skipped: &'a RefCell<Vec<Diagnostic>>,
+    /// The columns that can stand in the path beside it.
+    file_per: Option<&'a Node>,
 }
 
 impl<'a> Decoder<'a> {
@@ -70,7 +72,7 @@ impl<'a> Decoder<'a> {
     where
         'a: 'b,
     {
-        Decoder { node, params: self.params, skipped: self.skipped }
+        Decoder { node, params: self.params, skipped: self.skipped, file_per: self.file_per }
     }
 
     fn mismatch(self, expected: &str) -> Diagnostic {
@@ -92,7 +94,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn text(self, expected: &str) -> Result<String> {
-        self.placed(self.params.substitute(&self.scalar(expected)?.text, false))
+        self.placed(self.params.substitute(&self.scalar(expected)?.text, None))
     }
 
     fn parse<T: std::str::FromStr>(self, expected: &str) -> Result<T> {
@@ -259,12 +261,17 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
             }
             (TERM, _) => self.sql().and_then(|text| visitor.visit_seq(SeqDeserializer::new(["sql", text].into_iter()))),
             (TEMPLATE, _) => {
-                self.params.substitute(&self.scalar("a path")?.text, true).and_then(|text| visitor.visit_string(text))
+                let columns = self.file_per.map(Node::texts).unwrap_or_default();
+                self.params.substitute(&self.scalar("a path")?.text, Some(&columns)).and_then(|text| visitor.visit_string(text))
             }
             (PATH_OR, Value::Scalar(scalar)) => {
                 let span = self.node.span;
                 let key = Node { span, value: Value::Scalar(Scalar { text: "path".to_owned(), ..*scalar }) };
                 visitor.visit_newtype_struct(self.at(&Node { span, value: Value::Map(vec![(key, self.node.clone())]) }))
+            }
+            (PATH_OR, Value::Map(entries)) => {
+                let file_per = entries.iter().find(|(key, _)| key.text() == Some("file_per")).map(|(_, columns)| columns);
+                visitor.visit_newtype_struct(Self { file_per, ..self })
             }
             (LIST_OR_MAP, Value::Map(_)) => self.deserialize_map(visitor),
             (LIST_OR_MAP, _) => self.deserialize_seq(visitor),

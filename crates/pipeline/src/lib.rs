@@ -8,6 +8,7 @@
 //! Nothing here stops at the first mistake: each one becomes a [`Diagnostic`], and parsing goes on.
 
 mod decode;
+mod declared_type;
 mod diagnostic;
 mod document;
 mod json_schema;
@@ -21,6 +22,7 @@ mod types;
 mod values;
 mod yaml;
 
+pub use declared_type::DeclaredType;
 pub use diagnostic::{Diagnostic, Span};
 pub use document::{Document, Input, Step, VerbShape, decode_settings};
 pub use json_schema::json_schema;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode::decode;
 use crate::secrets::{Substitution, is_password_name};
+use crate::values::COLUMN_MARK;
 use crate::yaml::{Node, Value};
 use crate::{Cell, ColumnType, Diagnostic, MASK, Secrets, Span, moment};
 
@@ -131,8 +132,9 @@ impl Parameters {
         self.secrets.borrow().clone()
     }
 
-    /// Replaces each `${...}` once; `$${` stands for `${`. Where `${partition}` is allowed, it becomes a NUL.
-    pub(crate) fn substitute(&self, text: &str, allow_partition: bool) -> Result<String, Diagnostic> {
+    /// Replaces each `${...}` once; `$${` stands for `${`. In a target's path, the `columns` that may stand there are
+    /// given. They are marked, and `${partition}` becomes a NUL.
+    pub(crate) fn substitute(&self, text: &str, columns: Option<&[&str]>) -> Result<String, Diagnostic> {
         let mut result = String::new();
         let mut substitutions = Vec::new();
         let mut rest = text;
@@ -147,7 +149,10 @@ impl Parameters {
                 || Diagnostic::new("`${` has no closing `}`").help("for the characters themselves, write `$${`");
             let (reference, after) = after.split_once('}').ok_or_else(unclosed)?;
             match reference {
-                "partition" if allow_partition => result.push('\0'),
+                column if columns.is_some_and(|columns| columns.contains(&column)) => {
+                    result.extend([COLUMN_MARK].into_iter().chain(column.chars()).chain([COLUMN_MARK]));
+                }
+                "partition" if columns.is_some() => result.push('\0'),
                 "partition" => return Err(Diagnostic::new("`${partition}` can stand only in the target of a `write`")),
                 _ => {
                     let start = result.len();

@@ -39,7 +39,10 @@ pub struct Term {
 #[derive(Clone, Debug, serde::Deserialize)]
 pub struct Cell(pub Option<String>);
 
-/// A path that may hold `${partition}`.
+/// What stands before and after the name of a column in a [`PathTemplate`].
+pub(crate) const COLUMN_MARK: char = '\u{1}';
+
+/// A path that may hold `${partition}`, or the columns of a `file_per`.
 #[derive(Clone, Debug)]
 pub struct PathTemplate(String);
 
@@ -68,9 +71,27 @@ impl PathTemplate {
         self.0.contains('\0')
     }
 
-    /// The path of one partition.
+    /// The path of one partition. Columns stay as they were written.
     pub fn fill(&self, partition: &str) -> String {
-        self.0.replace('\0', partition)
+        self.fill_columns(|column| format!("${{{column}}}")).replace('\0', partition)
+    }
+
+    /// The columns that it holds.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.0.split(COLUMN_MARK).skip(1).step_by(2)
+    }
+
+    /// The path with what `value_of` gives for each column.
+    pub fn fill_columns(&self, value_of: impl Fn(&str) -> String) -> String {
+        let pieces = self.0.split(COLUMN_MARK).enumerate();
+        pieces.map(|(at, piece)| if at % 2 == 0 { piece.to_owned() } else { value_of(piece) }).collect()
+    }
+
+    /// The folders before the first name that holds a column, and the rest.
+    pub fn split_at_columns(&self) -> (String, Self) {
+        let fixed = self.0.split(COLUMN_MARK).next().unwrap_or_default();
+        let (folder, rest) = self.0.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+        (folder.to_owned(), Self(rest.to_owned()))
     }
 }
 

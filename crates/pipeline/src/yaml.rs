@@ -45,6 +45,14 @@ impl Node {
         matches!(&self.value, Value::Map(entries) if entries.iter().any(|(known, _)| known.text() == Some(key)))
     }
 
+    /// Its own text, or that of each of its items.
+    pub(crate) fn texts(&self) -> Vec<&str> {
+        match &self.value {
+            Value::List(items) => items.iter().filter_map(Self::text).collect(),
+            _ => Vec::from_iter(self.text()),
+        }
+    }
+
     pub(crate) fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar(scalar) => Some(&scalar.text),

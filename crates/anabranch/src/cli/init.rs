@@ -32,6 +32,15 @@ pub(super) struct InitArgs {
     /// The file's encoding, such as windows-1252 [default: UTF-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
+    /// The file's decimal mark, where its numbers do not show it
+    #[arg(long, value_name = "MARK")]
+    decimal_mark: Option<String>,
+    /// The lines above the header, where the file does not show them
+    #[arg(long, value_name = "N")]
+    skip_rows: Option<String>,
+    /// Where the records are in JSON or XML
+    #[arg(long, value_name = "PATH")]
+    records: Option<String>,
     /// Write the pipeline to this new file [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -92,7 +101,7 @@ impl InitArgs {
                 table => table,
             },
         };
-        for (key, value) in [("sheet", &self.sheet), ("encoding", &self.encoding)] {
+        for (key, value) in [("sheet", &self.sheet), ("encoding", &self.encoding), ("decimal_mark", &self.decimal_mark), ("skip_rows", &self.skip_rows), ("records", &self.records)] {
             value.iter().for_each(|value| read[key] = literal(value).into());
         }
         Ok(read)

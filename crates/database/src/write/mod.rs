@@ -43,6 +43,9 @@ pub(crate) struct WriteDatabase {
     missing: Option<Spanned<Missing>>,
     #[serde(default)]
     new_columns: NewColumns,
+    /// Whether the rows that reach this sink are published even if the run fails, as for rejects and logs.
+    #[serde(default)]
+    keep_on_failure: bool,
 }
 
 /// For `update`: what a key does that the table lacks.
@@ -81,6 +84,7 @@ impl Verb for WriteDatabase {
     const IS_SINK: bool = true;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        step.keep_on_failure(self.keep_on_failure);
         let (has_key, mode) = (self.mode.has_key(), format!("`{:?}`", self.mode).to_lowercase());
         let options = [
             ("key", self.key.as_ref().map(|key| key.span), has_key),

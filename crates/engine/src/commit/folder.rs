@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::disk::{replace, tree};
 use super::manifest::{FolderSchema, MANIFEST, Manifest};
 use super::target::WORK;
-use super::{Content, CursorChanges, Landing, Ledger, Mode, Write, access, bucket};
+use super::{Content, CursorChanges, Landing, Ledger, Mode, Write, access, bucket, names};
 use crate::error::{AtPath, Error, Result};
 use crate::formats::Compression;
 use crate::formats::Format;
@@ -79,7 +79,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
         None if fs::symlink_metadata(folder).is_err_and(|error| error.kind() == ErrorKind::NotFound) => Vec::new(),
         None => relative(tree(folder)?.into_iter().filter(|(_, is_folder)| !is_folder).map(|(path, _)| path), folder),
     };
-    files.retain(|path| path != Path::new(MANIFEST) && !path.starts_with(WORK));
+    files.retain(|path| !path.starts_with(MANIFEST) && !path.starts_with(WORK));
     Ok(files)
 }
 
@@ -193,8 +193,12 @@ impl Folder {
         for file in &old.kept {
             fs::hard_link(folder.join(file), staged.join(file)).at_path(folder.join(file))?;
         }
-        manifest.save(staged)?;
-        access::finish_folder(staged, folder, &kept, &old.gone)
+        // Its cursors hold values, so a new manifest is as private as the rows.
+        let old_manifest = Some(folder.join(MANIFEST)).filter(|old| old.exists());
+        let like = old_manifest.or_else(|| Some(staged.join(manifest.files.first()?)));
+        access::finish_folder(staged, folder, &kept, &old.gone)?;
+        names::write_new(&staged.join(MANIFEST), &manifest.encode()?, like.as_deref())?;
+        storage::sync(staged)
     }
 }
 
@@ -220,7 +224,7 @@ fn refuse_mixture(folder: &Path, old: Option<&PathBuf>, new: Option<&PathBuf>) -
 
 /// Makes the folders below `folder` again below `staged`.
 fn copy_subfolders(folder: &Path, staged: &Path) -> Result<()> {
-    for (old, _) in tree(folder)?.iter().skip(1).filter(|(_, is_folder)| *is_folder) {
+    for (old, _) in tree(folder)?.iter().skip(1).filter(|(old, is_folder)| *is_folder && *old != folder.join(MANIFEST)) {
         let new = staged.join(old.strip_prefix(folder).unwrap_or(old));
         fs::create_dir_all(&new).at_path(old)?;
     }

@@ -9,14 +9,15 @@ use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use super::target::key_in_site;
-use super::{Site, bucket, disk, folder};
+use super::{Move, Site, bucket, disk, files, folder};
 use crate::Registry;
 use crate::error::{AtPath, Error, Result};
 use crate::lease::Lease;
 use crate::storage::{self, is_object};
 
 const FILE: &str = "journal";
-const VERSION: u32 = 1;
+/// Version 1 has neither `moves` nor the method `files`.
+const VERSION: u32 = 2;
 /// What a staging folder calls the target's next content.
 pub(super) const DATA: &str = "data";
 
@@ -29,6 +30,9 @@ pub(super) struct Journal {
     pub pipeline: String,
     /// In the order of publishing.
     pub entries: Vec<Entry>,
+    /// They follow when all entries have been published.
+    #[serde(default)]
+    pub moves: Vec<Move>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +47,8 @@ pub(super) enum Entry {
 pub(super) enum Method {
     /// A rename of the content that has this inode. That leaves an old folder in its place, which this tells apart.
     Inode(u64),
+    /// A rename of each file, into the folder above the target.
+    Files,
     /// The completion of its uploads.
     Uploads,
     /// A call of the publisher that has this name.
@@ -105,6 +111,7 @@ impl Method {
         let data = staging.join(DATA);
         let inode = match self {
             Self::Inode(inode) => *inode,
+            Self::Files => return files::publish(&data, storage::parent(target)),
             Self::Uploads => return bucket::publish(staging, target),
             Self::Publisher(name) => return registry.publisher_named(name)?(&data, target),
         };
@@ -121,8 +128,8 @@ impl Method {
 }
 
 impl Journal {
-    pub fn new(run_id: &str, pipeline: &str, entries: Vec<Entry>) -> Self {
-        Self { version: VERSION, run_id: run_id.to_owned(), pipeline: pipeline.to_owned(), entries }
+    pub fn new(run_id: &str, pipeline: &str, entries: Vec<Entry>, moves: Vec<Move>) -> Self {
+        Self { version: VERSION, run_id: run_id.to_owned(), pipeline: pipeline.to_owned(), entries, moves }
     }
 
     pub fn decode(text: &str) -> Result<Self> {
@@ -140,7 +147,7 @@ impl Journal {
             Entry::Staged { staging, target, .. } => Some([staging, target]),
             Entry::Site { .. } => None,
         });
-        paths.flatten()
+        paths.flatten().chain(self.moves.iter_mut().flat_map(|Move { from, to, .. }| [from, to]))
     }
 
     /// Corrects the paths if a folder above `staging` has been moved, or is mounted elsewhere.
@@ -236,6 +243,10 @@ impl Journal {
                 Err(Error::Stale(cause)) => stale = Some(cause),
                 other => other?,
             }
+        }
+        // A target that was left as it is still needs the files.
+        for one in self.moves.iter().filter(|_| stale.is_none()) {
+            fence().and_then(|()| one.make())?;
         }
         Ok(stale)
     }

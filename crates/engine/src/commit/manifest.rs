@@ -1,4 +1,4 @@
-//! The file in a folder that says what we wrote there. A stored format.
+//! What a folder says about what we wrote there. A stored format: JSON, which on disk is kept in `names`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::{CursorChanges, Write};
+use super::{CursorChanges, Write, names};
 use crate::error::Result;
-use crate::storage::{self, Object, decode_versioned, read_versioned, to_json};
+use crate::storage::{self, Object, decode_versioned, is_object, to_json};
 
 pub(crate) const MANIFEST: &str = ".anabranch";
-/// Version 1 has only `files`, `appended` and `cursors`.
+/// Version 1 is a plain file, and has only `files`, `appended` and `cursors`.
 const VERSION: u32 = 2;
 
 /// Its paths are relative to the folder.
@@ -65,7 +65,9 @@ pub(crate) struct FolderColumn {
 impl Manifest {
     /// `None` if the folder has none.
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
-        read_versioned(&folder.join(MANIFEST), VERSION)
+        let path = folder.join(MANIFEST);
+        let json = if is_object(folder) { storage::read(&path) } else { names::read(&path) }?;
+        json.map(|json| decode_versioned(&json, VERSION, &path.to_string_lossy())).transpose()
     }
 
     pub(super) fn of(folder: &Path) -> Result<Self> {
@@ -84,7 +86,8 @@ impl Manifest {
     }
 
     pub(super) fn save(self, folder: &Path) -> Result<()> {
-        storage::write(&folder.join(MANIFEST), &self.encode()?)
+        let save = if is_object(folder) { storage::write } else { names::rewrite };
+        save(&folder.join(MANIFEST), &self.encode()?)
     }
 
     pub(super) fn change_cursors(&mut self, changes: &CursorChanges) {

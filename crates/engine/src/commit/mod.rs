@@ -7,6 +7,7 @@
 //! 2. A journal goes to each staging folder and site, the first target's last. That last write decides the commit, or
 //!    for a site its own commit does.
 //! 3. Each target is replaced by a rename, or changed by its connector (`sink`), in the file's order.
+//!    Then the sources' files are archived (`moves`).
 //! 4. What was staged is removed, the first target's last.
 //!
 //! A run begins with the `recovery` of what dead runs have left.
@@ -14,10 +15,13 @@
 mod access;
 mod bucket;
 mod disk;
+mod files;
 mod folder;
 mod journal;
 mod lock;
 mod manifest;
+mod moves;
+mod names;
 mod recovery;
 mod sink;
 mod target;
@@ -31,6 +35,7 @@ pub(crate) use bucket::await_commit;
 pub(crate) use folder::Folder;
 pub use lock::{FolderLock, LOCK_RETRY};
 pub(crate) use manifest::{FolderColumn, FolderSchema, MANIFEST, Manifest};
+pub(crate) use moves::Move;
 pub use recovery::exclusively;
 pub(crate) use recovery::{Recovered, recover};
 pub use sink::{Content, CursorChanges, Landing, Ledger, NeighbouringCursor, Publisher, Role, Sink, Site, Write};

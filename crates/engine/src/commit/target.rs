@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_pipeline::{Diagnostic, Name, Span};
+use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Span};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,8 @@ pub enum Effect {
 pub enum Destination {
     File(PathBuf),
     Folder(Folder),
+    /// The files of a `file_per`. The path ends with the first name that holds a column, as it is written.
+    Files(PathBuf),
     /// A pipe or a device, or standard output if `None`. It cannot be replaced, only written to.
     Stream(Option<PathBuf>),
     /// What the sink changes in place. It is staged beside that path, as a file or a folder is.
@@ -141,6 +143,19 @@ impl Destination {
         }
     }
 
+    /// That of the files of a `file_per`, given their folder and their paths below it.
+    pub(crate) fn files((folder, below): &(String, PathTemplate), base: &Path) -> Result<Self> {
+        let below = below.fill("");
+        if below.split('/').contains(&"..") {
+            return Err(Error::user("`..` cannot follow a column in the path"));
+        }
+        let name = format!("{folder}{}", below.split('/').next().unwrap_or_default());
+        match Self::new(&name, base, None)? {
+            Self::File(path) => Ok(Self::Files(path)),
+            _ => Err(Error::user(format!("`{name}` is no place for files"))),
+        }
+    }
+
     fn replaced(path: PathBuf, mode: Option<Mode>) -> Self {
         match mode {
             Some(mode) => Self::Folder(Folder::new(path, mode)),
@@ -151,7 +166,7 @@ impl Destination {
     /// The file or folder that a commit changes.
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::File(path) | Self::Folder(Folder { path, .. }) | Self::Managed(path, _) => Some(path),
+            Self::File(path) | Self::Files(path) | Self::Folder(Folder { path, .. }) | Self::Managed(path, _) => Some(path),
             Self::Stream(_) | Self::Site(..) => None,
         }
     }
@@ -178,7 +193,7 @@ impl Destination {
             Self::Folder(folder) => Some(folder),
             Self::Managed(_, sink) => Some(&**sink),
             Self::Site(.., ledger) => Some(&**ledger),
-            Self::File(_) | Self::Stream(_) => None,
+            Self::File(_) | Self::Files(_) | Self::Stream(_) => None,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::Folder;
 use super::journal::{Claim, DATA, Entry, Journal, Method};
 use super::lock::Locks;
-use super::{CursorChanges, Destination, Landing, Role, Site, Target, access, disk, lock, prefix, recovery, target};
+use super::{CursorChanges, Destination, Landing, Move, Role, Site, Target, access, disk, files, lock, prefix, recovery, target};
 use crate::error::{AtPath, Error, Result};
 use crate::lease::Lease;
 use crate::plan::Plan;
@@ -82,7 +83,7 @@ impl<'a> Transaction<'a> {
         if let Destination::Site(site, ..) = &target.destination {
             let (indices, names): (Vec<_>, Vec<_>) = self.targets_in(site, open).into_iter().unzip();
             if indices[0] == index {
-                let is_alone = self.plan.targets.len() == 1 && self.run.settings.workers.is_none();
+                let is_alone = self.plan.targets.len() == 1 && self.plan.moves.is_empty() && self.run.settings.workers.is_none();
                 let role = if is_alone {
                     Role::Alone
                 } else if self.claims.is_empty() {
@@ -119,7 +120,7 @@ impl<'a> Transaction<'a> {
         match &target.destination {
             _ if is_object(path) => {}
             Destination::Folder(_) => prepare_folder(&staging, path)?,
-            Destination::Managed(..) => access::create_private_folder(&data).at_path(path)?,
+            Destination::Managed(..) | Destination::Files(_) => access::create_private_folder(&data).at_path(path)?,
             _ => access::create_private_file(&data).at_path(path)?,
         }
         Ok(Stage::At(data))
@@ -134,6 +135,7 @@ impl<'a> Transaction<'a> {
                 self.run.monitor.proceed()?;
                 pour(spooled, stream.as_deref()).at_path(&target.name).map_err(|error| error.in_step(&target.step))?;
                 has_poured = true;
+                self.run.has_published_kept_sinks.fetch_or(self.plan.kept_sinks.contains(target.step.as_str()), Relaxed);
             }
         }
         self.publish(cursors, registry).map_err(|error| match error {
@@ -154,6 +156,7 @@ impl<'a> Transaction<'a> {
         // From here on, a failure must leave what is staged for the run that finishes the commit.
         let claims = std::mem::take(&mut self.claims);
         self.created.clear();
+        self.run.has_published_kept_sinks.store(true, Relaxed);
         let unfinished = |error: Error| {
             let help = format!("the commit is unfinished; to land it once, run this again with --run-id {run_id}");
             Error::from(error.into_diagnostic().help(help))
@@ -196,7 +199,7 @@ impl<'a> Transaction<'a> {
                 }
                 (destination, Stage::At(data)) if let Some(path) = destination.path() => {
                     self.run.monitor.proceed()?;
-                    let method = complete(target, data, path, landing(index));
+                    let method = complete(target, data, path, landing(index), targets);
                     let method = method.map_err(|error| error.in_step(&target.step))?;
                     Entry::Staged { staging: parent(data).to_owned(), target: path.to_owned(), method }
                 }
@@ -209,9 +212,9 @@ impl<'a> Transaction<'a> {
             .iter()
             .try_for_each(|claim| if let Claim::Folder(lease) = claim { lease.check() } else { Ok(()) })?;
 
-        let journal = Journal::new(self.run_id, &self.plan.name, entries);
+        let journal = Journal::new(self.run_id, &self.plan.name, entries, self.due_moves()?);
         // A site that is alone commits in one step, and leaves nothing to finish.
-        let text = (journal.entries.len() > 1).then(|| storage::to_json(&journal)).transpose()?;
+        let text = (journal.entries.len() > 1 || !journal.moves.is_empty()).then(|| storage::to_json(&journal)).transpose()?;
         for (entry, target) in journal.entries.iter().zip(owners).rev() {
             self.run.monitor.proceed().and_then(|()| locks.check())?;
             if let Entry::Staged { staging, .. } = entry {
@@ -223,6 +226,17 @@ impl<'a> Transaction<'a> {
         }
         // Whoever has taken a lock over since the last look has seen no journal, and may have changed a target.
         locks.check().map(|()| journal)
+    }
+
+    /// None are due if a target has taken an earlier attempt of this run, since it has not got these files' rows.
+    fn due_moves(&self) -> Result<Vec<Move>> {
+        let moves = &self.plan.moves;
+        if !moves.is_empty() && self.open_targets()?.len() < self.plan.targets.len() {
+            let kept = Diagnostic::new("this run has landed before, so no file was archived");
+            self.run.figures.warnings.lock().push(kept);
+            return Ok(Vec::new());
+        }
+        moves.iter().try_for_each(Move::check).map(|()| moves.clone())
     }
 
     /// What cannot be removed now, a later run removes. The first target's goes first, which undecides the commit.
@@ -240,7 +254,7 @@ impl<'a> Transaction<'a> {
 }
 
 /// Makes the staged `data` the whole of what the target is to be, and durable.
-fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Result<Method> {
+fn complete(target: &Target, data: &Path, path: &Path, landing: Landing, all: &[Target]) -> Result<Method> {
     let staging = parent(data);
     sync(parent(staging))?;
     if let Destination::Managed(_, sink) = &target.destination {
@@ -248,6 +262,8 @@ fn complete(target: &Target, data: &Path, path: &Path, landing: Landing) -> Resu
     }
     if is_object(path) {
         Upload::check_all_are_latest(staging)?;
+    } else if let Destination::Files(_) = &target.destination {
+        return files::prepare(data, parent(path), all).map(|()| Method::Files);
     } else if fs::metadata(path).is_ok_and(|old| old.is_dir() != data.is_dir()) {
         let name = &target.name;
         return Err(Error::user(format!("`{name}` has changed between a file and a folder during the run")));

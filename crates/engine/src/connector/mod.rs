@@ -13,11 +13,10 @@ pub use crate::commit::{
 };
 pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};
-pub use crate::formats::exact::{exactly, may_convert};
 pub use crate::formats::files::{TABLE_LOG, hive_folder};
-pub use crate::formats::fit::{first_misfit, may_fit};
 pub use crate::formats::parquet::{encode, parquet_footer, row_group, rows_to_read};
 pub use crate::formats::values::{parse_literal, parse_time};
+pub use crate::guarded::guarded;
 pub use crate::incremental::{Census, Incremental, Origin, Unsent};
 pub use crate::operators::keys::{KeyChanges, KeyEncoder, is_sortable};
 pub use crate::operators::{Lane, RowOperator, Source, StreamOperator, Transform, blocks, concat, in_parallel, only};
@@ -28,6 +27,7 @@ pub use crate::plan::{
 pub use crate::runtime::{Held, Input, Output, Share, SourceFigures, Task};
 pub use crate::sql::{Expression, Scope};
 pub use crate::threads::{network, refused as thread_refused, wait};
+pub use crate::types::{exactly, may_convert, may_fit};
 pub use crate::verbs::aggregate::aggregate;
 pub use crate::verbs::{Planned, Verb};
 pub use crate::words::counted;

@@ -1,6 +1,6 @@
 //! Cuts a text file, whatever its compression and encoding, into chunks of UTF-8 that end between two records.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::sync::{Arc, LazyLock};
 
 use anabranch_pipeline::Diagnostic;
@@ -8,23 +8,25 @@ use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr_iter, memchr2_iter};
 
-use super::Compression;
 use super::files::InputFile;
 use super::part::{Guess, Part};
+use super::pipe::piped;
 use crate::error::{AtPath, Error, Result};
 
 /// The bytes from which types and a CSV file's dialect are inferred. No setting changes it, so none changes a type.
 pub(super) const SAMPLE_BYTES: usize = 256 << 10;
-const MAX_RECORD_BYTES: usize = 128 << 20;
+pub(super) const MAX_RECORD_BYTES: usize = 128 << 20;
 /// A guess, for the size of a chunk.
 const ROW_BYTES: usize = 128;
-/// A guess, for the number of rows in a compressed file.
-const COMPRESSION_RATIO: u64 = 4;
 
 pub(super) struct Chunks {
     pub file: Arc<InputFile>,
     reader: Box<dyn Read + Send>,
     encoding: Option<&'static Encoding>,
+    /// Whether the file starts with a byte order mark.
+    pub has_mark: bool,
+    /// Whether the text is not the file's own, and so cannot be cut between workers.
+    is_rewritten: bool,
     pending: Vec<u8>,
     is_exhausted: bool,
     /// Whether the text ends where another worker's starts, and not with the file.
@@ -71,10 +73,7 @@ pub(super) fn chunk_bytes(batch_rows: usize) -> usize {
 
 /// How many rows `files` have, if `bytes` of them held `rows`.
 pub(super) fn estimate_rows(files: &[Arc<InputFile>], bytes: usize, rows: usize) -> u64 {
-    let expanded = |file: &Arc<InputFile>| {
-        file.stamp.bytes * if Compression::of(&file.path).is_some() { COMPRESSION_RATIO } else { 1 }
-    };
-    (files.iter().map(expanded).sum::<u64>() as f64 * rows as f64 / bytes.max(1) as f64) as u64
+    (files.iter().map(|file| file.unpacked_bytes()).sum::<u64>() as f64 * rows as f64 / bytes.max(1) as f64) as u64
 }
 
 /// Where each line ends, after its LF, CRLF or CR.
@@ -92,8 +91,9 @@ impl Chunks {
     pub fn open(file: &Arc<InputFile>, encoding: Option<&'static Encoding>) -> Result<Self> {
         let mut bytes = file.open_unpacked()?;
         let mut head = Vec::new();
-        bytes.by_ref().take(2).read_to_end(&mut head).at_path(&file.name)?;
-        let encoding = Encoding::for_bom(&head).map(|(marked, _)| marked).or(encoding);
+        bytes.by_ref().take(3).read_to_end(&mut head).at_path(&file.name)?;
+        let marked = Encoding::for_bom(&head).map(|(marked, _)| marked);
+        let encoding = marked.filter(|marked| *marked != UTF_8).or(encoding);
         // UTF-8 passes through as it is, so that an invalid byte is found and not replaced.
         let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         let text = DecodeReaderBytesBuilder::new()
@@ -102,12 +102,12 @@ impl Chunks {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(std::io::Cursor::new(head).chain(bytes));
-        Ok(Self { encoding, ..Self::new(file, Box::new(text), Line { counted: 1, from: None }) })
+        Ok(Self { encoding, has_mark: marked.is_some(), ..Self::new(file, Box::new(text), Line { counted: 1, from: None }) })
     }
 
     fn new(file: &Arc<InputFile>, reader: Box<dyn Read + Send>, line: Line) -> Self {
         let (file, pending) = (file.clone(), Vec::new());
-        Self { file, reader, encoding: None, pending, is_exhausted: false, ends_at_guess: false, taken: 0, line }
+        Self { file, reader, encoding: None, has_mark: false, is_rewritten: false, pending, is_exhausted: false, ends_at_guess: false, taken: 0, line }
     }
 
     /// The bytes of a plain file from `start` to `end`, or to its own end.
@@ -116,6 +116,18 @@ impl Chunks {
         raw.seek(SeekFrom::Start(start)).at_path(&file.name)?;
         let bytes = raw.take(end.map_or(u64::MAX, |end| end - start));
         Ok(Self { ends_at_guess: end.is_some(), ..Self::new(file, Box::new(bytes), line) })
+    }
+
+    /// What `rewrite` makes of the text that is left. It is told the line at which that starts, and must keep each
+    /// record on its own line.
+    pub fn rewritten(
+        self,
+        rewrite: impl FnOnce(&mut dyn BufRead, u64, &mut dyn Write) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let first_line = self.line.counted;
+        let mut text = BufReader::with_capacity(SAMPLE_BYTES, std::io::Cursor::new(self.pending).chain(self.reader));
+        let reader = piped(&self.file.name, move |out| rewrite(&mut text, first_line, out))?;
+        Ok(Self { encoding: self.encoding, has_mark: self.has_mark, is_rewritten: true, ..Self::new(&self.file, reader, self.line) })
     }
 
     /// All that is left, if `part` has the start of the file, and otherwise nothing.
@@ -130,11 +142,7 @@ impl Chunks {
     /// Those of the records that are left which `part` has. `cut` is what [`Self::next`] will be given.
     pub fn confined(self, part: &Part, cut: impl Fn(&[u8]) -> Option<usize> + Send + 'static) -> Result<Self> {
         let (file, mut head) = (self.file.clone(), Vec::new());
-        if part.is_whole()
-            || !part.cuts_text
-            || self.encoding.is_some()
-            || Compression::of(file.name.as_ref()).is_some()
-        {
+        if part.is_whole() || !part.cuts_text || self.encoding.is_some() || self.is_rewritten || file.is_packed() {
             return Ok(self.uncut(part));
         }
         file.open()?.take(3).read_to_end(&mut head).at_path(&file.name)?;

@@ -5,23 +5,23 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
-use arrow::array::{Array, RecordBatch, new_null_array};
-use arrow::datatypes::{Field, SchemaRef};
-use arrow::util::display::array_value_to_string;
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use itertools::Itertools;
 
-use super::exact::{convert, may_convert};
-use super::files::{InputFile, different_columns};
+use super::drift::{Matched, undiscovered};
+use super::files::InputFile;
 use super::part::Part;
-use super::{Decoded, Decoding, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
+use super::{Decoded, Decoding, Drift, Fault, Format, Inspected, Morsel, Morsels, ReadOptions, Reader, Request};
 use crate::Survey;
-use crate::columns::{
-    self, TEXT, abbreviate, arrow_type, batch_of, canonical, common_type, field, position, schema_of, type_name,
-};
+use crate::columns::{self, TEXT, abbreviate, batch_of, field, position, schema_of, type_name};
 use crate::error::{Error, Result};
+use crate::guarded::guarded;
+use crate::types::{self, Label, Misfit, common_type, unsupported};
 
 /// How such a format holds its batches.
 pub(super) struct Container {
+    pub format: Format,
     /// A file's columns, and about how many rows it has.
     pub describe: fn(&InputFile) -> Result<(SchemaRef, u64)>,
     pub cut: fn(&Arc<InputFile>, &Part, &Request) -> Result<Pieces>,
@@ -30,7 +30,7 @@ pub(super) struct Container {
 pub(super) type Pieces = Box<dyn Iterator<Item = Result<Piece>> + Send>;
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-/// Consecutive rows of a file, with at least the requested columns.
+/// Consecutive rows of a file, with at least those of the requested columns that it has.
 pub(super) struct Piece {
     pub rows_before: u64,
     pub batches: Box<dyn FnOnce() -> Result<Batches> + Send>,
@@ -39,129 +39,165 @@ pub(super) struct Piece {
 struct ColumnarReader {
     container: Container,
     options: ReadOptions,
+    /// By file, the warning that it lacks columns.
+    lacking: BTreeMap<String, Diagnostic>,
 }
 
 struct ColumnarMorsel {
     reader: Arc<ColumnarReader>,
+    file: Arc<InputFile>,
     request: Request,
     piece: Piece,
+}
+
+/// A column of the source, as the files so far have it.
+struct Column {
+    name: String,
+    data_type: DataType,
+    is_uuid: bool,
 }
 
 pub(super) fn unreadable(file: &InputFile, format: Format, cause: impl Display) -> Error {
     Error::user(format!("{} cannot be read as {}: {cause}", file.name, format.name()))
 }
 
-/// Reads every file's schema, so that a file that differs is found before the run.
-pub(super) fn inspect(
-    files: &[Arc<InputFile>],
-    format: Format,
-    container: Container,
-    options: ReadOptions,
-) -> Result<Inspected> {
-    let (mut fields, mut estimated_rows): (Vec<Field>, _) = (Vec::new(), 0);
-    for (index, file) in files.iter().enumerate() {
-        let (schema, rows) = (container.describe)(file)?;
-        estimated_rows += rows;
-        let names = columns::names(&schema);
-        if let Some(name) =
-            names.clone().duplicates().chain(names.clone().filter(|name| columns::is_hidden(name))).next()
-        {
-            return Err(unreadable(
-                file,
-                format,
-                format!("the column name `{}` is repeated or starts with a NUL", abbreviate(name)),
-            ));
-        }
-        if index == 0 {
-            fields.extend(schema.fields().iter().map(|column| field(column.name(), column.data_type())));
-        }
-        let theirs: Vec<_> = fields.iter().filter_map(|ours| position(&schema, ours.name())).unique().collect();
-        if theirs.len() != fields.len() || theirs.len() != schema.fields().len() {
-            return Err(
-                different_columns(file, names, &files[0].name, fields.iter().map(|ours| ours.name().as_str())).into()
-            );
-        }
-        for (ours, theirs) in
-            fields.iter_mut().zip(theirs.into_iter().map(|index| canonical(schema.field(index).data_type())))
-        {
-            let declared = options.declared(ours.name(), names.clone()).map(arrow_type);
-            let common = declared.or_else(|| common_type(ours.data_type(), &theirs)).ok_or_else(|| {
-                let (name, ours, theirs) = (ours.name(), type_name(ours.data_type()), type_name(&theirs));
-                Diagnostic::new(format!(
-                    "the column `{name}` is {theirs} in {}, and {ours} in the files before it",
-                    file.name
-                ))
-                .help("give its type under `columns`")
-            })?;
-            ours.set_data_type(common);
-        }
+impl Container {
+    /// The libraries panic on some damaged files.
+    fn guard<T>(&self, file: &InputFile, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        guarded(read).unwrap_or_else(|| Err(unreadable(file, self.format, "it is damaged")))
     }
-    let schema = schema_of(fields);
+}
+
+/// Reads every file's schema, so that a file that differs is found before the run.
+pub(super) fn inspect(files: &[Arc<InputFile>], container: Container, options: ReadOptions) -> Result<Inspected> {
+    let mut all: Vec<Column> = Vec::new();
+    let mut schemas: Vec<SchemaRef> = Vec::new();
+    let mut estimated_rows = 0_u64;
+    for file in files {
+        let (schema, rows) = container.guard(file, || (container.describe)(file))?;
+        estimated_rows = estimated_rows.saturating_add(rows);
+        if let Some(same) = schemas.last().filter(|last| **last == schema) {
+            schemas.push(same.clone());
+            continue;
+        }
+        let theirs = columns::names(&schema).collect_vec();
+        if let Some(name) = theirs.iter().duplicates().chain(theirs.iter().filter(|name| columns::is_hidden(name))).next() {
+            let cause = format!("the column name `{}` is repeated or starts with a NUL", abbreviate(name));
+            return Err(unreadable(file, container.format, cause));
+        }
+        let matched = Matched::new(names(&all), &theirs);
+        if options.drift == Drift::Fail && !schemas.is_empty() {
+            matched.require_same(names(&all), &files[0].name, &theirs, &file.name)?;
+        }
+        all.extend(matched.added.iter().map(|&at| Column { name: theirs[at].to_owned(), data_type: DataType::Null, is_uuid: true }));
+        let positions = matched.positions.into_iter().chain(matched.added.into_iter().map(Some));
+        for (ours, stored) in all.iter_mut().zip(positions).filter_map(|(ours, at)| Some((ours, schema.field(at?)))) {
+            ours.take_in(stored, options.declared(stored.name(), theirs.iter().copied()), &file.name)?;
+        }
+        schemas.push(schema);
+    }
+    for name in undiscovered(&options, files, names(&all)).into_iter().filter(|_| options.drift == Drift::Union) {
+        let data_type = options.declared(&name, [name.as_str()].into_iter()).cloned().unwrap_or(TEXT);
+        all.push(Column { name, data_type, is_uuid: false });
+    }
+    let lacking = files.iter().zip(&schemas).filter(|_| options.drift == Drift::Union).filter_map(|(file, schema)| {
+        let matched = Matched::new(names(&all), &columns::names(schema).collect_vec());
+        Some((file.name.clone(), matched.warning(names(&all), &file.name)?))
+    });
+    let lacking = lacking.collect();
     Ok(Inspected {
-        reader: Arc::new(ColumnarReader { container, options }),
-        schema,
+        reader: Arc::new(ColumnarReader { container, options, lacking }),
+        schema: schema_of(all.iter().map(|column| field(&column.name, &column.data_type))),
         estimated_rows,
         hints: Vec::new(),
         found: Survey::default(),
+        uuids: all.iter().filter(|column| column.is_uuid).map(|column| column.name.clone()).collect(),
     })
+}
+
+fn names(all: &[Column]) -> impl Iterator<Item = &str> + Clone {
+    all.iter().map(|column| column.name.as_str())
+}
+
+impl Column {
+    /// Widens it to hold the `stored` column of a `file`.
+    fn take_in(&mut self, stored: &Field, declared: Option<&DataType>, file: &str) -> Result<(), Diagnostic> {
+        self.is_uuid &= Label::of(stored) == Some(Label::Uuid) && declared.is_none();
+        // Reading such a column fails, and a pipeline that does not use it runs.
+        let theirs = Some(types::of_stored(stored)).filter(|theirs| unsupported(theirs).is_none()).unwrap_or(TEXT);
+        self.data_type = declared.cloned().or_else(|| common_type(&self.data_type, &theirs)).ok_or_else(|| {
+            let (name, ours, theirs) = (&self.name, type_name(&self.data_type), type_name(&theirs));
+            Diagnostic::new(format!("the column `{name}` is {theirs} in {file}, and {ours} in the files before it"))
+                .help("give its type under `columns`")
+        })?;
+        Ok(())
+    }
 }
 
 impl Reader for ColumnarReader {
     fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
-        let (pieces, request) = ((self.container.cut)(file, part, request)?, request.clone());
-        Ok(Box::new(pieces.map_ok(move |piece| {
-            Box::new(ColumnarMorsel { reader: self.clone(), request: request.clone(), piece }) as _
+        let mut pieces = self.container.guard(file, || (self.container.cut)(file, part, request))?;
+        let (file, request) = (file.clone(), request.clone());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let piece = self.container.guard(&file, || pieces.next().transpose()).transpose()?;
+            let (reader, file, request) = (self.clone(), file.clone(), request.clone());
+            Some(piece.map(|piece| Box::new(ColumnarMorsel { reader, file, request, piece }) as _))
         })))
     }
 }
 
 impl Morsel for ColumnarMorsel {
     fn decode(self: Box<Self>, _: usize) -> Decoding {
-        let Self { reader, request, piece: Piece { rows_before, batches } } = *self;
-        let mut first_row = rows_before + 1;
-        Box::new(std::iter::once(batches()).flatten_ok().map(move |batch| {
-            let batch = batch??;
-            first_row += batch.num_rows() as u64;
-            reader.convert(&batch, &request.columns, first_row - batch.num_rows() as u64)
+        let Self { reader, file, request, piece: Piece { mut rows_before, batches } } = *self;
+        let mut batches = match reader.container.guard(&file, batches) {
+            Ok(batches) => batches,
+            Err(error) => return Box::new(std::iter::once(Err(error))),
+        };
+        let mut warning = reader.lacking.get(&file.name).cloned();
+        Box::new(std::iter::from_fn(move || {
+            let next = || {
+                let Some(batch) = batches.next().transpose()? else { return Ok(None) };
+                let decoded = reader.convert(&batch, &request.columns, &file, rows_before)?;
+                rows_before += batch.num_rows() as u64;
+                Ok(Some(Decoded { warnings: Vec::from_iter(warning.take()), ..decoded }))
+            };
+            reader.container.guard(&file, next).transpose()
         }))
     }
 }
 
 impl ColumnarReader {
     /// Brings a file's batch to the source's types.
-    fn convert(&self, batch: &RecordBatch, wanted: &SchemaRef, first_row: u64) -> Result<Decoded> {
-        let (mut arrays, mut faults) = (Vec::new(), BTreeMap::new());
+    fn convert(&self, batch: &RecordBatch, wanted: &SchemaRef, file: &InputFile, rows_before: u64) -> Result<Decoded> {
+        let schema = batch.schema_ref();
+        let notation = &self.options.notation;
+        let mut arrays = Vec::new();
+        let mut faults = BTreeMap::new();
         for (index, column) in wanted.fields().iter().enumerate() {
-            let is_in_place =
-                batch.schema_ref().fields().get(index).is_some_and(|stored| stored.name() == column.name());
-            let stored = if is_in_place { Some(index) } else { position(batch.schema_ref(), column.name()) };
-            let stored = batch.column(stored.ok_or_else(|| Error::user("a file changed while it was being read"))?);
-            let stored = columns::cast(stored, &canonical(stored.data_type()))?;
-            if stored.data_type() == column.data_type() {
-                arrays.push(stored);
+            let (name, to) = (column.name(), column.data_type());
+            let is_in_place = schema.fields().get(index).is_some_and(|stored| stored.name() == name);
+            let Some(at) = (if is_in_place { Some(index) } else { position(schema, name) }) else {
+                arrays.push(new_null_array(to, batch.num_rows()));
+                continue;
+            };
+            let (from, values) = (schema.field(at), batch.column(at));
+            if values.data_type() == to && !to.is_nested() {
+                arrays.push(values.clone());
                 continue;
             }
-            let to = column.data_type();
-            // Older writers do not say which bytes are text. A nested type is one that all the files have in common.
-            let (array, misfits) = match *to == TEXT || to.is_nested() || may_convert(stored.data_type(), to) {
-                true => convert(&stored, to, &self.options.notation)?,
-                false => {
-                    (new_null_array(to, stored.len()), (0..stored.len()).filter(|&row| stored.is_valid(row)).collect())
-                }
-            };
+            if let Some(what) = unsupported(&types::of_stored(from)) {
+                let refusal = Diagnostic::new(format!("{}: the column `{name}` holds {what}, which cannot be read", file.name));
+                return Err(refusal.help("leave it out with `drop` or `select`").into());
+            }
+            let converted = types::convert(values, from, to, notation);
+            let (array, misfits) = converted.map_err(|error| Error::user(format!("{}, column `{name}`: {error}", file.name)))?;
             for row in misfits {
-                let raw = array_value_to_string(&stored, row)?;
-                let error = Diagnostic::new(format!("`{}` cannot be read as {}", abbreviate(&raw), type_name(to)));
-                let error = error.help(
+                let Misfit { value, expected } = Misfit::in_row(&values.slice(row, 1), from, to, notation)?;
+                let error = Diagnostic::new(format!("`{value}` cannot be read as {expected}")).help(
                     "give the column another type under `columns`, or set bad rows aside with `on_error: reject`",
                 );
-                faults.entry(row).or_insert(Fault {
-                    row,
-                    line: first_row + row as u64,
-                    column: Some(column.name().clone()),
-                    error,
-                    raw,
-                });
+                let line = rows_before + row as u64 + 1;
+                faults.entry(row).or_insert(Fault { row, line, column: Some(name.clone()), error, raw: value });
             }
             arrays.push(array);
         }

@@ -9,10 +9,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer};
 
 use super::files::InputFile;
+use super::grid::Tables;
 use super::writer::{Outlet, Rows, Writing};
 use super::{Compression, FORMATS, Inspected, ReadOptions, Shape};
 use crate::choice;
 use crate::error::Result;
+use crate::types::Layout;
 
 static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| FORMATS.iter().map(|format| format.name()).collect());
 
@@ -24,8 +26,15 @@ pub(crate) struct Format {
     /// Those that it can be written with. The first is the default.
     pub compressions: &'static [Compression],
     pub inspect: Inspect,
-    pub(super) write: for<'a> fn(Outlet<'a>, &'a Writing, Rows<'a>) -> BoxFuture<'a, Result<()>>,
+    /// Set for a format of rows and cells, whose files one source can mix.
+    pub(super) tables: Option<OpenTables>,
+    /// `None` if it can only be read.
+    pub(super) write: Option<Write>,
+    pub layout: Layout,
 }
+
+type OpenTables = fn(&Arc<InputFile>, &ReadOptions) -> Result<Tables>;
+type Write = for<'a> fn(Outlet<'a>, &'a Writing, Rows<'a>) -> BoxFuture<'a, Result<()>>;
 
 /// Samples files for their schema. A shape replaces the sample's types with those that an earlier pass found.
 type Inspect = fn(&[Arc<InputFile>], ReadOptions, Option<&Shape>) -> Result<Inspected>;
@@ -35,8 +44,10 @@ type Inspect = fn(&[Arc<InputFile>], ReadOptions, Option<&Shape>) -> Result<Insp
 pub(crate) enum Family {
     /// Lines of fields, by default with this between them.
     Delimited(u8),
-    /// Any other text.
-    Text,
+    /// Lines of fields that have a fixed width each.
+    Fixed,
+    Json,
+    Xml,
     Workbook,
     /// Its columns have types of their own.
     Typed,
@@ -51,11 +62,8 @@ impl Format {
     }
 
     pub fn unknown(path: &str) -> Diagnostic {
-        let is_workbook = [".xls", ".xlsb", ".ods"].iter().any(|ending| path.to_lowercase().ends_with(ending));
-        Diagnostic::new(format!("the format of `{path}` cannot be told from its name")).help(match is_workbook {
-            true => "of workbooks, only .xlsx is supported".to_owned(),
-            false => format!("add `format:` with one of {}", NAMES.join(", ")),
-        })
+        Diagnostic::new(format!("the format of `{path}` cannot be told from its name"))
+            .help(format!("add `format:` with one of {}", NAMES.join(", ")))
     }
 
     /// Also its usual extension.
@@ -68,7 +76,7 @@ impl Format {
     }
 
     pub fn is_text(self) -> bool {
-        self.is_delimited() || self.family == Family::Text
+        self.is_inferred() && self.family != Family::Workbook
     }
 
     pub fn is_inferred(self) -> bool {
@@ -77,7 +85,11 @@ impl Format {
 
     /// Whether it is rows of cells, the first of which may be a header.
     pub fn is_grid(self) -> bool {
-        self.is_delimited() || self.family == Family::Workbook
+        self.tables.is_some()
+    }
+
+    pub fn is_writable(self) -> bool {
+        self.write.is_some()
     }
 }
 

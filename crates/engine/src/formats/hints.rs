@@ -1,10 +1,12 @@
 //! Says why a column is text, where the user may have expected numbers or dates.
 
-use anabranch_pipeline::{ColumnType, Diagnostic};
+use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-use super::header::is_typed;
-use super::shape::{Guess, Rules, is_number};
+use super::guesses::is_typed;
+use super::guesses::spelling::{Mark, readings};
+use super::shape::{Guess, Rules};
+use super::values::is_ambiguous_date;
 
 /// Something about a column's type that may surprise the user, and explain an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,49 +38,35 @@ impl Guess {
     /// Why the column is text, if the user may have expected another type.
     pub fn hint(&self, column: &str, rules: &Rules<'_>) -> Option<Hint> {
         let declare = "give its type under `columns`".to_owned();
-        let (cause, help, kind) = match (&self.example, &self.odd, self.narrowest(rules)) {
+        let (cause, help, kind) = match (&self.odd, self.narrowest(rules.notation)) {
             _ if rules.declared.is_some() => return None,
-            (Some(example), _, Err(Some(found))) if is_number(found) => (
-                format!("the comma in `{example}` is ambiguous"),
+            (Some(odd), _) if is_ambiguous_date(odd) => {
+                let option = if odd.contains(':') { "timestamp_format" } else { "date_format" };
+                let help = format!("set `{option}`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\"");
+                (format!("`{odd}` is ambiguous: the day or the month may come first"), help, HintKind::AmbiguousDates)
+            }
+            (Some(odd), _) if odd.contains(',') && readings(odd)[1].is_some() && rules.spelling.mark != Mark::Json => (
+                format!("the comma in `{odd}` is ambiguous"),
                 "set `decimal_mark`, or declare it text".to_owned(),
                 HintKind::Warning,
             ),
-            (Some(example), _, Err(Some(found))) => {
-                let option = if found == ColumnType::Date { "date_format" } else { "timestamp_format" };
-                let help = format!("set `{option}`, such as \"%d/%m/%Y\" or \"%m/%d/%Y\"");
-                (
-                    format!("`{example}` is ambiguous: the day or the month may come first"),
-                    help,
-                    HintKind::AmbiguousDates,
-                )
-            }
-            (Some(_), Some(odd), Ok(found)) if looks_like_null(odd) => {
-                let help = format!(
-                    "if that stands for no value, add `null_values: [{}]`, and it is {}",
-                    as_yaml(odd),
-                    found.column_type
-                );
+            (Some(odd), Some(found)) if looks_like_null(odd) => {
+                let help = format!("if that stands for no value, add `null_values: [{}]`, and it is {found}", as_yaml(odd));
                 (format!("it holds `{odd}`"), help, HintKind::Warning)
             }
-            (_, Some(odd), _) if is_amount(odd) => {
+            (Some(odd), _) if is_amount(odd) => {
                 let help = "make it a number with `regexp_replace` and `cast`, or declare it text".to_owned();
                 (format!("`{odd}` has a sign or a unit that is no part of a number"), help, HintKind::Warning)
             }
-            (Some(_), Some(odd), Ok(_)) if odd == column => {
+            (Some(odd), Some(_)) if odd == column => {
                 let help = "if the header is repeated, give the types under `columns`, with `on_error: reject`";
                 ("it holds its own name".to_owned(), help.to_owned(), HintKind::Warning)
             }
-            (Some(_), Some(odd), Ok(_)) if is_totals_label(odd) => {
-                (format!("it holds `{odd}`"), "drop a row of totals with `skip_footer`".to_owned(), HintKind::Remark)
-            }
-            (None, Some(odd), _) | (_, Some(odd), Ok(_)) if is_typed(odd) => {
+            (Some(odd), _) if is_typed(odd) => {
                 (format!("`{odd}` is stored as text, or looks like a code"), declare, HintKind::Remark)
             }
-            (Some(_), Some(odd), Ok(found)) => {
-                let help = format!(
-                    "to set that row aside, give it as {} under `columns`, with `on_error: reject`",
-                    found.column_type
-                );
+            (Some(odd), Some(found)) => {
+                let help = format!("to set that row aside, give it as {found} under `columns`, with `on_error: reject`");
                 (format!("it holds `{odd}`"), help, HintKind::Remark)
             }
             _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Blank),
@@ -98,11 +86,6 @@ pub(super) fn looks_like_null(text: &str) -> bool {
     const WORDS: [&str; 11] = ["na", "n/a", "null", "(null)", "none", "nil", "nan", "\\n", "-", "--", "?"];
     const ERRORS: [&str; 7] = ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"];
     WORDS.iter().chain(&ERRORS).any(|word| word.eq_ignore_ascii_case(text.trim()))
-}
-
-pub(super) fn is_totals_label(text: &str) -> bool {
-    const LABELS: [&str; 7] = ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"];
-    LABELS.iter().any(|label| text.trim().trim_end_matches(':').eq_ignore_ascii_case(label))
 }
 
 /// Whether `text` is a number in the dress of a report, such as `$12.50`, `(3)`, `3-`, `15%` or `4 kg`.

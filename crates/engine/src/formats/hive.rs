@@ -9,7 +9,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 
 use super::ReadOptions;
 use super::files::InputFile;
-use super::shape::{DecimalComma, Guess, Rules};
+use super::guesses::spelling::{Evidence, Mark, Spelling};
+use super::shape::{Guess, Rules};
 use crate::error::{Error, Result};
 
 /// The name of a Hive folder whose value is null.
@@ -62,8 +63,8 @@ pub(crate) fn partition_values(
         .iter()
         .map(|file| file.partition_values.iter().rfind(|(known, _)| known == key)?.1.as_deref())
         .collect_vec();
-    let rules =
-        Rules { declared, notation: &options.notation, decimal_comma: DecimalComma::Doubtful, keeps_type: false };
+    let spelling = Spelling { mark: Mark::LikelyPoint, order: Evidence::of(cells.iter().flatten().copied()).order() };
+    let rules = Rules { declared, notation: &options.notation, spelling, keeps_type: false };
     let mut guess = if cells.contains(&Some("")) && declared.is_none() { Guess::text() } else { Guess::default() };
     cells.iter().flatten().for_each(|cell| guess.observe(cell, &rules, |_| true));
     let reading = guess.reading(&rules);

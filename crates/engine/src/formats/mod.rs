@@ -4,49 +4,59 @@
 //! that no format has yet goes in the verbs `read` and `write` too.
 //!
 //! `files` finds a source's files. The format's [`Reader`] samples them for a schema, and later cuts them into
-//! [`Morsel`]s that `scan` hands to the threads. In text formats, `shape` infers types and `values` parses them.
-//! On the way out, `writer` hands a file's rows to its format. The text formats share `text_writer` and `text_rows`.
+//! [`Morsel`]s that `scan` hands to the threads. Formats of rows and cells share the reader in `grid`, and those with
+//! types of their own the one in `columnar`. In text, `guesses` settles how a file was saved, `shape` infers types and
+//! `values` parses them. On the way out, `writer` hands a file's rows to its format. The text formats share
+//! `text_writer` and `text_rows`.
 
 mod chunks;
 mod columnar;
 mod csv;
-pub(crate) mod exact;
+mod drift;
 pub(crate) mod files;
-pub(crate) mod fit;
 mod format;
-mod header;
+#[cfg(test)]
+mod fuzz;
+mod grid;
+mod guesses;
 mod hints;
 mod hive;
 mod ipc;
-mod json;
+pub(crate) mod json;
+mod lines;
 pub(crate) mod name_filter;
 mod numbers;
+mod options;
 pub(crate) mod parquet;
 mod part;
+mod pipe;
 pub(crate) mod scan;
 mod shape;
 pub(crate) mod text_rows;
 mod text_writer;
 mod times;
 pub(crate) mod values;
+pub(crate) mod workbook;
 pub(crate) mod writer;
-pub(crate) mod xlsx;
+pub(crate) mod xml;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_pipeline::{ColumnType, Diagnostic, Name};
+use anabranch_pipeline::Diagnostic;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use csv::CSV;
+pub(crate) use drift::Drift;
 pub(crate) use format::{Family, Format};
-pub(crate) use header::MatchBy;
+pub(crate) use grid::MatchBy;
+pub(crate) use guesses::spelling::Mark;
 pub(crate) use hints::{Hint, HintKind};
 pub(crate) use hive::partition_values;
+pub(crate) use options::{NO_DELIMITER, ReadOptions, encoding, punctuation};
 pub(crate) use shape::{SECOND_PASS, Shape};
 
 use crate::Survey;
@@ -54,9 +64,21 @@ use crate::error::Result;
 use crate::plan::Condition;
 use files::InputFile;
 use part::Part;
-use values::Notation;
 
-const FORMATS: &[Format] = &[csv::CSV, csv::TSV, json::JSON, json::LINES, parquet::PARQUET, ipc::ARROW, xlsx::XLSX];
+const FORMATS: &[Format] = &[
+    csv::CSV,
+    csv::TSV,
+    csv::FIXED,
+    json::JSON,
+    json::LINES,
+    xml::XML,
+    parquet::PARQUET,
+    ipc::ARROW,
+    workbook::XLSX,
+    workbook::XLS,
+    workbook::XLSB,
+    workbook::ODS,
+];
 /// As many as a sheet has.
 const MAX_COLUMNS: usize = 16_384;
 
@@ -92,38 +114,6 @@ impl Compression {
     }
 }
 
-/// The options of a `read` that concern the format. `None` leaves one to be found out.
-#[derive(Clone, Default)]
-pub(crate) struct ReadOptions {
-    pub columns: Vec<(Name, ColumnType)>,
-    /// If set, the source has exactly `columns`, and a row may have any number of fields.
-    pub match_by: Option<MatchBy>,
-    pub header: Option<bool>,
-    pub delimiter: Option<u8>,
-    pub quote: Option<Option<u8>>,
-    pub encoding: Option<&'static Encoding>,
-    pub skip_rows: Option<usize>,
-    pub skip_footer: Option<usize>,
-    pub skip_empty_rows: Option<bool>,
-    pub sheet: Option<String>,
-    pub null_values: Vec<String>,
-    pub notation: Notation,
-    /// Whether a bad row is set aside, and does not fail the run.
-    pub rejects: bool,
-}
-
-impl ReadOptions {
-    /// The type that the user gave for `column`, which is one of `all`.
-    pub fn declared<'a>(&self, column: &str, all: impl Iterator<Item = &'a str> + Clone) -> Option<ColumnType> {
-        let lower = column.to_lowercase();
-        let alike = self.columns.iter().filter(|(name, _)| name.to_lowercase() == lower);
-        alike
-            .filter(|(name, _)| crate::columns::resolve(name, all.clone()) == Ok(column))
-            .map(|(_, found)| *found)
-            .next()
-    }
-}
-
 /// What a sample of a source has shown.
 pub(crate) struct Inspected {
     pub reader: Arc<dyn Reader>,
@@ -131,6 +121,8 @@ pub(crate) struct Inspected {
     pub estimated_rows: u64,
     pub hints: Vec<Hint>,
     pub found: Survey,
+    /// The text columns that the files hold as UUIDs.
+    pub uuids: Vec<String>,
 }
 
 pub(crate) type Morsels = Box<dyn Iterator<Item = Result<Box<dyn Morsel>>> + Send>;
@@ -183,29 +175,3 @@ pub(crate) struct Fault {
     pub raw: String,
 }
 
-/// The delimiter that makes each line one field: no UTF-8 text has this byte.
-pub(crate) const NO_DELIMITER: u8 = 0xFF;
-
-/// Whether a byte can be a delimiter or a quote.
-fn is_punctuation(byte: u8) -> bool {
-    byte.is_ascii() && !matches!(byte, b'\n' | b'\r' | 0)
-}
-
-/// The byte that a `delimiter` or a `quote` means.
-pub(crate) fn punctuation(text: &Name) -> Result<u8, Diagnostic> {
-    match text.as_bytes() {
-        b"\\t" | b"tab" => Ok(b'\t'),
-        &[byte] if is_punctuation(byte) => Ok(byte),
-        _ => Err(text.error(format!("expected one ASCII character, found `{}`", text.escape_debug()))),
-    }
-}
-
-pub(crate) fn encoding(label: &Name) -> Result<&'static Encoding, Diagnostic> {
-    let spellings = [label.value.clone(), label.replace('_', "-"), label.replace(['-', '_'], "")];
-    let found = spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
-    found.ok_or_else(|| {
-        label
-            .error(format!("unknown encoding `{}`", label.value))
-            .help("examples: utf-8, windows-1252, utf-16le, shift_jis")
-    })
-}

@@ -1,6 +1,5 @@
 //! Reads numbers from text, exactly or not at all.
 
-use super::values::Spelling;
 use crate::texts::word;
 
 /// A double holds every decimal number of this many digits.
@@ -128,6 +127,12 @@ pub(super) fn exact_double(text: &str) -> Option<f64> {
     if text.starts_with('+') || text.ends_with('.') || has_leading_zero || is_like_hex || is_long_integer {
         return None;
     }
+    double_with_all_digits(text)
+}
+
+/// The double that has all the digits of `text`.
+pub(super) fn double_with_all_digits(text: &str) -> Option<f64> {
+    let number = Parts::of(text)?;
     let value = double(text)?;
     if number.whole.len() + number.fraction.len() <= SAFE_DIGITS {
         return Some(value);
@@ -139,13 +144,8 @@ pub(super) fn exact_double(text: &str) -> Option<f64> {
     (has_same_digits(ryu::Buffer::new().format(value)) || has_same_digits(&rounded())).then_some(value)
 }
 
-/// `1,234.5` or `1.234,5` as `1234.5`.
-pub(super) fn respell(text: &str, spelling: Spelling) -> Option<String> {
-    let (mark, separators) = match spelling {
-        Spelling::Plain => return Some(text.to_owned()),
-        Spelling::American => ('.', &[','][..]),
-        Spelling::European => (',', &['.', '\u{a0}', '\u{202f}'][..]),
-    };
+/// The plain spelling of a number that has this decimal `mark`, and one of the `separators` between its thousands.
+pub(super) fn respell(text: &str, mark: char, separators: &[char]) -> Option<String> {
     let (whole, fraction) = text.split_once(mark).map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
     let mut groups = whole.split(separators);
     let first = groups.next()?;
@@ -155,7 +155,8 @@ pub(super) fn respell(text: &str, spelling: Spelling) -> Option<String> {
     if first.len() < whole.len() && !is_grouped_well {
         return None;
     }
-    Some([first].into_iter().chain(groups).chain(fraction.into_iter().flat_map(|fraction| [".", fraction])).collect())
+    let fraction = fraction.into_iter().flat_map(|fraction| [".", fraction]);
+    Some([first].into_iter().chain(groups).chain(fraction).collect::<String>()).filter(|plain| Parts::of(plain).is_some())
 }
 
 /// A number in decimal notation, taken apart.

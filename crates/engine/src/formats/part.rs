@@ -33,7 +33,7 @@ pub(super) type Guess = LazyLock<Option<u64>, Box<dyn FnOnce() -> Option<u64> + 
 impl Part {
     /// How much of its source a file counts for.
     pub fn weight(file: &InputFile) -> u64 {
-        file.stamp.bytes + 1
+        file.bytes() + 1
     }
 
     /// What a worker whose `share` of the source is given has of the file at `offset` in it.
@@ -46,7 +46,12 @@ impl Part {
     ) -> Option<Self> {
         let within = |at: u64| at.saturating_sub(offset).min(Self::weight(file));
         let range = within(share.start)..within(share.end);
-        (!range.is_empty()).then(|| Self { range, bytes: file.stamp.bytes, cuts_text, monitor, guess: OnceCell::new() })
+        (!range.is_empty()).then(|| Self { range, bytes: file.bytes(), cuts_text, monitor, guess: OnceCell::new() })
+    }
+
+    /// The same part, for a reader that will not guess.
+    pub(super) fn without_guess(&self) -> Self {
+        Self { range: self.range.clone(), monitor: self.monitor.clone(), guess: OnceCell::new(), cuts_text: false, ..*self }
     }
 
     /// Has its guess checked when `task` ends.

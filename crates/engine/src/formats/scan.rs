@@ -69,7 +69,8 @@ impl FileSource {
             files.iter().flat_map(|file| &file.partition_values).map(|(key, _)| key.as_str()).unique().collect_vec();
         let keys = keys.into_iter().filter(|key| inspected.schema.column_with_name(key).is_none());
         let per_file = keys.clone().map(|key| {
-            Ok((key.to_owned(), partition_values(&files, key, options, options.declared(key, keys.clone()))?))
+            let declared = options.declared(key, keys.clone()).and_then(columns::column_type);
+            Ok((key.to_owned(), partition_values(&files, key, options, declared)?))
         });
         let per_file = per_file.collect::<Result<_>>()?;
         let (reader, stored) = (inspected.reader.clone(), inspected.schema.clone());
@@ -87,7 +88,7 @@ impl FileSource {
         let bounds = |column: &Field| Ok(values(column.name()).map(Bounds::constant));
         let may_match = condition.may_match(&self.schema(), self.files.len(), bounds)?;
         let weights = self.files.iter().zip(may_match).map(|(file, may_match)| {
-            let is_wanted = may_match && self.only.as_ref().is_none_or(|names| names.contains(&file.name));
+            let is_wanted = may_match && self.only.as_ref().is_none_or(|names| names.contains(file.outer_name()));
             is_wanted.then(|| Part::weight(file))
         });
         Ok(weights.collect())
@@ -95,6 +96,12 @@ impl FileSource {
 
     pub fn add_file_name(&mut self, column: &str) {
         let names = StringViewArray::from_iter_values(self.files.iter().map(|file| &file.name));
+        self.per_file.push((column.to_owned(), Arc::new(names)));
+    }
+
+    /// As [`Self::add_file_name`], with the name of the zip for a file that is inside one.
+    pub fn add_outer_name(&mut self, column: &str) {
+        let names = StringViewArray::from_iter_values(self.files.iter().map(|file| file.outer_name()));
         self.per_file.push((column.to_owned(), Arc::new(names)));
     }
 
@@ -231,7 +238,7 @@ impl Pass {
             cursor.files += 1;
             let Some(weight) = self.weights[cursor.files - 1] else { continue };
             let cuts_text =
-                self.source.cuts_text && file.stamp.bytes > (MIN_CHUNKS_TO_CUT * self.request.chunk_bytes) as u64;
+                self.source.cuts_text && file.bytes() > (MIN_CHUNKS_TO_CUT * self.request.chunk_bytes) as u64;
             let part = Part::new(file, cursor.weight, &self.share, cuts_text, self.task.run.monitor.clone());
             cursor.weight += weight;
             let Some(part) = part else { continue };
@@ -274,7 +281,7 @@ impl Pass {
         let before = self.rejected.fetch_add(faults.len() as u64, Relaxed);
         let room = source.max_errors.map_or(0, |most| most.saturating_sub(before));
         if let Some(Fault { line, column, error, .. }) = faults.get(usize::try_from(room).unwrap_or(usize::MAX)) {
-            let unit = if source.format.is_text() { "line" } else { "row" };
+            let unit = if Format::of(name.as_ref()).unwrap_or(source.format).is_text() { "line" } else { "row" };
             let column = column.iter().map(|column| format!(", column `{column}`")).join("");
             let message = format!("{name}, {unit} {line}{column}: {}", error.message);
             return Err(match source.max_errors {

@@ -1,28 +1,30 @@
 //! Infers the types of text.
 //!
-//! A [`Guess`] is the set of readings that hold every value seen so far. Each value can only remove readings, so the
-//! order of the values does not matter, and a pass can go on from where the sample ended.
+//! A [`Guess`] is the set of types that hold every value seen so far, each in the spelling of its own file. A value can
+//! only remove types, so the order of the values does not matter, and a pass can go on from where the sample ended.
 
 use anabranch_pipeline::ColumnType;
-use arrow::datatypes::SchemaRef;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::guesses::spelling::{Mark, Spelling};
 use super::hints::{Hint, HintKind};
-use super::values::{Notation, Reading, Spelling};
-use crate::columns::{abbreviate, arrow_type, field, schema_of};
+use super::values::{Notation, Reading};
+use crate::columns::abbreviate;
 use crate::error::Error;
 
 /// Narrowest first.
-const TYPES: [ColumnType; 6] = [
+const TYPES: [ColumnType; 7] = [
     ColumnType::Boolean,
     ColumnType::BigInt,
+    LONG_INTEGER,
     ColumnType::Double,
     ColumnType::Date,
     ColumnType::Timestamp,
     ColumnType::TimestampTz,
 ];
-const SPELLINGS: [Spelling; 3] = [Spelling::Plain, Spelling::American, Spelling::European];
+/// Only JSON tells a long number from a code.
+const LONG_INTEGER: ColumnType = ColumnType::Decimal(38, 0);
 
 /// The advice on a value that made a pass start again.
 pub(crate) const SECOND_PASS: &str = "to save a second pass, give its type under `columns`";
@@ -44,11 +46,11 @@ pub(super) enum Node {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Guess {
-    /// A bit for each type and spelling that some value has ruled out.
+    /// A bit for each type that some value has ruled out.
     ruled_out: u32,
     /// The last value that ruled something out, and left something.
     pub example: Option<String>,
-    /// The first value that fitted no reading. While it is the only one it rules nothing out, so that a hint can tell
+    /// The first value that fitted no type. While it is the only one it rules nothing out, so that a hint can tell
     /// what the column would be without it.
     pub odd: Option<String>,
 }
@@ -58,19 +60,10 @@ pub(super) struct Guess {
 pub(super) struct Rules<'a> {
     pub declared: Option<ColumnType>,
     pub notation: &'a Notation,
-    pub decimal_comma: DecimalComma,
+    /// That of the column in the file at hand.
+    pub spelling: Spelling,
     /// Whether a value that would turn the column into text is a bad value instead.
     pub keeps_type: bool,
-}
-
-/// What a file says about numbers such as `1.234,5`.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum DecimalComma {
-    /// Commas separate its fields, so `1,5` may as well be a list.
-    Doubtful,
-    Possible,
-    /// One of its columns has it, so `1.234` in another is over a thousand.
-    Seen,
 }
 
 impl Default for Node {
@@ -116,28 +109,19 @@ impl Shape {
         let mut wider = self.guess(column);
         wider.observe(cell, rules, may_be);
         let widened = wider.reading(rules);
-        let is_bad = !widened.accepts(cell.trim(), rules.notation)
+        let is_bad = !widened.accepts(cell.trim(), rules.notation) && widened.ambiguity(cell).is_none()
             || rules.keeps_type && reading.is_inferred && !widened.is_inferred;
         let Some((name, _)) = self.columns.get_index(column).filter(|_| widened != reading && !is_bad) else {
             return Ok(());
         };
-        let change = match widened.column_type {
-            same if same == reading.column_type => "in another spelling".to_owned(),
-            wider => format!("as {wider}"),
-        };
-        let cause = format!("`{}` does not fit the rows above it, so the column is read {change}", abbreviate(cell));
+        let (value, wider_type) = (abbreviate(cell), widened.column_type);
+        let cause = format!("`{value}` does not fit the rows above it, so the column is read as {wider_type}");
         Err(self.clone().widened(name, Node::Value(wider), &place(), &cause))
     }
 
-    /// The columns of a grid, which has `rules` for each, and what there is to say about them.
-    pub(super) fn describe<'a>(&self, rules: impl Fn(usize) -> Rules<'a>) -> (SchemaRef, Vec<Hint>) {
-        let (mut fields, mut hints) = (Vec::new(), self.causes());
-        for (index, name) in self.columns.keys().enumerate() {
-            let (guess, rules) = (self.guess(index), rules(index));
-            fields.push(field(name, &arrow_type(guess.reading(&rules).column_type)));
-            hints.extend(guess.hint(name, &rules));
-        }
-        (schema_of(fields), hints)
+    /// Whether a value that has decided a column's type passes `test`.
+    pub(super) fn has_example(&self, test: impl Fn(&str) -> bool) -> bool {
+        (0..self.columns.len()).any(|column| self.guess(column).example.is_some_and(|example| test(&example)))
     }
 
     pub(super) fn causes(&self) -> Vec<Hint> {
@@ -166,32 +150,9 @@ impl Node {
     }
 }
 
-pub(super) fn is_number(column_type: ColumnType) -> bool {
-    matches!(column_type, ColumnType::Int | ColumnType::BigInt | ColumnType::Double | ColumnType::Decimal(..))
-}
-
-pub(super) fn has_decimal_comma(reading: &Reading) -> bool {
-    is_number(reading.column_type) && reading.spelling == Spelling::European
-}
-
 impl Rules<'_> {
-    /// The readings to choose from, each with its bit.
-    fn readings(&self) -> impl Iterator<Item = (u32, Reading)> {
-        let types = self.declared.as_ref().map_or(&TYPES[..], std::slice::from_ref);
-        let all = types.iter().flat_map(|&column_type| {
-            SPELLINGS.map(|spelling| Reading { column_type, spelling, is_inferred: self.declared.is_none() })
-        });
-        (0..).map(|bit| 1 << bit).zip(all).filter(|(_, reading)| {
-            match (is_number(reading.column_type), self.notation.numbers) {
-                (true, Some(Spelling::European)) => reading.spelling == Spelling::European,
-                (true, Some(_)) => reading.spelling != Spelling::European,
-                (true, None) => true,
-                (false, _) => {
-                    reading.spelling == Spelling::Plain
-                        || self.notation.date_format.is_none() && self.notation.timestamp_format.is_none()
-                }
-            }
-        })
+    fn reading(&self, column_type: ColumnType) -> Reading {
+        Reading { column_type, spelling: self.spelling, is_inferred: self.declared.is_none() }
     }
 }
 
@@ -208,60 +169,41 @@ impl Guess {
     /// Takes account of a value, which can only be of the types that `may_be` allows.
     pub fn observe(&mut self, text: &str, rules: &Rules<'_>, may_be: impl Fn(ColumnType) -> bool) {
         let text = text.trim();
-        if text.is_empty() || self.ruled_out == u32::MAX {
+        if text.is_empty() || self.ruled_out == u32::MAX || rules.declared.is_some() {
             return;
         }
-        let fits = self
-            .remaining(rules)
-            .filter(|(_, reading)| may_be(reading.column_type) && reading.accepts(text, rules.notation));
+        let holds = |column_type: ColumnType| match column_type {
+            LONG_INTEGER if rules.spelling.mark != Mark::Json => false,
+            // Reading it will fail, and say which option settles it.
+            ColumnType::Double if rules.spelling.mark.leaves_open(text) => true,
+            _ => rules.reading(column_type).accepts(text, rules.notation),
+        };
+        let fits = self.remaining().filter(|(_, column_type)| may_be(*column_type) && holds(*column_type));
         let ruled_out = !fits.fold(0, |bits, (bit, _)| bits | bit);
         if ruled_out != u32::MAX {
             if ruled_out != self.ruled_out {
                 (self.ruled_out, self.example) = (ruled_out, Some(abbreviate(text)));
             }
-        } else if rules.declared.is_none()
-            && !(rules.keeps_type && self.has_values())
-            && *self.odd.get_or_insert_with(|| abbreviate(text)) != text
-        {
+        } else if !(rules.keeps_type && self.has_values()) && *self.odd.get_or_insert_with(|| abbreviate(text)) != text {
             *self = Self { odd: self.odd.take(), ..Self::text() };
         }
     }
 
-    fn remaining(&self, rules: &Rules<'_>) -> impl Iterator<Item = (u32, Reading)> {
-        rules.readings().filter(|(bit, _)| self.ruled_out & bit == 0)
+    /// The types that are left, each with its bit.
+    fn remaining(&self) -> impl Iterator<Item = (u32, ColumnType)> + Clone {
+        (0..).map(|bit| 1 << bit).zip(TYPES).filter(|(bit, _)| self.ruled_out & bit == 0)
     }
 
-    /// The narrowest reading, unless another spelling could give the same text another meaning.
-    pub fn narrowest(&self, rules: &Rules<'_>) -> Result<Reading, Option<ColumnType>> {
-        let remaining: Vec<Reading> = self.remaining(rules).map(|(_, reading)| reading).collect();
-        let first_where = |is_meant: &dyn Fn(&Reading) -> bool| remaining.iter().copied().find(is_meant);
-        let has_comma = rules.decimal_comma == DecimalComma::Seen;
+    /// The narrowest type of the values, but for the `odd` one.
+    pub fn narrowest(&self, notation: &Notation) -> Option<ColumnType> {
+        let mut remaining = self.remaining().map(|(_, column_type)| column_type);
         // `20260301` is a number, unless the user has given that as the spelling of dates.
-        let preferred = first_where(&|reading| rules.notation.has_calendar_format(reading.column_type))
-            .or_else(|| first_where(&|reading| has_comma && has_decimal_comma(reading)))
-            .or_else(|| first_where(&|reading| reading.spelling == Spelling::Plain));
-        if let Some(preferred) = preferred {
-            return Ok(preferred);
-        }
-        let first = *remaining.first().ok_or(None)?;
-        let is_doubtful = match has_decimal_comma(&first) {
-            true => rules.decimal_comma == DecimalComma::Doubtful && rules.notation.numbers.is_none(),
-            false => has_comma && is_number(first.column_type),
-        };
-        if is_doubtful || remaining.iter().any(|other| other.spelling != first.spelling) {
-            Err(Some(first.column_type))
-        } else {
-            Ok(first)
-        }
+        let preferred = remaining.clone().find(|column_type| notation.has_calendar_format(*column_type));
+        preferred.or_else(|| remaining.next()).filter(|_| self.example.is_some())
     }
 
     pub fn reading(&self, rules: &Rules<'_>) -> Reading {
-        let found = self.narrowest(rules).ok();
-        match rules.declared {
-            Some(declared) => found.unwrap_or(Reading::declared(declared)),
-            None => found
-                .filter(|_| self.example.is_some() && self.odd.is_none())
-                .unwrap_or(Reading::declared(ColumnType::Text)),
-        }
+        let found = rules.declared.or_else(|| self.narrowest(rules.notation).filter(|_| self.odd.is_none()));
+        found.map_or(Reading::declared(ColumnType::Text), |column_type| rules.reading(column_type))
     }
 }

@@ -124,12 +124,19 @@ struct FloatEncoder<T: ArrowNativeType>(ScalarBuffer<T>);
 
 struct TimeEncoder(StringViewArray);
 
+/// Writes a map as an object, whatever type its keys have.
+struct MapEncoder<'a> {
+    offsets: &'a [i32],
+    keys: NullableEncoder<'a>,
+    values: NullableEncoder<'a>,
+}
+
 impl EncoderFactory for Exact {
     fn make_default_encoder<'a>(
         &self,
         column: &'a FieldRef,
         array: &'a dyn Array,
-        _: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         if array.data_type().is_temporal() {
             let texts = cast(array, &TEXT).map_err(|_| unprintable(column))?;
@@ -138,8 +145,11 @@ impl EncoderFactory for Exact {
         }
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Float64 => Box::new(FloatEncoder(array.as_primitive::<Float64Type>().values().clone())),
-            DataType::Float16 | DataType::Float32 => {
-                Box::new(FloatEncoder(cast(array, &DataType::Float32)?.as_primitive::<Float32Type>().values().clone()))
+            DataType::Float32 => Box::new(FloatEncoder(array.as_primitive::<Float32Type>().values().clone())),
+            DataType::Map(..) => {
+                let maps = array.as_map();
+                let part = |at: usize| make_encoder(&maps.entries().fields()[at], maps.entries().column(at), options);
+                Box::new(MapEncoder { offsets: maps.value_offsets(), keys: part(0)?, values: part(1)? })
             }
             _ => return Ok(None),
         };
@@ -152,6 +162,25 @@ impl<T: ArrowNativeType + ryu::Float + Into<f64>> Encoder for FloatEncoder<T> {
         let value = self.0[row];
         let quote = if value.into().is_finite() { "" } else { "\"" };
         [quote, ryu::Buffer::new().format(value), quote].iter().for_each(|part| json.extend(part.as_bytes()));
+    }
+}
+
+impl Encoder for MapEncoder<'_> {
+    fn encode(&mut self, row: usize, json: &mut Vec<u8>) {
+        let first = self.offsets[row] as usize;
+        json.push(b'{');
+        for entry in first..self.offsets[row + 1] as usize {
+            json.extend((entry > first).then_some(b','));
+            let start = json.len();
+            self.keys.encode(entry, json);
+            if json.get(start) != Some(&b'"') {
+                let key = json.split_off(start);
+                json.extend(serde_json::json!(String::from_utf8_lossy(&key)).to_string().as_bytes());
+            }
+            json.push(b':');
+            if self.values.is_null(entry) { json.extend(b"null") } else { self.values.encode(entry, json) }
+        }
+        json.push(b'}');
     }
 }
 

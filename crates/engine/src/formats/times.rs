@@ -3,8 +3,8 @@
 use chrono::format::{Item, Parsed};
 use chrono::{NaiveDate, Timelike};
 
+use super::guesses::spelling::DayOrder;
 use super::numbers::eight_digits;
-use super::values::Spelling;
 
 pub(super) const DAY_MICROS: i64 = 86_400_000_000;
 
@@ -24,7 +24,7 @@ const MONTHS: [&str; 12] = [
 ];
 
 /// A date, with a time and an offset if the text had them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Moment {
     /// Since 1970.
     pub days: i32,
@@ -61,12 +61,12 @@ fn days(year: u32, month: u32, day: u32) -> Option<i32> {
     Some((365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) as i32 - 865_566)
 }
 
-/// Any common spelling. `03/04/2025` needs a `spelling` that says which comes first, the day or the month.
-pub(super) fn moment(text: &str, spelling: Spelling) -> Option<Moment> {
+/// Any common spelling. `03/04/2025` needs an `order`.
+pub(super) fn moment(text: &str, order: Option<DayOrder>) -> Option<Moment> {
     let mut rest = Cursor(text.as_bytes());
     let days = match rest.0.get(..10).and_then(iso_date) {
         Some(days) => rest.0.split_off(..10).map(|_| days)?,
-        None => rest.date(spelling)?,
+        None => rest.date(order)?,
     };
     if rest.0.is_empty() {
         return Some(Moment { days, micros: None, offset: None });
@@ -126,7 +126,7 @@ impl<'a> Cursor<'a> {
         MONTHS.iter().position(is_named).map(|index| index as u32 + 1)
     }
 
-    fn date(&mut self, spelling: Spelling) -> Option<i32> {
+    fn date(&mut self, order: Option<DayOrder>) -> Option<i32> {
         if self.0.first()?.is_ascii_alphabetic() {
             let month = self.month_name()?;
             let day = self.skip(b" ").then(|| self.number(1, 2))??;
@@ -145,11 +145,11 @@ impl<'a> Cursor<'a> {
             return days(first, second, day);
         }
         let year = self.number(4, 4)?;
-        match spelling {
+        match order {
             _ if is_named || separator == b'.' => days(year, second, first),
-            Spelling::European => days(year, second, first),
-            Spelling::American => days(year, first, second),
-            Spelling::Plain => None,
+            Some(DayOrder::DayFirst) => days(year, second, first),
+            Some(DayOrder::MonthFirst) => days(year, first, second),
+            None => None,
         }
     }
 

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use crate::columns::{batch_of, column};
 use crate::error::Result;
-use crate::formats::fit::{first_misfit, fitted};
+use crate::types::{Misfit, fit};
 
 pub(crate) struct Fitting {
     /// The folder's path as the user wrote it.
@@ -31,10 +31,12 @@ impl Fitting {
         let columns = self.schema.fields().iter().zip(&self.origins).map(|(to, origin)| {
             let Some(origin) = origin else { return Ok(new_null_array(to.data_type(), batch.num_rows())) };
             let values = column(batch, &origin.name)?;
-            let Some((misfit, kind)) = first_misfit(values, &origin.must_fit)? else {
-                return fitted(values, to.data_type());
+            let Misfit { value, expected } = match fit(values, &origin.must_fit)? {
+                Ok(fitted) if fitted.data_type() == to.data_type() => return Ok(fitted),
+                Ok(_) => return Ok(values.clone()),
+                Err(misfit) => misfit,
             };
-            let message = format!("`{}` is {kind} in the folder {}, and cannot hold {misfit}", to.name(), self.folder);
+            let message = format!("`{}` is {expected} in the folder {}, and cannot hold {value}", to.name(), self.folder);
             let help = "if it may be rounded, cast it in a `derive`; only `mode: overwrite` changes a folder's types";
             Err(Diagnostic::new(message).help(help).into())
         });

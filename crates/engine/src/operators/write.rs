@@ -1,7 +1,9 @@
 //! Writes one copy's rows into a target's staging folder.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use anabranch_pipeline::{Diagnostic, PathTemplate};
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
 use arrow::util::display::array_value_to_string;
@@ -18,7 +20,10 @@ use crate::formats::files::hive_folder;
 use crate::formats::writer::Writing;
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
-use crate::storage::{Outgoing, is_object};
+use crate::storage::{Outgoing, is_object, parent};
+
+/// The values of some keys, as text.
+type Values = Vec<Option<String>>;
 
 pub(crate) struct WriteFiles {
     /// The path as the user wrote it.
@@ -37,6 +42,13 @@ pub(crate) struct WriteFiles {
 
 pub(crate) enum Layout {
     File,
+    /// The rows come with equal keys together.
+    FilePer {
+        /// Each as the path names it, and as the rows do.
+        keys: Vec<(String, String)>,
+        /// The path from the first name that holds a key.
+        below: PathTemplate,
+    },
     Folder {
         /// The rows come with equal keys together.
         hive_keys: Vec<String>,
@@ -70,37 +82,80 @@ impl StreamOperator for WriteFiles {
         let hive_keys = fitting.map_or(hive_keys, |fitting| &fitting.keys);
         let given = fitting.map_or(input.schema(), |fitting| &fitting.schema);
         let schema = columns::retain(given, |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
-        let mut changes = KeyChanges::new(given, hive_keys)?;
+        let keys = match &self.layout {
+            Layout::FilePer { keys, .. } => keys.iter().map(|(_, column)| column.clone()).collect(),
+            _ => hive_keys.to_vec(),
+        };
+        let mut changes = KeyChanges::new(given, &keys)?;
         let mut conformer = Conformer::new(schema.clone());
         let runs = input.batches().map(|batch| {
             let batch = if let Some(fitting) = fitting { fitting.apply(&batch?)? } else { batch? };
             output.count_written(batch.num_rows());
             let runs = changes.stretches(&batch)?.into_iter();
-            let runs = runs.map(|run| Ok((folder_of(&run, hive_keys)?, conformer.conform(&run)?)));
+            let runs = runs.map(|run| Ok((values_of(&run, &keys)?, conformer.conform(&run)?)));
             Result::<_>::Ok(stream::iter(runs.collect_vec()))
         });
         let mut runs = Box::pin(runs.try_flatten().peekable());
-        let Layout::Folder { names_parts, are_names_final, .. } = self.layout else {
-            let file = Outgoing::create(staged, path, name)?;
-            return self.writing.write(task, file, name, &schema, runs.map_ok(|(_, batch)| batch).boxed()).await;
+        let folder = match self.layout {
+            Layout::Folder { .. } => path,
+            Layout::FilePer { .. } => parent(path),
+            Layout::File => {
+                let file = Outgoing::create(staged, path, name)?;
+                return self.writing.write(task, file, name, &schema, runs.map_ok(|(_, batch)| batch).boxed()).await;
+            }
         };
 
-        let unique = if are_names_final { format!("_{}", task.attempt()) } else { String::new() };
-        let part =
-            format!("part-{}{unique}.{}", if names_parts { &task.partition } else { "0" }, self.writing.extension());
-        while let Some((folder, first)) = runs.try_next().await? {
-            create_below(staged, &folder).at_path(name.join(&folder))?;
-            let file = Outgoing::create(&staged.join(&folder).join(&part), &path.join(&folder).join(&part), name)?;
-            let rest = stream::unfold((runs.as_mut(), folder), |(mut runs, folder)| async move {
+        let mut written = HashSet::new();
+        while let Some((values, first)) = runs.try_next().await? {
+            let below = self.file_of(task, &keys, &values);
+            if !written.insert(below.clone()) {
+                let shared = Diagnostic::new(format!("two values of `file_per` would share the file `{}`", below.display()));
+                return Err(shared.help("set the columns apart in the path, as with `/`").into());
+            }
+            create_below(staged, parent(&below)).at_path(folder.join(&below))?;
+            let file = Outgoing::create(&staged.join(&below), &folder.join(&below), name)?;
+            let rest = stream::unfold((runs.as_mut(), values), |(mut runs, values)| async move {
                 let next = runs
                     .as_mut()
-                    .next_if(|run: &Result<(PathBuf, _)>| !matches!(run, Ok((other, _)) if *other != folder))
+                    .next_if(|run: &Result<(Values, _)>| !matches!(run, Ok((other, _)) if *other != values))
                     .await?;
-                Some((next.map(|(_, batch)| batch), (runs, folder)))
+                Some((next.map(|(_, batch)| batch), (runs, values)))
             });
             self.writing.write(task, file, name, &schema, stream::iter([Ok(first)]).chain(rest).boxed()).await?;
         }
         Ok(())
+    }
+}
+
+impl WriteFiles {
+    /// The file, below the target's folder, of the rows whose `keys` have these `values`.
+    fn file_of(&self, task: &Task, keys: &[String], values: &Values) -> PathBuf {
+        match &self.layout {
+            Layout::File => PathBuf::new(),
+            Layout::FilePer { keys, below } => {
+                let value_of = |name: &str| values[keys.iter().position(|(key, _)| key == name)?].as_deref();
+                below.fill_columns(|name| in_file_name(value_of(name))).into()
+            }
+            Layout::Folder { names_parts, are_names_final, .. } => {
+                let unique = if *are_names_final { format!("_{}", task.attempt()) } else { String::new() };
+                let partition = if *names_parts { &task.partition } else { "0" };
+                let folders = keys.iter().zip(values).map(|(key, value)| hive_folder(key, value.as_deref()));
+                folders.chain([format!("part-{partition}{unique}.{}", self.writing.extension())]).collect()
+            }
+        }
+    }
+}
+
+/// Whatever a value holds, it stays within one visible name, which every system takes.
+fn in_file_name(value: Option<&str>) -> String {
+    let escape = |(at, character): (usize, char)| {
+        let is_special = character.is_ascii_control() || r#"/\:*?"<>|%"#.contains(character) || at == 0 && character == '.';
+        if is_special { format!("%{:02X}", character as u32) } else { character.into() }
+    };
+    match value {
+        None => "(null)".to_owned(),
+        Some("") => "(empty)".to_owned(),
+        Some(text) => text.char_indices().map(escape).collect(),
     }
 }
 
@@ -114,13 +169,12 @@ fn create_below(staged: &Path, folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// The folder of rows that have equal keys.
-fn folder_of(run: &RecordBatch, keys: &[String]) -> Result<PathBuf> {
-    let level = |key: &String| {
+/// Those of rows that have equal keys.
+fn values_of(run: &RecordBatch, keys: &[String]) -> Result<Values> {
+    let text = |key: &String| {
         // Zero has two spellings, and they sort as one.
         let value = super::keys::comparable(&column(run, key)?.slice(0, 1))?;
-        let text = (value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?;
-        Ok(hive_folder(key, text.as_deref()))
+        Ok((value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?)
     };
-    keys.iter().map(level).collect()
+    keys.iter().map(text).collect()
 }

@@ -31,6 +31,8 @@ pub struct Edge {
     /// Whether the ordinal is missing, or the same for some rows. Their order then varies from run to run.
     pub has_ties: bool,
     pub estimated_rows: u64,
+    /// The text columns that a file held as UUIDs, and that no step has changed. A file that can holds them so again.
+    pub uuids: Vec<String>,
 }
 
 /// Which rows are in which partition.
@@ -82,6 +84,7 @@ impl Edge {
             open_since: None,
             has_ties: false,
             estimated_rows,
+            uuids: Vec::new(),
         }
     }
 
@@ -145,7 +148,8 @@ impl Edge {
         let keeps_order = schema.column_with_name(ORDINAL).is_some();
         let sorted_by = self.sorted_by.iter().take_while(|_| keeps_order);
         let sorted_by = sorted_by.map_while(|key| Some(SortKey { column: renamed(&key.column)?, ..*key })).collect();
-        Self { schema, distribution: distribution.unwrap_or(Distribution::Random), sorted_by, ..self.clone() }
+        let uuids = self.uuids.iter().filter_map(|column| renamed(column)).collect();
+        Self { schema, distribution: distribution.unwrap_or(Distribution::Random), sorted_by, uuids, ..self.clone() }
     }
 
     /// The same rows with one more column, or with a new one of that name.

@@ -22,6 +22,7 @@ mod step;
 mod terms;
 mod views;
 
+use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ pub use stages::TaskId;
 pub(crate) use stages::{Cut, Stages};
 pub use step::{Outputs, StepPlanner};
 
-use crate::commit::Target;
+use crate::commit::{Move, Target};
 use crate::exchange::Exchange;
 use crate::incremental::Reading;
 use crate::operators::{RowOperator, Source, StreamOperator};
@@ -65,6 +66,12 @@ pub(crate) struct Plan {
     pub conditions: Vec<Arc<Condition>>,
     /// In the file's order.
     pub targets: Vec<Target>,
+    /// The steps whose targets are published even if the run fails.
+    pub kept_sinks: BTreeSet<String>,
+    /// Whether the run has failed, and this plan writes only those.
+    pub is_salvage: bool,
+    /// What the commit does with the sources' files.
+    pub moves: Vec<Move>,
     /// The incremental reads that run.
     pub readings: Vec<Reading>,
     pub warnings: Vec<Diagnostic>,
@@ -74,6 +81,14 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// The targets of an idle plan have no writers, and were named only for their cursors.
+    pub fn without_idle_targets(mut self) -> Self {
+        if self.idleness.is_some() {
+            (self.targets, self.readings) = Default::default();
+        }
+        self
+    }
+
     pub fn node_of(&self, instance: usize) -> &Node {
         &self.nodes[self.instances[instance].node]
     }

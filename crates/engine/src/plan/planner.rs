@@ -13,7 +13,7 @@ use super::hints::{mention, narrow};
 use super::schedule::schedule;
 use super::views::{self, LEADING};
 use super::{Distribution, Edge, Hints, Node, Outputs, Pins, Plan, PlannedStep, Stages, StepPlanner, Terminal, Work};
-use crate::commit::{Target, conflicts};
+use crate::commit::{Move, Target, conflicts};
 use crate::exchange::Routing;
 use crate::incremental::{self, Reading};
 use crate::operators::observe::{CountUnread, Deliver};
@@ -41,6 +41,9 @@ pub struct Planner<'a> {
     pub warnings: Vec<Diagnostic>,
     pub targets: Vec<Target>,
     pub(crate) readings: Vec<Reading>,
+    pub(super) kept_sinks: BTreeSet<String>,
+    /// Each with the index of its step.
+    pub(super) moves: Vec<(usize, Vec<Move>)>,
     /// Set if a source has nothing to give, not even its columns, and that is no fault.
     pub(crate) idleness: Option<Diagnostic>,
     pub(crate) unmet_total: Option<Diagnostic>,
@@ -82,6 +85,8 @@ pub(crate) fn plan(
         warnings: Vec::new(),
         targets: Vec::new(),
         readings: Vec::new(),
+        kept_sinks: BTreeSet::new(),
+        moves: Vec::new(),
         idleness: None,
         unmet_total: None,
         failure: FailureKind::Invalid,
@@ -103,6 +108,17 @@ pub(crate) fn plan(
     (planner.finish(goal), document.params.secrets())
 }
 
+/// The steps that are `wanted`, and all whose rows reach those.
+fn needed_for<'a>(steps: &'a [Step], wanted: impl IntoIterator<Item = &'a str>) -> HashSet<&'a str> {
+    let mut needed = HashSet::from_iter(wanted);
+    for step in steps.iter().rev() {
+        if needed.contains(step.name.as_str()) {
+            needed.extend(step.inputs.iter().map(|input| input.step.as_str()));
+        }
+    }
+    needed
+}
+
 impl<'a> Planner<'a> {
     /// The one `T` that all steps of this plan share.
     pub fn memo<T: Default + Send + Sync + 'static>(&mut self) -> Arc<T> {
@@ -114,13 +130,19 @@ impl<'a> Planner<'a> {
         self.document.name.as_ref().unwrap_or(&self.blueprint.name)
     }
 
+    /// Whether the run has failed, and this plan writes only the sinks that are kept then.
+    pub(crate) fn is_salvage(&self) -> bool {
+        !self.blueprint.salvaged.is_empty()
+    }
+
     fn plan_run(&mut self) {
         let steps = &self.document.steps;
         let inputs = steps.iter().flat_map(|step| &step.inputs);
         let read: HashSet<_> =
             inputs.filter_map(|input| Some((input.step.as_str(), input.output.as_deref()?))).collect();
         let views = views::needed(steps, self.blueprint.cursors.as_ref());
-        for step in steps {
+        let salvaged = needed_for(steps, self.blueprint.salvaged.iter().map(String::as_str));
+        for step in steps.iter().filter(|step| salvaged.is_empty() || salvaged.contains(step.name.as_str())) {
             self.plan_in_views(step, &views[step.name.as_str()], |output| {
                 !read.contains(&(step.name.as_str(), output))
             });
@@ -138,12 +160,7 @@ impl<'a> Planner<'a> {
         if let (true, [input]) = (self.registry.is_sink(step), step.inputs.as_slice()) {
             shown = input.clone();
         }
-        let mut needed = HashSet::from([shown.step.as_str()]);
-        for step in steps.iter().rev() {
-            if needed.contains(step.name.as_str()) {
-                needed.extend(step.inputs.iter().map(|input| input.step.as_str()));
-            }
-        }
+        let needed = needed_for(steps, [shown.step.as_str()]);
         for step in steps.iter().filter(|step| needed.contains(step.name.as_str())) {
             self.plan_in_views(step, &[LEADING].into(), |_| false);
         }
@@ -276,6 +293,11 @@ impl<'a> Planner<'a> {
 
     fn finish(mut self, goal: &Goal) -> Result<Plan, Failure> {
         self.errors.extend(conflicts(&self.targets));
+        if self.is_salvage() {
+            // No check fails it, no cursor moves, and the files stay for the next run.
+            self.nodes.iter_mut().for_each(|node| node.terminal = node.terminal.filter(|kind| *kind == Terminal::Sink));
+            (self.readings, self.moves) = Default::default();
+        }
         if let Some(idleness) = self.idleness.clone() {
             // No other branch may run either, or its cursor could pass rows that this one has not taken.
             self.errors.retain(|error| *error != idleness);
@@ -313,10 +335,15 @@ impl<'a> Planner<'a> {
         }
         let runs = |reading: &Reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value);
         self.readings.retain(|reading| self.idleness.is_some() || runs(reading));
+        let is_archived = |(step, _): &(usize, Vec<Move>)| matches!(goal, Goal::Run) && running.contains(step);
+        let moves = std::mem::take(&mut self.moves).into_iter().filter(is_archived).flat_map(|(_, moves)| moves).collect();
         self.pins.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
             name: self.document.params.secrets().with_variable_names(self.pipeline_name()),
+            is_salvage: self.is_salvage(),
+            kept_sinks: self.kept_sinks,
+            moves,
             idleness: self.idleness,
             unmet_total: self.unmet_total,
             pins: self.pins,

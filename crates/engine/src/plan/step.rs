@@ -11,6 +11,7 @@ use datafusion::logical_expr::Expr;
 use super::planner::Planner;
 use super::{Distribution, Edge, Node, NodeId, PlannedStep, Terminal, Work, numbered};
 use crate::columns::{self, ORDINAL};
+use crate::commit::Move;
 use crate::formats::{Hint, HintKind};
 use crate::operators::project::{Filter, Project};
 use crate::operators::require::Require;
@@ -153,6 +154,16 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Counts the input of `edge`'s node as the step's, where the step goes on in other copies.
     pub fn count_input_at(&mut self, edge: &Edge) {
         self.entry.get_or_insert(edge.node);
+    }
+
+    /// Has a sink's rows published even if the run fails, if it `is_kept`.
+    pub fn keep_on_failure(&mut self, is_kept: bool) {
+        self.planner.kept_sinks.extend(is_kept.then(|| self.step.name.value.clone()));
+    }
+
+    /// Has the commit move a source's files, if the step runs.
+    pub(crate) fn archive(&mut self, moves: Vec<Move>) {
+        self.planner.moves.push((self.index, moves));
     }
 
     /// Records why the planner added the node behind `edge`.

@@ -23,6 +23,7 @@ mod wiring;
 mod writers;
 
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use anabranch_pipeline::{Diagnostic, Name};
@@ -69,6 +70,8 @@ pub struct Run {
     pub working_memory: usize,
     pub writers: Writers,
     pub(crate) staging: OnceLock<Staging>,
+    /// Set once the commit has begun to publish a sink with `keep_on_failure`.
+    pub(crate) has_published_kept_sinks: AtomicBool,
     /// Cancelled when the tasks are to end. One that blocks must heed it.
     pub stop: CancellationToken,
     /// Fires when a preview has all the rows that it wants.
@@ -102,6 +105,7 @@ impl Run {
             scratch,
             monitor,
             staging: OnceLock::new(),
+            has_published_kept_sinks: AtomicBool::new(false),
         }
     }
 

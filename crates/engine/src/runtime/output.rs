@@ -33,6 +33,15 @@ pub(super) struct Branch {
     action: Action,
     /// Set if the branch needs no more than so many further rows.
     wanted: Option<u64>,
+    on_failure: OnFailure,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnFailure {
+    FailsRun,
+    /// The steps below keep the rows that they have got.
+    EndsStream,
+    HasEnded,
 }
 
 pub(super) enum Action {
@@ -65,8 +74,8 @@ impl Outlet {
 }
 
 impl Branch {
-    pub fn new(depth: usize, step: Name, input: SchemaRef, action: Action, wanted: Option<u64>) -> Self {
-        Self { depth, step, conformer: Conformer::new(input), action, wanted }
+    pub fn new(depth: usize, step: Name, input: SchemaRef, action: Action, wanted: Option<u64>, on_failure: OnFailure) -> Self {
+        Self { depth, step, conformer: Conformer::new(input), action, wanted, on_failure }
     }
 
     /// Takes a batch, and returns what the branches below get.
@@ -74,9 +83,16 @@ impl Branch {
         let batch = self.conformer.conform(batch)?;
         self.wanted = self.wanted.map(|rows| rows.saturating_sub(batch.num_rows() as u64));
         match &mut self.action {
+            Action::Transform(..) if self.on_failure == OnFailure::HasEnded => {}
             Action::Transform(transform, counter) => {
                 counter.count_in(batch.num_rows());
-                let batch = transform(batch)?;
+                let batch = match transform(batch) {
+                    Err(error) if self.on_failure == OnFailure::EndsStream && error.is_of_the_rows() => {
+                        self.on_failure = OnFailure::HasEnded;
+                        return Ok(None);
+                    }
+                    other => other?,
+                };
                 counter.count_out(batch.num_rows());
                 return Ok(Some(batch).filter(|batch| batch.num_rows() > 0));
             }

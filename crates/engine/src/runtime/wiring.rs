@@ -9,7 +9,7 @@ use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::input::Feed;
-use super::output::{Action, Branch, Outlet};
+use super::output::{Action, Branch, OnFailure, Outlet};
 use super::queues::{Queues, Ticket};
 use super::slivers::Slivers;
 use super::{Input, Output, Run, Share, StreamId, Streams, Task};
@@ -34,6 +34,8 @@ struct Wiring<'a> {
     outlets: HashMap<(Port, usize), Vec<Outlet>>,
     /// For the inputs that are cuts, their index among those.
     cuts: HashMap<Port, usize>,
+    /// For each instance.
+    on_failure: Vec<OnFailure>,
 }
 
 pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static, Result<()>>>> {
@@ -64,12 +66,13 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                 run.figures.counter(instance.node, copy),
                 wiring.branches(index, copy)?,
             );
+            let on_failure = wiring.on_failure[index];
             let (lane, operator) =
                 (lanes.next(), if let Work::Stream(operator) = &node.work { Some(operator.clone()) } else { None });
             tasks.push(
                 async move {
                     let result = match (lane, operator) {
-                        (Some(lane), _) => read(&task, lane, &mut output).await,
+                        (Some(lane), _) => read(&task, lane, on_failure, &mut output).await,
                         (_, Some(operator)) => operator.run(&task, inputs, &mut output).await,
                         _ => receive(&task, inputs, &mut output).await,
                     };
@@ -95,6 +98,7 @@ impl<'a> Wiring<'a> {
             plan,
             run,
             queues: Queues::new(run.store.clone(), run.writers.share_of(INLET_BYTES)),
+            on_failure: on_failure(plan, &readers),
             readers,
             outlets: HashMap::new(),
             cuts,
@@ -179,15 +183,35 @@ impl<'a> Wiring<'a> {
             };
             // In a run, how far the lanes had got would decide whether a bad value fails it.
             let wanted = self.plan.instances[instance.inputs[position].0].rows.filter(|_| self.plan.is_preview);
-            branches.push(Branch::new(depth, task.step, schema.clone(), action, wanted));
+            branches.push(Branch::new(depth, task.step, schema.clone(), action, wanted, self.on_failure[index]));
         }
         Ok(branches)
     }
 }
 
-async fn read(task: &Task, lane: Lane, output: &mut Output) -> Result<()> {
+/// In a salvage, a failure ends a stream, unless a step below would take the rows so far for all, as a sum would.
+fn on_failure(plan: &Plan, readers: &[Vec<Port>]) -> Vec<OnFailure> {
+    let mut found = vec![OnFailure::FailsRun; readers.len()];
+    for (index, readers) in readers.iter().enumerate().rev().filter(|_| plan.is_salvage) {
+        let passes_rows_on = |&(reader, _): &Port| {
+            let node = plan.node_of(reader);
+            let holds_rows = matches!(&node.work, Work::Stream(operator) if operator.holds_rows());
+            let is_in_sink = plan.kept_sinks.contains(plan.steps[node.step].name.as_str());
+            is_in_sink || !holds_rows && found[reader] == OnFailure::EndsStream
+        };
+        if readers.iter().all(passes_rows_on) {
+            found[index] = OnFailure::EndsStream;
+        }
+    }
+    found
+}
+
+async fn read(task: &Task, lane: Lane, on_failure: OnFailure, output: &mut Output) -> Result<()> {
     for batch in lane {
-        let batch = batch?;
+        let batch = match batch {
+            Err(error) if on_failure == OnFailure::EndsStream && error.is_of_the_rows() => break,
+            other => other?,
+        };
         task.run.monitor.count_rows(batch.num_rows());
         output.push(batch).await?;
         if output.is_sated() {

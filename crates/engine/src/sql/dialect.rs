@@ -23,7 +23,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 
 use super::floats::{equality, extremes};
-use super::{arithmetic, coercion, functions, repairs, subqueries, sum, times};
+use super::{arithmetic, coercion, functions, nested, repairs, subqueries, sum, times};
 use crate::columns::field;
 
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
@@ -35,6 +35,7 @@ pub(super) const REWRITES: [Rewrite; 3] = [
     |expr, schema| {
         arithmetic::check_overflow(expr, schema)?
             .transform_data(|expr| repairs::keep_casts(expr, schema))?
+            .transform_data(|expr| nested::cast_by_name(expr, schema))?
             .transform_data(|expr| extremes::in_expression(expr, schema))?
             .transform_data(|expr| equality::in_expression(expr, schema))
     },

@@ -15,9 +15,11 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::guard::guard;
+use super::nested::{by_name, has_struct};
 use crate::columns::{self, shown, type_name};
 use crate::error::{Error, Result};
 use crate::plan::Edge;
+use crate::types::canonical;
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -32,7 +34,7 @@ impl Expression {
     pub fn new(expr: Expr, data_type: &DataType) -> Self {
         // SQL's counts and ranks are unsigned in DataFusion, and pipelines have no such type.
         let is_count = *data_type == DataType::UInt64 && !matches!(expr, Expr::Column(_));
-        let data_type = if is_count { DataType::Int64 } else { columns::canonical(data_type) };
+        let data_type = if is_count { DataType::Int64 } else { canonical(data_type) };
         Self { expr, data_type, label: None }
     }
 
@@ -69,7 +71,9 @@ impl Expression {
             return self;
         }
         let label = Some(self.to_string());
-        Self { expr: cast(self.expr, to.clone()), data_type: to.clone(), label }
+        let has_structs = has_struct(&self.data_type) && to.is_nested();
+        let expr = if has_structs { by_name(self.expr, to) } else { cast(self.expr, to.clone()) };
+        Self { expr, data_type: to.clone(), label }
     }
 
     pub fn into_predicate(self) -> Result<Self, Diagnostic> {

@@ -12,6 +12,7 @@ pub(crate) mod floats;
 mod functions;
 mod guard;
 mod letter_case;
+mod nested;
 mod query;
 mod repairs;
 mod subqueries;

@@ -70,7 +70,7 @@ pub(super) fn keep_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transfo
     }
     expr.transform_up(|part| {
         let may_add_them = match &part {
-            Expr::ScalarFunction(call) => call.name() == "now",
+            Expr::ScalarFunction(call) => ["now", "to_timestamp"].contains(&call.name()),
             other => matches!(other, Expr::Cast(_)),
         };
         Ok(match (may_add_them.then(|| in_microseconds(&part)).flatten(), part) {

@@ -119,6 +119,11 @@ impl Object {
         self.put(text, old.map_or(PutMode::Create, update)).map(drop)
     }
 
+    /// `url` is in the same bucket.
+    pub fn copy_to(&self, url: &Path) -> Result<()> {
+        self.call(self.bucket.copy(&self.key, &split(url)?.1))
+    }
+
     pub(super) fn delete(&self) -> Result<()> {
         self.find(self.bucket.delete(&self.key)).map(drop)
     }

@@ -8,7 +8,6 @@ use super::{Planned, Verb};
 use crate::columns::{ORDINAL, field, schema_of, type_name};
 use crate::operators::explode;
 use crate::plan::{Edge, StepPlanner};
-use crate::sql::Expression;
 
 /// Gives a row for each item of a list, which takes the list's place.
 #[derive(Deserialize, JsonSchema)]
@@ -45,15 +44,12 @@ pub(super) fn explode(
     position: String,
     keeps_empty: bool,
 ) -> Result<Edge, Diagnostic> {
-    let plain = lists.iter().map(|name| match input.type_of(name) {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            Ok((name.clone(), Expression::column(input, name).cast(&DataType::List(item))))
-        }
+    lists.iter().try_for_each(|name| match input.type_of(name) {
+        DataType::List(_) => Ok(()),
         other => Err(Diagnostic::new(format!("`{name}` is {}, and no list", type_name(&other)))
             .help("make one in a `derive`, as with split(text, ',')")),
-    });
-    let (plain, input) = (plain.try_collect()?, step.in_copies(input));
-    let input = step.extend(&input, plain);
+    })?;
+    let input = step.in_copies(input);
     let fields = input.schema.fields().iter().map(|column| match column.data_type() {
         DataType::List(item) if lists.contains(column.name()) => field(column.name(), item.data_type()),
         _ => (**column).clone(),

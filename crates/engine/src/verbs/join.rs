@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Planned, Verb};
-use crate::columns::{common_type, type_name};
+use crate::columns::type_name;
+use crate::types::common_type;
 use crate::plan::join::{Kind, Pairing, Side, both, join};
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::{Expression, Scope};

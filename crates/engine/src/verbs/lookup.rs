@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use super::join::{key_pairs, named_sides};
 use super::{Planned, Verb};
-use crate::columns::{ORDINAL, common_type, type_name};
+use crate::columns::{ORDINAL, type_name};
+use crate::types::common_type;
 use crate::error::Error;
 use crate::plan::join::{Kind, Pairing, Side, join};
 use crate::plan::{Edge, SortKey, StepPlanner};

@@ -10,6 +10,7 @@ mod distinct;
 mod explode;
 mod files;
 mod filter;
+mod flatten;
 mod gather;
 mod generate;
 mod join;
@@ -78,6 +79,7 @@ pub(crate) fn built_in() -> Vec<Entry> {
         Entry::of::<select::Drop>(),
         Entry::of::<select::Rename>(),
         Entry::of::<explode::Explode>(),
+        Entry::of::<flatten::Flatten>(),
         Entry::of::<unpivot::Unpivot>(),
         Entry::of::<runs::Runs>(),
         Entry::of::<aggregate::Aggregate>(),

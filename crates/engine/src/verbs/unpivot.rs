@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::explode::explode;
 use super::{Planned, Verb};
-use crate::columns::{common_type, type_name};
+use crate::columns::type_name;
+use crate::types::common_type;
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::{Expression, Scope};
 

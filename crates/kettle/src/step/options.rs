@@ -146,7 +146,7 @@ impl Step<'_> {
                 let converted = match like.kind {
                     Kind::Unknown if !like.sql.is_empty() => {
                         let both = format!("{}, {}", like.sql, text.sql);
-                        like.with(sql::call("as_type_of", &both, &[&format.mask, &format.symbols()]))
+                        like.with(sql::call("java_as_type_of", &both, &[&format.mask, &format.symbols()]))
                     }
                     kind => text.to(kind),
                 };

@@ -18,6 +18,7 @@ pub struct NumberMask {
     is_default: bool,
     decimal_mark: char,
     grouping_mark: char,
+    is_strict: bool,
 }
 
 impl NumberMask {
@@ -33,6 +34,12 @@ impl NumberMask {
         let currency = if symbols.as_str().is_empty() { "$" } else { symbols.as_str() };
         let is_default = pattern.is_empty();
         let pattern = Pattern::new(if is_default { "0" } else { pattern }, currency)?;
-        Ok(Self { pattern, is_default, decimal_mark, grouping_mark })
+        Ok(Self { pattern, is_default, decimal_mark, grouping_mark, is_strict: false })
+    }
+
+    /// A strict mask reads a grouping mark only between groups of its size. Java passes over one anywhere.
+    #[must_use]
+    pub fn strict(self, is_strict: bool) -> Self {
+        Self { is_strict, ..self }
     }
 }

@@ -53,6 +53,21 @@ impl NumberMask {
         })
     }
 
+    /// Whether the `whole` part of a number, which `rest` follows, has its groups in place. India's have two digits,
+    /// but for the last.
+    fn is_grouped_well(&self, whole: &str, rest: &str) -> bool {
+        let size = self.pattern.group.map_or(3, |size| size as usize);
+        let groups: Vec<&str> = whole.split(self.grouping_mark).collect();
+        let has_sizes = |first: &str, middle: &[&str], own: usize| {
+            (1..=own).contains(&first.len()) && !first.starts_with('0') && middle.iter().all(|group| group.len() == own)
+        };
+        let is_well = match &groups[..] {
+            [first, middle @ .., last] => last.len() == size && (has_sizes(first, middle, size) || has_sizes(first, middle, 2)),
+            _ => true,
+        };
+        is_well && !rest.strip_prefix(self.grouping_mark).is_some_and(|after| after.starts_with(self.decimal_mark))
+    }
+
     /// The unsigned number that `text` starts with, and the rest.
     fn read_digits<'a>(&self, text: &'a str) -> Option<(Digits, &'a str)> {
         let has_groups = (self.is_default || self.pattern.group.is_some()) && self.grouping_mark != self.decimal_mark;
@@ -67,6 +82,9 @@ impl NumberMask {
             rest = after;
         }
         let point = digits.len() as i64;
+        if self.is_strict && has_groups && !self.is_grouped_well(&text[..text.len() - rest.len()], rest) {
+            return None;
+        }
         let after_marks = rest.trim_start_matches(|mark| has_groups && mark == self.grouping_mark);
         if let Some((fraction, after)) = after_marks.strip_prefix(self.decimal_mark).map(split_digits)
             && (after_marks == rest || !fraction.is_empty())

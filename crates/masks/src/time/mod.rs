@@ -38,6 +38,7 @@ pub struct TimeMask {
     alternatives: Vec<Vec<Item>>,
     /// A year of two digits is in the hundred years from here.
     century_start: NaiveDateTime,
+    is_strict: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -118,16 +119,23 @@ impl TimeMask {
             items: compile(pattern)?,
             alternatives: others.iter().copied().map(compile).collect::<Result<_, _>>()?,
             century_start: chrono::Utc::now().naive_utc() - chrono::Months::new(80 * 12),
+            is_strict: false,
         })
     }
 
-    /// The time that `text` starts with. As in Java, what follows it is passed over.
+    /// A strict mask reads only a text that ends where the time does. Java passes over what follows.
+    #[must_use]
+    pub fn strict(self, is_strict: bool) -> Self {
+        Self { is_strict, ..self }
+    }
+
+    /// The time that `text` starts with.
     pub fn parse(&self, text: &str) -> Option<NaiveDateTime> {
         // The default would take a fraction with more places for a count of milliseconds.
         let places = text.split_once('.').map_or(0, |(_, fraction)| crate::split_digits(fraction).0.len());
         let own = Some(&self.items).filter(|_| places <= 3 || self.alternatives.is_empty());
         let mut forms = own.into_iter().chain(&self.alternatives);
-        forms.find_map(|items| parse::fields(items, text)?.resolve(self.century_start))
+        forms.find_map(|items| parse::fields(items, text, self.is_strict)?.resolve(self.century_start))
     }
 
     /// `time` as text.

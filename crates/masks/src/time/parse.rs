@@ -4,7 +4,7 @@ use super::calendar::Fields;
 use super::{Field, Item, abbreviated, zones};
 use crate::split_digits;
 
-pub(super) fn fields(items: &[Item], mut text: &str) -> Option<Fields> {
+pub(super) fn fields(items: &[Item], mut text: &str, is_strict: bool) -> Option<Fields> {
     let mut fields = Fields::default();
     for (index, item) in items.iter().enumerate() {
         text = match *item {
@@ -15,7 +15,7 @@ pub(super) fn fields(items: &[Item], mut text: &str) -> Option<Fields> {
             }
         };
     }
-    Some(fields)
+    Some(fields).filter(|_| !is_strict || text.trim().is_empty())
 }
 
 /// Reads one field, and gives the rest. A number takes all the digits that there are, unless another `abuts` it.

@@ -7,7 +7,7 @@ fn secrets_of(variables: &[(&str, &str)], values: &[&str]) -> Secrets {
     variables.iter().for_each(|(name, value)| environment.insert(name, value));
     let run = RunIdentity { id: String::new(), start: Default::default(), end: Default::default() };
     let parameters = Parameters::built_in(&run, Some(environment));
-    values.iter().for_each(|value| drop(parameters.substitute(value, true).unwrap()));
+    values.iter().for_each(|value| drop(parameters.substitute(value, Some(&[])).unwrap()));
     parameters.secrets()
 }
 

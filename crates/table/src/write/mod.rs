@@ -48,6 +48,9 @@ pub(crate) struct WriteTable {
     layout: Option<Spanned<LayoutOptions>>,
     /// What `anabranch table compact` does. It is stored with the table, and kept when omitted.
     compaction: Option<Spanned<CompactionOptions>>,
+    /// Whether the rows that reach this sink are published even if the run fails, as for rejects and logs.
+    #[serde(default)]
+    keep_on_failure: bool,
 }
 
 /// What becomes of the table's rows.
@@ -70,6 +73,7 @@ impl Verb for WriteTable {
     const IS_SINK: bool = true;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
+        step.keep_on_failure(self.keep_on_failure);
         let is_upsert = self.mode == Mode::Upsert;
         let options = [
             ("between", self.between.as_ref().map(|between| between.span), self.mode == Mode::Replace),

@@ -1,4 +1,4 @@
-//! Turns a chunk of CSV into batches: a block of records is split into fields, and then parsed a column at a time while
+//! Turns a chunk of text into batches: a block of records is split into fields, and then parsed a column at a time while
 //! it is in the cache.
 
 use std::collections::BTreeMap;
@@ -8,37 +8,31 @@ use std::sync::Arc;
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 
-use super::CsvReader;
-use super::layout::Layout;
+use super::layout::{Ending, Layout};
 use super::records::{Record, Records};
-use crate::columns::batch_of;
 use crate::error::{Error, Result};
 use crate::formats::chunks::{Chunk, Text};
-use crate::formats::values::Reading;
-use crate::formats::{Decoded, Decoding, Fault, MAX_COLUMNS, Morsel, Request, Shape, header};
+use crate::formats::grid::{ColumnReader, TableReading};
+use crate::formats::guesses::ending::note_empty_rows;
+use crate::formats::{Decoded, Decoding, Fault, MAX_COLUMNS, Morsel, Shape};
 use crate::words::counted;
 
 pub(super) struct CsvMorsel {
-    pub reader: Arc<CsvReader>,
+    pub reading: Arc<TableReading>,
     pub layout: Arc<Layout>,
-    pub request: Request,
     pub chunk: Chunk,
-    pub warnings: Vec<Diagnostic>,
+    pub ending: Ending,
 }
 
 impl Morsel for CsvMorsel {
     fn decode(self: Box<Self>, rows: usize) -> Decoding {
-        let Self { reader, layout, request, chunk, mut warnings } = *self;
+        let Self { reading, layout, chunk, mut ending } = *self;
         let text = match chunk.into_text() {
             Ok(text) => text,
             Err(error) => return Box::new(std::iter::once(Err(error))),
         };
-        let readings = layout
-            .wanted
-            .iter()
-            .map(|&(column, _)| reader.shape.guess(column).reading(&reader.rules(column, true)))
-            .collect();
-        let mut decoder = Decoder { reader, layout, request, readings, text, from: 0, left: rows };
+        let mut warnings = std::mem::take(&mut ending.warnings);
+        let mut decoder = Decoder { reading, layout, text, ending, from: 0, left: rows };
         Box::new(std::iter::from_fn(move || {
             let has_more = decoder.left > 0 && decoder.from < decoder.text.text.len() || !warnings.is_empty();
             has_more.then(|| {
@@ -48,81 +42,92 @@ impl Morsel for CsvMorsel {
     }
 
     fn observe(self: Box<Self>, shape: &mut Shape) -> Result<()> {
-        self.layout.observe(&self.reader, &self.chunk.into_text()?.text, usize::MAX, shape, true);
+        let text = self.chunk.into_text()?.text;
+        self.layout.observe(&self.reading.grid, &self.reading.slots, self.ending.data(&text), usize::MAX, shape, true);
         Ok(())
     }
 }
 
 struct Decoder {
-    reader: Arc<CsvReader>,
+    reading: Arc<TableReading>,
     layout: Arc<Layout>,
-    request: Request,
-    readings: Vec<Reading>,
     text: Text,
+    ending: Ending,
     from: usize,
     /// The rows that are still wanted.
     left: usize,
 }
 
 /// A row's first fault: the row's bytes, the column, and the error.
-type Found = (Range<usize>, Option<usize>, Diagnostic);
+type Found<'a> = (Range<usize>, Option<&'a str>, Diagnostic);
 
 impl Decoder {
     fn next_batch(&mut self, mut warnings: Vec<Diagnostic>) -> Result<Decoded> {
-        let Self { reader, layout, text: Text { text, .. }, .. } = &*self;
-        let wanted = self.request.batch_rows.min(self.left);
+        let Self { reading, layout, text: Text { text, .. }, .. } = &*self;
+        let options = &reading.grid.options;
+        let wanted = reading.request.batch_rows.min(self.left);
         // Every field takes a byte at least.
-        let capacity = wanted.min((text.len() - self.from) / layout.width + 1);
-        let mut builders =
-            self.readings.iter().map(|reading| reading.builder(&reader.options.notation, capacity)).collect_vec();
-        let (mut records, mut misfits, mut found) = (Records::default(), Vec::new(), BTreeMap::<usize, Found>::new());
+        let capacity = wanted.min((text.len() - self.from) / layout.width() + 1);
+        let columns = reading.slots.iter().map(|&slot| {
+            ColumnReader::new(&reading.grid, slot, layout.spelling(slot.position, options), capacity)
+        });
+        let mut columns = columns.collect_vec();
+        let mut records = Records::default();
+        let mut misfits = Vec::new();
+        let mut found = BTreeMap::<usize, Found<'_>>::new();
         let (mut from, mut rows, mut has_empty_rows) = (self.from, 0, false);
+        let data_end = self.ending.data(text).len();
         while rows < wanted && from < text.len() {
             from = layout.read_block(&mut records, text, from, wanted - rows);
-            for (row, record) in records.records.iter().enumerate().filter(|(_, record)| !layout.is_whole(record)) {
+            let is_bad = |record: &Record| !layout.is_whole(record) || record.bytes.start >= data_end;
+            for (row, record) in records.records.iter().enumerate().filter(|(_, record)| is_bad(record)) {
                 found.insert(rows + row, (record.bytes.clone(), None, self.malformed(record)));
             }
-            has_empty_rows |= layout.width > 1 && records.records.iter().any(|record| layout.is_empty(record));
+            has_empty_rows |= layout.width() > 1 && records.records.iter().any(|record| self.is_empty_within(record));
             let mut cells = Vec::with_capacity(records.records.len());
-            for ((builder, reading), &(column, position)) in builders.iter_mut().zip(&self.readings).zip(&layout.wanted)
-            {
-                layout.column(reader, &records, text, position, &mut cells);
-                builder.extend(&cells, &mut misfits);
-                for row in misfits.drain(..) {
-                    let (cell, bytes) = (cells[row].unwrap_or_default(), records.records[row].bytes.clone());
-                    self.widen_for(cell, column, *reading, bytes.start)?;
-                    found.entry(rows + row).or_insert_with(|| (bytes, Some(column), reading.refusal(cell)));
+            for column in &mut columns {
+                layout.column(options, &records, text, column.slot.position, &mut cells);
+                column.extend(&cells, &mut misfits)?;
+                for row in misfits.drain(..).filter(|&row| !is_bad(&records.records[row])) {
+                    let bytes = records.records[row].bytes.clone();
+                    let refusal = column.refusal(cells[row].unwrap_or_default(), |_| true, || self.text.place(bytes.start))?;
+                    found.entry(rows + row).or_insert((bytes, Some(column.name()), refusal));
                 }
             }
             rows += records.records.len();
         }
-        let batch =
-            batch_of(&self.request.columns, builders.into_iter().map(|builder| builder.finish()).collect(), rows)?;
+        let batch = reading.batch(columns.into_iter().map(ColumnReader::finish).try_collect()?, rows)?;
         let faults = {
             let mut line_at = self.text.lines();
-            let name = |column: usize| Some(reader.shape.columns.get_index(column)?.0.clone());
-            let fault = |(row, (bytes, column, error)): (usize, Found)| Fault {
+            let fault = |(row, (bytes, column, error)): (usize, Found<'_>)| Fault {
                 row,
                 line: line_at(bytes.start),
-                column: column.and_then(name),
+                column: column.map(str::to_owned),
                 error,
                 raw: text[bytes].to_owned(),
             };
             found.into_iter().map(fault).collect()
         };
-        warnings.extend(has_empty_rows.then(|| header::empty_rows("between others", false, &reader.options)).flatten());
+        warnings.extend(has_empty_rows.then(|| note_empty_rows("between others", false, options)).flatten());
         (self.from, self.left) = (from, self.left - rows);
         Ok(Decoded { batch, faults, warnings })
     }
 
+    /// Whether it is a row of bare delimiters with others below it.
+    fn is_empty_within(&self, record: &Record) -> bool {
+        let is_followed = || !self.text.is_last || self.text.text[record.bytes.end..].contains(char::is_alphanumeric);
+        self.layout.is_empty(record) && is_followed()
+    }
+
     fn malformed(&self, record: &Record) -> Diagnostic {
-        match record.flaw {
-            Some(flaw) => Diagnostic::new(flaw).help("if quotes are plain text in this file, add `quote: none`"),
-            None if record.fields.len() > MAX_COLUMNS => Diagnostic::new("the row has more than 16,384 fields"),
-            None => Diagnostic::new(format!(
+        match (&self.ending.doubt, record.flaw) {
+            (Some((start, doubt)), _) if record.bytes.start >= *start => doubt.clone(),
+            (_, Some(flaw)) => flaw.refusal(),
+            _ if record.fields.len() > MAX_COLUMNS => Diagnostic::new("the row has more than 16,384 fields"),
+            _ => Diagnostic::new(format!(
                 "the row has {}, not {}",
                 counted(record.fields.len() as u64, "field"),
-                self.layout.width
+                self.layout.width()
             ))
             .help("check `delimiter`, `skip_rows` and `skip_footer`, or set bad rows aside with `on_error: reject`"),
         }
@@ -130,14 +135,9 @@ impl Decoder {
 
     fn widen_further(&self, error: Error) -> Error {
         Shape::widen_further(error, |shape| {
-            self.layout.observe(&self.reader, &self.text.text[self.from..], self.left, shape, true);
+            let rest = self.ending.data(&self.text.text).get(self.from..).unwrap_or_default();
+            self.layout.observe(&self.reading.grid, &self.reading.slots, rest, self.left, shape, true);
             Ok(())
         })
-    }
-
-    /// Starts the pass again if another reading of the column holds `cell` too.
-    fn widen_for(&self, cell: &str, column: usize, reading: Reading, offset: usize) -> Result<()> {
-        let place = || self.text.place(offset);
-        self.reader.shape.widen_for(cell, column, reading, &self.reader.rules(column, true), |_| true, place)
     }
 }

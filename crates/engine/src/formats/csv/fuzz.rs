@@ -1,4 +1,4 @@
-//! Reads random CSV in one piece, and again cut between workers and into tiny chunks, at any byte. Both must give the
+//! Reads random CSV and fixed-width text in one piece, and again cut between workers and into tiny chunks, at any byte. Both must give the
 //! same rows and the same faults. `FUZZ_SECONDS=600` runs it for longer, and `FUZZ_SEED` gives the first case.
 
 use std::path::Path;
@@ -28,8 +28,8 @@ const COLUMNS: [&[&str]; 6] = [
     &["rope", "é日", "5\" nail", " ", "", "Total", "true"],
     &["\"call\n9,back\"", "\"\"", "\"say \"\"hi\"\"\"", "\"\r\n\r\n\"", "\",;\n,,\n\"", "\"\n\"\"\n\""],
 ];
-const NOISE: [&[u8]; 14] =
-    [b"\"", b"\"\"", b",", b";", b"\t", b"\n", b"\r", b"\r\n", b"\n,,\n", b"\n\n", b" ", b"\0", b"'", b"\xef\xbb\xbf"];
+const NOISE: [&[u8]; 16] =
+    [b"\\", b"\\\"", b"\"", b"\"\"", b",", b";", b"\t", b"\n", b"\r", b"\r\n", b"\n,,\n", b"\n\n", b" ", b"\0", b"'", b"\xef\xbb\xbf"];
 
 /// A table as some program might save it, which is then damaged in a few places.
 fn text(random: &mut StdRng) -> Vec<u8> {
@@ -60,9 +60,13 @@ fn text(random: &mut StdRng) -> Vec<u8> {
 
 fn options(random: &mut StdRng) -> ReadOptions {
     let mut sometimes = || random.random_ratio(1, 6);
+    let is_fixed = sometimes();
     ReadOptions {
+        format: is_fixed.then_some(super::FIXED),
+        widths: [("a", 2), ("b", 5), ("c", 9)].into_iter().filter(|_| is_fixed).map(|(name, width)| (name.into(), width)).collect(),
         header: sometimes().then_some(false),
         quote: sometimes().then(|| sometimes().then_some(b'\'')),
+        escape: sometimes().then_some(Some(b'\\')),
         encoding: sometimes().then_some(encoding_rs::WINDOWS_1252),
         skip_rows: sometimes().then_some(1),
         skip_footer: sometimes().then(|| if sometimes() { 3 } else { 1 }),
@@ -99,7 +103,7 @@ fn check(seed: u64, path: &Path) -> bool {
     let bytes = text(random);
     std::fs::write(path, &bytes).unwrap();
     let file = Arc::new(InputFile::new(path.to_owned(), "in.csv", (&std::fs::metadata(path).unwrap()).into()));
-    let inspected = match super::inspect(std::slice::from_ref(&file), b',', options(random), None) {
+    let inspected = match (super::CSV.inspect)(std::slice::from_ref(&file), options(random), None) {
         Ok(inspected) => inspected,
         Err(Error::User(_)) => return false,
         Err(error) => panic!("{error}"),
@@ -110,7 +114,12 @@ fn check(seed: u64, path: &Path) -> bool {
         batch_rows,
         chunk_bytes,
     };
-    let serial = read(&inspected, &file, &[], &request(8192, 1 << 20)).unwrap();
+    let serial = match read(&inspected, &file, &[], &request(8192, 1 << 20)) {
+        Ok(serial) => serial,
+        // A number is ambiguous.
+        Err(Error::User(_)) => return false,
+        Err(error) => panic!("{error}"),
+    };
     let tiny = request(random.random_range(1..5), random.random_range(1..60));
     assert_eq!(read(&inspected, &file, &[], &tiny).unwrap(), serial, "{}", bytes.escape_ascii());
 

@@ -1,14 +1,19 @@
-//! Where a CSV file has its data: which of its rows count, and which field is which column.
+//! Where a text file has its data: which of its rows count, and which field is which column.
+
+use std::sync::OnceLock;
 
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 
-use super::CsvReader;
 use super::dialect::Dialect;
-use super::records::{Record, Records, Syntax};
+use super::records::{Flaw, Record, Records};
 use crate::formats::chunks::{Chunk, line_ends};
+use crate::formats::grid::{Grid, Slot};
+use crate::formats::guesses::delimiter::may_swallow_rows;
+use crate::formats::guesses::ending::{self, EmptyRows, MAX_NOTES};
+use crate::formats::guesses::spelling::{Evidence, Separation, Spelling};
 use crate::formats::shape::Node;
-use crate::formats::{ReadOptions, Shape, header};
+use crate::formats::{ReadOptions, Shape};
 
 /// The fields in a block, which with their text fit in the nearest cache.
 const BLOCK_FIELDS: usize = 2048;
@@ -17,78 +22,126 @@ const MIN_BLOCK_ROWS: usize = 32;
 const MAX_TRAILING_BYTES: usize = 32 << 20;
 
 pub(super) struct Layout {
-    syntax: Syntax,
-    pub width: usize,
-    /// Each column's index in the source, and its position in the file.
-    pub wanted: Vec<(usize, usize)>,
+    dialect: Dialect,
+    /// Empty unless the fields have fixed widths.
+    widths: Vec<usize>,
     /// Whether a row may have any number of fields.
     is_ragged: bool,
-    is_spaced: bool,
-    footer_lines: usize,
-    skipped: EmptyRows,
+    /// Whether the user has not said that quotes count, in a file that may well have none.
+    doubts_quotes: bool,
+    footer_lines: Option<usize>,
+    skips_empty_rows: Option<bool>,
+    /// The first rows of data, and the spelling that they show for each field.
+    head: String,
+    spellings: OnceLock<Vec<Spelling>>,
 }
 
-/// Some of the rows that have no value.
-#[derive(Clone, Copy, PartialEq)]
-enum EmptyRows {
-    None,
-    AtTheEnd,
-    All,
+/// What there is to say about the end of a chunk.
+#[derive(Default)]
+pub(super) struct Ending {
+    /// Where rows start that may be no data, and why each of them is a bad row.
+    pub doubt: Option<(usize, Diagnostic)>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Ending {
+    /// The part of the chunk's `text` that is not in doubt.
+    pub fn data<'a>(&self, text: &'a str) -> &'a str {
+        self.doubt.as_ref().map_or(text, |(start, _)| &text[..*start])
+    }
 }
 
 impl Layout {
-    pub fn new(dialect: &Dialect, wanted: Vec<(usize, usize)>, options: &ReadOptions) -> Self {
-        let width = dialect.names.len();
-        let skipped = match options.skip_empty_rows {
-            Some(true) => EmptyRows::All,
-            // Spreadsheets pad a table, but a blank line is how a program writes a single null.
-            None if width > 1 || dialect.title_lines.is_some() => EmptyRows::AtTheEnd,
-            _ => EmptyRows::None,
-        };
-        let footer_lines = options.skip_footer.unwrap_or(0);
-        let (is_ragged, is_spaced) = (options.match_by.is_some(), dialect.is_spaced);
-        Self { syntax: dialect.syntax, width, wanted, is_ragged, is_spaced, footer_lines, skipped }
+    pub fn new(dialect: Dialect, head: String, options: &ReadOptions) -> Self {
+        Self {
+            widths: options.widths.iter().map(|(_, width)| *width).collect(),
+            is_ragged: options.match_by.is_some(),
+            doubts_quotes: options.quote.is_none() && options.match_by.is_none() && b"\t|".contains(&dialect.syntax.delimiter),
+            footer_lines: options.skip_footer,
+            // In a file of one column, a blank line is how a program writes a null.
+            skips_empty_rows: options.skip_empty_rows.or((dialect.width == 1 && !dialect.has_title).then_some(false)),
+            spellings: OnceLock::new(),
+            dialect,
+            head,
+        }
     }
 
-    /// Where a chunk may end. What could be padding or a footer is left for the next one, which may end the file.
+    pub fn width(&self) -> usize {
+        self.dialect.width
+    }
+
+    /// Where a chunk may end. What could be padding, totals or a footer is left for the next one, which may end the file.
     pub fn cut(&self, bytes: &[u8]) -> Option<usize> {
-        let end = self.end_of_data(&bytes[..self.syntax.last_boundary(bytes)?]);
-        // The line above a footer may end inside quotes. The footer's first byte shows that a CR before it is whole.
-        if self.footer_lines == 0 {
-            Some(end)
-        } else {
-            self.syntax.last_boundary(&bytes[..bytes.len().min(end + 1)]).filter(|cut| *cut <= end)
-        }
+        let whole = &bytes[..self.dialect.syntax.last_boundary(bytes)?];
+        let end = match (self.totals_start(whole), self.footer_lines) {
+            (Some(start), _) => start,
+            (None, Some(1..)) => self.end_of_data(whole),
+            (None, _) => return Some(self.end_of_data(whole)),
+        };
+        // The line above may end inside quotes. The first byte of the next shows that a CR before it is whole.
+        self.dialect.syntax.last_boundary(&bytes[..bytes.len().min(end + 1)]).filter(|cut| *cut <= end)
     }
 
-    /// Drops what follows the data from a file's last chunk, and warns of what the user may not expect there.
-    pub fn trim(&self, chunk: &mut Chunk, options: &ReadOptions) -> Vec<Diagnostic> {
+    /// Drops what follows the data from a file's last chunk.
+    pub fn trim(&self, chunk: &mut Chunk, options: &ReadOptions) -> Ending {
         if !chunk.is_last {
-            return Vec::new();
+            return Ending::default();
         }
-        let (bytes, content) = (&chunk.bytes, self.before_empty_rows(&chunk.bytes));
-        let are_skipped = self.skipped != EmptyRows::None;
+        let bytes = &chunk.bytes;
+        let content = self.before_empty_rows(bytes);
+        let totals = self.totals_start(bytes).zip(ending::refusal_of_totals(options));
         // Among several columns, a blank line is no row.
-        let has_empty_rows = bytes[content..].iter().any(|byte| self.width == 1 || *byte == self.syntax.delimiter);
-        let empty_rows = header::empty_rows("at the end of the file", are_skipped, options).filter(|_| has_empty_rows);
-        let last_line = String::from_utf8_lossy(&bytes[before_lines(&bytes[..content], 1)..content]);
-        let mut cells = last_line.split(char::from(self.syntax.delimiter)).map(|cell| cell.trim().trim_matches('"'));
-        let totals = cells.find(|cell| !cell.is_empty()).and_then(|label| header::totals(label, options));
-        chunk.bytes.truncate(self.end_of_data(bytes));
-        empty_rows.into_iter().chain(totals.filter(|_| self.width > 1)).collect()
+        let is_row = |line: &&[u8]| line.contains(&self.dialect.syntax.delimiter) || self.width() == 1;
+        let count = bytes[content..].split_inclusive(|byte| matches!(byte, b'\n' | b'\r')).filter(is_row).count();
+        let has_footer = totals.is_some() || self.footer_lines.is_some_and(|lines| lines > 0);
+        let empty_rows = match self.skips_empty_rows {
+            Some(true) => EmptyRows::Padding,
+            Some(false) if totals.is_none() => EmptyRows::Nulls,
+            _ => EmptyRows::judge(count, self.dialect.is_from_spreadsheet || has_footer),
+        };
+        let are_skipped = empty_rows == EmptyRows::Padding;
+        let note = ending::note_empty_rows("at the end of the file", are_skipped, options);
+        let warnings = Vec::from_iter(note.filter(|_| count > 0 && empty_rows != EmptyRows::Unsettled));
+        if are_skipped || has_footer {
+            chunk.bytes.truncate(if totals.is_some() { content } else { self.end_of_data(bytes) });
+        }
+        let unsettled = (empty_rows == EmptyRows::Unsettled).then(|| (content, EmptyRows::refusal()));
+        Ending { doubt: totals.or(unsettled), warnings }
+    }
+
+    /// Where a last row of totals starts, unless the user has said what the last rows are.
+    fn totals_start(&self, bytes: &[u8]) -> Option<usize> {
+        if self.footer_lines.is_some() || self.width() == 1 {
+            return None;
+        }
+        let mut records = Records::default();
+        let mut end = bytes.len();
+        for _ in 0..=MAX_NOTES {
+            end = self.before_empty_rows(&bytes[..end]);
+            let start = before_lines(&bytes[..end], 1);
+            let line = str::from_utf8(&bytes[start..end]).ok()?;
+            records.read(line, 0, 1, self.dialect.syntax);
+            records.split_at_widths(line, &self.widths);
+            let cells = records.cells(line, records.records.first()?);
+            if !ending::is_note(&cells) {
+                return ending::is_totals(&cells).then_some(start);
+            }
+            end = start;
+        }
+        None
     }
 
     fn end_of_data(&self, bytes: &[u8]) -> usize {
         let footer = match self.footer_lines {
-            0 => bytes.len(),
-            lines => before_lines(&bytes[..self.before_empty_rows(bytes)], lines),
+            Some(lines @ 1..) => before_lines(&bytes[..self.before_empty_rows(bytes)], lines),
+            _ => bytes.len(),
         };
-        if self.skipped == EmptyRows::None { footer } else { self.before_empty_rows(&bytes[..footer]) }
+        if self.skips_empty_rows == Some(false) { footer } else { self.before_empty_rows(&bytes[..footer]) }
     }
 
     fn before_empty_rows(&self, bytes: &[u8]) -> usize {
         let is_padding =
-            |byte: &&u8| matches!(byte, b'\n' | b'\r') || self.width > 1 && **byte == self.syntax.delimiter;
+            |byte: &&u8| matches!(byte, b'\n' | b'\r') || self.width() > 1 && **byte == self.dialect.syntax.delimiter;
         match bytes.len() - bytes.iter().rev().take_while(is_padding).count() {
             content if bytes.len() - content > MAX_TRAILING_BYTES => bytes.len(),
             0 => 0,
@@ -96,38 +149,53 @@ impl Layout {
         }
     }
 
-    /// Reads the next block. A blank line is no record, unless it is the one field of a null.
+    /// Reads the next block.
     pub fn read_block(&self, records: &mut Records, text: &str, from: usize, most: usize) -> usize {
-        let count = most.min(MIN_BLOCK_ROWS.max(BLOCK_FIELDS / self.width));
-        if self.width > 1
-            && let Some(next) = records.read_grid(text, from, count, self.width, self.syntax)
-        {
-            return next;
-        }
-        let next = records.read(text, from, count, self.syntax);
-        let is_blank = |record: &Record| record.fields.len() == 1 && text[record.bytes.clone()].trim().is_empty();
-        if self.skipped == EmptyRows::All {
-            records.records.retain(|record| !is_blank(record) && record.bytes.len() >= record.fields.len());
-        } else if self.width > 1 {
-            records.records.retain(|record| !is_blank(record));
+        let Dialect { syntax, width, has_final_delimiter, .. } = self.dialect;
+        let count = most.min(MIN_BLOCK_ROWS.max(BLOCK_FIELDS / width));
+        let may_be_regular = width > 1 && self.widths.is_empty() && !has_final_delimiter;
+        let regular = may_be_regular.then(|| records.read_grid(text, from, count, width, syntax)).flatten();
+        let next = regular.unwrap_or_else(|| self.read_irregular_block(records, text, from, count));
+        if self.doubts_quotes && text[from..next].contains('"') {
+            for record in &mut records.records {
+                let swallows = may_swallow_rows(&text[record.bytes.clone()], syntax.delimiter, width);
+                record.flaw = record.flaw.or(swallows.then_some(Flaw::MaySwallowRows));
+            }
         }
         next
     }
 
+    /// A blank line is no record, unless it is the one field of a null.
+    fn read_irregular_block(&self, records: &mut Records, text: &str, from: usize, count: usize) -> usize {
+        let Dialect { syntax, width, has_final_delimiter, .. } = self.dialect;
+        let next = records.read(text, from, count, syntax);
+        let is_blank = |record: &Record| record.fields.len() == 1 && text[record.bytes.clone()].trim().is_empty();
+        if self.skips_empty_rows == Some(true) {
+            records.records.retain(|record| !is_blank(record) && record.bytes.len() >= record.fields.len());
+        } else if width > 1 {
+            records.records.retain(|record| !is_blank(record));
+        }
+        for record in records.records.iter_mut().filter(|record| has_final_delimiter && record.fields.len() == width + 1) {
+            record.fields.end -= usize::from(text.as_bytes()[record.bytes.end - 1] == syntax.delimiter);
+        }
+        records.split_at_widths(text, &self.widths);
+        next
+    }
+
     pub fn is_whole(&self, record: &Record) -> bool {
-        (record.fields.len() == self.width || self.is_ragged) && record.flaw.is_none()
+        (record.fields.len() == self.width() || self.is_ragged) && record.flaw.is_none()
     }
 
     /// Whether it is a row of nothing but delimiters.
     pub fn is_empty(&self, record: &Record) -> bool {
-        record.bytes.len() < record.fields.len() && self.is_whole(record)
+        record.bytes.len() < record.fields.len() && self.is_whole(record) && self.widths.is_empty()
     }
 
     /// Fills `cells` with one column of a block.
     #[inline]
     pub fn column<'a>(
         &self,
-        reader: &CsvReader,
+        options: &ReadOptions,
         records: &'a Records,
         text: &'a str,
         position: usize,
@@ -135,12 +203,12 @@ impl Layout {
     ) {
         cells.clear();
         records.column(text, position, |record| self.is_whole(record), cells);
-        if self.is_spaced && position > 0 {
+        if self.dialect.is_spaced && position > 0 {
             for cell in cells.iter_mut() {
                 *cell = cell.filter(|text| *text != " ").map(|text| text.strip_prefix(' ').unwrap_or(text));
             }
         }
-        for null in &reader.options.null_values {
+        for null in &options.null_values {
             cells
                 .iter_mut()
                 .filter(|cell| cell.is_some_and(|text| text.trim_ascii() == null))
@@ -148,10 +216,33 @@ impl Layout {
         }
     }
 
-    /// Widens `shape` to hold the wanted columns in the first rows of `text`, so many at `most`, and counts those.
+    /// That of the field at `position`, by the file's first rows.
+    pub fn spelling(&self, position: usize, options: &ReadOptions) -> Spelling {
+        let spellings = self.spellings.get_or_init(|| {
+            let mut records = Records::default();
+            self.read_irregular_block(&mut records, &self.head, 0, usize::MAX);
+            let widest = records.records.iter().map(|record| record.fields.len()).max().filter(|_| self.is_ragged);
+            let mut cells = Vec::new();
+            let columns = (0..widest.unwrap_or(0).max(self.width())).map(|position| {
+                self.column(options, &records, &self.head, position, &mut cells);
+                Evidence::of(cells.iter().flatten().copied())
+            });
+            let separation = match self.dialect.syntax.delimiter {
+                b',' => Separation::Commas,
+                b';' => Separation::Semicolons,
+                crate::formats::NO_DELIMITER => Separation::Undelimited,
+                _ => Separation::Neutral,
+            };
+            Spelling::of_columns(&columns.collect_vec(), separation)
+        });
+        spellings.get(position).copied().unwrap_or(Spelling::PLAIN)
+    }
+
+    /// Widens `shape` to hold the first rows of `text`, so many at `most`, and counts those.
     pub fn observe(
         &self,
-        reader: &CsvReader,
+        grid: &Grid,
+        slots: &[Slot],
         text: &str,
         most: usize,
         shape: &mut Shape,
@@ -162,10 +253,10 @@ impl Layout {
             from = self.read_block(&mut records, text, from, most - rows);
             rows += records.records.len();
             let mut cells = Vec::new();
-            for &(column, position) in &self.wanted {
+            for &Slot { column, position } in slots {
                 let Node::Value(guess) = &mut shape.columns[column] else { continue };
-                self.column(reader, &records, text, position, &mut cells);
-                let rules = reader.rules(column, is_past_sample);
+                self.column(&grid.options, &records, text, position, &mut cells);
+                let rules = grid.rules(column, self.spelling(position, &grid.options), is_past_sample);
                 cells.iter().flatten().dedup().for_each(|cell| guess.observe(cell, &rules, |_| true));
             }
         }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use anabranch_pipeline::Diagnostic;
 use memchr::{memchr_iter, memrchr2};
 
 use super::grid::{self, Grid, WINDOW, bits_of, window};
@@ -40,7 +41,35 @@ pub(super) struct Record {
     pub bytes: Range<usize>,
     /// One more than a file may have, at most.
     pub fields: Range<usize>,
-    pub flaw: Option<&'static str>,
+    pub flaw: Option<Flaw>,
+}
+
+/// Why a record cannot be read.
+#[derive(Clone, Copy)]
+pub(super) enum Flaw {
+    UnclosedQuote,
+    TextAfterQuote,
+    MaySwallowRows,
+    LongerThanWidths,
+}
+
+impl Flaw {
+    pub fn refusal(self) -> Diagnostic {
+        const OTHER_QUOTES: &str =
+            "if quotes are plain text in this file, add `quote: none`; if it escapes them, as in \\\", add `escape`";
+        let (message, help) = match self {
+            Self::UnclosedQuote => ("a quote is not closed", OTHER_QUOTES),
+            Self::TextAfterQuote => ("text follows a closing quote", OTHER_QUOTES),
+            Self::MaySwallowRows => (
+                "a quote spans several lines, each of which could be a row of its own",
+                "if quotes are plain text in this file, add `quote: none`, and otherwise `quote: '\"'`",
+            ),
+            Self::LongerThanWidths => {
+                ("the line is longer than its `widths`", "give the rest a name and a width too, and check the `encoding`")
+            }
+        };
+        Diagnostic::new(message).help(help)
+    }
 }
 
 /// Some consecutive records.
@@ -179,6 +208,30 @@ impl Records {
         self.records.iter().all(|record| record.bytes.len() >= width).then_some(next)
     }
 
+    /// Cuts each record into fields of so many characters, without the spaces that pad them. A short line lacks the last
+    /// fields. With no `widths`, the records stay as they are.
+    pub fn split_at_widths(&mut self, text: &str, widths: &[usize]) {
+        if widths.is_empty() {
+            return;
+        }
+        self.fields.clear();
+        for record in &mut self.records {
+            let mut rest = &text[record.bytes.clone()];
+            let is_ascii = rest.is_ascii();
+            record.fields = self.fields.len()..self.fields.len() + widths.len();
+            for &width in widths {
+                let length = if is_ascii { Some(width) } else { rest.char_indices().nth(width).map(|(at, _)| at) };
+                let (padded, after) = rest.split_at(length.unwrap_or(usize::MAX).min(rest.len()));
+                let value = padded.trim_start_matches(' ');
+                let start = record.bytes.end - after.len() - value.len();
+                let end = start + value.trim_end_matches(' ').len();
+                self.fields.push(Field { start: start as u32, end: end as u32, kind: Kind::Bare });
+                rest = after;
+            }
+            record.flaw = (!rest.trim().is_empty()).then_some(Flaw::LongerThanWidths);
+        }
+    }
+
     /// Appends one cell of each record. It is `None` where the record lacks it, or is not `is_whole`.
     pub fn column<'a>(
         &'a self,
@@ -202,7 +255,7 @@ impl Records {
         text: &str,
         before_quote: Range<usize>,
         marks: &mut Marks<'_>,
-        flaw: &mut Option<&'static str>,
+        flaw: &mut Option<Flaw>,
     ) -> (usize, u8) {
         let (bytes, start) = (text.as_bytes(), before_quote.start);
         let quote = bytes[before_quote.end];
@@ -211,7 +264,7 @@ impl Records {
             let (at, mark) = marks.next();
             close = at;
             if at == bytes.len() {
-                *flaw = Some("a quote is not closed");
+                *flaw = Some(Flaw::UnclosedQuote);
                 break;
             } else if mark == quote && bytes.get(at + 1) == Some(&quote) {
                 kind = Kind::Escaped;
@@ -225,7 +278,7 @@ impl Records {
         if !before_quote.is_empty() {
             (place, kind) = (start..end, Kind::Bare);
         } else if end > close + 1 && !bytes[close + 1..end].trim_ascii().is_empty() {
-            *flaw = Some("text follows a closing quote");
+            *flaw = Some(Flaw::TextAfterQuote);
         } else if kind == Kind::Escaped {
             let (from, quote) = (self.unescaped.len(), char::from(quote));
             self.unescaped.extend(text[place].split_inclusive(quote).step_by(2));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{InputFile, Listing, MAX_LISTINGS, SeenFiles, TABLE_LOG};
-use super::{invalid_glob, is_a_table, is_wanted, never_at_rest, split_glob};
+use super::{invalid_glob, is_a_table, is_wanted, never_at_rest, refuse_segments, split_glob};
 use crate::commit::{MANIFEST, Manifest, WORK, await_commit};
 use crate::error::Result;
 use crate::storage::{self, Object, Stamp, is_object, parent};
@@ -96,6 +96,12 @@ impl<'a> Search<'a> {
                 files.push(Arc::new(InputFile::below(self.root, self.root, below, stamp.clone())));
             }
         }
+        let logs = objects.iter().filter_map(|(below, _)| below.ancestors().find(|folder| folder.ends_with(TABLE_LOG)));
+        let tables: BTreeSet<PathBuf> = logs.map(|log| parent(&self.root.join(log)).to_owned()).collect();
+        // Whoever may read here may not be allowed to list further up.
+        let is_above = |folder: &Path| folder != self.root && self.folders_above().contains(folder);
+        let has_log = |folder: &Path| storage::is_folder(&folder.join(TABLE_LOG)).unwrap_or(false);
+        refuse_segments(&files, |folder| Ok(tables.contains(folder) || is_above(folder) && has_log(folder)))?;
         Ok(files)
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anabranch_pipeline::Diagnostic;
 
 use super::{InputFile, Listing, MAX_LISTINGS, SeenFiles, TABLE_LOG};
-use super::{holds_data, invalid_glob, is_a_table, is_glob, is_wanted, never_at_rest, split_glob};
+use super::{holds_data, invalid_glob, is_a_table, is_glob, is_wanted, never_at_rest, refuse_segments, split_glob};
 use crate::commit::MANIFEST;
 use crate::error::{AtPath, Result};
 use crate::formats::{Compression, Format};
@@ -87,7 +87,9 @@ impl Search<'_> {
                 false => Ok(Arc::new(file)),
             }
         });
-        files.collect()
+        let files = files.collect::<Result<Vec<_>>>()?;
+        refuse_segments(&files, |folder| Ok(folder.join(TABLE_LOG).is_dir()))?;
+        Ok(files)
     }
 
     fn with_snapshot(&self, file: InputFile, is_in_our_folder: bool) -> Result<Arc<InputFile>> {

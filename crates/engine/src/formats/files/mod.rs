@@ -5,13 +5,13 @@
 mod bucket;
 mod disk;
 mod seen;
+pub(crate) mod zip;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use seen::SeenFiles;
@@ -25,6 +25,8 @@ use crate::storage::{self, Blob, Snapshot, Stamp};
 
 /// How often a listing starts again because of a commit.
 const MAX_LISTINGS: usize = 100;
+/// A guess, for the number of rows in a compressed file.
+const COMPRESSION_RATIO: u64 = 4;
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// The folder that makes the one above it a table.
 pub const TABLE_LOG: &str = "_delta_log";
@@ -40,11 +42,14 @@ pub(crate) struct InputFile {
     pub partition_values: Vec<(String, Option<String>)>,
     /// Set for a regular file on disk. An object is read on condition of its stamp.
     snapshot: Option<Arc<Snapshot>>,
+    /// Each process looks into a zip for itself.
+    #[serde(skip)]
+    member: Option<zip::Member>,
 }
 
 impl InputFile {
     pub(super) fn new(path: PathBuf, name: &str, stamp: Stamp) -> Self {
-        Self { path, name: name.to_owned(), stamp, partition_values: Vec::new(), snapshot: None }
+        Self { path, name: name.to_owned(), stamp, partition_values: Vec::new(), snapshot: None, member: None }
     }
 
     /// The file that is `below` the folder that the user calls `base`, and that is at `root`.
@@ -62,20 +67,47 @@ impl InputFile {
         }
     }
 
-    /// As [`Self::open`], and unpacked if its name says that it is compressed.
+    /// Its size, which for a file in a zip is not that of the zip.
+    pub fn bytes(&self) -> u64 {
+        self.member.as_ref().map_or(self.stamp.bytes, |member| member.bytes)
+    }
+
+    /// About how many bytes [`Self::open_unpacked`] gives.
+    pub fn unpacked_bytes(&self) -> u64 {
+        self.bytes().saturating_mul(if Compression::of(self.name.as_ref()).is_some() { COMPRESSION_RATIO } else { 1 })
+    }
+
+    /// Whether it can be read only from its start.
+    pub fn is_packed(&self) -> bool {
+        self.member.is_some() || Compression::of(self.name.as_ref()).is_some()
+    }
+
+    /// The name under which it was listed, which for a file in a zip is that of the zip.
+    pub fn outer_name(&self) -> &str {
+        self.member.as_ref().map_or(&self.name, |member| &member.zip_name)
+    }
+
+    fn open_stream(&self) -> Result<Box<dyn Read + Send>> {
+        match self.member.as_ref().and_then(|member| member.packed.as_ref()) {
+            Some((archive, position)) => zip::read(archive, *position, &self.name),
+            None => Ok(Box::new(self.open()?)),
+        }
+    }
+
+    /// Its bytes, out of its zip, and unpacked if its name says that it is compressed.
     pub fn open_unpacked(&self) -> Result<Box<dyn Read + Send>> {
-        let raw = self.open()?;
+        let raw = self.open_stream()?;
         Ok(match Compression::of(self.name.as_ref()) {
             Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             Some(_) => Box::new(zstd::Decoder::new(raw).at_path(&self.name)?),
-            None => Box::new(raw),
+            None => raw,
         })
     }
 
     /// How many of a text file's bytes are whole lines, each with its line end. That is all of an object, which appears
     /// whole, and all of a compressed file, which cannot be unpacked if it is cut short.
     pub fn whole_lines(&self) -> Result<u64> {
-        if self.snapshot.is_none() || Compression::of(self.name.as_ref()).is_some() {
+        if self.snapshot.is_none() || self.is_packed() {
             return Ok(self.stamp.bytes);
         }
         storage::whole_lines(&mut self.open()?, self.stamp.bytes).at_path(&self.name)
@@ -143,6 +175,20 @@ fn is_a_table(folder: &Path) -> Error {
     table.help("read it with `table:` in place of `path:`").into()
 }
 
+/// Refuses Parquet files that a folder or a glob has picked out of a table. `is_table` is asked once for each folder.
+fn refuse_segments(files: &[Arc<InputFile>], is_table: impl Fn(&Path) -> Result<bool>) -> Result<()> {
+    let segments = files.iter().filter(|file| super::Format::of(&file.path) == Some(super::parquet::PARQUET));
+    // A table's own folders, such as its log, start with `_`.
+    let is_own = |folder: &&Path| folder.file_name().is_some_and(|name| !holds_data(&name.to_string_lossy()));
+    let folders = segments.flat_map(|file| file.path.ancestors().skip(1).take_while(|folder| !is_own(folder)));
+    for folder in folders.collect::<std::collections::BTreeSet<_>>() {
+        if is_table(folder)? {
+            return Err(is_a_table(folder));
+        }
+    }
+    Ok(())
+}
+
 /// Whether each name in `path` holds data, or starts with `_` as a part of the glob does.
 fn is_wanted(path: &Path, glob: &str) -> bool {
     let is_asked_for = |name: &str| name.starts_with('_') && glob.split('/').any(|part| part.starts_with('_'));
@@ -156,29 +202,4 @@ fn is_glob(text: &str) -> bool {
 /// False for hidden names, for markers such as `_SUCCESS`, and for the note that Excel keeps beside an open workbook.
 fn holds_data(name: &str) -> bool {
     !name.starts_with('.') && !name.starts_with("~$") && (!name.starts_with('_') || name.contains('='))
-}
-
-pub(super) fn different_columns<'a>(
-    file: &InputFile,
-    theirs: impl Iterator<Item = &'a str> + Clone,
-    first_file: &str,
-    ours: impl Iterator<Item = &'a str> + Clone,
-) -> Diagnostic {
-    let lacking = |all: &mut dyn Iterator<Item = &'a str>, others: Vec<&str>| {
-        all.filter(|name| crate::columns::resolve(name, others.iter().copied()).is_err())
-            .map(crate::columns::abbreviate)
-            .take(10)
-            .join("`, `")
-    };
-    let differences = [
-        ("lacks", lacking(&mut ours.clone(), theirs.clone().collect())),
-        ("adds", lacking(&mut theirs.clone(), ours.collect())),
-    ];
-    let differences = differences
-        .iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(how, names)| format!(" {how} `{names}`"))
-        .join(" and");
-    Diagnostic::new(format!("{} does not have the columns of {first_file}: it{differences}", file.name))
-        .help("read them in separate steps, and combine those with `union: {missing: fill}`")
 }

@@ -1,62 +1,103 @@
-//! Reads JSON Lines, and JSON: an array of objects, or objects that follow each other.
+//! Reads JSON Lines, and JSON: an array of objects, objects that follow each other, or those that a path `select`s.
+//! XML is rewritten as such objects, and read here too.
 
+mod declared;
+mod decode;
 mod members;
 mod records;
+mod select;
+mod spellings;
 mod tree;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_pipeline::{ColumnType, Diagnostic};
+use anabranch_pipeline::Diagnostic;
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::chunks::{Chunk, Chunks, SAMPLE_BYTES, Text, estimate_rows};
+pub(crate) use declared::parse_nested;
+pub(crate) use select::RecordPath;
+
+use super::chunks::{Chunks, SAMPLE_BYTES, Text, estimate_rows};
+use super::drift::undiscovered;
 use super::files::InputFile;
+use super::guesses::spelling::Spelling;
 use super::part::Part;
-use super::shape::{DecimalComma, Node, Rules, order_late_keys};
-use super::{
-    Decoded, Decoding, Family, Fault, Format, Inspected, MAX_COLUMNS, Morsel, Morsels, ReadOptions, Reader, Request,
-    Shape, text_writer,
-};
+use super::shape::{Node, Rules, order_late_keys};
+use super::{Family, Format, Inspected, MAX_COLUMNS, Morsels, ReadOptions, Reader, Request, Shape, text_writer, xml};
 use crate::Survey;
-use crate::columns::{self, abbreviate, arrow_type, batch_of, field, schema_of, type_name};
+use crate::columns::{self, column_type, field, schema_of};
 use crate::error::{Error, Result};
+use crate::types::Layout;
+use decode::JsonMorsel;
 use members::Members;
 use records::{Framing, invalid};
-use tree::{by_key, content};
+use spellings::Spellings;
+use tree::content;
 
 pub(super) const JSON: Format = Format {
     extensions: &["json"],
-    family: Family::Text,
+    family: Family::Json,
     compressions: text_writer::COMPRESSIONS,
-    inspect: |files, options, known| inspect(files, false, options, known),
-    write: |outlet, writing, rows| Box::pin(text_writer::json_array(outlet, writing, rows)),
+    inspect: |files, options, known| inspect(files, Syntax::Json, options, known),
+    tables: None,
+    write: Some(|outlet, writing, rows| Box::pin(text_writer::json_array(outlet, writing, rows))),
+    layout: Layout::Engine,
 };
 pub(super) const LINES: Format = Format {
     extensions: &["jsonl", "ndjson"],
-    inspect: |files, options, known| inspect(files, true, options, known),
-    write: |outlet, writing, rows| Box::pin(text_writer::json_lines(outlet, writing, rows)),
+    inspect: |files, options, known| inspect(files, Syntax::Lines, options, known),
+    write: Some(|outlet, writing, rows| Box::pin(text_writer::json_lines(outlet, writing, rows))),
     ..JSON
 };
+/// The key of the text of an XML element that has attributes or children too.
+pub(super) const ELEMENT_TEXT: &str = "value";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Syntax {
+    Json,
+    Lines,
+    Xml,
+}
+
+/// Where records come from, which decides what their values say about types.
+#[derive(Clone, Copy, PartialEq)]
+enum Markup {
+    Json,
+    /// Every value is a text. A list of one is that one, and an element with nothing but a text is that text.
+    Xml,
+}
 
 struct JsonReader {
     options: ReadOptions,
-    is_lines: bool,
+    syntax: Syntax,
     shape: Shape,
 }
 
-fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known: Option<&Shape>) -> Result<Inspected> {
-    let mut reader = JsonReader { options, is_lines, shape: Shape::default() };
+/// A file, read up to its first record.
+struct Opened {
+    framing: Framing,
+    chunks: Chunks,
+    spellings: Arc<Spellings>,
+}
+
+pub(super) fn inspect(
+    files: &[Arc<InputFile>],
+    syntax: Syntax,
+    options: ReadOptions,
+    known: Option<&Shape>,
+) -> Result<Inspected> {
+    let mut reader = JsonReader { options, syntax, shape: Shape::default() };
     let (mut sampled, mut bytes, mut rows) = (Shape::default(), 0, 0);
     for file in files {
-        let (framing, mut chunks) = reader.chunks(file, None, SAMPLE_BYTES - bytes)?;
-        let Some(chunk) = chunks.next().transpose()? else { continue };
+        let Opened { framing, mut chunks, spellings } = reader.start(file)?;
+        let Some(chunk) = chunks.next(SAMPLE_BYTES - bytes, |bytes| framing.cut(bytes))? else { continue };
         bytes += chunk.bytes.len();
         let text = chunk.into_text()?;
         let records = framing.records(&text, reader.options.rejects)?;
         rows += records.len();
-        reader.observe(&text, &records, &mut sampled, false)?;
+        reader.observe(&text, &records, &spellings, &mut sampled, false)?;
         if let (true, Some(first)) = (sampled.columns.is_empty() && !reader.options.rejects, records.first())
             && let Err(error) = parse(&text.text[first.clone()])
         {
@@ -67,13 +108,8 @@ fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known
         }
     }
     // A key may be missing from any record, so one that the user names is a column even if the sample lacks it.
-    for (name, _) in &reader.options.columns {
-        if !files[0].partition_values.iter().any(|(key, _)| key == &name.value)
-            && columns::resolve(name, sampled.columns.keys().map(String::as_str)).is_err()
-        {
-            sampled.columns.insert(name.value.clone(), Node::default());
-        }
-    }
+    let declared = undiscovered(&reader.options, files, sampled.columns.keys().map(String::as_str));
+    sampled.columns.extend(declared.into_iter().map(|name| (name, Node::default())));
     reader.shape = known.unwrap_or(&sampled).clone();
     order_late_keys(&mut reader.shape.columns, Some(&sampled.columns));
     if reader.shape.columns.is_empty() {
@@ -83,9 +119,10 @@ fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known
     }
 
     let (mut fields, mut hints) = (Vec::new(), reader.shape.causes());
+    let no_evidence = Spellings::new(reader.markup(), Framing::Lines, String::new());
     for (name, node) in &reader.shape.columns {
-        let rules = reader.rules(name, false);
-        fields.push(field(name, &node.data_type(&rules)));
+        let rules = reader.rules(name, &no_evidence, false);
+        fields.push(field(name, &reader.declared(name).cloned().unwrap_or_else(|| node.data_type(&rules))));
         hints.extend(if let Node::Value(guess) = node { guess.hint(name, &rules) } else { None });
     }
     Ok(Inspected {
@@ -94,6 +131,7 @@ fn inspect(files: &[Arc<InputFile>], is_lines: bool, options: ReadOptions, known
         estimated_rows: estimate_rows(files, bytes, rows),
         hints,
         found: Survey::default(),
+        uuids: Vec::new(),
     })
 }
 
@@ -114,29 +152,48 @@ fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
 }
 
 impl JsonReader {
-    fn chunks(
-        &self,
-        file: &Arc<InputFile>,
-        part: Option<&Part>,
-        size: usize,
-    ) -> Result<(Framing, impl Iterator<Item = Result<Chunk>> + Send + use<>)> {
-        let mut chunks = Chunks::open(file, self.options.encoding)?;
-        chunks.skip_lines(self.options.skip_rows.unwrap_or(0))?;
-        let framing = if self.is_lines { Framing::Lines } else { Framing::open(&mut chunks)? };
-        let cut = move |bytes: &[u8]| framing.cut(bytes);
-        match part {
-            Some(part) if self.is_lines => chunks = chunks.confined(part, cut)?,
-            Some(part) => chunks = chunks.uncut(part),
-            None => {}
-        }
-        Ok((framing, std::iter::from_fn(move || chunks.next(size, cut).transpose())))
+    fn markup(&self) -> Markup {
+        if self.syntax == Syntax::Xml { Markup::Xml } else { Markup::Json }
     }
 
-    fn rules(&self, column: &str, is_past_sample: bool) -> Rules<'_> {
-        let declared =
-            self.options.declared(column, self.shape.columns.keys().map(String::as_str).chain([column]).unique());
-        let keeps_type = is_past_sample && self.options.rejects;
-        Rules { declared, notation: &self.options.notation, decimal_comma: DecimalComma::Doubtful, keeps_type }
+    fn start(&self, file: &Arc<InputFile>) -> Result<Opened> {
+        let (framing, mut chunks) = match self.syntax {
+            Syntax::Xml => (Framing::Sequence, xml::records(file, &self.options)?),
+            _ => self.json_records(file)?,
+        };
+        let head = chunks.preview(SAMPLE_BYTES, |bytes| framing.cut(bytes))?;
+        let head = head.map(|head| String::from_utf8_lossy(&head.bytes).into_owned()).unwrap_or_default();
+        Ok(Opened { framing, chunks, spellings: Arc::new(Spellings::new(self.markup(), framing, head)) })
+    }
+
+    fn json_records(&self, file: &Arc<InputFile>) -> Result<(Framing, Chunks)> {
+        let mut chunks = Chunks::open(file, self.options.encoding)?;
+        chunks.skip_lines(self.options.skip_rows.unwrap_or(0))?;
+        let Some(path) = self.options.records.as_deref().map(RecordPath::parse).transpose()? else {
+            return Ok((if self.syntax == Syntax::Lines { Framing::Lines } else { Framing::open(&mut chunks)? }, chunks));
+        };
+        let name = file.name.clone();
+        Ok((Framing::Sequence, chunks.rewritten(move |text, line, out| path.select(&name, text, line, out))?))
+    }
+
+    fn names_with<'a>(&'a self, column: &'a str) -> impl Iterator<Item = &'a str> + Clone {
+        self.shape.columns.keys().map(String::as_str).chain([column]).unique()
+    }
+
+    fn declared(&self, column: &str) -> Option<&DataType> {
+        self.options.declared(column, self.names_with(column))
+    }
+
+    fn rules(&self, column: &str, spellings: &Spellings, is_past_sample: bool) -> Rules<'_> {
+        let found = spellings.of(column);
+        let mark = self.options.mark(column, self.names_with(column)).unwrap_or(found.mark);
+        Rules {
+            // Nothing is inferred for a nested type that is declared.
+            declared: self.declared(column).map(|given| column_type(given).unwrap_or(anabranch_pipeline::ColumnType::Text)),
+            notation: &self.options.notation,
+            spelling: Spelling { mark, ..found },
+            keeps_type: is_past_sample && self.options.rejects,
+        }
     }
 
     fn is_null(&self, raw: &str) -> bool {
@@ -144,11 +201,19 @@ impl JsonReader {
     }
 
     /// Widens `shape` to hold some `records` of `text`.
-    fn observe(&self, text: &Text, records: &[Range<usize>], shape: &mut Shape, is_past_sample: bool) -> Result<()> {
+    fn observe(
+        &self,
+        text: &Text,
+        records: &[Range<usize>],
+        spellings: &Spellings,
+        shape: &mut Shape,
+        is_past_sample: bool,
+    ) -> Result<()> {
         let objects = records.iter().filter_map(|record| parse(&text.text[record.clone()]).ok());
         for (key, raw) in objects.flat_map(|members| members.0) {
-            let (rules, raw) = (self.rules(&key, is_past_sample), if self.is_null(raw) { "null" } else { raw });
-            shape.columns.entry(key.into_owned()).or_default().observe(raw, &rules, 0);
+            let rules = self.rules(&key, spellings, is_past_sample);
+            let raw = if self.is_null(raw) { "null" } else { raw };
+            shape.columns.entry(key.into_owned()).or_default().observe(raw, &rules, self.markup(), 0);
             if shape.columns.len() > MAX_COLUMNS {
                 let name = &text.file.name;
                 return Err(Error::user(format!("{name}: the records have more than 16,384 different keys")));
@@ -156,101 +221,18 @@ impl JsonReader {
         }
         Ok(())
     }
-
-    fn decode(&self, text: &Text, records: &[Range<usize>], request: &Request) -> Result<Decoded> {
-        let mut found = BTreeMap::new();
-        let objects = records.iter().enumerate().map(|(row, record)| {
-            parse(&text.text[record.clone()]).map_err(|error| found.insert(row, (None, error))).ok()
-        });
-        let (mut cells, strays) = by_key(&self.shape.columns, objects);
-        for (row, key) in strays {
-            if !self.shape.columns.contains_key(&*key) {
-                return Err(self.shape.clone().widened(
-                    &key,
-                    Node::default(),
-                    &text.place(records[row].start),
-                    "the rows above lack this key",
-                ));
-            }
-            found.insert(row, (Some(key.to_string()), Diagnostic::new("the key is repeated")));
-        }
-
-        let mut arrays = Vec::new();
-        for (column, name, node) in
-            columns::names(&request.columns).filter_map(|name| self.shape.columns.get_full(name))
-        {
-            let (cells, rules) = (&mut cells[column], self.rules(name, true));
-            cells.iter_mut().for_each(|cell| *cell = cell.filter(|raw| !self.is_null(raw)));
-            let (array, misfits) = node.build(cells, &rules)?;
-            for (row, raw) in misfits.into_iter().filter_map(|row| Some((row, cells[row]?))) {
-                let mut wider = node.clone();
-                wider.observe(raw, &rules, 0);
-                if wider != *node && wider.build(&[Some(raw)], &rules)?.1.is_empty() {
-                    let (value, found) = (abbreviate(raw), type_name(&wider.data_type(&rules)));
-                    let cause = format!("`{value}` does not fit the rows above it, so the column is read as {found}");
-                    return Err(self.shape.clone().widened(name, wider, &text.place(records[row].start), &cause));
-                }
-                let error = match node {
-                    Node::Value(guess) if array.data_type() != &arrow_type(ColumnType::Text) => {
-                        guess.reading(&rules).refusal(&content(raw))
-                    }
-                    _ => Diagnostic::new(format!(
-                        "`{}` cannot be read as {}",
-                        abbreviate(raw),
-                        type_name(array.data_type())
-                    )),
-                };
-                found.entry(row).or_insert((Some(name.clone()), error));
-            }
-            arrays.push(array);
-        }
-        let mut line_at = text.lines();
-        let faults = found.into_iter().map(|(row, (column, error))| Fault {
-            row,
-            line: line_at(records[row].start),
-            column,
-            error,
-            raw: text.text[records[row].clone()].to_owned(),
-        });
-        Ok(Decoded {
-            batch: batch_of(&request.columns, arrays, records.len())?,
-            faults: faults.collect(),
-            warnings: Vec::new(),
-        })
-    }
 }
 
 impl Reader for JsonReader {
     fn open(self: Arc<Self>, file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Morsels> {
-        let ((framing, chunks), request) = (self.chunks(file, Some(part), request.chunk_bytes)?, request.clone());
-        Ok(Box::new(chunks.map_ok(move |chunk| {
-            Box::new(JsonMorsel { reader: self.clone(), request: request.clone(), framing, chunk }) as _
+        let Opened { framing, chunks, spellings } = self.start(file)?;
+        let cut = move |bytes: &[u8]| framing.cut(bytes);
+        let mut chunks = if framing == Framing::Lines { chunks.confined(part, cut)? } else { chunks.uncut(part) };
+        let request = request.clone();
+        Ok(Box::new(std::iter::from_fn(move || {
+            let chunk = chunks.next(request.chunk_bytes, cut).transpose()?;
+            let (reader, request, spellings) = (self.clone(), request.clone(), spellings.clone());
+            Some(chunk.map(|chunk| Box::new(JsonMorsel { reader, request, framing, spellings, chunk }) as _))
         })))
-    }
-}
-
-struct JsonMorsel {
-    reader: Arc<JsonReader>,
-    request: Request,
-    framing: Framing,
-    chunk: Chunk,
-}
-
-impl Morsel for JsonMorsel {
-    fn decode(self: Box<Self>, rows: usize) -> Decoding {
-        let Self { reader, request, framing, chunk } = *self;
-        let batches = chunk.into_text().and_then(|text| {
-            let mut records = framing.records(&text, reader.options.rejects)?;
-            records.truncate(rows);
-            let batches = records.chunks(request.batch_rows).map(|records| reader.decode(&text, records, &request));
-            let observe = |shape: &mut Shape| reader.observe(&text, &records, shape, true);
-            batches.collect::<Result<Vec<_>>>().map_err(|error| Shape::widen_further(error, observe))
-        });
-        Box::new(std::iter::once(batches).flatten_ok())
-    }
-
-    fn observe(self: Box<Self>, shape: &mut Shape) -> Result<()> {
-        let text = self.chunk.into_text()?;
-        self.reader.observe(&text, &self.framing.records(&text, self.reader.options.rejects)?, shape, true)
     }
 }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use anabranch_pipeline::Diagnostic;
-use itertools::Itertools;
 use memchr::{memchr_iter, memchr2, memrchr};
 
 use crate::columns::abbreviate;
@@ -46,13 +45,18 @@ impl Framing {
         }
     }
 
+    /// Where the records of `text` are, if it is valid.
+    pub fn split(self, text: &str) -> Vec<Range<usize>> {
+        if self == Self::Lines { lines(text) } else { values(text.as_bytes()).collect() }
+    }
+
     /// The records of a chunk. Outside JSON Lines, nothing says where the next one starts after broken syntax. So that
     /// is an error here if it is between them, or if the reader `rejects` and would set it aside.
     pub fn records(self, text: &Text, rejects: bool) -> Result<Vec<Range<usize>>> {
+        let records = self.split(&text.text);
         if self == Self::Lines {
-            return Ok(lines(&text.text));
+            return Ok(records);
         }
-        let records = values(text.text.as_bytes()).collect_vec();
         let stray = self.stray_separator(text, &records);
         let suspects = records.iter().take_while(|record| stray.as_ref().map_or(rejects, |(at, _)| record.start < *at));
         for record in suspects {

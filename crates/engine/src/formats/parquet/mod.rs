@@ -2,38 +2,39 @@
 //! their bytes.
 
 pub mod encode;
+mod footer;
 mod statistics;
 mod writer;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type as PhysicalType;
-use parquet::errors::ParquetError;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::PageIndexPolicy;
 
+pub use footer::parquet_footer;
 pub use statistics::rows_to_read;
 
 use super::columnar::{self, Batches, Container, Piece, Pieces, unreadable};
 use super::files::InputFile;
 use super::part::Part;
 use super::{Compression, Family, Format, Request};
-use crate::columns::{self, TEXT, canonical, position, schema_of};
+use crate::columns::{self, position};
 use crate::error::Result;
 use crate::storage::Blob;
+use crate::types::{Layout, canonical};
 
 pub(crate) const PARQUET: Format = Format {
     extensions: &["parquet", "pq"],
     family: Family::Typed,
     compressions: &[Compression::Snappy, Compression::None, Compression::Gzip, Compression::Zstd, Compression::Lz4],
-    inspect: |files, options, _| columnar::inspect(files, PARQUET, Container { describe, cut }, options),
-    write: |outlet, writing, rows| Box::pin(writer::write(outlet, writing.compression, rows)),
+    inspect: |files, options, _| columnar::inspect(files, Container { format: PARQUET, describe, cut }, options),
+    tables: None,
+    write: Some(|outlet, writing, rows| Box::pin(writer::write(outlet, writing.compression, rows))),
+    layout: Layout::Parquet,
 };
-/// Nested values are walked by recursion. Arrow's own reader has such a limit.
-const MAX_LEVELS: usize = 100;
 
 struct Group {
     index: usize,
@@ -43,9 +44,6 @@ struct Group {
 
 fn describe(file: &InputFile) -> Result<(SchemaRef, u64)> {
     let footer = footer_of(file)?;
-    if footer.parquet_schema().columns().iter().any(|leaf| leaf.path().parts().len() > MAX_LEVELS) {
-        return Err(unreadable(file, PARQUET, format!("a column is nested more than {MAX_LEVELS} deep")));
-    }
     Ok((footer.schema().clone(), footer.metadata().file_metadata().num_rows().max(0) as u64))
 }
 
@@ -95,24 +93,6 @@ fn footer_of(file: &InputFile) -> Result<ArrowReaderMetadata> {
     parquet_footer(&file.open()?, PageIndexPolicy::Skip).map_err(|cause| unreadable(file, PARQUET, cause))
 }
 
-/// A file's footer, set to decode text straight into views.
-pub fn parquet_footer(file: &Blob, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata, ParquetError> {
-    let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new().with_page_index_policy(pages))?;
-    let roots = stored.parquet_schema().root_schema().get_fields();
-    let fields = stored.schema().fields().iter().zip(roots).map(|(column, root)| {
-        let data_type = match canonical(column.data_type()) {
-            TEXT => TEXT,
-            // Spark's old timestamps reach beyond the years that nanoseconds can hold.
-            DataType::Timestamp(_, zone) if root.is_primitive() && root.get_physical_type() == PhysicalType::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, zone)
-            }
-            _ => column.data_type().clone(),
-        };
-        (**column).clone().with_data_type(data_type)
-    });
-    ArrowReaderMetadata::try_new(stored.metadata().clone(), ArrowReaderOptions::new().with_schema(schema_of(fields)))
-}
-
 /// A reader of some `columns` of one row group.
 pub fn row_group(
     mut file: Blob,
@@ -122,7 +102,7 @@ pub fn row_group(
 ) -> Result<ParquetRecordBatchReaderBuilder<Blob>> {
     let chunks = footer.metadata().row_group(group).columns().iter().enumerate();
     file.prefetch(chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).map(|(_, chunk)| {
-        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).unsigned_abs();
+        let start = chunk.dictionary_page_offset().filter(|offset| *offset > 0).unwrap_or(chunk.data_page_offset()).unsigned_abs();
         start..start.saturating_add(chunk.compressed_size().unsigned_abs())
     }))?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer);

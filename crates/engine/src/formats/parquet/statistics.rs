@@ -10,6 +10,7 @@ use parquet::file::statistics::Statistics;
 
 use crate::error::Result;
 use crate::plan::{Bounds, Condition};
+use crate::types::may_fit;
 
 /// For each row group, the rows that may meet `condition`, which is about the columns of `schema`.
 ///
@@ -29,7 +30,8 @@ pub fn rows_to_read(
 
 /// By page where the footer has an index of those, and otherwise by row group.
 fn bounds(footer: &ArrowReaderMetadata, column: &Field) -> Result<Option<Bounds>> {
-    if footer.schema().column_with_name(column.name()).is_none() {
+    let stored = footer.schema().field_with_name(column.name()).map(Field::data_type);
+    if !stored.is_ok_and(|stored| !stored.is_nested() && !stored.is_null() && may_fit(stored, column.data_type())) {
         return Ok(None);
     }
     let stats = StatisticsConverter::try_new(column.name(), footer.schema(), footer.parquet_schema())?;

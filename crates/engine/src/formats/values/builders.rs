@@ -8,7 +8,7 @@ use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
 
-use super::{Notation, Reading, Spelling, hexadecimal};
+use super::{Mark, Notation, Reading, hexadecimal};
 use crate::columns::arrow_type;
 use crate::formats::{numbers, times};
 use crate::texts::TextBuilder;
@@ -23,26 +23,25 @@ pub(crate) trait Builder {
 
 impl Reading {
     pub fn builder<'a>(self, notation: &'a Notation, rows: usize) -> Box<dyn Builder + 'a> {
-        let (data_type, is_plain) = (arrow_type(self.column_type), self.spelling == Spelling::Plain);
+        let data_type = arrow_type(self.column_type);
+        let has_points = matches!(self.spelling.mark, Mark::Plain | Mark::Json | Mark::Point | Mark::LikelyPoint);
         match self.column_type {
             ColumnType::Text => Box::new(TextBuilder::with_capacity(rows)),
             ColumnType::Binary => Box::new(BinaryBuilder::new()),
             ColumnType::Boolean => Box::new((self, BooleanBuilder::with_capacity(rows))),
             ColumnType::Int => {
-                let quick =
-                    move |bytes: &[u8]| numbers::short_integer(bytes).filter(|_| is_plain).map(|value| value as i32);
+                let quick = |bytes: &[u8]| numbers::short_integer(bytes).map(|value| value as i32);
                 primitive::<Int32Type>(data_type, rows, quick, move |text| self.integer(text)?.try_into().ok())
             }
             ColumnType::BigInt => {
-                let quick = move |bytes: &[u8]| numbers::short_integer(bytes).filter(|_| is_plain);
-                primitive::<Int64Type>(data_type, rows, quick, move |text| self.integer(text))
+                primitive::<Int64Type>(data_type, rows, numbers::short_integer, move |text| self.integer(text))
             }
             ColumnType::Double => primitive::<Float64Type>(data_type, rows, |_| None, move |text| self.double(text)),
             ColumnType::Decimal(precision, scale) => {
                 let limit = 10_u128.pow(precision.into());
                 let quick = move |bytes: &[u8]| {
                     numbers::short_decimal(bytes, scale)
-                        .filter(|&value| is_plain && (value as u128) < limit)
+                        .filter(|&value| has_points && !self.is_inferred && (value as u128) < limit)
                         .map(i128::from)
                 };
                 primitive::<Decimal128Type>(data_type, rows, quick, move |text| self.decimal(text, limit, scale))

@@ -2,28 +2,18 @@
 
 mod builders;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use anabranch_pipeline::{ColumnType, Diagnostic};
 use arrow::array::ArrayRef;
 use chrono::format::{Item, Numeric};
 
+pub(super) use self::builders::Builder;
+use super::guesses::spelling::{DayOrder, Mark, Spelling, readings};
 use super::hints::{as_yaml, is_amount, looks_like_null};
 use super::times::Moment;
 use super::{numbers, times};
 use crate::columns::abbreviate;
-
-/// The conventions for writing numbers and dates.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Spelling {
-    /// Only what means the same everywhere: `1234.5`, `2025-04-03`, `3 Apr 2025`.
-    Plain,
-    /// Also `1,234.5` and `04/03/2025`.
-    American,
-    /// `1.234,5`, and also `03/04/2025`.
-    European,
-}
 
 /// `text` as an array of one `timestamptz`, if a file could spell one so.
 pub fn parse_time(text: &str) -> Option<ArrayRef> {
@@ -31,10 +21,9 @@ pub fn parse_time(text: &str) -> Option<ArrayRef> {
     (misfits.is_empty() && time.null_count() == 0).then_some(time)
 }
 
-/// What the user has said about spellings.
+/// What the user has said about the spelling of times.
 #[derive(Clone, Default)]
 pub(crate) struct Notation {
-    pub numbers: Option<Spelling>,
     pub date_format: Option<Arc<[Item<'static>]>>,
     pub timestamp_format: Option<Arc<[Item<'static>]>>,
 }
@@ -71,7 +60,7 @@ pub fn parse_literal(text: Option<&str>, column_type: ColumnType) -> Result<Arra
 
 impl Reading {
     pub fn declared(column_type: ColumnType) -> Self {
-        Self { column_type, spelling: Spelling::Plain, is_inferred: false }
+        Self { column_type, spelling: Spelling::PLAIN, is_inferred: false }
     }
 
     /// The column, and the positions of its misfits.
@@ -100,8 +89,8 @@ impl Reading {
     pub fn refusal(self, text: &str) -> Diagnostic {
         let (shown, column_type) = (abbreviate(text), self.column_type);
         let refusal = Diagnostic::new(format!("`{shown}` cannot be read as {column_type}"));
-        let fits = |spelling| Self { spelling, ..self }.accepts(text.trim(), &Notation::default());
-        let is_ambiguous = self.spelling == Spelling::Plain && fits(Spelling::American) && fits(Spelling::European);
+        let fits = |mark| Self { spelling: Spelling { mark, order: None }, ..self }.accepts(text.trim(), &Notation::default());
+        let is_ambiguous = self.spelling.order.is_none() && is_ambiguous_date(text.trim());
         let option = if column_type == ColumnType::Date { "date_format" } else { "timestamp_format" };
         match column_type {
             _ if looks_like_null(text) => {
@@ -113,7 +102,7 @@ impl Reading {
             }
             ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz => refusal
                 .help(format!("give its spelling with `{option}`, or set bad rows aside with `on_error: reject`")),
-            _ if fits(Spelling::American) || fits(Spelling::European) => {
+            _ if fits(Mark::Point) || fits(Mark::Comma) => {
                 refusal.help("in CSV or Excel, give the file's `decimal_mark`: \",\" or \".\"")
             }
             _ if is_amount(text) => {
@@ -124,44 +113,60 @@ impl Reading {
         }
     }
 
+    /// The refusal of a misfit that is a number, but which one the file does not show.
+    pub fn ambiguity(self, text: &str) -> Option<Diagnostic> {
+        let text = text.trim();
+        let is_number = [ColumnType::Int, ColumnType::BigInt, ColumnType::Double].contains(&self.column_type)
+            || matches!(self.column_type, ColumnType::Decimal(..));
+        (is_number && self.spelling.mark.leaves_open(text)).then(|| {
+            Diagnostic::new(format!("`{text}` is ambiguous: its point may be the decimal mark, or set off the thousands"))
+                .help("give the file's `decimal_mark`, \".\" or \",\", or the column's own under `decimal_marks`")
+        })
+    }
+
     /// Runs `parse` on the number in plain spelling.
     #[inline(always)]
     fn number<T>(self, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        if self.spelling == Spelling::Plain { parse(text) } else { parse(&self.respelt(text)?) }
-    }
-
-    fn respelt(self, text: &str) -> Option<Cow<'_, str>> {
-        if text.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Some(text.into());
+        match self.spelling.mark {
+            Mark::Plain | Mark::Json => parse(text),
+            // Most numbers need no second look.
+            Mark::Point | Mark::LikelyPoint => parse(text).or_else(|| parse(&self.spelling.mark.respell(text)?)),
+            // `192.168.100.200` is no number, unless the user says so.
+            _ if self.is_inferred && !text.contains(',') && text.matches('.').count() > 1 => None,
+            mark => parse(&mark.respell(text)?),
         }
-        // `192.168.100.200` is no number, unless the user says so.
-        let is_dotted = self.is_inferred && !text.contains(',') && text.matches('.').count() > 1;
-        numbers::respell(text, self.spelling).filter(|_| !is_dotted).map(Cow::Owned)
     }
 
     #[inline]
     fn integer(self, text: &str) -> Option<i64> {
-        self.number(text, |text| numbers::plain_integer(text).or_else(|| self.declared_integer(text)))
+        self.number(text, numbers::plain_integer).or_else(|| self.declared_integer(text).filter(|_| !self.is_inferred))
     }
 
-    /// An integer such as `0042` or `4.0`.
+    /// An integer such as `0042` or `4.0`. `12.500` can only be thousands, but `1.000` may be one.
     #[cold]
     fn declared_integer(self, text: &str) -> Option<i64> {
-        // `1.000` is one in some countries, and a thousand in others.
-        let is_ambiguous = self.spelling == Spelling::Plain
-            && text.contains('.')
-            && numbers::respell(text, Spelling::European).is_some();
-        numbers::scaled(text, 0).filter(|_| !self.is_inferred && !is_ambiguous)?.try_into().ok()
+        let whole = |text: &str| numbers::scaled(text, 0)?.try_into().ok();
+        match (readings(text), self.spelling.mark) {
+            ([Some(point), Some(comma)], mark) if mark.leaves_open(text) => whole(&point).xor(whole(&comma)),
+            ([Some(_), Some(_)], Mark::Plain | Mark::LikelyPoint) if text.contains('.') => None,
+            _ => self.number(text, whole),
+        }
     }
 
     #[inline]
     fn double(self, text: &str) -> Option<f64> {
-        self.number(text, |text| if self.is_inferred { numbers::exact_double(text) } else { numbers::double(text) })
+        self.number(text, |text| match (self.is_inferred, self.spelling.mark) {
+            (false, _) => numbers::double(text),
+            (true, Mark::Json) => numbers::double_with_all_digits(text),
+            (true, _) => numbers::exact_double(text),
+        })
     }
 
+    /// One is inferred only for integers that are too long for a `bigint`.
     #[inline]
     fn decimal(self, text: &str, limit: u128, scale: u8) -> Option<i128> {
-        self.number(text, |text| numbers::scaled(text, scale)).filter(|value| value.unsigned_abs() < limit)
+        let value = self.number(text, |text| numbers::scaled(text, scale));
+        value.filter(|value| value.unsigned_abs() < limit && !(self.is_inferred && text.contains(['.', 'e', 'E'])))
     }
 
     fn boolean(self, text: &str) -> Option<bool> {
@@ -172,7 +177,13 @@ impl Reading {
 
     fn moment(self, text: &str, formats: &[&Option<Arc<[Item<'static>]>>]) -> Option<Moment> {
         let given = formats.iter().copied().flatten().find_map(|format| times::formatted(text, format));
-        given.or_else(|| times::moment(text, self.spelling))
+        given.or_else(|| times::moment(text, self.spelling.order)).or_else(|| {
+            let is_open = self.spelling.order.is_none() && self.spelling.mark != Mark::Plain;
+            match is_open.then(|| in_either_order(text))? {
+                [Some(one), Some(other)] => (one == other).then_some(one),
+                [one, other] => one.or(other),
+            }
+        })
     }
 
     #[inline]
@@ -189,6 +200,15 @@ impl Reading {
         (!self.is_inferred || moment.offset.is_some() == (self.column_type == ColumnType::TimestampTz))
             .then(|| moment.instant())
     }
+}
+
+fn in_either_order(text: &str) -> [Option<Moment>; 2] {
+    [DayOrder::DayFirst, DayOrder::MonthFirst].map(|order| times::moment(text, Some(order)))
+}
+
+/// Whether `text` is one day if the day comes first, and another if the month does.
+pub(super) fn is_ambiguous_date(text: &str) -> bool {
+    matches!(in_either_order(text), [Some(one), Some(other)] if one != other)
 }
 
 fn hexadecimal(text: &str) -> Option<Vec<u8>> {

@@ -26,6 +26,7 @@ use super::{Advance, Commands, Start};
 use crate::columns::{column_type, is_hidden, names, resolve};
 use crate::error::Result;
 use crate::formats::files::InputFile;
+use crate::formats::files::zip::is_zip;
 use crate::formats::{Format, Inspected};
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::Expression;
@@ -94,6 +95,15 @@ impl NewFiles {
     /// The names of the files that any start lacks.
     pub fn wanted(&self) -> HashSet<String> {
         self.names.iter().flatten().cloned().collect()
+    }
+
+    /// `files` without the zips that need no look inside: all loaded ones but the first and the last, which give the types.
+    pub fn without_old_zips(&self, files: &[Arc<InputFile>]) -> Vec<Arc<InputFile>> {
+        let wanted = self.wanted();
+        let is_needed = |(at, file): &(usize, &Arc<InputFile>)| {
+            *at == 0 || at + 1 == files.len() || !is_zip(&file.name) || wanted.contains(&file.name)
+        };
+        files.iter().enumerate().filter(is_needed).map(|(_, file)| file.clone()).collect()
     }
 
     /// The hidden column in which the source must give each row's file, if [`Self::rows`] needs it.

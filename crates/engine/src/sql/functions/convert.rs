@@ -22,26 +22,40 @@ const VALUE: (&str, Kind) = ("value", Kind::Plain);
 const MASK: (&str, Kind) = ("mask", Kind::Text);
 const SYMBOLS: (&str, Kind) = ("symbols", Kind::Text);
 const TO_NUMBER: &[(&str, Kind)] = &[VALUE, MASK, SYMBOLS];
+const TO_TIME: &[(&str, Kind)] = &[VALUE, MASK];
+const TO_MODEL: &[(&str, Kind)] = &[("model", Kind::Plain), VALUE, MASK, SYMBOLS];
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("as_text", &[VALUE, MASK, SYMBOLS, ("rounding", Kind::Text)], |_| TEXT, text).requiring(1),
-    Function::new("as_bigint", TO_NUMBER, |_| DataType::Int64, bigint::<FAIL>).requiring(1),
-    Function::new("as_double", TO_NUMBER, |_| DataType::Float64, double::<FAIL>).requiring(1),
-    Function::new("as_decimal", TO_NUMBER, |_| DECIMAL, decimal::<FAIL>).requiring(1),
-    Function::new("as_timestamp", &[VALUE, MASK], |_| TIMESTAMP, timestamp::<FAIL>).requiring(1),
-    Function::new("try_as_bigint", TO_NUMBER, |_| DataType::Int64, bigint::<TRY>).requiring(1),
-    Function::new("try_as_double", TO_NUMBER, |_| DataType::Float64, double::<TRY>).requiring(1),
-    Function::new("try_as_decimal", TO_NUMBER, |_| DECIMAL, decimal::<TRY>).requiring(1),
-    Function::new("try_as_timestamp", &[VALUE, MASK], |_| TIMESTAMP, timestamp::<TRY>).requiring(1),
-    Function::new("as_boolean", &[VALUE], |_| DataType::Boolean, boolean),
+    Function::new("as_bigint", TO_NUMBER, |_| DataType::Int64, bigint::<FAIL, STRICT>).requiring(1),
+    Function::new("as_double", TO_NUMBER, |_| DataType::Float64, double::<FAIL, STRICT>).requiring(1),
+    Function::new("as_decimal", TO_NUMBER, |_| DECIMAL, decimal::<FAIL, STRICT>).requiring(1),
+    Function::new("as_timestamp", TO_TIME, |_| TIMESTAMP, timestamp::<FAIL, STRICT>).requiring(1),
+    Function::new("as_boolean", &[VALUE], |_| DataType::Boolean, boolean::<STRICT>),
     Function::new("as_binary", &[VALUE], |_| DataType::Binary, binary),
-    Function::new("as_type_of", &[("model", Kind::Plain), VALUE, MASK, SYMBOLS], |given| given[0].clone(), like_model)
-        .requiring(2),
+    Function::new("as_type_of", TO_MODEL, |given| given[0].clone(), like_model::<STRICT>).requiring(2),
+    Function::new("try_as_bigint", TO_NUMBER, |_| DataType::Int64, bigint::<TRY, STRICT>).requiring(1),
+    Function::new("try_as_double", TO_NUMBER, |_| DataType::Float64, double::<TRY, STRICT>).requiring(1),
+    Function::new("try_as_decimal", TO_NUMBER, |_| DECIMAL, decimal::<TRY, STRICT>).requiring(1),
+    Function::new("try_as_timestamp", TO_TIME, |_| TIMESTAMP, timestamp::<TRY, STRICT>).requiring(1),
+    Function::new("java_as_bigint", TO_NUMBER, |_| DataType::Int64, bigint::<FAIL, JAVA>).requiring(1),
+    Function::new("java_as_double", TO_NUMBER, |_| DataType::Float64, double::<FAIL, JAVA>).requiring(1),
+    Function::new("java_as_decimal", TO_NUMBER, |_| DECIMAL, decimal::<FAIL, JAVA>).requiring(1),
+    Function::new("java_as_timestamp", TO_TIME, |_| TIMESTAMP, timestamp::<FAIL, JAVA>).requiring(1),
+    Function::new("java_as_boolean", &[VALUE], |_| DataType::Boolean, boolean::<JAVA>),
+    Function::new("java_as_type_of", TO_MODEL, |given| given[0].clone(), like_model::<JAVA>).requiring(2),
+    Function::new("try_java_as_bigint", TO_NUMBER, |_| DataType::Int64, bigint::<TRY, JAVA>).requiring(1),
+    Function::new("try_java_as_double", TO_NUMBER, |_| DataType::Float64, double::<TRY, JAVA>).requiring(1),
+    Function::new("try_java_as_decimal", TO_NUMBER, |_| DECIMAL, decimal::<TRY, JAVA>).requiring(1),
+    Function::new("try_java_as_timestamp", TO_TIME, |_| TIMESTAMP, timestamp::<TRY, JAVA>).requiring(1),
 ];
 
 /// Whether a value that does not convert gives null. A faulty mask is an error either way.
 const TRY: bool = true;
 const FAIL: bool = false;
+/// Whether text is read as leniently as Kettle reads it.
+const JAVA: bool = true;
+const STRICT: bool = false;
 
 fn number_mask([mask, symbols]: [&str; 2]) -> Result<NumberMask> {
     NumberMask::new(mask, symbols)
@@ -133,36 +147,36 @@ impl<T, M, const N: usize> Target<T, M, N> {
     }
 }
 
-fn bigint<const TRIES: bool>(arguments: &Arguments) -> Result<ArrayRef> {
+fn bigint<const TRIES: bool, const IS_JAVA: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     let target = Target {
         data_type: DataType::Int64,
         tries: TRIES,
-        mask: number_mask,
+        mask: |given| Ok(number_mask(given)?.strict(!IS_JAVA)),
         from_text: |mask, text| whole(&mask.parse_exact(text)?),
         from_other: |value| value.bigint(),
     };
     target.convert::<Int64Array>(arguments)
 }
 
-fn double<const TRIES: bool>(arguments: &Arguments) -> Result<ArrayRef> {
+fn double<const TRIES: bool, const IS_JAVA: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     let target = Target {
         data_type: DataType::Float64,
         tries: TRIES,
-        mask: number_mask,
+        mask: |given| Ok(number_mask(given)?.strict(!IS_JAVA)),
         from_text: NumberMask::parse_double,
         from_other: |value| value.double(),
     };
     target.convert::<Float64Array>(arguments)
 }
 
-fn decimal<const TRIES: bool>(arguments: &Arguments) -> Result<ArrayRef> {
+fn decimal<const TRIES: bool, const IS_JAVA: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     fn fits(unscaled: &i128) -> bool {
         Decimal128Type::is_valid_decimal_precision(*unscaled, PRECISION)
     }
     let target = Target {
         data_type: DECIMAL,
         tries: TRIES,
-        mask: number_mask,
+        mask: |given| Ok(number_mask(given)?.strict(!IS_JAVA)),
         from_text: |mask, text| {
             let number = mask.parse_exact(text).or_else(|| Digits::parse(text))?;
             number.to_decimal(SCALE).filter(|_| number.places() <= SCALE.into()).filter(fits)
@@ -172,20 +186,23 @@ fn decimal<const TRIES: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     Ok(decimals(&target.convert::<Decimal128Array>(arguments)?, &DECIMAL))
 }
 
-fn timestamp<const TRIES: bool>(arguments: &Arguments) -> Result<ArrayRef> {
+fn timestamp<const TRIES: bool, const IS_JAVA: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     let target = Target {
         data_type: TIMESTAMP,
         tries: TRIES,
-        mask: time_mask,
+        mask: |given| Ok(time_mask(given)?.strict(!IS_JAVA)),
         from_text: |mask, text| Some(mask.parse(text)?.and_utc().timestamp_micros()),
         from_other: |value| Some(value.time()?.and_utc().timestamp_micros()),
     };
     target.convert::<TimestampMicrosecondArray>(arguments)
 }
 
-fn boolean(arguments: &Arguments) -> Result<ArrayRef> {
+fn boolean<const IS_JAVA: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     arguments.each::<BooleanArray, _>(|row| match Value::at(arguments.array(0), row) {
         Value::Text("") => Ok(None),
+        value @ Value::Text(text) if !IS_JAVA && !anabranch_masks::is_boolean(text) => {
+            Err(exec_datafusion_err!("cannot read {value} as boolean"))
+        }
         value => value.boolean().map(Some).ok_or_else(|| cannot_convert(value, &DataType::Boolean)),
     })
 }
@@ -200,13 +217,13 @@ fn binary(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 /// Only the type of the first argument counts.
-fn like_model(arguments: &Arguments) -> Result<ArrayRef> {
+fn like_model<const IS_JAVA: bool>(arguments: &Arguments) -> Result<ArrayRef> {
     let convert = match arguments.array(0).data_type() {
-        DataType::Int64 => bigint::<FAIL>,
-        DataType::Float64 => double::<FAIL>,
-        DataType::Decimal128(..) => decimal::<FAIL>,
-        DataType::Timestamp(..) => timestamp::<FAIL>,
-        DataType::Boolean => boolean,
+        DataType::Int64 => bigint::<FAIL, IS_JAVA>,
+        DataType::Float64 => double::<FAIL, IS_JAVA>,
+        DataType::Decimal128(..) => decimal::<FAIL, IS_JAVA>,
+        DataType::Timestamp(..) => timestamp::<FAIL, IS_JAVA>,
+        DataType::Boolean => boolean::<IS_JAVA>,
         DataType::Binary => binary,
         _ => text,
     };

@@ -24,7 +24,8 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use crate::columns::{canonical, type_name};
+use crate::columns::type_name;
+use crate::types::canonical;
 use arguments::{Arguments, Kind, cast};
 
 const FAMILIES: [&[Function]; 8] = [

@@ -15,13 +15,13 @@ use crate::columns::{TEXT, field, names, resolve, schema_of, type_name};
 use crate::commit::{Folder, FolderColumn, FolderSchema};
 use crate::error::Result;
 use crate::formats::files::{self, InputFile};
-use crate::formats::fit::may_fit;
 use crate::formats::writer::Writing;
-use crate::formats::{Format, HintKind, ReadOptions, partition_values};
+use crate::formats::{Format, HintKind, Mark, ReadOptions, partition_values};
 use crate::operators::fit::{Fitting, Origin};
 use crate::plan::StepPlanner;
 use crate::runtime::Scratch;
 use crate::storage;
+use crate::types::may_fit;
 
 const OR_OVERWRITE: &str = "only `mode: overwrite` changes a folder's columns";
 
@@ -138,6 +138,8 @@ impl FolderWrite<'_> {
             delimiter: Some(csv.delimiter),
             encoding: Some(encoding),
             skip_rows: Some(0),
+            skip_footer: Some(0),
+            decimal_mark: Some(Mark::Plain),
             ..ReadOptions::default()
         };
         let inspected = (format.inspect)(files, options.clone(), None)?;

@@ -1,4 +1,5 @@
 mod fit;
+mod sheets;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use crate::columns::type_name;
 use crate::commit::{Destination, Effect, Mode, Target};
 use crate::formats::parquet::PARQUET;
 use crate::formats::text_rows::CsvRows;
+use crate::formats::workbook::{SheetPlan, sheet_name};
 use crate::formats::writer::Writing;
 use crate::formats::{self, CSV, Compression, Family, Format};
 use crate::incremental;
@@ -20,6 +22,7 @@ use crate::operators::write::{Layout, WriteFiles};
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
 use crate::storage::is_object;
 use fit::FolderWrite;
+use sheets::Sheet;
 
 /// Writes a file, or a folder if the path ends in `/`; `-` is standard output.
 #[derive(Deserialize, JsonSchema)]
@@ -45,12 +48,17 @@ struct Options {
     line_end: Option<Spanned<LineEnd>>,
     /// Default: UTF-8.
     encoding: Option<Name>,
-    /// The name of a workbook's sheet. Default: Sheet1.
+    /// The name of a workbook's sheet. Several steps may write one workbook, each with its own. Default: Sheet1.
     sheet: Option<Name>,
     /// Columns whose values become `column=value` folders.
     partition_by: Option<Spanned<Vec<Name>>>,
     /// Default: `append` below an incremental read; otherwise `overwrite`, or `replace` with `partition_by`.
     mode: Option<Spanned<Mode>>,
+    /// Columns for whose every value there is a file. Each stands in `path` as `${column}`.
+    file_per: Option<Spanned<Vec<Name>>>,
+    /// Whether the rows that reach this sink are published even if the run fails, as for rejects and logs.
+    #[serde(default)]
+    keep_on_failure: bool,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -77,9 +85,21 @@ impl Verb for Write {
         let is_folder = shown.ends_with('/');
         let writing = options.writing(step, &shown, is_folder);
         let hive_keys = options.hive_keys(step, input, is_folder);
-        let (writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(step, is_folder)?);
+        let (mut writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(step, is_folder)?);
+        writing.uuids.clone_from(&input.uuids);
+        writing.stored_schema(&input.visible()).map_err(|error| error.at(options.path.span))?;
+        step.keep_on_failure(options.keep_on_failure);
 
         let is_per_partition = options.path.is_per_partition();
+        let mut file_keys = options.file_keys(step, input, is_folder)?;
+        let mut input = input.clone();
+        if writing.format.family == Family::Workbook && !is_folder && !is_per_partition {
+            let (plan, span) = (writing.sheets.remove(0), options.path.span);
+            let sheet = Sheet { plan, rows: input, keys: file_keys, keeps_on_failure: options.keep_on_failure, span };
+            let Some(book) = sheets::add(step, &shown, sheet)? else { return Ok(Outputs::default()) };
+            (writing.sheets, input, file_keys) = (book.sheets, book.rows, book.keys);
+        }
+        let input = &input;
         // Which of a source's threads gets a row is chance, so only partitions that the user asked for name files.
         let is_placed = input.is_placed || step.copies().is_some();
         let input = if is_placed && (is_per_partition || is_folder) {
@@ -93,7 +113,7 @@ impl Verb for Write {
             )?;
             step.single(input, "`write` makes one file")
         };
-        let input = step.clustered(&input, &hive_keys, &[]);
+        let input = step.clustered(&input, if file_keys.is_empty() { &hive_keys } else { &file_keys }, &[]);
 
         let names = if is_per_partition {
             input.partitions.iter().map(|name| options.path.fill(name)).collect()
@@ -114,8 +134,11 @@ impl Verb for Write {
         let layout = if is_folder {
             let are_names_final = mode == Some(Mode::Append) && is_object(shown.as_ref());
             Layout::Folder { hive_keys, names_parts: is_placed || input.copies() == 1, are_names_final }
-        } else {
+        } else if file_keys.is_empty() {
             Layout::File
+        } else {
+            let names = options.file_per.iter().flat_map(|names| names.iter()).map(|name| name.value.clone());
+            Layout::FilePer { keys: names.zip(file_keys).collect(), below: options.path.split_at_columns().1 }
         };
         let operator = WriteFiles { shown, writing, layout, first_target, is_per_partition, paths, fittings };
         let writer = step.terminal(Arc::new(operator), &input, Terminal::Sink);
@@ -131,7 +154,10 @@ impl Verb for Write {
         let name = options.path.fill("");
         let mode = options.mode(step, name.ends_with('/'))?;
         let target = options.target(step, name, mode)?;
-        step.targets.push(target);
+        // The steps that write the sheets of one workbook name it alike.
+        if !step.targets.iter().any(|other| other.name == target.name && other.destination.ledger().is_none()) {
+            step.targets.push(target);
+        }
         Ok(())
     }
 }
@@ -141,7 +167,10 @@ impl Options {
     fn target(&self, step: &mut StepPlanner<'_, '_>, name: String, mode: Option<Mode>) -> Result<Target, Diagnostic> {
         let span = self.path.span;
         let effect = if mode == Some(Mode::Append) { Effect::Append } else { Effect::Replace };
-        let destination = step.pinned(&name, |step| Destination::new(&name, &step.blueprint.folder, mode));
+        let destination = step.pinned(&name, |step| match &self.file_per {
+            Some(_) => Destination::files(&self.path.split_at_columns(), &step.blueprint.folder),
+            None => Destination::new(&name, &step.blueprint.folder, mode),
+        });
         let destination = destination.map_err(|error| error.into_diagnostic().at(span))?;
         Ok(Target { step: step.step.name.clone(), span, name, destination, writer: 0, effect })
     }
@@ -153,6 +182,9 @@ impl Options {
             .or(Format::of(Path::new(path)))
             .or(fallback)
             .ok_or_else(|| Format::unknown(path).at(self.path.span))?;
+        if !format.is_writable() {
+            return Err(self.path.error(format!("{} can be read, and not written", format.name())).help("write xlsx, CSV or JSON"));
+        }
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
         let options = [
             ("header", self.header.map(|header| header.span), format.is_grid()),
@@ -189,7 +221,12 @@ impl Options {
                 has_quotes: self.quote.is_none(),
             },
             encoding: self.encoding.as_ref().map_or(Ok(encoding_rs::UTF_8), formats::encoding)?,
-            sheet: self.sheet.as_ref().map(formats::xlsx::sheet_name).transpose()?,
+            sheets: vec![SheetPlan {
+                name: self.sheet.as_ref().map_or(Ok("Sheet1".to_owned()), sheet_name)?,
+                header: self.header.is_none_or(|header| header.value),
+                columns: None,
+            }],
+            uuids: Vec::new(),
         })
     }
 
@@ -238,6 +275,24 @@ impl Options {
             return Err(names.error("no column would be left for the files"));
         }
         Ok(keys)
+    }
+
+    /// The columns of `file_per`.
+    fn file_keys(&self, step: &mut StepPlanner<'_, '_>, input: &Edge, is_folder: bool) -> Result<Vec<String>, Diagnostic> {
+        let Some(names) = &self.file_per else { return Ok(Vec::new()) };
+        if is_folder || self.path.is_per_partition() || names.is_empty() {
+            let refusal = names.error("`file_per` needs columns, and a path of a file without `${partition}`");
+            return Err(refusal.help("an example: {path: \"out/${customer}.csv\", file_per: [customer]}"));
+        }
+        if let Some(unused) = names.iter().find(|name| !self.path.columns().any(|used| used == name.value)) {
+            return Err(unused.error(format!("the path lacks `${{{}}}`, so its values would share a file", unused.value)));
+        }
+        let keys = step.columns(names, input);
+        match keys.iter().find(|key| input.type_of(key).is_nested()) {
+            Some(key) => Err(names.error(format!("`{key}` is {}, which cannot name a file", type_name(&input.type_of(key))))),
+            None if keys.len() < names.len() => Err(step.reported()),
+            None => Ok(keys),
+        }
     }
 
     /// `None` for a file.

@@ -149,7 +149,7 @@ impl Calculation<'_, '_> {
             ("SUBTRACT", Some(b)) if a.kind.is_time() => self.milliseconds(a, &b),
             ("ADD_TIME_TO_DATE", Some(b)) => {
                 let mask = self.tag.text("field_c").map_or(sql::text("HH:mm:ss"), |_| self.operand('c').text());
-                let time = format!("coalesce(as_bigint(as_timestamp({}, {mask})) % 86400000, 0)", b.text());
+                let time = format!("coalesce(as_bigint(java_as_timestamp({}, {mask})) % 86400000, 0)", b.text());
                 Value::new(format!("date_add('millisecond', {time}, {})", a.to(Kind::Date).sql), Kind::Date)
             }
             _ => return None,

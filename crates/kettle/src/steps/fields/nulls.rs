@@ -102,7 +102,7 @@ pub(super) fn if_null(step: &mut Step<'_>) {
             Kind::Date | Kind::Timestamp => &["date", "timestamp", "timestamptz"],
             _ => &[kind.column_type()],
         };
-        let typed = default.with(format!("as_type_of(value, {})", default.sql));
+        let typed = default.with(format!("java_as_type_of(value, {})", default.sql));
         let new = or_else(&old, if types.len() > 1 || kind == Kind::BigNumber { &typed } else { &default });
         entries.extend(types.iter().map(|name| ((*name).to_owned(), new.sql.clone().into())));
     }

@@ -29,7 +29,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if !has_header {
         options["header"] = false.into();
     }
-    options["match_by"] = if has_header && dialect.is_some() { "name_or_position" } else { "position" }.into();
+    options["match_by"] = if has_header && dialect.is_some() { "kettle" } else { "position" }.into();
     options["skip_empty_rows"] = dialect.is_none().into();
 
     let file_field = xml.text_if("include_filename", "filename_field");

@@ -82,6 +82,7 @@ fn read_sheet(
         "format": "xlsx",
         "sheet": quote::literal(&name),
         "skip_rows": skipped,
+        "skip_footer": 0,
         "header": false,
         "match_by": "position",
         "skip_empty_rows": skips_empty && !stops && !is_numbered,

@@ -79,6 +79,10 @@ pub(super) fn read_each(step: &mut Step<'_>, choices: Vec<Json>, mut read: impl 
 /// Starts from a `read` that gives each of `fields` as text, and the file's name if there is a column for that.
 pub(super) fn read_texts(step: &mut Step<'_>, mut options: Json, fields: &[String], file: Option<&str>) {
     options["columns"] = fields.iter().map(|name| (name.clone(), "text")).collect();
+    // Kettle reads a last row of totals as any other.
+    if options.get("skip_footer").is_none() && fields.len() > 1 {
+        options["skip_footer"] = 0.into();
+    }
     file.iter().for_each(|column| options["file_name"] = (*column).into());
     step.source("read", options);
     fields.iter().map(String::as_str).chain(file).for_each(|name| step.rows.put(name, Value::new("", Kind::Text)));

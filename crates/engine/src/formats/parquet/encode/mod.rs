@@ -15,25 +15,28 @@ use std::io::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, SchemaRef, TimeUnit,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Field, Float64Type, Int32Type, Int64Type, Schema, SchemaRef, TimeUnit,
     TimestampMicrosecondType,
 };
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use parquet::basic::{Compression, Encoding, Type as PhysicalType};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ArrowSchemaConverter, ArrowWriter, encode_arrow_schema};
+use parquet::basic::{Compression, ConvertedType, Encoding, LogicalType, Type as PhysicalType};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnDescPtr;
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 
 use self::dictionary::Dictionary;
 use self::pages::Pages;
 use self::value::{Text, Value, Wide, bounds};
+use super::footer::{leaf_like, with_leaves};
 use crate::footprint::bytes_of;
 use crate::texts::Memo;
+use crate::types::{Label, Layout, parts, stored_field};
 
 /// A page is the least that a query reads.
 pub const PAGE_ROWS: usize = 1 << 15;
@@ -76,12 +79,45 @@ fn writer<W: Write + Send>(
 ) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
     // Arrow's own schema would tell readers to use string views, which many do not know.
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    let options = options.with_parquet_schema(annotated(schema)?);
     ArrowWriter::try_new_with_options(to, schema.clone(), options)?.into_serialized_writer()
 }
 
 /// A file that takes row groups of `schema`, however they are encoded.
 pub fn file_writer<W: Write + Send>(to: W, schema: &SchemaRef) -> Result<SerializedFileWriter<W>> {
-    Ok(writer(to, schema, properties(Compression::UNCOMPRESSED).build())?.0)
+    let mut file = writer(to, schema, properties(Compression::UNCOMPRESSED).build())?.0;
+    // Parquet has no type for a duration, so Arrow's readers are told which integers are one.
+    if leaves(schema).any(|leaf| matches!(leaf.data_type(), DataType::Duration(_))) {
+        let portable = schema.fields().iter().map(|column| stored_field(column, false, Layout::Arrow).ok());
+        let hint = portable.collect::<Option<Vec<_>>>().map(|fields| encode_arrow_schema(&Schema::new(fields)));
+        file.append_key_value_metadata(KeyValue::new(ARROW_SCHEMA_META_KEY.to_owned(), hint));
+    }
+    Ok(file)
+}
+
+/// The fields that are Parquet's columns, in their order.
+fn leaves(schema: &Schema) -> impl Iterator<Item = &Field> {
+    let mut pending: Vec<&Field> = schema.fields().iter().rev().map(AsRef::as_ref).collect();
+    std::iter::from_fn(move || {
+        while let Some(nested) = pending.pop_if(|field| field.data_type().is_nested()) {
+            pending.extend(parts(nested.data_type()).into_iter().rev());
+        }
+        pending.pop()
+    })
+}
+
+/// Parquet's schema for `schema`, in which the bytes that have a label get its logical type.
+fn annotated(schema: &Schema) -> Result<SchemaDescriptor> {
+    let mut labels = leaves(schema).map(Label::of);
+    let root = with_leaves(&ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr(), &mut |leaf| {
+        let bytes = |length| leaf_like(leaf, PhysicalType::FIXED_LEN_BYTE_ARRAY, length);
+        match labels.next().flatten() {
+            Some(Label::Uuid) => bytes(16).with_logical_type(Some(LogicalType::Uuid)).build().map(Some),
+            Some(Label::Interval) => bytes(12).with_converted_type(ConvertedType::INTERVAL).build().map(Some),
+            _ => Ok(None),
+        }
+    })?;
+    Ok(SchemaDescriptor::new(root))
 }
 
 pub fn append_row_group<W: Write + Send>(file: &mut SerializedFileWriter<W>, chunks: Vec<Chunk>) -> Result<()> {

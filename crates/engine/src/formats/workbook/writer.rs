@@ -1,13 +1,15 @@
-//! Writes a workbook of one sheet. What no typed cell holds exactly is written as text, and no text is a formula.
+//! Writes a workbook. What no typed cell holds exactly is written as text, and no text is a formula.
 
 use anabranch_pipeline::{Diagnostic, Name};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::compute::filter;
+use arrow::compute::kernels::cmp::eq;
+use arrow::datatypes::{DataType, Float64Type, Int64Type, Schema, TimeUnit};
 use futures::TryStreamExt;
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
-use super::workbook::MAX_ROWS;
-use crate::columns::{self, TEXT, cast};
+use super::limits::MAX_ROWS;
+use crate::columns::{self, TEXT, cast, column};
 use crate::error::{Error, Result};
 use crate::formats::MAX_COLUMNS;
 use crate::formats::text_rows::flattened;
@@ -26,36 +28,68 @@ pub(crate) fn sheet_name(name: &Name) -> Result<String, Diagnostic> {
     checked.map_err(|_| name.error("a sheet's name has 1 to 31 characters, and none of [ ] : * ? / \\"))
 }
 
+/// One sheet of the workbook that is written.
+#[derive(Clone)]
+pub(crate) struct SheetPlan {
+    pub name: String,
+    pub header: bool,
+    /// If several sheets share the rows, each of this one's columns as the rows name it and as it is shown.
+    pub columns: Option<Vec<(String, String)>>,
+}
+
+impl SheetPlan {
+    /// If several sheets share the rows, the column that has the index of each row's sheet.
+    pub const INDEX: &str = "sheet";
+
+    /// Its own rows and columns of `batch`, in which it has this `index`.
+    fn part_of(&self, batch: &RecordBatch, index: usize) -> Result<RecordBatch> {
+        let Some(own) = &self.columns else { return Ok(batch.clone()) };
+        let is_own = eq(column(batch, Self::INDEX)?, &Int64Array::new_scalar(index as i64))?;
+        let columns = own.iter().map(|(stored, shown)| Ok((shown, filter(column(batch, stored)?, &is_own)?)));
+        Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
+    }
+}
+
 pub(super) async fn write(outlet: Outlet<'_>, writing: &Writing, mut rows: Rows<'_>) -> Result<()> {
     let Outlet { file, name, schema, task } = outlet;
     let failed = |error: XlsxError| Error::user(format!("{}: {error}", name.display()));
-    let too_many = |what: String| Diagnostic::new(format!("{}: a sheet holds {what}", name.display()));
-    if schema.fields().len() > MAX_COLUMNS {
-        return Err(too_many("16,384 columns at most".to_owned()).into());
-    }
+    let too_many = |what: &str| Diagnostic::new(format!("{}: a sheet holds {what}", name.display()));
     let mut workbook = Workbook::new();
     workbook.set_tempdir(task.run.scratch.path()?).map_err(failed)?;
-    let sheet = workbook.add_worksheet_with_constant_memory().map_err(failed)?;
-    sheet.set_name(writing.sheet.as_deref().unwrap_or("Sheet1")).map_err(failed)?;
+    let mut next_rows = Vec::new();
+    for (index, plan) in writing.sheets.iter().enumerate() {
+        let schema = plan.part_of(&RecordBatch::new_empty(schema.clone()), index)?.schema();
+        if schema.fields().len() > MAX_COLUMNS {
+            return Err(too_many("16,384 columns at most").into());
+        }
+        start_sheet(workbook.add_worksheet_with_constant_memory().map_err(failed)?, plan, &schema).map_err(failed)?;
+        next_rows.push(u32::from(plan.header));
+    }
+    while let Some(batch) = rows.try_next().await? {
+        for (index, (plan, next)) in writing.sheets.iter().zip(&mut next_rows).enumerate() {
+            let batch = plan.part_of(&batch, index)?;
+            if *next as usize + batch.num_rows() > MAX_ROWS as usize {
+                let full = too_many("1,048,576 rows at most, the header among them");
+                return Err(full.help("write CSV or Parquet, or a folder with `partition_by`").into());
+            }
+            write_rows(workbook.worksheet_from_index(index).map_err(failed)?, *next, &batch)?;
+            *next += batch.num_rows() as u32;
+        }
+    }
+    workbook.save_to_writer(file).map_err(failed)
+}
+
+fn start_sheet(sheet: &mut Worksheet, plan: &SheetPlan, schema: &Schema) -> Result<(), XlsxError> {
+    sheet.set_name(&plan.name)?;
     for (at, field) in (0..).zip(schema.fields()) {
         // Excel shows a date that is too wide as ####.
         let least = if matches!(field.data_type(), DataType::Timestamp(..)) { 20 } else { 11 };
-        sheet.set_column_width(at, (field.name().chars().count() + 2).clamp(least, 60) as f64).map_err(failed)?;
-        if writing.header {
-            sheet.write_string_with_format(0, at, field.name(), &Format::new().set_bold()).map_err(failed)?;
+        sheet.set_column_width(at, (field.name().chars().count() + 2).clamp(least, 60) as f64)?;
+        if plan.header {
+            sheet.write_string_with_format(0, at, field.name(), &Format::new().set_bold())?;
         }
     }
-    let mut next = u32::from(writing.header);
-    sheet.set_freeze_panes(next, 0).map_err(failed)?;
-    while let Some(batch) = rows.try_next().await? {
-        if next as usize + batch.num_rows() > MAX_ROWS as usize {
-            let full = too_many("1,048,576 rows at most, the header among them".to_owned());
-            return Err(full.help("write CSV or Parquet, or a folder with `partition_by`").into());
-        }
-        write_rows(sheet, next, &batch)?;
-        next += batch.num_rows() as u32;
-    }
-    workbook.save_to_writer(file).map_err(failed)
+    sheet.set_freeze_panes(plan.header.into(), 0).map(drop)
 }
 
 fn write_rows(sheet: &mut Worksheet, first: u32, batch: &RecordBatch) -> Result<()> {
@@ -85,7 +119,7 @@ struct Column {
 impl Column {
     fn new(values: &ArrayRef) -> Result<Self> {
         let spelt = match values.data_type() {
-            DataType::Binary | DataType::FixedSizeBinary(_) => {
+            DataType::Binary => {
                 let hexadecimal = |row| arrow::util::display::array_value_to_string(values, row);
                 (0..values.len()).map(|row| values.is_valid(row).then(|| hexadecimal(row)).transpose()).collect()
             }
@@ -103,11 +137,11 @@ impl Column {
                 .map(|value| value.filter(|value| value.is_finite()))
                 .collect(),
             other if other.is_numeric() => texts.iter().map(|text| number(text.as_deref()?)).collect(),
-            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => days(values)?,
+            DataType::Date32 | DataType::Timestamp(..) => days(values)?,
             _ => vec![None; values.len()],
         };
         let format = Format::new().set_num_format(match values.data_type() {
-            DataType::Date32 | DataType::Date64 => "yyyy-mm-dd".to_owned(),
+            DataType::Date32 => "yyyy-mm-dd".to_owned(),
             DataType::Timestamp(..) => "yyyy-mm-dd hh:mm:ss".to_owned(),
             DataType::Decimal128(_, scale @ 1..=15) => format!("0.{}", "0".repeat(*scale as usize)),
             other if other.is_integer() => "0".to_owned(),
@@ -125,7 +159,7 @@ fn number(text: &str) -> Option<f64> {
 
 /// Excel's number for each time, which tells milliseconds apart and no less.
 fn days(values: &ArrayRef) -> Result<Vec<Option<f64>>> {
-    let (millis, finer) = crate::formats::exact::exactly(values, &DataType::Timestamp(TimeUnit::Millisecond, None))?;
+    let (millis, finer) = crate::types::exactly(values, &DataType::Timestamp(TimeUnit::Millisecond, None))?;
     let day = |millis: i64| Some(EPOCH + millis as f64 / (DAY_MICROS / 1000) as f64).filter(|day| DAYS.contains(day));
     let mut days: Vec<_> =
         cast(&millis, &DataType::Int64)?.as_primitive::<Int64Type>().iter().map(|at| day(at?)).collect();

@@ -1,0 +1,85 @@
+//! Judges the last rows of a grid, which may be totals or a spreadsheet's padding.
+
+use anabranch_pipeline::Diagnostic;
+
+use super::is_typed;
+use crate::formats::ReadOptions;
+use crate::formats::hints::is_amount;
+
+/// So many notes may follow a row of totals.
+pub(in crate::formats) const MAX_NOTES: usize = 5;
+
+/// The words for a total, in lower case.
+const TOTALS: [&str; 24] = [
+    "total", "totals", "subtotal", "totaal", "totale", "totales", "totali", "totalt", "totaux", "toplam", "summe",
+    "gesamt", "gesamtsumme", "gesamtergebnis", "insgesamt", "razem", "celkem", "yhteensä", "итого", "всего", "合计",
+    "总计", "合計", "합계",
+];
+/// Those that are as often the name of something, and so count only at the start of a row.
+const SUMS: [&str; 5] = ["sum", "suma", "summa", "somme", "soma"];
+/// The words that make a total no less of one.
+const QUALIFIERS: [&str; 14] = [
+    "grand", "sub", "overall", "net", "gross", "report", "all", "of", "general", "général", "geral", "amount", "rows",
+    "records",
+];
+
+/// Whether a row of trimmed cells is labelled as the total of those above it.
+pub(in crate::formats) fn is_totals(cells: &[&str]) -> bool {
+    let is_figure = |cell: &&str| is_typed(cell) || is_amount(cell);
+    let Some(at) = cells.iter().position(|cell| !cell.is_empty() && !is_figure(cell)) else { return false };
+    let label = cells[at].split('(').next().unwrap_or_default().to_lowercase();
+    let words: Vec<&str> = label.split(|character: char| !character.is_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let is_first = cells[..at].iter().all(|cell| cell.is_empty());
+    let is_total = |word: &&str| TOTALS.contains(word) || is_first && SUMS.contains(word);
+    let is_label = words.iter().any(is_total) && words.iter().all(|word| is_total(word) || QUALIFIERS.contains(word));
+    // `Total Recall` is a film, and `Total sales` leaves the columns empty that it cannot sum.
+    let has_only_figures = cells[at + 1..].iter().all(|cell| cell.is_empty() || is_figure(cell));
+    let names_total = is_first && has_only_figures && (words.first().is_some_and(is_total) || words.last().is_some_and(is_total));
+    let has_figure = cells[at + 1..].iter().any(is_figure);
+    cells.len() > 1 && (is_label && (has_figure || is_first && has_only_figures) || names_total && has_figure)
+}
+
+/// Whether a row below the totals is a remark, such as the source of the figures.
+pub(in crate::formats) fn is_note(cells: &[&str]) -> bool {
+    cells.iter().filter(|cell| !cell.is_empty()).count() <= 1 && !is_totals(cells)
+}
+
+/// What makes bad rows of a last row of totals and the notes below it, unless the user has said what they are.
+pub(in crate::formats) fn refusal_of_totals(options: &ReadOptions) -> Option<Diagnostic> {
+    options.skip_footer.is_none().then(|| {
+        Diagnostic::new("the file ends in what looks like a row of totals")
+            .help("drop the last rows with `skip_footer: 1` or more, or read them as data with `skip_footer: 0`")
+    })
+}
+
+/// What the rows of bare delimiters at the end of a CSV file are.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::formats) enum EmptyRows {
+    Padding,
+    Nulls,
+    Unsettled,
+}
+
+impl EmptyRows {
+    /// A spreadsheet pads its table, where a program writes a row of nulls.
+    pub fn judge(count: usize, is_from_spreadsheet: bool) -> Self {
+        match count {
+            _ if is_from_spreadsheet => Self::Padding,
+            0 | 1 => Self::Nulls,
+            _ => Self::Unsettled,
+        }
+    }
+
+    pub fn refusal() -> Diagnostic {
+        Diagnostic::new("the file ends in empty rows, which may be padding or rows of nulls").help(SKIP_EMPTY_ROWS)
+    }
+}
+
+const SKIP_EMPTY_ROWS: &str = "`skip_empty_rows: true` drops all empty rows, and `false` reads them as nulls";
+
+/// A warning that says what became of `which` empty rows, unless the user has chosen.
+pub(in crate::formats) fn note_empty_rows(which: &str, are_skipped: bool, options: &ReadOptions) -> Option<Diagnostic> {
+    let outcome = if are_skipped { "skipped" } else { "read as nulls" };
+    let note = || Diagnostic::new(format!("empty rows {which} were {outcome}")).help(SKIP_EMPTY_ROWS);
+    options.skip_empty_rows.is_none().then(note)
+}

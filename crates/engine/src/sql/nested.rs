@@ -1,0 +1,59 @@
+//! Casts that involve a struct. DataFusion's match fields by position where names differ, and drop those that are left.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, exec_datafusion_err, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use crate::columns::type_name;
+use crate::types::{self, canonical, may_fit, parts};
+
+pub(super) fn has_struct(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Struct(_)) || parts(data_type).iter().any(|part| has_struct(part.data_type()))
+}
+
+/// `value` in the type `to`, with the fields of its structs matched by name.
+pub(super) fn by_name(value: Expr, to: &DataType) -> Expr {
+    ScalarUDF::new_from_impl(ByName(to.clone(), Signature::any(1, Volatility::Immutable))).call(vec![value])
+}
+
+/// Has each cast that coercion has put around a struct go by name, and refuses one that would lose or change a field.
+pub(super) fn cast_by_name(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|part| {
+        let Expr::Cast(cast) = &part else { return Ok(Transformed::no(part)) };
+        let to = cast.field.data_type();
+        let Some(from) = has_struct(to).then(|| cast.expr.get_type(schema)).transpose()?.filter(has_struct) else {
+            return Ok(Transformed::no(part));
+        };
+        if !may_fit(&from, to) {
+            let [from, to] = [&from, to].map(|data_type| type_name(&canonical(data_type)));
+            return plan_err!("{from} does not fit {to}; fields are matched by name, and keep their kind");
+        }
+        Ok(Transformed::yes(by_name((*cast.expr).clone(), to)))
+    })
+}
+
+/// It has no name, so messages and plans show it as a pair of brackets.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ByName(DataType, Signature);
+
+impl ScalarUDFImpl for ByName {
+    fn name(&self) -> &str {
+        ""
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.1
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.0.clone())
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let values = types::cast(&args.args[0].to_array(args.number_rows)?, &self.0);
+        values.map(ColumnarValue::Array).map_err(|error| exec_datafusion_err!("{error}"))
+    }
+}
