@@ -194,10 +194,15 @@ impl Report {
     /// Takes in the pass that has published the sinks with `keep_on_failure`, after this one has failed.
     pub(crate) fn add_salvage(&mut self, salvage: Self) {
         for source in &mut self.sources {
-            source.scans += salvage.sources.iter().filter(|again| again.step == source.step).map(|again| again.scans).sum::<u64>();
+            source.scans +=
+                salvage.sources.iter().filter(|again| again.step == source.step).map(|again| again.scans).sum::<u64>();
         }
         for kept in salvage.targets {
-            self.warnings.push(Diagnostic::new(format!("{} was kept, with {}", kept.path, crate::words::counted(kept.rows, "row"))));
+            self.warnings.push(Diagnostic::new(format!(
+                "{} was kept, with {}",
+                kept.path,
+                crate::words::counted(kept.rows, "row")
+            )));
             if let Some(target) = self.targets.iter_mut().find(|target| target.path == kept.path) {
                 *target = kept;
             }

@@ -262,7 +262,9 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
             (TERM, _) => self.sql().and_then(|text| visitor.visit_seq(SeqDeserializer::new(["sql", text].into_iter()))),
             (TEMPLATE, _) => {
                 let columns = self.file_per.map(Node::texts).unwrap_or_default();
-                self.params.substitute(&self.scalar("a path")?.text, Some(&columns)).and_then(|text| visitor.visit_string(text))
+                self.params
+                    .substitute(&self.scalar("a path")?.text, Some(&columns))
+                    .and_then(|text| visitor.visit_string(text))
             }
             (PATH_OR, Value::Scalar(scalar)) => {
                 let span = self.node.span;
@@ -270,7 +272,8 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
                 visitor.visit_newtype_struct(self.at(&Node { span, value: Value::Map(vec![(key, self.node.clone())]) }))
             }
             (PATH_OR, Value::Map(entries)) => {
-                let file_per = entries.iter().find(|(key, _)| key.text() == Some("file_per")).map(|(_, columns)| columns);
+                let file_per =
+                    entries.iter().find(|(key, _)| key.text() == Some("file_per")).map(|(_, columns)| columns);
                 visitor.visit_newtype_struct(Self { file_per, ..self })
             }
             (LIST_OR_MAP, Value::Map(_)) => self.deserialize_map(visitor),

@@ -7,8 +7,8 @@
 //!
 //! Nothing here stops at the first mistake: each one becomes a [`Diagnostic`], and parsing goes on.
 
-mod decode;
 mod declared_type;
+mod decode;
 mod diagnostic;
 mod document;
 mod json_schema;

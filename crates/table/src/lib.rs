@@ -12,6 +12,7 @@ mod chunk;
 mod compact;
 mod layout;
 mod log;
+mod mapping;
 mod options;
 mod policy;
 mod prune;

@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_engine::connector::{Bounds, Condition, Result, Test, hash_rows, scale};
-use arrow::array::{AsArray, StringArray, TimestampMicrosecondArray};
+use arrow::array::{AsArray, StringArray, TimestampMicrosecondArray, new_null_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Field, TimestampMicrosecondType};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use itertools::Itertools;
@@ -33,7 +33,7 @@ pub(crate) fn segments(table: &Table, condition: &Condition) -> Result<Vec<usize
     for index in may_match.into_iter().positions(|may_match| may_match) {
         if let Some((tag, (shard, shards))) = table.segments[index].tag.as_ref().and_then(|tag| Some((tag, tag.shard?)))
         {
-            let hashes = hashes.entry(&tag.by).or_insert_with(|| key_hashes(condition, &tag.by, &table.schema));
+            let hashes = hashes.entry(&tag.by).or_insert_with(|| key_hashes(condition, &tag.by, table));
             if hashes.as_ref().is_some_and(|hashes| hashes.iter().all(|hash| scale(*hash, shards as usize) != shard)) {
                 continue;
             }
@@ -45,8 +45,9 @@ pub(crate) fn segments(table: &Table, condition: &Condition) -> Result<Vec<usize
 
 /// What the log says of `column` in each segment.
 pub(crate) fn bounds(table: &Table, column: &Field) -> Result<Bounds> {
-    let (name, data_type) = (column.name(), column.data_type());
-    let is_partition = table.partition_columns().contains(name);
+    let name = table.mapping.physical_name(column.name());
+    let data_type = column.data_type();
+    let is_partition = table.partition_columns().contains(column.name());
     let (mut min, mut max, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
     for segment in &table.segments {
         let value = segment.partition_value(name);
@@ -62,9 +63,13 @@ pub(crate) fn bounds(table: &Table, column: &Field) -> Result<Bounds> {
         }
         min.push(least);
         max.push(greatest);
-        nulls.push(if is_partition { Some(value.map_or(segment.rows, |_| 0)) } else { segment.stats().nulls(name) });
+        nulls.push(if is_partition { Some(value.map_or(segment.rows, |_| 0)) } else { segment.nulls(name) });
     }
-    let (min, mut max) = (cast(&StringArray::from(min), data_type)?, cast(&StringArray::from(max), data_type)?);
+    let typed = |texts: Vec<Option<String>>| match data_type.is_null() || data_type.is_nested() {
+        true => Ok(new_null_array(data_type, texts.len())),
+        false => cast(&StringArray::from(texts), data_type),
+    };
+    let (min, mut max) = (typed(min)?, typed(max)?);
     if let Some(times) = max.as_primitive_opt::<TimestampMicrosecondType>() {
         let unfloored: TimestampMicrosecondArray =
             times.unary(|time| if time % 1000 == 0 { time.saturating_add(999) } else { time });
@@ -75,9 +80,9 @@ pub(crate) fn bounds(table: &Table, column: &Field) -> Result<Bounds> {
 }
 
 /// The hash of each key that `condition` allows, unless it leaves a column of the key open.
-fn key_hashes(condition: &Condition, by: &[String], schema: &Schema) -> Option<Vec<u64>> {
-    let columns =
-        by.iter().map(|name| allowed(condition, schema.field_with_name(name).ok()?)).collect::<Option<Vec<_>>>()?;
+fn key_hashes(condition: &Condition, by: &[String], table: &Table) -> Option<Vec<u64>> {
+    let column = |physical_name| table.schema.field_with_name(table.mapping.logical_name(physical_name)?).ok();
+    let columns = by.iter().map(|name| allowed(condition, column(name)?)).collect::<Option<Vec<_>>>()?;
     let count = columns.iter().try_fold(1_usize, |count, values| count.checked_mul(values.len()))?;
     if count == 0 || count > MAX_KEYS {
         return (count == 0).then(Vec::new);

@@ -6,14 +6,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anabranch_engine::columns::{self, ORDINAL, assemble, cast};
+use anabranch_engine::columns::{self, ORDINAL, assemble, cast, schema_of};
 use anabranch_engine::connector::{
     Condition, Edge, Error, Lane, Result, Share, Source, SourceFigures, StepPlanner, Task, counted, row_group,
     rows_to_read,
 };
+use anabranch_engine::types::{Misfit, admit};
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
@@ -21,8 +22,9 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
 use parquet::file::metadata::PageIndexPolicy;
 
 use crate::log::Table;
+use crate::mapping::relabelled;
 use crate::prune;
-use crate::schema::converted;
+use crate::segment::Segment;
 
 /// The hidden `UInt32` column that holds the position of a row's segment in the table.
 pub(crate) const SEGMENT: &str = "\0segment";
@@ -52,15 +54,41 @@ impl Scan {
         let condition = self.condition.for_each_file();
         let pages = if condition.is_always() { PageIndexPolicy::Skip } else { PageIndexPolicy::Optional };
         let footer = self.table.location.footer(&segment.add.path, pages)?;
-        let rows = rows_to_read(&footer, &self.table.schema, condition, |column| !segment.may_hold_nan(column))?;
+        let rows = self.rows_to_read(segment, &footer, condition)?;
+        let mut live_rows =
+            self.table.live_rows(segment, footer.metadata().file_metadata().num_rows().unsigned_abs())?;
         let mut end = 0;
         let morsels = footer.metadata().row_groups().iter().zip(rows).enumerate().map(|(group, (metadata, rows))| {
             let size = metadata.num_rows().unsigned_abs();
             let middle = end + size / 2;
             end += size;
+            let rows = rows.intersection(&live_rows.split_off(size as usize));
             Morsel { scan: self.clone(), segment: index, footer: footer.clone(), group, middle, rows }
         });
         Ok(morsels.filter(|morsel| morsel.rows.selects_any()).collect())
+    }
+
+    /// For each row group of a segment's file, the rows that may meet `condition`.
+    fn rows_to_read(
+        &self,
+        segment: &Segment,
+        footer: &ArrowReaderMetadata,
+        condition: &Condition,
+    ) -> Result<Vec<RowSelection>> {
+        let file = footer.schema();
+        let name_in_file = |name: &str| Some(file.field(self.position(file, name)?).name().as_str());
+        let tested = condition.columns().into_iter().unique().filter_map(|name| {
+            Some(self.table.schema.field_with_name(name).ok()?.clone().with_name(name_in_file(name)?))
+        });
+        rows_to_read(footer, &schema_of(tested), &condition.over(&name_in_file), |name| !segment.may_hold_nan(name))
+    }
+
+    /// Where a `file` has the column `name`. The values of a partition column are those of the log.
+    fn position(&self, file: &Schema, name: &str) -> Option<usize> {
+        self.table
+            .mapping
+            .position(file, name)
+            .filter(|_| !self.table.partition_columns().iter().any(|column| column == name))
     }
 
     /// The rows of `segments`, one after another.
@@ -84,7 +112,7 @@ impl Morsel {
     fn decode(self, mut ordinal: u64) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
         let Self { scan, segment, footer, group, rows, .. } = self;
         let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
-        let roots = columns::names(&scan.columns).filter_map(|name| columns::position(footer.schema(), name));
+        let roots = columns::names(&scan.columns).filter_map(|name| scan.position(footer.schema(), name));
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
         let mut builder = row_group(location.file(path)?, footer, group, mask)?;
         if rows.skipped_row_count() > 0 {
@@ -107,21 +135,31 @@ impl Scan {
     fn complete(&self, stored: &RecordBatch, segment: usize, first_ordinal: u64) -> Result<RecordBatch> {
         let rows = stored.num_rows();
         assemble(&self.columns, rows, |wanted| {
-            match (
-                wanted.name().as_str(),
-                columns::position(stored.schema_ref(), wanted.name()).map(|at| stored.column(at)),
-            ) {
+            match (wanted.name().as_str(), self.position(stored.schema_ref(), wanted.name())) {
                 (ORDINAL, _) => Ok(Arc::new(UInt64Array::from_iter_values(first_ordinal..first_ordinal + rows as u64))),
                 (SEGMENT, _) => Ok(Arc::new(UInt32Array::from_value(segment as u32, rows))),
                 (name, _) if self.table.partition_columns().contains(wanted.name()) => {
-                    let text: ArrayRef =
-                        Arc::new(StringArray::from(vec![self.table.segments[segment].partition_value(name)]));
+                    let value = self.table.segments[segment].partition_value(self.table.mapping.physical_name(name));
+                    let text: ArrayRef = Arc::new(StringArray::from(vec![value]));
                     Ok(take(&cast(&text, wanted.data_type())?, &UInt32Array::from_value(0, rows), None)?)
                 }
-                (_, Some(values)) => converted(values, wanted),
+                (_, Some(at)) => self.admitted(stored.column(at), stored.schema_ref().field(at), wanted),
                 (_, None) => Ok(new_null_array(wanted.data_type(), rows)),
             }
         })
+    }
+
+    /// The `values` that a file has in its field `found`, as those of the table's column `wanted`.
+    fn admitted(&self, values: &ArrayRef, found: &Field, wanted: &Field) -> Result<ArrayRef> {
+        if values.data_type() == wanted.data_type() && !wanted.data_type().is_nested() {
+            return Ok(values.clone());
+        }
+        let found = self.table.mapping.with_logical_names(found, wanted.name());
+        admit(&relabelled(values, found.data_type())?, &found, wanted.data_type())?.map_err(
+            |Misfit { value, expected }| {
+                Error::user(format!("`{}` is {expected} in the table, and the file has {value}", wanted.name()))
+            },
+        )
     }
 }
 

@@ -15,13 +15,14 @@ const VERSION: u32 = 1;
 
 pub(crate) struct Segment {
     pub add: Add,
+    /// Without those that its deletion vector names.
     pub rows: u64,
     /// `None` if another program wrote it, or a release whose tags we do not know.
     pub tag: Option<Tag>,
     stats: OnceLock<Stats>,
 }
 
-/// A stored format, in the file's tags.
+/// A stored format, in the file's tags. It has the physical names of columns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tag {
     version: u32,
@@ -73,17 +74,23 @@ impl Segment {
         self.stats.get_or_init(|| Stats::of(&self.add))
     }
 
-    pub fn may_hold_nan(&self, column: &str) -> bool {
-        self.tag.as_ref().is_none_or(|tag| tag.nan.contains(column))
+    pub fn may_hold_nan(&self, physical_name: &str) -> bool {
+        self.tag.as_ref().is_none_or(|tag| tag.nan.contains(physical_name))
     }
 
+    /// The statistics may count deleted rows too, and then only 0 is certain.
+    pub fn nulls(&self, physical_name: &str) -> Option<u64> {
+        self.stats().nulls(physical_name).filter(|nulls| *nulls == 0 || self.add.deletion_vector.is_none())
+    }
+
+    /// The compaction that wrote it, unless rows have been deleted from it since.
     pub fn compacted(&self) -> Option<&Compacted> {
-        self.tag.as_ref()?.compacted.as_ref()
+        self.tag.as_ref()?.compacted.as_ref().filter(|_| self.add.deletion_vector.is_none())
     }
 
     /// Its value of a Delta partition column. Empty text stands for null there.
-    pub fn partition_value(&self, column: &str) -> Option<&str> {
-        self.add.partition_values.get(column)?.as_deref().filter(|value| !value.is_empty())
+    pub fn partition_value(&self, physical_name: &str) -> Option<&str> {
+        self.add.partition_values.get(physical_name)?.as_deref().filter(|value| !value.is_empty())
     }
 }
 

@@ -94,7 +94,11 @@ pub fn segments(location: &Location) -> Result<Vec<SegmentView>, Diagnostic> {
             rows: segment.rows,
             bytes: segment.bytes(),
             compacted: segment.compacted().is_some(),
-            by: tag.map(|tag| tag.by.clone()).unwrap_or_default(),
+            by: tag
+                .iter()
+                .flat_map(|tag| &tag.by)
+                .map(|name| table.mapping.logical_name(name).unwrap_or(name).to_owned())
+                .collect(),
             shard,
             shards,
             first_key,
@@ -182,6 +186,8 @@ impl Vacuum {
                 vacuum = vacuum.with_retention_period(retain).with_enforce_retention_duration(false);
                 needed = removed_since(&table, (Utc::now() - retain).timestamp_millis())?;
             }
+            // A segment that gets a deletion vector is removed, and added again under the same path.
+            needed.extend(table.segments.iter().map(|segment| segment.add.path.clone()));
             let mut vacuumed = Vec::new();
             for path in location.wait(vacuum)?.1.files_deleted.into_iter().sorted().dedup() {
                 let file = location.root.join(&path);

@@ -101,7 +101,13 @@ impl InitArgs {
                 table => table,
             },
         };
-        for (key, value) in [("sheet", &self.sheet), ("encoding", &self.encoding), ("decimal_mark", &self.decimal_mark), ("skip_rows", &self.skip_rows), ("records", &self.records)] {
+        for (key, value) in [
+            ("sheet", &self.sheet),
+            ("encoding", &self.encoding),
+            ("decimal_mark", &self.decimal_mark),
+            ("skip_rows", &self.skip_rows),
+            ("records", &self.records),
+        ] {
             value.iter().for_each(|value| read[key] = literal(value).into());
         }
         Ok(read)

@@ -17,7 +17,8 @@ pub(super) fn prepare(staged: &Path, folder: &Path, targets: &[Target]) -> Resul
         let place = folder.join(path.strip_prefix(staged).unwrap_or(&path));
         let is_taken = targets.iter().any(|target| target.destination.path() == Some(&place));
         if is_taken || place.exists() && place.is_dir() != is_folder {
-            let taken = Diagnostic::new(format!("a value of `file_per` names {}, which is something else", place.display()));
+            let taken =
+                Diagnostic::new(format!("a value of `file_per` names {}, which is something else", place.display()));
             return Err(taken.help("give these files a folder of their own").into());
         }
     }

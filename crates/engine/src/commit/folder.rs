@@ -224,7 +224,8 @@ fn refuse_mixture(folder: &Path, old: Option<&PathBuf>, new: Option<&PathBuf>) -
 
 /// Makes the folders below `folder` again below `staged`.
 fn copy_subfolders(folder: &Path, staged: &Path) -> Result<()> {
-    for (old, _) in tree(folder)?.iter().skip(1).filter(|(old, is_folder)| *is_folder && *old != folder.join(MANIFEST)) {
+    for (old, _) in tree(folder)?.iter().skip(1).filter(|(old, is_folder)| *is_folder && *old != folder.join(MANIFEST))
+    {
         let new = staged.join(old.strip_prefix(folder).unwrap_or(old));
         fs::create_dir_all(&new).at_path(old)?;
     }

@@ -33,7 +33,12 @@ impl Move {
         storage::create_folder(parent(&self.to))?;
         [&self.from, &self.to].into_iter().try_for_each(|file| {
             rustix::fs::access(parent(file), Access::WRITE_OK).map_err(|error| {
-                Diagnostic::new(format!("{} cannot be archived: {}: {error}", self.from.display(), parent(file).display())).into()
+                Diagnostic::new(format!(
+                    "{} cannot be archived: {}: {error}",
+                    self.from.display(),
+                    parent(file).display()
+                ))
+                .into()
             })
         })
     }

@@ -21,7 +21,9 @@ const PIECE_BYTES: usize = 90;
 pub(super) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     let identity = || match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(|found| Some((found.is_dir(), found.ino(), found.ctime(), found.ctime_nsec()))).at_path(path),
+        other => {
+            other.map(|found| Some((found.is_dir(), found.ino(), found.ctime(), found.ctime_nsec()))).at_path(path)
+        }
     };
     loop {
         let before = identity()?;

@@ -166,7 +166,9 @@ impl Destination {
     /// The file or folder that a commit changes.
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::File(path) | Self::Files(path) | Self::Folder(Folder { path, .. }) | Self::Managed(path, _) => Some(path),
+            Self::File(path) | Self::Files(path) | Self::Folder(Folder { path, .. }) | Self::Managed(path, _) => {
+                Some(path)
+            }
             Self::Stream(_) | Self::Site(..) => None,
         }
     }

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::folder::Folder;
 use super::journal::{Claim, DATA, Entry, Journal, Method};
 use super::lock::Locks;
-use super::{CursorChanges, Destination, Landing, Move, Role, Site, Target, access, disk, files, lock, prefix, recovery, target};
+use super::{
+    CursorChanges, Destination, Landing, Move, Role, Site, Target, access, disk, files, lock, prefix, recovery, target,
+};
 use crate::error::{AtPath, Error, Result};
 use crate::lease::Lease;
 use crate::plan::Plan;
@@ -83,7 +85,8 @@ impl<'a> Transaction<'a> {
         if let Destination::Site(site, ..) = &target.destination {
             let (indices, names): (Vec<_>, Vec<_>) = self.targets_in(site, open).into_iter().unzip();
             if indices[0] == index {
-                let is_alone = self.plan.targets.len() == 1 && self.plan.moves.is_empty() && self.run.settings.workers.is_none();
+                let is_alone =
+                    self.plan.targets.len() == 1 && self.plan.moves.is_empty() && self.run.settings.workers.is_none();
                 let role = if is_alone {
                     Role::Alone
                 } else if self.claims.is_empty() {
@@ -135,7 +138,9 @@ impl<'a> Transaction<'a> {
                 self.run.monitor.proceed()?;
                 pour(spooled, stream.as_deref()).at_path(&target.name).map_err(|error| error.in_step(&target.step))?;
                 has_poured = true;
-                self.run.has_published_kept_sinks.fetch_or(self.plan.kept_sinks.contains(target.step.as_str()), Relaxed);
+                self.run
+                    .has_published_kept_sinks
+                    .fetch_or(self.plan.kept_sinks.contains(target.step.as_str()), Relaxed);
             }
         }
         self.publish(cursors, registry).map_err(|error| match error {
@@ -214,7 +219,8 @@ impl<'a> Transaction<'a> {
 
         let journal = Journal::new(self.run_id, &self.plan.name, entries, self.due_moves()?);
         // A site that is alone commits in one step, and leaves nothing to finish.
-        let text = (journal.entries.len() > 1 || !journal.moves.is_empty()).then(|| storage::to_json(&journal)).transpose()?;
+        let text =
+            (journal.entries.len() > 1 || !journal.moves.is_empty()).then(|| storage::to_json(&journal)).transpose()?;
         for (entry, target) in journal.entries.iter().zip(owners).rev() {
             self.run.monitor.proceed().and_then(|()| locks.check())?;
             if let Entry::Staged { staging, .. } = entry {

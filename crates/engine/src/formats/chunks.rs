@@ -102,12 +102,27 @@ impl Chunks {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(std::io::Cursor::new(head).chain(bytes));
-        Ok(Self { encoding, has_mark: marked.is_some(), ..Self::new(file, Box::new(text), Line { counted: 1, from: None }) })
+        Ok(Self {
+            encoding,
+            has_mark: marked.is_some(),
+            ..Self::new(file, Box::new(text), Line { counted: 1, from: None })
+        })
     }
 
     fn new(file: &Arc<InputFile>, reader: Box<dyn Read + Send>, line: Line) -> Self {
         let (file, pending) = (file.clone(), Vec::new());
-        Self { file, reader, encoding: None, has_mark: false, is_rewritten: false, pending, is_exhausted: false, ends_at_guess: false, taken: 0, line }
+        Self {
+            file,
+            reader,
+            encoding: None,
+            has_mark: false,
+            is_rewritten: false,
+            pending,
+            is_exhausted: false,
+            ends_at_guess: false,
+            taken: 0,
+            line,
+        }
     }
 
     /// The bytes of a plain file from `start` to `end`, or to its own end.
@@ -127,7 +142,12 @@ impl Chunks {
         let first_line = self.line.counted;
         let mut text = BufReader::with_capacity(SAMPLE_BYTES, std::io::Cursor::new(self.pending).chain(self.reader));
         let reader = piped(&self.file.name, move |out| rewrite(&mut text, first_line, out))?;
-        Ok(Self { encoding: self.encoding, has_mark: self.has_mark, is_rewritten: true, ..Self::new(&self.file, reader, self.line) })
+        Ok(Self {
+            encoding: self.encoding,
+            has_mark: self.has_mark,
+            is_rewritten: true,
+            ..Self::new(&self.file, reader, self.line)
+        })
     }
 
     /// All that is left, if `part` has the start of the file, and otherwise nothing.

@@ -81,7 +81,9 @@ pub(super) fn inspect(files: &[Arc<InputFile>], container: Container, options: R
             continue;
         }
         let theirs = columns::names(&schema).collect_vec();
-        if let Some(name) = theirs.iter().duplicates().chain(theirs.iter().filter(|name| columns::is_hidden(name))).next() {
+        if let Some(name) =
+            theirs.iter().duplicates().chain(theirs.iter().filter(|name| columns::is_hidden(name))).next()
+        {
             let cause = format!("the column name `{}` is repeated or starts with a NUL", abbreviate(name));
             return Err(unreadable(file, container.format, cause));
         }
@@ -89,7 +91,11 @@ pub(super) fn inspect(files: &[Arc<InputFile>], container: Container, options: R
         if options.drift == Drift::Fail && !schemas.is_empty() {
             matched.require_same(names(&all), &files[0].name, &theirs, &file.name)?;
         }
-        all.extend(matched.added.iter().map(|&at| Column { name: theirs[at].to_owned(), data_type: DataType::Null, is_uuid: true }));
+        all.extend(matched.added.iter().map(|&at| Column {
+            name: theirs[at].to_owned(),
+            data_type: DataType::Null,
+            is_uuid: true,
+        }));
         let positions = matched.positions.into_iter().chain(matched.added.into_iter().map(Some));
         for (ours, stored) in all.iter_mut().zip(positions).filter_map(|(ours, at)| Some((ours, schema.field(at?)))) {
             ours.take_in(stored, options.declared(stored.name(), theirs.iter().copied()), &file.name)?;
@@ -186,11 +192,13 @@ impl ColumnarReader {
                 continue;
             }
             if let Some(what) = unsupported(&types::of_stored(from)) {
-                let refusal = Diagnostic::new(format!("{}: the column `{name}` holds {what}, which cannot be read", file.name));
+                let refusal =
+                    Diagnostic::new(format!("{}: the column `{name}` holds {what}, which cannot be read", file.name));
                 return Err(refusal.help("leave it out with `drop` or `select`").into());
             }
             let converted = types::convert(values, from, to, notation);
-            let (array, misfits) = converted.map_err(|error| Error::user(format!("{}, column `{name}`: {error}", file.name)))?;
+            let (array, misfits) =
+                converted.map_err(|error| Error::user(format!("{}, column `{name}`: {error}", file.name)))?;
             for row in misfits {
                 let Misfit { value, expected } = Misfit::in_row(&values.slice(row, 1), from, to, notation)?;
                 let error = Diagnostic::new(format!("`{value}` cannot be read as {expected}")).help(

@@ -51,7 +51,8 @@ impl Guess {
                 HintKind::Warning,
             ),
             (Some(odd), Some(found)) if looks_like_null(odd) => {
-                let help = format!("if that stands for no value, add `null_values: [{}]`, and it is {found}", as_yaml(odd));
+                let help =
+                    format!("if that stands for no value, add `null_values: [{}]`, and it is {found}", as_yaml(odd));
                 (format!("it holds `{odd}`"), help, HintKind::Warning)
             }
             (Some(odd), _) if is_amount(odd) => {
@@ -66,7 +67,8 @@ impl Guess {
                 (format!("`{odd}` is stored as text, or looks like a code"), declare, HintKind::Remark)
             }
             (Some(odd), Some(found)) => {
-                let help = format!("to set that row aside, give it as {found} under `columns`, with `on_error: reject`");
+                let help =
+                    format!("to set that row aside, give it as {found} under `columns`, with `on_error: reject`");
                 (format!("it holds `{odd}`"), help, HintKind::Remark)
             }
             _ if !self.has_values() => ("its first rows are empty".to_owned(), declare, HintKind::Blank),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
-use arrow::ipc::{self, CompressionType};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::ipc::writer::{FileWriter, IpcWriteOptions};
+use arrow::ipc::{self, CompressionType};
 use futures::TryStreamExt;
 
 use super::columnar::{self, Batches, Container, Piece, Pieces, unreadable};
@@ -58,7 +58,11 @@ fn open(file: &InputFile) -> Result<Box<dyn RecordBatchReader + Send>> {
     let mut opened = file.open()?;
     let start = bytes_at(&mut opened, SeekFrom::Start(0), 8).at_path(&file.name)?;
     let is_file = start.starts_with(MAGIC);
-    let checked = if is_file { footer(&mut opened).map(|footer| check_footer(&footer)) } else { first_message(&mut opened).map(|message| check_first_message(&message)) };
+    let checked = if is_file {
+        footer(&mut opened).map(|footer| check_footer(&footer))
+    } else {
+        first_message(&mut opened).map(|message| check_first_message(&message))
+    };
     checked.at_path(&file.name)?.map_err(|cause| unreadable(file, ARROW, cause))?;
     opened.rewind().at_path(&file.name)?;
     let invalid = |cause| unreadable(file, ARROW, cause);
@@ -121,9 +125,10 @@ fn check_schema(schema: ipc::Schema<'_>) -> Result<(), String> {
         return Err("its numbers are big-endian".to_owned());
     }
     match schema.fields().into_iter().flatten().find(has_wide_integer) {
-        Some(wide) => {
-            Err(format!("the column `{}` holds integers of more than 64 bits", abbreviate(wide.name().unwrap_or_default())))
-        }
+        Some(wide) => Err(format!(
+            "the column `{}` holds integers of more than 64 bits",
+            abbreviate(wide.name().unwrap_or_default())
+        )),
         None => Ok(()),
     }
 }

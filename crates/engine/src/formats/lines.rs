@@ -55,7 +55,9 @@ impl BufRead for Counted<'_> {
     fn consume(&mut self, length: usize) {
         let Progress { line, held } = self.progress;
         // The bytes are in the buffer already, so this reads nothing.
-        if length > 0 && let Ok(bytes) = self.text.fill_buf() {
+        if length > 0
+            && let Ok(bytes) = self.text.fill_buf()
+        {
             line.set(line.get() + bytes[..length].iter().filter(|byte| **byte == b'\n').count() as u64);
         }
         held.set(held.get().map(|held| held + length));

@@ -174,4 +174,3 @@ pub(crate) struct Fault {
     pub error: Diagnostic,
     pub raw: String,
 }
-

@@ -156,7 +156,8 @@ pub(super) fn respell(text: &str, mark: char, separators: &[char]) -> Option<Str
         return None;
     }
     let fraction = fraction.into_iter().flat_map(|fraction| [".", fraction]);
-    Some([first].into_iter().chain(groups).chain(fraction).collect::<String>()).filter(|plain| Parts::of(plain).is_some())
+    Some([first].into_iter().chain(groups).chain(fraction).collect::<String>())
+        .filter(|plain| Parts::of(plain).is_some())
 }
 
 /// A number in decimal notation, taken apart.

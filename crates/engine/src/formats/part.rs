@@ -51,7 +51,13 @@ impl Part {
 
     /// The same part, for a reader that will not guess.
     pub(super) fn without_guess(&self) -> Self {
-        Self { range: self.range.clone(), monitor: self.monitor.clone(), guess: OnceCell::new(), cuts_text: false, ..*self }
+        Self {
+            range: self.range.clone(),
+            monitor: self.monitor.clone(),
+            guess: OnceCell::new(),
+            cuts_text: false,
+            ..*self
+        }
     }
 
     /// Has its guess checked when `task` ends.

@@ -184,7 +184,8 @@ impl Guess {
             if ruled_out != self.ruled_out {
                 (self.ruled_out, self.example) = (ruled_out, Some(abbreviate(text)));
             }
-        } else if !(rules.keeps_type && self.has_values()) && *self.odd.get_or_insert_with(|| abbreviate(text)) != text {
+        } else if !(rules.keeps_type && self.has_values()) && *self.odd.get_or_insert_with(|| abbreviate(text)) != text
+        {
             *self = Self { odd: self.odd.take(), ..Self::text() };
         }
     }

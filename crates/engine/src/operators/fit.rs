@@ -36,7 +36,8 @@ impl Fitting {
                 Ok(_) => return Ok(values.clone()),
                 Err(misfit) => misfit,
             };
-            let message = format!("`{}` is {expected} in the folder {}, and cannot hold {value}", to.name(), self.folder);
+            let message =
+                format!("`{}` is {expected} in the folder {}, and cannot hold {value}", to.name(), self.folder);
             let help = "if it may be rounded, cast it in a `derive`; only `mode: overwrite` changes a folder's types";
             Err(Diagnostic::new(message).help(help).into())
         });

@@ -109,7 +109,8 @@ impl StreamOperator for WriteFiles {
         while let Some((values, first)) = runs.try_next().await? {
             let below = self.file_of(task, &keys, &values);
             if !written.insert(below.clone()) {
-                let shared = Diagnostic::new(format!("two values of `file_per` would share the file `{}`", below.display()));
+                let shared =
+                    Diagnostic::new(format!("two values of `file_per` would share the file `{}`", below.display()));
                 return Err(shared.help("set the columns apart in the path, as with `/`").into());
             }
             create_below(staged, parent(&below)).at_path(folder.join(&below))?;
@@ -149,7 +150,8 @@ impl WriteFiles {
 /// Whatever a value holds, it stays within one visible name, which every system takes.
 fn in_file_name(value: Option<&str>) -> String {
     let escape = |(at, character): (usize, char)| {
-        let is_special = character.is_ascii_control() || r#"/\:*?"<>|%"#.contains(character) || at == 0 && character == '.';
+        let is_special =
+            character.is_ascii_control() || r#"/\:*?"<>|%"#.contains(character) || at == 0 && character == '.';
         if is_special { format!("%{:02X}", character as u32) } else { character.into() }
     };
     match value {

@@ -336,7 +336,8 @@ impl<'a> Planner<'a> {
         let runs = |reading: &Reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value);
         self.readings.retain(|reading| self.idleness.is_some() || runs(reading));
         let is_archived = |(step, _): &(usize, Vec<Move>)| matches!(goal, Goal::Run) && running.contains(step);
-        let moves = std::mem::take(&mut self.moves).into_iter().filter(is_archived).flat_map(|(_, moves)| moves).collect();
+        let moves =
+            std::mem::take(&mut self.moves).into_iter().filter(is_archived).flat_map(|(_, moves)| moves).collect();
         self.pins.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),

@@ -74,7 +74,14 @@ impl Outlet {
 }
 
 impl Branch {
-    pub fn new(depth: usize, step: Name, input: SchemaRef, action: Action, wanted: Option<u64>, on_failure: OnFailure) -> Self {
+    pub fn new(
+        depth: usize,
+        step: Name,
+        input: SchemaRef,
+        action: Action,
+        wanted: Option<u64>,
+        on_failure: OnFailure,
+    ) -> Self {
         Self { depth, step, conformer: Conformer::new(input), action, wanted, on_failure }
     }
 

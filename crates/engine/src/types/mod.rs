@@ -16,8 +16,8 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, TimeUnit};
 use itertools::Itertools;
 
-pub use self::exact::{Misfit, admit, exactly, fit};
 pub(crate) use self::exact::convert;
+pub use self::exact::{Misfit, admit, exactly, fit};
 pub(crate) use self::label::Label;
 pub(crate) use self::stored::{Layout, export, stored_field};
 use crate::columns::{TEXT, field, resolve};

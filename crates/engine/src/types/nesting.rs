@@ -41,7 +41,10 @@ pub(super) fn convert_leaves(values: &ArrayRef, from: &Field, to: &DataType, lea
                 return Ok((new_null_array(to, map.len()), misfits));
             }
             let converted = StructArray::try_new(fields.clone(), columns, None)?;
-            Ok((Arc::new(MapArray::try_new(entries.clone(), offsets, converted, map.nulls().cloned(), *is_sorted)?), misfits))
+            Ok((
+                Arc::new(MapArray::try_new(entries.clone(), offsets, converted, map.nulls().cloned(), *is_sorted)?),
+                misfits,
+            ))
         }
         _ => leaf(values, from, to),
     }

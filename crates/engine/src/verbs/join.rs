@@ -8,10 +8,10 @@ use serde::Deserialize;
 
 use super::{Planned, Verb};
 use crate::columns::type_name;
-use crate::types::common_type;
 use crate::plan::join::{Kind, Pairing, Side, both, join};
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::{Expression, Scope};
+use crate::types::common_type;
 
 /// Pairs the rows of two inputs: `from: [left, right]`.
 #[derive(Deserialize, JsonSchema)]

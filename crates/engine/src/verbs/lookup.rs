@@ -11,11 +11,11 @@ use serde::Deserialize;
 use super::join::{key_pairs, named_sides};
 use super::{Planned, Verb};
 use crate::columns::{ORDINAL, type_name};
-use crate::types::common_type;
 use crate::error::Error;
 use crate::plan::join::{Kind, Pairing, Side, join};
 use crate::plan::{Edge, SortKey, StepPlanner};
 use crate::sql::{Expression, Scope};
+use crate::types::common_type;
 
 /// Adds to each row the values of one matching row: `from: [rows, table]`. The rows keep their order.
 #[derive(Deserialize, JsonSchema)]

@@ -9,10 +9,10 @@ use serde::Deserialize;
 
 use super::{Planned, Verb};
 use crate::columns::{self, ORDINAL, type_name};
-use crate::types::common_type;
 use crate::operators::union;
 use crate::plan::{Distribution, Edge, StepPlanner, numbered};
 use crate::sql::Expression;
+use crate::types::common_type;
 
 /// Gives the rows of each input in turn, with columns matched by name.
 #[derive(Deserialize, JsonSchema)]
@@ -68,7 +68,12 @@ impl Verb for Union {
             distribution: if is_hashed_alike { conformed[0].distribution.clone() } else { Distribution::Random },
             is_placed: conformed.iter().any(|input| input.is_placed),
             sorted_by: Vec::new(),
-            uuids: conformed[0].uuids.iter().filter(|name| conformed.iter().all(|input| input.uuids.contains(name))).cloned().collect(),
+            uuids: conformed[0]
+                .uuids
+                .iter()
+                .filter(|name| conformed.iter().all(|input| input.uuids.contains(name)))
+                .cloned()
+                .collect(),
             open_since: conformed.iter().find_map(|input| input.open_since.clone()),
             has_ties: conformed.iter().any(|input| input.has_ties),
             estimated_rows: conformed.iter().fold(0, |rows, input| input.estimated_rows.saturating_add(rows)),

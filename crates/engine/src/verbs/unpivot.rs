@@ -10,9 +10,9 @@ use serde::Deserialize;
 use super::explode::explode;
 use super::{Planned, Verb};
 use crate::columns::type_name;
-use crate::types::common_type;
 use crate::plan::{Edge, StepPlanner};
 use crate::sql::{Expression, Scope};
+use crate::types::common_type;
 
 /// Turns columns into rows. The columns that it names go, and the others are repeated.
 #[derive(Deserialize, JsonSchema)]

@@ -62,7 +62,9 @@ impl NumberMask {
             (1..=own).contains(&first.len()) && !first.starts_with('0') && middle.iter().all(|group| group.len() == own)
         };
         let is_well = match &groups[..] {
-            [first, middle @ .., last] => last.len() == size && (has_sizes(first, middle, size) || has_sizes(first, middle, 2)),
+            [first, middle @ .., last] => {
+                last.len() == size && (has_sizes(first, middle, size) || has_sizes(first, middle, 2))
+            }
             _ => true,
         };
         is_well && !rest.strip_prefix(self.grouping_mark).is_some_and(|after| after.starts_with(self.decimal_mark))

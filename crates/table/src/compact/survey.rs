@@ -55,7 +55,11 @@ pub(crate) fn extents(table: &Table) -> Result<Vec<Extent>> {
     if let Some((column, unit)) = table.settings.chunking() {
         for ((span, segment), times) in spans.iter_mut().zip(&table.segments).zip(time_ranges(table, column)?) {
             // Statistics do not reach to the far years, and a tag may be of an earlier chunking.
-            let tagged = segment.tag.as_ref().and_then(|tag| tag.chunk.as_ref()).filter(|chunk| chunk.column == column);
+            let tagged = segment
+                .tag
+                .as_ref()
+                .and_then(|tag| tag.chunk.as_ref())
+                .filter(|chunk| chunk.column == table.mapping.physical_name(column));
             let tagged = tagged.and_then(|chunk| chunk.unit.around(chunk.start?)).unwrap_or(i64::MIN..i64::MAX);
             *span = times.map(|times| {
                 let [first, last] =

@@ -75,6 +75,7 @@ impl Verb for Compact {
             root: location.root.clone(),
             target: step.targets.len(),
             schema: table.schema.clone(),
+            mapping: table.mapping.clone(),
             partition_columns: table.partition_columns().to_vec(),
             settings: table.settings.clone(),
             layout: policy.layout,

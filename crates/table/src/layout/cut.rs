@@ -89,8 +89,10 @@ impl Place {
 }
 
 fn partition_value(name: &str, values: &dyn Array) -> Result<Option<String>> {
-    let time = Some("%Y-%m-%d %H:%M:%S%.6f");
-    let format = FormatOptions::new().with_timestamp_format(time).with_timestamp_tz_format(time);
+    // Spark would read an instant that has no `Z` in its session's zone.
+    let format = FormatOptions::new()
+        .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"))
+        .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"));
     let text = ArrayFormatter::try_new(values, &format)?.value(0).try_to_string()?;
     let refused = match values.data_type() {
         _ if values.is_null(0) => return Ok(None),

@@ -18,10 +18,11 @@ use std::sync::Arc;
 
 use anabranch_engine::connector::{Edge, NodeId, SortKey, StepPlanner, Terminal};
 use anabranch_pipeline::Diagnostic;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use itertools::Itertools;
 
 use crate::chunk::{Floor, TIME};
+use crate::mapping::Mapping;
 use crate::policy::{Layout, Scheme, Settings};
 use crate::segment::Compacted;
 use shard::{FindShard, SHARD, SHARDS};
@@ -38,6 +39,7 @@ pub(crate) struct Spec {
     /// Its index among the plan's targets.
     pub target: usize,
     pub schema: SchemaRef,
+    pub mapping: Mapping,
     pub partition_columns: Vec<String>,
     pub settings: Settings,
     pub layout: Layout,
@@ -48,6 +50,18 @@ pub(crate) struct Spec {
 impl Spec {
     fn time(&self) -> Option<&String> {
         self.settings.time.as_ref().map(|time| &time.column)
+    }
+
+    fn physical_names<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+        names.into_iter().map(|name| self.mapping.physical_name(name).to_owned()).collect()
+    }
+
+    /// The columns that its files hold. The log has the values of partition columns, and a `void` column has none.
+    fn columns_in_files(&self) -> impl Iterator<Item = (&String, &Field)> {
+        let is_stored =
+            |column: &&FieldRef| !column.data_type().is_null() && !self.partition_columns.contains(column.name());
+        let stored = self.schema.fields().iter().filter(is_stored);
+        stored.filter_map(|column| Some((column.name(), self.mapping.physical(column.name())?)))
     }
 
     /// The columns on which the rows of a chunk agree.

@@ -5,10 +5,10 @@ use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{self, Conformer, abbreviate, column};
+use anabranch_engine::columns::{self, abbreviate, batch_of, column, schema_of};
 use anabranch_engine::connector::encode::{Chunk, append_row_group, file_writer};
 use anabranch_engine::connector::{
-    AtPath, Demand, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
+    AtPath, Demand, Error, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
     hive_folder, in_parallel, only,
 };
 use anabranch_engine::storage::Outgoing;
@@ -28,6 +28,7 @@ use super::Spec;
 use super::cut::{Cutter, GroupLimit, Place, RowGroup};
 use super::recipe;
 use crate::log::{Receipt, Stats};
+use crate::mapping::relabelled;
 use crate::segment::{Tag, TaggedChunk};
 
 const WRITE_GROUP: GroupLimit = GroupLimit { rows: 1 << 17, bytes: 64 << 20 };
@@ -76,7 +77,7 @@ impl StreamOperator for WriteSegments {
         let (false, Some(staged)) = (task.has_landed(spec.target, &spec.name), task.staged(spec.target)) else {
             return Ok(());
         };
-        let stored = columns::retain(&spec.schema, |name| !spec.partition_columns.iter().any(|column| column == name));
+        let stored = schema_of(spec.columns_in_files().map(|(_, physical)| physical.clone()));
         let (groups, shared) = (self.row_groups(task, only(inputs)?), (spec.clone(), stored.clone()));
         let mut groups =
             task.run.writers.encode(groups, move |group| Encoded::new(group, &shared.0, &shared.1)).boxed();
@@ -147,11 +148,10 @@ fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, Rec
 impl Encoded {
     fn new(mut group: RowGroup, spec: &Spec, stored: &SchemaRef) -> Result<Self> {
         let batches: Vec<_> = group.rows.drain(..).map(Held::into_batch).try_collect()?;
-        let mut conformer = Conformer::new(stored.clone());
-        let in_file: Vec<_> = batches.iter().map(|batch| conformer.conform(batch)).try_collect()?;
+        let in_file: Vec<_> = batches.iter().map(|batch| as_stored(batch, spec, stored)).try_collect()?;
         let by = &spec.layout.by;
         // A partition column is in no file, and has one value in each.
-        let key_in_file = by.iter().filter(|name| !spec.partition_columns.contains(name)).cloned().collect_vec();
+        let key_in_file = spec.physical_names(by.iter().filter(|name| !spec.partition_columns.contains(name)));
         let (first, last) = (&batches[0], &batches[batches.len() - 1]);
         let key = |batch: &RecordBatch, row: usize| {
             let text =
@@ -162,7 +162,7 @@ impl Encoded {
         let nan = columns.filter(|(index, _)| batches.iter().any(|batch| has_nan(batch.column(*index))));
         Ok(Self {
             keys: [key(first, 0)?, key(last, last.num_rows() - 1)?],
-            nan: nan.map(|(_, name)| name.to_owned()).collect(),
+            nan: nan.map(|(_, name)| spec.mapping.physical_name(name).to_owned()).collect(),
             rows: batches.iter().map(RecordBatch::num_rows).sum(),
             chunks: if spec.compacted.is_some() {
                 recipe::by_trial(&in_file, &key_in_file)
@@ -172,6 +172,15 @@ impl Encoded {
             group,
         })
     }
+}
+
+/// The columns of `batch` that a file holds, in the `stored` schema.
+fn as_stored(batch: &RecordBatch, spec: &Spec, stored: &SchemaRef) -> Result<RecordBatch> {
+    let arrays = spec.columns_in_files().map(|(name, physical)| {
+        let required = |_| Error::user(format!("`{name}` has a null inside it where the table allows none"));
+        relabelled(column(batch, name)?, physical.data_type()).map_err(required)
+    });
+    batch_of(stored, arrays.collect::<Result<_>>()?, batch.num_rows())
 }
 
 fn has_nan(values: &dyn Array) -> bool {
@@ -185,12 +194,16 @@ impl OpenSegment {
         let (chunking, start) = (spec.settings.chunking(), group.place.chunk);
         let chunk = chunking.zip(start).map_or_else(|| "part".to_owned(), |((_, unit), start)| unit.label(start));
         let name = format!("{chunk}-{}-{:05}.parquet", id.simple(), group.segment);
-        let mut tag = Tag::new(spec.layout.scheme, spec.layout.by.clone(), spec.compacted.clone());
-        tag.chunk = chunking.map(|(column, unit)| TaggedChunk { column: column.to_owned(), unit, start });
+        let mut tag = Tag::new(spec.layout.scheme, spec.physical_names(&spec.layout.by), spec.compacted.clone());
+        tag.chunk = chunking.map(|(column, unit)| TaggedChunk {
+            column: spec.mapping.physical_name(column).to_owned(),
+            unit,
+            start,
+        });
         tag.shard = group.place.shard;
-        let partition = spec.partition_columns.iter().zip(&group.place.partition);
+        let partition = spec.physical_names(&spec.partition_columns).into_iter().zip(&group.place.partition);
         let path =
-            partition.map(|(column, value)| hive_folder(column, value.as_deref())).chain([name.clone()]).join("/");
+            partition.map(|(column, value)| hive_folder(&column, value.as_deref())).chain([name.clone()]).join("/");
         let file = Outgoing::create(&staged.join(name), &spec.root.join(&path), spec.name.as_ref())?;
         Ok(Self { file: file_writer(file, stored)?, path, tag })
     }
@@ -198,10 +211,10 @@ impl OpenSegment {
     fn close(mut self, spec: &Spec, place: Place, stored: &Schema) -> Result<Add> {
         let footer = self.file.finish()?;
         self.file.inner_mut().close(true).at_path(&spec.name)?;
-        let keys = spec.layout.by.iter().chain(spec.time()).map(String::as_str).collect_vec();
+        let keys = spec.physical_names(spec.layout.by.iter().chain(spec.time()));
         Ok(Add {
             path: self.path,
-            partition_values: spec.partition_columns.iter().cloned().zip(place.partition).collect(),
+            partition_values: spec.physical_names(&spec.partition_columns).into_iter().zip(place.partition).collect(),
             size: self.file.bytes_written() as i64,
             modification_time: chrono::Utc::now().timestamp_millis(),
             stats: Some(

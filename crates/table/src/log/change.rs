@@ -170,7 +170,7 @@ impl Prepared {
         let rewritten: HashSet<&String> = change.rewritten.iter().collect();
         let is_rewritten = |segment: &&Segment| rewritten.contains(&segment.add.path);
         let mut removed: Vec<_> = table.segments.iter().filter(is_rewritten).collect();
-        if removed.len() < rewritten.len() {
+        if removed.len() < rewritten.len() || has_deleted_from(table, *base, &rewritten)? {
             return stale("the same segments");
         }
         match &change.operation {
@@ -183,6 +183,20 @@ impl Prepared {
         }
         Ok(removed)
     }
+}
+
+/// Whether a commit after `base` may have given one of `segments` another deletion vector, which keeps its path.
+fn has_deleted_from(table: &Table, base: u64, segments: &HashSet<&String>) -> Result<bool> {
+    if segments.is_empty() {
+        return Ok(false);
+    }
+    let is_touched = |action: &Action| matches!(action, Action::Remove(remove) if segments.contains(&remove.path));
+    for version in base + 1..=table.version {
+        if table.actions(version)?.is_none_or(|commit| commit.iter().any(is_touched)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn changes_rows(commit: &[Action]) -> bool {

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::Table;
+use crate::mapping::MappingMode;
 
 const TIMESTAMP_NTZ: &str = "timestampNtz";
 /// What each version of the protocol added for writers, before features had names.
@@ -38,11 +39,26 @@ fn is_set(metadata: &Metadata, property: &str, off: &str) -> bool {
     metadata.configuration().get(property).is_some_and(|value| !value.eq_ignore_ascii_case(off))
 }
 
-/// Whether `feature` asks nothing of us that we do not do.
-fn is_harmless(feature: &str, metadata: &Metadata) -> bool {
-    match feature {
-        TIMESTAMP_NTZ | "v2Checkpoint" | "vacuumProtocolCheck" => true,
-        "columnMapping" => !is_set(metadata, "delta.columnMapping.mode", "none"),
+pub(super) fn mapping_mode(protocol: &Protocol, metadata: &Metadata) -> MappingMode {
+    let is_allowed = reader_features(protocol).iter().any(|feature| feature == "columnMapping");
+    let mode = metadata.configuration().get("delta.columnMapping.mode").filter(|_| is_allowed);
+    match mode.map(|mode| mode.to_lowercase()).as_deref() {
+        Some("name") => MappingMode::Name,
+        Some("id") => MappingMode::Id,
+        _ => MappingMode::None,
+    }
+}
+
+pub(super) fn has_widened_columns(columns: &StructType) -> bool {
+    has_annotation(columns, "delta.typeChanges")
+}
+
+/// Whether we do all that `feature` asks of a reader of `columns`.
+fn is_readable(feature: &str, columns: &StructType) -> bool {
+    match feature.trim_end_matches("-preview") {
+        TIMESTAMP_NTZ | "v2Checkpoint" | "vacuumProtocolCheck" | "columnMapping" | "deletionVectors" => true,
+        "typeWidening" | "variantType" => true,
+        "variantShredding" => !has_variant(columns),
         _ => false,
     }
 }
@@ -57,8 +73,8 @@ fn refuse(lacking: Vec<String>, verb: &str) -> Result<(), String> {
     }
 }
 
-pub(super) fn check_readable(protocol: &Protocol, metadata: &Metadata) -> Result<(), String> {
-    refuse(reader_features(protocol).into_iter().filter(|feature| !is_harmless(feature, metadata)).collect(), "read")
+pub(super) fn check_readable(protocol: &Protocol, columns: &StructType) -> Result<(), String> {
+    refuse(reader_features(protocol).into_iter().filter(|feature| !is_readable(feature, columns)).collect(), "read")
 }
 
 pub(super) fn check_writable(table: &Table, removes_rows: bool) -> Result<(), String> {
@@ -66,7 +82,7 @@ pub(super) fn check_writable(table: &Table, removes_rows: bool) -> Result<(), St
     if removes_rows && is_set(metadata, "delta.appendOnly", "false") {
         return Err("it has `delta.appendOnly` set, so no row may be changed or removed".to_owned());
     }
-    let is_annotated = |prefix| columns.fields().any(|column| has_annotation(column, prefix));
+    let is_annotated = |prefix| has_annotation(columns, prefix);
     // A table may allow a feature and make no use of it.
     let is_in_the_way = |feature: &String| match feature.as_str() {
         "appendOnly" | "domainMetadata" => false,
@@ -75,14 +91,33 @@ pub(super) fn check_writable(table: &Table, removes_rows: bool) -> Result<(), St
         "identityColumns" => is_annotated("delta.identity."),
         "checkConstraints" => metadata.configuration().keys().any(|key| key.starts_with("delta.constraints.")),
         "changeDataFeed" => removes_rows && is_set(metadata, "delta.enableChangeDataFeed", "false"),
-        other => !is_harmless(other, metadata),
+        "variantType" | "variantType-preview" => has_variant(columns),
+        other => !is_readable(other, columns),
     };
     refuse(writer_features(&table.protocol).into_iter().filter(is_in_the_way).collect(), "write")
 }
 
-fn has_annotation(column: &StructField, prefix: &str) -> bool {
-    column.metadata.keys().any(|key| key.starts_with(prefix))
-        || matches!(column.data_type(), DataType::Struct(parts) if parts.fields().any(|part| has_annotation(part, prefix)))
+/// Whether `test` holds for `data_type` or for any type inside it.
+fn any_type(data_type: &DataType, test: &dyn Fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::Struct(parts) => parts.fields().any(|part| any_type(part.data_type(), test)),
+            DataType::Array(list) => any_type(list.element_type(), test),
+            DataType::Map(map) => any_type(map.key_type(), test) || any_type(map.value_type(), test),
+            _ => false,
+        }
+}
+
+fn has_annotation(columns: &StructType, prefix: &str) -> bool {
+    let is_annotated = |column: &StructField| column.metadata.keys().any(|key| key.starts_with(prefix));
+    any_type(
+        &columns.clone().into(),
+        &|found| matches!(found, DataType::Struct(parts) if parts.fields().any(is_annotated)),
+    )
+}
+
+fn has_variant(columns: &StructType) -> bool {
+    any_type(&columns.clone().into(), &|found| matches!(found, DataType::Variant(_)))
 }
 
 /// The protocol that a table of `schema` needs, unless its `current` one will do.

@@ -2,6 +2,7 @@
 
 mod change;
 mod cursors;
+mod deletions;
 mod features;
 mod publish;
 mod stats;
@@ -30,6 +31,7 @@ pub(crate) use features::protocol_for;
 pub(crate) use publish::{PUBLISHER, destination, publish};
 pub(crate) use stats::Stats;
 
+use crate::mapping::Mapping;
 use crate::policy::{self, Settings};
 use crate::schema::engine_schema;
 use crate::segment::Segment;
@@ -51,6 +53,7 @@ pub(crate) struct Table {
     pub protocol: Protocol,
     pub stored_schema: Arc<StructType>,
     pub schema: SchemaRef,
+    pub mapping: Mapping,
     pub settings: Settings,
     /// In the order of their paths, which for ours is by chunk and then as they were written.
     pub segments: Vec<Segment>,
@@ -190,13 +193,19 @@ impl Table {
         let snapshot = delta.snapshot().map_err(|error| location.error(error))?.snapshot().clone();
         let (metadata, protocol, stored_schema) =
             (snapshot.metadata().clone(), snapshot.protocol().clone(), snapshot.schema());
-        features::check_readable(&protocol, &metadata).map_err(|error| location.error(error))?;
+        features::check_readable(&protocol, &stored_schema).map_err(|error| location.error(error))?;
         let settings = metadata.configuration().get(policy::PROPERTY).map(|property| Settings::decode(property));
+        let mut segments = segments(&location, &snapshot)?;
+        // The hashes and bounds that a tag vouches for are those of the narrower type.
+        if features::has_widened_columns(&stored_schema) {
+            segments.iter_mut().for_each(|segment| segment.tag = None);
+        }
         Ok(Self {
+            mapping: Mapping::new(&stored_schema, features::mapping_mode(&protocol, &metadata))?,
             version: snapshot.version(),
             schema: engine_schema(&stored_schema)?,
             settings: settings.transpose().map_err(|error| location.error(error))?.unwrap_or_default(),
-            segments: segments(&location, &snapshot)?,
+            segments,
             transactions: Mutex::default(),
             location,
             delta,
@@ -274,13 +283,14 @@ fn segments(location: &Location, snapshot: &EagerSnapshot) -> Result<Vec<Segment
                 .error(format!("it lists {}, and a path must lead into its own folder", add.path))
                 .into());
         }
-        let rows = match file.num_records() {
+        let stored_rows = match file.num_records() {
             Some(rows) => rows as u64,
             None => {
                 location.footer(&add.path, PageIndexPolicy::Skip)?.metadata().file_metadata().num_rows().unsigned_abs()
             }
         };
-        Ok(Segment::new(add, rows))
+        let deleted_rows = add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs());
+        Ok(Segment::new(add, stored_rows.saturating_sub(deleted_rows)))
     });
     let mut segments = segments.collect::<Result<Vec<_>>>()?;
     segments.sort_by(|a, b| a.add.path.cmp(&b.add.path));

@@ -197,6 +197,8 @@ fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
         extended_file_metadata: Some(true),
         partition_values: Some(add.partition_values.clone()),
         size: Some(add.size),
+        // The log knows a segment by its path and its deletion vector together.
+        deletion_vector: add.deletion_vector.clone(),
         ..Remove::default()
     });
     [Action::CommitInfo(commit_info(prepared, removed, now)), Action::Txn(transaction)]

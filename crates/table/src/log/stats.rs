@@ -36,11 +36,11 @@ impl Stats {
     }
 
     /// Covers the first columns of the file and its `keys`. A column that holds NaN gets no bounds.
-    pub fn new(footer: &ParquetMetaData, schema: &Schema, keys: &[&str], nan: &BTreeSet<String>) -> Result<Self> {
+    pub fn new(footer: &ParquetMetaData, schema: &Schema, keys: &[String], nan: &BTreeSet<String>) -> Result<Self> {
         let mut stats = Self { num_records: footer.file_metadata().num_rows().unsigned_abs(), ..Self::default() };
         for (index, field) in schema.fields().iter().enumerate().filter(|(_, field)| !field.data_type().is_nested()) {
             let name = field.name();
-            if index >= FIRST_COLUMNS && !keys.contains(&name.as_str()) {
+            if index >= FIRST_COLUMNS && !keys.contains(name) {
                 continue;
             }
             let column = StatisticsConverter::try_new(name, schema, footer.file_metadata().schema_descr())?;

@@ -1,7 +1,7 @@
 //! What a table is to be after a write: its columns and its settings.
 
 use anabranch_engine::columns::{names, resolve, schema_of, type_name};
-use anabranch_engine::connector::{Edge, Expression, StepPlanner};
+use anabranch_engine::connector::{Edge, Expression, StepPlanner, may_fit};
 use anabranch_pipeline::Diagnostic;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::ScalarValue;
@@ -14,12 +14,16 @@ use itertools::Itertools;
 
 use super::{Mode, NewColumns, WriteTable};
 use crate::log::{Table, protocol_for};
+use crate::mapping::{MAX_COLUMN_ID, Mapping, MappingMode, with_new_ids};
 use crate::policy::{PROPERTY, Settings};
-use crate::schema::{Fit, delta_field, engine_schema, may_fit};
+use crate::schema::{Fit, delta_field, engine_schema};
 
 pub(super) struct Design {
     stored_schema: StructType,
     pub schema: SchemaRef,
+    pub mapping: Mapping,
+    /// In a mapped table, the greatest id that a column has had.
+    last_column_id: Option<i64>,
     /// The columns that may not be null, which only other programs make.
     pub required: Vec<String>,
     pub settings: Settings,
@@ -78,6 +82,9 @@ impl Design {
         {
             fields.push(StructField::nullable(&count.value, DeltaType::LONG));
         }
+        let mode = table.map_or(MappingMode::None, |table| table.mapping.mode);
+        let mapped_table = table.filter(|_| mode != MappingMode::None);
+        let last_column_id = mapped_table.map(|table| map_new_columns(&mut fields, table)).transpose()?;
         let required = fields.iter().filter(|field| !field.nullable).map(|field| field.name.clone()).collect();
         let stored_schema = StructType::try_new(fields).map_err(|error| Diagnostic::new(error.to_string()))?;
         let schema = engine_schema(&stored_schema)?;
@@ -85,7 +92,9 @@ impl Design {
             .into_iter()
             .filter_map(|(source, name)| Some((source, schema.field_with_name(&name).ok()?.clone())));
         let sources = sources.collect();
-        let design = Self { settings: settings(write, &schema, table)?, stored_schema, schema, required, sources };
+        let mapping = Mapping::new(&stored_schema, mode)?;
+        let settings = settings(write, &schema, table)?;
+        let design = Self { settings, stored_schema, schema, mapping, last_column_id, required, sources };
         if let Some(given) = &write.compaction
             && design.settings.rollup().is_none()
             && table.is_some_and(|table| table.settings.rollup().is_some())
@@ -146,6 +155,9 @@ impl Design {
             Some(table) => table.metadata.clone().with_schema(&self.stored_schema)?,
             None => new_metadata(&self.stored_schema, [""; 0], [("", ""); 0])?,
         };
+        if let Some(id) = self.last_column_id {
+            metadata = metadata.add_config_key(MAX_COLUMN_ID.to_owned(), id.to_string())?;
+        }
         if !has_settings {
             metadata = metadata.add_config_key(PROPERTY.to_owned(), self.settings.encode())?;
         }
@@ -169,6 +181,17 @@ fn new_column(column: &Field) -> Result<StructField, Diagnostic> {
         let unfit = format!("`{}` is {}, which a table cannot hold", column.name(), type_name(column.data_type()));
         Diagnostic::new(unfit).help("give it another type, under `columns` in the `read` or with a cast in a `derive`")
     })
+}
+
+/// Gives ids to those of `columns` that the `table` lacks, and returns the greatest id.
+fn map_new_columns(columns: &mut [StructField], table: &Table) -> Result<i64, Diagnostic> {
+    let stored = table.metadata.configuration().get(MAX_COLUMN_ID).and_then(|id| id.parse().ok());
+    let mut last_id =
+        stored.ok_or_else(|| table.location.error(format!("it maps its columns, and lacks `{MAX_COLUMN_ID}`")))?;
+    for column in columns.iter_mut().skip(table.schema.fields().len()) {
+        *column = with_new_ids(column, &mut last_id);
+    }
+    Ok(last_id)
 }
 
 fn settings(write: &WriteTable, schema: &SchemaRef, table: Option<&Table>) -> Result<Settings, Diagnostic> {

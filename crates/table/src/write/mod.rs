@@ -129,6 +129,7 @@ impl WriteTable {
             target: step.targets.len(),
             layout: options::layout(self.layout.as_ref(), &design.schema)?,
             schema: design.schema.clone(),
+            mapping: design.mapping.clone(),
             partition_columns: table.iter().flat_map(|table| table.partition_columns()).cloned().collect(),
             settings: design.settings.clone(),
             compacted: None,

@@ -68,9 +68,10 @@ impl Decoder {
         let wanted = reading.request.batch_rows.min(self.left);
         // Every field takes a byte at least.
         let capacity = wanted.min((text.len() - self.from) / layout.width() + 1);
-        let columns = reading.slots.iter().map(|&slot| {
-            ColumnReader::new(&reading.grid, slot, layout.spelling(slot.position, options), capacity)
-        });
+        let columns = reading
+            .slots
+            .iter()
+            .map(|&slot| ColumnReader::new(&reading.grid, slot, layout.spelling(slot.position, options), capacity));
         let mut columns = columns.collect_vec();
         let mut records = Records::default();
         let mut misfits = Vec::new();
@@ -90,7 +91,8 @@ impl Decoder {
                 column.extend(&cells, &mut misfits)?;
                 for row in misfits.drain(..).filter(|&row| !is_bad(&records.records[row])) {
                     let bytes = records.records[row].bytes.clone();
-                    let refusal = column.refusal(cells[row].unwrap_or_default(), |_| true, || self.text.place(bytes.start))?;
+                    let refusal =
+                        column.refusal(cells[row].unwrap_or_default(), |_| true, || self.text.place(bytes.start))?;
                     found.entry(rows + row).or_insert((bytes, Some(column.name()), refusal));
                 }
             }

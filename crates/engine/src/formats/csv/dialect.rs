@@ -81,7 +81,8 @@ pub(super) fn delimited(file: &Arc<InputFile>, usual: u8, options: &ReadOptions)
 
     let line = &head[first.start..first.next];
     let data = || rows[header.row + 1..].iter().filter(|row| filled(&row.cells) > 0);
-    let has_rows_of = |width: usize| has_header && data().next().is_some() && data().all(|row| row.cells.len() == width);
+    let has_rows_of =
+        |width: usize| has_header && data().next().is_some() && data().all(|row| row.cells.len() == width);
     let mut names = first.cells.clone();
     if names.len() > 1 && names[names.len() - 1].is_empty() && has_rows_of(names.len() - 1) {
         names.pop();
@@ -97,7 +98,8 @@ pub(super) fn delimited(file: &Arc<InputFile>, usual: u8, options: &ReadOptions)
         has_title,
         is_from_spreadsheet: has_title || start > 0 || chunks.has_mark || line.ends_with("\r\n"),
     };
-    let skipped = Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
+    let skipped =
+        Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
     let warnings = Vec::from_iter(has_title.then_some(skipped));
     let heading = Heading { sheet: None, first_row: names, options: found, warnings };
     Ok(Some(TextTable { heading, layout: Layout::new(dialect, head.split_off(data_start), options), chunks }))
@@ -161,7 +163,8 @@ fn choose(head: &str, usual: u8, options: &ReadOptions) -> Result<(usize, Candid
         Some(only) => vec![only],
         None => [usual].into_iter().chain(DELIMITERS).filter(may_delimit).unique().collect(),
     };
-    let candidates = delimiters.into_iter().map(|delimiter| Candidate::read(head, start, Syntax { delimiter, quote }, options));
+    let candidates =
+        delimiters.into_iter().map(|delimiter| Candidate::read(head, start, Syntax { delimiter, quote }, options));
     let mut candidates = candidates.collect_vec();
     let best = delimiter::choose(&candidates.iter().map(Candidate::split).collect_vec())?;
     Ok((start, candidates.swap_remove(best)))

@@ -38,7 +38,11 @@ impl Escapes {
     /// Those that the user has given, or else backslashes, if they mend the broken quotes in the file's `head`.
     pub fn of(head: &str, syntax: Syntax, options: &ReadOptions) -> Option<Self> {
         if let Some(given) = options.escape {
-            return given.filter(|escape| Some(*escape) != syntax.quote).map(|escape| Self { escape, syntax, is_anywhere: true });
+            return given.filter(|escape| Some(*escape) != syntax.quote).map(|escape| Self {
+                escape,
+                syntax,
+                is_anywhere: true,
+            });
         }
         let guess = Self { escape: b'\\', syntax, is_anywhere: false };
         memchr::memmem::find(head.as_bytes(), &[guess.escape, syntax.quote?])?;

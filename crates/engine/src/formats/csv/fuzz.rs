@@ -1,25 +1,22 @@
-//! Reads random CSV and fixed-width text in one piece, and again cut between workers and into tiny chunks, at any byte. Both must give the
-//! same rows and the same faults. `FUZZ_SECONDS=600` runs it for longer, and `FUZZ_SEED` gives the first case.
+//! Reads random CSV and fixed-width text in one piece, and again cut between workers and into tiny chunks, at any byte.
+//! Both must give the same rows and the same faults. `formats::fuzz` says how to run it for longer.
 
 use std::path::Path;
-use std::sync::{Arc, LazyLock, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
+use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
 
 use crate::error::{Error, Result};
 use crate::formats::files::InputFile;
+use crate::formats::fuzz::campaign;
 use crate::formats::part::Part;
 use crate::formats::text_rows::JsonRows;
 use crate::formats::{Inspected, ReadOptions, Request};
 use crate::plan::Condition;
 
-const CASES: u64 = 1000;
-/// A case that takes longer hangs.
-const PATIENCE: Duration = Duration::from_secs(60);
 const COLUMNS: [&[&str]; 6] = [
     &["1", "-20", "300", "", "9223372036854775807"],
     &["1.5", "0.25", "1e3", "7", "", "NA"],
@@ -28,8 +25,24 @@ const COLUMNS: [&[&str]; 6] = [
     &["rope", "é日", "5\" nail", " ", "", "Total", "true"],
     &["\"call\n9,back\"", "\"\"", "\"say \"\"hi\"\"\"", "\"\r\n\r\n\"", "\",;\n,,\n\"", "\"\n\"\"\n\""],
 ];
-const NOISE: [&[u8]; 16] =
-    [b"\\", b"\\\"", b"\"", b"\"\"", b",", b";", b"\t", b"\n", b"\r", b"\r\n", b"\n,,\n", b"\n\n", b" ", b"\0", b"'", b"\xef\xbb\xbf"];
+const NOISE: [&[u8]; 16] = [
+    b"\\",
+    b"\\\"",
+    b"\"",
+    b"\"\"",
+    b",",
+    b";",
+    b"\t",
+    b"\n",
+    b"\r",
+    b"\r\n",
+    b"\n,,\n",
+    b"\n\n",
+    b" ",
+    b"\0",
+    b"'",
+    b"\xef\xbb\xbf",
+];
 
 /// A table as some program might save it, which is then damaged in a few places.
 fn text(random: &mut StdRng) -> Vec<u8> {
@@ -63,7 +76,11 @@ fn options(random: &mut StdRng) -> ReadOptions {
     let is_fixed = sometimes();
     ReadOptions {
         format: is_fixed.then_some(super::FIXED),
-        widths: [("a", 2), ("b", 5), ("c", 9)].into_iter().filter(|_| is_fixed).map(|(name, width)| (name.into(), width)).collect(),
+        widths: [("a", 2), ("b", 5), ("c", 9)]
+            .into_iter()
+            .filter(|_| is_fixed)
+            .map(|(name, width)| (name.into(), width))
+            .collect(),
         header: sometimes().then_some(false),
         quote: sometimes().then(|| sometimes().then_some(b'\'')),
         escape: sometimes().then_some(Some(b'\\')),
@@ -98,8 +115,8 @@ fn read(inspected: &Inspected, file: &Arc<InputFile>, edges: &[u64], request: &R
 }
 
 /// Whether the case was read by several workers, and compared.
-fn check(seed: u64, path: &Path) -> bool {
-    let random = &mut StdRng::seed_from_u64(seed);
+fn check(random: &mut StdRng, folder: &Path) -> bool {
+    let path = &folder.join("in.csv");
     let bytes = text(random);
     std::fs::write(path, &bytes).unwrap();
     let file = Arc::new(InputFile::new(path.to_owned(), "in.csv", (&std::fs::metadata(path).unwrap()).into()));
@@ -137,15 +154,5 @@ fn check(seed: u64, path: &Path) -> bool {
 
 #[test]
 fn a_parallel_read_equals_a_serial_one() {
-    let variable = |name| std::env::var(name).map_or(0, |value| value.parse().unwrap());
-    let (first, end) = (variable("FUZZ_SEED"), Instant::now() + Duration::from_secs(variable("FUZZ_SECONDS")));
-    let (folder, mut cases, mut divided) = (tempfile::tempdir().unwrap(), 0, 0);
-    while cases < CASES || Instant::now() < end {
-        let (seed, path, (done, outcome)) = (first + cases, folder.path().join("in.csv"), mpsc::channel());
-        std::thread::spawn(move || done.send(check(seed, &path)));
-        divided += u64::from(outcome.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("FUZZ_SEED={seed}")));
-        cases += 1;
-    }
-    println!("{cases} cases, {divided} of them read by several workers");
-    assert!(divided > cases / 4);
+    campaign(1000, 0.25, check);
 }

@@ -56,7 +56,9 @@ impl Layout {
         Self {
             widths: options.widths.iter().map(|(_, width)| *width).collect(),
             is_ragged: options.match_by.is_some(),
-            doubts_quotes: options.quote.is_none() && options.match_by.is_none() && b"\t|".contains(&dialect.syntax.delimiter),
+            doubts_quotes: options.quote.is_none()
+                && options.match_by.is_none()
+                && b"\t|".contains(&dialect.syntax.delimiter),
             footer_lines: options.skip_footer,
             // In a file of one column, a blank line is how a program writes a null.
             skips_empty_rows: options.skip_empty_rows.or((dialect.width == 1 && !dialect.has_title).then_some(false)),
@@ -175,7 +177,9 @@ impl Layout {
         } else if width > 1 {
             records.records.retain(|record| !is_blank(record));
         }
-        for record in records.records.iter_mut().filter(|record| has_final_delimiter && record.fields.len() == width + 1) {
+        for record in
+            records.records.iter_mut().filter(|record| has_final_delimiter && record.fields.len() == width + 1)
+        {
             record.fields.end -= usize::from(text.as_bytes()[record.bytes.end - 1] == syntax.delimiter);
         }
         records.split_at_widths(text, &self.widths);

@@ -15,11 +15,10 @@ use anabranch_pipeline::ColumnType;
 use itertools::Itertools;
 
 use super::chunks::{Chunks, SAMPLE_BYTES};
-use super::files::InputFile;
 use super::grid::{Grid, Heading, Sample, Slot, Table, TableReading, Tables};
 use super::guesses::spelling::{DayOrder, Mark};
 use super::part::Part;
-use super::{Family, Format, Morsel, Morsels, ReadOptions, Shape, text_writer};
+use super::{Family, Format, Morsel, Morsels, Shape, text_writer};
 use crate::error::Result;
 use crate::types;
 use decode::CsvMorsel;
@@ -91,7 +90,8 @@ impl Table for TextTable {
             Some(chunk.map(|mut chunk| {
                 let mut ending = layout.trim(&mut chunk, &reading.grid.options);
                 ending.warnings.append(&mut warnings);
-                Box::new(CsvMorsel { reading: reading.clone(), layout: layout.clone(), chunk, ending }) as Box<dyn Morsel>
+                Box::new(CsvMorsel { reading: reading.clone(), layout: layout.clone(), chunk, ending })
+                    as Box<dyn Morsel>
             }))
         })))
     }
@@ -103,9 +103,11 @@ fn spelling_options(layout: &Layout, grid: &Grid, slots: &[Slot], shape: &Shape)
         shape.guess(slot.column).reading(&grid.rules(slot.column, layout.spelling(slot.position, &grid.options), false))
     });
     let readings = readings.collect_vec();
-    let numbers = readings.iter().filter(|reading| [ColumnType::BigInt, ColumnType::Double].contains(&reading.column_type));
+    let numbers =
+        readings.iter().filter(|reading| [ColumnType::BigInt, ColumnType::Double].contains(&reading.column_type));
     let marks = numbers.map(|reading| reading.spelling.mark).collect_vec();
-    let has_comma = marks.contains(&Mark::Comma) && marks.iter().all(|mark| [Mark::Comma, Mark::LikelyComma].contains(mark));
+    let has_comma =
+        marks.contains(&Mark::Comma) && marks.iter().all(|mark| [Mark::Comma, Mark::LikelyComma].contains(mark));
     let dates = readings.iter().filter_map(|reading| Some((reading.column_type, reading.spelling.order?)));
     let date_format = match dates.dedup().exactly_one() {
         Ok((ColumnType::Date, DayOrder::DayFirst)) => Some("%d/%m/%Y"),

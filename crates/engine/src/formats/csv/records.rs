@@ -64,9 +64,10 @@ impl Flaw {
                 "a quote spans several lines, each of which could be a row of its own",
                 "if quotes are plain text in this file, add `quote: none`, and otherwise `quote: '\"'`",
             ),
-            Self::LongerThanWidths => {
-                ("the line is longer than its `widths`", "give the rest a name and a width too, and check the `encoding`")
-            }
+            Self::LongerThanWidths => (
+                "the line is longer than its `widths`",
+                "give the rest a name and a width too, and check the `encoding`",
+            ),
         };
         Diagnostic::new(message).help(help)
     }

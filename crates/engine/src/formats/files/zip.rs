@@ -70,8 +70,12 @@ pub(crate) fn is_zip(name: &str) -> bool {
 
 /// The part of `pattern` that names files, and the part that goes on inside them if they are zips.
 pub(crate) fn split<'a>(pattern: &'a str, folder: &Path) -> (&'a str, &'a str) {
-    let is_inside = |(slash, _): &(usize, &str)| is_zip(&pattern[..*slash]) && !folder.join(&pattern[..*slash]).is_dir();
-    pattern.match_indices('/').find(is_inside).map_or((pattern, ""), |(slash, _)| (&pattern[..slash], &pattern[slash + 1..]))
+    let is_inside =
+        |(slash, _): &(usize, &str)| is_zip(&pattern[..*slash]) && !folder.join(&pattern[..*slash]).is_dir();
+    pattern
+        .match_indices('/')
+        .find(is_inside)
+        .map_or((pattern, ""), |(slash, _)| (&pattern[..slash], &pattern[slash + 1..]))
 }
 
 /// The `files`, with those of its members that the glob `inner` matches in the place of each zip.
@@ -84,7 +88,8 @@ pub(crate) fn expand(
     let glob = glob::Pattern::new(inner.trim_end_matches('/')).map_err(|error| invalid_glob(inner, &error))?;
     let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
     let is_chosen = |path: &Path| {
-        is_wanted(path, inner) && (inner.is_empty() || path.ancestors().any(|start| glob.matches_path_with(start, options)))
+        is_wanted(path, inner)
+            && (inner.is_empty() || path.ancestors().any(|start| glob.matches_path_with(start, options)))
     };
     let mut expanded = Vec::new();
     for file in files {
@@ -112,7 +117,8 @@ fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {
 
 /// Each with its packed size.
 fn members(zip: &Arc<InputFile>, is_chosen: &dyn Fn(&Path) -> bool) -> Result<Vec<(InputFile, u64)>> {
-    let mut archive = ZipArchive::new(Reopened { file: zip.clone(), bytes: None }).map_err(|error| unreadable(&zip.name, error))?;
+    let mut archive =
+        ZipArchive::new(Reopened { file: zip.clone(), bytes: None }).map_err(|error| unreadable(&zip.name, error))?;
     if archive.len() > MAX_MEMBERS {
         return Err(unreadable(&zip.name, "it holds more than 100,000 files"));
     }
@@ -132,7 +138,11 @@ fn members(zip: &Arc<InputFile>, is_chosen: &dyn Fn(&Path) -> bool) -> Result<Ve
             let member = InputFile {
                 name: inside.name,
                 partition_values: [zip.partition_values.clone(), inside.partition_values].concat(),
-                member: Some(Member { zip_name: zip.name.clone(), bytes: entry.size(), packed: Some((shared.clone(), at)) }),
+                member: Some(Member {
+                    zip_name: zip.name.clone(),
+                    bytes: entry.size(),
+                    packed: Some((shared.clone(), at)),
+                }),
                 ..InputFile::clone(zip)
             };
             members.push((member, entry.compressed_size()));

@@ -208,7 +208,8 @@ impl Grid {
             }
             matched
         };
-        let slots = matched.positions.iter().enumerate().filter_map(|(column, at)| Some(Slot { column, position: (*at)? }));
+        let slots =
+            matched.positions.iter().enumerate().filter_map(|(column, at)| Some(Slot { column, position: (*at)? }));
         Ok((slots.collect(), matched.warning(self.names(), &label)))
     }
 

@@ -47,7 +47,9 @@ impl Split<'_> {
         // A delimiter may end the header alone, or each other row alone.
         let ends_header = self.rows[0].is_some_and(|names| names[width - 1].is_empty());
         let fits = |row: &[String]| {
-            row.len() == width || row.len() == width + 1 && row[width].is_empty() || ends_header && row.len() + 1 == width
+            row.len() == width
+                || row.len() == width + 1 && row[width].is_empty()
+                || ends_header && row.len() + 1 == width
         };
         let agreeing = self.rows.iter().filter(|row| row.is_some_and(fits)).count();
         let others = self.rows.iter().filter(|row| row.is_none_or(|row| !fits(row) && filled(row) > 0)).count();

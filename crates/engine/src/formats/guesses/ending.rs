@@ -11,15 +11,48 @@ pub(in crate::formats) const MAX_NOTES: usize = 5;
 
 /// The words for a total, in lower case.
 const TOTALS: [&str; 24] = [
-    "total", "totals", "subtotal", "totaal", "totale", "totales", "totali", "totalt", "totaux", "toplam", "summe",
-    "gesamt", "gesamtsumme", "gesamtergebnis", "insgesamt", "razem", "celkem", "yhteensä", "итого", "всего", "合计",
-    "总计", "合計", "합계",
+    "total",
+    "totals",
+    "subtotal",
+    "totaal",
+    "totale",
+    "totales",
+    "totali",
+    "totalt",
+    "totaux",
+    "toplam",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "gesamtergebnis",
+    "insgesamt",
+    "razem",
+    "celkem",
+    "yhteensä",
+    "итого",
+    "всего",
+    "合计",
+    "总计",
+    "合計",
+    "합계",
 ];
 /// Those that are as often the name of something, and so count only at the start of a row.
 const SUMS: [&str; 5] = ["sum", "suma", "summa", "somme", "soma"];
 /// The words that make a total no less of one.
 const QUALIFIERS: [&str; 14] = [
-    "grand", "sub", "overall", "net", "gross", "report", "all", "of", "general", "général", "geral", "amount", "rows",
+    "grand",
+    "sub",
+    "overall",
+    "net",
+    "gross",
+    "report",
+    "all",
+    "of",
+    "general",
+    "général",
+    "geral",
+    "amount",
+    "rows",
     "records",
 ];
 
@@ -28,13 +61,15 @@ pub(in crate::formats) fn is_totals(cells: &[&str]) -> bool {
     let is_figure = |cell: &&str| is_typed(cell) || is_amount(cell);
     let Some(at) = cells.iter().position(|cell| !cell.is_empty() && !is_figure(cell)) else { return false };
     let label = cells[at].split('(').next().unwrap_or_default().to_lowercase();
-    let words: Vec<&str> = label.split(|character: char| !character.is_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<&str> =
+        label.split(|character: char| !character.is_alphabetic()).filter(|word| !word.is_empty()).collect();
     let is_first = cells[..at].iter().all(|cell| cell.is_empty());
     let is_total = |word: &&str| TOTALS.contains(word) || is_first && SUMS.contains(word);
     let is_label = words.iter().any(is_total) && words.iter().all(|word| is_total(word) || QUALIFIERS.contains(word));
     // `Total Recall` is a film, and `Total sales` leaves the columns empty that it cannot sum.
     let has_only_figures = cells[at + 1..].iter().all(|cell| cell.is_empty() || is_figure(cell));
-    let names_total = is_first && has_only_figures && (words.first().is_some_and(is_total) || words.last().is_some_and(is_total));
+    let names_total =
+        is_first && has_only_figures && (words.first().is_some_and(is_total) || words.last().is_some_and(is_total));
     let has_figure = cells[at + 1..].iter().any(is_figure);
     cells.len() > 1 && (is_label && (has_figure || is_first && has_only_figures) || names_total && has_figure)
 }

@@ -38,7 +38,8 @@ pub(in crate::formats) fn find(rows: Rows<'_>, options: &ReadOptions) -> Header 
 /// Why the first row of a file that is taken to have no header may be one.
 pub(in crate::formats) fn unexpected(rows: Rows<'_>, options: &ReadOptions) -> Option<Diagnostic> {
     (options.header.is_none() && !rows.is_empty() && heads_values(rows, 0, options)).then(|| {
-        Diagnostic::new("the first row looks like a header").help("say which it is with `header: true` or `header: false`")
+        Diagnostic::new("the first row looks like a header")
+            .help("say which it is with `header: true` or `header: false`")
     })
 }
 
@@ -100,9 +101,11 @@ fn heads_values(rows: Rows<'_>, row: usize, options: &ReadOptions) -> bool {
     let is_word = |name: &String| !name.is_empty() && !name.contains(|character: char| character.is_ascii_digit());
     // A declared type makes a bad row of it in any case.
     let is_declared = |column: usize| {
-        row > 0 && cell(rows[0], column).is_some_and(|name| options.declared(name, [name.as_str()].into_iter()).is_some())
+        row > 0
+            && cell(rows[0], column).is_some_and(|name| options.declared(name, [name.as_str()].into_iter()).is_some())
     };
-    let is_typed_above = |column: usize| rows[..row].iter().skip(1).any(|row| cell(row, column).is_some_and(|cell| is_typed(cell)));
+    let is_typed_above =
+        |column: usize| rows[..row].iter().skip(1).any(|row| cell(row, column).is_some_and(|cell| is_typed(cell)));
     let heads = |column: usize| {
         is_word(&names[column])
             && typed_values(&rows[row + 1..], column, options) >= least
@@ -120,7 +123,9 @@ fn is_names(row: &[String], data: Rows<'_>, options: &ReadOptions) -> bool {
     let values = row.iter().positions(|cell| is_value(cell, options)).collect_vec();
     let year = |text: &str| text.parse::<i32>().ok().filter(|year| YEARS.contains(year));
     let day = |text: &str| {
-        [DayOrder::DayFirst, DayOrder::MonthFirst].into_iter().find_map(|order| Some(times::moment(text, Some(order))?.days))
+        [DayOrder::DayFirst, DayOrder::MonthFirst]
+            .into_iter()
+            .find_map(|order| Some(times::moment(text, Some(order))?.days))
     };
     let is_series = |period: &dyn Fn(&str) -> Option<i32>, most_apart: i32| {
         let periods: Option<Vec<i32>> = values.iter().map(|&column| period(&row[column])).collect();

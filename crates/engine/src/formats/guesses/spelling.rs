@@ -119,12 +119,14 @@ impl Evidence {
             // `192.168.100` is as likely to be an address.
             [None, Some(_)] if !cell.contains(',') && cell.contains('.') => self.others += 1,
             [None, Some(_)] => self.mark = self.mark.or(Some(Mark::Comma)),
-            [None, None] => match [DayOrder::DayFirst, DayOrder::MonthFirst].map(|order| times::moment(cell, Some(order))) {
-                [Some(_), Some(_)] => {}
-                [Some(_), None] => self.order = self.order.or(Some(DayOrder::DayFirst)),
-                [None, Some(_)] => self.order = self.order.or(Some(DayOrder::MonthFirst)),
-                [None, None] => self.others += usize::from(!looks_like_null(cell)),
-            },
+            [None, None] => {
+                match [DayOrder::DayFirst, DayOrder::MonthFirst].map(|order| times::moment(cell, Some(order))) {
+                    [Some(_), Some(_)] => {}
+                    [Some(_), None] => self.order = self.order.or(Some(DayOrder::DayFirst)),
+                    [None, Some(_)] => self.order = self.order.or(Some(DayOrder::MonthFirst)),
+                    [None, None] => self.others += usize::from(!looks_like_null(cell)),
+                }
+            }
         }
     }
 }

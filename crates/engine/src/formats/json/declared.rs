@@ -19,7 +19,8 @@ use crate::types::exactly;
 /// The texts, each of which should be JSON, as values of the nested type `to`, and the positions of those that are not.
 pub(crate) fn parse_nested(texts: &[Option<&str>], to: &DataType, notation: &Notation) -> Result<Built> {
     let texts = texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty())).collect_vec();
-    let valid = texts.iter().map(|text| text.filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())).collect_vec();
+    let valid =
+        texts.iter().map(|text| text.filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())).collect_vec();
     let (values, misfits) = Declared { notation, markup: Markup::Json }.build(&valid, to)?;
     let invalid = texts.iter().zip(&valid).positions(|(text, valid)| text != valid);
     Ok((values, misfits.into_iter().chain(invalid).sorted().dedup().collect()))
@@ -49,7 +50,8 @@ impl Declared<'_> {
     }
 
     fn values(self, texts: &[Option<&str>], to: &DataType) -> Result<Built> {
-        let (parsed, misfits) = Reading::declared(column_type(to).unwrap_or(ColumnType::Text)).parse(texts, self.notation);
+        let (parsed, misfits) =
+            Reading::declared(column_type(to).unwrap_or(ColumnType::Text)).parse(texts, self.notation);
         let (values, changed) = exactly(&parsed, to)?;
         Ok((values, [misfits, changed].concat()))
     }
@@ -57,7 +59,8 @@ impl Declared<'_> {
     /// A key that the type does not name is left out.
     fn structs(self, cells: &[Option<&str>], fields: &Fields) -> Result<Built> {
         let objects = cells.iter().map(|cell| self.markup.members((*cell)?)).collect_vec();
-        let mut misfits = cells.iter().zip(&objects).positions(|(cell, object)| cell.is_some() && object.is_none()).collect_vec();
+        let mut misfits =
+            cells.iter().zip(&objects).positions(|(cell, object)| cell.is_some() && object.is_none()).collect_vec();
         let mut columns = Vec::new();
         for field in fields {
             let mut values = Vec::with_capacity(cells.len());
@@ -79,17 +82,21 @@ impl Declared<'_> {
 
     fn maps(self, cells: &[Option<&str>], entries: &FieldRef, fields: &Fields) -> Result<Built> {
         let objects = cells.iter().map(|cell| self.markup.members((*cell)?)).collect_vec();
-        let offsets = OffsetBuffer::from_lengths(objects.iter().map(|object| object.as_ref().map_or(0, |all| all.0.len())));
+        let offsets =
+            OffsetBuffer::from_lengths(objects.iter().map(|object| object.as_ref().map_or(0, |all| all.0.len())));
         let members = || objects.iter().flatten().flat_map(|members| &members.0);
-        let (keys, _) = self.values(&members().map(|(key, _)| Some(key.as_ref())).collect_vec(), fields[0].data_type())?;
+        let (keys, _) =
+            self.values(&members().map(|(key, _)| Some(key.as_ref())).collect_vec(), fields[0].data_type())?;
         if keys.null_count() > 0 {
-            let bad_rows = (0..keys.len()).filter(|&key| keys.is_null(key)).map(|key| row_of_item(&offsets, key)).collect_vec();
+            let bad_rows =
+                (0..keys.len()).filter(|&key| keys.is_null(key)).map(|key| row_of_item(&offsets, key)).collect_vec();
             let mut others = cells.to_vec();
             bad_rows.iter().for_each(|&row| others[row] = None);
             let (values, misfits) = self.maps(&others, entries, fields)?;
             return Ok((values, [bad_rows, misfits].concat()));
         }
-        let (values, bad_values) = self.build(&members().map(|(_, raw)| Some(*raw)).collect_vec(), fields[1].data_type())?;
+        let (values, bad_values) =
+            self.build(&members().map(|(_, raw)| Some(*raw)).collect_vec(), fields[1].data_type())?;
         let is_bad = |(cell, object): (&Option<&str>, &Option<super::Members<'_>>)| match object {
             Some(members) => !members.0.iter().map(|(key, _)| key).all_unique(),
             None => cell.is_some(),

@@ -45,7 +45,8 @@ impl Morsel for JsonMorsel {
             let mut records = framing.records(&text, reader.options.rejects)?;
             records.truncate(rows);
             let batches = records.chunks(request.batch_rows).map(|records| {
-                Batch { reader: &reader, spellings: &spellings, text: &text, records, faults: BTreeMap::new() }.decode(&request)
+                Batch { reader: &reader, spellings: &spellings, text: &text, records, faults: BTreeMap::new() }
+                    .decode(&request)
             });
             let observe = |shape: &mut Shape| reader.observe(&text, &records, &spellings, shape, true);
             batches.collect::<Result<Vec<_>>>().map_err(|error| Shape::widen_further(error, observe))
@@ -121,7 +122,9 @@ impl Batch<'_> {
                     }
                     reading.refusal(&content(raw))
                 }
-                _ => Diagnostic::new(format!("`{}` cannot be read as {}", abbreviate(raw), type_name(array.data_type()))),
+                _ => {
+                    Diagnostic::new(format!("`{}` cannot be read as {}", abbreviate(raw), type_name(array.data_type())))
+                }
             };
             self.faults.entry(row).or_insert((Some(name.to_owned()), error));
         }

@@ -170,7 +170,10 @@ impl JsonReader {
         let mut chunks = Chunks::open(file, self.options.encoding)?;
         chunks.skip_lines(self.options.skip_rows.unwrap_or(0))?;
         let Some(path) = self.options.records.as_deref().map(RecordPath::parse).transpose()? else {
-            return Ok((if self.syntax == Syntax::Lines { Framing::Lines } else { Framing::open(&mut chunks)? }, chunks));
+            return Ok((
+                if self.syntax == Syntax::Lines { Framing::Lines } else { Framing::open(&mut chunks)? },
+                chunks,
+            ));
         };
         let name = file.name.clone();
         Ok((Framing::Sequence, chunks.rewritten(move |text, line, out| path.select(&name, text, line, out))?))
@@ -189,7 +192,9 @@ impl JsonReader {
         let mark = self.options.mark(column, self.names_with(column)).unwrap_or(found.mark);
         Rules {
             // Nothing is inferred for a nested type that is declared.
-            declared: self.declared(column).map(|given| column_type(given).unwrap_or(anabranch_pipeline::ColumnType::Text)),
+            declared: self
+                .declared(column)
+                .map(|given| column_type(given).unwrap_or(anabranch_pipeline::ColumnType::Text)),
             notation: &self.options.notation,
             spelling: Spelling { mark, ..found },
             keeps_type: is_past_sample && self.options.rejects,

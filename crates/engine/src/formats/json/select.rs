@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 use regex::Regex;
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json_path::{JsonPath, PathElement};
 
@@ -21,9 +21,8 @@ use crate::error::{Error, Result};
 use crate::formats::lines::{Counted, Progress, RecordWriter, line_feeds};
 
 /// One step of a path that can be streamed: a name in one of its spellings, an index, or else `*`.
-static STEP: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r#"^(?:\.([\w-]+)|\['([^'\\]*)'\]|\["([^"\\]*)"\]|\[(\d{1,9})\]|\[\*\]|\.\*)"#).ok()
-});
+static STEP: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#"^(?:\.([\w-]+)|\['([^'\\]*)'\]|\["([^"\\]*)"\]|\[(\d{1,9})\]|\[\*\]|\.\*)"#).ok());
 
 pub(crate) struct RecordPath {
     text: String,
@@ -63,14 +62,21 @@ impl RecordPath {
         let kind = match streamed(&whole[1..]) {
             Some(selection) => Kind::Streamed(selection),
             None => Kind::General(JsonPath::parse(&whole).map_err(|error| {
-                Diagnostic::new(format!("this is no JSONPath: {}", error.message())).help("an example: $.data.orders[*]")
+                Diagnostic::new(format!("this is no JSONPath: {}", error.message()))
+                    .help("an example: $.data.orders[*]")
             })?),
         };
         Ok(Self { text: text.to_owned(), kind })
     }
 
     /// Writes the records of each document in `text`, which is the file called `name` from its `first_line` on.
-    pub(super) fn select(&self, name: &str, text: &mut dyn BufRead, first_line: u64, out: &mut dyn Write) -> Result<()> {
+    pub(super) fn select(
+        &self,
+        name: &str,
+        text: &mut dyn BufRead,
+        first_line: u64,
+        out: &mut dyn Write,
+    ) -> Result<()> {
         let progress = Progress::at(first_line);
         let writer = RefCell::new(RecordWriter { out, line: first_line });
         let is_found = Cell::new(true);
@@ -88,11 +94,13 @@ impl RecordPath {
                 }
             };
             walked.map_err(|error| {
-                let cause = if error.is_io() { std::io::Error::from(error).to_string() } else { invalid(&error).message };
+                let cause =
+                    if error.is_io() { std::io::Error::from(error).to_string() } else { invalid(&error).message };
                 Error::user(format!("{name}, line {}: {cause}", progress.line.get()))
             })?;
         }
-        let missing = || Diagnostic::new(format!("{name} has nothing at `{}`", self.text)).help("check `records`").into();
+        let missing =
+            || Diagnostic::new(format!("{name} has nothing at `{}`", self.text)).help("check `records`").into();
         is_found.get().then_some(()).ok_or_else(missing)
     }
 }
@@ -126,7 +134,8 @@ impl Pass<'_, '_> {
         }
         let progress = Progress::at(self.progress.line.get().saturating_sub(line_feeds(document.as_bytes())));
         let text = Counted { text: &mut document.as_bytes(), progress: &progress };
-        Walk(&root, &Pass { progress: &progress, ..*self }).deserialize(&mut serde_json::Deserializer::from_reader(text))
+        Walk(&root, &Pass { progress: &progress, ..*self })
+            .deserialize(&mut serde_json::Deserializer::from_reader(text))
     }
 
     fn write<E: serde::de::Error>(&self, record: &str, line: u64) -> Result<(), E> {
@@ -164,7 +173,8 @@ impl<'de> Visitor<'de> for Walk<'_, '_> {
             let line = pass.progress.line.get();
             pass.progress.start_record();
             let members = std::iter::from_fn(|| map.next_entry::<String, Box<RawValue>>().transpose());
-            let members: Vec<_> = members.map_ok(|(key, value)| format!("{}:{value}", serde_json::json!(key))).try_collect()?;
+            let members: Vec<_> =
+                members.map_ok(|(key, value)| format!("{}:{value}", serde_json::json!(key))).try_collect()?;
             return pass.write(&format!("{{{}}}", members.join(",")), line);
         }
         while let Some(key) = map.next_key::<String>()? {

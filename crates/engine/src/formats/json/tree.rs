@@ -39,7 +39,9 @@ impl Markup {
     fn items(self, raw: &str) -> Option<Vec<&str>> {
         match self {
             Self::Xml if !raw.starts_with('[') => Some(vec![raw]),
-            _ => serde_json::from_str::<Vec<&RawValue>>(raw).ok().map(|items| items.into_iter().map(RawValue::get).collect()),
+            _ => serde_json::from_str::<Vec<&RawValue>>(raw)
+                .ok()
+                .map(|items| items.into_iter().map(RawValue::get).collect()),
         }
     }
 
@@ -80,7 +82,10 @@ impl Node {
             Self::List(item) if let Some(items) = markup.items(raw) => {
                 items.into_iter().for_each(|raw| item.observe(raw, rules, markup, depth + 1));
             }
-            Self::Object(fields) if fields.len() <= MAX_NESTED_KEYS && let Some(members) = markup.members(raw) => {
+            Self::Object(fields)
+                if fields.len() <= MAX_NESTED_KEYS
+                    && let Some(members) = markup.members(raw) =>
+            {
                 for (key, raw) in members.0 {
                     fields.entry(key.into_owned()).or_default().observe(raw, rules, markup, depth + 1);
                 }

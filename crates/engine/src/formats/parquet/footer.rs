@@ -11,7 +11,9 @@ use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
+};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use crate::columns::{TEXT, schema_of};
@@ -30,7 +32,9 @@ pub fn parquet_footer(file: &Blob, pages: PageIndexPolicy) -> Result<ArrowReader
         return Err(ParquetError::General(format!("a column is nested more than {MAX_LEVELS} deep")));
     }
     let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-    let hint = pairs.find(|pair| pair.key == ARROW_SCHEMA_META_KEY).and_then(|pair| BASE64_STANDARD.decode(pair.value.as_ref()?).ok());
+    let hint = pairs
+        .find(|pair| pair.key == ARROW_SCHEMA_META_KEY)
+        .and_then(|pair| BASE64_STANDARD.decode(pair.value.as_ref()?).ok());
     hint.map_or(Ok(()), |message| check_schema_message(&message)).map_err(ParquetError::General)?;
 
     let inferred = parquet::arrow::parquet_to_arrow_schema(&stored, metadata.file_metadata().key_value_metadata())?;
@@ -52,7 +56,11 @@ pub(super) fn with_leaves(node: &TypePtr, change: &mut dyn FnMut(&Type) -> Resul
 }
 
 /// A leaf in the place of `old`, which has yet to get its annotation.
-pub(super) fn leaf_like(old: &Type, physical: PhysicalType, length: i32) -> parquet::schema::types::PrimitiveTypeBuilder<'_> {
+pub(super) fn leaf_like(
+    old: &Type,
+    physical: PhysicalType,
+    length: i32,
+) -> parquet::schema::types::PrimitiveTypeBuilder<'_> {
     let info = old.get_basic_info();
     let leaf = Type::primitive_type_builder(info.name(), physical).with_length(length);
     leaf.with_repetition(info.repetition()).with_id(info.has_id().then(|| info.id()))
@@ -63,7 +71,9 @@ fn is_enum(leaf: &Type) -> bool {
 }
 
 fn as_read(leaf: &Type) -> Result<Option<Type>> {
-    if leaf.get_physical_type() == PhysicalType::INT96 || leaf.get_basic_info().converted_type() == ConvertedType::INTERVAL {
+    if leaf.get_physical_type() == PhysicalType::INT96
+        || leaf.get_basic_info().converted_type() == ConvertedType::INTERVAL
+    {
         return leaf_like(leaf, PhysicalType::FIXED_LEN_BYTE_ARRAY, 12).build().map(Some);
     }
     let as_text = || leaf_like(leaf, PhysicalType::BYTE_ARRAY, -1).with_logical_type(Some(LogicalType::String)).build();
@@ -71,7 +81,7 @@ fn as_read(leaf: &Type) -> Result<Option<Type>> {
 }
 
 /// The field into which the library is to decode `inferred`, whose leaves are the next of `leaves`.
-fn as_decoded<'a>(inferred: &Field, leaves: &mut dyn Iterator<Item = &'a Type>) -> Field {
+fn as_decoded(inferred: &Field, leaves: &mut dyn Iterator<Item = &Type>) -> Field {
     let data_type = inferred.data_type();
     if data_type.is_nested() {
         let parts = parts(data_type).into_iter().map(|part| as_decoded(part, leaves)).collect();

@@ -102,7 +102,11 @@ pub fn row_group(
 ) -> Result<ParquetRecordBatchReaderBuilder<Blob>> {
     let chunks = footer.metadata().row_group(group).columns().iter().enumerate();
     file.prefetch(chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).map(|(_, chunk)| {
-        let start = chunk.dictionary_page_offset().filter(|offset| *offset > 0).unwrap_or(chunk.data_page_offset()).unsigned_abs();
+        let start = chunk
+            .dictionary_page_offset()
+            .filter(|offset| *offset > 0)
+            .unwrap_or(chunk.data_page_offset())
+            .unsigned_abs();
         start..start.saturating_add(chunk.compressed_size().unsigned_abs())
     }))?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer);

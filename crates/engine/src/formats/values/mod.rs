@@ -89,7 +89,8 @@ impl Reading {
     pub fn refusal(self, text: &str) -> Diagnostic {
         let (shown, column_type) = (abbreviate(text), self.column_type);
         let refusal = Diagnostic::new(format!("`{shown}` cannot be read as {column_type}"));
-        let fits = |mark| Self { spelling: Spelling { mark, order: None }, ..self }.accepts(text.trim(), &Notation::default());
+        let fits =
+            |mark| Self { spelling: Spelling { mark, order: None }, ..self }.accepts(text.trim(), &Notation::default());
         let is_ambiguous = self.spelling.order.is_none() && is_ambiguous_date(text.trim());
         let option = if column_type == ColumnType::Date { "date_format" } else { "timestamp_format" };
         match column_type {
@@ -119,8 +120,10 @@ impl Reading {
         let is_number = [ColumnType::Int, ColumnType::BigInt, ColumnType::Double].contains(&self.column_type)
             || matches!(self.column_type, ColumnType::Decimal(..));
         (is_number && self.spelling.mark.leaves_open(text)).then(|| {
-            Diagnostic::new(format!("`{text}` is ambiguous: its point may be the decimal mark, or set off the thousands"))
-                .help("give the file's `decimal_mark`, \".\" or \",\", or the column's own under `decimal_marks`")
+            Diagnostic::new(format!(
+                "`{text}` is ambiguous: its point may be the decimal mark, or set off the thousands"
+            ))
+            .help("give the file's `decimal_mark`, \".\" or \",\", or the column's own under `decimal_marks`")
         })
     }
 

@@ -89,7 +89,9 @@ impl Workbook {
             Kind::Ods => "ods",
         };
         let unreadable = Diagnostic::new(format!("{} cannot be read as {format}: {cause}", self.file.name));
-        unreadable.help("if it has a password, save it without one; if it has another format, give that as `format`").into()
+        unreadable
+            .help("if it has a password, save it without one; if it has another format, give that as `format`")
+            .into()
     }
 
     fn guard(&self, read: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -137,18 +139,24 @@ impl Workbook {
     /// `wanted` is a name in any letter case, or a glob for those that are visible.
     fn choose(&self, all: &[calamine::Sheet], wanted: Option<&str>) -> Result<(Vec<String>, Option<Diagnostic>)> {
         let sheets = all.iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
-        let mut visible = sheets.clone().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| &sheet.name);
+        let mut visible =
+            sheets.clone().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| &sheet.name);
         let Some(wanted) = wanted else {
             let first = visible.next().ok_or_else(|| self.unreadable("it has no visible sheet"))?;
             let warning = visible.next().map(|next| {
-                Diagnostic::new(format!("only the first sheet, `{}`, was read", abbreviate(first)))
-                    .help(format!("`sheet` names another, such as `{}`, and `sheet: \"*\"` reads all", abbreviate(next)))
+                Diagnostic::new(format!("only the first sheet, `{}`, was read", abbreviate(first))).help(format!(
+                    "`sheet` names another, such as `{}`, and `sheet: \"*\"` reads all",
+                    abbreviate(next)
+                ))
             });
             return Ok((vec![first.clone()], warning));
         };
         let lower = wanted.to_lowercase();
-        let mut names = sheets.clone().map(|sheet| &sheet.name).filter(|name| name.to_lowercase() == lower).collect_vec();
-        if let Ok(glob) = glob::Pattern::new(&lower) && names.is_empty() {
+        let mut names =
+            sheets.clone().map(|sheet| &sheet.name).filter(|name| name.to_lowercase() == lower).collect_vec();
+        if let Ok(glob) = glob::Pattern::new(&lower)
+            && names.is_empty()
+        {
             names.extend(visible.filter(|name| glob.matches(&name.to_lowercase())));
         }
         if names.is_empty() {
@@ -168,7 +176,9 @@ impl Workbook {
                 let twin = twin.as_mut().map_err(|error| self.unreadable(error))?;
                 let styled = twin.as_mut().map(|twin| twin.worksheet_cells_reader(sheet)).transpose();
                 let mut styled = styled.map_err(|error| self.unreadable(error))?;
-                while let Some(found) = cells.next_cell_with_formula_metadata().map_err(|error| self.unreadable(error))? {
+                while let Some(found) =
+                    cells.next_cell_with_formula_metadata().map_err(|error| self.unreadable(error))?
+                {
                     let style = styled.as_mut().map_or(Ok(None), |styled| styled.next_cell_with_style_id());
                     let value = match formats.as_ref().zip(style.map_err(|error| self.unreadable(error))?) {
                         Some((formats, (_, style))) => formats.correct(found.value, style),

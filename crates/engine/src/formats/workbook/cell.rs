@@ -97,14 +97,18 @@ fn spell_duration(iso: &str) -> Option<String> {
     let (sign, length) = iso.strip_prefix('-').map_or((1.0, iso), |length| (-1.0, length));
     let (hours, rest) = length.strip_prefix("PT")?.split_once('H')?;
     let (minutes, seconds) = rest.strip_suffix('S')?.split_once('M')?;
-    let seconds = hours.parse::<f64>().ok()? * 3600.0 + minutes.parse::<f64>().ok()? * 60.0 + seconds.parse::<f64>().ok()?;
+    let seconds =
+        hours.parse::<f64>().ok()? * 3600.0 + minutes.parse::<f64>().ok()? * 60.0 + seconds.parse::<f64>().ok()?;
     Some(spell_time(&ExcelDateTime::new(sign * seconds / 86_400.0, ExcelDateTimeType::TimeDelta, false)))
 }
 
 fn spell_time(time: &ExcelDateTime) -> String {
     // Excel has no day before 1900, and other programs count those back from the end of 1899. The library adds a day to
     // all before March 1900, for the leap day that Excel gives that year.
-    if time.is_datetime() && time.as_f64() < -1.0 && let Some(moment) = time.as_datetime() {
+    if time.is_datetime()
+        && time.as_f64() < -1.0
+        && let Some(moment) = time.as_datetime()
+    {
         let is_early = NaiveDate::from_ymd_opt(1900, 3, 1).is_some_and(|march| moment.date() < march);
         let moment = moment - TimeDelta::days(is_early.into());
         return if moment.time() == NaiveTime::MIN { moment.date().to_string() } else { moment.to_string() };

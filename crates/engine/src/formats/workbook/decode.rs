@@ -50,7 +50,9 @@ pub(super) fn observe(
     for &Slot { column, position } in slots {
         let Node::Value(guess) = &mut shape.columns[column] else { continue };
         let rules = grid.rules(column, spelling_at(spellings, position), is_past_sample);
-        for cell in rows.iter().filter_map(|row| cell(row, position, &grid.options)).filter(|cell| cell.flaw().is_none()) {
+        for cell in
+            rows.iter().filter_map(|row| cell(row, position, &grid.options)).filter(|cell| cell.flaw().is_none())
+        {
             guess.observe(&cell.spelt_for(ColumnType::Double, rules.spelling.mark), &rules, may_be(cell, &rules));
         }
     }
@@ -90,7 +92,8 @@ impl SheetMorsel {
         }
         let mut arrays = Vec::new();
         for &slot in &reading.slots {
-            let mut column = ColumnReader::new(&reading.grid, slot, spelling_at(&self.spellings, slot.position), rows.len());
+            let mut column =
+                ColumnReader::new(&reading.grid, slot, spelling_at(&self.spellings, slot.position), rows.len());
             let mut cells = rows.iter().map(|row| cell(row, slot.position, &reading.grid.options)).collect_vec();
             for (row, cell) in cells.iter_mut().enumerate() {
                 if let Some(flaw) = cell.and_then(Cell::flaw) {
@@ -108,7 +111,8 @@ impl SheetMorsel {
             misfits.extend(cells.iter().positions(|cell| cell.is_some_and(is_mistyped)));
             for (row, cell) in misfits.into_iter().sorted().filter_map(|row| Some((row, cells[row]?))) {
                 let place = || format!("{}, row {}", self.file_name, rows[row].number);
-                let refusal = column.refusal(&cell.spelt_for(ColumnType::Double, mark), may_be(cell, &column.rules), place)?;
+                let refusal =
+                    column.refusal(&cell.spelt_for(ColumnType::Double, mark), may_be(cell, &column.rules), place)?;
                 fault(row, Some(column.name()), refusal);
             }
             arrays.push(column.finish()?);

@@ -83,7 +83,11 @@ fn check_repeats(workbook: &Workbook, content: impl io::Read) -> Result<()> {
                 "table-cell" | "covered-table-cell" => {
                     extent.column = after(extent.column, count(&tag, "table:number-columns-repeated"));
                     if tag.contains("office:") || tag.contains("table:formula") {
-                        extent.hold(if tag.contains("string-value") || tag.contains("formula") { tag.len() as u64 } else { 0 });
+                        extent.hold(if tag.contains("string-value") || tag.contains("formula") {
+                            tag.len() as u64
+                        } else {
+                            0
+                        });
                     }
                 }
                 "s" => extent.hold(count(&tag, "text:c")),

@@ -36,8 +36,12 @@ pub(crate) const XLSX: Format = Format {
     write: Some(|outlet, writing, rows| Box::pin(writer::write(outlet, writing, rows))),
     layout: Layout::Engine,
 };
-pub(super) const XLS: Format =
-    Format { extensions: &["xls"], tables: Some(|file, options| tables(file, Kind::Xls, options)), write: None, ..XLSX };
+pub(super) const XLS: Format = Format {
+    extensions: &["xls"],
+    tables: Some(|file, options| tables(file, Kind::Xls, options)),
+    write: None,
+    ..XLSX
+};
 pub(super) const XLSB: Format =
     Format { extensions: &["xlsb"], tables: Some(|file, options| tables(file, Kind::Xlsb, options)), ..XLS };
 pub(super) const ODS: Format =

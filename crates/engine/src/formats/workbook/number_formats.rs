@@ -7,7 +7,8 @@ use calamine::{DataRef, Style};
 use regex::Regex;
 
 /// The parts of a format that show no digit of a number: quoted and escaped text, brackets, and fractions of a second.
-static NO_DIGITS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""[^"]*"|[\\_*].|\[[^\]]*\][.,]0+|\[[^\]]*\]|(?i)s[.,]0+"#).ok());
+static NO_DIGITS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#""[^"]*"|[\\_*].|\[[^\]]*\][.,]0+|\[[^\]]*\]|(?i)s[.,]0+"#).ok());
 
 /// For each style, whether it shows a number with such a unit.
 pub(super) struct NumberFormats(Vec<bool>);

@@ -73,10 +73,14 @@ impl Sheet {
             Some(_) => 0..options.columns.len().max(span.end),
             None => span,
         };
-        let title = Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
+        let title =
+            Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
         let heading = Heading {
             first_row: texts(top, span.clone()),
-            options: [("sheet", name.clone())].into_iter().chain((first > 0).then(|| ("skip_rows", (top.number - 1).to_string()))).collect(),
+            options: [("sheet", name.clone())]
+                .into_iter()
+                .chain((first > 0).then(|| ("skip_rows", (top.number - 1).to_string())))
+                .collect(),
             warnings: warning.into_iter().chain((first > 0).then_some(title)).collect(),
             sheet: Some(name),
         };

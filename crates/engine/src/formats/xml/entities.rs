@@ -42,7 +42,9 @@ impl Entities {
                 Some(text) => {
                     self.charge(self.size_of_references(text))?;
                     let expanded = unescape_with(text, |name| self.text(name));
-                    expanded.map(String::from).map_err(|_| "uses one that is too large, or is not declared above it".to_owned())
+                    expanded
+                        .map(String::from)
+                        .map_err(|_| "uses one that is too large, or is not declared above it".to_owned())
                 }
             };
             self.declared.entry(name.to_owned()).or_insert(text);

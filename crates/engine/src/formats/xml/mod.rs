@@ -115,7 +115,9 @@ impl Document<'_> {
         };
         match self.record.last_mut() {
             Some(element) => element.text.push_str(&text),
-            None if self.above.is_empty() && !text.trim().is_empty() => return Err(broken("it has text outside its root")),
+            None if self.above.is_empty() && !text.trim().is_empty() => {
+                return Err(broken("it has text outside its root"));
+            }
             None => {}
         }
         Ok(None)
@@ -139,8 +141,11 @@ impl Document<'_> {
             let key = attribute.key.as_ref();
             if key != "xmlns" && !key.starts_with("xmlns:") && !key.starts_with("xsi:") {
                 self.entities.charge_for(&attribute.value)?;
-                let value = attribute.normalized_value_with(XmlVersion::Implicit1_0, 1, |name| self.entities.text(name));
-                element.attributes.push((attribute.key.local_name().as_ref().to_owned(), value.map_err(broken)?.into_owned()));
+                let value =
+                    attribute.normalized_value_with(XmlVersion::Implicit1_0, 1, |name| self.entities.text(name));
+                element
+                    .attributes
+                    .push((attribute.key.local_name().as_ref().to_owned(), value.map_err(broken)?.into_owned()));
             }
         }
         self.record.push(element);
@@ -153,7 +158,11 @@ impl Document<'_> {
             None => self.above.len() == 1,
             Some(path) => {
                 let steps = steps(path);
-                let is_deep_enough = if is_rooted(path) { steps.len() == self.above.len() + 1 } else { steps.len() <= self.above.len() + 1 };
+                let is_deep_enough = if is_rooted(path) {
+                    steps.len() == self.above.len() + 1
+                } else {
+                    steps.len() <= self.above.len() + 1
+                };
                 let names = self.above.iter().map(String::as_str).chain([name]);
                 is_deep_enough && steps.iter().rev().zip(names.rev()).all(|(step, name)| *step == "*" || *step == name)
             }
@@ -184,7 +193,8 @@ impl Document<'_> {
             return Err(broken(format!("`<{}>` is never closed", abbreviate(open))));
         }
         let Some(path) = self.path.filter(|_| self.record_name.is_none()) else { return Ok(()) };
-        let is_other_root = |root: &&String| is_rooted(path) && steps(path).first().is_some_and(|step| *step != "*" && step != root);
+        let is_other_root =
+            |root: &&String| is_rooted(path) && steps(path).first().is_some_and(|step| *step != "*" && step != root);
         let found = match (&self.repeating, self.root.as_ref().filter(is_other_root)) {
             (Some(repeating), _) => format!("`{}` repeats", abbreviate(repeating)),
             (_, Some(root)) => format!("its root is `{}`", abbreviate(root)),
@@ -206,7 +216,9 @@ fn steps(path: &str) -> Vec<&str> {
 pub(crate) fn check_path(path: &str) -> Result<(), Diagnostic> {
     let is_name = |step: &&str| *step == "*" || step.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     if steps(path).is_empty() || !steps(path).iter().all(is_name) || path.trim_start_matches('/').contains("//") {
-        return Err(Diagnostic::new("this is no path of an element").help("examples: /orders/order, order, /feed/*/item"));
+        return Err(
+            Diagnostic::new("this is no path of an element").help("examples: /orders/order, order, /feed/*/item")
+        );
     }
     Ok(())
 }

@@ -50,7 +50,8 @@ impl Verb for Read {
         let has_header = has_header.map(|format| format.is_delimited() && options.has_header());
         let new_files = by_files.map(|_| NewFiles::find(step, &starts, &outer, &listing.files, has_header));
         let new_files = new_files.transpose().map_err(at_path)?;
-        let outer_files = new_files.as_ref().map_or_else(|| listing.files.clone(), |new| new.without_old_zips(&listing.files));
+        let outer_files =
+            new_files.as_ref().map_or_else(|| listing.files.clone(), |new| new.without_old_zips(&listing.files));
         let files = zip::expand(&outer_files, inner, options.format, step.scratch).map_err(at_path)?;
         let mut listing = Listing { files, ..listing };
         let format = options.choose_format(step, &listing.files)?;
@@ -59,7 +60,8 @@ impl Verb for Read {
             options.allow_no_files(step, new_files.as_ref(), &mut read_options)?;
         }
         let mut last_lines = vec![LastLines::default(); starts.len()];
-        let has_lines = format.is_text() && format.is_grid() && options.skip_footer.is_none_or(|lines| lines.value == 0);
+        let has_lines =
+            format.is_text() && format.is_grid() && options.skip_footer.is_none_or(|lines| lines.value == 0);
         if by_column.is_some() && has_lines && !listing.is_stream {
             last_lines = incremental::whole_lines(step, &starts, &mut listing.files).map_err(at_path)?;
         }
@@ -90,7 +92,8 @@ impl Verb for Read {
         new_files.iter().filter_map(NewFiles::file_column).for_each(|name| source.add_outer_name(name));
 
         let schema = source.schema();
-        let all = Edge { uuids: inspected.uuids.clone(), ..step.source(source, schema, pieces, inspected.estimated_rows) };
+        let all =
+            Edge { uuids: inspected.uuids.clone(), ..step.source(source, schema, pieces, inspected.estimated_rows) };
         step.count_input_at(&all);
         if listing.is_stream {
             step.share(&all);
@@ -141,7 +144,12 @@ impl Options {
         let Some(incremental) = &self.incremental else { return Ok(Arc::default()) };
         let origin = Origin::at_path(&self.path, &step.blueprint.folder);
         let mut origin = origin.map_err(|error| error.into_diagnostic().at(self.path.span))?;
-        let choices = [("sheet", &self.sheet), ("matching", &self.matching), ("excluding", &self.excluding), ("records", &self.records)];
+        let choices = [
+            ("sheet", &self.sheet),
+            ("matching", &self.matching),
+            ("excluding", &self.excluding),
+            ("records", &self.records),
+        ];
         let choices = choices.into_iter().filter_map(|(key, choice)| Some((key, choice.as_ref()?))).collect_vec();
         origin.subject = choices.iter().map(|(key, choice)| format!("{key}: {}", choice.value)).join(", ");
         origin.spans.extend(choices.iter().map(|(_, choice)| choice.span));
@@ -171,9 +179,9 @@ impl Options {
         if let Some(NewFiles { last_columns, .. }) = new_files {
             step.warnings.push(self.path.error(format!("`{pattern}` has no files")));
             let declared = std::mem::take(&mut read_options.columns);
-            let named = last_columns
-                .iter()
-                .map(|(name, column_type)| (Name { value: name.clone(), span: self.path.span }, arrow_type(*column_type)));
+            let named = last_columns.iter().map(|(name, column_type)| {
+                (Name { value: name.clone(), span: self.path.span }, arrow_type(*column_type))
+            });
             let named = named.filter(|(name, _)| read_options.sheet_name.as_ref() != Some(&name.value));
             read_options.columns = named.collect();
             for (name, column_type) in declared {
@@ -203,7 +211,9 @@ impl Options {
         let mut listing = filter.apply(listing.map_err(at_path)?)?;
         let by_files = self.incremental.as_ref().filter(|incremental| incremental.is_by_files());
         match (by_files, &self.archive) {
-            (Some(incremental), _) if listing.is_stream => return Err(incremental.error("a stream has no files to remember")),
+            (Some(incremental), _) if listing.is_stream => {
+                return Err(incremental.error("a stream has no files to remember"));
+            }
             (_, Some(archive)) if listing.is_stream => return Err(archive.error("a stream has no files to move")),
             (None, None) => {}
             // It is being uploaded, and loads when it has rows.
@@ -217,7 +227,8 @@ impl Options {
         if step.is_on_worker() {
             let help = listing.is_stream.then(|| Scratch::SHARE_IT.to_owned());
             // Each request for an object names its version, so one shows that the store is the client's.
-            let mut suspects = listing.files.iter().take(if is_object(pattern.value.as_ref()) { 1 } else { usize::MAX });
+            let mut suspects =
+                listing.files.iter().take(if is_object(pattern.value.as_ref()) { 1 } else { usize::MAX });
             let checked = suspects.try_for_each(|file| file.check_is_unchanged());
             checked.map_err(|error| Diagnostic { help, ..at_path(error) })?;
         }
@@ -235,7 +246,9 @@ impl Options {
                 let cause = "the format has its own compression; unpack the file first";
                 return Err(self.path.error(format!("{} cannot be read as {}: {cause}", file.name, format.name())));
             }
-            if let Some(first) = formats.first().filter(|first| **first != format && !(first.is_grid() && format.is_grid())) {
+            if let Some(first) =
+                formats.first().filter(|first| **first != format && !(first.is_grid() && format.is_grid()))
+            {
                 let mixed = self.path.error(format!("{} and {} are of different formats", files[0].name, file.name));
                 return Err(mixed.help(format!("choose some with a glob, such as `**/*.{}`", first.name())));
             }

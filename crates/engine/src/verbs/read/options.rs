@@ -109,12 +109,17 @@ impl Options {
         if let Some(given) = self.match_by.filter(|_| drift == Drift::Union) {
             return step.recover(Err(given.error("`match_by` reads only `columns`, so they cannot drift")));
         }
-        let unless_none = |text: &Name| (!matches!(text.as_str(), "" | "none")).then(|| formats::punctuation(text)).transpose();
+        let unless_none =
+            |text: &Name| (!matches!(text.as_str(), "" | "none")).then(|| formats::punctuation(text)).transpose();
         let quote = step.recover(self.quote.as_ref().map(unless_none).transpose());
         let escape = step.recover(self.escape.as_ref().map(unless_none).transpose());
         let marks = self.decimal_marks.iter().map(|(name, mark)| Ok((name.clone(), decimal_mark(mark)?)));
         let decimal_marks = step.recover(marks.collect());
-        if let Some(text) = self.escape.as_ref().filter(|_| escape.flatten().flatten().is_some_and(|escape| Some(Some(escape)) == delimiter)) {
+        if let Some(text) = self
+            .escape
+            .as_ref()
+            .filter(|_| escape.flatten().flatten().is_some_and(|escape| Some(Some(escape)) == delimiter))
+        {
             return step.recover(Err(text.error("the delimiter and the escape must differ")));
         }
         let encoding = step.recover(self.encoding.as_ref().map(formats::encoding).transpose());
@@ -138,7 +143,12 @@ impl Options {
             columns: self.columns.iter().map(|(name, declared)| (name.clone(), declared_type(declared))).collect(),
             drift,
             escape: escape?,
-            widths: self.widths.iter().flat_map(|widths| widths.iter()).map(|(name, width)| (name.value.clone(), width.get() as usize)).collect(),
+            widths: self
+                .widths
+                .iter()
+                .flat_map(|widths| widths.iter())
+                .map(|(name, width)| (name.value.clone(), width.get() as usize))
+                .collect(),
             records: self.records.as_ref().map(|path| path.value.clone()),
             sheet_name: self.sheet_name.as_ref().map(|name| name.value.clone()),
             decimal_mark: numbers?,
@@ -164,7 +174,9 @@ impl Options {
 
     /// Whether the folder's files may be of any format of rows and cells, so that today's do not decide which options apply.
     pub fn may_mix_formats(&self) -> bool {
-        self.format.is_none() && Format::of(self.path.value.as_ref()).is_none() && self.drift.is_some_and(|drift| drift.value == Drift::Union)
+        self.format.is_none()
+            && Format::of(self.path.value.as_ref()).is_none()
+            && self.drift.is_some_and(|drift| drift.value == Drift::Union)
     }
 
     /// Refuses the options that apply to none of the source's `formats`.
@@ -183,7 +195,11 @@ impl Options {
                 ("delimiter", span(&self.delimiter), any(Format::is_delimited)),
                 ("quote", span(&self.quote), any(Format::is_delimited)),
                 ("escape", span(&self.escape), any(Format::is_delimited)),
-                ("widths", self.widths.as_ref().map(|widths| widths.span), formats.iter().all(|format| format.family == Family::Fixed)),
+                (
+                    "widths",
+                    self.widths.as_ref().map(|widths| widths.span),
+                    formats.iter().all(|format| format.family == Family::Fixed),
+                ),
                 ("records", span(&self.records), has(Family::Json) || has(Family::Xml)),
                 ("decimal_mark", span(&self.decimal_mark), has_spellings),
                 ("decimal_marks", self.decimal_marks.first().map(|(name, _)| name.span), has_spellings),
@@ -213,9 +229,14 @@ impl Options {
     }
 
     /// Checks that the columns which have types exist, and that those to be added do not.
-    pub fn check_names(&self, step: &mut StepPlanner<'_, '_>, schema: &arrow::datatypes::Schema) -> Result<(), Diagnostic> {
+    pub fn check_names(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        schema: &arrow::datatypes::Schema,
+    ) -> Result<(), Diagnostic> {
         let named = self.columns.iter().map(|(name, _)| name).chain(self.decimal_marks.iter().map(|(name, _)| name));
-        let unknown = named.filter_map(|name| Some(columns::resolve(name, columns::names(schema)).err()?.at(name.span)));
+        let unknown =
+            named.filter_map(|name| Some(columns::resolve(name, columns::names(schema)).err()?.at(name.span)));
         step.errors.extend(unknown);
         let added = self.row_number.iter().chain(&self.file_name).collect_vec();
         let is_taken = |name: &Name| {

@@ -183,7 +183,10 @@ impl Options {
             .or(fallback)
             .ok_or_else(|| Format::unknown(path).at(self.path.span))?;
         if !format.is_writable() {
-            return Err(self.path.error(format!("{} can be read, and not written", format.name())).help("write xlsx, CSV or JSON"));
+            return Err(self
+                .path
+                .error(format!("{} can be read, and not written", format.name()))
+                .help("write xlsx, CSV or JSON"));
         }
         let span = |option: &Option<Name>| option.as_ref().map(|option| option.span);
         let options = [
@@ -278,18 +281,27 @@ impl Options {
     }
 
     /// The columns of `file_per`.
-    fn file_keys(&self, step: &mut StepPlanner<'_, '_>, input: &Edge, is_folder: bool) -> Result<Vec<String>, Diagnostic> {
+    fn file_keys(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        is_folder: bool,
+    ) -> Result<Vec<String>, Diagnostic> {
         let Some(names) = &self.file_per else { return Ok(Vec::new()) };
         if is_folder || self.path.is_per_partition() || names.is_empty() {
             let refusal = names.error("`file_per` needs columns, and a path of a file without `${partition}`");
             return Err(refusal.help("an example: {path: \"out/${customer}.csv\", file_per: [customer]}"));
         }
         if let Some(unused) = names.iter().find(|name| !self.path.columns().any(|used| used == name.value)) {
-            return Err(unused.error(format!("the path lacks `${{{}}}`, so its values would share a file", unused.value)));
+            return Err(
+                unused.error(format!("the path lacks `${{{}}}`, so its values would share a file", unused.value))
+            );
         }
         let keys = step.columns(names, input);
         match keys.iter().find(|key| input.type_of(key).is_nested()) {
-            Some(key) => Err(names.error(format!("`{key}` is {}, which cannot name a file", type_name(&input.type_of(key))))),
+            Some(key) => {
+                Err(names.error(format!("`{key}` is {}, which cannot name a file", type_name(&input.type_of(key)))))
+            }
             None if keys.len() < names.len() => Err(step.reported()),
             None => Ok(keys),
         }

@@ -54,10 +54,19 @@ pub(super) fn add(step: &mut StepPlanner<'_, '_>, path: &str, mut sheet: Sheet) 
     }
     let refusal = |message: String, help| Err(Diagnostic::new(message).at(sheet.span).help(help));
     if sheets.iter().any(|other| other.plan.name.to_lowercase() == sheet.plan.name.to_lowercase()) {
-        return refusal(format!("another step writes the sheet `{}` of `{path}`", sheet.plan.name), "give each its own `sheet`");
+        return refusal(
+            format!("another step writes the sheet `{}` of `{path}`", sheet.plan.name),
+            "give each its own `sheet`",
+        );
     }
-    if sheets.first().is_some_and(|first| (first.keys.len(), first.keeps_on_failure) != (sheet.keys.len(), sheet.keeps_on_failure)) {
-        return refusal(format!("the steps that write `{path}` differ"), "give all the same `file_per` and `keep_on_failure`");
+    if sheets
+        .first()
+        .is_some_and(|first| (first.keys.len(), first.keeps_on_failure) != (sheet.keys.len(), sheet.keeps_on_failure))
+    {
+        return refusal(
+            format!("the steps that write `{path}` differ"),
+            "give all the same `file_per` and `keep_on_failure`",
+        );
     }
     let rows = step.single(&sheet.rows, "`write` makes one workbook");
     sheet.rows = step.pass_through(&rows);
@@ -85,12 +94,14 @@ fn unite(step: &mut StepPlanner<'_, '_>, sheets: Vec<Sheet>) -> Result<Book, Dia
     let mut own_values = Vec::new();
     for (index, Sheet { plan, rows, keys: own_keys, span, .. }) in sheets.iter().enumerate() {
         let columns = rows.visible_names().map(|name| (format!("{index} {name}"), name.to_owned())).collect_vec();
-        let mut values = HashMap::from([(SheetPlan::INDEX.to_owned(), Expression::new(lit(index as i64), &DataType::Int64))]);
+        let mut values =
+            HashMap::from([(SheetPlan::INDEX.to_owned(), Expression::new(lit(index as i64), &DataType::Int64))]);
         for (stored, own) in keys.iter().zip(own_keys).chain(columns.iter().map(|(stored, own)| (stored, own))) {
             let known = types.entry(stored.clone()).or_insert(DataType::Null);
             *known = common_type(known, &rows.type_of(own)).ok_or_else(|| {
                 let (ours, theirs) = (type_name(&rows.type_of(own)), type_name(known));
-                Diagnostic::new(format!("`{own}` is {ours} here, and {theirs} in the workbook's other sheets")).at(*span)
+                Diagnostic::new(format!("`{own}` is {ours} here, and {theirs} in the workbook's other sheets"))
+                    .at(*span)
             })?;
             values.insert(stored.clone(), Expression::column(rows, own));
         }
@@ -98,7 +109,9 @@ fn unite(step: &mut StepPlanner<'_, '_>, sheets: Vec<Sheet>) -> Result<Book, Dia
         own_values.push(values);
     }
     let inputs = sheets.iter().zip(own_values).map(|(sheet, mut values)| {
-        let all = types.iter().map(|(name, to)| (name.clone(), values.remove(name).unwrap_or_else(Expression::null).cast(to)));
+        let all = types
+            .iter()
+            .map(|(name, to)| (name.clone(), values.remove(name).unwrap_or_else(Expression::null).cast(to)));
         step.project(&sheet.rows, all.collect())
     });
     let inputs = inputs.collect_vec();
