@@ -168,6 +168,11 @@ pub(crate) trait Connection: Dialect + Send {
         self.locate(&target.sibling(STATE))
     }
 
+    /// The other schemas that have notes which this user can read, and no table with the name of `target`.
+    fn possible_former_schemas(&mut self, _target: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Makes the table for the notes on `target`, if it is missing. `definition` has its columns and its key.
     fn create_state(&mut self, target: &TableName, definition: &str) -> Result<()> {
         match self.locate_state(target)? {

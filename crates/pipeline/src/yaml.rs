@@ -53,6 +53,15 @@ impl Node {
         }
     }
 
+    /// The keys and the values of a map, in the file's order. Any other node has none.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (&str, &Self)> {
+        let entries = match &self.value {
+            Value::Map(entries) => entries.as_slice(),
+            _ => &[],
+        };
+        entries.iter().filter_map(|(key, value)| Some((key.text()?, value)))
+    }
+
     pub(crate) fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar(scalar) => Some(&scalar.text),

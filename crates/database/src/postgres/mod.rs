@@ -226,6 +226,10 @@ impl Connection for Postgres {
         self.query("SELECT pg_advisory_unlock($1::bigint)::text", &[&name.cast_signed().to_string()]).map(drop)
     }
 
+    fn possible_former_schemas(&mut self, target: &TableName) -> Result<Vec<String>> {
+        Ok(self.query(own_tables::SCHEMAS_WITH_STATE, &[&target.name])?.concat())
+    }
+
     fn locate_state(&mut self, target: &TableName) -> Result<(TableName, bool)> {
         self.find_state(target)
     }

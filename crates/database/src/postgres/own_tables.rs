@@ -30,6 +30,14 @@ const STATE_TABLES: &str = "
     WHERE n.nspname = $1::name AND c.relname ~ '^anabranch_state(_[0-9a-f]{8})?$' AND c.relkind IN ('r', 'v')
     ORDER BY 3 DESC, 1";
 
+/// The schemas that have a state table which this role can read, and no table called `$1`.
+pub(super) const SCHEMAS_WITH_STATE: &str = "
+    SELECT DISTINCT n.nspname::text
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relname ~ '^anabranch_state(_[0-9a-f]{8})?$' AND c.relkind IN ('r', 'v')
+        AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+        AND NOT EXISTS (SELECT FROM pg_catalog.pg_class t WHERE t.relnamespace = n.oid AND t.relname = $1::name)";
+
 struct StateTable {
     table: TableName,
     owner: String,

@@ -143,6 +143,7 @@ impl ReadDatabase {
             location: address.strip_prefix("sqlite:").unwrap_or(address).to_owned(),
             subject,
             spans: [self.database.span].into_iter().chain(self.table.as_ref().map(|table| table.span)).collect(),
+            user: login.user().map(|user| (user.to_owned(), self.database.span)),
         }
     }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use anabranch_engine::connector::{Content, CursorChanges, Error, Landing, Ledger, NeighbouringCursor, Result, Write};
+use anabranch_engine::connector::{
+    Content, CursorChanges, Error, Landing, Ledger, NeighbouringCursor, Result, Trace, Write,
+};
 use chrono::{DateTime, Utc};
 
 use super::attempt::atomically;
 use super::state::{Kind, State};
-use super::{Database, Load};
+use super::{Database, Load, Mode};
 use crate::connection::Connection;
 use crate::table_name::TableName;
 
@@ -32,6 +34,18 @@ impl TableLedger {
             return Ok(Vec::new());
         }
         self.site.with(|connection| State::of(connection, &self.load.table).ids_in_schema(Kind::Cursor))
+    }
+
+    /// The table and the name of each cursor that another schema keeps for a table of this name which it no longer has.
+    fn cursors_in_former_schemas(&self) -> Result<Vec<(TableName, String)>> {
+        let mut found = Vec::new();
+        for schema in self.site.with(|connection| connection.possible_former_schemas(&self.load.table))? {
+            let former = TableName { schema, name: self.load.table.name.clone() };
+            let ids = self.site.with(|connection| State::of(connection, &former).ids_in_schema(Kind::Cursor))?;
+            let own = ids.into_iter().filter(|(table, _)| *table == former.name);
+            found.extend(own.map(|(_, name)| (former.clone(), name)));
+        }
+        Ok(found)
     }
 }
 
@@ -72,12 +86,25 @@ impl Ledger for TableLedger {
 
     fn neighbouring_cursors(&self) -> Result<Vec<NeighbouringCursor>> {
         let mut found = Vec::new();
-        for (table, name) in self.cursors_in_schema()?.into_iter().filter(|(table, _)| *table != self.load.table.name) {
-            let table = self.load.table.sibling(&table);
+        let siblings = self.cursors_in_schema()?.into_iter().filter(|(table, _)| *table != self.load.table.name);
+        let siblings = siblings.map(|(table, name)| (self.load.table.sibling(table), name));
+        for (table, name) in siblings.chain(self.cursors_in_former_schemas()?) {
             let text = self.site.with(|connection| State::of(connection, &table).get(Kind::Cursor, &name))?;
             found.extend(text.map(|text| NeighbouringCursor { table: table.to_string(), name, text }));
         }
         Ok(found)
+    }
+
+    fn trace_of(&self, pipeline: &str) -> Result<Option<Trace>> {
+        if self.load.is_new {
+            return Ok(None);
+        }
+        let notes = self.site.with(|connection| State::of(connection, &self.load.table).all(Kind::Landed))?;
+        Ok(notes.iter().any(|(id, _)| Write::is_plain_of(id, pipeline)).then_some(Trace::PlainWrite))
+    }
+
+    fn is_being_overwritten(&self) -> bool {
+        matches!(self.load.mode, Mode::Overwrite)
     }
 
     fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {

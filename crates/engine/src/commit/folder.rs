@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::disk::{replace, tree};
 use super::manifest::{FolderSchema, MANIFEST, Manifest};
 use super::target::WORK;
-use super::{Content, CursorChanges, Landing, Ledger, Mode, Write, access, bucket, names};
+use super::{Content, CursorChanges, Landing, Ledger, Mode, Trace, Write, access, bucket, names};
 use crate::error::{AtPath, Error, Result};
 use crate::formats::Compression;
 use crate::formats::Format;
@@ -65,6 +65,18 @@ impl Ledger for Folder {
         Ok(Manifest::of(&self.path)?.cursors.into_keys().collect())
     }
 
+    fn trace_of(&self, pipeline: &str) -> Result<Option<Trace>> {
+        let Some(manifest) = Manifest::read(&self.path)? else {
+            return Ok(files_in(&self.path)?.iter().any(|file| is_part_file(file)).then_some(Trace::LostLedger));
+        };
+        let mut writes = manifest.appended.iter().chain(&manifest.replaced_by);
+        Ok(writes.any(|write| write.pipeline == pipeline && write.sources.is_none()).then_some(Trace::PlainWrite))
+    }
+
+    fn is_being_overwritten(&self) -> bool {
+        !self.keeps_files()
+    }
+
     fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {
         let mut manifest = Manifest::of(&self.path)?;
         manifest.change_cursors(changes);
@@ -81,6 +93,13 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     };
     files.retain(|path| !path.starts_with(MANIFEST) && !path.starts_with(WORK));
     Ok(files)
+}
+
+/// Whether `file` is named as ours are, such as `part-0.csv` or `part-0_000002.csv`.
+fn is_part_file(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let numbers = name.strip_prefix("part-").and_then(|rest| rest.split(['.', '_']).next());
+    numbers.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 fn relative(paths: impl Iterator<Item = PathBuf>, folder: &Path) -> Vec<PathBuf> {
@@ -157,6 +176,9 @@ impl Folder {
                 return Err(Error::Stale(format!("another run has changed the columns of {}", folder.display())));
             }
             manifest.schema.clone_from(&self.schema);
+        }
+        if self.mode != Mode::Append {
+            manifest.replaced_by = Some(write.clone());
         }
         match self.mode {
             Mode::Overwrite => manifest.appended.clear(),

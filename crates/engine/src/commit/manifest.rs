@@ -26,6 +26,9 @@ pub(crate) struct Manifest {
     pub(super) schema: Option<FolderSchema>,
     /// The writes that have appended since the folder was last overwritten.
     pub(super) appended: Vec<Write>,
+    /// The last write that has replaced files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) replaced_by: Option<Write>,
     pub(super) cursors: BTreeMap<String, String>,
     /// In a bucket, the commit that is changing the objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -38,7 +38,9 @@ pub(crate) use manifest::{FolderColumn, FolderSchema, MANIFEST, Manifest};
 pub(crate) use moves::Move;
 pub use recovery::exclusively;
 pub(crate) use recovery::{Recovered, recover};
-pub use sink::{Content, CursorChanges, Landing, Ledger, NeighbouringCursor, Publisher, Role, Sink, Site, Write};
+pub use sink::{
+    Content, CursorChanges, Landing, Ledger, NeighbouringCursor, Publisher, Role, Sink, Site, Trace, Write,
+};
 pub use target::{Destination, Effect, Target};
 pub(crate) use target::{Mode, WORK, conflicts};
 pub(crate) use transaction::{Stage, Staging, Transaction};

@@ -28,6 +28,11 @@ impl Write {
         serde_json::json!(parts.collect::<Vec<_>>()).to_string()
     }
 
+    /// Whether the write that has this [`Self::id`] is one of `pipeline` that moved no cursor.
+    pub fn is_plain_of(id: &str, pipeline: &str) -> bool {
+        serde_json::from_str::<[String; 3]>(id).is_ok_and(|[name, ..]| name == pipeline)
+    }
+
     /// The run of the write that has this [`Self::id`].
     pub fn run_id_in(id: &str) -> Option<String> {
         serde_json::from_str::<Vec<String>>(id).ok()?.into_iter().nth(2)
@@ -63,6 +68,16 @@ pub trait Ledger: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// A sign that `pipeline` has loaded rows here which no cursor accounts for.
+    fn trace_of(&self, _pipeline: &str) -> Result<Option<Trace>> {
+        Ok(None)
+    }
+
+    /// Whether this run's write replaces all rows of the target.
+    fn is_being_overwritten(&self) -> bool {
+        false
+    }
+
     /// Changes the cursors of a target that exists, and no row. No other run commits to the target meanwhile.
     fn change_cursors(&self, changes: &CursorChanges) -> Result<()>;
 }
@@ -77,7 +92,16 @@ pub enum Content {
     Rows,
 }
 
-/// A cursor that another table of the same schema keeps.
+/// What shows that a target's rows may be those of a load whose cursor it lacks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trace {
+    /// The pipeline has written to it with no incremental read.
+    PlainWrite,
+    /// It has files that are named as ours are, and no record of them.
+    LostLedger,
+}
+
+/// A cursor that is kept for another table of the same schema, or for a table that has left another schema.
 pub struct NeighbouringCursor {
     /// That table's name in its site.
     pub table: String,

@@ -9,7 +9,7 @@ pub use tabular::{NewColumns, repeated_key, with_whole_keys};
 
 pub use crate::commit::{
     Content, CursorChanges, Destination, Effect, FolderLock, LOCK_RETRY, Landing, Ledger, NeighbouringCursor,
-    Publisher, Role, Sink, Site, Target, Write, exclusively,
+    Publisher, Role, Sink, Site, Target, Trace, Write, exclusively,
 };
 pub use crate::error::{AtPath, Error, Result};
 pub use crate::exchange::{hash_rows, scale};

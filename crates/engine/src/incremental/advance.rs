@@ -109,6 +109,11 @@ pub(crate) fn changes(
             outcomes[keeper].changes.entry(reading.name.clone()).or_default();
         }
     }
+    for ((target, outcome), stays) in plan.targets.iter().zip(&mut outcomes).zip(&stays) {
+        if !stays {
+            outcome.mark_overwritten_cursors(target)?;
+        }
+    }
     Ok(outcomes.into_iter().zip(stays).map(|(outcome, stays)| (!stays).then_some(outcome.changes)).collect())
 }
 
@@ -144,6 +149,7 @@ impl Outcome {
                 && cursor.position == moved.position
                 && cursor.owner == moved.owner
                 && !cursor.is_accepted
+                && !cursor.is_overwritten
         };
         self.has_moved |= holding.cursor.is_none() || !holding.found.as_ref().is_some_and(is_as_before);
         if let Some(stored) = &holding.found {
@@ -156,6 +162,19 @@ impl Outcome {
             }
         }
         self.changes.insert(holder.key.clone(), Some(moved.encode()?));
+        Ok(())
+    }
+
+    /// If the run replaces all rows of `target`, notes that in each cursor there which the run does not move.
+    fn mark_overwritten_cursors(&mut self, target: &Target) -> Result<()> {
+        let Some(ledger) = target.destination.ledger().filter(|ledger| ledger.is_being_overwritten()) else {
+            return Ok(());
+        };
+        let names = ledger.cursor_names()?;
+        let unmoved = Stored::read_all(ledger, names.iter().filter(|name| !self.changes.contains_key(*name)))?;
+        for Stored { name, cursor } in unmoved.into_iter().filter(|stored| !stored.cursor.is_overwritten) {
+            self.changes.insert(name, Some(Cursor { is_overwritten: true, ..cursor }.encode()?));
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_pipeline::{Diagnostic, Secrets};
+use anabranch_pipeline::{Diagnostic, MASK, Secrets, masked_parameter};
 use chrono::SecondsFormat;
 use itertools::Itertools;
 use serde::Serialize;
@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::cursor::{Cursor, Stored};
 use super::lookup::{Holding, ledger, look_up, version_1};
 use super::reading::Holder;
+use super::untracked::Untracked;
 use super::{Reading, column, files};
 use crate::Blueprint;
 use crate::commit::{Content, CursorChanges};
@@ -24,7 +25,7 @@ pub enum CursorAction {
     Reset,
     /// Takes over the cursor that is in doubt, or the one with this id.
     Adopt(Option<String>),
-    /// Goes on although the source has changed behind the cursor.
+    /// Goes on although the source has changed behind the cursor, or takes the source as loaded where no cursor tells.
     Accept,
 }
 
@@ -93,7 +94,11 @@ pub(crate) fn act(
             let cursor = match action {
                 CursorAction::Show => holding.cursor.clone(),
                 CursorAction::Reset => reset(holder, holding, changes).map(|()| holding.cursor.clone())?,
+                CursorAction::Accept if holding.untracked.is_some() => take_as_loaded(plan, holder, holding, changes)?,
                 CursorAction::Accept => accept(holder, holding, changes)?,
+                CursorAction::Adopt(None) if holding.untracked == Some(Untracked::Overwritten) => {
+                    keep_position(holder, holding, changes)?
+                }
                 CursorAction::Adopt(id) => adopt(reading, holder, holding, id.as_deref(), changes)?,
             };
             if cursor.is_some() || matches!(action, CursorAction::Show | CursorAction::Reset) {
@@ -120,7 +125,7 @@ pub(crate) fn act(
 /// A cursor at the start is stored, and not just the old one removed, so that no other is taken for the read's own.
 fn reset(holder: &Holder, holding: &Holding, changes: &mut CursorChanges) -> Result<()> {
     let has_cursors = holding.found.is_some() || holding.cursor.is_some() || !holding.others.is_empty();
-    if has_cursors || holding.content == Content::Rows && holding.doubt.is_some() {
+    if has_cursors || holding.untracked.is_some() || holding.content == Content::Rows && holding.doubt.is_some() {
         replace(holding.found.as_ref(), &holder.key, &Cursor::at_start(holder.owner.clone()), changes)?;
     }
     Ok(())
@@ -132,6 +137,27 @@ fn accept(holder: &Holder, holding: &Holding, changes: &mut CursorChanges) -> Re
     let accepted = Cursor { is_accepted: true, ..cursor.taken_over_by(&holder.owner) };
     replace(holding.found.as_ref(), &holder.key, &accepted, changes)?;
     Ok(Some(accepted))
+}
+
+/// Has the next run note the source's rows, and write none of them.
+fn take_as_loaded(
+    plan: &Plan,
+    holder: &Holder,
+    holding: &Holding,
+    changes: &mut CursorChanges,
+) -> Result<Option<Cursor>> {
+    // With no files there is nothing to note, and the first to arrive must load.
+    let cursor = Cursor { is_baseline: plan.idleness.is_none(), ..Cursor::at_start(holder.owner.clone()) };
+    replace(holding.found.as_ref(), &holder.key, &cursor, changes)?;
+    Ok(Some(cursor))
+}
+
+/// Goes on from the cursor of a target that has been overwritten with the rows that it had.
+fn keep_position(holder: &Holder, holding: &Holding, changes: &mut CursorChanges) -> Result<Option<Cursor>> {
+    let Some(cursor) = holding.cursor.clone() else { return Ok(None) };
+    let kept = Cursor { is_overwritten: false, ..cursor.taken_over_by(&holder.owner) };
+    replace(holding.found.as_ref(), &holder.key, &kept, changes)?;
+    Ok(Some(kept))
 }
 
 fn adopt(
@@ -202,7 +228,9 @@ impl Reading {
 pub(crate) struct Commands {
     /// What follows the name of the command.
     arguments: String,
-    has_parameters: bool,
+    /// The run's `--param`s, each after a space.
+    parameters: String,
+    has_masked_parameter: bool,
 }
 
 impl Commands {
@@ -214,29 +242,55 @@ impl Commands {
                 [blueprint.run.start, blueprint.run.end].map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
             arguments += &format!(" --run-start {start} --run-end {end}");
         }
-        Self { arguments, has_parameters: !blueprint.params.is_empty() }
+        let mut parameters = String::new();
+        let mut has_masked_parameter = false;
+        for (name, value) in &blueprint.params {
+            let masked = masked_parameter(name, value);
+            has_masked_parameter |= masked.is_some();
+            parameters += &format!(" --param {}", quoted(&format!("{name}={}", masked.as_ref().unwrap_or(value))));
+        }
+        Self { arguments, parameters, has_masked_parameter }
     }
 
     fn command(&self, name: &str, options: &str) -> String {
-        format!("`anabranch cursor {name} {}{options}`", self.arguments)
+        format!("`anabranch cursor {name} {}{options}{}`", self.arguments, self.parameters)
     }
 
-    /// Parameters may be secret, so their values are not repeated.
-    fn lines<const N: usize>(&self, lines: [String; N]) -> String {
-        let reminder = self.has_parameters.then(|| "give the command this run's --param values too".to_owned());
+    fn lines(&self, lines: impl IntoIterator<Item = String>) -> String {
+        let reminder = self.has_masked_parameter.then(|| format!("in the command, replace {MASK} with the secret"));
         lines.into_iter().chain(reminder).join("\n")
     }
 
     /// For a cursor that may or may not be the read's own. `sinks` are those in doubt, unless all are.
     pub(super) fn to_settle(&self, id: Option<&str>, sinks: &[&str]) -> String {
         let from = id.map(|id| format!(" --from {id}")).unwrap_or_default();
-        let sinks: String = sinks.iter().map(|sink| format!(" --sink {}", quoted(sink))).collect();
+        let sinks = sink_options(sinks);
         self.lines([
             format!("if it is the same load, renamed or moved, go on from there: {}", self.command("adopt", &from)),
             format!(
                 "if it is another load, whose rows the target lacks, start afresh: {}",
                 self.command("reset", &sinks)
             ),
+        ])
+    }
+
+    /// For rows that no cursor accounts for. `sinks` are those that have such rows, unless all do.
+    pub(super) fn to_settle_untracked(&self, has_cursor: bool, sinks: &[&str]) -> String {
+        let command = |name| self.command(name, &sink_options(sinks));
+        let adopt = format!("if it has the same rows as before, go on from the cursor: {}", command("adopt"));
+        let others = [
+            format!("if it has all rows of the source, let the next run take them as loaded: {}", command("accept")),
+            format!("if it has none of them, load them all: {}", command("reset")),
+            "if it has some of them, empty it and run again".to_owned(),
+        ];
+        self.lines(has_cursor.then_some(adopt).into_iter().chain(others))
+    }
+
+    /// For a source in which other rows have the values of the loaded ones.
+    pub(super) fn to_settle_refill(&self) -> String {
+        self.lines([
+            format!("if the source was emptied or replaced, load all of its rows: {}", self.command("reset", "")),
+            format!("if the loaded rows have only changed, go on without the changes: {}", self.command("accept", "")),
         ])
     }
 
@@ -264,8 +318,12 @@ impl Commands {
     }
 }
 
+fn sink_options(sinks: &[&str]) -> String {
+    sinks.iter().map(|sink| format!(" --sink {}", quoted(sink))).collect()
+}
+
 /// `word` as a shell takes it.
 fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./=".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -28,6 +28,12 @@ pub(super) struct Cursor {
     /// Whether the user has accepted what has changed behind it, so that the next run goes on.
     #[serde(default)]
     pub is_accepted: bool,
+    /// Whether the user has said that the target has the source's rows, so that the next run only notes them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_baseline: bool,
+    /// Whether a write without this cursor has replaced all rows of the target since the cursor last moved.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_overwritten: bool,
 }
 
 /// A place in a source. Only the kind of read that wrote it knows what it holds.
@@ -49,7 +55,16 @@ pub(super) struct Stored {
 
 impl Cursor {
     pub fn at_start(owner: Owner) -> Self {
-        Self { version: VERSION, owner: Some(owner), run_id: None, position: None, generation: 0, is_accepted: false }
+        Self {
+            version: VERSION,
+            owner: Some(owner),
+            run_id: None,
+            position: None,
+            generation: 0,
+            is_accepted: false,
+            is_baseline: false,
+            is_overwritten: false,
+        }
     }
 
     /// The same position as that of `owner`. The targets' number is kept, since it tells how the rows were placed.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::cursor::{Cursor, Stored};
 use super::owner::Relation;
 use super::reading::Holder;
+use super::untracked::{self, Untracked};
 use super::{Reading, Start, starts};
 use crate::commit::{Content, Destination, Ledger, Target, Write};
 use crate::error::{Error, Result};
@@ -46,6 +47,8 @@ pub(super) struct Holding {
     pub others: Vec<(Relation, Stored)>,
     /// The cursor that may or may not be the read's own, which stops the run.
     pub doubt: Option<Doubt>,
+    /// Set if the target may have rows of the source that `cursor` does not know of, which stops the run.
+    pub untracked: Option<Untracked>,
     /// Whether `cursor` is of version 1.
     pub is_migrated: bool,
     /// Its index among the read's starts.
@@ -64,6 +67,7 @@ pub(crate) fn load(plan: &Plan) -> Result<Cursors> {
     let holdings = look_up(plan)?;
     for (reading, holdings) in plan.readings.iter().zip(&holdings) {
         refuse_doubts(plan, reading, holdings)?;
+        untracked::refuse(reading, holdings)?;
     }
     starts::arrange(plan, holdings)
 }
@@ -85,6 +89,7 @@ pub(super) fn look_up(plan: &Plan) -> Result<Vec<Vec<Holding>>> {
         let mut holdings = holdings.collect::<Result<Vec<_>>>()?;
         migrate(plan, reading, &mut holdings)?;
         inherit_across_partitions(reading, &mut holdings);
+        untracked::find(plan, reading, &mut holdings)?;
         all.push(holdings);
     }
     Ok(all)
@@ -105,7 +110,12 @@ fn holding(plan: &Plan, reading: &Reading, holder: &Holder, claimed: &mut HashSe
     if found.is_none() || is_void {
         let names = ledger.cursor_names()?;
         let unclaimed = names.iter().filter(|name| !claimed.contains(&(holder.target, (*name).clone())));
-        others = related(reading, holder, Stored::read_all(ledger, unclaimed)?);
+        let mut cursors = Stored::read_all(ledger, unclaimed)?;
+        // A named read has a cursor under its bare name if no parameter used to choose its rows.
+        if holder.owner.is_named && holder.key != reading.name {
+            cursors.extend(Stored::read(ledger, &reading.name)?.filter(|stored| reading.has_given_name_of(stored)));
+        }
+        others = related(reading, holder, cursors);
     }
     let mut doubt = None;
     if let Some(stored) = &found {
@@ -120,6 +130,8 @@ fn holding(plan: &Plan, reading: &Reading, holder: &Holder, claimed: &mut HashSe
     } else if content == Content::Rows {
         doubt = left_behind(plan, reading, holder)?;
     }
+    let is_overwritten = found.as_ref().is_some_and(|stored| stored.cursor.is_overwritten);
+    let is_void = is_void || is_overwritten && content != Content::Rows && reading.reloads_emptied;
     Ok(Holding {
         target: (target.step.value.clone(), target.name.clone()),
         content,
@@ -127,6 +139,7 @@ fn holding(plan: &Plan, reading: &Reading, holder: &Holder, claimed: &mut HashSe
         found,
         others,
         doubt: doubt.filter(|_| !is_void),
+        untracked: None,
         is_migrated: false,
         start: 0,
     })
@@ -136,11 +149,15 @@ fn holding(plan: &Plan, reading: &Reading, holder: &Holder, claimed: &mut HashSe
 pub(super) fn related(reading: &Reading, holder: &Holder, cursors: Vec<Stored>) -> Vec<(Relation, Stored)> {
     let owners = || cursors.iter().filter_map(|stored| stored.cursor.owner.as_ref());
     let is_familiar = holder.owner.has_parameters && owners().any(|theirs| holder.owner.is_same_read_as(theirs));
-    let related =
-        cursors.into_iter().map(|stored| (holder.owner.relation(&reading.origin.label, &stored, is_familiar), stored));
+    let related = cursors.into_iter().map(|stored| match reading.has_given_name_of(&stored) {
+        true => (Relation::Doubtful, stored),
+        false => (holder.owner.relation(&reading.origin.label, &stored, is_familiar), stored),
+    });
     let closeness = |(relation, stored): &(Relation, Stored)| {
-        let is_other_step = stored.cursor.owner.as_ref().is_none_or(|theirs| theirs.step != holder.owner.step);
-        (*relation, is_other_step, std::cmp::Reverse(stored.cursor.generation))
+        let owner = stored.cursor.owner.as_ref();
+        let is_other_source = owner.is_none_or(|theirs| !holder.owner.has_source_of(theirs));
+        let is_other_step = owner.is_none_or(|theirs| theirs.step != holder.owner.step);
+        (*relation, is_other_source, is_other_step, std::cmp::Reverse(stored.cursor.generation))
     };
     related.sorted_by_key(closeness).collect()
 }

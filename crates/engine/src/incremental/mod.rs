@@ -3,11 +3,13 @@
 //! A cursor is a fact about one target: "this target holds that source up to here". The target stores it, and changes it
 //! in the commit that adds the rows. Targets are planned after sources, so a job plans twice. The first plan finds the
 //! targets. `lookup` then asks each for its cursor, and `owner` decides whether one that is found belongs to this read.
+//! `untracked` stops an append to a target that seems to have the source's rows without a cursor for them.
 //! Targets that are at the same position share a [`Start`]. The second plan reads the source once, from the least
 //! position, and `column` or `files` gives each start the rows that it lacks. Under the commit's locks, `advance` looks
 //! at the cursors again, and the run starts over if another has moved one.
 
 mod advance;
+mod arguments;
 mod column;
 mod commands;
 mod cursor;
@@ -17,6 +19,7 @@ mod lookup;
 mod owner;
 mod reading;
 mod starts;
+mod untracked;
 
 use anabranch_pipeline::{Diagnostic, Name};
 use schemars::JsonSchema;

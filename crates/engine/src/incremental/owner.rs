@@ -23,6 +23,8 @@ pub struct Origin {
     pub subject: String,
     /// Where the pipeline file names it.
     pub spans: Vec<Span>,
+    /// The database user, who may see other rows than another does, and the place of the URL that names that user.
+    pub user: Option<(String, Span)>,
 }
 
 impl Origin {
@@ -36,7 +38,7 @@ impl Origin {
         };
         let real = if storage::is_object(&located) { located } else { real.at_path(path.as_str())? };
         let location = if path.value == "-" { "-".into() } else { real.to_string_lossy().into_owned() };
-        Ok(Self { label: path.value.clone(), location, subject: String::new(), spans: vec![path.span] })
+        Ok(Self { label: path.value.clone(), location, subject: String::new(), spans: vec![path.span], user: None })
     }
 }
 
@@ -58,7 +60,7 @@ pub(super) struct Owner {
     pub has_parameters: bool,
     /// A hash of the read and of the steps between it and the target, without their names.
     pub steps: u64,
-    /// A hash of the parameters' values by which those steps choose rows.
+    /// A hash of the parameters' values that can decide which rows reach the target.
     pub arguments: u64,
     /// How many targets the sink has, which is one for each partition.
     pub partitions: usize,
@@ -124,7 +126,7 @@ impl Owner {
         self.folder == theirs.folder && self.pipeline == theirs.pipeline && self.spelling == theirs.spelling
     }
 
-    fn has_source_of(&self, theirs: &Self) -> bool {
+    pub fn has_source_of(&self, theirs: &Self) -> bool {
         let has_moved_along = self.from_target.is_some() && self.from_target == theirs.from_target;
         self.subject == theirs.subject && (self.location == theirs.location || has_moved_along)
     }

@@ -9,14 +9,12 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 use twox_hash::XxHash3_64;
 
+use super::cursor::Stored;
 use super::owner::{Origin, Owner, path_between};
-use super::{Advance, Commands, Incremental, OnEmptied, Start};
+use super::{Advance, Commands, Incremental, OnEmptied, Start, arguments};
 use crate::commit::{Destination, Target};
 use crate::plan::{Planner, StepPlanner};
 use crate::storage;
-
-/// The verbs whose parameters choose which rows a target gets.
-const CHOOSING_VERBS: [&str; 2] = ["filter", "route"];
 
 pub(crate) struct Reading {
     pub step: Name,
@@ -89,6 +87,13 @@ impl Reading {
         &self.commands
     }
 
+    /// Whether `stored` has the `name` that the user has given this read, with whatever values of parameters.
+    pub(super) fn has_given_name_of(&self, stored: &Stored) -> bool {
+        let is_named = self.is_named && stored.cursor.owner.as_ref().is_some_and(|owner| owner.is_named);
+        is_named
+            && (stored.name == self.name || stored.name.rsplit_once('@').is_some_and(|(name, _)| name == self.name))
+    }
+
     /// The refusal of a cursor that this read cannot go on from.
     pub(super) fn misfit(&self, cause: &str) -> Diagnostic {
         Diagnostic::new(format!("the cursor `{}` does not fit this read: {cause}", self.name))
@@ -153,11 +158,7 @@ pub(crate) fn connect(planner: &Planner<'_>, readings: &mut [Reading]) -> Vec<Di
 /// `above` are the steps whose rows reach `target`.
 fn owner(planner: &Planner<'_>, reading: &Reading, target: &Target, above: &[&Step], of_the_run: &[String]) -> Owner {
     let text_of = |step: &Step| text_at(planner, step.value.span);
-    let mut choosing =
-        above.iter().filter(|step| CHOOSING_VERBS.contains(&step.verb.as_str())).map(|step| text_of(step));
-    let choosing = choosing.join("\n");
-    let arguments = planner.document.params.iter().filter(|(name, _)| !of_the_run.iter().any(|known| known == name));
-    let arguments = arguments.filter(|(name, _)| mentions(&choosing, name));
+    let arguments = arguments::deciding(planner, reading, above, of_the_run);
     let outputs = above.iter().flat_map(|step| &step.inputs).filter_map(|input| input.output.as_deref());
     let Origin { location, subject, spans, .. } = reading.origin.clone();
     let spelling = spans.iter().map(|span| text_at(planner, *span)).collect_vec();
@@ -173,7 +174,7 @@ fn owner(planner: &Planner<'_>, reading: &Reading, target: &Target, above: &[&St
         has_parameters: spelling.iter().any(|text| text.contains("${")),
         spelling: hash_of(spelling),
         steps: hash_of(above.iter().flat_map(|step| [step.verb.as_str(), text_of(step)]).chain(outputs)),
-        arguments: hash_of(arguments.flat_map(|(name, value)| [name, value.text.as_deref().unwrap_or_default()])),
+        arguments: hash_of(arguments.iter().map(String::as_str)),
         partitions: planner.targets.iter().filter(|other| other.step.value == target.step.value).count(),
     }
 }
@@ -181,7 +182,8 @@ fn owner(planner: &Planner<'_>, reading: &Reading, target: &Target, above: &[&St
 /// A stored format. Whatever could make it another read's is a part of it, so that a cursor with this name is its own.
 fn key(reading: &Reading, owner: &Owner) -> String {
     if owner.is_named {
-        return reading.name.clone();
+        let has_arguments = owner.arguments != hash_of([]);
+        return if has_arguments { format!("{}@{:016x}", reading.name, owner.arguments) } else { reading.name.clone() };
     }
     let identity = [&*owner.location, &owner.subject, &owner.folder.to_string_lossy(), &owner.arguments.to_string()];
     format!("{}@{:016x}", reading.name, hash_of(identity))
@@ -212,7 +214,7 @@ fn parameters_of_the_run(planner: &Planner<'_>) -> Vec<String> {
 }
 
 /// Whether `text` has `$name` or `${name}`, with a format or without.
-fn mentions(text: &str, name: &str) -> bool {
+pub(super) fn mentions(text: &str, name: &str) -> bool {
     text.split('$').skip(1).any(|after| {
         let mut words = after.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_');
         words.next() == Some(name)

@@ -23,6 +23,8 @@ pub(crate) struct Start {
     pub(super) intake: Intake,
     /// Whether to go on although the source has changed behind the position.
     pub(super) is_accepted: bool,
+    /// Whether the targets are said to have all rows of the source, which are then only noted.
+    pub(super) is_baseline: bool,
     /// If there is no position, the cursors of other sources in the read's targets.
     pub(super) rivals: Vec<Rival>,
 }
@@ -77,8 +79,10 @@ pub(super) fn arrange(plan: &Plan, mut holdings: Vec<Vec<Holding>>) -> Result<Cu
         let rivals = rivals(plan, reading, holdings);
         let start_of = |holding: &Holding, target: usize| {
             let position = holding.cursor.as_ref().and_then(|cursor| cursor.position.clone());
+            let is_baseline = holding.cursor.as_ref().is_some_and(|cursor| cursor.is_baseline);
             Start {
-                rivals: if position.is_none() { rivals.clone() } else { Vec::new() },
+                is_baseline,
+                rivals: if position.is_none() && !is_baseline { rivals.clone() } else { Vec::new() },
                 position,
                 intake: intake(plan, reading, plan.targets[target].effect),
                 is_accepted: holding.cursor.as_ref().is_some_and(|cursor| cursor.is_accepted),

@@ -88,6 +88,7 @@ fn find_in_tree(node: &Node, parent: &str, text: &str, places: &mut Vec<Range<us
                 if is_password_name(key) && SETTINGS_KEYS.contains(&parent) {
                     places.extend(literal_password(value).filter(|place| text.get(place.clone()).is_some()));
                 }
+                places.extend(password_without_scheme(value, text).filter(|_| key == "database"));
                 find_in_tree(value, key, text, places);
             }
         }
@@ -101,6 +102,14 @@ fn literal_password(node: &Node) -> Option<Range<usize>> {
         Value::Map(entries) => literal_password(&entries.iter().find(|(key, _)| key.text() == Some("default"))?.1),
         _ => None,
     }
+}
+
+/// The place of the password in `user:password@host`, which is a URL that lacks its scheme.
+fn password_without_scheme(node: &Node, text: &str) -> Option<Range<usize>> {
+    node.text().filter(|url| !url.contains("://") && !url.starts_with("sqlite:"))?;
+    let (user, password) = text.get(node.span.start..node.span.end)?.rsplit_once('@')?.0.split_once(':')?;
+    let start = node.span.start + user.len() + 1;
+    (!is_reference(password)).then_some(start..start + password.len())
 }
 
 /// The rest of each line after a `password: `, for a file whose structure is not known.

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_engine::connector::{
-    AtPath, Content, CursorChanges, Destination, Error, Landing, Ledger, Result, Sink, Write,
+    AtPath, Content, CursorChanges, Destination, Error, Landing, Ledger, Result, Sink, Trace, Write,
 };
 use anabranch_engine::storage::{self, Upload, sync};
 use chrono::{DateTime, Utc};
@@ -91,6 +91,26 @@ impl Ledger for TableSink {
 
     fn cursor_names(&self) -> Result<Vec<String>> {
         self.current()?.map_or(Ok(Vec::new()), |table| cursors::names(&table))
+    }
+
+    fn trace_of(&self, pipeline: &str) -> Result<Option<Trace>> {
+        let Some(table) = self.current()? else { return Ok(None) };
+        let adds_rows = |action: &Action| matches!(action, Action::Add(add) if add.data_change);
+        let is_plain_write = |action: &Action| {
+            let Action::Txn(Transaction { app_id, .. }) = action else { return false };
+            app_id.strip_prefix(TRANSACTION_PREFIX).is_some_and(|id| Write::is_plain_of(id, pipeline))
+        };
+        for version in (0..=table.version).rev() {
+            let Some(actions) = table.actions(version)? else { break };
+            if actions.iter().any(adds_rows) && actions.iter().any(is_plain_write) {
+                return Ok(Some(Trace::PlainWrite));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_being_overwritten(&self) -> bool {
+        self.change.operation == Operation::Overwrite
     }
 
     fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {

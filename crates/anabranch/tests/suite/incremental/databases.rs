@@ -113,6 +113,64 @@ fn a_source_at_another_host_or_port_is_not_loaded_again() {
 }
 
 #[test]
+fn rows_that_reuse_the_ids_of_a_truncated_table_are_not_lost() {
+    // The new ids are within the window in one case, and below it in the other.
+    for old_rows in [2, 3000] {
+        let server = Server::start(Kind::Postgres);
+        let fill = |note: &str, rows: usize| {
+            server.query(&format!("insert into events (note) select '{note}' from generate_series(1, {rows})"))
+        };
+        server.query("create table events (id serial, note text)");
+        fill("old", old_rows);
+        server.sandbox.run(LOAD, "");
+        server.query("truncate events restart identity");
+        fill("new", 3);
+        settle(&server.sandbox, &server.sandbox.refused("anabranch run pipeline.yaml"), "reset");
+        server.sandbox.run(LOAD, "");
+        assert_eq!(server.sandbox.rows("out").len(), old_rows + 3);
+    }
+}
+
+#[test]
+fn a_target_that_moves_to_another_schema_is_not_loaded_again() {
+    let server = Server::start(Kind::Postgres);
+    let into =
+        |table: &str| LOAD.replace("path: out/, format: csv", &format!("database: '${{env.DB}}', table: {table}"));
+    server.query("create table events (id int primary key); create schema dw");
+    insert(&server, 1, 2);
+    server.sandbox.run(&into("loaded"), "");
+    server.query("alter table loaded set schema dw");
+    insert(&server, 3, 3);
+    server.sandbox.write("pipeline.yaml", into("dw.loaded"));
+    settle(&server.sandbox, &server.sandbox.refused("anabranch run pipeline.yaml"), "adopt");
+    server.sandbox.printed("anabranch run pipeline.yaml");
+    assert_eq!(server.query("select count(*) from dw.loaded"), "3");
+}
+
+#[test]
+fn each_user_that_a_parameter_names_has_a_cursor() {
+    let server = Server::start(Kind::Postgres);
+    for (user, id) in [("east", 2), ("west", 1)] {
+        server.query(&format!(
+            "create user {user} password 'pw'; create schema authorization {user};
+             create table {user}.events as select {id} as id; grant select on {user}.events to {user}"
+        ));
+    }
+    let read = "database: 'postgres://${user}:pw@${env.AT}', query: select * from events";
+    let load = LOAD.replace("database: '${env.DB}', table: events", read);
+    server.sandbox.write("load.yaml", format!("params: {{user: east}}{load}"));
+    let shell = |command: &str| format!("export AT=${{DB#*@}}; {command}");
+    server.sandbox.printed(&shell("anabranch run load.yaml"));
+    let refusal = server.sandbox.refused(&shell("anabranch run load.yaml -p user=west"));
+    let reset = "anabranch cursor reset load.yaml --step rows --param user=west";
+    assert!(refusal.contains(reset), "{refusal}");
+    server
+        .sandbox
+        .printed(&shell(&format!("{reset} && anabranch run load.yaml -p user=west && anabranch run load.yaml")));
+    assert_eq!(server.sandbox.rows("out").len(), 2);
+}
+
+#[test]
 fn the_nightly_example_follows_a_postgres_table() {
     let server = Server::start(Kind::Postgres);
     let (sandbox, example) = (&server.sandbox, repository().join("examples/nightly"));

@@ -12,7 +12,7 @@ use itertools::{Itertools, izip};
 
 use super::hashes::{Unmet, hashes};
 use super::mark::Waiting;
-use super::recognise::{Recogniser, Verdict};
+use super::recognise::{Ambiguity, Conclusion, Recogniser, Verdict};
 use super::rivals::Witnesses;
 use super::values::{are_above, are_below, from_top, greater, latest, stored, typed};
 use super::window::{Gatherer, MAX_ROWS, Reach, Window, chosen_values, too_many};
@@ -106,6 +106,9 @@ impl StreamOperator for SkipLoaded {
         let mut has_news = false;
         while let Some(batch) = batches.try_next().await? {
             let mut fates = pass.take(&batch)?;
+            if self.start.is_baseline {
+                continue;
+            }
             witnesses.look_at(&batch)?;
             let batch = rows_where(&batch, fates.iter().map(|fate| *fate != Fate::Skip))?;
             fates.retain(|fate| *fate != Fate::Skip);
@@ -117,9 +120,15 @@ impl StreamOperator for SkipLoaded {
             }
         }
         witnesses.refuse_same_source()?;
-        let (mark, has_changed) = pass.finish()?;
+        let (mark, conclusion) = pass.finish()?;
+        let has_changed = |fate: &Fate| matches!(fate, Fate::PassIfNew(key) if conclusion.has_changed(*key));
+        if let Some(ambiguity) = conclusion.ambiguity.filter(|_| !self.start.is_accepted)
+            && waiting.iter().flat_map(|(_, fates)| fates).any(has_changed)
+        {
+            return Err(self.refusal(ambiguity).into());
+        }
         for (held, fates) in waiting {
-            let passes = fates.iter().map(|fate| !matches!(fate, Fate::PassIfNew(key) if has_changed(*key)));
+            let passes = fates.iter().map(|fate| !has_changed(fate));
             let batch = rows_where(&held.into_batch()?, passes)?;
             has_news |= batch.num_rows() > 0;
             output.push(batch).await?;
@@ -162,6 +171,21 @@ impl SkipLoaded {
                 (Reach::Rows(MAX_WAITING_ROWS), greater(floor, released))
             }
         })
+    }
+
+    /// The refusal of rows behind the cursor that may be new, and may be loaded ones that have changed.
+    fn refusal(&self, ambiguity: Ambiguity) -> Diagnostic {
+        let column = &self.followed.name;
+        match ambiguity {
+            Ambiguity::NoneUnchanged => Diagnostic::new(format!(
+                "the last rows that were loaded are all gone or changed, and the source has others with no greater `{column}`"
+            ))
+            .help(self.commands.to_settle_refill()),
+            Ambiguity::NoKey => Diagnostic::new(format!(
+                "loaded rows are gone and others have their `{column}`, and no key tells whether those are new or changed"
+            ))
+            .help(self.commands.to_reload_or_accept("those rows")),
+        }
     }
 
     /// The columns that a rejected row is known by. Of a typed file, the raw text is only that of the bad value.
@@ -291,13 +315,18 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Refuses a source that has gained rows below the floor, since nothing tells which they are.
+    /// Refuses a source that has gained rows below the floor, or has other ones there, since nothing tells which they are.
     fn audit(&self) -> Result<()> {
         let SkipLoaded { old, bounds, census, start, commands, followed, .. } = self.operator;
         let is_due = census.is_some() && bounds.guards_floor && !start.is_accepted;
-        let gained =
-            old.rows_below.filter(|_| is_due).and_then(|before| (self.below_floor + self.unsent()).checked_sub(before));
-        let Some(gained @ 1..) = gained else { return Ok(()) };
+        let Some(before) = old.rows_below.filter(|_| is_due) else { return Ok(()) };
+        let below = self.below_floor + self.unsent();
+        // The window's rows also vanish when they are all updated, but then they come back above the cursor.
+        let has_fallen_back = below < before && self.greatest == bounds.value;
+        if below > 0 && self.recogniser.has_lost_all() && (has_fallen_back || self.recogniser.has_met_reused_key()) {
+            return Err(self.operator.refusal(Ambiguity::NoneUnchanged).into());
+        }
+        let Some(gained @ 1..) = below.checked_sub(before) else { return Ok(()) };
         let floor = old.floor.as_deref().unwrap_or_default();
         let message = format!(
             "the source has gained {} with `{}` below {floor}, too far behind the cursor to be told from those that were loaded",
@@ -307,8 +336,8 @@ impl<'a> Pass<'a> {
         Err(Diagnostic::new(message).help(commands.to_reload_or_accept("those rows")).into())
     }
 
-    /// The next mark, and what tells by its key whether an undecided row is a changed one.
-    fn finish(mut self) -> Result<(Mark, impl Fn(u64) -> bool + use<>)> {
+    /// The next mark, and which of the undecided rows are changed ones.
+    fn finish(mut self) -> Result<(Mark, Conclusion)> {
         self.audit()?;
         let operator = self.operator;
         let SkipLoaded { old, followed, bounds, hashed, keyed, .. } = operator;
@@ -356,7 +385,7 @@ impl<'a> Pass<'a> {
                 followed.name
             )));
         }
-        Ok((mark, move |key| conclusion.has_changed(key)))
+        Ok((mark, conclusion))
     }
 }
 

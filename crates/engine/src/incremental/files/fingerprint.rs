@@ -55,6 +55,19 @@ impl Loaded {
         self.stamp == other.stamp && self.hash == other.hash
     }
 
+    pub fn inode(&self) -> Option<(u64, u64)> {
+        self.traits.as_ref()?.inode
+    }
+
+    /// Whether `file`, which has this one's inode and other bytes, may still hold its rows.
+    pub fn may_have_grown_into(&self, file: &InputFile) -> Result<bool> {
+        match self.traits.as_ref().and_then(|traits| traits.sample.as_ref()) {
+            Some(sample) => has_most_of(sample, file),
+            // Without its time of birth, the inode may be that of a removed file, given out again.
+            None => Ok(self.inode().is_some_and(|(_, born)| born != 0)),
+        }
+    }
+
     pub fn has_no_rows(&self) -> bool {
         let sample = self.traits.as_ref().and_then(|traits| traits.sample.as_ref());
         self.stamp.bytes == 0 || sample.is_some_and(Vec::is_empty)
@@ -80,7 +93,7 @@ impl Fingerprints {
         let is_on_disk = !is_object(&file.path);
         let inode = is_on_disk.then(|| inode_of(file)).transpose()?;
         let sample = self.has_header.map(|has_header| sample_of(file, has_header)).transpose()?;
-        let hash = is_on_disk.then(|| hash_of(file)).transpose()?;
+        let hash = is_on_disk.then(|| hash_of(file.open()?, file)).transpose()?;
         let loaded = Loaded { stamp: file.stamp.clone(), hash, traits: Some(Traits { inode, sample }), is_gone: false };
         self.by_name.insert(file.name.clone(), loaded.clone());
         Ok(loaded)
@@ -97,13 +110,17 @@ impl Fingerprints {
             return Ok(true);
         }
         // Only the rows of text can be compared.
-        let Some(sample) = &old.sample else { return Ok(true) };
-        let mut missing: BTreeSet<u64> = sample.iter().copied().collect();
-        for line in BufReader::new(file.open_unpacked()?).split(b'\n') {
-            missing.remove(&hash_of_line(&line.at_path(&file.name)?));
-        }
-        Ok(2 * missing.len() <= sample.len())
+        old.sample.as_ref().map_or(Ok(true), |sample| has_most_of(sample, file))
     }
+}
+
+/// Whether `file` has at least half of the lines whose hashes are `sample`.
+fn has_most_of(sample: &[u64], file: &InputFile) -> Result<bool> {
+    let mut missing: BTreeSet<u64> = sample.iter().copied().collect();
+    for line in BufReader::new(file.open_unpacked()?).split(b'\n') {
+        missing.remove(&hash_of_line(&line.at_path(&file.name)?));
+    }
+    Ok(2 * missing.len() <= sample.len())
 }
 
 fn inode_of(file: &InputFile) -> Result<(u64, u64)> {
@@ -131,8 +148,13 @@ fn hash_of_line(line: &[u8]) -> u64 {
     XxHash3_64::oneshot(line.trim_ascii())
 }
 
-fn hash_of(file: &InputFile) -> Result<u64> {
-    let mut bytes = BufReader::with_capacity(1 << 20, file.open()?);
+/// The hash that `file` had before it was compressed.
+pub(super) fn hash_of_unpacked(file: &InputFile) -> Result<u64> {
+    hash_of(file.open_unpacked()?, file)
+}
+
+fn hash_of(bytes: impl Read, file: &InputFile) -> Result<u64> {
+    let mut bytes = BufReader::with_capacity(1 << 20, bytes);
     let mut hasher = XxHash3_64::new();
     while let block @ [_, ..] = bytes.fill_buf().at_path(&file.name)? {
         hasher.write(block);

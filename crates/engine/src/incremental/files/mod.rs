@@ -1,11 +1,13 @@
 //! `incremental: {files: once}`.
 //!
-//! The cursor lists each file that has been loaded. A file that has been renamed is still that file. One that has taken
+//! The cursor lists each file that has been loaded. A file that has been renamed or compressed is still that file. One that has taken
 //! the name of another is new, unless it looks like the old one with changes, which stops the run.
 
 mod fingerprint;
+mod forerunners;
 mod inbox;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::fingerprint::{Fingerprints, Loaded};
+use self::forerunners::{Forerunners, Lineage};
 pub(super) use self::inbox::names_at;
 use self::inbox::{Inbox, Place};
 use super::cursor::Position;
@@ -84,7 +87,8 @@ impl NewFiles {
             let mut names = Vec::new();
             for (start, mut inbox) in starts.iter().zip(inboxes) {
                 sorter.refuse_rivals(start, &step.blueprint.folder)?;
-                names.push(sorter.take_in(&mut inbox, start.is_accepted)?);
+                let new = sorter.take_in(&mut inbox, start.is_accepted)?;
+                names.push(if start.is_baseline { BTreeSet::new() } else { new });
                 next.push(inbox);
             }
             Ok(Lacking(names))
@@ -166,23 +170,28 @@ impl Sorter<'_> {
     fn take_in(&mut self, inbox: &mut Inbox, is_accepted: bool) -> Result<BTreeSet<String>> {
         self.follow_renames(inbox)?;
         let mut new = BTreeSet::new();
+        let mut seen = Vec::new();
+        let forerunners = LazyCell::new(|| Forerunners::new(inbox));
         for (path, file) in self.listed {
             let known = inbox.files.get(path);
             if known.is_some_and(|known| known.is_current(file)) {
                 continue;
             }
             let now = self.fingerprints.of(file)?;
-            match known {
-                Some(known) if known.has_bytes_of(&now) => {}
-                Some(known) if self.fingerprints.is_changed_version(known, &now, file)? => {
-                    if !is_accepted {
-                        return Err(self.changed(file).into());
-                    }
-                }
-                _ => drop(new.insert(file.name.clone())),
+            let lineage = match known {
+                Some(known) if known.has_bytes_of(&now) => Lineage::Same,
+                Some(known) if self.fingerprints.is_changed_version(known, &now, file)? => Lineage::Changed,
+                _ => forerunners.lineage(path, file, &now, &self.fingerprints)?,
+            };
+            match lineage {
+                Lineage::Changed if !is_accepted => return Err(self.changed(file).into()),
+                Lineage::Changed | Lineage::Same => {}
+                Lineage::New => drop(new.insert(file.name.clone())),
             }
-            inbox.files.insert(path.clone(), now);
+            seen.push((path.clone(), now));
         }
+        drop(forerunners);
+        inbox.files.extend(seen);
         let present: HashSet<&PathBuf> = self.listed.iter().map(|(path, _)| path).collect();
         inbox.files.iter_mut().for_each(|(path, loaded)| loaded.is_gone = !present.contains(path));
         Ok(new)
