@@ -35,6 +35,7 @@ impl Verb for ReadTable {
             location: table.location.path(),
             subject: String::new(),
             spans: vec![self.table.span],
+            user: None,
         };
         let all = TableSource { table, only: None }.plan(step, &schema);
         let Some(incremental) = &self.incremental else { return Ok(all.into()) };

@@ -11,8 +11,6 @@ use crate::plan::Planner;
 
 /// The verbs that pass every row on, and change no value.
 const PASSING_VERBS: [&str; 5] = ["drop", "gather", "log", "partition", "union"];
-/// The verbs that pass every row on, and give a column for each of their entries.
-const DERIVING_VERBS: [&str; 2] = ["derive", "select"];
 /// The keys of an incremental read that say how it reads, and not what.
 const READING_KEYS: [&str; 4] = ["incremental", "max_errors", "on_error", "split_by"];
 
@@ -57,7 +55,7 @@ fn deciding_text(planner: &Planner<'_>, reading: &Reading, above: &[&Step]) -> S
             let is_address = |node: &Node| reading.origin.spans.iter().any(|span| is_within(span, node.span));
             let options = step.value.entries().filter(|(key, node)| !READING_KEYS.contains(key) && !is_address(node));
             parts.extend(options.map(|(_, node)| text_of(node)));
-        } else if DERIVING_VERBS.contains(&verb) {
+        } else if verb == "derive" {
             for (column, node) in step.value.entries().rev() {
                 if parts.iter().any(|part| has_word(part, column)) {
                     parts.push(text_of(node));
@@ -65,7 +63,8 @@ fn deciding_text(planner: &Planner<'_>, reading: &Reading, above: &[&Step]) -> S
             }
         } else {
             let only_fails = verb == "check" && !text_of(&step.value).contains("on_fail");
-            if !only_fails && !PASSING_VERBS.contains(&verb) {
+            let only_picks = verb == "select" && is_list_of_names(text_of(&step.value));
+            if !only_fails && !only_picks && !PASSING_VERBS.contains(&verb) {
                 parts.push(text_of(&step.value));
             }
         }
@@ -97,10 +96,19 @@ fn steps_that_bear_on<'a>(read: &str, above: &[&'a Step]) -> Vec<&'a Step> {
     steps
 }
 
+/// Whether the YAML in `text` lists plain names, with no expression and no alias.
+fn is_list_of_names(text: &str) -> bool {
+    let mut items = text.split([',', '\n']).map(|item| item.trim_matches([' ', '\r', '[', ']', '-']));
+    items.all(|item| item.chars().all(is_in_word))
+}
+
+fn is_in_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
 /// Whether `text` has `word` in any letter case, and not as a part of a longer one.
 fn has_word(text: &str, word: &str) -> bool {
     let text = text.to_lowercase();
-    let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
     text.match_indices(&word.to_lowercase())
         .any(|(at, found)| !text[..at].ends_with(is_in_word) && !text[at + found.len()..].starts_with(is_in_word))
 }

@@ -94,7 +94,9 @@ pub(crate) fn act(
             let cursor = match action {
                 CursorAction::Show => holding.cursor.clone(),
                 CursorAction::Reset => reset(holder, holding, changes).map(|()| holding.cursor.clone())?,
-                CursorAction::Accept if holding.untracked.is_some() => take_as_loaded(plan, holder, holding, changes)?,
+                CursorAction::Accept if holding.untracked.is_some() => {
+                    take_as_loaded(plan, reading, holder, holding, changes)?
+                }
                 CursorAction::Accept => accept(holder, holding, changes)?,
                 CursorAction::Adopt(None) if holding.untracked == Some(Untracked::Overwritten) => {
                     keep_position(holder, holding, changes)?
@@ -142,12 +144,15 @@ fn accept(holder: &Holder, holding: &Holding, changes: &mut CursorChanges) -> Re
 /// Has the next run note the source's rows, and write none of them.
 fn take_as_loaded(
     plan: &Plan,
+    reading: &Reading,
     holder: &Holder,
     holding: &Holding,
     changes: &mut CursorChanges,
 ) -> Result<Option<Cursor>> {
     // With no files there is nothing to note, and the first to arrive must load.
-    let cursor = Cursor { is_baseline: plan.idleness.is_none(), ..Cursor::at_start(holder.owner.clone()) };
+    let empty_source = plan.idleness.as_ref().and_then(|idleness| idleness.span);
+    let has_no_files = empty_source.is_some_and(|span| reading.origin.spans.contains(&span));
+    let cursor = Cursor { is_baseline: !has_no_files, ..Cursor::at_start(holder.owner.clone()) };
     replace(holding.found.as_ref(), &holder.key, &cursor, changes)?;
     Ok(Some(cursor))
 }
