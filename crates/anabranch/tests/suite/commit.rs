@@ -99,6 +99,39 @@ fn a_kill_at_any_step_is_made_good() {
     assert_eq!(published, BTreeSet::from([0, 1, 2, 3, 4]));
 }
 
+const ARCHIVING: &str = "
+name: load
+steps:
+  rows: {read: {path: in/, archive: done/}}
+  all: {write: {path: all/, format: csv, mode: append}}
+  each: {from: rows, write: {path: 'each/${n}.csv', file_per: [n]}}
+";
+
+#[test]
+fn files_are_loaded_and_archived_once_whenever_the_run_is_killed() {
+    if let Ok(step) = std::env::var(DIE_AT) {
+        return run_until_step(ARCHIVING, Registry::default(), step.parse().unwrap());
+    }
+    let killed = (0..).map_while(|step| {
+        let sandbox = Sandbox::new();
+        sandbox.write("in/1.csv", "n\n1\n");
+        sandbox.write("in/2.csv", "n\n2\n");
+        let test = "commit::files_are_loaded_and_archived_once_whenever_the_run_is_killed";
+        is_killed_at(&sandbox, test, step).then_some((step, sandbox))
+    });
+    let mut waiting = BTreeSet::new();
+    for (step, sandbox) in killed {
+        waiting.insert((sandbox.path("all").exists(), sandbox.list("in").len()));
+        sandbox.write("in/3.csv", "n\n3\n");
+        sandbox.run(ARCHIVING, "--run-id third");
+        assert_eq!(sandbox.rows("all"), ["1", "2", "3"], "killed at step {step}");
+        assert_eq!(sandbox.list("each"), ["1.csv", "2.csv", "3.csv"], "killed at step {step}");
+        assert_eq!(sandbox.list("done"), ["1.csv", "2.csv", "3.csv"], "killed at step {step}");
+        assert!(sandbox.list("in").is_empty(), "killed at step {step}");
+    }
+    assert!(waiting.contains(&(true, 2)), "no run was killed between its rows and its files: {waiting:?}");
+}
+
 #[test]
 fn a_commit_is_finished_after_its_folders_have_moved_and_gained_files() {
     let is_half_done = |sandbox: &Sandbox| batches(sandbox)[..2] == ["new new", "old old"];

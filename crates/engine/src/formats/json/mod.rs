@@ -139,8 +139,7 @@ fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
     if let Some(members) = Members::of_flat(record) {
         return Ok(members);
     }
-    let members: Members<'_> = serde_json::from_str(record)
-        .map_err(|error| invalid(&error).help("in JSON Lines, set bad rows aside with `on_error: reject`"))?;
+    let members: Members<'_> = serde_json::from_str(record).map_err(|error| refusal_of(record, &error))?;
     // Values stay raw, so nothing else would notice half of a surrogate pair.
     if record.contains("\\ud") || record.contains("\\uD") {
         serde_json::from_str::<serde_json::Value>(record).map_err(|error| invalid(&error))?;
@@ -148,6 +147,16 @@ fn parse(record: &str) -> Result<Members<'_>, Diagnostic> {
     match members.0.iter().any(|(key, _)| columns::is_hidden(key)) {
         true => Err(Diagnostic::new("a key starts with a NUL")),
         false => Ok(members),
+    }
+}
+
+fn refusal_of(record: &str, error: &serde_json::Error) -> Diagnostic {
+    let line = record.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
+        Some(word) => Diagnostic::new(format!("invalid JSON: `{word}` is no number there"))
+            .help("have it written as null, or in quotes for a column that is declared `double`"),
+        None => invalid(error).help("in JSON Lines, set bad rows aside with `on_error: reject`"),
     }
 }
 

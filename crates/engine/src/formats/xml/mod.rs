@@ -94,8 +94,8 @@ struct Document<'a> {
     root: Option<String>,
     /// The element outside the records that has ended last, unless one has started since.
     sibling: Option<String>,
-    /// The path of the first element outside the records that repeats.
-    repeating: Option<String>,
+    /// The path of the outermost element that repeats and is no record.
+    repeating: Option<Vec<String>>,
 }
 
 impl Document<'_> {
@@ -132,7 +132,9 @@ impl Document<'_> {
         if self.record.is_empty() && !self.is_record(&name)? {
             let repeats = self.sibling.take().as_ref() == Some(&name);
             self.above.push(name);
-            self.repeating = self.repeating.take().or_else(|| repeats.then(|| format!("/{}", self.above.join("/"))));
+            if repeats && self.repeating.as_ref().is_none_or(|known| self.above.len() < known.len()) {
+                self.repeating = Some(self.above.clone());
+            }
             return Ok(());
         }
         let mut element = Element::new(name);
@@ -196,7 +198,7 @@ impl Document<'_> {
         let is_other_root =
             |root: &&String| is_rooted(path) && steps(path).first().is_some_and(|step| *step != "*" && step != root);
         let found = match (&self.repeating, self.root.as_ref().filter(is_other_root)) {
-            (Some(repeating), _) => format!("`{}` repeats", abbreviate(repeating)),
+            (Some(repeating), _) => format!("`/{}` repeats", abbreviate(&repeating.join("/"))),
             (_, Some(root)) => format!("its root is `{}`", abbreviate(root)),
             _ => return Ok(()),
         };
