@@ -144,14 +144,14 @@ def test_reading_numbers(ours):
     cases = [case for case in cases if not re.search(r"E-?\d{3}", case[0])]
     expected = java("read", cases)
     assert 1000 < expected.count(None) < 3000
-    found = ours("try_as_double(a, b, c)", cases)
+    found = ours("try_java_as_double(a, b, c)", cases)
     assert_alike(
         cases, [each is not None and repr(each) for each in found], [bool(e) and repr(float(e)) for e in expected]
     )
 
     exact = [each and Decimal(each) for each in java("read exactly", cases)]
     whole = [int(each) if each is not None and math.isfinite(each) and abs(each) < 2**63 else None for each in exact]
-    assert_alike(cases, ours("try_as_bigint(a, b, c)", cases), whole)
+    assert_alike(cases, ours("try_java_as_bigint(a, b, c)", cases), whole)
 
 
 def time_cases(seed):
@@ -178,7 +178,7 @@ def test_reading_times(ours):
     ]
     expected = [each and int(each) for each in java("read time", cases)]
     assert 1000 < expected.count(None) < 3500
-    found = ours("as_bigint(try_as_timestamp(a, b))", cases)
+    found = ours("as_bigint(try_java_as_timestamp(a, b))", cases)
     # Java's calendar is Julian before 1583, and goes on further than ours.
     shared = range(-12_212_553_600_000, 8 * 10**15)
     rows = zip(cases, found, expected, strict=True)

@@ -174,16 +174,12 @@ def test_tags_and_run_ids_survive_checkpoints(anabranch, write, tmp_path):
     assert [row["id"] for row in theirs(table)] == [0, 1, 1]
 
 
-@pytest.mark.parametrize(
-    ("configuration", "name"),
-    [
-        ({"delta.enableDeletionVectors": "true"}, "deletionVectors"),
-        ({"delta.columnMapping.mode": "name"}, "columnMapping"),
-    ],
-)
-def test_a_feature_that_we_cannot_read_is_named(tmp_path, configuration, name):
-    DeltaTable.create(tmp_path / "t", pa.schema({"id": pa.int64()}), configuration=configuration)
-    assert name in refusal("sql", "select * from t", "--table", f"t={tmp_path / 't'}")
+def test_a_feature_that_we_cannot_read_is_named(tmp_path):
+    DeltaTable.create(tmp_path / "t", pa.schema({"id": pa.int64()}))
+    features = {"readerFeatures": ["ofTheFuture"], "writerFeatures": ["ofTheFuture"]}
+    protocol = {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
+    (tmp_path / "t/_delta_log/00000000000000000001.json").write_text(json.dumps(protocol))
+    assert "ofTheFuture" in refusal("sql", "select * from t", "--table", f"t={tmp_path / 't'}")
 
 
 def test_a_feature_that_we_cannot_write_is_named(write, ours, tmp_path):

@@ -71,7 +71,7 @@ CLEAN = {
     "names of groups": lambda rows: saved([padded(rows, "Details", "", "", "Values"), *rows]),
     "a title with a comma": lambda rows: "Sales, March\n\n" + european(rows).lstrip("\ufeff"),
     "blank lines": lambda rows: saved([[], *rows[:3], [], *rows[3:], [], []]),
-    "padding rows": lambda rows: saved([*rows, padded(rows), padded(rows)]),
+    "padding rows": lambda rows: saved([*rows, padded(rows), padded(rows)], lineterminator="\r\n"),
 }
 NAMED = {
     "the day first": (dates("%d/%m/%Y"), "date_format"),

@@ -41,6 +41,9 @@ pub(super) struct InitArgs {
     /// Where the records are in JSON or XML
     #[arg(long, value_name = "PATH")]
     records: Option<String>,
+    /// `union` for files whose columns differ
+    #[arg(long, value_name = "HOW")]
+    drift: Option<String>,
     /// Write the pipeline to this new file [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -107,6 +110,7 @@ impl InitArgs {
             ("decimal_mark", &self.decimal_mark),
             ("skip_rows", &self.skip_rows),
             ("records", &self.records),
+            ("drift", &self.drift),
         ] {
             value.iter().for_each(|value| read[key] = literal(value).into());
         }

@@ -252,7 +252,11 @@ impl Commands {
         for (name, value) in &blueprint.params {
             let masked = masked_parameter(name, value);
             has_masked_parameter |= masked.is_some();
-            parameters += &format!(" --param {}", quoted(&format!("{name}={}", masked.as_ref().unwrap_or(value))));
+            // A quote after a mask would pass for a part of the secret, and be masked with all that follows it.
+            let argument = format!("{name}={}", masked.as_ref().unwrap_or(value));
+            let mut parts = argument.split(MASK).map(|part| if part.is_empty() { String::new() } else { quoted(part) });
+            let argument = if masked.is_some() { parts.join(MASK) } else { quoted(&argument) };
+            parameters += &format!(" --param {argument}");
         }
         Self { arguments, parameters, has_masked_parameter }
     }

@@ -34,7 +34,7 @@ pub(crate) use files::{NewFiles, inspect};
 pub(crate) use last_line::{LastLines, whole_lines};
 pub(crate) use lookup::{Cursors, load};
 pub use owner::Origin;
-pub(crate) use reading::{Reading, connect, feeds};
+pub(crate) use reading::{Reading, connect};
 pub(crate) use starts::Start;
 
 /// Reads only what its targets lack.

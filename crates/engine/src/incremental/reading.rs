@@ -101,12 +101,6 @@ impl Reading {
     }
 }
 
-/// Whether the step's rows come from an incremental read.
-pub(crate) fn feeds(step: &StepPlanner<'_, '_>) -> bool {
-    let above = steps_above(step.document, &step.step.name);
-    step.readings.iter().any(|reading| above.iter().any(|other| other.name.value == reading.step.value))
-}
-
 /// The steps whose rows reach the step called `name`, in the plan's order.
 fn steps_above<'a>(document: &'a Document, name: &str) -> Vec<&'a Step> {
     let mut wanted = HashSet::from([name]);

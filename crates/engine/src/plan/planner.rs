@@ -42,8 +42,8 @@ pub struct Planner<'a> {
     pub targets: Vec<Target>,
     pub(crate) readings: Vec<Reading>,
     pub(super) kept_sinks: BTreeSet<String>,
-    /// Each with the index of its step.
-    pub(super) moves: Vec<(usize, Vec<Move>)>,
+    /// Each with the name of its step.
+    pub(super) moves: Vec<(String, Vec<Move>)>,
     /// Set if a source has nothing to give, not even its columns, and that is no fault.
     pub(crate) idleness: Option<Diagnostic>,
     pub(crate) unmet_total: Option<Diagnostic>,
@@ -109,7 +109,7 @@ pub(crate) fn plan(
 }
 
 /// The steps that are `wanted`, and all whose rows reach those.
-fn needed_for<'a>(steps: &'a [Step], wanted: impl IntoIterator<Item = &'a str>) -> HashSet<&'a str> {
+pub(super) fn needed_for<'a>(steps: &'a [Step], wanted: impl IntoIterator<Item = &'a str>) -> HashSet<&'a str> {
     let mut needed = HashSet::from_iter(wanted);
     for step in steps.iter().rev() {
         if needed.contains(step.name.as_str()) {
@@ -333,9 +333,9 @@ impl<'a> Planner<'a> {
             let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
             self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
         }
-        let runs = |reading: &Reading| running.iter().any(|&step| self.steps[step].name.value == reading.step.value);
-        self.readings.retain(|reading| self.idleness.is_some() || runs(reading));
-        let is_archived = |(step, _): &(usize, Vec<Move>)| matches!(goal, Goal::Run) && running.contains(step);
+        let runs = |name: &str| running.iter().any(|&step| self.steps[step].name.value == name);
+        self.readings.retain(|reading| self.idleness.is_some() || runs(&reading.step));
+        let is_archived = |(step, _): &(String, Vec<Move>)| matches!(goal, Goal::Run) && runs(step);
         let moves =
             std::mem::take(&mut self.moves).into_iter().filter(is_archived).flat_map(|(_, moves)| moves).collect();
         self.pins.environment = self.document.params.secrets();

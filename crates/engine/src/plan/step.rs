@@ -8,7 +8,7 @@ use anabranch_pipeline::{Diagnostic, Span, Step};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
 
-use super::planner::Planner;
+use super::planner::{Planner, needed_for};
 use super::{Distribution, Edge, Node, NodeId, PlannedStep, Terminal, Work, numbered};
 use crate::columns::{self, ORDINAL};
 use crate::commit::Move;
@@ -162,8 +162,21 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Has the commit move a source's files, if the step runs.
-    pub(crate) fn archive(&mut self, moves: Vec<Move>) {
-        self.planner.moves.push((self.index, moves));
+    pub(crate) fn archive(&mut self, moves: Vec<Move>) -> Result<(), Diagnostic> {
+        let others = self.planner.moves.iter().flat_map(|(_, moves)| moves);
+        let taken: HashMap<_, _> = others.map(|other| (&other.from, &other.to)).collect();
+        if let Some(file) = moves.iter().find(|file| taken.get(&file.from).is_some_and(|to| **to != file.to)) {
+            return Err(Diagnostic::new(format!("another step archives {} elsewhere", file.from.display())));
+        }
+        self.planner.moves.push((self.step.name.value.clone(), moves));
+        Ok(())
+    }
+
+    /// Whether some of the step's rows come from a read that gives each row to one run only.
+    pub(crate) fn is_below_consuming_read(&self) -> bool {
+        let above = needed_for(&self.document.steps, [self.step.name.as_str()]);
+        let archiving = self.moves.iter().map(|(step, _)| step.as_str());
+        archiving.chain(self.readings.iter().map(|reading| reading.step.as_str())).any(|read| above.contains(read))
     }
 
     /// Records why the planner added the node behind `edge`.

@@ -36,6 +36,7 @@ pub(super) const REWRITES: [Rewrite; 3] = [
         arithmetic::check_overflow(expr, schema)?
             .transform_data(|expr| repairs::keep_casts(expr, schema))?
             .transform_data(|expr| nested::cast_by_name(expr, schema))?
+            .transform_data(|expr| nested::fit_map_keys(expr, schema))?
             .transform_data(|expr| extremes::in_expression(expr, schema))?
             .transform_data(|expr| equality::in_expression(expr, schema))
     },

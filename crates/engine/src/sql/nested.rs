@@ -1,4 +1,6 @@
-//! Casts that involve a struct. DataFusion's match fields by position where names differ, and drop those that are left.
+//! Casts that involve a struct, and keys of maps.
+//!
+//! DataFusion's casts match fields by position where names differ, and drop those that are left.
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -32,6 +34,33 @@ pub(super) fn cast_by_name(expr: Expr, schema: &DFSchema) -> Result<Transformed<
             return plan_err!("{from} does not fit {to}; fields are matched by name, and keep their kind");
         }
         Ok(Transformed::yes(by_name((*cast.expr).clone(), to)))
+    })
+}
+
+/// Gives the key in each `map[key]` the type of the map's keys. DataFusion compares the two as they are.
+pub(super) fn fit_map_keys(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|mut part| {
+        let Expr::ScalarFunction(call) = &mut part else { return Ok(Transformed::no(part)) };
+        let ("get_field", [base, keys @ ..]) = (call.func.name(), &mut call.args[..]) else {
+            return Ok(Transformed::no(part));
+        };
+        let mut outer = base.get_type(schema)?;
+        for key in keys {
+            let Expr::Literal(key, _) = key else { break };
+            let inner = match (&outer, &parts(&outer)[..]) {
+                (DataType::Map(..), [keys, values]) => {
+                    let fitted = key.cast_to(keys.data_type())?;
+                    if fitted.cast_to(&key.data_type())? != *key {
+                        return plan_err!("`{key}` is no key of a {}", type_name(&canonical(&outer)));
+                    }
+                    *key = fitted;
+                    Some(*values)
+                }
+                (_, fields) => fields.iter().copied().find(|field| key.try_as_str() == Some(Some(field.name()))),
+            };
+            outer = inner.map_or(DataType::Null, |inner| inner.data_type().clone());
+        }
+        Ok(Transformed::yes(part))
     })
 }
 

@@ -14,8 +14,8 @@ use crate::formats::chunks::{Chunks, SAMPLE_BYTES};
 use crate::formats::files::InputFile;
 use crate::formats::grid::{Heading, about};
 use crate::formats::guesses::delimiter::{self, Split};
-use crate::formats::guesses::filled;
 use crate::formats::guesses::header::{self, HEAD, Header};
+use crate::formats::guesses::{ending, filled};
 use crate::formats::options::is_punctuation;
 use crate::formats::{MAX_COLUMNS, NO_DELIMITER, ReadOptions};
 
@@ -100,7 +100,8 @@ pub(super) fn delimited(file: &Arc<InputFile>, usual: u8, options: &ReadOptions)
     };
     let skipped =
         Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
-    let warnings = Vec::from_iter(has_title.then_some(skipped));
+    let subtotals = ending::note_subtotals(data().map(|row| &row.cells[..]));
+    let warnings = has_title.then_some(skipped).into_iter().chain(subtotals).collect();
     let heading = Heading { sheet: None, first_row: names, options: found, warnings };
     Ok(Some(TextTable { heading, layout: Layout::new(dialect, head.split_off(data_start), options), chunks }))
 }
@@ -110,7 +111,6 @@ pub(super) fn fixed(file: &Arc<InputFile>, options: &ReadOptions) -> Result<Opti
     let mut chunks = open(file, options)?;
     let Some(mut head) = head_of(&mut chunks)? else { return Ok(None) };
     let mut records = Records::default();
-    let first_row_end = records.read(&head, 0, 1, LINES);
     records.read(&head, 0, HEAD, LINES);
     records.split_at_widths(&head, &options.widths.iter().map(|(_, width)| *width).collect_vec());
     let cells = |record| records.cells(&head, record).into_iter().map(str::to_owned).collect_vec();
@@ -118,8 +118,13 @@ pub(super) fn fixed(file: &Arc<InputFile>, options: &ReadOptions) -> Result<Opti
     let names = options.widths.iter().map(|(name, _)| name.clone()).collect_vec();
     let is_named = rows[0].iter().zip(&names).all(|(cell, name)| cell.eq_ignore_ascii_case(name));
     if options.header.unwrap_or(is_named) {
-        chunks.take(first_row_end);
-        head = head.split_off(first_row_end);
+        // Database clients draw a line below the names.
+        let is_rule =
+            |row: &Vec<String>| row.concat().contains("--") && row.concat().trim_matches(['-', ' ', '+']).is_empty();
+        let header_rows = 1 + usize::from(rows.get(1).is_some_and(is_rule));
+        let data_start = records.read(&head, 0, header_rows, LINES);
+        chunks.take(data_start);
+        head = head.split_off(data_start);
     } else if let Some(doubt) = header::unexpected(&rows.iter().map(Vec::as_slice).collect_vec(), options) {
         return Err(about(&file.name, doubt));
     }

@@ -118,19 +118,21 @@ impl Layout {
         }
         let mut records = Records::default();
         let mut end = bytes.len();
+        let mut first_total = None;
         for _ in 0..=MAX_NOTES {
             end = self.before_empty_rows(&bytes[..end]);
             let start = before_lines(&bytes[..end], 1);
-            let line = str::from_utf8(&bytes[start..end]).ok()?;
+            let Ok(line) = str::from_utf8(&bytes[start..end]) else { break };
             records.read(line, 0, 1, self.dialect.syntax);
             records.split_at_widths(line, &self.widths);
-            let cells = records.cells(line, records.records.first()?);
-            if !ending::is_note(&cells) {
-                return ending::is_totals(&cells).then_some(start);
+            let cells = records.records.first().map(|record| records.cells(line, record));
+            let Some(cells) = cells.filter(|cells| ending::may_follow_totals(cells)) else { break };
+            if ending::is_totals(&cells) {
+                first_total = Some(start);
             }
             end = start;
         }
-        None
+        first_total
     }
 
     fn end_of_data(&self, bytes: &[u8]) -> usize {
@@ -232,9 +234,9 @@ impl Layout {
                 Evidence::of(cells.iter().flatten().copied())
             });
             let separation = match self.dialect.syntax.delimiter {
+                _ if self.width() == 1 => Separation::Neutral,
                 b',' => Separation::Commas,
                 b';' => Separation::Semicolons,
-                crate::formats::NO_DELIMITER => Separation::Undelimited,
                 _ => Separation::Neutral,
             };
             Spelling::of_columns(&columns.collect_vec(), separation)

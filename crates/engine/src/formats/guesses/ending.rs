@@ -3,10 +3,11 @@
 use anabranch_pipeline::Diagnostic;
 
 use super::is_typed;
+use crate::columns::abbreviate;
 use crate::formats::ReadOptions;
 use crate::formats::hints::is_amount;
 
-/// So many notes may follow a row of totals.
+/// So many notes and other figures may follow a row of totals.
 pub(in crate::formats) const MAX_NOTES: usize = 5;
 
 /// The words for a total, in lower case.
@@ -56,13 +57,47 @@ const QUALIFIERS: [&str; 14] = [
     "records",
 ];
 
+/// The labels of the other figures that a report gives below its total.
+const SUMMARIES: [&str; 22] = [
+    "average",
+    "avg",
+    "mean",
+    "median",
+    "min",
+    "minimum",
+    "max",
+    "maximum",
+    "count",
+    "balance",
+    "discount",
+    "shipping",
+    "tax",
+    "vat",
+    "mwst",
+    "ust",
+    "tva",
+    "iva",
+    "btw",
+    "durchschnitt",
+    "mittelwert",
+    "moyenne",
+];
+
+fn is_figure(cell: &&str) -> bool {
+    is_typed(cell) || is_amount(cell)
+}
+
+/// Where a row has its first cell that is no figure, and the words of that cell in lower case.
+fn label(cells: &[&str]) -> Option<(usize, Vec<String>)> {
+    let at = cells.iter().position(|cell| !cell.is_empty() && !is_figure(cell))?;
+    let words = cells[at].split('(').next()?.split(|character: char| !character.is_alphabetic());
+    Some((at, words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect()))
+}
+
 /// Whether a row of trimmed cells is labelled as the total of those above it.
 pub(in crate::formats) fn is_totals(cells: &[&str]) -> bool {
-    let is_figure = |cell: &&str| is_typed(cell) || is_amount(cell);
-    let Some(at) = cells.iter().position(|cell| !cell.is_empty() && !is_figure(cell)) else { return false };
-    let label = cells[at].split('(').next().unwrap_or_default().to_lowercase();
-    let words: Vec<&str> =
-        label.split(|character: char| !character.is_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let Some((at, words)) = label(cells) else { return false };
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let is_first = cells[..at].iter().all(|cell| cell.is_empty());
     let is_total = |word: &&str| TOTALS.contains(word) || is_first && SUMS.contains(word);
     let is_label = words.iter().any(is_total) && words.iter().all(|word| is_total(word) || QUALIFIERS.contains(word));
@@ -71,12 +106,25 @@ pub(in crate::formats) fn is_totals(cells: &[&str]) -> bool {
     let names_total =
         is_first && has_only_figures && (words.first().is_some_and(is_total) || words.last().is_some_and(is_total));
     let has_figure = cells[at + 1..].iter().any(is_figure);
-    cells.len() > 1 && (is_label && (has_figure || is_first && has_only_figures) || names_total && has_figure)
+    let is_shaped_so = if is_first { has_figure || has_only_figures } else { has_figure && has_only_figures };
+    cells.len() > 1 && (is_label && is_shaped_so || names_total && has_figure)
 }
 
-/// Whether a row below the totals is a remark, such as the source of the figures.
-pub(in crate::formats) fn is_note(cells: &[&str]) -> bool {
-    cells.iter().filter(|cell| !cell.is_empty()).count() <= 1 && !is_totals(cells)
+/// Whether a row below the totals belongs with them: another total, an average, or a remark such as the figures' source.
+pub(in crate::formats) fn may_follow_totals(cells: &[&str]) -> bool {
+    let is_summary = label(cells).is_some_and(|(_, words)| words.iter().any(|word| SUMMARIES.contains(&word.as_str())));
+    cells.iter().filter(|cell| !cell.is_empty()).count() <= 1 || is_summary || is_totals(cells)
+}
+
+/// A warning if one of the first `rows` of data is labelled as a total, and other data follow it.
+pub(in crate::formats) fn note_subtotals<'a>(rows: impl Iterator<Item = &'a [String]>) -> Option<Diagnostic> {
+    let mut rows = rows.map(|row| row.iter().map(String::as_str).collect::<Vec<_>>());
+    let total = rows.find(|row| is_totals(row))?;
+    let name = abbreviate(total[label(&total)?.0]);
+    rows.any(|row| !may_follow_totals(&row)).then(|| {
+        Diagnostic::new(format!("a row labelled `{name}` stands among the others, and is read as data"))
+            .help("if it sums them, `filter` it out")
+    })
 }
 
 /// What makes bad rows of a last row of totals and the notes below it, unless the user has said what they are.

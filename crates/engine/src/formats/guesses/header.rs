@@ -32,6 +32,12 @@ pub(in crate::formats) fn find(rows: Rows<'_>, options: &ReadOptions) -> Header 
     }
     let mut candidates = 1..rows.len().min(MAX_TITLE_ROWS + 1);
     let row = candidates.find(|&row| is_below_title(rows, row, options)).unwrap_or(0);
+    // A title has one line at most that is as wide as the table. More are data, or another table.
+    if rows[..row].iter().filter(|above| filled(above) >= filled(rows[row])).count() > 1 {
+        let doubt = Diagnostic::new("the rows above an empty one may be a title, or data")
+            .help("give the number of lines above the header as `skip_rows`, which may be 0");
+        return Header { row: 0, doubt: options.header.is_none().then_some(doubt) };
+    }
     Header { row, doubt: options.header.is_none().then(|| doubt(&rows[row..], options)).flatten() }
 }
 

@@ -53,10 +53,10 @@ pub(crate) enum Separation {
     Commas,
     /// Spreadsheets choose these where the comma is the decimal mark.
     Semicolons,
-    /// Tabs or bars, which every country uses.
+    /// Tabs, bars or widths, which every country uses, or nothing in a file of one column.
     Neutral,
-    /// Widths or tags, as programs write them.
-    Undelimited,
+    /// Tags or keys, as programs write them.
+    Markup,
 }
 
 /// What the values of one column show.
@@ -77,7 +77,7 @@ impl Spelling {
         let likely = match (separation, shows(Mark::Point), shows(Mark::Comma)) {
             (Separation::Commas, _, true) | (_, true, true) => Mark::Unknown,
             (_, false, true) => Mark::LikelyComma,
-            (Separation::Commas | Separation::Undelimited, ..) | (Separation::Neutral, true, _) => Mark::LikelyPoint,
+            (Separation::Commas | Separation::Markup, ..) | (Separation::Neutral, true, _) => Mark::LikelyPoint,
             (Separation::Semicolons | Separation::Neutral, ..) => Mark::Unknown,
         };
         let spelling = |column: &Evidence| {

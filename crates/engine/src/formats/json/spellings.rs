@@ -47,6 +47,6 @@ impl Spellings {
                 (key.into_owned(), Evidence::of(texts.filter(|text| text.contains(|c: char| c.is_ascii_digit()))))
             })
             .unzip();
-        keys.into_iter().zip(Spelling::of_columns(&evidence, Separation::Undelimited)).collect()
+        keys.into_iter().zip(Spelling::of_columns(&evidence, Separation::Markup)).collect()
     }
 }

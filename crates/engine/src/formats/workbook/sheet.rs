@@ -75,13 +75,14 @@ impl Sheet {
         };
         let title =
             Diagnostic::new("a title above the header was skipped").help("`skip_rows` says how many lines to skip");
+        let subtotals = ending::note_subtotals(grid.iter().skip(found.row + 1).copied());
         let heading = Heading {
             first_row: texts(top, span.clone()),
             options: [("sheet", name.clone())]
                 .into_iter()
                 .chain((first > 0).then(|| ("skip_rows", (top.number - 1).to_string())))
                 .collect(),
-            warnings: warning.into_iter().chain((first > 0).then_some(title)).collect(),
+            warnings: warning.into_iter().chain((first > 0).then_some(title)).chain(subtotals).collect(),
             sheet: Some(name),
         };
         if heading.first_row.iter().any(|name| name.contains('\0')) {
@@ -125,7 +126,7 @@ impl Sheet {
         };
         Ok(!self.has_ahead(MAX_NOTES + 1)?
             && is(ending::is_totals, line, &self.span)
-            && self.ahead.iter().all(|line| is(ending::is_note, line, &self.span)))
+            && self.ahead.iter().all(|line| is(ending::may_follow_totals, line, &self.span)))
     }
 
     /// Whether there are so many more `lines`.

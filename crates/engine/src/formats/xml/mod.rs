@@ -96,6 +96,10 @@ struct Document<'a> {
     sibling: Option<String>,
     /// The path of the outermost element that repeats and is no record.
     repeating: Option<Vec<String>>,
+    /// The first element below the root that holds others and is no record.
+    container: Option<String>,
+    /// Whether the element that should hold the records has been seen to hold nothing.
+    has_empty_parent: bool,
 }
 
 impl Document<'_> {
@@ -131,6 +135,7 @@ impl Document<'_> {
         self.root.get_or_insert_with(|| name.clone());
         if self.record.is_empty() && !self.is_record(&name)? {
             let repeats = self.sibling.take().as_ref() == Some(&name);
+            self.container = self.container.take().or_else(|| self.above.get(1).map(|_| self.above.join("/")));
             self.above.push(name);
             if repeats && self.repeating.as_ref().is_none_or(|known| self.above.len() < known.len()) {
                 self.repeating = Some(self.above.clone());
@@ -158,16 +163,7 @@ impl Document<'_> {
     fn is_record(&mut self, name: &str) -> Result<bool, Diagnostic> {
         let is_record = match self.path {
             None => self.above.len() == 1,
-            Some(path) => {
-                let steps = steps(path);
-                let is_deep_enough = if is_rooted(path) {
-                    steps.len() == self.above.len() + 1
-                } else {
-                    steps.len() <= self.above.len() + 1
-                };
-                let names = self.above.iter().map(String::as_str).chain([name]);
-                is_deep_enough && steps.iter().rev().zip(names.rev()).all(|(step, name)| *step == "*" || *step == name)
-            }
+            Some(path) => steps(path).last().is_some_and(|last| matches(last, name)) && self.is_in_parent(path),
         };
         let first = if is_record { self.record_name.get_or_insert_with(|| name.to_owned()) } else { return Ok(false) };
         if self.path.is_none() && first != name {
@@ -177,8 +173,19 @@ impl Document<'_> {
         Ok(true)
     }
 
+    /// Whether the open elements are those that `path` names above its records.
+    fn is_in_parent(&self, path: &str) -> bool {
+        let steps = steps(path);
+        let Some((_, parents)) = steps.split_last() else { return false };
+        let is_deep_enough =
+            if is_rooted(path) { parents.len() == self.above.len() } else { parents.len() <= self.above.len() };
+        is_deep_enough && parents.iter().rev().zip(self.above.iter().rev()).all(|(step, name)| matches(step, name))
+    }
+
     fn end(&mut self) -> Option<String> {
         let Some(element) = self.record.pop() else {
+            let is_parent = self.path.is_some_and(|path| steps(path).len() > 1 && self.is_in_parent(path));
+            self.has_empty_parent |= is_parent && self.sibling.is_none();
             self.sibling = self.above.pop();
             return None;
         };
@@ -194,16 +201,23 @@ impl Document<'_> {
         if let Some(open) = self.record.last().map(|element| &element.name).or(self.above.last()) {
             return Err(broken(format!("`<{}>` is never closed", abbreviate(open))));
         }
-        let Some(path) = self.path.filter(|_| self.record_name.is_none()) else { return Ok(()) };
+        let Some(path) = self.path.filter(|_| self.record_name.is_none() && !self.has_empty_parent) else {
+            return Ok(());
+        };
         let is_other_root =
-            |root: &&String| is_rooted(path) && steps(path).first().is_some_and(|step| *step != "*" && step != root);
-        let found = match (&self.repeating, self.root.as_ref().filter(is_other_root)) {
-            (Some(repeating), _) => format!("`/{}` repeats", abbreviate(&repeating.join("/"))),
-            (_, Some(root)) => format!("its root is `{}`", abbreviate(root)),
+            |root: &&String| is_rooted(path) && steps(path).first().is_some_and(|step| !matches(step, root));
+        let found = match (&self.repeating, self.root.as_ref().filter(is_other_root), &self.container) {
+            (Some(repeating), ..) => format!("`/{}` repeats", abbreviate(&repeating.join("/"))),
+            (_, Some(root), _) => format!("its root is `{}`", abbreviate(root)),
+            (.., Some(container)) => format!("it has `/{}`", abbreviate(container)),
             _ => return Ok(()),
         };
         Err(Diagnostic::new(format!("it has no element at `{path}`")).help(format!("check `records`: {found}")))
     }
+}
+
+fn matches(step: &str, name: &str) -> bool {
+    step == "*" || step.eq_ignore_ascii_case(name)
 }
 
 fn is_rooted(path: &str) -> bool {

@@ -222,7 +222,7 @@ impl Options {
         if let Some(folder) = &self.archive {
             let archive = Archive::new(folder, pattern, &step.blueprint.folder, &listing.files).map_err(at_path)?;
             listing.files.retain(|file| !archive.holds(file));
-            step.archive(archive.moves(&listing.files));
+            step.archive(archive.moves(&listing.files)).map_err(|error| error.at(folder.span))?;
         }
         if step.is_on_worker() {
             let help = listing.is_stream.then(|| Scratch::SHARE_IT.to_owned());

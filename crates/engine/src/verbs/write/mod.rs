@@ -17,7 +17,6 @@ use crate::formats::text_rows::CsvRows;
 use crate::formats::workbook::{SheetPlan, sheet_name};
 use crate::formats::writer::Writing;
 use crate::formats::{self, CSV, Compression, Family, Format};
-use crate::incremental;
 use crate::operators::write::{Layout, WriteFiles};
 use crate::plan::{Edge, Outputs, StepPlanner, Terminal};
 use crate::storage::is_object;
@@ -52,7 +51,7 @@ struct Options {
     sheet: Option<Name>,
     /// Columns whose values become `column=value` folders.
     partition_by: Option<Spanned<Vec<Name>>>,
-    /// Default: `append` below an incremental read; otherwise `overwrite`, or `replace` with `partition_by`.
+    /// Default: `append` below a read that is incremental or archives; otherwise `overwrite`, or `replace` with `partition_by`.
     mode: Option<Spanned<Mode>>,
     /// Columns for whose every value there is a file. Each stands in `path` as `${column}`.
     file_per: Option<Spanned<Vec<Name>>>,
@@ -319,7 +318,7 @@ impl Options {
             }
             _ if !is_folder => Ok(None),
             Some(mode) => Ok(Some(mode.value)),
-            None if incremental::feeds(step) => Ok(Some(Mode::Append)),
+            None if step.is_below_consuming_read() => Ok(Some(Mode::Append)),
             None => Ok(Some(if has_keys { Mode::Replace } else { Mode::Overwrite })),
         }
     }
