@@ -1,4 +1,4 @@
-"""Checks against other programs and public data. `.ci/run` sets ANABRANCH to the binary and SHARED to the data."""
+"""Checks against other programs and public data. ANABRANCH names the binary, and SHARED the data."""
 
 import json
 import os
@@ -6,6 +6,29 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+# These compare with DuckDB, pyarrow, Polars and delta-rs, and need no browser, JVM or second user.
+COMPARISONS = {
+    f"test_{name}.py"
+    for name in (
+        *("deliveries", "dialect", "excel", "floats", "other_readers"),
+        *("skipping", "spark_tables", "tables", "typed_files", "types"),
+    )
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "comparison: compares with another program")
+    config.addinivalue_line("markers", "outside_data: reads data that the repository does not hold")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name in COMPARISONS:
+            item.add_marker("comparison")
+        if "shared" in item.fixturenames:
+            item.add_marker("outside_data")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -110,7 +110,7 @@ def test_a_title_is_skipped(read, above, indent):
 def test_rows_that_may_be_no_data_are_named(read):
     assert "`skip_footer: 1`" in read(workbook([*STOCK, [], ["Total", 14]]))[1]
     assert read(skip_footer=1) == (STOCK_ROWS, "")
-    assert "looks like a header too" in read(workbook([["what", "how many", "when"], *STOCK]))[1]
+    assert "`skip_rows`" in read(workbook([["what", "how many", "when"], *STOCK]))[1]
     assert read(skip_rows=1) == (STOCK_ROWS, "")
     assert "`header: false`" in read(workbook(STOCK[1:]))[1]
     assert read(header=False, columns={"item": "text", "count": "int", "since": "date"}) == (STOCK_ROWS, "")
@@ -218,7 +218,10 @@ def test_the_stated_dimensions_cost_nothing(read, tmp_path):
         (lambda: ['<row><c r="A1048577"><v>1</v></c></row>'], "row number overflow"),
         (lambda: ["<row>" + "<c><v>1</v></c>" * 16_385 + "</row>"], "a cell is outside the sheet"),
         (
-            lambda: ["".join(f'<row><c r="{"A" if n < 200 else "XFD"}{n}"><v>1</v></c></row>' for n in range(1, 9999))],
+            lambda: [
+                f"<row>{text_cell('A1', 'n')}</row>"
+                + "".join(f'<row><c r="{"A" if n < 200 else "XFD"}{n}"><v>1</v></c></row>' for n in range(2, 9999))
+            ],
             "row 200: the row has a cell that is below no header",
         ),
     ],

@@ -6,18 +6,26 @@
 
 use std::process::ExitCode;
 
+use anabranch::Registry;
 use anabranch::arrow::array::{ArrayRef, AsArray};
-use anabranch::{BoxError, Partitioner, Registry};
+use anabranch_core::BoxError;
+use anabranch_engine::exchange::Partitioner;
 
 /// Cuts the alphabet into equal stretches, and places a row by the first letter of its key.
 struct Initial;
 
 impl Partitioner for Initial {
     fn partition(&self, keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
-        let names = keys[0].as_string_view_opt().ok_or("`initial` places by text")?;
+        let names = keys[0]
+            .as_string_view_opt()
+            .ok_or("`initial` places by text")?;
         let letter = |name: Option<&str>| name?.bytes().next().filter(u8::is_ascii_alphabetic);
-        let place = |letter: u8| u32::from(letter.to_ascii_lowercase() - b'a') * partitions as u32 / 26;
-        Ok(names.iter().map(|name| letter(name).map_or(0, place)).collect())
+        let place =
+            |letter: u8| u32::from(letter.to_ascii_lowercase() - b'a') * partitions as u32 / 26;
+        Ok(names
+            .iter()
+            .map(|name| letter(name).map_or(0, place))
+            .collect())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, Write};
 
-use anabranch_engine::Blueprint;
+use anabranch_engine::plan::Blueprint;
 use anabranch_jobs::TickId;
 use chrono::{DateTime, SubsecRound, Utc};
 use twox_hash::XxHash3_128;
@@ -15,22 +15,33 @@ use crate::state_folder::state_folder;
 /// A stored format: a file for each run, named by a hash, that holds a time in RFC 3339.
 const STARTS: &str = "starts-1";
 /// The parameters and the SQL functions that give the run's time.
-const TIME_WORDS: [&str; 7] =
-    ["run_start", "run_end", "now", "today", "current_date", "current_time", "current_timestamp"];
+const TIME_WORDS: [&str; 7] = [
+    "run_start",
+    "run_end",
+    "now",
+    "today",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+];
 
-/// An id that we made holds its run's start. For any other, the first attempt that is `real` leaves a note, if the
-/// pipeline uses the time.
+/// An id that we made holds its run's start. For any other, the first attempt that is `real` leaves
+/// a note, if the pipeline uses the time.
 pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<Utc>, Error> {
     if let Some(tick) = TickId::parse(&blueprint.run.id) {
         return Ok(tick.interval()[0].utc());
     }
-    let made = Uuid::try_parse(&blueprint.run.id).ok().and_then(|id| id.get_timestamp());
+    let made = Uuid::try_parse(&blueprint.run.id)
+        .ok()
+        .and_then(|id| id.get_timestamp());
     let now = Utc::now().trunc_subsecs(0);
     match made.and_then(|time| DateTime::from_timestamp(time.to_unix().0 as i64, 0)) {
         Some(start) => Ok(start),
         None if !uses_time(&blueprint.text) => Ok(now),
         None => noted(blueprint, is_real, now).map_err(|error| {
-            Error::failed(format!("the run's start cannot be kept for a retry: {error}; pass --run-start"))
+            Error::failed(format!(
+                "the run's start cannot be kept for a retry: {error}; pass --run-start"
+            ))
         }),
     }
 }
@@ -48,8 +59,15 @@ fn uses_time(text: &str) -> bool {
 
 fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {
     let folder = state_folder()?.join(STARTS);
-    let pipeline = std::env::current_dir()?.join(&blueprint.folder).canonicalize()?.join(&blueprint.name);
-    let key = [pipeline.as_os_str().as_encoded_bytes(), blueprint.run.id.as_bytes()].join(&0);
+    let pipeline = std::env::current_dir()?
+        .join(&blueprint.folder)
+        .canonicalize()?
+        .join(&blueprint.name);
+    let key = [
+        pipeline.as_os_str().as_encoded_bytes(),
+        blueprint.run.id.as_bytes(),
+    ]
+    .join(&0);
     let note = folder.join(format!("{:032x}", XxHash3_128::oneshot(&key)));
     if is_real && !note.exists() {
         fs::create_dir_all(&folder)?;
@@ -57,10 +75,17 @@ fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result
         draft.write_all(now.to_rfc3339().as_bytes())?;
         draft.as_file().sync_all()?;
         // Of two attempts at the same time, the first stands.
-        draft
-            .persist_noclobber(&note)
-            .map(drop)
-            .or_else(|failed| if note.exists() { Ok(()) } else { Err(failed.error) })?;
+        draft.persist_noclobber(&note).map(drop).or_else(|failed| {
+            if note.exists() {
+                Ok(())
+            } else {
+                Err(failed.error)
+            }
+        })?;
     }
-    if note.exists() { fs::read_to_string(&note)?.parse().map_err(io::Error::other) } else { Ok(now) }
+    if note.exists() {
+        fs::read_to_string(&note)?.parse().map_err(io::Error::other)
+    } else {
+        Ok(now)
+    }
 }

@@ -26,8 +26,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A [`Registry`] adds a program's own [`Partitioner`]s and [`Operator`]s, and [`main`] gives that program the whole
-//! command line. The crate's `examples` folder has one of each.
+//! A [`Registry`] adds a program's own [`Partitioner`]s and [`Operator`]s, and [`main`] gives that
+//! program the whole command line. The crate's `examples` folder has one of each.
 
 mod cli;
 mod error;
@@ -38,14 +38,16 @@ mod registry;
 mod state_folder;
 mod step;
 
-pub use anabranch_engine::{
-    BoxError, ExchangeReport, Needs, Operator, OperatorCopy, PartitionReport, Partitioner, Report, SourceReport,
-    Status, StepReport, TargetReport, arrow,
+pub use anabranch_core::BoxError;
+pub use anabranch_driver::{
+    ExchangeReport, PartitionReport, Report, SourceReport, Status, StepReport, TargetReport,
 };
+pub use anabranch_engine::exchange::Partitioner;
+pub use anabranch_engine::operators::{Needs, Operator, OperatorCopy};
 pub use anabranch_pipeline::{Diagnostic, Span};
 pub use cli::main;
 pub use error::Error;
 pub use pipeline::Pipeline;
 pub use registry::Registry;
-pub use serde_json;
 pub use step::Step;
+pub use {arrow, serde_json};

@@ -6,16 +6,18 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_engine::distributed::Cluster;
-use anabranch_engine::{Blueprint, Failure, Job, Monitor};
+use anabranch_core::Monitor;
+use anabranch_driver::distributed::Cluster;
+use anabranch_driver::{Failure, Job, Report};
+use anabranch_engine::plan::Blueprint;
 use anabranch_kettle::Options;
-use anabranch_pipeline::{MAX_FILE_BYTES, RunIdentity};
+use anabranch_pipeline::{Diagnostic, MAX_FILE_BYTES, RunIdentity};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use crate::error::Origin;
 use crate::identity::{end_of, start_of};
-use crate::{Diagnostic, Error, Registry, Report, Step};
+use crate::{Error, Registry, Step};
 
 const CONSOLIDATE: &str = "ANABRANCH_CONSOLIDATE";
 
@@ -41,8 +43,12 @@ pub struct Pipeline {
 pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     let mut text = String::new();
     // One character more than a file may have is enough for the parser to refuse it.
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 4).read_to_string(&mut text));
-    read.map(|_| text).map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
+    let read = File::open(path).and_then(|file| {
+        file.take(MAX_FILE_BYTES as u64 + 4)
+            .read_to_string(&mut text)
+    });
+    read.map(|_| text)
+        .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
 }
 
 impl Pipeline {
@@ -50,9 +56,19 @@ impl Pipeline {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let foreign = anabranch_kettle::is_importable(path).then(|| path.to_owned());
-        let text = if foreign.is_some() { String::new() } else { read_text(path)? };
-        let (name, folder) = (path.file_stem().unwrap_or_default().to_string_lossy(), path.parent().unwrap_or(path));
-        Ok(Self { foreign, ..Self::new(text, &name, &path.to_string_lossy(), folder.to_owned()) })
+        let text = if foreign.is_some() {
+            String::new()
+        } else {
+            read_text(path)?
+        };
+        let (name, folder) = (
+            path.file_stem().unwrap_or_default().to_string_lossy(),
+            path.parent().unwrap_or(path),
+        );
+        Ok(Self {
+            foreign,
+            ..Self::new(text, &name, &path.to_string_lossy(), folder.to_owned())
+        })
     }
 
     /// Takes the text of a pipeline file. Its relative paths start at the working folder.
@@ -90,12 +106,19 @@ impl Pipeline {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn from_steps(steps: impl IntoIterator<Item = Step>) -> Self {
-        Self::from_yaml(format!("steps:\n{}", steps.into_iter().map(Step::into_line).collect::<String>()))
+        Self::from_yaml(format!(
+            "steps:\n{}",
+            steps.into_iter().map(Step::into_line).collect::<String>()
+        ))
     }
 
     fn new(text: String, name: &str, file: &str, folder: PathBuf) -> Self {
         let origin = Origin::new(file, &text);
-        let run = RunIdentity { id: Uuid::now_v7().to_string(), start: Utc::now(), end: Utc::now() };
+        let run = RunIdentity {
+            id: Uuid::now_v7().to_string(),
+            start: Utc::now(),
+            end: Utc::now(),
+        };
         let mut blueprint = Blueprint::new(text, name.to_owned(), folder, run);
         file.clone_into(&mut blueprint.file);
         Self {
@@ -122,7 +145,8 @@ impl Pipeline {
         self
     }
 
-    /// Holds so many bytes of rows in memory, and the rest on disk. Default: half of the machine's memory.
+    /// Holds so many bytes of rows in memory, and the rest on disk. Default: half of the machine's
+    /// memory.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.blueprint.settings.memory = bytes;
         self
@@ -153,24 +177,38 @@ impl Pipeline {
 
     /// Runs the pipeline, and blocks until it has committed or failed.
     pub fn run(self) -> Result<Report, Error> {
-        self.translated()?.started()?.with_job(Arc::default(), Job::run)
+        self.translated()?
+            .started()?
+            .with_job(Arc::default(), Job::run)
     }
 
     /// Translates a file of Kettle's or Hop's, with the parameters so far as its variables.
     pub(crate) fn translated(mut self) -> Result<Self, Error> {
-        let Some(path) = self.foreign.take() else { return Ok(self) };
-        let options = Options { variables: std::mem::take(&mut self.blueprint.params), ..Options::default() };
+        let Some(path) = self.foreign.take() else {
+            return Ok(self);
+        };
+        let options = Options {
+            variables: std::mem::take(&mut self.blueprint.params),
+            ..Options::default()
+        };
         let import = anabranch_kettle::import(&path, &options);
-        let Some(text) = import.pipeline else { return Err(Error::blocked(&path, &import)) };
+        let Some(text) = import.pipeline else {
+            return Err(Error::blocked(&path, &import));
+        };
         self.origin = Origin::new(&format!("{} as YAML", path.display()), &text);
-        self.differences = import.differences.into_iter().map(|it| Diagnostic { span: None, ..it }).collect();
+        self.differences = import
+            .differences
+            .into_iter()
+            .map(|it| Diagnostic { span: None, ..it })
+            .collect();
         (self.blueprint.text, self.step_names) = (text, import.steps);
         Ok(self)
     }
 
     /// Fixes the run's start for all later attempts.
     pub(crate) fn started(mut self) -> Result<Self, Error> {
-        self.interval[0] = Some(self.interval[0].map_or_else(|| start_of(&self.blueprint, true), Ok)?);
+        self.interval[0] =
+            Some(self.interval[0].map_or_else(|| start_of(&self.blueprint, true), Ok)?);
         Ok(self)
     }
 
@@ -182,14 +220,25 @@ impl Pipeline {
         self = self.translated()?;
         let start = self.interval[0].map_or_else(|| start_of(&self.blueprint, false), Ok)?;
         self.blueprint.run.start = start;
-        self.blueprint.run.end = self.interval[1].or_else(|| end_of(&self.blueprint)).unwrap_or(start);
-        self.blueprint.settings.consolidate_by_default =
-            match std::env::var(CONSOLIDATE).unwrap_or_default().to_lowercase().as_str() {
-                "" | "true" | "1" | "yes" | "on" => true,
-                "false" | "0" | "no" | "off" => false,
-                _ => return Err(Error::invalid(format!("{CONSOLIDATE} must be true or false"))),
-            };
-        let job = Job::new(self.blueprint, self.registry.0, monitor).on(self.cluster).warning_of(self.differences);
+        self.blueprint.run.end = self.interval[1]
+            .or_else(|| end_of(&self.blueprint))
+            .unwrap_or(start);
+        self.blueprint.settings.consolidate_by_default = match std::env::var(CONSOLIDATE)
+            .unwrap_or_default()
+            .to_lowercase()
+            .as_str()
+        {
+            "" | "true" | "1" | "yes" | "on" => true,
+            "false" | "0" | "no" | "off" => false,
+            _ => {
+                return Err(Error::invalid(format!(
+                    "{CONSOLIDATE} must be true or false"
+                )));
+            }
+        };
+        let job = Job::new(self.blueprint, self.registry.0, monitor)
+            .on(self.cluster)
+            .warning_of(self.differences);
         work(job).map_err(|failure| Error::new(failure, self.origin))
     }
 }

@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use anabranch_pipeline::Diagnostic;
 use rustix::process::geteuid;
 
-use crate::{Diagnostic, Error};
+use crate::Error;
 
 /// The bits of a mode that let in a file's group, or those named in its ACL.
 const GROUP: u32 = 0o070;
@@ -19,7 +20,8 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Takes away the rights of everyone but the owner of a file or a folder. Returns whether anyone had some.
+/// Takes away the rights of everyone but the owner of a file or a folder. Returns whether anyone
+/// had some.
 pub(crate) fn restrict(path: &Path) -> io::Result<bool> {
     let mode = fs::metadata(path)?.mode();
     let is_open = mode & (GROUP | OTHERS) != 0;
@@ -44,7 +46,8 @@ pub(crate) fn create_secret(path: &Path, secret: &[u8]) -> io::Result<()> {
 
 /// Reads a key, unless another user could know it or could have put it there.
 ///
-/// A file of root's may be readable by a group, which is how containers and packages hand a key to a service.
+/// A file of root's may be readable by a group, which is how containers and packages hand a key to
+/// a service.
 pub(crate) fn read_secret(path: &Path) -> Result<Vec<u8>, Error> {
     let name = path.display();
     let unreadable = |error| Error::failed(format!("the key {name} cannot be read: {error}"));
@@ -59,12 +62,19 @@ pub(crate) fn read_secret(path: &Path) -> Result<Vec<u8>, Error> {
         0 => GROUP_WRITE | OTHERS,
         _ => {
             let help = "run this as that user, or use a copy of your own".to_owned();
-            return Err(refused(format!("the key {name} belongs to another user"), help));
+            return Err(refused(
+                format!("the key {name} belongs to another user"),
+                help,
+            ));
         }
     };
     if metadata.mode() & forbidden != 0 {
-        let help = format!("run `chmod 600 {name}`, or replace the key if someone may have read it");
-        return Err(refused(format!("the key {name} is open to other users"), help));
+        let help =
+            format!("run `chmod 600 {name}`, or replace the key if someone may have read it");
+        return Err(refused(
+            format!("the key {name} is open to other users"),
+            help,
+        ));
     }
     let mut secret = Vec::new();
     file.read_to_end(&mut secret).map_err(unreadable)?;

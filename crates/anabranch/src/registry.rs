@@ -1,18 +1,20 @@
 //! What pipelines can name.
 
+use anabranch_engine::exchange::Partitioner;
+use anabranch_engine::operators::Operator;
 use serde::de::DeserializeOwned;
-
-use crate::{Operator, Partitioner};
 
 /// The verbs and partitioners that pipelines can name: the built-in ones, and a program's own.
 #[derive(Clone)]
 #[must_use]
-pub struct Registry(pub(crate) anabranch_engine::Registry);
+pub struct Registry(pub(crate) anabranch_engine::plan::Registry);
 
 impl Default for Registry {
     fn default() -> Self {
         // `table` alone means one of ours, so `database` is looked for first.
-        Self(anabranch_table::register(anabranch_database::register(anabranch_engine::Registry::default())))
+        Self(anabranch_table::register(anabranch_database::register(
+            anabranch_verbs::built_in(),
+        )))
     }
 }
 
@@ -22,7 +24,8 @@ impl Registry {
         Self(self.0.partitioner(name, partitioner))
     }
 
-    /// Adds a verb called `name`, or replaces it. Its value in the pipeline file is decoded as a `T`.
+    /// Adds a verb called `name`, or replaces it. Its value in the pipeline file is decoded as a
+    /// `T`.
     pub fn operator<T: Operator + DeserializeOwned>(self, name: &str) -> Self {
         Self(self.0.operator::<T>(name))
     }

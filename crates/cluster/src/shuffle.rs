@@ -1,4 +1,5 @@
-//! Blocks as Ballista's shuffle files: Arrow streams in an executor's work folder, which its Flight service serves.
+//! Blocks as Ballista's shuffle files: Arrow streams in an executor's work folder, which its Flight
+//! service serves.
 
 use std::fs::{self, File};
 use std::io::BufWriter;
@@ -7,7 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_engine::distributed::{AtPath, BlockId, Error, Result, Shuffle};
+use anabranch_core::{AtPath, Error, Restart, Result};
+use anabranch_engine::runtime::{BlockId, Shuffle};
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
@@ -61,18 +63,38 @@ struct Name {
 
 impl Name {
     fn path(&self, work_folder: &Path) -> Result<PathBuf> {
-        let PartitionId { job_id, stage_id, partition_id } = &self.partition;
-        Ok(create_shuffle_path(work_folder, job_id, *stage_id, *partition_id, Some(self.file), false)?)
+        let PartitionId {
+            job_id,
+            stage_id,
+            partition_id,
+        } = &self.partition;
+        Ok(create_shuffle_path(
+            work_folder,
+            job_id,
+            *stage_id,
+            *partition_id,
+            Some(self.file),
+            false,
+        )?)
     }
 }
 
 impl Blocks {
     pub fn new(submission: &Submission, cluster_key: &Key, home: Option<Home>) -> Self {
         let remote = |peer: &Peer| {
-            Arc::new(Remote { peer: peer.clone(), cluster_key: cluster_key.clone(), client: OnceCell::new() })
+            Arc::new(Remote {
+                peer: peer.clone(),
+                cluster_key: cluster_key.clone(),
+                client: OnceCell::new(),
+            })
         };
         let peers = submission.workers.iter().map(remote).collect();
-        Self { key: submission.key.clone(), peers, home, network: Handle::current() }
+        Self {
+            key: submission.key.clone(),
+            peers,
+            home,
+            network: Handle::current(),
+        }
     }
 
     /// One executor may stand for several workers, so each has a folder.
@@ -81,13 +103,22 @@ impl Blocks {
     }
 
     fn own_folder(&self) -> Option<PathBuf> {
-        self.home.as_ref().map(|home| home.work_folder.join(self.folder(home.worker)))
+        self.home
+            .as_ref()
+            .map(|home| home.work_folder.join(self.folder(home.worker)))
     }
 
     fn name(&self, worker: usize, BlockId { stream, number }: BlockId) -> Name {
         let job_id = JobId::new(self.folder(worker));
-        let partition = PartitionId { job_id, stage_id: stream.group, partition_id: stream.sender };
-        Name { partition, file: (stream.receiver as u64) << 32 | number as u64 }
+        let partition = PartitionId {
+            job_id,
+            stage_id: stream.group,
+            partition_id: stream.sender,
+        };
+        Name {
+            partition,
+            file: (stream.receiver as u64) << 32 | number as u64,
+        }
     }
 }
 
@@ -95,11 +126,23 @@ impl Blocks {
 impl Shuffle for Blocks {
     fn put(&self, block: BlockId, batches: &[RecordBatch]) -> Result<()> {
         let (Some(home), [first, ..]) = (&self.home, batches) else {
-            return Err(Error::Bug("a block is empty, or was written on the client".to_owned()));
+            return Err(Error::Bug(
+                "a block is empty, or was written on the client".to_owned(),
+            ));
         };
         let path = self.name(home.worker, block).path(&home.work_folder)?;
-        let create = || File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| create());
+        let create = || {
+            File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&path)
+        };
+        let file = path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| create());
         let file = BufWriter::new(file.at_path(&home.work_folder)?);
         let written = StreamWriter::try_new(file, first.schema_ref()).and_then(|mut writer| {
             batches.iter().try_for_each(|batch| writer.write(batch))?;
@@ -113,18 +156,29 @@ impl Shuffle for Blocks {
 
     fn discard(&self, group: usize) {
         // Whatever stays goes with the attempt.
-        self.own_folder().map(|folder| fs::remove_dir_all(folder.join(group.to_string())));
+        self.own_folder()
+            .map(|folder| fs::remove_dir_all(folder.join(group.to_string())));
     }
 
     async fn get(&self, worker: usize, block: BlockId) -> Result<Vec<RecordBatch>> {
         let (name, remote) = (self.name(worker, block), self.peers[worker].clone());
-        let fetched = match self.home.as_ref().filter(|home| self.peers[home.worker].peer.id == remote.peer.id) {
+        let fetched = match self
+            .home
+            .as_ref()
+            .filter(|home| self.peers[home.worker].peer.id == remote.peer.id)
+        {
             Some(home) => read(&name.path(&home.work_folder)?).await,
-            None => self.network.spawn(async move { remote.fetch(name).await }).await?,
+            None => {
+                self.network
+                    .spawn(async move { remote.fetch(name).await })
+                    .await?
+            }
         };
-        fetched.map_err(|error| Error::Lost {
-            worker: Some(worker),
-            cause: describe(&error, self.peers[worker].peer.address),
+        fetched.map_err(|error| {
+            Error::Restart(Restart::Lost {
+                worker: Some(worker),
+                cause: describe(&error, self.peers[worker].peer.address),
+            })
         })
     }
 }
@@ -137,15 +191,25 @@ impl Drop for Blocks {
 }
 
 async fn read(path: &Path) -> Result<Vec<RecordBatch>, BallistaError> {
-    Ok(BlockDataStream::try_new(stream::iter([Ok(fs::read(path)?.into())])).await?.try_collect().await?)
+    Ok(
+        BlockDataStream::try_new(stream::iter([Ok(fs::read(path)?.into())]))
+            .await?
+            .try_collect()
+            .await?,
+    )
 }
 
 impl Remote {
-    async fn fetch(&self, Name { partition, file }: Name) -> Result<Vec<RecordBatch>, BallistaError> {
+    async fn fetch(
+        &self,
+        Name { partition, file }: Name,
+    ) -> Result<Vec<RecordBatch>, BallistaError> {
         let Peer { id, address } = &self.peer;
         let connect = async || {
             let key = self.cluster_key.clone();
-            let endpoint = BallistaConfigGrpcEndpoint::new(Arc::new(move |plain| Ok(key.secure(watchful(plain))?)));
+            let endpoint = BallistaConfigGrpcEndpoint::new(Arc::new(move |plain| {
+                Ok(key.secure(watchful(plain))?)
+            }));
             let uses_tls = true;
             let tries = 1;
             let pause = 0;
@@ -163,7 +227,15 @@ impl Remote {
             .await
         };
         let mut client = self.client.get_or_try_init(connect).await?.clone();
-        let batches = client.fetch_partition(id, &partition, Some(file), ShuffleLayout::Passthrough, false).await?;
+        let batches = client
+            .fetch_partition(
+                id,
+                &partition,
+                Some(file),
+                ShuffleLayout::Passthrough,
+                false,
+            )
+            .await?;
         Ok(batches.try_collect().await?)
     }
 }

@@ -1,14 +1,16 @@
 //! An attempt as Ballista sees it: a chain of stages, each with a partition for each of its tasks.
 //!
-//! Ballista's plans are trees, and a stage of ours can feed any number of later ones. So the chain only puts the stages
-//! in order, and a task fetches its blocks by name.
+//! Ballista's plans are trees, and a stage of ours can feed any number of later ones. So the chain
+//! only puts the stages in order, and a task fetches its blocks by name.
 
 use std::fmt;
 use std::sync::Arc;
 
-use anabranch_engine::distributed::TaskId;
+use anabranch_engine::plan::TaskId;
 use arrow::datatypes::Schema;
-use ballista_core::serde::{BallistaCodec, BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec};
+use ballista_core::serde::{
+    BallistaCodec, BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec,
+};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -16,7 +18,8 @@ use datafusion::physical_expr::{Distribution, EquivalenceProperties, PhysicalExp
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning,
+    PlanProperties,
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use serde::{Deserialize, Serialize};
@@ -44,19 +47,33 @@ struct StageExec {
 
 /// `None` if there is no task.
 pub(crate) fn chain(submission: &Submission) -> Option<Arc<dyn ExecutionPlan>> {
-    submission.tasks.chunk_by(|a, b| a.stage == b.stage).fold(None, |before, tasks| {
-        let placed = |task: &TaskId| Some((*task, submission.workers.get(task.worker)?.id.clone()));
-        let stage = Stage { key: submission.key.clone(), tasks: tasks.iter().filter_map(placed).collect() };
-        // Ballista ends a stage where partitions are coalesced.
-        let before = before.map(|before| Arc::new(CoalescePartitionsExec::new(before)) as _);
-        Some(stage.into_plan(before.into_iter().collect()))
-    })
+    submission
+        .tasks
+        .chunk_by(|a, b| a.stage == b.stage)
+        .fold(None, |before, tasks| {
+            let placed =
+                |task: &TaskId| Some((*task, submission.workers.get(task.worker)?.id.clone()));
+            let stage = Stage {
+                key: submission.key.clone(),
+                tasks: tasks.iter().filter_map(placed).collect(),
+            };
+            // Ballista ends a stage where partitions are coalesced.
+            let before = before.map(|before| Arc::new(CoalescePartitionsExec::new(before)) as _);
+            Some(stage.into_plan(before.into_iter().collect()))
+        })
 }
 
 impl Stage {
     /// The stage below the shuffle writer that Ballista has put on top.
     pub fn of(plan: &dyn ExecutionPlan) -> Option<&Self> {
-        Some(&plan.children().first().copied()?.downcast_ref::<StageExec>()?.stage)
+        Some(
+            &plan
+                .children()
+                .first()
+                .copied()?
+                .downcast_ref::<StageExec>()?
+                .stage,
+        )
     }
 
     fn into_plan(self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
@@ -66,7 +83,11 @@ impl Stage {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Arc::new(StageExec { stage: self, inputs, properties: Arc::new(properties) })
+        Arc::new(StageExec {
+            stage: self,
+            inputs,
+            properties: Arc::new(properties),
+        })
     }
 }
 
@@ -100,7 +121,10 @@ impl ExecutionPlan for StageExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(self.stage.clone().into_plan(children))
     }
 
@@ -114,7 +138,10 @@ impl ExecutionPlan for StageExec {
 struct Codec(BallistaPhysicalExtensionCodec);
 
 pub(crate) fn codec() -> BallistaCodec {
-    BallistaCodec::new(Arc::new(BallistaLogicalExtensionCodec::default()), Arc::new(Codec::default()))
+    BallistaCodec::new(
+        Arc::new(BallistaLogicalExtensionCodec::default()),
+        Arc::new(Codec::default()),
+    )
 }
 
 impl PhysicalExtensionCodec for Codec {
@@ -125,8 +152,12 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(json) = bytes.strip_prefix(MARK) else { return self.0.try_decode(bytes, inputs, context, converter) };
-        Ok(serde_json::from_slice::<Stage>(json).map_err(external)?.into_plan(inputs.to_vec()))
+        let Some(json) = bytes.strip_prefix(MARK) else {
+            return self.0.try_decode(bytes, inputs, context, converter);
+        };
+        Ok(serde_json::from_slice::<Stage>(json)
+            .map_err(external)?
+            .into_plan(inputs.to_vec()))
     }
 
     fn try_encode(
@@ -135,7 +166,9 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let Some(ours) = node.downcast_ref::<StageExec>() else { return self.0.try_encode(node, bytes, converter) };
+        let Some(ours) = node.downcast_ref::<StageExec>() else {
+            return self.0.try_encode(node, bytes, converter);
+        };
         bytes.extend(MARK);
         serde_json::to_writer(bytes, &ours.stage).map_err(external)
     }

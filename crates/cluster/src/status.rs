@@ -6,7 +6,7 @@ use anabranch_pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use crate::Key;
-use crate::wire::{Line, Refusal, Request};
+use crate::wire::{Refusal, Request, SchedulerClient};
 
 /// A cluster at one moment. It serialises as the JSON of `cluster status`.
 #[derive(Serialize, Deserialize)]
@@ -69,10 +69,19 @@ pub struct RunningTask {
 
 /// Asks the scheduler at `HOST:PORT`.
 pub async fn status(scheduler: &str, key: &Key) -> Result<ClusterStatus, Diagnostic> {
-    ask(scheduler, key).await.map(|(status, _)| status).map_err(|refusal| refusal.explain(scheduler))
+    ask(scheduler, key)
+        .await
+        .map(|(status, _)| status)
+        .map_err(|refusal| refusal.explain(scheduler))
 }
 
-pub(crate) async fn ask(scheduler: &str, key: &Key) -> Result<(ClusterStatus, Line), Refusal> {
-    let line = Line::open(scheduler, key).await?;
-    Ok((line.ask(Request::Status).await?.0, line))
+pub(crate) async fn ask(
+    scheduler: &str,
+    key: &Key,
+) -> Result<(ClusterStatus, SchedulerClient), Refusal> {
+    let scheduler_client = SchedulerClient::open(scheduler, key).await?;
+    Ok((
+        scheduler_client.ask(Request::Status).await?.0,
+        scheduler_client,
+    ))
 }

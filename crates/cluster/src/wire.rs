@@ -1,7 +1,8 @@
 //! Our own calls to the scheduler, beside Ballista's on the same port.
 //!
-//! There is one gRPC method. It takes a [`Request`] as JSON, and answers with a stream of JSON for as long as the matter
-//! lasts. Both ends ping, so a call ends soon after the other side has stopped answering.
+//! There is one gRPC method. It takes a [`Request`] as JSON, and answers with a stream of JSON for
+//! as long as the matter lasts. Both ends ping, so a call ends soon after the other side has
+//! stopped answering.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anabranch_engine::distributed::{Event, TaskId};
+use anabranch_driver::distributed::Event;
+use anabranch_engine::plan::TaskId;
 use anabranch_pipeline::Diagnostic;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -50,8 +52,8 @@ struct Envelope<T> {
 pub(crate) enum Request {
     /// Gives a `ClusterStatus`.
     Status,
-    /// Makes an executor a member. Gives `()` when it is and whenever it should poll for tasks, and ends when it no
-    /// longer is a member.
+    /// Makes an executor a member. Gives `()` when it is and whenever it should poll for tasks, and
+    /// ends when it no longer is a member.
     Attend(Member),
     /// The member of this id is alive, and has so many bytes in memory.
     Heartbeat(String, u64),
@@ -102,7 +104,7 @@ pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 /// A connection to a scheduler.
 #[derive(Clone)]
-pub(crate) struct Line {
+pub(crate) struct SchedulerClient {
     pub channel: Channel,
 }
 
@@ -116,8 +118,12 @@ pub(crate) enum Refusal {
 impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
         match status.code() {
-            Code::FailedPrecondition | Code::OutOfRange => Self::Final(Diagnostic::new(status.message())),
-            Code::Unimplemented => Self::Final(Diagnostic::new("what listens there is not an Anabranch scheduler")),
+            Code::FailedPrecondition | Code::OutOfRange => {
+                Self::Final(Diagnostic::new(status.message()))
+            }
+            Code::Unimplemented => Self::Final(Diagnostic::new(
+                "what listens there is not an Anabranch scheduler",
+            )),
             Code::AlreadyExists | Code::Aborted => Self::Passing(status.message().to_owned()),
             _ => Self::Passing(root_cause(&status)),
         }
@@ -127,65 +133,108 @@ impl From<Status> for Refusal {
 impl Refusal {
     pub fn explain(self, scheduler: &str) -> Diagnostic {
         match self {
-            Self::Final(cause) => Diagnostic { message: format!("{scheduler}: {}", cause.message), ..cause },
-            Self::Passing(cause) => Diagnostic::new(format!("no scheduler answers at {scheduler}: {cause}"))
-                .help("start one with `anabranch cluster scheduler` or `anabranch cluster local`"),
+            Self::Final(cause) => Diagnostic {
+                message: format!("{scheduler}: {}", cause.message),
+                ..cause
+            },
+            Self::Passing(cause) => Diagnostic::new(format!(
+                "no scheduler answers at {scheduler}: {cause}"
+            ))
+            .help("start one with `anabranch cluster scheduler` or `anabranch cluster local`"),
         }
     }
 }
 
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 /// Makes connections give up on a peer that does not answer.
 pub(crate) fn watchful(endpoint: Endpoint) -> Endpoint {
-    let pinging = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
+    let pinging = endpoint
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
     // hyper takes a connection for idle when one call is all that holds it.
-    pinging.keep_alive_while_idle(true).connect_timeout(CONNECT_TIMEOUT)
+    pinging
+        .keep_alive_while_idle(true)
+        .connect_timeout(CONNECT_TIMEOUT)
 }
 
 /// A server that answers only those who have `key`, and gives up on a peer that does not answer.
 pub(crate) fn server(key: &Key) -> Server {
-    key.server().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT))
+    key.server()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
 }
 
 fn endpoint(scheme: &str, scheduler: &str) -> Result<Endpoint, Refusal> {
     let endpoint = Endpoint::from_shared(format!("{scheme}://{scheduler}")).ok();
-    let is_bare = |endpoint: &Endpoint| endpoint.uri().port().is_some() && !scheduler.contains(['/', '@']);
-    let invalid = || Refusal::Final(Diagnostic::new("this is not an address").help("write it as HOST:PORT"));
+    let is_bare =
+        |endpoint: &Endpoint| endpoint.uri().port().is_some() && !scheduler.contains(['/', '@']);
+    let invalid =
+        || Refusal::Final(Diagnostic::new("this is not an address").help("write it as HOST:PORT"));
     endpoint.filter(is_bare).map(watchful).ok_or_else(invalid)
 }
 
 /// Fails unless something listens at `HOST:PORT`. It makes no call, and so needs no key.
 pub async fn probe(scheduler: &str) -> Result<(), Diagnostic> {
     let endpoint = endpoint("http", scheduler).map_err(|refusal| refusal.explain(scheduler))?;
-    endpoint.connect().await.map(drop).map_err(|error| Refusal::Passing(root_cause(&error)).explain(scheduler))
+    endpoint
+        .connect()
+        .await
+        .map(drop)
+        .map_err(|error| Refusal::Passing(root_cause(&error)).explain(scheduler))
 }
 
-impl Line {
+impl SchedulerClient {
     pub async fn open(scheduler: &str, key: &Key) -> Result<Self, Refusal> {
         let refusal = |error: tonic::transport::Error| match key.explain(&error) {
             Some(cause) => Refusal::Final(cause),
             None => Refusal::Passing(root_cause(&error)),
         };
         let endpoint = key.secure(endpoint("https", scheduler)?).map_err(refusal)?;
-        Ok(Self { channel: endpoint.connect().await.map_err(refusal)? })
+        Ok(Self {
+            channel: endpoint.connect().await.map_err(refusal)?,
+        })
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<Replies<T>, Status> {
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let request = tonic::Request::new(encode(&Envelope { version: VERSION.to_owned(), request })?);
-        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        let (method, codec) = (http::uri::PathAndQuery::from_static(METHOD), ProstCodec::<String, String>::default());
-        let replies = grpc.server_streaming(request, method, codec).await?.into_inner();
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let request = tonic::Request::new(encode(&Envelope {
+            version: VERSION.to_owned(),
+            request,
+        })?);
+        grpc.ready()
+            .await
+            .map_err(|error| Status::from_error(error.into()))?;
+        let (method, codec) = (
+            http::uri::PathAndQuery::from_static(METHOD),
+            ProstCodec::<String, String>::default(),
+        );
+        let replies = grpc
+            .server_streaming(request, method, codec)
+            .await?
+            .into_inner();
         Ok(replies.map(|reply| decode(&reply?)).boxed())
     }
 
     /// Makes a call, and waits for its first reply. The rest of the call comes with that.
-    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<(T, Replies<T>), Status> {
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<(T, Replies<T>), Status> {
         let mut replies = self.call(request).await?;
-        Ok((replies.try_next().await?.ok_or_else(|| Status::aborted("the call ended with no reply"))?, replies))
+        Ok((
+            replies
+                .try_next()
+                .await?
+                .ok_or_else(|| Status::aborted("the call ended with no reply"))?,
+            replies,
+        ))
     }
 }
 
@@ -195,23 +244,27 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<String, Status> {
 
 fn decode<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Status> {
     // The text may hold secrets, which the parser's message could quote.
-    serde_json::from_str(text).map_err(|_| Status::failed_precondition("a message is from another build of Anabranch"))
+    serde_json::from_str(text)
+        .map_err(|_| Status::failed_precondition("a message is from another build of Anabranch"))
 }
 
 /// Answers requests, with replies from [`encode`].
-pub(crate) trait Desk: Clone + Send + 'static {
-    fn answer(self, request: Request) -> impl Future<Output = Result<Replies<String>, Status>> + Send;
+pub(crate) trait Handler: Clone + Send + 'static {
+    fn answer(
+        self,
+        request: Request,
+    ) -> impl Future<Output = Result<Replies<String>, Status>> + Send;
 }
 
-/// The gRPC service of a desk.
+/// The gRPC service of a handler.
 #[derive(Clone)]
-pub(crate) struct Door<D>(pub D);
+pub(crate) struct HandlerService<D>(pub D);
 
-impl<D> NamedService for Door<D> {
+impl<D> NamedService for HandlerService<D> {
     const NAME: &str = SERVICE;
 }
 
-impl<D: Desk> Service<http::Request<Body>> for Door<D> {
+impl<D: Handler> Service<http::Request<Body>> for HandlerService<D> {
     type Response = http::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
@@ -222,27 +275,35 @@ impl<D: Desk> Service<http::Request<Body>> for Door<D> {
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let grpc = tonic::server::Grpc::new(ProstCodec::<String, String>::default());
-        let (mut grpc, method) = (grpc.max_decoding_message_size(MAX_MESSAGE_BYTES), Method(self.0.clone()));
+        let (mut grpc, method) = (
+            grpc.max_decoding_message_size(MAX_MESSAGE_BYTES),
+            Method(self.0.clone()),
+        );
         async move { Ok(grpc.server_streaming(method, request).await) }.boxed()
     }
 }
 
 struct Method<D>(D);
 
-impl<D: Desk> ServerStreamingService<String> for Method<D> {
+impl<D: Handler> ServerStreamingService<String> for Method<D> {
     type Response = String;
     type ResponseStream = Replies<String>;
     type Future = BoxFuture<'static, Result<tonic::Response<Replies<String>>, Status>>;
 
     fn call(&mut self, request: tonic::Request<String>) -> Self::Future {
-        let desk = self.0.clone();
+        let handler = self.0.clone();
         let answered = async move {
             let Envelope::<&RawValue> { version, request } = decode(request.get_ref())?;
             if version != VERSION {
-                let cause = format!("the scheduler is {VERSION}, and this is {version}; a cluster runs one version");
+                let cause = format!(
+                    "the scheduler is {VERSION}, and this is {version}; a cluster runs one version"
+                );
                 return Err(Status::failed_precondition(cause));
             }
-            desk.answer(decode(request.get())?).await.map(tonic::Response::new)
+            handler
+                .answer(decode(request.get())?)
+                .await
+                .map(tonic::Response::new)
         };
         answered.boxed()
     }

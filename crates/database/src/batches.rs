@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use anabranch_engine::columns::{abbreviate, batch_of, cast, schema_of};
-use anabranch_engine::connector::{Result, exactly};
+use anabranch_core::Result;
+use anabranch_core::columns::{abbreviate, batch_of, cast, schema_of};
+use anabranch_formats::types::exactly;
 use arrow::array::{
-    ArrayBuilder, ArrayRef, AsArray, BinaryBuilder, Decimal128Builder, Float64Builder, Int64Builder, RecordBatch,
-    StringViewBuilder, UInt64Builder,
+    ArrayBuilder, ArrayRef, AsArray, BinaryBuilder, Decimal128Builder, Float64Builder,
+    Int64Builder, RecordBatch, StringViewBuilder, UInt64Builder,
 };
 use arrow::datatypes::{DataType, SchemaRef};
 
@@ -72,21 +73,34 @@ impl<'a> Batches<'a> {
         if let Cell::Text(bytes) | Cell::Bytes(bytes) = cell {
             self.bytes += bytes.len();
         }
-        self.builders[index].push(cell).ok_or_else(|| self.columns[index].unreadable(&cell.describe()))
+        self.builders[index]
+            .push(cell)
+            .ok_or_else(|| self.columns[index].unreadable(&cell.describe()))
     }
 
     pub fn end_row(&mut self) -> Result<()> {
         self.rows += 1;
-        if self.rows < self.batch_rows && self.bytes < BATCH_BYTES { Ok(()) } else { self.flush() }
+        if self.rows < self.batch_rows && self.bytes < BATCH_BYTES {
+            Ok(())
+        } else {
+            self.flush()
+        }
     }
 
     pub fn flush(&mut self) -> Result<()> {
         if self.rows == 0 {
             return Ok(());
         }
-        // A builder that is used again starts with its largest block, which is 2 MiB however little text a batch has.
-        let full = std::mem::replace(&mut self.builders, self.columns.iter().map(Builder::new).collect());
-        let values = full.into_iter().zip(self.columns).map(|(builder, column)| builder.finish(column));
+        // A builder that is used again starts with its largest block, which is 2 MiB however little
+        // text a batch has.
+        let full = std::mem::replace(
+            &mut self.builders,
+            self.columns.iter().map(Builder::new).collect(),
+        );
+        let values = full
+            .into_iter()
+            .zip(self.columns)
+            .map(|(builder, column)| builder.finish(column));
         let batch = batch_of(&self.schema, values.collect::<Result<_>>()?, self.rows)?;
         (self.rows, self.bytes) = (0, 0);
         (self.deliver)(batch)
@@ -101,7 +115,9 @@ impl Cell<'_> {
             Self::Unsigned(number) => format!("`{number}`"),
             Self::Float(number) => format!("`{number:?}`"),
             Self::Decimal(_) => "a decimal".to_owned(),
-            Self::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => format!("the text `{}`", abbreviate(text)),
+            Self::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => {
+                format!("the text `{}`", abbreviate(text))
+            }
             Self::Text(_) => "text that is not UTF-8".to_owned(),
             Self::Bytes(_) => "binary data".to_owned(),
         }
@@ -127,13 +143,18 @@ impl Builder {
     /// `None` if the cell does not fit.
     fn push(&mut self, cell: Cell<'_>) -> Option<()> {
         match (self, cell) {
-            (Self::Whole(values), Cell::Whole(number)) | (Self::Boolean(values), Cell::Whole(number @ 0..=1)) => {
+            (Self::Whole(values), Cell::Whole(number))
+            | (Self::Boolean(values), Cell::Whole(number @ 0..=1)) => {
                 values.append_value(number);
             }
             (Self::Unsigned(values), Cell::Unsigned(number)) => values.append_value(number),
-            (Self::Unsigned(values), Cell::Whole(number)) => values.append_value(number.try_into().ok()?),
+            (Self::Unsigned(values), Cell::Whole(number)) => {
+                values.append_value(number.try_into().ok()?)
+            }
             (Self::Float(values), Cell::Float(number)) => values.append_value(number),
-            (Self::Float(values), Cell::Whole(number)) if number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => {
+            (Self::Float(values), Cell::Whole(number))
+                if number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS =>
+            {
                 values.append_value(number as f64);
             }
             (Self::Decimal(values), Cell::Decimal(number)) => values.append_value(number),
@@ -142,7 +163,9 @@ impl Builder {
             }
             (Self::Text(values), Cell::Whole(number)) => values.append_value(number.to_string()),
             (Self::Text(values), Cell::Float(number)) => values.append_value(number.to_string()),
-            (Self::Bytes(values), Cell::Bytes(bytes) | Cell::Text(bytes)) => values.append_value(bytes),
+            (Self::Bytes(values), Cell::Bytes(bytes) | Cell::Text(bytes)) => {
+                values.append_value(bytes)
+            }
             (Self::Whole(values) | Self::Boolean(values), Cell::Null) => values.append_null(),
             (Self::Unsigned(values), Cell::Null) => values.append_null(),
             (Self::Float(values), Cell::Null) => values.append_null(),
@@ -164,7 +187,9 @@ impl Builder {
             Self::Text(values) => {
                 let texts: ArrayRef = Arc::new(values.finish());
                 let (parsed, misfits) = exactly(&texts, &column.data_type)?;
-                let misfit = misfits.first().map(|&row| format!("`{}`", abbreviate(texts.as_string_view().value(row))));
+                let misfit = misfits
+                    .first()
+                    .map(|&row| format!("`{}`", abbreviate(texts.as_string_view().value(row))));
                 return misfit.map_or(Ok(parsed), |text| Err(column.unreadable(&text)));
             }
         };
@@ -180,14 +205,19 @@ mod tests {
 
     #[test]
     fn a_late_batch_takes_no_more_memory_than_the_first() {
-        let (columns, mut sizes) = ([Column::new("note", "text", DataType::Utf8View)], Vec::new());
+        let (columns, mut sizes) = (
+            [Column::new("note", "text", DataType::Utf8View)],
+            Vec::new(),
+        );
         let mut deliver = |batch: RecordBatch| {
             sizes.push(batch.get_array_memory_size());
             Ok(())
         };
         let mut batches = Batches::new(&columns, 100, &mut deliver);
         for _ in 0..2000 {
-            batches.push(0, Cell::Text(b"too long to fit in its view")).unwrap();
+            batches
+                .push(0, Cell::Text(b"too long to fit in its view"))
+                .unwrap();
             batches.end_row().unwrap();
         }
         assert!(sizes.len() == 20 && sizes.iter().all_equal(), "{sizes:?}");

@@ -1,7 +1,10 @@
 //! A column of a table or a query, and the values that it holds exactly.
 
-use anabranch_engine::columns::{TEXT, abbreviate, arrow_type, cast, field, resolve, type_name};
-use anabranch_engine::connector::{Error, Result, exactly};
+use anabranch_core::columns::{abbreviate, arrow_type, cast, type_name};
+use anabranch_core::names::resolve;
+use anabranch_core::types::{TEXT, field};
+use anabranch_core::{Error, Result};
+use anabranch_formats::types::exactly;
 use anabranch_pipeline::{ColumnType, Diagnostic};
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, TimestampMicrosecondType};
@@ -20,7 +23,7 @@ pub(crate) struct Column {
     pub is_printed: bool,
     /// If it can be loaded only as text, the type to cast that to.
     pub parsed_as: Option<String>,
-    pub order: Order,
+    pub order: Comparability,
     pub limit: Option<Limit>,
     #[serde(default)]
     pub origin: Origin,
@@ -62,7 +65,7 @@ pub(crate) enum Quirk {
 
 /// How far the database compares a column's values as a pipeline does.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum Comparability {
     Unknown,
     /// It finds equal all texts that are, and maybe others.
     Collated,
@@ -96,11 +99,11 @@ impl Column {
 
     pub fn new(name: &str, declared: impl Into<String>, data_type: DataType) -> Self {
         let order = match data_type {
-            TEXT => Order::Collated,
-            DataType::Binary => Order::Unknown,
+            TEXT => Comparability::Collated,
+            DataType::Binary => Comparability::Unknown,
             // NaN and -0 are ordered differently.
-            DataType::Float32 | DataType::Float64 => Order::Own,
-            _ => Order::Same,
+            DataType::Float32 | DataType::Float64 => Comparability::Own,
+            _ => Comparability::Same,
         };
         Self {
             name: name.to_owned(),
@@ -118,68 +121,111 @@ impl Column {
 
     /// One of a type that pipelines lack.
     pub fn printed(name: &str, declared: impl Into<String>) -> Self {
-        Self { is_printed: true, order: Order::Unknown, ..Self::new(name, declared, TEXT) }
+        Self {
+            is_printed: true,
+            order: Comparability::Unknown,
+            ..Self::new(name, declared, TEXT)
+        }
     }
 
     /// `values` in this column's type, unless that or the database would change one.
     pub fn fit(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let (converted, changed) = exactly(values, &self.data_type)?;
-        let excess = self.limit.as_ref().map_or(Ok(None), |limit| limit.first_excess(&converted))?;
-        changed.first().copied().or(excess).map_or(Ok(converted), |row| Err(self.cannot_hold(values, row)))
+        let excess = self
+            .limit
+            .as_ref()
+            .map_or(Ok(None), |limit| limit.first_excess(&converted))?;
+        changed
+            .first()
+            .copied()
+            .or(excess)
+            .map_or(Ok(converted), |row| Err(self.cannot_hold(values, row)))
     }
 
     pub fn cannot_hold(&self, values: &dyn Array, row: usize) -> Error {
-        let value =
-            array_value_to_string(values, row).map_or("a value".into(), |text| format!("`{}`", abbreviate(&text)));
+        let value = array_value_to_string(values, row)
+            .map_or("a value".into(), |text| format!("`{}`", abbreviate(&text)));
         self.refusal(&value)
     }
 
     /// The error for a `value` that is already in words.
     pub fn refusal(&self, value: &str) -> Error {
-        let refusal =
-            Diagnostic::new(format!("`{}` is {}, which cannot hold {value} exactly", self.name, self.declared));
-        refusal.help("change the value in a `derive`, or the type in the database").into()
+        let refusal = Diagnostic::new(format!(
+            "`{}` is {}, which cannot hold {value} exactly",
+            self.name, self.declared
+        ));
+        refusal
+            .help("change the value in a `derive`, or the type in the database")
+            .into()
     }
 
     /// The error for a value of the database's that the pipeline's type does not have.
     pub fn unreadable(&self, value: &str) -> Error {
         let (name, kind) = (&self.name, type_name(&self.data_type));
-        let refusal = Diagnostic::new(format!("`{name}` holds {value}, which is no value of the type {kind}"));
-        refusal.help(format!("give it another type, as in `columns: {{{name}: text}}`")).into()
+        let refusal = Diagnostic::new(format!(
+            "`{name}` holds {value}, which is no value of the type {kind}"
+        ));
+        refusal
+            .help(format!(
+                "give it another type, as in `columns: {{{name}: text}}`"
+            ))
+            .into()
     }
 }
 
 impl Limit {
     fn first_excess(&self, values: &ArrayRef) -> Result<Option<usize>> {
-        if let (Self::Fraction(digits), Some(times)) = (self, values.as_primitive_opt::<TimestampMicrosecondType>()) {
+        if let (Self::Fraction(digits), Some(times)) =
+            (self, values.as_primitive_opt::<TimestampMicrosecondType>())
+        {
             let unit = 10_i64.pow(6_u32.saturating_sub(*digits));
-            return Ok(times.iter().position(|time| time.is_some_and(|time| time % unit != 0)));
+            return Ok(times
+                .iter()
+                .position(|time| time.is_some_and(|time| time % unit != 0)));
         }
         let texts = cast(values, &TEXT)?;
-        Ok(texts.as_string_view().iter().position(|text| text.is_some_and(|text| self.is_exceeded_by(text))))
+        Ok(texts
+            .as_string_view()
+            .iter()
+            .position(|text| text.is_some_and(|text| self.is_exceeded_by(text))))
     }
 
     fn is_exceeded_by(&self, text: &str) -> bool {
         let fraction = || {
             let after = text.split_once('.').map_or("", |(_, after)| after);
-            after.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default().trim_end_matches('0')
+            after
+                .split(|c: char| !c.is_ascii_digit())
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches('0')
         };
         match *self {
             Self::OneOf(ref members) => !is_member(members, text),
-            Self::SomeOf(ref members) => !text.is_empty() && !text.split(',').all(|part| is_member(members, part)),
+            Self::SomeOf(ref members) => {
+                !text.is_empty() && !text.split(',').all(|part| is_member(members, part))
+            }
             Self::Characters(most) => text.len() > most && text.chars().count() > most,
             Self::Fraction(most) => {
-                let exponent = text.split_once(['e', 'E']).and_then(|(_, exponent)| exponent.parse::<i32>().ok());
+                let exponent = text
+                    .split_once(['e', 'E'])
+                    .and_then(|(_, exponent)| exponent.parse::<i32>().ok());
                 fraction().len() as i64 - i64::from(exponent.unwrap_or(0)) > i64::from(most)
             }
             Self::Significant(most) => {
-                // The zeros before the point count, since a large double is turned into the integer that it is.
-                let digits = format!("{}{}", text.split('.').next().unwrap_or_default(), fraction());
+                // The zeros before the point count, since a large double is turned into the integer
+                // that it is.
+                let digits = format!(
+                    "{}{}",
+                    text.split('.').next().unwrap_or_default(),
+                    fraction()
+                );
                 text.parse::<i64>().is_err() && digits.trim_start_matches(['-', '0']).len() > most
             }
             Self::PlainNumbers => match (text.parse::<i64>(), text.trim().parse::<f64>()) {
                 (Ok(number), _) => number.to_string() != text,
-                (_, Ok(number)) => text.contains(|c: char| c.is_ascii_digit()) && number.to_string() != text,
+                (_, Ok(number)) => {
+                    text.contains(|c: char| c.is_ascii_digit()) && number.to_string() != text
+                }
                 _ => false,
             },
             Self::WholeYears => text.parse().is_ok_and(|year: u8| (1..100).contains(&year)),
@@ -206,7 +252,9 @@ pub(crate) fn storable(data_type: &DataType) -> DataType {
         DataType::UInt32 => DataType::Int64,
         DataType::Timestamp(_, None) => arrow_type(ColumnType::Timestamp),
         DataType::Timestamp(_, Some(_)) => arrow_type(ColumnType::TimestampTz),
-        DataType::Boolean | DataType::Date32 | DataType::Binary | DataType::Decimal128(_, 0..) => data_type.clone(),
+        DataType::Boolean | DataType::Date32 | DataType::Binary | DataType::Decimal128(_, 0..) => {
+            data_type.clone()
+        }
         number if number.is_integer() || number.is_floating() => number.clone(),
         _ => TEXT,
     }

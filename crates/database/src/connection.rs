@@ -1,8 +1,9 @@
-//! What a driver provides. Every call blocks, until it is done or the connection's token is cancelled.
+//! What a driver provides. Every call blocks, until it is done or the connection's token is
+//! cancelled.
 
 use std::collections::BTreeMap;
 
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::{Error, Result};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
@@ -11,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::batches::Batches;
 use crate::column::Column;
-use crate::site::STATE;
 use crate::table_name::TableName;
+use crate::target::STATE;
 
 /// SQL and its values, each an array of one, in the order of their marks.
 #[derive(Clone, Default)]
@@ -32,7 +33,10 @@ impl Statement {
 
 impl From<String> for Statement {
     fn from(text: String) -> Self {
-        Self { text, values: Vec::new() }
+        Self {
+            text,
+            values: Vec::new(),
+        }
     }
 }
 
@@ -52,15 +56,21 @@ pub(crate) trait Dialect {
 
     /// What to select, so that the driver can decode `expression` as a value of `column`.
     fn selected(&self, column: &Column, expression: &str) -> String {
-        if column.is_printed { self.printed(expression) } else { expression.to_owned() }
+        if column.is_printed {
+            self.printed(expression)
+        } else {
+            expression.to_owned()
+        }
     }
 
-    /// The query for `values`, where `from` is a table or a subquery with these `columns`. A `WHERE` may follow.
+    /// The query for `values`, where `from` is a table or a subquery with these `columns`. A
+    /// `WHERE` may follow.
     fn select(&self, values: &str, from: &str, _columns: &[Column]) -> String {
         format!("SELECT {values} FROM {from}")
     }
 
-    /// True at least where `column`, as it is read, compares so with `value`. The value is added to `statement`.
+    /// True at least where `column`, as it is read, compares so with `value`. The value is added to
+    /// `statement`.
     fn compare(
         &self,
         column: &Column,
@@ -72,7 +82,8 @@ pub(crate) trait Dialect {
     /// True where setting `column` to `new` would change its `old` value.
     fn differs(&self, column: &Column, old: &str, new: &str) -> String;
 
-    /// For a `column` that is loaded as text, true where the database would round or cut `text`, which parses to `value`.
+    /// For a `column` that is loaded as text, true where the database would round or cut `text`,
+    /// which parses to `value`.
     fn would_change(&self, _column: &Column, _text: &str, _value: &str) -> Option<String> {
         None
     }
@@ -96,12 +107,18 @@ pub(crate) trait Dialect {
     }
 
     fn definitions(&self, columns: &[Column]) -> String {
-        columns.iter().map(|column| format!("{} {}", self.quote(&column.name), column.declared)).join(", ")
+        columns
+            .iter()
+            .map(|column| format!("{} {}", self.quote(&column.name), column.declared))
+            .join(", ")
     }
 
     /// Sets the quoted columns of `target`, as `old_row`, from `staging`, as `new_row`.
     fn update(&self, target: &str, staging: &str, on: &str, values: &[(String, String)]) -> String {
-        let values = values.iter().map(|(column, value)| format!("{column} = {value}")).join(", ");
+        let values = values
+            .iter()
+            .map(|(column, value)| format!("{column} = {value}"))
+            .join(", ");
         format!("UPDATE {target} AS old_row SET {values} FROM {staging} AS new_row WHERE {on}")
     }
 
@@ -139,10 +156,12 @@ pub(crate) trait Connection: Dialect + Send {
     /// The columns of a query's rows.
     fn describe(&mut self, query: &Statement) -> Result<Vec<Column>>;
 
-    /// From now on, only reads. It sees what the connection that returned `snapshot` does, where that is possible.
+    /// From now on, only reads. It sees what the connection that returned `snapshot` does, where
+    /// that is possible.
     fn begin_reading(&mut self, snapshot: Option<&str>) -> Result<Option<String>>;
 
-    /// An id for each transaction of another connection that is open now, or `None` if the server does not tell.
+    /// An id for each transaction of another connection that is open now, or `None` if the server
+    /// does not tell.
     fn open_transactions(&mut self) -> Result<Option<Vec<String>>>;
 
     /// Streams a query's rows. It may have one more column than `batches`.
@@ -168,18 +187,21 @@ pub(crate) trait Connection: Dialect + Send {
         self.locate(&target.sibling(STATE))
     }
 
-    /// The other schemas that have notes which this user can read, and no table with the name of `target`.
+    /// The other schemas that have notes which this user can read, and no table with the name of
+    /// `target`.
     fn possible_former_schemas(&mut self, _target: &TableName) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
-    /// Makes the table for the notes on `target`, if it is missing. `definition` has its columns and its key.
+    /// Makes the table for the notes on `target`, if it is missing. `definition` has its columns
+    /// and its key.
     fn create_state(&mut self, target: &TableName, definition: &str) -> Result<()> {
         match self.locate_state(target)? {
             (_, true) => Ok(()),
-            (state, false) => {
-                self.execute(&format!("CREATE TABLE IF NOT EXISTS {} ({definition})", self.table(&state)))
-            }
+            (state, false) => self.execute(&format!(
+                "CREATE TABLE IF NOT EXISTS {} ({definition})",
+                self.table(&state)
+            )),
         }
     }
 
@@ -188,18 +210,30 @@ pub(crate) trait Connection: Dialect + Send {
         Ok(())
     }
 
-    /// Makes a staging table that is readable no more widely than the target, once this transaction commits.
+    /// Makes a staging table that is readable no more widely than the target, once this transaction
+    /// commits.
     fn create_staging(&mut self, staging: &Staging<'_>) -> Result<()> {
-        self.execute(&format!("CREATE TABLE {} ({})", self.table(staging.table), self.definitions(staging.columns)))
+        self.execute(&format!(
+            "CREATE TABLE {} ({})",
+            self.table(staging.table),
+            self.definitions(staging.columns)
+        ))
     }
 
-    /// Makes the complete rows of a durable staging table outlast a crash of the server, if they would not yet.
+    /// Makes the complete rows of a durable staging table outlast a crash of the server, if they
+    /// would not yet.
     fn secure_staging(&mut self, _staging: &TableName) -> Result<()> {
         Ok(())
     }
 
-    /// `staging`, or a copy of it, in which each of the `keys` is equal to what `table` stores for the same value.
-    fn with_stored_keys(&mut self, _table: &TableName, staging: &TableName, _keys: &[&Column]) -> Result<TableName> {
+    /// `staging`, or a copy of it, in which each of the `keys` is equal to what `table` stores for
+    /// the same value.
+    fn with_stored_keys(
+        &mut self,
+        _table: &TableName,
+        staging: &TableName,
+        _keys: &[&Column],
+    ) -> Result<TableName> {
         Ok(staging.clone())
     }
 
@@ -208,7 +242,8 @@ pub(crate) trait Connection: Dialect + Send {
         Ok(())
     }
 
-    /// Gets ready to write for `attempt`, and returns the schema of its staging tables, unless they are beside their targets.
+    /// Gets ready to write for `attempt`, and returns the schema of its staging tables, unless they
+    /// are beside their targets.
     fn enter(&mut self, _attempt: &str) -> Result<Option<String>> {
         Ok(None)
     }
@@ -221,9 +256,13 @@ pub(crate) trait Connection: Dialect + Send {
         Ok(())
     }
 
-    /// Refuses a write that must see each of the table's rows, if some are hidden from this user. It need not see them
-    /// if the table has a unique index within `unless_unique`.
-    fn check_shows_all_rows(&mut self, _table: &TableName, _unless_unique: &[String]) -> Result<()> {
+    /// Refuses a write that must see each of the table's rows, if some are hidden from this user.
+    /// It need not see them if the table has a unique index within `unless_unique`.
+    fn check_shows_all_rows(
+        &mut self,
+        _table: &TableName,
+        _unless_unique: &[String],
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -237,7 +276,8 @@ pub(crate) trait Connection: Dialect + Send {
         Ok(None)
     }
 
-    /// Whether it is certain that no trigger, rule, policy or view stands between a statement and the table's rows.
+    /// Whether it is certain that no trigger, rule, policy or view stands between a statement and
+    /// the table's rows.
     fn is_plain(&mut self, _table: &TableName) -> Result<bool> {
         Ok(false)
     }
@@ -245,14 +285,17 @@ pub(crate) trait Connection: Dialect + Send {
     /// Whether the table has a foreign key to itself.
     fn refers_to_itself(&mut self, table: &TableName) -> Result<bool>;
 
-    /// Whether [`Self::load`] can fill these `columns` of `table` itself, in a long transaction that keeps no reader
-    /// waiting.
+    /// Whether [`Self::load`] can fill these `columns` of `table` itself, in a long transaction
+    /// that keeps no reader waiting.
     fn loads_in_place(&mut self, table: &TableName, columns: &[Column]) -> Result<bool>;
 
-    /// Adds rows by the fastest way, and returns how many the table has taken. The batches have the types of `columns`.
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64>;
+    /// Adds rows by the fastest way, and returns how many the table has taken. The batches have the
+    /// types of `columns`.
+    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>)
+    -> Result<u64>;
 
-    /// Runs an `INSERT`, an `UPDATE` or a `DELETE` on `table`, and returns how many rows it has reached.
+    /// Runs an `INSERT`, an `UPDATE` or a `DELETE` on `table`, and returns how many rows it has
+    /// reached.
     fn change(&mut self, table: &TableName, sql: &str) -> Result<u64>;
 
     /// Deletes the table's rows, and returns their count.
@@ -265,15 +308,16 @@ pub(crate) trait Connection: Dialect + Send {
         Ok(vec![table.clone()])
     }
 
-    /// The tables whose rows a foreign key changes when those of `table` are deleted. `table` may be a view.
+    /// The tables whose rows a foreign key changes when those of `table` are deleted. `table` may
+    /// be a view.
     fn dependants(&mut self, table: &TableName) -> Result<Vec<TableName>>;
 
     fn begin(&mut self) -> Result<()> {
         self.execute("BEGIN")
     }
 
-    /// How many rows of which table break a key to which parent, among the foreign keys from and to `table` that only a
-    /// commit checks, and [`Self::check_constraints`] cannot.
+    /// How many rows of which table break a key to which parent, among the foreign keys from and to
+    /// `table` that only a commit checks, and [`Self::check_constraints`] cannot.
     fn broken_keys(&mut self, _table: &TableName) -> Result<BrokenKeys> {
         Ok(BrokenKeys::new())
     }
@@ -288,10 +332,13 @@ pub(crate) type BrokenKeys = BTreeMap<(String, String), u64>;
 
 /// Fails if more rows break some foreign key than did `before`.
 pub(crate) fn check_no_more_broken(before: &BrokenKeys, after: &BrokenKeys) -> Result<()> {
-    match after.iter().find(|(key, rows)| before.get(key) < Some(rows) && **rows > 0) {
-        Some(((child, parent), _)) => {
-            Err(Error::user(format!("a row of `{child}` would break its foreign key to `{parent}`")))
-        }
+    match after
+        .iter()
+        .find(|(key, rows)| before.get(key) < Some(rows) && **rows > 0)
+    {
+        Some(((child, parent), _)) => Err(Error::user(format!(
+            "a row of `{child}` would break its foreign key to `{parent}`"
+        ))),
         None => Ok(()),
     }
 }
@@ -310,8 +357,11 @@ pub(crate) struct Staging<'a> {
 pub(crate) type Incoming<'a> = &'a mut (dyn Iterator<Item = Result<RecordBatch>> + Send);
 
 /// Waits for a call to a server, or for `stop`.
-pub(crate) fn call<T>(stop: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
-    anabranch_engine::connector::wait(stop.run_until_cancelled(work))?.unwrap_or(Err(Error::Cancelled))
+pub(crate) fn call<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    anabranch_core::threads::wait(stop.run_until_cancelled(work))?.unwrap_or(Err(Error::Cancelled))
 }
 
 /// Does `work` wholly or not at all.
@@ -327,7 +377,8 @@ pub(crate) fn atomically<C: Connection + ?Sized>(
 
 /// How many rows `from` selects. It is a query from its `FROM` on.
 pub(crate) fn count(connection: &mut dyn Connection, from: &str) -> Result<u64> {
-    let rows = single(connection.query(&format!("SELECT count(*) {from}"), &[])?).and_then(|rows| rows.parse().ok());
+    let rows = single(connection.query(&format!("SELECT count(*) {from}"), &[])?)
+        .and_then(|rows| rows.parse().ok());
     rows.ok_or_else(|| Error::Bug("a count gave no number".to_owned()))
 }
 
@@ -338,5 +389,9 @@ pub(crate) fn single(rows: Vec<Vec<String>>) -> Option<String> {
 
 /// Rows of a schema and a name.
 pub(crate) fn table_names(rows: Vec<Vec<String>>) -> Vec<TableName> {
-    rows.into_iter().flatten().tuples().map(|(schema, name)| TableName { schema, name }).collect()
+    rows.into_iter()
+        .flatten()
+        .tuples()
+        .map(|(schema, name)| TableName { schema, name })
+        .collect()
 }

@@ -1,9 +1,10 @@
 //! PostgreSQL, MySQL and SQLite as sources and targets.
 //!
-//! Follow one row from one database to another. A `login` opens a `connection`, which describes each `column` with the
-//! type that the pipeline sees. `read` puts the columns and filters that matter into a query, and the driver decodes
-//! its rows into `batches`. `write` converts each value to its column's type, or refuses it, and the driver sends it to
-//! a staging table. When the run commits, the `site` moves the staged rows of all of that database's targets in one
+//! Follow one row from one database to another. A `login` opens a `connection`, which describes
+//! each `column` with the type that the pipeline sees. `read` puts the columns and filters that
+//! matter into a query, and the driver decodes its rows into `batches`. `write` converts each value
+//! to its column's type, or refuses it, and the driver sends it to a staging table. When the run
+//! commits, the `database` moves the staged rows of all of that database's targets in one
 //! transaction, which also notes the run and its cursors in the `state` table.
 //!
 //! `postgres`, `mysql` and `sqlite` are the drivers. No other module knows which one it speaks to.
@@ -11,21 +12,24 @@
 mod batches;
 mod column;
 mod connection;
+mod drivers;
 mod login;
 mod mysql;
 mod postgres;
 mod read;
-mod site;
 mod sqlite;
 mod table_name;
+mod target;
 mod write;
 
-use anabranch_engine::Registry;
+use anabranch_engine::plan::Registry;
 
-pub use login::is_url;
+pub use drivers::is_url;
 pub use postgres::postgres_opener;
 
 /// Lets `read` and `write` take a `database`.
 pub fn register(registry: Registry) -> Registry {
-    registry.verb::<read::ReadDatabase>(Some("database")).verb::<write::WriteDatabase>(Some("database"))
+    registry
+        .verb::<read::ReadDatabase>(Some("database"))
+        .verb::<write::WriteDatabase>(Some("database"))
 }

@@ -3,31 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use percent_encoding::percent_decode_str;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::connection::Connection;
-use crate::{mysql, postgres, sqlite};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may be silent before the system asks whether its server is still there.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(30);
-
-type Parser = fn(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic>;
-
-const SCHEMES: [(&str, Parser); 5] = [
-    ("postgres://", postgres::login),
-    ("postgresql://", postgres::login),
-    ("mysql://", mysql::login),
-    ("mariadb://", mysql::login),
-    ("sqlite:", sqlite::login),
-];
 
 /// All that it takes to connect to one database.
 pub(crate) trait Login: Send + Sync {
@@ -42,20 +30,6 @@ pub(crate) trait Login: Send + Sync {
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>>;
 }
 
-/// Whether `text` is meant as a database's URL.
-pub fn is_url(text: &str) -> bool {
-    SCHEMES.iter().any(|(scheme, _)| text.starts_with(scheme))
-}
-
-/// The files that `url` names are found from `folder`.
-pub(crate) fn parse(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
-    let (_, parse) = SCHEMES.iter().find(|(scheme, _)| url.starts_with(scheme)).ok_or_else(|| {
-        Diagnostic::new("this is not a database's URL")
-            .help("write postgres://user:password@host/name, mysql://user:password@host/name or sqlite:file")
-    })?;
-    parse(url, folder)
-}
-
 /// The URL of a server. Its driver takes the options that it knows, and the rest are refused.
 pub(crate) struct ServerUrl {
     options: BTreeMap<String, String>,
@@ -64,33 +38,59 @@ pub(crate) struct ServerUrl {
 }
 
 impl ServerUrl {
-    /// The parts before the `?` count as the options `user`, `password`, `host`, `port` and `dbname`.
+    /// The parts before the `?` count as the options `user`, `password`, `host`, `port` and
+    /// `dbname`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, Diagnostic> {
         let invalid = |cause: &dyn Display| {
             Diagnostic::new(format!("the database's URL is invalid: {cause}"))
                 .help("in a password, write `/` as %2F, `?` as %3F, `#` as %23, `&` as %26 and `%` as %25")
         };
-        let url = Url::parse(&text.replacen("@/", "@localhost/", 1)).map_err(|error| invalid(&error))?;
-        if url.fragment().is_some() || url.path().contains('@') || url.query_pairs().any(|(key, _)| key.contains('@')) {
+        let url =
+            Url::parse(&text.replacen("@/", "@localhost/", 1)).map_err(|error| invalid(&error))?;
+        if url.fragment().is_some()
+            || url.path().contains('@')
+            || url.query_pairs().any(|(key, _)| key.contains('@'))
+        {
             return Err(invalid(&"it has a `#`, or an `@` after the host"));
         }
         let port = url.port().map(|port| port.to_string());
         let parts = [
             ("user", url.username()),
             ("password", url.password().unwrap_or_default()),
-            ("host", url.host_str().unwrap_or_default().trim_matches(['[', ']'])),
+            (
+                "host",
+                url.host_str().unwrap_or_default().trim_matches(['[', ']']),
+            ),
             ("port", port.as_deref().unwrap_or_default()),
             ("dbname", url.path().trim_start_matches('/')),
         ];
         // These URLs are no web forms: `+` stands for itself.
-        let given = url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+        let given = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty());
         // What has no value may be the rest of a password, and so is not named.
         let given: Option<Vec<_>> = given.map(|pair| pair.split_once('=')).collect();
         let given = given.ok_or_else(|| invalid(&"an option has no `=`"))?;
-        let options = parts.into_iter().filter(|(_, value)| !value.is_empty()).chain(given).map(|(key, value)| {
-            Ok((key.to_owned(), percent_decode_str(value).decode_utf8().map_err(|error| invalid(&error))?.into_owned()))
-        });
-        Ok(Self { options: options.collect::<Result<_, Diagnostic>>()?, known: Vec::new(), folder: folder.to_owned() })
+        let options = parts
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .chain(given)
+            .map(|(key, value)| {
+                Ok((
+                    key.to_owned(),
+                    percent_decode_str(value)
+                        .decode_utf8()
+                        .map_err(|error| invalid(&error))?
+                        .into_owned(),
+                ))
+            });
+        Ok(Self {
+            options: options.collect::<Result<_, Diagnostic>>()?,
+            known: Vec::new(),
+            folder: folder.to_owned(),
+        })
     }
 
     /// Takes the option if it has this value, and says whether it had.
@@ -108,17 +108,29 @@ impl ServerUrl {
     }
 
     /// The one of `choices` that the option names.
-    pub fn choice<T: Copy>(&mut self, option: &'static str, choices: &[(&str, T)]) -> Result<Option<T>, Diagnostic> {
+    pub fn choice<T: Copy>(
+        &mut self,
+        option: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, Diagnostic> {
         let choose = |given: String| {
-            let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&given)).map(|(_, choice)| *choice);
-            found.ok_or_else(|| Diagnostic::unknown(option, &given, choices.iter().map(|(name, _)| *name)))
+            let found = choices
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(&given))
+                .map(|(_, choice)| *choice);
+            found.ok_or_else(|| {
+                Diagnostic::unknown(option, &given, choices.iter().map(|(name, _)| *name))
+            })
         };
         self.take(option).map(choose).transpose()
     }
 
     pub fn number(&mut self, option: &'static str) -> Result<Option<u16>, Diagnostic> {
-        let invalid = |_| Diagnostic::new(format!("the URL's `{option}` is not a number up to 65535"));
-        self.take(option).map(|number| number.parse().map_err(invalid)).transpose()
+        let invalid =
+            |_| Diagnostic::new(format!("the URL's `{option}` is not a number up to 65535"));
+        self.take(option)
+            .map(|number| number.parse().map_err(invalid))
+            .transpose()
     }
 
     /// An option in seconds, where 0 stands for no limit.
@@ -131,21 +143,33 @@ impl ServerUrl {
     }
 
     pub fn finish(self) -> Result<(), Diagnostic> {
-        let unknown = |option: &String| Diagnostic::unknown("URL option", option, self.known.iter().copied());
+        let unknown =
+            |option: &String| Diagnostic::unknown("URL option", option, self.known.iter().copied());
         self.options.keys().next().map(unknown).map_or(Ok(()), Err)
     }
 }
 
 /// An error and all of its causes, each said once.
 pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(error.source(), |cause| cause.source()).fold(error.to_string(), |said, cause| {
-        if said.contains(&cause.to_string()) { said } else { format!("{said}: {cause}") }
-    })
+    std::iter::successors(error.source(), |cause| cause.source()).fold(
+        error.to_string(),
+        |said, cause| {
+            if said.contains(&cause.to_string()) {
+                said
+            } else {
+                format!("{said}: {cause}")
+            }
+        },
+    )
 }
 
-/// Waits up to `limit` for a server's answer. The time is counted in ticks, so that a process that was frozen does not
-/// blame the server when it wakes.
-pub(crate) async fn answer_within<T>(limit: Duration, address: &str, answer: impl Future<Output = T>) -> Result<T> {
+/// Waits up to `limit` for a server's answer. The time is counted in ticks, so that a process that
+/// was frozen does not blame the server when it wakes.
+pub(crate) async fn answer_within<T>(
+    limit: Duration,
+    address: &str,
+    answer: impl Future<Output = T>,
+) -> Result<T> {
     const TICK: Duration = Duration::from_millis(250);
     let mut answer = std::pin::pin!(answer);
     for _ in 0..limit.as_millis() / TICK.as_millis() {
@@ -157,9 +181,13 @@ pub(crate) async fn answer_within<T>(limit: Duration, address: &str, answer: imp
 }
 
 pub(crate) fn cannot_connect(address: &str, cause: impl Display) -> Error {
-    Error::Unreachable(Diagnostic::new(format!("cannot connect to {address}: {cause}")))
+    Error::Unreachable(Diagnostic::new(format!(
+        "cannot connect to {address}: {cause}"
+    )))
 }
 
 pub(crate) fn connection_lost(address: &str, cause: impl Display) -> Error {
-    Error::Unreachable(Diagnostic::new(format!("the connection to {address} was lost: {cause}")))
+    Error::Unreachable(Diagnostic::new(format!(
+        "the connection to {address} was lost: {cause}"
+    )))
 }

@@ -13,14 +13,16 @@ pub(crate) struct TableName {
 }
 
 impl TableName {
-    /// `table` or `schema.table`. A part that holds a dot stands in double quotes; any other text is taken as it is.
+    /// `table` or `schema.table`. A part that holds a dot stands in double quotes; any other text
+    /// is taken as it is.
     pub fn parse(text: &str) -> Result<Self, Diagnostic> {
         let (first, rest) = part(text);
         let (schema, name) = match rest.map(part) {
             None => (String::new(), first),
             Some((name, None)) => (first, name),
             Some(_) => {
-                let invalid = Diagnostic::new(format!("`{text}` is neither `table` nor `schema.table`"));
+                let invalid =
+                    Diagnostic::new(format!("`{text}` is neither `table` nor `schema.table`"));
                 return Err(invalid.help("put a name that holds a dot in double quotes"));
             }
         };
@@ -32,18 +34,30 @@ impl TableName {
 
     /// The table called `name` in the same schema.
     pub fn sibling(&self, name: impl Into<String>) -> Self {
-        Self { schema: self.schema.clone(), name: name.into() }
+        Self {
+            schema: self.schema.clone(),
+            name: name.into(),
+        }
     }
 }
 
 /// The first part, and what follows the dot after it.
 fn part(text: &str) -> (String, Option<&str>) {
-    let ends = text.match_indices('.').map(|(dot, _)| dot).chain([text.len()]);
+    let ends = text
+        .match_indices('.')
+        .map(|(dot, _)| dot)
+        .chain([text.len()]);
     let mut quoted = ends.filter_map(|end| {
         let inner = text[..end].strip_prefix('"')?.strip_suffix('"')?;
-        (!inner.replace("\"\"", "").contains('"')).then(|| (inner.replace("\"\"", "\""), text.get(end + 1..)))
+        (!inner.replace("\"\"", "").contains('"'))
+            .then(|| (inner.replace("\"\"", "\""), text.get(end + 1..)))
     });
-    let plain = || text.split_once('.').map_or((text.to_owned(), None), |(first, rest)| (first.to_owned(), Some(rest)));
+    let plain = || {
+        text.split_once('.')
+            .map_or((text.to_owned(), None), |(first, rest)| {
+                (first.to_owned(), Some(rest))
+            })
+    };
     quoted.next().unwrap_or_else(plain)
 }
 
@@ -60,3 +74,5 @@ impl fmt::Display for TableName {
         f.write_str(&shown(&self.name))
     }
 }
+
+pub(crate) const STATE: &str = "anabranch_state";

@@ -1,21 +1,23 @@
 //! What a worker and the process of an attempt say to each other, and the process's side of that.
 //!
-//! The process's standard input is a socket. The worker sends one [`Order`], and the process sends events, each as a line
-//! of JSON. The socket closes when the worker dies, however it does.
+//! The process's standard input is a socket. The worker sends one [`AttemptOrder`], and the process
+//! sends events, each as a line of JSON. The socket closes when the worker dies, however it does.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::ending::Ending;
 use crate::queue::{Claim, HEARTBEAT};
-use crate::{Error, JobSpec, Outcome, Queue, Result, TickId, Time, WrittenTable};
+use crate::{Error, JobSpec, Queue, Result, TickId, Time};
 
 /// How long a process waits for the state's database, at its start and in its commit.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -25,7 +27,7 @@ pub(crate) const CANCELLED: &str = "it was cancelled";
 
 /// What a process is to do.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct AttemptOrder {
     pub(crate) claim: Claim,
     /// What for.
     pub purpose: Purpose,
@@ -42,21 +44,6 @@ pub enum Purpose {
     Tidy,
 }
 
-/// How an attempt has ended.
-#[derive(Serialize, Deserialize)]
-pub struct Ending {
-    /// In a word.
-    pub outcome: Outcome,
-    /// Why it did not succeed.
-    pub error: Option<String>,
-    /// What a webhook is told in place of `error`. It never holds a row's values.
-    pub outline: Option<String>,
-    /// Its figures.
-    pub report: Option<Value>,
-    /// Those that it wrote.
-    pub tables: Vec<WrittenTable>,
-}
-
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Event {
     Text(String),
@@ -64,14 +51,7 @@ pub(crate) enum Event {
     End(Ending),
 }
 
-impl Ending {
-    /// The ending of an attempt that the worker or the queue has found to be over. `error` is in their own words.
-    pub fn new(outcome: Outcome, error: String) -> Self {
-        Self { outcome, outline: Some(error.clone()), error: Some(error), report: None, tables: Vec::new() }
-    }
-}
-
-impl Order {
+impl AttemptOrder {
     /// The job, with the run's parameters.
     pub fn job(&self) -> &JobSpec {
         &self.claim.spec
@@ -87,20 +67,27 @@ impl Order {
         self.claim.interval.map(Time)
     }
 
-    /// Whether its interval may be that of several ticks, some of which have landed before the state was restored.
+    /// Whether its interval may be that of several ticks, some of which have landed before the
+    /// state was restored.
     pub fn may_span_ticks(&self) -> bool {
         let [start, end] = self.interval();
         let schedule = self.job().schedule().ok().flatten();
-        TickId::parse(self.run_id()).is_some() && schedule.is_none_or(|schedule| schedule.after(start) != Some(end))
+        TickId::parse(self.run_id()).is_some()
+            && schedule.is_none_or(|schedule| schedule.after(start) != Some(end))
     }
 
-    /// What its commit asks before each lasting step. That fails if the attempt has been given up, or was cancelled before
-    /// the first step. After that one, the commit may be decided, and must not be left half done for a cancellation.
+    /// What its commit asks before each lasting step. That fails if the attempt has been given up,
+    /// or was cancelled before the first step. After that one, the commit may be decided, and must
+    /// not be left half done for a cancellation.
     pub fn fence(&self, queue: Queue) -> impl Fn() -> Result<()> + use<> {
         let (id, has_begun) = (self.claim.id.clone(), AtomicBool::new(false));
         move || match patiently(|| queue.held(&id))? {
-            None => Err(Error::Conflict("this attempt has been given up, and commits nothing".to_owned())),
-            Some(held) if held.cancelling && !has_begun.load(Relaxed) => Err(Error::Conflict(CANCELLED.to_owned())),
+            None => Err(Error::Conflict(
+                "this attempt has been given up, and commits nothing".to_owned(),
+            )),
+            Some(held) if held.cancelling && !has_begun.load(Relaxed) => {
+                Err(Error::Conflict(CANCELLED.to_owned()))
+            }
             Some(_) => {
                 has_begun.store(true, Relaxed);
                 Ok(())
@@ -114,7 +101,9 @@ pub fn patiently<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match ask() {
-            Err(Error::Unavailable(_)) if started.elapsed() < PATIENCE => std::thread::sleep(HEARTBEAT / 4),
+            Err(Error::Unavailable(_)) if started.elapsed() < PATIENCE => {
+                std::thread::sleep(HEARTBEAT / 4)
+            }
             answer => return answer,
         }
     }
@@ -124,20 +113,31 @@ pub fn patiently<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
 pub struct Channel(Mutex<UnixStream>);
 
 impl Channel {
-    /// Takes the order from standard input, which is then empty, so that a pipeline that reads it cannot get at the socket.
-    pub fn open() -> Result<(Self, Order)> {
-        let (socket, mut line) = (UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?), String::new());
+    /// Takes the order from standard input, which is then empty, so that a pipeline that reads it
+    /// cannot get at the socket.
+    pub fn open() -> Result<(Self, AttemptOrder)> {
+        let (socket, mut line) = (
+            UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?),
+            String::new(),
+        );
         BufReader::new(&socket).read_line(&mut line)?;
         rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(Error::failed)?;
         Ok((Self(Mutex::new(socket)), serde_json::from_str(&line)?))
     }
 
-    /// When the worker dies or the attempt is given up, calls `stop`, and soon ends the process. The second does not
-    /// depend on the worker, which may be frozen.
-    pub fn watch(&self, order: &Order, queue: Queue, stop: impl FnOnce() + Send + 'static) -> Result<()> {
+    /// When the worker dies or the attempt is given up, calls `stop`, and soon ends the process.
+    /// The second does not depend on the worker, which may be frozen.
+    pub fn watch(
+        &self,
+        order: &AttemptOrder,
+        queue: Queue,
+        stop: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
         let (mut socket, order) = (self.0.lock().try_clone()?, order.clone());
         socket.set_read_timeout(Some(HEARTBEAT))?;
-        let is_given_up = move || order.purpose == Purpose::Run && matches!(queue.held(&order.claim.id), Ok(None));
+        let is_given_up = move || {
+            order.purpose == Purpose::Run && matches!(queue.held(&order.claim.id), Ok(None))
+        };
         std::thread::Builder::new().spawn(move || {
             while socket.read(&mut [0]).is_err() && !is_given_up() {}
             stop();
@@ -164,6 +164,9 @@ impl Channel {
 
     fn send(&self, event: &Event) {
         // Without a worker there is nobody to tell, and the process is about to end.
-        self.0.lock().write_all(format!("{}\n", serde_json::json!(event)).as_bytes()).ok();
+        self.0
+            .lock()
+            .write_all(format!("{}\n", serde_json::json!(event)).as_bytes())
+            .ok();
     }
 }

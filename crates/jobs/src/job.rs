@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_pipeline::masked_parameter;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::params::{check_params, masked_params};
 use crate::schedule::Schedule;
 use crate::store::{embedded, flag};
 use crate::{Error, Result, Run, Status, Time, webhook};
@@ -15,9 +15,6 @@ const MAX_NAME: usize = 100;
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_RETRIES: u32 = 100;
 const MEMORY: std::ops::RangeInclusive<u64> = 16 << 20..=1 << 50;
-/// Of all the parameters of one run, as JSON.
-const MAX_PARAM_BYTES: usize = 64 << 10;
-
 /// A job as it is defined.
 // A stored format, of the store's version.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -80,7 +77,8 @@ pub enum JobKind {
     Compaction,
 }
 
-/// What becomes of the ticks that come while no process runs, the job is paused, or its last tick's run still waits.
+/// What becomes of the ticks that come while no process runs, the job is paused, or its last tick's
+/// run still waits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Missed {
@@ -122,7 +120,8 @@ pub struct Job {
 pub struct Parameter {
     /// Its name.
     pub name: String,
-    /// Its value if neither the job nor the run gives one. Null if there is none, or it depends on the run.
+    /// Its value if neither the job nor the run gives one. Null if there is none, or it depends on
+    /// the run.
     pub default: Option<String>,
 }
 
@@ -130,8 +129,13 @@ impl JobSpec {
     /// A job with the default of every setting.
     pub fn new(name: String, pipeline: String) -> Self {
         let (kind, params, missed) = Default::default();
-        let (timeout, schedule, timezone, after, exclusive, cluster, on_success, on_failure) = Default::default();
-        let (memory, retries, keep) = (Self::default_memory(), Self::default_retries(), Self::default_keep());
+        let (timeout, schedule, timezone, after, exclusive, cluster, on_success, on_failure) =
+            Default::default();
+        let (memory, retries, keep) = (
+            Self::default_memory(),
+            Self::default_retries(),
+            Self::default_keep(),
+        );
         Self {
             name,
             pipeline,
@@ -179,7 +183,10 @@ impl JobSpec {
     }
 
     pub(crate) fn schedule(&self) -> Result<Option<Schedule>> {
-        self.schedule.as_deref().map(|text| Schedule::parse(text, self.timezone.as_deref())).transpose()
+        self.schedule
+            .as_deref()
+            .map(|text| Schedule::parse(text, self.timezone.as_deref()))
+            .transpose()
     }
 
     /// The latest interval of its schedule that is over.
@@ -191,63 +198,71 @@ impl JobSpec {
 
     /// Refuses what is wrong with it whatever its pipeline and the other jobs are.
     pub fn validate(&self) -> Result<()> {
-        let is_plain =
-            !self.name.contains(|c: char| c == '/' || c.is_control()) && !self.name.trim_matches('.').is_empty();
-        let is_located =
-            self.pipeline.starts_with('/') || self.kind == JobKind::Compaction && self.pipeline.starts_with("s3://");
+        let is_plain = !self.name.contains(|c: char| c == '/' || c.is_control())
+            && !self.name.trim_matches('.').is_empty();
+        let is_located = self.pipeline.starts_with('/')
+            || self.kind == JobKind::Compaction && self.pipeline.starts_with("s3://");
         let is_scheduled = self.schedule.is_some();
-        let texts = [&self.schedule, &self.timezone, &self.after, &self.cluster, &self.on_success, &self.on_failure];
+        let texts = [
+            &self.schedule,
+            &self.timezone,
+            &self.after,
+            &self.cluster,
+            &self.on_success,
+            &self.on_failure,
+        ];
         let has_port = |address: &str| {
-            address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+            address
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
         };
         let rules = [
             (
-                texts.into_iter().flatten().chain([&self.pipeline]).all(|text| text.len() <= MAX_TEXT_BYTES),
+                texts
+                    .into_iter()
+                    .flatten()
+                    .chain([&self.pipeline])
+                    .all(|text| text.len() <= MAX_TEXT_BYTES),
                 "a path, a URL or a schedule may have 4,096 bytes at most",
             ),
-            (self.cluster.as_deref().is_none_or(has_port), "`cluster` must be a scheduler's HOST:PORT"),
+            (
+                self.cluster.as_deref().is_none_or(has_port),
+                "`cluster` must be a scheduler's HOST:PORT",
+            ),
             (
                 is_plain && self.name.chars().count() <= MAX_NAME,
                 "a job's name has 1 to 100 characters, none of them `/` or a control character, and is not all dots",
             ),
-            (is_located && !self.pipeline.contains('\0'), "`pipeline` must be an absolute path"),
-            (MEMORY.contains(&self.memory), "`memory` must be from 16 MiB to 1 PiB"),
+            (
+                is_located && !self.pipeline.contains('\0'),
+                "`pipeline` must be an absolute path",
+            ),
+            (
+                MEMORY.contains(&self.memory),
+                "`memory` must be from 16 MiB to 1 PiB",
+            ),
             (self.retries <= MAX_RETRIES, "`retries` must be 100 at most"),
-            (self.timeout != Some(0) && self.keep > 0, "`timeout` and `keep` must be a second at least"),
+            (
+                self.timeout != Some(0) && self.keep > 0,
+                "`timeout` and `keep` must be a second at least",
+            ),
             (
                 is_scheduled || self.timezone.is_none() && self.missed == Missed::Merge,
                 "`timezone` and `missed` need a `schedule`",
             ),
-            (self.kind == JobKind::Pipeline || self.params.is_empty(), "a compaction takes no parameters"),
+            (
+                self.kind == JobKind::Pipeline || self.params.is_empty(),
+                "a compaction takes no parameters",
+            ),
         ];
         if let Some((_, rule)) = rules.iter().find(|(holds, _)| !holds) {
             return Err(Error::Invalid((*rule).to_owned()));
         }
         self.schedule()?;
-        self.on_success.iter().chain(&self.on_failure).try_for_each(|url| webhook::check(url))?;
+        self.on_success
+            .iter()
+            .chain(&self.on_failure)
+            .try_for_each(|url| webhook::check(url))?;
         check_params(&self.params)
-    }
-}
-
-/// Parameters as they are shown. Those that an earlier release has stored may hold a password.
-pub(crate) fn masked_params(mut params: BTreeMap<String, String>) -> BTreeMap<String, String> {
-    for (name, value) in &mut params {
-        if let Some(masked) = masked_parameter(name, value) {
-            *value = masked;
-        }
-    }
-    params
-}
-
-/// Parameters are stored and shown, so none may hold a password.
-pub(crate) fn check_params(params: &BTreeMap<String, String>) -> Result<()> {
-    if serde_json::to_string(params)?.len() > MAX_PARAM_BYTES {
-        return Err(Error::Invalid("a run's parameters may take 64 KiB in all".into()));
-    }
-    match params.iter().find(|(name, value)| masked_parameter(name, value).is_some()) {
-        Some((name, _)) => Err(Error::Invalid(format!(
-            "the parameter `{name}` holds a password, which would be stored; put it in the workers' environment, and use ${{env.NAME}} in the pipeline"
-        ))),
-        None => Ok(()),
     }
 }

@@ -1,19 +1,23 @@
 //! Jobs: a queue that balances by memory, and what shows it.
 //!
-//! Follow one run. A `job` is a pipeline with its needs and its `schedule`. A tick, a person or the job before it puts a
-//! `run` in the `queue`, which is kept in a `store`. Each `worker` works out the same `placement` of the waiting runs,
-//! and claims those that fall to it. It starts a process for the `attempt`, which asks the queue before each step of its
-//! commit whether it is still wanted. The worker's heartbeats bring the log and the figures back, and `http` shows them.
+//! Follow one run. A `job` is a pipeline with its needs and its `schedule`. A tick, a person or the
+//! job before it puts a `run` in the `queue`, which is kept in a `store`. Each `worker` works out
+//! the same `placement` of the waiting runs, and claims those that fall to it. It starts a process
+//! for the `attempt`, which asks the queue before each step of its commit whether it is still
+//! wanted. The worker's heartbeats bring the log and the figures back, and `http` shows them.
 //!
-//! There is no master. Every process does the `upkeep`, and the queue's transactions take turns, so that each thing is
-//! done once. All times are the database's.
+//! There is no master. Every process does the `upkeep`, and the queue's transactions take turns, so
+//! that each thing is done once. All times are the database's.
 //!
-//! Nothing here plans or runs a pipeline: the program passes in an [`Engine`], and is itself the attempt's process.
+//! Nothing here plans or runs a pipeline: the program passes in an [`Engine`], and is itself the
+//! attempt's process.
 
 mod attempt;
+mod ending;
 mod error;
 mod http;
 mod job;
+mod params;
 mod placement;
 mod queue;
 mod run;
@@ -26,7 +30,8 @@ mod upkeep;
 mod webhook;
 mod worker;
 
-pub use attempt::{Channel, Ending, Order, Purpose, patiently};
+pub use attempt::{AttemptOrder, Channel, Purpose, patiently};
+pub use ending::Ending;
 pub use error::{Error, Result};
 pub use http::Server;
 pub use job::{Job, JobKind, JobSpec, Missed, Parameter};
@@ -53,15 +58,13 @@ pub trait Engine: Send + Sync {
 
 /// Runs the sockets and timers of this crate. Its other work is done on plain threads.
 fn runtime() -> Result<&'static tokio::runtime::Runtime> {
-    static RUNTIME: std::sync::LazyLock<std::io::Result<tokio::runtime::Runtime>> = std::sync::LazyLock::new(|| {
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).max_blocking_threads(16).enable_all().build()
-    });
+    static RUNTIME: std::sync::LazyLock<std::io::Result<tokio::runtime::Runtime>> =
+        std::sync::LazyLock::new(|| {
+            tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(2)
+                .max_blocking_threads(16)
+                .enable_all()
+                .build()
+        });
     RUNTIME.as_ref().map_err(Error::failed)
-}
-
-/// Writes a line to the process's log, which may be closed.
-fn log(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let message = anabranch_pipeline::Secrets::default().redact(&message.to_string());
-    writeln!(std::io::stderr(), "{} {message}", chrono::Utc::now().format("%Y-%m-%dT%H:%M:%SZ")).ok();
 }

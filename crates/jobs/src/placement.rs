@@ -1,6 +1,7 @@
 //! Which worker takes which waiting run, and why the others wait.
 //!
-//! It follows from the state alone, so every worker comes to the same result, and claims only its own part of it.
+//! It follows from the state alone, so every worker comes to the same result, and claims only its
+//! own part of it.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -12,7 +13,8 @@ use crate::run::WorkerHealth;
 use crate::store::flag;
 use crate::{Time, WorkerView};
 
-/// For so long, later runs may take the room that a run is waiting for. Then a worker is kept for it.
+/// For so long, later runs may take the room that a run is waiting for. Then a worker is kept for
+/// it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A queued run.
@@ -57,21 +59,38 @@ impl Room<'_> {
 
     /// The part of its memory that is taken, in millionths, and then its runs.
     fn load(&self) -> (u128, usize) {
-        (u128::from(self.taken) * 1_000_000 / u128::from(self.worker.memory.max(1)), self.runs)
+        (
+            u128::from(self.taken) * 1_000_000 / u128::from(self.worker.memory.max(1)),
+            self.runs,
+        )
     }
 }
 
 /// A verdict for each run of `queue`, which is in order.
 pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec<Verdict> {
-    let ready = workers.iter().filter(|worker| worker.health == WorkerHealth::Ready);
-    let room =
-        |worker| Room { worker, taken: worker.reserved + worker.excess, runs: worker.running.len(), kept_for: None };
+    let ready = workers
+        .iter()
+        .filter(|worker| worker.health == WorkerHealth::Ready);
+    let room = |worker| Room {
+        worker,
+        taken: worker.reserved + worker.excess,
+        runs: worker.running.len(),
+        kept_for: None,
+    };
     let mut rooms: Vec<_> = ready.map(|worker: &WorkerView| room(worker)).collect();
-    let mut under_way: HashSet<_> = workers.iter().flat_map(|worker| &worker.running).map(|run| &run.job).collect();
+    let mut under_way: HashSet<_> = workers
+        .iter()
+        .flat_map(|worker| &worker.running)
+        .map(|run| &run.job)
+        .collect();
     let verdicts = queue.iter().map(|run| match under_way.insert(&run.job) {
         _ if run.paused => Verdict::Waits("its job is paused".to_owned()),
-        false if run.exclusive => Verdict::Waits("its job's runs go one at a time, and another goes first".to_owned()),
-        _ if run.due > now => Verdict::Waits(format!("it has failed, and is tried again at {}", run.due)),
+        false if run.exclusive => {
+            Verdict::Waits("its job's runs go one at a time, and another goes first".to_owned())
+        }
+        _ if run.due > now => {
+            Verdict::Waits(format!("it has failed, and is tried again at {}", run.due))
+        }
         _ => find_room(run, &mut rooms, now),
     });
     verdicts.collect()
@@ -80,14 +99,23 @@ pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec
 fn find_room<'a>(run: &'a Waiting, rooms: &mut [Room<'a>], now: Time) -> Verdict {
     let size = |bytes| ByteSize(bytes).display().si();
     let Some(largest) = rooms.iter().map(|room| room.worker.memory).max() else {
-        return Verdict::Waits("no worker is ready; `anabranch serve` or `anabranch worker` starts one".to_owned());
+        return Verdict::Waits(
+            "no worker is ready; `anabranch serve` or `anabranch worker` starts one".to_owned(),
+        );
     };
-    let mut able: Vec<_> = rooms.iter_mut().filter(|room| room.worker.memory >= run.memory).collect();
+    let mut able: Vec<_> = rooms
+        .iter_mut()
+        .filter(|room| room.worker.memory >= run.memory)
+        .collect();
     if able.len() > 1 {
         able.retain(|room| Some(&room.worker.name) != run.failed_on.as_ref());
     }
-    let kept = able.iter().find_map(|room| Some((&room.worker.name, room.kept_for.filter(|_| room.fits(run))?)));
-    let kept = kept.map(|(worker, job)| format!("`{worker}` is kept for a run of `{job}`, which has waited longer"));
+    let kept = able
+        .iter()
+        .find_map(|room| Some((&room.worker.name, room.kept_for.filter(|_| room.fits(run))?)));
+    let kept = kept.map(|(worker, job)| {
+        format!("`{worker}` is kept for a run of `{job}`, which has waited longer")
+    });
     let needs_slot = able.iter().any(|room| room.free() >= run.memory);
     let Some(most_free) = able.iter().map(|room| room.free()).max() else {
         return Verdict::Waits(format!(
@@ -98,12 +126,20 @@ fn find_room<'a>(run: &'a Waiting, rooms: &mut [Room<'a>], now: Time) -> Verdict
     };
 
     able.retain(|room| room.kept_for.is_none());
-    if let Some(room) = able.iter_mut().filter(|room| room.fits(run)).min_by_key(|room| room.load()) {
+    if let Some(room) = able
+        .iter_mut()
+        .filter(|room| room.fits(run))
+        .min_by_key(|room| room.load())
+    {
         (room.taken, room.runs) = (room.taken + run.memory, room.runs + 1);
         return Verdict::Starts(room.worker.name.clone());
     }
     // The one with the most room gets no more runs, so its room only grows.
-    if let Some(room) = able.into_iter().max_by_key(|room| room.free()).filter(|_| run.due + PATIENCE <= now) {
+    if let Some(room) = able
+        .into_iter()
+        .max_by_key(|room| room.free())
+        .filter(|_| run.due + PATIENCE <= now)
+    {
         room.kept_for = Some(&run.job);
     }
     Verdict::Waits(kept.unwrap_or_else(|| match needs_slot {
@@ -126,9 +162,17 @@ mod tests {
 
     /// A worker of 4 GB and three slots, with runs of so many GB.
     fn worker(name: &str, runs: &[u64]) -> WorkerView {
-        let running =
-            runs.iter().map(|size| Holding { run: String::new(), number: 0, job: "old".to_owned(), memory: size * GB });
-        let (name, reserved, running) = (name.to_owned(), runs.iter().sum::<u64>() * GB, running.collect());
+        let running = runs.iter().map(|size| Holding {
+            run: String::new(),
+            number: 0,
+            job: "old".to_owned(),
+            memory: size * GB,
+        });
+        let (name, reserved, running) = (
+            name.to_owned(),
+            runs.iter().sum::<u64>() * GB,
+            running.collect(),
+        );
         WorkerView {
             name,
             pid: 0,
@@ -159,40 +203,89 @@ mod tests {
 
     /// Each run's worker, or `-`.
     fn check(queue: &[Waiting], workers: &[WorkerView], expected: &str) {
-        let name = |verdict| if let Verdict::Starts(worker) = verdict { worker } else { "-".to_owned() };
-        assert_eq!(place(queue, workers, NOW).into_iter().map(name).collect::<String>(), expected);
+        let name = |verdict| {
+            if let Verdict::Starts(worker) = verdict {
+                worker
+            } else {
+                "-".to_owned()
+            }
+        };
+        assert_eq!(
+            place(queue, workers, NOW)
+                .into_iter()
+                .map(name)
+                .collect::<String>(),
+            expected
+        );
     }
 
     #[test]
     fn a_run_needs_a_slot_and_room() {
-        check(&[run(2, 0), run(1, 0), run(1, 0)], &[worker("a", &[3])], "-a-");
+        check(
+            &[run(2, 0), run(1, 0), run(1, 0)],
+            &[worker("a", &[3])],
+            "-a-",
+        );
         check(&[run(1, 0)], &[worker("a", &[1, 1, 1])], "-");
-        check(&[run(1, 0)], &[WorkerView { excess: 1, ..worker("a", &[3]) }], "-");
-        check(&[run(1, 0)], &[WorkerView { health: WorkerHealth::Draining, ..worker("a", &[]) }], "-");
+        check(
+            &[run(1, 0)],
+            &[WorkerView {
+                excess: 1,
+                ..worker("a", &[3])
+            }],
+            "-",
+        );
+        check(
+            &[run(1, 0)],
+            &[WorkerView {
+                health: WorkerHealth::Draining,
+                ..worker("a", &[])
+            }],
+            "-",
+        );
     }
 
     #[test]
     fn load_spreads() {
-        check(&[run(1, 0), run(1, 0), run(1, 0), run(1, 0)], &[worker("a", &[2]), worker("b", &[])], "bbab");
+        check(
+            &[run(1, 0), run(1, 0), run(1, 0), run(1, 0)],
+            &[worker("a", &[2]), worker("b", &[])],
+            "bbab",
+        );
     }
 
     #[test]
     fn one_worker_is_kept_for_a_large_run_unless_none_could_ever_take_it() {
-        check(&[run(4, 10), run(1, 0), run(1, 0)], &[worker("a", &[1]), worker("b", &[3])], "-b-");
+        check(
+            &[run(4, 10), run(1, 0), run(1, 0)],
+            &[worker("a", &[1]), worker("b", &[3])],
+            "-b-",
+        );
         check(&[run(5, 10), run(1, 0)], &[worker("a", &[1])], "-a");
     }
 
     #[test]
     fn a_failed_run_goes_elsewhere_if_it_can() {
-        let failed = || Waiting { failed_on: Some("a".to_owned()), ..run(1, 0) };
+        let failed = || Waiting {
+            failed_on: Some("a".to_owned()),
+            ..run(1, 0)
+        };
         check(&[failed()], &[worker("a", &[]), worker("b", &[3])], "b");
         check(&[failed()], &[worker("a", &[])], "a");
     }
 
     #[test]
     fn exclusive_runs_keep_their_order_through_a_retry() {
-        let alone = |due| Waiting { exclusive: true, due, ..run(1, 0) };
+        let alone = |due| Waiting {
+            exclusive: true,
+            due,
+            ..run(1, 0)
+        };
         check(&[alone(NOW), alone(NOW)], &[worker("a", &[])], "a-");
-        check(&[alone(NOW + PATIENCE), alone(NOW)], &[worker("a", &[])], "--");
+        check(
+            &[alone(NOW + PATIENCE), alone(NOW)],
+            &[worker("a", &[])],
+            "--",
+        );
     }
 }

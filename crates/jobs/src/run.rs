@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Time;
-use crate::job::masked_params;
+use crate::params::masked_params;
 use crate::store::{embedded, flag};
 
 /// Where a run stands.
@@ -104,8 +104,9 @@ pub struct AttemptDetail {
     pub text: Option<String>,
     /// The first MiB of what it printed.
     pub log: String,
-    /// The rows so far, as `{steps: [{step, verb, placed, partitions: [{name, worker, rows_in, rows_out}], skewed}], edges:
-    /// [{from, output, to, rows}]}`. `skewed` names a partition, and `output` is null for a step's main one.
+    /// The rows so far, as `{steps: [{step, verb, placed, partitions: [{name, worker, rows_in,
+    /// rows_out}], skewed}], edges: [{from, output, to, rows}]}`. `skewed` names a partition, and
+    /// `output` is null for a step's main one.
     #[serde(deserialize_with = "embedded")]
     #[schema(value_type = Option<Object>)]
     pub graph: Option<Value>,
@@ -174,7 +175,8 @@ pub struct WorkerView {
     pub reserved: u64,
     /// The bytes that their processes really hold.
     pub used: u64,
-    /// Of those, the bytes beyond their own run's reservation. They count against the threshold too.
+    /// Of those, the bytes beyond their own run's reservation. They count against the threshold
+    /// too.
     pub excess: u64,
     /// Its last heartbeat.
     pub seen: Time,
@@ -201,10 +203,17 @@ pub struct Holding {
 impl Run {
     /// The run as it is shown. What an earlier release has stored may hold a password.
     pub(crate) fn masked(mut self) -> Self {
-        for error in self.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut()) {
+        for error in self
+            .attempts
+            .iter_mut()
+            .filter_map(|attempt| attempt.error.as_mut())
+        {
             *error = Secrets::default().redact(error);
         }
-        Self { params: masked_params(self.params), ..self }
+        Self {
+            params: masked_params(self.params),
+            ..self
+        }
     }
 }
 
@@ -212,8 +221,14 @@ impl AttemptDetail {
     /// The attempt as it is shown. What an earlier release has stored may hold a password.
     pub(crate) fn masked(mut self) -> Self {
         self.report.iter_mut().for_each(mask_texts);
-        let text = self.text.map(|text| MaskedSource::new(&text).text().to_owned());
-        Self { text, log: Secrets::default().redact(&self.log), ..self }
+        let text = self
+            .text
+            .map(|text| MaskedSource::new(&text).text().to_owned());
+        Self {
+            text,
+            log: Secrets::default().redact(&self.log),
+            ..self
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! The run id of a tick. It follows from the job and the interval, so a state that is restored from a backup, or made
-//! anew, gives the tick the same id again. Targets hold these ids, so their layout is a stored format.
+//! The run id of a tick. It follows from the job and the interval, so a state that is restored from
+//! a backup, or made anew, gives the tick the same id again. Targets hold these ids, so their
+//! layout is a stored format.
 //!
 //! It is a UUID of version 8:
 //!
@@ -39,13 +40,19 @@ pub struct TickId {
 impl TickId {
     /// `None` for an interval that no schedule has, such as the empty one of a run by hand.
     ///
-    /// A job is its name and its parameters, since other parameters load other rows. Its pipeline may move.
+    /// A job is its name and its parameters, since other parameters load other rows. Its pipeline
+    /// may move.
     pub(crate) fn new(job: &JobSpec, start: Time, end: Time) -> Option<Self> {
         let seconds = |time: Time| (time.0 % 1000 == 0).then_some(time.0 / 1000);
         let identity = serde_json::json!([job.name, Vec::from_iter(&job.params)]).to_string();
         let job = XxHash3_64::oneshot(identity.as_bytes()) >> 20;
-        let id = Self { start: seconds(start)?, end: seconds(end)?, job };
-        (id.start.abs() <= MAX_START && (1..=MAX_LENGTH).contains(&(id.end - id.start))).then_some(id)
+        let id = Self {
+            start: seconds(start)?,
+            end: seconds(end)?,
+            job,
+        };
+        (id.start.abs() <= MAX_START && (1..=MAX_LENGTH).contains(&(id.end - id.start)))
+            .then_some(id)
     }
 
     /// `None` for any other run id.
@@ -63,22 +70,36 @@ impl TickId {
         [self.start, self.end].map(|seconds| Time(seconds * 1000))
     }
 
-    /// The stretches of its interval that none of the `landed` runs covers, in order. If there is none, the last of those
-    /// runs stands in, since it lands nothing again.
+    /// The stretches of its interval that none of the `landed` runs covers, in order. If there is
+    /// none, the last of those runs stands in, since it lands nothing again.
     pub fn remainder(self, landed: &[String]) -> Vec<Self> {
-        let is_part = |other: &Self| other.job == self.job && self.start <= other.start && other.end <= self.end;
-        let parts: BTreeSet<Self> = landed.iter().filter_map(|id| Self::parse(id)).filter(is_part).collect();
+        let is_part = |other: &Self| {
+            other.job == self.job && self.start <= other.start && other.end <= self.end
+        };
+        let parts: BTreeSet<Self> = landed
+            .iter()
+            .filter_map(|id| Self::parse(id))
+            .filter(is_part)
+            .collect();
         if parts.contains(&self) {
             return vec![self];
         }
         let mut gaps = Vec::new();
         let mut start = self.start;
         for part in &parts {
-            gaps.extend((start < part.start).then_some(Self { start, end: part.start, ..self }));
+            gaps.extend((start < part.start).then_some(Self {
+                start,
+                end: part.start,
+                ..self
+            }));
             start = start.max(part.end);
         }
         gaps.extend((start < self.end).then_some(Self { start, ..self }));
-        if gaps.is_empty() { parts.last().copied().into_iter().collect() } else { gaps }
+        if gaps.is_empty() {
+            parts.last().copied().into_iter().collect()
+        } else {
+            gaps
+        }
     }
 }
 
@@ -119,13 +140,28 @@ mod tests {
     #[test]
     fn a_merged_interval_leaves_out_the_ticks_that_have_landed() {
         let id = |job: &str, [start, end]: [i64; 2]| {
-            TickId::new(&JobSpec::new(job.to_owned(), String::new()), Time(start * 1000), Time(end * 1000)).unwrap()
+            TickId::new(
+                &JobSpec::new(job.to_owned(), String::new()),
+                Time(start * 1000),
+                Time(end * 1000),
+            )
+            .unwrap()
         };
         let remainder = |job: &str, landed: &[[i64; 2]]| {
-            let landed: Vec<_> = landed.iter().map(|interval| id(job, *interval).to_string()).collect();
-            id("ours", [10, 50]).remainder(&landed).iter().map(|part| [part.start, part.end]).collect::<Vec<_>>()
+            let landed: Vec<_> = landed
+                .iter()
+                .map(|interval| id(job, *interval).to_string())
+                .collect();
+            id("ours", [10, 50])
+                .remainder(&landed)
+                .iter()
+                .map(|part| [part.start, part.end])
+                .collect::<Vec<_>>()
         };
-        assert_eq!(remainder("ours", &[[0, 10], [10, 20], [30, 40]]), [[20, 30], [40, 50]]);
+        assert_eq!(
+            remainder("ours", &[[0, 10], [10, 20], [30, 40]]),
+            [[20, 30], [40, 50]]
+        );
         assert_eq!(remainder("ours", &[[10, 30], [30, 50]]), [[30, 50]]);
         assert_eq!(remainder("ours", &[[10, 20], [10, 50]]), [[10, 50]]);
         assert_eq!(remainder("theirs", &[[10, 20]]), [[10, 50]]);

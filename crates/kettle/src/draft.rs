@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anabranch_pipeline::Diagnostic;
-use anabranch_pipeline::quote;
+use anabranch_pipeline::{Diagnostic, quote};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -60,24 +59,38 @@ impl Draft {
     }
 
     pub fn knows_variable(&self, name: &str) -> bool {
-        self.fixed_variables.contains(name) || self.parameters.values().any(|parameter| parameter.variable == name)
+        self.fixed_variables.contains(name)
+            || self
+                .parameters
+                .values()
+                .any(|parameter| parameter.variable == name)
     }
 
     /// A name for a step that is as near to `wanted` as can be, and that no other step will get.
     pub fn reserve(&mut self, wanted: &str) -> String {
         let plain = wanted.replace('.', "_").replace("${", "{");
-        let mut candidates = [plain.clone()].into_iter().chain((2..).map(|number| format!("{plain} {number}")));
-        candidates.find(|name| !name.is_empty() && self.names.insert(name.clone())).unwrap_or_default()
+        let mut candidates = [plain.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{plain} {number}")));
+        candidates
+            .find(|name| !name.is_empty() && self.names.insert(name.clone()))
+            .unwrap_or_default()
     }
 
     pub fn add(&mut self, node: Node) -> Output {
         self.nodes.push(node);
-        Output { node: self.nodes.len() - 1, name: None }
+        Output {
+            node: self.nodes.len() - 1,
+            name: None,
+        }
     }
 
     pub fn reference(&self, output: &Output) -> String {
         let step = &self.nodes[output.node].name;
-        output.name.as_ref().map_or_else(|| step.clone(), |name| format!("{step}.{name}"))
+        output
+            .name
+            .as_ref()
+            .map_or_else(|| step.clone(), |name| format!("{step}.{name}"))
     }
 
     pub fn render(&self, file: &Transformation) -> String {
@@ -86,25 +99,49 @@ impl Draft {
             yaml::comment(note, 0, &mut out);
             out.push('\n');
         }
-        for (key, text) in [("name", Some(file.name())), ("description", file.description())] {
-            text.iter().for_each(|text| yaml::entry(key, &quote::literal(text).into(), 0, true, &mut out));
+        for (key, text) in [
+            ("name", Some(file.name())),
+            ("description", file.description()),
+        ] {
+            text.iter()
+                .for_each(|text| yaml::entry(key, &quote::literal(text).into(), 0, true, &mut out));
         }
         out.extend((!self.parameters.is_empty()).then_some("params:\n"));
-        for (name, Parameter { default, description, .. }) in &self.parameters {
-            description.iter().for_each(|text| yaml::comment(text, 2, &mut out));
+        for (
+            name,
+            Parameter {
+                default,
+                description,
+                ..
+            },
+        ) in &self.parameters
+        {
+            description
+                .iter()
+                .for_each(|text| yaml::comment(text, 2, &mut out));
             // In quotes, a default is text, as every variable is.
-            let value =
-                default.as_deref().map_or_else(|| "{required: true}".to_owned(), |text| quote::json(&text.into()));
+            let value = default.as_deref().map_or_else(
+                || "{required: true}".to_owned(),
+                |text| quote::json(&text.into()),
+            );
             out.push_str(&format!("  {name}: {value}\n"));
         }
         if !self.partition_schemas.is_empty() {
             let schemas = self.partition_schemas.clone().into_iter().collect();
-            yaml::entry("partition_schemas", &Value::Object(schemas), 0, true, &mut out);
+            yaml::entry(
+                "partition_schemas",
+                &Value::Object(schemas),
+                0,
+                true,
+                &mut out,
+            );
         }
         out.push_str("steps:\n");
         for (index, node) in self.nodes.iter().enumerate() {
             out.extend((index > 0).then_some('\n'));
-            node.comments.iter().for_each(|text| yaml::comment(text, 2, &mut out));
+            node.comments
+                .iter()
+                .for_each(|text| yaml::comment(text, 2, &mut out));
             yaml::entry(&node.name, &self.keys(index, node), 2, true, &mut out);
         }
         out
@@ -112,14 +149,23 @@ impl Draft {
 
     fn keys(&self, index: usize, node: &Node) -> Value {
         let mut keys = json!({});
-        node.description.iter().for_each(|text| keys["description"] = quote::literal(text).into());
+        node.description
+            .iter()
+            .for_each(|text| keys["description"] = quote::literal(text).into());
         match &node.from[..] {
             [] => {}
             [Output { node, name: None }] if node + 1 == index => {}
             [only] => keys["from"] = self.reference(only).into(),
-            several => keys["from"] = several.iter().map(|output| self.reference(output)).collect(),
+            several => {
+                keys["from"] = several
+                    .iter()
+                    .map(|output| self.reference(output))
+                    .collect()
+            }
         }
-        node.copies.iter().for_each(|copies| keys["copies"] = (*copies).into());
+        node.copies
+            .iter()
+            .for_each(|copies| keys["copies"] = (*copies).into());
         keys[node.verb] = node.value.clone();
         keys
     }

@@ -13,8 +13,14 @@ const RESERVED: &str = "all and any array as asc at between by case cast ceil co
 pub(crate) fn name(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && !RESERVED.split_whitespace().any(|word| word.eq_ignore_ascii_case(name));
-    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+        && !RESERVED
+            .split_whitespace()
+            .any(|word| word.eq_ignore_ascii_case(name));
+    if is_plain {
+        name.to_owned()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
 }
 
 pub(crate) fn text(text: &str) -> String {
@@ -23,8 +29,17 @@ pub(crate) fn text(text: &str) -> String {
 
 /// A call, without the empty texts at its end, which stand for the defaults.
 pub(crate) fn call(function: &str, value: &str, options: &[&str]) -> String {
-    let given = options.iter().rposition(|option| !option.is_empty()).map_or(0, |last| last + 1);
-    format!("{function}({value}{})", options[..given].iter().map(|option| format!(", {}", text(option))).join(""))
+    let given = options
+        .iter()
+        .rposition(|option| !option.is_empty())
+        .map_or(0, |last| last + 1);
+    format!(
+        "{function}({value}{})",
+        options[..given]
+            .iter()
+            .map(|option| format!(", {}", text(option)))
+            .join("")
+    )
 }
 
 /// In brackets, unless it is one word, one literal or one call.
@@ -41,12 +56,22 @@ pub(crate) fn operand(sql: &str) -> String {
         }
         false
     });
-    if is_compound { format!("({sql})") } else { sql.to_owned() }
+    if is_compound {
+        format!("({sql})")
+    } else {
+        sql.to_owned()
+    }
 }
 
 /// The value of the first branch whose condition holds.
-pub(crate) fn case(branches: impl IntoIterator<Item = (String, String)>, otherwise: Option<&str>) -> String {
-    let branches = branches.into_iter().map(|(condition, value)| format!("when {condition} then {value}")).join(" ");
+pub(crate) fn case(
+    branches: impl IntoIterator<Item = (String, String)>,
+    otherwise: Option<&str>,
+) -> String {
+    let branches = branches
+        .into_iter()
+        .map(|(condition, value)| format!("when {condition} then {value}"))
+        .join(" ");
     match otherwise {
         _ if branches.is_empty() => otherwise.unwrap_or("null").to_owned(),
         Some(value) => format!("case {branches} else {value} end"),
@@ -62,7 +87,15 @@ pub(crate) fn not(condition: &str) -> String {
 /// The window of the rows that agree on `columns`, with a `frame`.
 pub(crate) fn over(columns: &[String], frame: &str) -> String {
     let partition = (!columns.is_empty()).then(|| format!("partition by {}", columns.join(", ")));
-    format!("over ({})", partition.iter().map(String::as_str).chain([frame]).join(" ").trim_end())
+    format!(
+        "over ({})",
+        partition
+            .iter()
+            .map(String::as_str)
+            .chain([frame])
+            .join(" ")
+            .trim_end()
+    )
 }
 
 /// Kettle's `trim_type`, which removes only spaces.

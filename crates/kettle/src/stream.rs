@@ -5,7 +5,6 @@ use itertools::Itertools;
 
 use crate::draft::Output;
 use crate::sql;
-use crate::step::Partitioning;
 use crate::value::{Kind, Value};
 
 #[derive(Clone, Default)]
@@ -22,12 +21,17 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    /// The rows of a step that was not translated. They have any field, so that no blocker brings on another.
+    /// The rows of a step that was not translated. They have any field, so that no blocker brings
+    /// on another.
     pub fn unknown() -> Self {
-        Self { is_open: true, ..Self::default() }
+        Self {
+            is_open: true,
+            ..Self::default()
+        }
     }
 
-    /// The stream's own spelling of `name`, if it is known to have that field. Kettle ignores letter case.
+    /// The stream's own spelling of `name`, if it is known to have that field. Kettle ignores
+    /// letter case.
     pub fn spelling(&self, name: &str) -> Option<&String> {
         let lower = name.to_lowercase();
         self.fields
@@ -39,7 +43,9 @@ impl Stream {
     pub fn field(&self, name: &str) -> Option<(String, Value)> {
         match self.spelling(name) {
             Some(name) => Some((name.clone(), self.fields[name].clone())),
-            None => self.is_open.then(|| (name.to_owned(), Value::new(sql::name(name), Kind::Unknown))),
+            None => self
+                .is_open
+                .then(|| (name.to_owned(), Value::new(sql::name(name), Kind::Unknown))),
         }
     }
 
@@ -50,21 +56,48 @@ impl Stream {
     /// `name`, or if that is taken, the same with the first number that is free.
     pub fn free(&self, name: &str) -> String {
         let numbered = (1..).map(|number| format!("{name}_{number}"));
-        [name.to_owned()].into_iter().chain(numbered).find(|name| self.spelling(name).is_none()).unwrap_or_default()
+        [name.to_owned()]
+            .into_iter()
+            .chain(numbered)
+            .find(|name| self.spelling(name).is_none())
+            .unwrap_or_default()
     }
 
     /// Notes that the column `name` now holds `value`.
     pub fn put(&mut self, name: &str, value: Value) {
-        self.fields.insert(name.to_owned(), Value { sql: sql::name(name), ..value });
+        self.fields.insert(
+            name.to_owned(),
+            Value {
+                sql: sql::name(name),
+                ..value
+            },
+        );
     }
 
     pub fn forget_order(&mut self) {
-        self.fields.values_mut().for_each(|value| value.sort_rank = None);
+        self.fields
+            .values_mut()
+            .for_each(|value| value.sort_rank = None);
     }
 
     /// Whether rows that agree on `keys` are known to follow one another.
     pub fn is_clustered_by(&self, keys: &[(String, Value)]) -> bool {
         let ranks: Option<Vec<usize>> = keys.iter().map(|(_, key)| key.sort_rank).collect();
-        ranks.is_some_and(|ranks| ranks.into_iter().sorted().dedup().enumerate().all(|(place, rank)| place == rank))
+        ranks.is_some_and(|ranks| {
+            ranks
+                .into_iter()
+                .sorted()
+                .dedup()
+                .enumerate()
+                .all(|(place, rank)| place == rank)
+        })
     }
+}
+
+/// How rows are placed.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Partitioning {
+    pub schema: String,
+    /// In lower case. A mirror has none.
+    pub key: Option<String>,
 }

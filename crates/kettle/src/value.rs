@@ -89,7 +89,8 @@ impl Kind {
 
     /// The type that holds the values of both.
     pub fn common(self, other: Self) -> Self {
-        let are_alike = self.is_numeric() && other.is_numeric() || self.is_time() && other.is_time();
+        let are_alike =
+            self.is_numeric() && other.is_numeric() || self.is_time() && other.is_time();
         match (self, other) {
             (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
             _ if self == other || are_alike => self.max(other),
@@ -114,16 +115,30 @@ impl Kind {
             Self::Boolean => Some(parse_boolean(text).to_string()),
             Self::Date | Self::Timestamp => {
                 let standard = ["yyyy-MM-dd HH:mm:ss.SSSSSSSSS", "yyyy-MM-dd HH:mm:ss"];
-                let masks = standard.into_iter().filter(|_| self == Self::Timestamp).chain([format.mask.as_str()]);
+                let masks = standard
+                    .into_iter()
+                    .filter(|_| self == Self::Timestamp)
+                    .chain([format.mask.as_str()]);
                 let masks = masks.map(TimeMask::new).collect::<Result<Vec<_>, _>>()?;
-                masks.iter().find_map(|mask| mask.parse(text)).map(|time| time.to_string())
+                masks
+                    .iter()
+                    .find_map(|mask| mask.parse(text))
+                    .map(|time| time.to_string())
             }
             Self::Integer => NumberMask::new(&format.mask, &format.symbols())?
                 .parse(text)
-                .and_then(|number| Some(number.split('.').next()?.parse::<i64>().ok()?.to_string())),
-            Self::Number | Self::BigNumber => NumberMask::new(&format.mask, &format.symbols())?.parse(text),
+                .and_then(|number| {
+                    Some(number.split('.').next()?.parse::<i64>().ok()?.to_string())
+                }),
+            Self::Number | Self::BigNumber => {
+                NumberMask::new(&format.mask, &format.symbols())?.parse(text)
+            }
         };
-        let mask = if format.mask.is_empty() { String::new() } else { format!(" by the mask `{}`", format.mask) };
+        let mask = if format.mask.is_empty() {
+            String::new()
+        } else {
+            format!(" by the mask `{}`", format.mask)
+        };
         parsed.ok_or_else(|| format!("`{text}` cannot be read as {self:?}{mask}"))
     }
 }
@@ -144,7 +159,13 @@ impl Format {
 
     /// Its own parts, and the `other`'s where it has none.
     pub fn or(self, other: &Self) -> Self {
-        let either = |ours: String, theirs: &String| if ours.is_empty() { theirs.clone() } else { ours };
+        let either = |ours: String, theirs: &String| {
+            if ours.is_empty() {
+                theirs.clone()
+            } else {
+                ours
+            }
+        };
         Self {
             mask: either(self.mask, &other.mask),
             decimal: self.decimal.or(other.decimal),
@@ -154,35 +175,66 @@ impl Format {
         }
     }
 
-    /// A number that a source gives a length and no mask is written with a sign's place, and filled with zeros.
+    /// A number that a source gives a length and no mask is written with a sign's place, and filled
+    /// with zeros.
     pub fn or_filled(self, kind: Kind, field: Tag<'_>) -> Self {
-        let count = |path| field.number(path).and_then(|count| usize::try_from(count).ok()).map(|count| count.min(100));
-        let Some(length @ 1..) = count("length").filter(|_| kind.is_numeric()) else { return self };
+        let count = |path| {
+            field
+                .number(path)
+                .and_then(|count| usize::try_from(count).ok())
+                .map(|count| count.min(100))
+        };
+        let Some(length @ 1..) = count("length").filter(|_| kind.is_numeric()) else {
+            return self;
+        };
         let digits = match (kind, count("precision")) {
             (Kind::Integer, _) => "0".repeat(length),
             (_, None) => format!("{}.00", "0".repeat(length)),
-            (_, Some(places)) => format!("{}.{}", "0".repeat(length.saturating_sub(places)), "0".repeat(places)),
+            (_, Some(places)) => format!(
+                "{}.{}",
+                "0".repeat(length.saturating_sub(places)),
+                "0".repeat(places)
+            ),
         };
-        self.or(&Self { mask: format!(" {digits};-{digits}"), ..Self::default() })
+        self.or(&Self {
+            mask: format!(" {digits};-{digits}"),
+            ..Self::default()
+        })
     }
 
     /// As the `as_` functions take them.
     pub fn symbols(&self) -> String {
-        let decimal = self.decimal.unwrap_or(if self.group == Some('.') { ',' } else { '.' });
+        let decimal = self
+            .decimal
+            .unwrap_or(if self.group == Some('.') { ',' } else { '.' });
         let group = self.group.unwrap_or(if decimal == ',' { '.' } else { ',' });
-        let currency = if self.mask.contains('¤') { self.currency.as_str() } else { "" };
-        Some(format!("{decimal}{group}{currency}")).filter(|symbols| symbols != ".,").unwrap_or_default()
+        let currency = if self.mask.contains('¤') {
+            self.currency.as_str()
+        } else {
+            ""
+        };
+        Some(format!("{decimal}{group}{currency}"))
+            .filter(|symbols| symbols != ".,")
+            .unwrap_or_default()
     }
 }
 
 impl Value {
     pub fn new(sql: impl Into<String>, kind: Kind) -> Self {
-        Self { sql: sql.into(), kind, ..Self::default() }
+        Self {
+            sql: sql.into(),
+            kind,
+            ..Self::default()
+        }
     }
 
     pub fn null(kind: Kind) -> Self {
         Self::new(
-            if kind == Kind::Unknown { "null".into() } else { format!("cast(null as {})", kind.column_type()) },
+            if kind == Kind::Unknown {
+                "null".into()
+            } else {
+                format!("cast(null as {})", kind.column_type())
+            },
             kind,
         )
     }
@@ -195,15 +247,25 @@ impl Value {
             Kind::Integer | Kind::Boolean => plain.to_owned(),
             Kind::Date | Kind::Timestamp => format!("timestamp {quoted}"),
             Kind::Binary => format!("decode({quoted}, 'hex')"),
-            _ if plain.contains(char::is_alphabetic) => format!("cast({quoted} as {})", kind.column_type()),
+            _ if plain.contains(char::is_alphabetic) => {
+                format!("cast({quoted} as {})", kind.column_type())
+            }
             Kind::Number | Kind::BigNumber => format!("cast({plain} as {})", kind.column_type()),
         };
         let in_query = match kind {
-            Kind::Integer | Kind::Number | Kind::BigNumber | Kind::Boolean => Some(plain.to_owned()),
+            Kind::Integer | Kind::Number | Kind::BigNumber | Kind::Boolean => {
+                Some(plain.to_owned())
+            }
             // MySQL would take a backslash for an escape.
-            _ => Some(quoted).filter(|_| kind != Kind::Binary && !is_empty && !plain.contains('\\')),
+            _ => {
+                Some(quoted).filter(|_| kind != Kind::Binary && !is_empty && !plain.contains('\\'))
+            }
         };
-        Self { may_be_empty: is_empty, in_query, ..Self::new(sql, kind) }
+        Self {
+            may_be_empty: is_empty,
+            in_query,
+            ..Self::new(sql, kind)
+        }
     }
 
     pub fn is_null(&self) -> bool {
@@ -212,7 +274,12 @@ impl Value {
 
     /// Another value of the same type and format.
     pub fn with(&self, sql: impl Into<String>) -> Self {
-        Self { sql: sql.into(), sort_rank: None, in_query: None, ..self.clone() }
+        Self {
+            sql: sql.into(),
+            sort_rank: None,
+            in_query: None,
+            ..self.clone()
+        }
     }
 
     pub fn formatted(self, format: Format) -> Self {
@@ -221,7 +288,10 @@ impl Value {
 
     /// A text that an operation may have left with nothing in it.
     pub fn perhaps_empty(self) -> Self {
-        Self { may_be_empty: self.kind.may_be_text(), ..self }
+        Self {
+            may_be_empty: self.kind.may_be_text(),
+            ..self
+        }
     }
 
     pub fn operand(&self) -> String {
@@ -233,7 +303,10 @@ impl Value {
         if !self.may_be_empty {
             return self.clone();
         }
-        Self { may_be_empty: false, ..self.with(format!("nullif({}, '')", self.sql)) }
+        Self {
+            may_be_empty: false,
+            ..self.with(format!("nullif({}, '')", self.sql))
+        }
     }
 
     /// What is sorted, grouped and compared.
@@ -247,9 +320,18 @@ impl Value {
 
     /// The `other` as it is compared with this: in this one's type and letter case.
     pub fn comparable(&self, other: &Self) -> String {
-        let is_widened = self.kind == Kind::Integer && other.kind == Kind::Number || other.kind == Kind::Unknown;
-        let converted = if is_widened { other.clone() } else { other.to(self.kind) };
-        Self { ignores_case: self.ignores_case, ..converted }.key()
+        let is_widened =
+            self.kind == Kind::Integer && other.kind == Kind::Number || other.kind == Kind::Unknown;
+        let converted = if is_widened {
+            other.clone()
+        } else {
+            other.to(self.kind)
+        };
+        Self {
+            ignores_case: self.ignores_case,
+            ..converted
+        }
+        .key()
     }
 
     /// Converted by its own format.
@@ -259,12 +341,28 @@ impl Value {
 
     /// The same, with null for a value that cannot be converted.
     pub fn try_to(&self, kind: Kind) -> Self {
-        self.converted(kind, if kind.is_numeric() || kind.is_time() { "try_" } else { "" })
+        self.converted(
+            kind,
+            if kind.is_numeric() || kind.is_time() {
+                "try_"
+            } else {
+                ""
+            },
+        )
     }
 
     fn converted(&self, kind: Kind, prefix: &str) -> Self {
-        if kind == Kind::Unknown || self.kind.column_type() == kind.column_type() && self.kind != Kind::Unknown {
-            return Self { kind: if kind == Kind::Unknown { self.kind } else { kind }, ..self.clone() };
+        if kind == Kind::Unknown
+            || self.kind.column_type() == kind.column_type() && self.kind != Kind::Unknown
+        {
+            return Self {
+                kind: if kind == Kind::Unknown {
+                    self.kind
+                } else {
+                    kind
+                },
+                ..self.clone()
+            };
         }
         let Format { mask, rounding, .. } = &self.format;
         let (symbols, from_text) = (self.format.symbols(), self.kind.may_be_text());
@@ -277,14 +375,27 @@ impl Value {
             _ if from_text => &[mask, &symbols],
             _ => &[],
         };
-        let leniency = if from_text && !matches!(kind, Kind::Text | Kind::Binary) { "java_" } else { "" };
-        let function = format!("{prefix}{leniency}as_{}", kind.column_type().split('(').next().unwrap_or_default());
+        let leniency = if from_text && !matches!(kind, Kind::Text | Kind::Binary) {
+            "java_"
+        } else {
+            ""
+        };
+        let function = format!(
+            "{prefix}{leniency}as_{}",
+            kind.column_type().split('(').next().unwrap_or_default()
+        );
         let sql = match (self.kind, kind) {
             _ if self.is_null() => Self::null(kind).sql,
-            (Kind::Boolean, Kind::Text) if self.length >= Some(3) => format!("cast({} as text)", self.sql),
+            (Kind::Boolean, Kind::Text) if self.length >= Some(3) => {
+                format!("cast({} as text)", self.sql)
+            }
             _ => sql::call(&function, &self.sql, options),
         };
-        Self { format: self.format.clone(), length: self.length, ..Self::new(sql, kind) }
+        Self {
+            format: self.format.clone(),
+            length: self.length,
+            ..Self::new(sql, kind)
+        }
     }
 
     /// As text by its mask.

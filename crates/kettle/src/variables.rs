@@ -7,11 +7,12 @@ use anabranch_pipeline::quote;
 use itertools::Itertools;
 
 use crate::draft::{Draft, Parameter};
+use crate::secret::is_secret;
 use crate::sql;
 use crate::transformation::Transformation;
 
-/// How deep the values of variables may name others, and how many bytes they may add to one text. Past that, a variable
-/// has no value.
+/// How deep the values of variables may name others, and how many bytes they may add to one text.
+/// Past that, a variable has no value.
 const MAX_DEPTH: usize = 20;
 const MAX_BYTES: usize = 1 << 20;
 /// What a variable counts for, beside its value.
@@ -48,35 +49,44 @@ pub(crate) fn is_built_in(name: &str) -> bool {
     [PROJECT_HOME, TEMPORARY].contains(&name)
 }
 
-/// Whether a variable's value must stay out of the pipeline.
-pub(crate) fn is_secret(name: &str) -> bool {
-    let lower = name.to_lowercase().replace("bypass", "").replace("compass", "");
-    let letters = lower.replace(|c: char| !c.is_alphabetic(), "");
-    let is_telling = |word: &str| word == "pw" || ["pass", "pwd", "token"].iter().any(|end| word.ends_with(end));
-    ["passw", "secret", "apikey", "accesskey", "privatekey"].iter().any(|word| letters.contains(word))
-        || lower.split(|c: char| !c.is_alphabetic()).any(is_telling)
-}
-
 /// A name that a parameter or an environment variable can have.
 pub(crate) fn identifier(name: &str) -> String {
-    let plain: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    let is_free = plain.starts_with(|c: char| c.is_ascii_alphabetic()) && !RESERVED.contains(&plain.as_str());
+    let plain: String = name
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+        .collect();
+    let is_free =
+        plain.starts_with(|c: char| c.is_ascii_alphabetic()) && !RESERVED.contains(&plain.as_str());
     if is_free { plain } else { format!("v_{plain}") }
 }
 
 fn declared(file: &Transformation) -> impl Iterator<Item = (&str, &str, Option<&str>)> {
     let parameters = file.xml().all("info/parameters/parameter").into_iter();
-    parameters
-        .filter_map(|it| Some((it.text("name")?, it.text("default_value").unwrap_or_default(), it.text("description"))))
+    parameters.filter_map(|it| {
+        Some((
+            it.text("name")?,
+            it.text("default_value").unwrap_or_default(),
+            it.text("description"),
+        ))
+    })
 }
 
 impl<'a> Scope<'a> {
     /// Also gives the draft each parameter that the file declares.
-    pub fn of_file(file: &'a Transformation, given: &BTreeMap<String, String>, draft: &mut Draft) -> Self {
+    pub fn of_file(
+        file: &'a Transformation,
+        given: &BTreeMap<String, String>,
+        draft: &mut Draft,
+    ) -> Self {
         let mut values = file.surroundings.variables.clone();
-        values.extend(declared(file).map(|(name, default, _)| (name.to_owned(), default.to_owned())));
+        values
+            .extend(declared(file).map(|(name, default, _)| (name.to_owned(), default.to_owned())));
         values.extend(given.clone());
-        let scope = Self { file, values, caller: None };
+        let scope = Self {
+            file,
+            values,
+            caller: None,
+        };
         for (name, _, description) in declared(file).filter(|(name, ..)| !is_secret(name)) {
             if let [Part::Variable(name, value)] = &scope.resolve(&format!("${{{name}}}")).0[..] {
                 let parameter = declare(name, value.as_ref(), true, draft);
@@ -86,30 +96,44 @@ impl<'a> Scope<'a> {
         scope
     }
 
-    /// That of a sub-transformation. What it is not `passed` is the caller's if it `inherits`, and else its default.
+    /// That of a sub-transformation. What it is not `passed` is the caller's if it `inherits`, and
+    /// else its default.
     pub fn of_callee(
         &'a self,
         file: &'a Transformation,
         mut passed: HashMap<String, Template>,
         inherits: bool,
     ) -> Self {
-        let mut scope = Self { file, values: HashMap::new(), caller: Some((passed.clone(), self)) };
-        for (name, default, _) in declared(file).filter(|(name, ..)| !(inherits && self.defines(name))) {
-            passed.entry(name.to_owned()).or_insert_with(|| scope.resolve(default));
+        let mut scope = Self {
+            file,
+            values: HashMap::new(),
+            caller: Some((passed.clone(), self)),
+        };
+        for (name, default, _) in
+            declared(file).filter(|(name, ..)| !(inherits && self.defines(name)))
+        {
+            passed
+                .entry(name.to_owned())
+                .or_insert_with(|| scope.resolve(default));
         }
         scope.caller = Some((passed, self));
         scope
     }
 
     fn defines(&self, name: &str) -> bool {
-        let in_caller = |(passed, caller): &(HashMap<_, _>, &Self)| passed.contains_key(name) || caller.defines(name);
+        let in_caller = |(passed, caller): &(HashMap<_, _>, &Self)| {
+            passed.contains_key(name) || caller.defines(name)
+        };
         self.values.contains_key(name) || self.caller.as_ref().is_some_and(in_caller)
     }
 
     /// The value of a setting that changes what steps do.
     pub fn setting(&self, name: &str) -> Option<&str> {
-        let own = ["KETTLE_", "HOP_"].iter().find_map(|product| self.values.get(&format!("{product}{name}")));
-        own.map(String::as_str).or_else(|| self.caller.as_ref()?.1.setting(name))
+        let own = ["KETTLE_", "HOP_"]
+            .iter()
+            .find_map(|product| self.values.get(&format!("{product}{name}")));
+        own.map(String::as_str)
+            .or_else(|| self.caller.as_ref()?.1.setting(name))
     }
 
     /// Finds each `${name}`, `%%name%%` and `$[hex]`.
@@ -126,15 +150,22 @@ impl<'a> Scope<'a> {
                 let (inner, _) = near.strip_prefix(open)?.split_once(close)?;
                 Some((inner, &text[open.len() + inner.len() + close.len()..]))
             };
-            let is_name = |(name, _): &(&str, &str)| !name.is_empty() && !name.contains(['\n', '\'']);
-            let bytes =
-                |list: &str| list.split(',').map(|hex| u8::from_str_radix(hex, 16).ok().map(char::from)).collect();
-            if let Some((name, rest)) = between("${", "}").or_else(|| between("%%", "%%")).filter(is_name) {
+            let is_name =
+                |(name, _): &(&str, &str)| !name.is_empty() && !name.contains(['\n', '\'']);
+            let bytes = |list: &str| {
+                list.split(',')
+                    .map(|hex| u8::from_str_radix(hex, 16).ok().map(char::from))
+                    .collect()
+            };
+            if let Some((name, rest)) = between("${", "}")
+                .or_else(|| between("%%", "%%"))
+                .filter(is_name)
+            {
                 parts.extend((!plain.is_empty()).then(|| Part::Text(std::mem::take(&mut plain))));
                 parts.extend(self.look_up(name, depth, count));
                 text = rest;
-            } else if let Some((characters, rest)) =
-                between("$[", "]").and_then(|(list, rest)| Option::<String>::zip(bytes(list), Some(rest)))
+            } else if let Some((characters, rest)) = between("$[", "]")
+                .and_then(|(list, rest)| Option::<String>::zip(bytes(list), Some(rest)))
             {
                 plain.push_str(&characters);
                 text = rest;
@@ -151,38 +182,54 @@ impl<'a> Scope<'a> {
         let file = self.file;
         let folder = |up: usize| {
             let whole = file.folder().ancestors().nth(up).unwrap_or(file.folder());
-            Part::Folder(file.way.join(PathBuf::from_iter(vec![".."; up])), whole.to_owned())
+            Part::Folder(
+                file.way.join(PathBuf::from_iter(vec![".."; up])),
+                whole.to_owned(),
+            )
         };
         let text = |text: &str| vec![Part::Text(text.to_owned())];
         *count += VARIABLE_BYTES + self.values.get(name).map_or(0, String::len);
-        match name.strip_prefix("Internal.").and_then(|name| name.split_once('.')) {
-            Some(("Transformation" | "Pipeline" | "Entry" | "Job" | "Workflow", what)) if !self.defines(name) => {
+        match name
+            .strip_prefix("Internal.")
+            .and_then(|name| name.split_once('.'))
+        {
+            Some(("Transformation" | "Pipeline" | "Entry" | "Job" | "Workflow", what))
+                if !self.defines(name) =>
+            {
                 match what {
-                    "Filename.Directory" | "Filename.Folder" | "Current.Directory" | "Current.Folder" => {
+                    "Filename.Directory" | "Filename.Folder" | "Current.Directory"
+                    | "Current.Folder" => {
                         return vec![folder(0)];
                     }
                     _ if name.contains(".Job.") || name.contains(".Workflow.") => {}
                     "Name" => return text(file.name()),
-                    "Filename.Name" => return text(&file.path.file_name().unwrap_or_default().to_string_lossy()),
+                    "Filename.Name" => {
+                        return text(&file.path.file_name().unwrap_or_default().to_string_lossy());
+                    }
                     _ => {}
                 }
             }
             None if name == "file.separator" => return text("/"),
             None if name == "line.separator" => return text("\n"),
-            Some(("Step" | "Transform" | "Slave" | "Cluster", what)) => return vec![Part::OfCopy(what.to_owned())],
+            Some(("Step" | "Transform" | "Slave" | "Cluster", what)) => {
+                return vec![Part::OfCopy(what.to_owned())];
+            }
             _ => {}
         }
         if let Some((passed, caller)) = &self.caller {
             *count += passed.get(name).map_or(0, Template::bytes);
             let own = passed.get(name).filter(|_| *count < MAX_BYTES);
-            return own.map_or_else(|| caller.look_up(name, depth, count), |value| value.0.clone());
+            return own.map_or_else(
+                || caller.look_up(name, depth, count),
+                |value| value.0.clone(),
+            );
         }
         let value = match (self.values.get(name), name) {
             _ if depth == MAX_DEPTH || *count > MAX_BYTES => None,
             (Some(value), _) => Some(self.expand(value, depth + 1, count)),
-            (None, PROJECT_HOME) => {
-                Some(Template(vec![folder(file.surroundings.project.as_ref().map_or(0, |it| it.1))]))
-            }
+            (None, PROJECT_HOME) => Some(Template(vec![folder(
+                file.surroundings.project.as_ref().map_or(0, |it| it.1),
+            )])),
             (None, TEMPORARY) => Some(Template(text("/tmp"))),
             (None, _) => None,
         };
@@ -190,11 +237,22 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// The parameter that stands for a variable. One with no value stays `${name}` in Kettle, which is of use only in a
-/// text that is shown, and anywhere else `is_needed`.
-pub(crate) fn declare(variable: &str, value: Option<&Template>, is_needed: bool, draft: &mut Draft) -> String {
-    if let Some((name, known)) = draft.parameters.iter_mut().find(|(_, known)| known.variable == variable) {
-        known.default.take_if(|_| is_needed && value.is_none() && !is_secret(variable));
+/// The parameter that stands for a variable. One with no value stays `${name}` in Kettle, which is
+/// of use only in a text that is shown, and anywhere else `is_needed`.
+pub(crate) fn declare(
+    variable: &str,
+    value: Option<&Template>,
+    is_needed: bool,
+    draft: &mut Draft,
+) -> String {
+    if let Some((name, known)) = draft
+        .parameters
+        .iter_mut()
+        .find(|(_, known)| known.variable == variable)
+    {
+        known
+            .default
+            .take_if(|_| is_needed && value.is_none() && !is_secret(variable));
         return name.clone();
     }
     let default = match value {
@@ -203,15 +261,33 @@ pub(crate) fn declare(variable: &str, value: Option<&Template>, is_needed: bool,
         None => (!is_needed).then(|| quote::literal(&format!("${{{variable}}}"))),
     };
     let mut names = (0..).map(|longer| identifier(variable) + &"_".repeat(longer));
-    let name = names.find(|name| !draft.parameters.contains_key(name)).unwrap_or_default();
-    draft.parameters.insert(name.clone(), Parameter { variable: variable.to_owned(), default, description: None });
+    let name = names
+        .find(|name| !draft.parameters.contains_key(name))
+        .unwrap_or_default();
+    draft.parameters.insert(
+        name.clone(),
+        Parameter {
+            variable: variable.to_owned(),
+            default,
+            description: None,
+        },
+    );
     name
 }
 
 impl Template {
     /// The text, if it has no variable.
     pub fn plain(&self) -> Option<String> {
-        self.0.iter().map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None }).collect()
+        self.0
+            .iter()
+            .map(|part| {
+                if let Part::Text(text) = part {
+                    Some(text.as_str())
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     /// The text with the values that its variables have now, or else the name of one that has none.
@@ -236,18 +312,30 @@ impl Template {
 
     /// Every variable that it depends on.
     pub fn variables(&self) -> Vec<&str> {
-        let named = self
-            .0
-            .iter()
-            .filter_map(|part| if let Part::Variable(name, value) = part { Some((name, value)) } else { None });
-        named.flat_map(|(name, value)| value.iter().flat_map(Self::variables).chain([name.as_str()])).collect()
+        let named = self.0.iter().filter_map(|part| {
+            if let Part::Variable(name, value) = part {
+                Some((name, value))
+            } else {
+                None
+            }
+        });
+        named
+            .flat_map(|(name, value)| {
+                value
+                    .iter()
+                    .flat_map(Self::variables)
+                    .chain([name.as_str()])
+            })
+            .collect()
     }
 
     /// As a value of a pipeline file.
     pub fn in_yaml(&self, draft: &mut Draft) -> String {
         let part = |part: &Part| match part {
             Part::Text(text) => quote::literal(text),
-            Part::Variable(name, value) => format!("${{{}}}", declare(name, value.as_ref(), true, draft)),
+            Part::Variable(name, value) => {
+                format!("${{{}}}", declare(name, value.as_ref(), true, draft))
+            }
             Part::Folder(way, _) if way == Path::new("") => ".".to_owned(),
             Part::Folder(way, _) => quote::literal(way.to_string_lossy().trim_end_matches('/')),
             Part::OfCopy(_) => "${partition}".to_owned(),
@@ -259,10 +347,16 @@ impl Template {
     pub fn in_sql(&self, draft: &mut Draft) -> String {
         let part = |part: &Part| match part {
             Part::Text(text) => sql::text(text),
-            Part::Variable(name, value) => format!("${}", declare(name, value.as_ref(), false, draft)),
+            Part::Variable(name, value) => {
+                format!("${}", declare(name, value.as_ref(), false, draft))
+            }
             Part::Folder(_, whole) => sql::text(&format!("file://{}", whole.display())),
             Part::OfCopy(column) => sql::name(column),
         };
-        if self.0.is_empty() { sql::text("") } else { self.0.iter().map(part).join(" || ") }
+        if self.0.is_empty() {
+            sql::text("")
+        } else {
+            self.0.iter().map(part).join(" || ")
+        }
     }
 }

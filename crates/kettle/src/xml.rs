@@ -7,11 +7,22 @@ use quick_xml::Reader;
 use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesRef, Event};
 
-use crate::variables::is_secret;
+use crate::secret::is_secret;
 
 const MAX_DEPTH: usize = 200;
 /// The texts with which an option is off. The last is an empty password.
-const UNSET: [&str; 10] = ["", "n", "no", "none", "false", "0", "-1", "-2", "-", "encrypted"];
+const UNSET: [&str; 10] = [
+    "",
+    "n",
+    "no",
+    "none",
+    "false",
+    "0",
+    "-1",
+    "-2",
+    "-",
+    "encrypted",
+];
 
 #[derive(Default)]
 pub(crate) struct Element {
@@ -37,39 +48,60 @@ pub(crate) fn parse(text: &str) -> Result<Element, Diagnostic> {
     let body = text.trim_start_matches('\u{feff}');
     let (mut reader, mut open) = (Reader::from_str(body), vec![Element::default()]);
     let place = |start: u64, end: u64| {
-        let [start, end] = [start, end].map(|at| text.floor_char_boundary(at as usize + text.len() - body.len()));
+        let [start, end] =
+            [start, end].map(|at| text.floor_char_boundary(at as usize + text.len() - body.len()));
         Span { start, end }
     };
     reader.config_mut().expand_empty_elements = true;
     loop {
         let (start, event) = (reader.buffer_position(), reader.read_event());
         let span = place(start, reader.buffer_position());
-        let broken = |cause: String| Diagnostic::new(format!("the XML is broken: {cause}")).at(span);
+        let broken =
+            |cause: String| Diagnostic::new(format!("the XML is broken: {cause}")).at(span);
         let addition = match event.map_err(|error| broken(error.to_string()))? {
-            Event::Start(_) if open.len() > MAX_DEPTH => return Err(broken(format!("it nests over {MAX_DEPTH} deep"))),
+            Event::Start(_) if open.len() > MAX_DEPTH => {
+                return Err(broken(format!("it nests over {MAX_DEPTH} deep")));
+            }
             Event::Start(tag) => {
-                open.push(Element { name: tag.name().as_ref().to_owned(), span, ..Element::default() });
+                open.push(Element {
+                    name: tag.name().as_ref().to_owned(),
+                    span,
+                    ..Element::default()
+                });
                 continue;
             }
             Event::End(_) => {
                 let ended = open.pop();
-                open.last_mut().into_iter().zip(ended).for_each(|(parent, ended)| parent.children.push(ended));
+                open.last_mut()
+                    .into_iter()
+                    .zip(ended)
+                    .for_each(|(parent, ended)| parent.children.push(ended));
                 continue;
             }
             Event::Text(text) => text.xml10_content().into_owned(),
             Event::CData(text) => text.xml10_content().into_owned(),
-            Event::GeneralRef(name) => entity(&name).ok_or_else(|| broken(format!("`&{};` is not defined", &*name)))?,
-            Event::DocType(_) => return Err(Diagnostic::new("the XML has a DOCTYPE, which is not read").at(span)),
+            Event::GeneralRef(name) => {
+                entity(&name).ok_or_else(|| broken(format!("`&{};` is not defined", &*name)))?
+            }
+            Event::DocType(_) => {
+                return Err(Diagnostic::new("the XML has a DOCTYPE, which is not read").at(span));
+            }
             Event::Eof => break,
             _ => continue,
         };
-        open.last_mut().into_iter().for_each(|element| element.text.push_str(&addition));
+        open.last_mut()
+            .into_iter()
+            .for_each(|element| element.text.push_str(&addition));
     }
     match open.pop() {
-        Some(last) if !open.is_empty() => {
-            Err(Diagnostic::new(format!("the XML is broken: `<{}>` is never closed", last.name)).at(last.span))
-        }
-        last => last.and_then(|all| all.children.into_iter().next()).ok_or_else(|| Diagnostic::new("this is no XML")),
+        Some(last) if !open.is_empty() => Err(Diagnostic::new(format!(
+            "the XML is broken: `<{}>` is never closed",
+            last.name
+        ))
+        .at(last.span)),
+        last => last
+            .and_then(|all| all.children.into_iter().next())
+            .ok_or_else(|| Diagnostic::new("this is no XML")),
     }
 }
 
@@ -82,8 +114,14 @@ fn entity(name: &BytesRef<'_>) -> Option<String> {
 
 /// The same text, of the same length, with stars for each password. The XML need not be whole.
 pub(crate) fn without_passwords(text: &str) -> String {
-    let stars = |secret: &str| secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect::<String>();
-    // A parameter's default and a connection's attribute are secret by the name that comes before them.
+    let stars = |secret: &str| {
+        secret
+            .bytes()
+            .map(|byte| if byte == b'\n' { '\n' } else { '*' })
+            .collect::<String>()
+    };
+    // A parameter's default and a connection's attribute are secret by the name that comes before
+    // them.
     let (mut is_in_secret, mut is_named_secret) = (false, false);
     let pieces = text.split('<').map(|piece| {
         let (tag, content) = piece.split_once('>').unwrap_or((piece, ""));
@@ -97,14 +135,21 @@ pub(crate) fn without_passwords(text: &str) -> String {
         if matches!(tag, "name" | "code") {
             is_named_secret = is_secret(content) || content == "CUSTOM_URL";
         }
-        if is_in_secret && piece != tag { format!("{tag}>{}", stars(content)) } else { piece.to_owned() }
+        if is_in_secret && piece != tag {
+            format!("{tag}>{}", stars(content))
+        } else {
+            piece.to_owned()
+        }
     });
     pieces.collect::<Vec<_>>().join("<")
 }
 
 impl Element {
     pub fn tag(&self) -> Tag<'_> {
-        Tag { element: Some(self), span: self.span }
+        Tag {
+            element: Some(self),
+            span: self.span,
+        }
     }
 }
 
@@ -115,14 +160,29 @@ impl<'a> Tag<'a> {
 
     pub fn all(self, path: &str) -> Vec<Self> {
         let below = |found: Vec<&'a Element>, names: &str| {
-            let is_named = |child: &&Element| names.split('|').any(|name| name.eq_ignore_ascii_case(&child.name));
-            found.into_iter().flat_map(|element| &element.children).filter(is_named).collect()
+            let is_named = |child: &&Element| {
+                names
+                    .split('|')
+                    .any(|name| name.eq_ignore_ascii_case(&child.name))
+            };
+            found
+                .into_iter()
+                .flat_map(|element| &element.children)
+                .filter(is_named)
+                .collect()
         };
-        path.split('/').fold(Vec::from_iter(self.element), below).into_iter().map(Element::tag).collect()
+        path.split('/')
+            .fold(Vec::from_iter(self.element), below)
+            .into_iter()
+            .map(Element::tag)
+            .collect()
     }
 
     pub fn get(self, path: &str) -> Self {
-        self.all(path).first().copied().unwrap_or(Self { element: None, ..self })
+        self.all(path).first().copied().unwrap_or(Self {
+            element: None,
+            ..self
+        })
     }
 
     /// Its own text, unless that is empty.
@@ -143,7 +203,8 @@ impl<'a> Tag<'a> {
 
     /// A flag, unless it is absent.
     pub fn flag(self, path: &str) -> Option<bool> {
-        self.text(path).map(|_| matches!(self.code(path).as_str(), "y" | "yes" | "true"))
+        self.text(path)
+            .map(|_| matches!(self.code(path).as_str(), "y" | "yes" | "true"))
     }
 
     pub fn is(self, path: &str) -> bool {
@@ -162,18 +223,30 @@ impl<'a> Tag<'a> {
 
     /// Passes over options that have no bearing on the rows.
     pub fn skip(self, path: &str) {
-        self.all(path).into_iter().filter_map(|tag| tag.element).for_each(|element| element.is_read.set(true));
+        self.all(path)
+            .into_iter()
+            .filter_map(|tag| tag.element)
+            .for_each(|element| element.is_read.set(true));
     }
 
     /// Whether it says anything but "off".
     pub fn is_set(self) -> bool {
-        self.element.is_some_and(|element| !UNSET.contains(&element.text.trim().to_lowercase().as_str()))
+        self.element
+            .is_some_and(|element| !UNSET.contains(&element.text.trim().to_lowercase().as_str()))
     }
 
-    /// The options below it that are set and have not been read, but for those with a `harmless` name.
+    /// The options below it that are set and have not been read, but for those with a `harmless`
+    /// name.
     pub fn unread(self, harmless: &[&str]) -> Vec<Self> {
-        let is_harmless = |name: &str| harmless.iter().any(|known| known.eq_ignore_ascii_case(name));
-        let children = self.element.into_iter().flat_map(|element| &element.children);
+        let is_harmless = |name: &str| {
+            harmless
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(name))
+        };
+        let children = self
+            .element
+            .into_iter()
+            .flat_map(|element| &element.children);
         let children = children.filter(|child| !child.is_read.get() && !is_harmless(&child.name));
         let below = |child: &'a Element| match child.children.is_empty() {
             true => Vec::from_iter(Some(child.tag()).filter(|tag| tag.is_set())),

@@ -1,4 +1,5 @@
-//! Writes YAML as a person would: on one line where that fits, and with quotes only where they are needed.
+//! Writes YAML as a person would: on one line where that fits, and with quotes only where they are
+//! needed.
 
 use anabranch_pipeline::quote::{is_unprintable, scalar};
 use itertools::Itertools;
@@ -20,15 +21,28 @@ pub(crate) fn entry(key: &str, value: &Value, indent: usize, is_outline: bool, o
     let line = in_flow(value);
     let fits = !is_outline && start.len() + line.len() < WIDTH;
     match value {
-        Value::String(text) => out.extend([start, " ".to_owned(), in_block(text, indent + 2), "\n".to_owned()]),
-        Value::Object(entries) if !entries.is_empty() && (!fits || line.contains("\\\"") || line.contains(": \"")) => {
+        Value::String(text) => out.extend([
+            start,
+            " ".to_owned(),
+            in_block(text, indent + 2),
+            "\n".to_owned(),
+        ]),
+        Value::Object(entries)
+            if !entries.is_empty() && (!fits || line.contains("\\\"") || line.contains(": \"")) =>
+        {
             out.extend([&start, "\n"]);
-            entries.iter().for_each(|(key, value)| entry(key, value, indent + 2, false, out));
+            entries
+                .iter()
+                .for_each(|(key, value)| entry(key, value, indent + 2, false, out));
         }
-        Value::Array(items) if !items.is_empty() && (!fits || items.iter().any(Value::is_array)) => {
+        Value::Array(items)
+            if !items.is_empty() && (!fits || items.iter().any(Value::is_array)) =>
+        {
             out.extend([&start, "\n"]);
             for item in items {
-                let item = item.as_str().map_or_else(|| in_flow(item), |text| in_block(text, indent + 4));
+                let item = item
+                    .as_str()
+                    .map_or_else(|| in_flow(item), |text| in_block(text, indent + 4));
                 out.push_str(&format!("{}- {item}\n", " ".repeat(indent + 2)));
             }
         }
@@ -41,7 +55,9 @@ fn in_flow(value: &Value) -> String {
         Value::String(text) => scalar(text, true),
         Value::Array(items) => format!("[{}]", items.iter().map(in_flow).join(", ")),
         Value::Object(entries) => {
-            let pairs = entries.iter().map(|(key, value)| format!("{}: {}", scalar(key, true), in_flow(value)));
+            let pairs = entries
+                .iter()
+                .map(|(key, value)| format!("{}: {}", scalar(key, true), in_flow(value)));
             format!("{{{}}}", pairs.format(", "))
         }
         other => other.to_string(),
@@ -50,9 +66,15 @@ fn in_flow(value: &Value) -> String {
 
 fn in_block(text: &str, indent: usize) -> String {
     let quoted = scalar(text, false);
-    let is_exact = text.trim() == text && !text.contains(|c| is_unprintable(c) && c != '\n' && c != '\t');
+    let is_exact =
+        text.trim() == text && !text.contains(|c| is_unprintable(c) && c != '\n' && c != '\t');
     if !is_exact || !quoted.starts_with('"') || !quoted.contains('\\') {
         return quoted;
     }
-    format!("|-\n{}", text.split('\n').map(|line| format!("{}{line}", " ".repeat(indent))).join("\n"))
+    format!(
+        "|-\n{}",
+        text.split('\n')
+            .map(|line| format!("{}{line}", " ".repeat(indent)))
+            .join("\n")
+    )
 }

@@ -7,8 +7,8 @@ use std::str::FromStr;
 /// How far from the point a number that is read may start. It is well beyond any double.
 const MAX_POINT: i64 = 1000;
 
-/// Where a number goes that lies between two others. The modes that start with `Half` take the nearer, and say where a
-/// tie goes.
+/// Where a number goes that lies between two others. The modes that start with `Half` take the
+/// nearer, and say where a tie goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Rounding {
     /// Away from zero.
@@ -47,8 +47,12 @@ impl FromStr for Rounding {
             ("half_ceiling", Rounding::HalfCeiling),
             ("unnecessary", Rounding::Unnecessary),
         ];
-        let found = NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        found.map(|(_, mode)| *mode).ok_or_else(|| format!("use one of {}", NAMES.map(|(name, _)| name).join(", ")))
+        let found = NAMES
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found
+            .map(|(_, mode)| *mode)
+            .ok_or_else(|| format!("use one of {}", NAMES.map(|(name, _)| name).join(", ")))
     }
 }
 
@@ -66,8 +70,16 @@ impl Digits {
         let leading = digits.iter().take_while(|digit| **digit == b'0').count();
         digits.drain(..leading);
         while digits.pop_if(|digit| *digit == b'0').is_some() {}
-        let point = if digits.is_empty() { 0 } else { point.saturating_sub(leading as i64) };
-        Self { is_negative, digits, point }
+        let point = if digits.is_empty() {
+            0
+        } else {
+            point.saturating_sub(leading as i64)
+        };
+        Self {
+            is_negative,
+            digits,
+            point,
+        }
     }
 
     /// `unscaled`, divided by ten to the power of `scale`.
@@ -96,13 +108,22 @@ impl Digits {
 
     /// Times ten to the power of `exponent`, unless that is too long to write out.
     pub(crate) fn shifted(self, exponent: i64) -> Option<Self> {
-        let point = if self.digits.is_empty() { 0 } else { self.point.saturating_add(exponent) };
-        (-MAX_POINT..=MAX_POINT).contains(&point).then_some(Self { point, ..self })
+        let point = if self.digits.is_empty() {
+            0
+        } else {
+            self.point.saturating_add(exponent)
+        };
+        (-MAX_POINT..=MAX_POINT)
+            .contains(&point)
+            .then_some(Self { point, ..self })
     }
 
     /// The digit at `index`, where the first that is not zero is at 0.
     pub(crate) fn at(&self, index: i64) -> char {
-        usize::try_from(index).ok().and_then(|index| self.digits.get(index)).map_or('0', |digit| char::from(*digit))
+        usize::try_from(index)
+            .ok()
+            .and_then(|index| self.digits.get(index))
+            .map_or('0', |digit| char::from(*digit))
     }
 
     /// How many digits it needs after the point.
@@ -115,21 +136,29 @@ impl Digits {
         self.round_near(places, mode, || Ordering::Equal)
     }
 
-    /// Rounds digits that stand for a value near them. At a tie, `true_size` compares that value's size with theirs.
+    /// Rounds digits that stand for a value near them. At a tie, `true_size` compares that value's
+    /// size with theirs.
     pub(crate) fn round_near(
         mut self,
         places: i64,
         mode: Rounding,
         true_size: impl FnOnce() -> Ordering,
     ) -> Option<Self> {
-        // Beyond these, more places change nothing, and fewer give zero or a number that no type holds.
+        // Beyond these, more places change nothing, and fewer give zero or a number that no type
+        // holds.
         let places = places.clamp(-2 * MAX_POINT, i64::from(i32::MAX));
         let kept = self.point + places;
         if self.digits.is_empty() || kept >= self.digits.len() as i64 {
             return Some(self);
         }
         let is_last = kept + 1 == self.digits.len() as i64;
-        let to_half = self.at(kept).cmp(&'5').then_with(|| if is_last { true_size() } else { Ordering::Greater });
+        let to_half = self.at(kept).cmp(&'5').then_with(|| {
+            if is_last {
+                true_size()
+            } else {
+                Ordering::Greater
+            }
+        });
         let nearer = |tie_grows: bool| to_half.is_gt() || (to_half.is_eq() && tie_grows);
         let grows = match mode {
             Rounding::Up => true,
@@ -155,8 +184,10 @@ impl Digits {
 
     /// Times ten to the power of `scale` and cut towards zero, if that fits.
     pub fn to_decimal(&self, scale: i8) -> Option<i128> {
-        let size = (0..self.point + i64::from(scale))
-            .try_fold(0_i128, |size, index| size.checked_mul(10)?.checked_add(self.at(index) as i128 - '0' as i128))?;
+        let size = (0..self.point + i64::from(scale)).try_fold(0_i128, |size, index| {
+            size.checked_mul(10)?
+                .checked_add(self.at(index) as i128 - '0' as i128)
+        })?;
         Some(if self.is_negative { -size } else { size })
     }
 

@@ -1,7 +1,8 @@
-//! Numbers and times to and from text, by the masks of Java's `DecimalFormat` and `SimpleDateFormat`, and Java's
-//! regular expressions.
+//! Numbers and times to and from text, by the masks of Java's `DecimalFormat` and
+//! `SimpleDateFormat`, and Java's regular expressions.
 //!
-//! The locale is American English and the zone is UTC. `checks/test_functions.py` holds both kinds of mask to a real JVM.
+//! The locale is American English and the zone is UTC. `checks/test_functions.py` holds both kinds
+//! of mask to a real JVM.
 
 mod digits;
 mod number;
@@ -18,12 +19,17 @@ const MAX_MASK_LENGTH: usize = 1000;
 
 /// Whether `text` is `Y`, `yes`, `true` or `1`, in any letter case. All else is false.
 pub fn parse_boolean(text: &str) -> bool {
-    ["y", "yes", "true", "1"].iter().any(|yes| text.eq_ignore_ascii_case(yes))
+    ["y", "yes", "true", "1"]
+        .iter()
+        .any(|yes| text.eq_ignore_ascii_case(yes))
 }
 
 /// Whether `text` is a word for true or for false. Kettle takes every other for false too.
 pub fn is_boolean(text: &str) -> bool {
-    parse_boolean(text) || ["n", "no", "false", "0"].iter().any(|no| text.eq_ignore_ascii_case(no))
+    parse_boolean(text)
+        || ["n", "no", "false", "0"]
+            .iter()
+            .any(|no| text.eq_ignore_ascii_case(no))
 }
 
 /// A character of a mask.
@@ -49,7 +55,11 @@ fn marks(pattern: &str) -> Result<Vec<Mark>, String> {
             _ => marks.push(Mark::Bare(next)),
         }
     }
-    if in_quotes { Err("a quote is not closed".to_owned()) } else { Ok(marks) }
+    if in_quotes {
+        Err("a quote is not closed".to_owned())
+    } else {
+        Ok(marks)
+    }
 }
 
 /// The digits that `text` starts with, and the rest.

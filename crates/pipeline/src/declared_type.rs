@@ -33,20 +33,27 @@ impl FromStr for DeclaredType {
 }
 
 fn parse(text: &str, depth: usize) -> Result<DeclaredType, Diagnostic> {
-    let Some((kind, rest)) = text.split_once('<') else { return text.trim().parse().map(DeclaredType::Plain) };
+    let Some((kind, rest)) = text.split_once('<') else {
+        return text.trim().parse().map(DeclaredType::Plain);
+    };
     let malformed = || {
         Diagnostic::new(format!("`{}` is no type", text.trim())).help(
             "write list<T>, struct<name T, ...> or map<K, V>; inside [...] or {...}, put the type in double quotes",
         )
     };
     if depth == MAX_DEPTH {
-        return Err(Diagnostic::new(format!("a type can be nested {MAX_DEPTH} deep at most")));
+        return Err(Diagnostic::new(format!(
+            "a type can be nested {MAX_DEPTH} deep at most"
+        )));
     }
     let inner = |text: &str| parse(text, depth + 1);
     let parts = split_at_commas(rest.trim_end().strip_suffix('>').ok_or_else(malformed)?);
     match (kind.trim().to_ascii_lowercase().as_str(), &parts[..]) {
         ("list", [item]) => Ok(DeclaredType::List(Box::new(inner(item)?))),
-        ("map", [key, value]) => Ok(DeclaredType::Map(key.trim().parse()?, Box::new(inner(value)?))),
+        ("map", [key, value]) => Ok(DeclaredType::Map(
+            key.trim().parse()?,
+            Box::new(inner(value)?),
+        )),
         ("struct", _) => {
             let mut fields: Vec<(String, DeclaredType)> = Vec::new();
             for part in parts {

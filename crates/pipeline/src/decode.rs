@@ -1,7 +1,8 @@
 //! A serde deserializer over the YAML tree.
 //!
-//! It substitutes `${name}` in scalars, gives every error a place, and goes on past unknown keys so that all of them
-//! are reported. The types in `values` ask for its further services by the reserved names below.
+//! It substitutes `${name}` in scalars, gives every error a place, and goes on past unknown keys so
+//! that all of them are reported. The types in `values` ask for its further services by the
+//! reserved names below.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -10,32 +11,29 @@ use granit_parser::ScalarStyle;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
+use crate::reserved::{LIST_OR_MAP, PATH_OR, SPANNED, SQL, TEMPLATE, TERM};
 use crate::yaml::{Node, Scalar, Value};
-use crate::{Diagnostic, Parameters};
-
-/// Visits `[start, end, value]`.
-pub(crate) const SPANNED: &str = "$spanned";
-/// Visits SQL text, in which nothing is substituted.
-pub(crate) const SQL: &str = "$sql";
-/// Visits `["sql", text]`, or `["name", text]` where a parameter supplied the text.
-pub(crate) const TERM: &str = "$term";
-/// Visits text in which `${partition}` has become a NUL.
-pub(crate) const TEMPLATE: &str = "$template";
-/// Reads a scalar as `{path: scalar}`.
-pub(crate) const PATH_OR: &str = "$path_or";
-/// Visits a list or a map, whichever was written.
-pub(crate) const LIST_OR_MAP: &str = "$list_or_map";
+use crate::{Diagnostic, DiagnosticKind, Parameters};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
 
 /// Decodes `node`, or adds at least one entry to `errors`.
-pub(crate) fn decode<T: DeserializeOwned>(node: &Node, params: &Parameters, errors: &mut Vec<Diagnostic>) -> Option<T> {
+pub(crate) fn decode<T: DeserializeOwned>(
+    node: &Node,
+    params: &Parameters,
+    errors: &mut Vec<Diagnostic>,
+) -> Option<T> {
     let skipped = RefCell::new(Vec::new());
-    let result = T::deserialize(Decoder { node, params, skipped: &skipped, file_per: None });
+    let result = T::deserialize(Decoder {
+        node,
+        params,
+        skipped: &skipped,
+        file_per: None,
+    });
     let mut found = skipped.into_inner();
     // After a misspelt key, a missing one is the same mistake.
     let value = result.map_err(|error| {
-        if found.is_empty() || !error.message.ends_with("is missing") {
+        if found.is_empty() || error.kind != DiagnosticKind::MissingKey {
             found.push(error.at(node.span));
         }
     });
@@ -54,7 +52,7 @@ impl de::Error for Diagnostic {
     }
 
     fn missing_field(field: &'static str) -> Self {
-        Self::new(format!("`{field}` is missing"))
+        Self::new(format!("`{field}` is missing")).of_kind(DiagnosticKind::MissingKey)
     }
 }
 
@@ -72,7 +70,12 @@ impl<'a> Decoder<'a> {
     where
         'a: 'b,
     {
-        Decoder { node, params: self.params, skipped: self.skipped, file_per: self.file_per }
+        Decoder {
+            node,
+            params: self.params,
+            skipped: self.skipped,
+            file_per: self.file_per,
+        }
     }
 
     fn mismatch(self, expected: &str) -> Diagnostic {
@@ -88,7 +91,9 @@ impl<'a> Decoder<'a> {
     fn scalar(self, expected: &str) -> Result<&'a Scalar> {
         match &self.node.value {
             Value::Scalar(scalar) => Ok(scalar),
-            Value::Null => Err(self.mismatch(expected).help("to mean the word null, put it in double quotes")),
+            Value::Null => Err(self
+                .mismatch(expected)
+                .help("to mean the word null, put it in double quotes")),
             _ => Err(self.mismatch(expected)),
         }
     }
@@ -99,7 +104,9 @@ impl<'a> Decoder<'a> {
 
     fn parse<T: std::str::FromStr>(self, expected: &str) -> Result<T> {
         let text = self.text(expected)?;
-        let help = text.strip_prefix('$').map(|name| format!("outside SQL, a parameter is written ${{{name}}}"));
+        let help = text
+            .strip_prefix('$')
+            .map(|name| format!("outside SQL, a parameter is written ${{{name}}}"));
         let invalid = || Diagnostic {
             help,
             ..Diagnostic::new(format!("expected {expected}, found `{text}`")).at(self.node.span)
@@ -124,25 +131,43 @@ impl<'a> Decoder<'a> {
         entries: impl Iterator<Item = &'a (Node, Node)>,
         visitor: V,
     ) -> Result<V::Value> {
-        self.placed(visitor.visit_map(MapDeserializer::new(entries.map(|(key, value)| (self.at(key), self.at(value))))))
+        self.placed(visitor.visit_map(MapDeserializer::new(
+            entries.map(|(key, value)| (self.at(key), self.at(value))),
+        )))
     }
 
     /// The scalar as SQL, unless YAML has visibly changed what its author meant.
     fn sql(self) -> Result<&'a str> {
-        if matches!(self.node.value, Value::Null) && self.node.span.end - self.node.span.start == "null".len() {
+        if matches!(self.node.value, Value::Null)
+            && self.node.span.end - self.node.span.start == "null".len()
+        {
             return Ok("null");
         }
-        let Scalar { text, style, in_flow } = self.scalar("a SQL expression")?;
-        if matches!(style, ScalarStyle::SingleQuoted { .. }) && text.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        let Scalar {
+            text,
+            style,
+            in_flow,
+        } = self.scalar("a SQL expression")?;
+        if matches!(style, ScalarStyle::SingleQuoted { .. })
+            && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+        {
             let message = format!("`'{text}'` is ambiguous: YAML strips these quotes");
-            let column = if text.is_empty() { String::new() } else { format!("; for a column, write {text}") };
+            let column = if text.is_empty() {
+                String::new()
+            } else {
+                format!("; for a column, write {text}")
+            };
             let help = format!("for the text, write \"'{text}'\"{column}");
             return Err(Diagnostic::new(message).help(help));
         }
-        let is_cut = text.matches('(').count() != text.matches(')').count() || text.matches('\'').count() % 2 == 1;
+        let is_cut = text.matches('(').count() != text.matches(')').count()
+            || text.matches('\'').count() % 2 == 1;
         if *in_flow && matches!(style, ScalarStyle::Plain { .. }) && is_cut {
-            let message = format!("`{text}` is incomplete: inside [...] or {{...}}, a comma ends the value");
-            return Err(Diagnostic::new(message).help(format!("put the expression in double quotes: \"{text}, ...\"")));
+            let message =
+                format!("`{text}` is incomplete: inside [...] or {{...}}, a comma ends the value");
+            return Err(Diagnostic::new(message).help(format!(
+                "put the expression in double quotes: \"{text}, ...\""
+            )));
         }
         Ok(text)
     }
@@ -234,7 +259,9 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
         let known = self.entries()?.iter().filter(|(key, _)| {
             let name = key.text().unwrap_or_default();
             if !fields.contains(&name) {
-                self.skipped.borrow_mut().push(Diagnostic::unknown("key", name, fields.iter().copied()).at(key.span));
+                self.skipped
+                    .borrow_mut()
+                    .push(Diagnostic::unknown("key", name, fields.iter().copied()).at(key.span));
             }
             fields.contains(&name)
         });
@@ -248,18 +275,29 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
         visitor: V,
     ) -> Result<V::Value> {
         let text = self.text(&format!("one of {}", variants.join(", ")))?;
-        let known = variants.iter().find(|variant| variant.eq_ignore_ascii_case(&text));
+        let known = variants
+            .iter()
+            .find(|variant| variant.eq_ignore_ascii_case(&text));
         self.placed(visitor.visit_enum(known.copied().unwrap_or(&text).into_deserializer()))
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value> {
         let result = match (name, &self.node.value) {
-            (SPANNED, _) => visitor.visit_seq(SpannedParts { decoder: self, next: 0 }),
+            (SPANNED, _) => visitor.visit_seq(SpannedParts {
+                decoder: self,
+                next: 0,
+            }),
             (SQL, _) => self.sql().and_then(|text| visitor.visit_str(text)),
-            (TERM, Value::Scalar(scalar)) if scalar.text.starts_with("${") => {
-                visitor.visit_seq(SeqDeserializer::new(["name".to_owned(), self.text("a column")?].into_iter()))
-            }
-            (TERM, _) => self.sql().and_then(|text| visitor.visit_seq(SeqDeserializer::new(["sql", text].into_iter()))),
+            (TERM, Value::Scalar(scalar)) if scalar.text.starts_with("${") => visitor.visit_seq(
+                SeqDeserializer::new(["name".to_owned(), self.text("a column")?].into_iter()),
+            ),
+            (TERM, _) => self.sql().and_then(|text| {
+                visitor.visit_seq(SeqDeserializer::new(["sql", text].into_iter()))
+            }),
             (TEMPLATE, _) => {
                 let columns = self.file_per.map(Node::texts).unwrap_or_default();
                 self.params
@@ -268,12 +306,23 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
             }
             (PATH_OR, Value::Scalar(scalar)) => {
                 let span = self.node.span;
-                let key = Node { span, value: Value::Scalar(Scalar { text: "path".to_owned(), ..*scalar }) };
-                visitor.visit_newtype_struct(self.at(&Node { span, value: Value::Map(vec![(key, self.node.clone())]) }))
+                let key = Node {
+                    span,
+                    value: Value::Scalar(Scalar {
+                        text: "path".to_owned(),
+                        ..*scalar
+                    }),
+                };
+                visitor.visit_newtype_struct(self.at(&Node {
+                    span,
+                    value: Value::Map(vec![(key, self.node.clone())]),
+                }))
             }
             (PATH_OR, Value::Map(entries)) => {
-                let file_per =
-                    entries.iter().find(|(key, _)| key.text() == Some("file_per")).map(|(_, columns)| columns);
+                let file_per = entries
+                    .iter()
+                    .find(|(key, _)| key.text() == Some("file_per"))
+                    .map(|(_, columns)| columns);
                 visitor.visit_newtype_struct(Self { file_per, ..self })
             }
             (LIST_OR_MAP, Value::Map(_)) => self.deserialize_map(visitor),

@@ -5,7 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A range of bytes in the pipeline file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Span {
     /// The first byte.
     pub start: usize,
@@ -22,16 +24,40 @@ pub struct Diagnostic {
     pub message: String,
     /// The fix, where one is known.
     pub help: Option<String>,
+    #[doc(hidden)]
+    pub kind: DiagnosticKind,
+}
+
+/// The causes that some code must tell from all others. No code looks at a message's text.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum DiagnosticKind {
+    /// Only the user needs to know the cause.
+    #[default]
+    Other,
+    /// A map in the pipeline file lacks a key.
+    MissingKey,
+    /// A quote in a text file is broken, and may have taken good rows along.
+    BrokenQuote,
+    /// A worker cannot see the client's copy of a stream.
+    UnsharedStream,
 }
 
 impl Diagnostic {
     /// A message with no place yet.
     #[doc(hidden)]
     pub fn new(message: impl Into<String>) -> Self {
-        Self { span: None, message: message.into(), help: None }
+        Self {
+            span: None,
+            message: message.into(),
+            help: None,
+            kind: DiagnosticKind::Other,
+        }
     }
 
-    /// Says that no `kind` is called `name`, and offers the nearest of `known`, or else all of them.
+    /// Says that no `kind` is called `name`, and offers the nearest of `known`, or else all of
+    /// them.
     #[doc(hidden)]
     pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         const LISTED: usize = 25;
@@ -40,9 +66,10 @@ impl Diagnostic {
         match suggest(name, known.iter().copied()) {
             Some(nearest) => unknown.help(format!("did you mean `{nearest}`?")),
             None if known.is_empty() => unknown,
-            None if known.len() > LISTED => {
-                unknown.help(format!("expected one of: {}, ...", known[..LISTED].join(", ")))
-            }
+            None if known.len() > LISTED => unknown.help(format!(
+                "expected one of: {}, ...",
+                known[..LISTED].join(", ")
+            )),
             None => unknown.help(format!("expected one of: {}", known.join(", "))),
         }
     }
@@ -52,6 +79,12 @@ impl Diagnostic {
     pub fn at(mut self, span: Span) -> Self {
         self.span.get_or_insert(span);
         self
+    }
+
+    /// Gives it a kind.
+    #[doc(hidden)]
+    pub fn of_kind(self, kind: DiagnosticKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Adds the fix.
@@ -72,13 +105,21 @@ impl fmt::Display for Diagnostic {
 impl std::error::Error for Diagnostic {}
 
 /// The candidate that `name` is most likely a misspelling of.
-pub(crate) fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn suggest<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let name = name.to_lowercase();
     let tolerated = name.chars().count().div_ceil(3).min(4);
     candidates
         .into_iter()
         .filter(|candidate| candidate.len().abs_diff(name.len()) <= 4 * tolerated)
-        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .map(|candidate| {
+            (
+                strsim::osa_distance(&name, &candidate.to_lowercase()),
+                candidate,
+            )
+        })
         .filter(|(distance, _)| *distance <= tolerated)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| candidate)

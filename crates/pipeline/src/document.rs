@@ -1,4 +1,5 @@
-//! The parts that every pipeline has: a name, parameters, partition schemas, and steps joined into a graph.
+//! The parts that every pipeline has: a name, parameters, partition schemas, and steps joined into
+//! a graph.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -9,10 +10,20 @@ use serde::de::DeserializeOwned;
 use crate::decode::decode;
 use crate::partition_schema::Definition;
 use crate::yaml::{self, Node, Value};
-use crate::{Diagnostic, Name, Parameters, PartitionCount, PartitionSchema, RunIdentity, Secrets, Span, Spanned};
+use crate::{
+    Diagnostic, Name, Parameters, PartitionCount, PartitionSchema, RunIdentity, Secrets, Span,
+    Spanned,
+};
 
 const MAX_STEPS: usize = 10_000;
-const TOP_KEYS: [&str; 6] = ["name", "description", "params", "partition_schemas", "consolidate", "steps"];
+const TOP_KEYS: [&str; 6] = [
+    "name",
+    "description",
+    "params",
+    "partition_schemas",
+    "consolidate",
+    "steps",
+];
 const STEP_KEYS: [&str; 3] = ["from", "copies", "description"];
 
 /// What the file format needs to know of a verb.
@@ -70,8 +81,14 @@ pub struct Input {
 impl Input {
     /// Splits `step.output`.
     pub fn new(reference: &str, span: Span) -> Self {
-        let (step, output) = reference.split_once('.').map_or((reference, None), |(step, output)| (step, Some(output)));
-        Self { step: step.to_owned(), output: output.map(str::to_owned), span }
+        let (step, output) = reference
+            .split_once('.')
+            .map_or((reference, None), |(step, output)| (step, Some(output)));
+        Self {
+            step: step.to_owned(),
+            output: output.map(str::to_owned),
+            span,
+        }
     }
 }
 
@@ -82,8 +99,8 @@ pub fn decode_settings<T: DeserializeOwned>(text: &str) -> Result<T, Vec<Diagnos
 }
 
 impl Document {
-    /// Parses as much of `text` as it can, and adds each mistake to `errors`. With an `environment`, this process's own is
-    /// not read.
+    /// Parses as much of `text` as it can, and adds each mistake to `errors`. With an
+    /// `environment`, this process's own is not read.
     pub fn parse(
         text: &str,
         given: &BTreeMap<String, String>,
@@ -93,8 +110,13 @@ impl Document {
         errors: &mut Vec<Diagnostic>,
     ) -> Self {
         let params = Parameters::built_in(run, environment);
-        let mut document =
-            Self { name: None, consolidate: None, params, partition_schemas: IndexMap::new(), steps: Vec::new() };
+        let mut document = Self {
+            name: None,
+            consolidate: None,
+            params,
+            partition_schemas: IndexMap::new(),
+            steps: Vec::new(),
+        };
         match yaml::parse(text) {
             Ok(root) => document.read_root(&root, given, verbs, errors),
             Err(error) => errors.push(error),
@@ -103,7 +125,11 @@ impl Document {
     }
 
     /// Decodes a part of the file, or adds at least one entry to `errors`.
-    pub fn decode<T: DeserializeOwned>(&self, node: &Node, errors: &mut Vec<Diagnostic>) -> Option<T> {
+    pub fn decode<T: DeserializeOwned>(
+        &self,
+        node: &Node,
+        errors: &mut Vec<Diagnostic>,
+    ) -> Option<T> {
         decode(node, &self.params, errors)
     }
 
@@ -115,28 +141,52 @@ impl Document {
         errors: &mut Vec<Diagnostic>,
     ) {
         let top = entries(Some(root), "a pipeline", errors);
-        for (key, _) in top.iter().filter(|(key, _)| !TOP_KEYS.contains(&key_text(key))) {
+        for (key, _) in top
+            .iter()
+            .filter(|(key, _)| !TOP_KEYS.contains(&key_text(key)))
+        {
             errors.push(Diagnostic::unknown("key", key_text(key), TOP_KEYS).at(key.span));
         }
-        self.params.declare(entries(find(top, "params"), "`params`", errors), given, errors);
+        self.params.declare(
+            entries(find(top, "params"), "`params`", errors),
+            given,
+            errors,
+        );
         self.name = find(top, "name").and_then(|node| self.decode(node, errors));
         self.consolidate = find(top, "consolidate").and_then(|node| self.decode(node, errors));
-        for (key, node) in entries(find(top, "partition_schemas"), "`partition_schemas`", errors) {
+        for (key, node) in entries(
+            find(top, "partition_schemas"),
+            "`partition_schemas`",
+            errors,
+        ) {
             let definition: Option<Definition> = self.decode(node, errors);
-            let schema =
-                definition.and_then(|found| found.validate(node.span).map_err(|error| errors.push(error)).ok());
-            self.partition_schemas.insert(key_text(key).to_owned(), schema);
+            let schema = definition.and_then(|found| {
+                found
+                    .validate(node.span)
+                    .map_err(|error| errors.push(error))
+                    .ok()
+            });
+            self.partition_schemas
+                .insert(key_text(key).to_owned(), schema);
         }
 
         let steps = entries(find(top, "steps"), "`steps`", errors);
         if steps.is_empty() && errors.is_empty() {
             let empty = Diagnostic::new("the pipeline has no steps").at(root.span);
-            errors.push(empty.help("add `steps:`, and below it a step such as `orders: {read: orders.csv}`"));
+            errors
+                .push(empty.help(
+                    "add `steps:`, and below it a step such as `orders: {read: orders.csv}`",
+                ));
         }
         if let Some((key, _)) = steps.get(MAX_STEPS) {
-            return errors.push(Diagnostic::new(format!("a pipeline may have {MAX_STEPS} steps at most")).at(key.span));
+            return errors.push(
+                Diagnostic::new(format!("a pipeline may have {MAX_STEPS} steps at most"))
+                    .at(key.span),
+            );
         }
-        let parsed = (0..steps.len()).map(|index| self.read_step(steps, index, verbs, errors)).collect();
+        let parsed = (0..steps.len())
+            .map(|index| self.read_step(steps, index, verbs, errors))
+            .collect();
         let names: Vec<&str> = steps.iter().map(|(key, _)| key_text(key)).collect();
         self.steps = inputs_first(parsed, &names, errors);
     }
@@ -152,17 +202,24 @@ impl Document {
         let (key, node) = &steps[index];
         let name = key_name(key);
         if name.is_empty() || name.contains('.') {
-            errors.push(name.error("a step's name cannot be empty or hold a `.`, which selects an output"));
+            errors.push(
+                name.error("a step's name cannot be empty or hold a `.`, which selects an output"),
+            );
         }
         let keys = entries(Some(node), "a step", errors);
         let shape_of = |key: &Node| verbs.iter().find(|verb| verb.name == key_text(key));
         let mut found = None;
-        for (key, value) in keys.iter().filter(|(key, _)| !STEP_KEYS.contains(&key_text(key))) {
+        for (key, value) in keys
+            .iter()
+            .filter(|(key, _)| !STEP_KEYS.contains(&key_text(key)))
+        {
             match shape_of(key) {
                 Some(shape) if found.is_none() => found = Some((shape, key, value)),
-                Some(_) => {
-                    errors.push(key_name(key).error("a step has one verb").help("give this one a step of its own"))
-                }
+                Some(_) => errors.push(
+                    key_name(key)
+                        .error("a step has one verb")
+                        .help("give this one a step of its own"),
+                ),
                 None => {
                     let known = verbs.iter().map(|verb| verb.name.as_str()).chain(STEP_KEYS);
                     errors.push(Diagnostic::unknown("key", key_text(key), known).at(key.span));
@@ -172,7 +229,10 @@ impl Document {
         let copies = find(keys, "copies").and_then(|node| self.decode(node, errors));
         let Some((shape, verb, value)) = found else {
             if errors.len() == errors_before {
-                errors.push(name.error("this step has no verb").help("add one, such as `read`, `filter` or `write`"));
+                errors.push(
+                    name.error("this step has no verb")
+                        .help("add one, such as `read`, `filter` or `write`"),
+                );
             }
             return None;
         };
@@ -180,12 +240,19 @@ impl Document {
         let mut inputs = Vec::new();
         if let Some(from) = find(keys, "from") {
             let references: Vec<Name> = self.decode(from, errors)?;
-            inputs.extend(references.iter().map(|reference| Input::new(reference, reference.span)));
-        } else if let (true, Some((above, above_node))) = (shape.inputs.contains(&1), steps[..index].last()) {
+            inputs.extend(
+                references
+                    .iter()
+                    .map(|reference| Input::new(reference, reference.span)),
+            );
+        } else if let (true, Some((above, above_node))) =
+            (shape.inputs.contains(&1), steps[..index].last())
+        {
             let above_keys = entries(Some(above_node), "a step", &mut Vec::new());
             match above_keys.iter().find_map(|(key, _)| shape_of(key)) {
                 Some(above) if !above.has_main_output => {
-                    let missing = name.error(format!("below a `{}`, a step needs `from`", above.name));
+                    let missing =
+                        name.error(format!("below a `{}`, a step needs `from`", above.name));
                     errors.push(missing.help("name the step, or the `step.output`, that it reads"));
                     return None;
                 }
@@ -199,17 +266,35 @@ impl Document {
                 (least, most) if least == most => format!("{least} inputs"),
                 (least, _) => format!("{least} or more inputs"),
             };
-            let message = format!("`{}` takes {expected}, and this step has {}", shape.name, inputs.len());
+            let message = format!(
+                "`{}` takes {expected}, and this step has {}",
+                shape.name,
+                inputs.len()
+            );
             let span = find(keys, "from").map_or(verb.span, |from| from.span);
-            errors.push(Diagnostic::new(message).at(span).help("`from` lists a step's inputs: from: [a, b]"));
+            errors.push(
+                Diagnostic::new(message)
+                    .at(span)
+                    .help("`from` lists a step's inputs: from: [a, b]"),
+            );
             return None;
         }
-        Some(Step { name, verb: key_name(verb), value: value.clone(), inputs, copies })
+        Some(Step {
+            name,
+            verb: key_name(verb),
+            value: value.clone(),
+            inputs,
+            copies,
+        })
     }
 }
 
 /// Orders the steps so that each follows its inputs, and reports unknown inputs and cycles.
-fn inputs_first(mut steps: Vec<Option<Step>>, names: &[&str], errors: &mut Vec<Diagnostic>) -> Vec<Step> {
+fn inputs_first(
+    mut steps: Vec<Option<Step>>,
+    names: &[&str],
+    errors: &mut Vec<Diagnostic>,
+) -> Vec<Step> {
     let positions: HashMap<&str, usize> = names.iter().copied().zip(0..).collect();
     let mut readers = vec![Vec::new(); steps.len()];
     let mut awaited = vec![0; steps.len()];
@@ -220,11 +305,15 @@ fn inputs_first(mut steps: Vec<Option<Step>>, names: &[&str], errors: &mut Vec<D
                     readers[position].push(reader);
                     awaited[reader] += 1;
                 }
-                None => errors.push(Diagnostic::unknown("step", &input.step, names.iter().copied()).at(input.span)),
+                None => errors.push(
+                    Diagnostic::unknown("step", &input.step, names.iter().copied()).at(input.span),
+                ),
             }
         }
     }
-    let mut ready: BTreeSet<usize> = (0..steps.len()).filter(|&position| awaited[position] == 0).collect();
+    let mut ready: BTreeSet<usize> = (0..steps.len())
+        .filter(|&position| awaited[position] == 0)
+        .collect();
     let mut ordered = Vec::new();
     while let Some(position) = ready.pop_first() {
         ordered.extend(steps[position].take());
@@ -235,28 +324,50 @@ fn inputs_first(mut steps: Vec<Option<Step>>, names: &[&str], errors: &mut Vec<D
             }
         }
     }
-    // Each step that is left has an input that is left, so following those for long enough ends on a cycle.
+    // Each step that is left has an input that is left, so following those for long enough ends on
+    // a cycle.
     let left = |input: &Input| steps[*positions.get(input.step.as_str())?].as_ref();
-    let upstream = std::iter::successors(steps.iter().flatten().next(), |step| step.inputs.iter().find_map(left));
+    let upstream = std::iter::successors(steps.iter().flatten().next(), |step| {
+        step.inputs.iter().find_map(left)
+    });
     if let Some(step) = upstream.take(steps.len() + 1).last() {
-        errors.push(step.name.error(format!("`{}` is part of a cycle: it reads its own output", step.name.value)));
+        errors.push(step.name.error(format!(
+            "`{}` is part of a cycle: it reads its own output",
+            step.name.value
+        )));
     }
     ordered
 }
 
-fn entries<'a>(node: Option<&'a Node>, what: &str, errors: &mut Vec<Diagnostic>) -> &'a [(Node, Node)] {
+fn entries<'a>(
+    node: Option<&'a Node>,
+    what: &str,
+    errors: &mut Vec<Diagnostic>,
+) -> &'a [(Node, Node)] {
     match node {
-        Some(Node { value: Value::Map(entries), .. }) => entries,
-        None | Some(Node { value: Value::Null, .. }) => &[],
+        Some(Node {
+            value: Value::Map(entries),
+            ..
+        }) => entries,
+        None
+        | Some(Node {
+            value: Value::Null, ..
+        }) => &[],
         Some(node) => {
-            errors.push(Diagnostic::new(format!("{what} must be a map of `key: value` lines")).at(node.span));
+            errors.push(
+                Diagnostic::new(format!("{what} must be a map of `key: value` lines"))
+                    .at(node.span),
+            );
             &[]
         }
     }
 }
 
 fn find<'a>(entries: &'a [(Node, Node)], name: &str) -> Option<&'a Node> {
-    entries.iter().find(|(key, _)| key_text(key) == name).map(|(_, value)| value)
+    entries
+        .iter()
+        .find(|(key, _)| key_text(key) == name)
+        .map(|(_, value)| value)
 }
 
 fn key_text(key: &Node) -> &str {
@@ -264,5 +375,8 @@ fn key_text(key: &Node) -> &str {
 }
 
 fn key_name(key: &Node) -> Name {
-    Spanned { value: key_text(key).to_owned(), span: key.span }
+    Spanned {
+        value: key_text(key).to_owned(),
+        span: key.span,
+    }
 }

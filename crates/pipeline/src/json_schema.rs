@@ -5,7 +5,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::params::Declaration;
+use crate::declarations::Declaration;
 use crate::partition_schema::Definition;
 use crate::{Cell, PartitionCount};
 
@@ -13,10 +13,22 @@ use crate::{Cell, PartitionCount};
 pub fn json_schema(verbs: impl FnOnce(&mut SchemaGenerator) -> Vec<(String, Schema)>) -> Value {
     let mut generator = SchemaSettings::draft07().into_generator();
     let verbs = verbs(&mut generator);
-    let one_verb: Vec<Value> = verbs.iter().map(|(name, _)| json!({"required": [name]})).collect();
-    let mut step: Map<String, Value> = verbs.into_iter().map(|(name, schema)| (name, schema.to_value())).collect();
-    step.insert("from".into(), generator.subschema_for::<Vec<String>>().to_value());
-    step.insert("copies".into(), generator.subschema_for::<PartitionCount>().to_value());
+    let one_verb: Vec<Value> = verbs
+        .iter()
+        .map(|(name, _)| json!({"required": [name]}))
+        .collect();
+    let mut step: Map<String, Value> = verbs
+        .into_iter()
+        .map(|(name, schema)| (name, schema.to_value()))
+        .collect();
+    step.insert(
+        "from".into(),
+        generator.subschema_for::<Vec<String>>().to_value(),
+    );
+    step.insert(
+        "copies".into(),
+        generator.subschema_for::<PartitionCount>().to_value(),
+    );
     step.insert("description".into(), json!({"type": "string"}));
 
     let mut schema = schemars::json_schema!({
@@ -51,9 +63,16 @@ pub fn json_schema(verbs: impl FnOnce(&mut SchemaGenerator) -> Vec<(String, Sche
 
 /// Text can stand for any number or boolean, through `${name}`, and for a list of one.
 fn allow_text(schema: &mut Schema) {
-    let Some(types) = schema.get_mut("type") else { return };
-    let mut listed = types.as_array().cloned().unwrap_or_else(|| vec![types.clone()]);
-    if ["integer", "boolean", "array"].iter().any(|name| listed.contains(&json!(name)))
+    let Some(types) = schema.get_mut("type") else {
+        return;
+    };
+    let mut listed = types
+        .as_array()
+        .cloned()
+        .unwrap_or_else(|| vec![types.clone()]);
+    if ["integer", "boolean", "array"]
+        .iter()
+        .any(|name| listed.contains(&json!(name)))
         && !listed.contains(&json!("string"))
     {
         listed.push(json!("string"));

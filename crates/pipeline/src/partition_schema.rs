@@ -28,7 +28,9 @@ impl TryFrom<u64> for PartitionCount {
     fn try_from(count: u64) -> Result<Self, String> {
         match usize::try_from(count) {
             Ok(count @ 1..=MAX_PARTITIONS) => Ok(Self(count)),
-            _ => Err(format!("the number of partitions or copies must be from 1 to {MAX_PARTITIONS}, not {count}")),
+            _ => Err(format!(
+                "the number of partitions or copies must be from 1 to {MAX_PARTITIONS}, not {count}"
+            )),
         }
     }
 }
@@ -69,19 +71,28 @@ impl Definition {
             (Some(count), None, None) => Ok(PartitionSchema::Count(count)),
             (None, None, Some(count)) => Ok(PartitionSchema::PerWorker(count, self.spread_by)),
             (None, Some(names), None) => {
-                PartitionCount::try_from(names.len() as u64).map_err(|message| Diagnostic::new(message).at(span))?;
+                PartitionCount::try_from(names.len() as u64)
+                    .map_err(|message| Diagnostic::new(message).at(span))?;
                 let mut seen = HashSet::new();
                 for name in &names {
-                    if matches!(name.as_str(), "" | "." | "..") || name.contains(['/', '\\', '\0']) {
+                    if matches!(name.as_str(), "" | "." | "..") || name.contains(['/', '\\', '\0'])
+                    {
                         return Err(name.error("a partition's name must be usable in a file name"));
                     }
                     if !seen.insert(name.to_lowercase()) {
-                        return Err(name.error(format!("the partition name `{}` is repeated", name.value)));
+                        return Err(
+                            name.error(format!("the partition name `{}` is repeated", name.value))
+                        );
                     }
                 }
-                Ok(PartitionSchema::Names(names.into_iter().map(|name| name.value).collect()))
+                Ok(PartitionSchema::Names(
+                    names.into_iter().map(|name| name.value).collect(),
+                ))
             }
-            _ => Err(Diagnostic::new("give exactly one of `partitions`, `names` and `per_worker`").at(span)),
+            _ => Err(
+                Diagnostic::new("give exactly one of `partitions`, `names` and `per_worker`")
+                    .at(span),
+            ),
         }
     }
 }

@@ -60,9 +60,16 @@ impl FromStr for ColumnType {
                 )
             });
         }
-        let found = NAMES.iter().find(|(known, _)| *known == name).map(|(_, found)| *found);
+        let found = NAMES
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, found)| *found);
         found.ok_or_else(|| {
-            Diagnostic::unknown("type", text, NAMES.iter().map(|(name, _)| *name).chain(["decimal(p,s)"]))
+            Diagnostic::unknown(
+                "type",
+                text,
+                NAMES.iter().map(|(name, _)| *name).chain(["decimal(p,s)"]),
+            )
         })
     }
 }
@@ -71,14 +78,18 @@ fn decimal(arguments: &str) -> Option<ColumnType> {
     let arguments = arguments.trim().strip_prefix('(')?.strip_suffix(')')?;
     let (precision, scale) = arguments.split_once(',').unwrap_or((arguments, "0"));
     let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-    ((1..=38).contains(&precision) && scale <= precision).then_some(ColumnType::Decimal(precision, scale))
+    ((1..=38).contains(&precision) && scale <= precision)
+        .then_some(ColumnType::Decimal(precision, scale))
 }
 
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Decimal(precision, scale) => write!(f, "decimal({precision},{scale})"),
-            _ => NAMES.iter().filter(|(_, known)| known == self).try_for_each(|(name, _)| f.write_str(name)),
+            _ => NAMES
+                .iter()
+                .filter(|(_, known)| known == self)
+                .try_for_each(|(name, _)| f.write_str(name)),
         }
     }
 }

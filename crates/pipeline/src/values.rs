@@ -8,7 +8,7 @@ use std::ops::Deref;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use crate::{Diagnostic, Span, decode};
+use crate::{Diagnostic, Span, reserved};
 
 /// A value and its place in the file.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +73,8 @@ impl PathTemplate {
 
     /// The path of one partition. Columns stay as they were written.
     pub fn fill(&self, partition: &str) -> String {
-        self.fill_columns(|column| format!("${{{column}}}")).replace('\0', partition)
+        self.fill_columns(|column| format!("${{{column}}}"))
+            .replace('\0', partition)
     }
 
     /// The columns that it holds.
@@ -84,13 +85,23 @@ impl PathTemplate {
     /// The path with what `value_of` gives for each column.
     pub fn fill_columns(&self, value_of: impl Fn(&str) -> String) -> String {
         let pieces = self.0.split(COLUMN_MARK).enumerate();
-        pieces.map(|(at, piece)| if at % 2 == 0 { piece.to_owned() } else { value_of(piece) }).collect()
+        pieces
+            .map(|(at, piece)| {
+                if at % 2 == 0 {
+                    piece.to_owned()
+                } else {
+                    value_of(piece)
+                }
+            })
+            .collect()
     }
 
     /// The folders before the first name that holds a column, and the rest.
     pub fn split_at_columns(&self) -> (String, Self) {
         let fixed = self.0.split(COLUMN_MARK).next().unwrap_or_default();
-        let (folder, rest) = self.0.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+        let (folder, rest) = self
+            .0
+            .split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
         (folder.to_owned(), Self(rest.to_owned()))
     }
 }
@@ -120,7 +131,10 @@ impl<V> Default for Map<V> {
 /// Decodes a `T` from whatever the decoder visits for one of its reserved names.
 struct Visited<T>(PhantomData<T>);
 
-fn reserved<'de, T: Deserialize<'de>, D: Deserializer<'de>>(name: &'static str, from: D) -> Result<T, D::Error> {
+fn reserved<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    name: &'static str,
+    from: D,
+) -> Result<T, D::Error> {
     from.deserialize_newtype_struct(name, Visited(PhantomData))
 }
 
@@ -146,31 +160,37 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Visited<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        reserved(decode::SPANNED, from).map(|(start, end, value)| Self { value, span: Span { start, end } })
+        reserved(reserved::SPANNED, from).map(|(start, end, value)| Self {
+            value,
+            span: Span { start, end },
+        })
     }
 }
 
 impl<'de> Deserialize<'de> for Sql {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        reserved(decode::SQL, from).map(Self)
+        reserved(reserved::SQL, from).map(Self)
     }
 }
 
 impl<'de> Deserialize<'de> for Term {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        reserved(decode::TERM, from).map(|(kind, text): (String, String)| Self { text, is_sql: kind == "sql" })
+        reserved(reserved::TERM, from).map(|(kind, text): (String, String)| Self {
+            text,
+            is_sql: kind == "sql",
+        })
     }
 }
 
 impl<'de> Deserialize<'de> for PathTemplate {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        reserved(decode::TEMPLATE, from).map(Self)
+        reserved(reserved::TEMPLATE, from).map(Self)
     }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for PathOr<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        reserved(decode::PATH_OR, from).map(Self)
+        reserved(reserved::PATH_OR, from).map(Self)
     }
 }
 
@@ -184,11 +204,15 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Map<V>, A::Error> {
-        let entries: Vec<(Name, _)> = std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>()?;
+        let entries: Vec<(Name, _)> =
+            std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>()?;
         // Keys that differ in the file can be one once their parameters are substituted.
         let mut seen = std::collections::HashSet::new();
         if let Some((key, _)) = entries.iter().find(|(key, _)| !seen.insert(key.as_str())) {
-            return Err(serde::de::Error::custom(format!("the key `{}` is repeated", key.value)));
+            return Err(serde::de::Error::custom(format!(
+                "the key `{}` is repeated",
+                key.value
+            )));
         }
         Ok(Map(entries))
     }
@@ -215,13 +239,15 @@ impl<'de> Visitor<'de> for ListOrMap {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
-        Entries(PhantomData).visit_map(map).map(|pairs| Self(pairs.0))
+        Entries(PhantomData)
+            .visit_map(map)
+            .map(|pairs| Self(pairs.0))
     }
 }
 
 impl<'de> Deserialize<'de> for ListOrMap {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_newtype_struct(decode::LIST_OR_MAP, Self::default())
+        from.deserialize_newtype_struct(reserved::LIST_OR_MAP, Self::default())
     }
 }
 
@@ -246,11 +272,20 @@ macro_rules! inline_schema {
 pub(crate) use inline_schema;
 
 inline_schema!(Spanned<T>, |generator| generator.subschema_for::<T>());
-inline_schema!(Sql, |_| json_schema!({"type": ["string", "number", "boolean", "null"]}));
+inline_schema!(
+    Sql,
+    |_| json_schema!({"type": ["string", "number", "boolean", "null"]})
+);
 inline_schema!(Term, |_| json_schema!({"type": "string"}));
-inline_schema!(Cell, |_| json_schema!({"type": ["string", "number", "boolean", "null"]}));
+inline_schema!(
+    Cell,
+    |_| json_schema!({"type": ["string", "number", "boolean", "null"]})
+);
 inline_schema!(PathTemplate, |_| json_schema!({"type": "string"}));
-inline_schema!(PathOr<T>, |generator| json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]}));
+inline_schema!(
+    PathOr<T>,
+    |generator| json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]})
+);
 inline_schema!(Map<V>, |generator| {
     json_schema!({"type": "object", "additionalProperties": generator.subschema_for::<V>()})
 });

@@ -1,7 +1,7 @@
 //! YAML text to a tree whose nodes remember their place.
 //!
-//! Scalars stay text, and the type that asks for one decides what it means. So `on`, `NO` and `0042` are never
-//! mistaken for a boolean or a number.
+//! Scalars stay text, and the type that asks for one decides what it means. So `on`, `NO` and
+//! `0042` are never mistaken for a boolean or a number.
 
 use std::collections::{HashMap, HashSet};
 
@@ -59,7 +59,9 @@ impl Node {
             Value::Map(entries) => entries.as_slice(),
             _ => &[],
         };
-        entries.iter().filter_map(|(key, value)| Some((key.text()?, value)))
+        entries
+            .iter()
+            .filter_map(|(key, value)| Some((key.text()?, value)))
     }
 
     pub(crate) fn text(&self) -> Option<&str> {
@@ -75,14 +77,20 @@ impl Node {
                 Value::Null => 0,
                 Value::Scalar(scalar) => scalar.text.len(),
                 Value::List(items) => items.iter().map(Self::bytes).sum(),
-                Value::Map(entries) => entries.iter().map(|(key, value)| key.bytes() + value.bytes()).sum(),
+                Value::Map(entries) => entries
+                    .iter()
+                    .map(|(key, value)| key.bytes() + value.bytes())
+                    .sum(),
             }
     }
 }
 
 pub(crate) fn parse(text: &str) -> Result<Node, Diagnostic> {
     if text.len() > MAX_FILE_BYTES {
-        return Err(Diagnostic::new(format!("a pipeline file may hold {} MB at most", MAX_FILE_BYTES >> 20)));
+        return Err(Diagnostic::new(format!(
+            "a pipeline file may hold {} MB at most",
+            MAX_FILE_BYTES >> 20
+        )));
     }
     let mut events = Vec::new();
     let mut parser = Parser::new_from_str(text);
@@ -99,19 +107,34 @@ pub(crate) fn parse(text: &str) -> Result<Node, Diagnostic> {
                 | Event::MappingEnd { .. }
         );
         if is_content {
-            events.push((event, Span { start: offset(span.start), end: offset(span.end) }));
+            events.push((
+                event,
+                Span {
+                    start: offset(span.start),
+                    end: offset(span.end),
+                },
+            ));
         }
     }
-    let mut builder = TreeBuilder { events: events.into_iter(), anchors: HashMap::new(), aliased_bytes: 0 };
-    let root = builder.node(0, false)?.unwrap_or(Node { span: Span::default(), value: Value::Null });
+    let mut builder = TreeBuilder {
+        events: events.into_iter(),
+        anchors: HashMap::new(),
+        aliased_bytes: 0,
+    };
+    let root = builder.node(0, false)?.unwrap_or(Node {
+        span: Span::default(),
+        value: Value::Null,
+    });
     match builder.node(0, false)? {
-        Some(second) => Err(Diagnostic::new("a file holds one pipeline, and this is a second").at(second.span)),
+        Some(second) => {
+            Err(Diagnostic::new("a file holds one pipeline, and this is a second").at(second.span))
+        }
         None => Ok(root),
     }
 }
 
-/// A piece of YAML as JSON that a pipeline reads in the same way: each scalar is the text that was written, and so is
-/// a null in a list.
+/// A piece of YAML as JSON that a pipeline reads in the same way: each scalar is the text that was
+/// written, and so is a null in a list.
 pub fn as_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
     fn convert(node: &Node, text: &str) -> serde_json::Value {
         let item = |item: &Node| match item.value {
@@ -122,18 +145,27 @@ pub fn as_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
             Value::Null => serde_json::Value::Null,
             Value::Scalar(scalar) => scalar.text.as_str().into(),
             Value::List(items) => items.iter().map(item).collect(),
-            Value::Map(entries) => {
-                entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), convert(value, text))).collect()
-            }
+            Value::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| (key.text().unwrap_or_default(), convert(value, text)))
+                .collect(),
         }
     }
     Ok(convert(&parse(text)?, text))
 }
 
 fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
-    let start = error.marker().byte_offset().unwrap_or_default().min(text.len());
-    let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
-    let invalid = Diagnostic::new(format!("invalid YAML: {}", error.info())).at(Span { start, end: start });
+    let start = error
+        .marker()
+        .byte_offset()
+        .unwrap_or_default()
+        .min(text.len());
+    let line = text
+        .lines()
+        .nth(error.marker().line().saturating_sub(1))
+        .unwrap_or_default();
+    let invalid =
+        Diagnostic::new(format!("invalid YAML: {}", error.info())).at(Span { start, end: start });
     if line.contains("${") {
         invalid.help("inside [...] or {...}, put a value with a parameter in double quotes: {path: \"${out}/a.csv\"}")
     } else if line.contains(['"', '\'', '*']) || line.matches(": ").count() > 1 {
@@ -155,35 +187,64 @@ struct TreeBuilder<'a> {
 impl TreeBuilder<'_> {
     /// The next node, or `None` at the end of the enclosing list or map.
     fn node(&mut self, depth: usize, in_flow: bool) -> Result<Option<Node>, Diagnostic> {
-        let Some((event, mut span)) = self.events.next() else { return Ok(None) };
+        let Some((event, mut span)) = self.events.next() else {
+            return Ok(None);
+        };
         if depth > MAX_DEPTH {
-            return Err(Diagnostic::new(format!("values may nest {MAX_DEPTH} levels deep at most")).at(span));
+            return Err(Diagnostic::new(format!(
+                "values may nest {MAX_DEPTH} levels deep at most"
+            ))
+            .at(span));
         }
         let (value, anchor) = match event {
             Event::Scalar { tag: Some(_), .. } => {
-                let tagged = Diagnostic::new("YAML reads a leading `!` as a tag, which pipelines do not use");
-                return Err(tagged.at(span).help("write `not`, or put the value in double quotes"));
+                let tagged = Diagnostic::new(
+                    "YAML reads a leading `!` as a tag, which pipelines do not use",
+                );
+                return Err(tagged
+                    .at(span)
+                    .help("write `not`, or put the value in double quotes"));
             }
             // The engine marks its own columns with one.
             Event::Scalar { value, .. } if value.contains('\0') => {
                 return Err(Diagnostic::new("a value cannot hold a NUL").at(span));
             }
-            Event::Scalar { value, style, anchor_id, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                ..
+            } => {
                 let is_null = matches!(style, ScalarStyle::Plain { .. })
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                let scalar = Scalar { text: value.into_owned(), style, in_flow };
-                (if is_null { Value::Null } else { Value::Scalar(scalar) }, anchor_id)
+                let scalar = Scalar {
+                    text: value.into_owned(),
+                    style,
+                    in_flow,
+                };
+                (
+                    if is_null {
+                        Value::Null
+                    } else {
+                        Value::Scalar(scalar)
+                    },
+                    anchor_id,
+                )
             }
-            Event::SequenceStart { style, anchor_id, .. } => {
-                (Value::List(self.children(depth, style, &mut span)?), anchor_id)
-            }
-            Event::MappingStart { style, anchor_id, .. } => {
-                (pair_up(self.children(depth, style, &mut span)?)?, anchor_id)
-            }
+            Event::SequenceStart {
+                style, anchor_id, ..
+            } => (
+                Value::List(self.children(depth, style, &mut span)?),
+                anchor_id,
+            ),
+            Event::MappingStart {
+                style, anchor_id, ..
+            } => (pair_up(self.children(depth, style, &mut span)?)?, anchor_id),
             Event::Alias { anchor_id, .. } => {
                 let target = self.anchors.get(&anchor_id).cloned();
-                let target =
-                    target.ok_or_else(|| Diagnostic::new("an alias cannot stand inside its anchor").at(span))?;
+                let target = target.ok_or_else(|| {
+                    Diagnostic::new("an alias cannot stand inside its anchor").at(span)
+                })?;
                 self.count_copy(&target, span)?;
                 (target.value, 0)
             }
@@ -197,7 +258,12 @@ impl TreeBuilder<'_> {
         Ok(Some(node))
     }
 
-    fn children(&mut self, depth: usize, style: StructureStyle, span: &mut Span) -> Result<Vec<Node>, Diagnostic> {
+    fn children(
+        &mut self,
+        depth: usize,
+        style: StructureStyle,
+        span: &mut Span,
+    ) -> Result<Vec<Node>, Diagnostic> {
         let mut children = Vec::new();
         while let Some(child) = self.node(depth + 1, style == StructureStyle::Flow)? {
             span.end = span.end.max(child.span.end);
@@ -209,9 +275,11 @@ impl TreeBuilder<'_> {
     fn count_copy(&mut self, node: &Node, span: Span) -> Result<(), Diagnostic> {
         self.aliased_bytes += node.bytes();
         if self.aliased_bytes > MAX_ALIASED_BYTES {
-            return Err(
-                Diagnostic::new(format!("aliases may expand to {} MB at most", MAX_ALIASED_BYTES >> 20)).at(span)
-            );
+            return Err(Diagnostic::new(format!(
+                "aliases may expand to {} MB at most",
+                MAX_ALIASED_BYTES >> 20
+            ))
+            .at(span));
         }
         Ok(())
     }
@@ -223,10 +291,14 @@ fn pair_up(children: Vec<Node>) -> Result<Value, Diagnostic> {
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         let Some(name) = key.text() else {
-            return Err(Diagnostic::new("a key must be a name").at(key.span).help("put it in double quotes"));
+            return Err(Diagnostic::new("a key must be a name")
+                .at(key.span)
+                .help("put it in double quotes"));
         };
-        // A key with no value is usually the tail of an expression that a comma cut, which has a better message.
-        let has_value = !matches!(value.value, Value::Null) || value.span.end - value.span.start == "null".len();
+        // A key with no value is usually the tail of an expression that a comma cut, which has a
+        // better message.
+        let has_value = !matches!(value.value, Value::Null)
+            || value.span.end - value.span.start == "null".len();
         if !seen.insert(name.to_owned()) && has_value {
             return Err(Diagnostic::new(format!("`{name}` appears twice")).at(key.span));
         }

@@ -1,11 +1,16 @@
-//! Time chunks. Times here are microseconds since 1970 in UTC, as a `timestamp` without a zone is taken to be.
+//! Time chunks. Times here are microseconds since 1970 in UTC, as a `timestamp` without a zone is
+//! taken to be.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{cast, column, shown, with_column};
-use anabranch_engine::connector::{Demand, Error, Result, RowOperator, Task, Transform};
+use anabranch_core::columns::{cast, column, with_column};
+use anabranch_core::names::shown;
+use anabranch_core::{Error, Result};
+use anabranch_engine::operators::{RowOperator, Transform};
+use anabranch_engine::plan::Demand;
+use anabranch_engine::runtime::Task;
 use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit, TimestampMicrosecondType};
 use chrono::{DateTime, Datelike, Months, NaiveTime};
@@ -18,7 +23,9 @@ pub(crate) const DAY: i64 = 86_400 * SECOND;
 pub(crate) const TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 /// A unit of time, in UTC. A week starts on Monday.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Granularity {
     Second,
@@ -68,7 +75,9 @@ impl Granularity {
             Self::Month => "%Y-%m",
             Self::Year => "%Y",
         };
-        DateTime::from_timestamp_micros(time).map(|time| time.format(format).to_string()).unwrap_or_default()
+        DateTime::from_timestamp_micros(time)
+            .map(|time| time.format(format).to_string())
+            .unwrap_or_default()
     }
 }
 
@@ -84,7 +93,9 @@ pub(crate) fn is_time(data_type: &DataType) -> bool {
 
 /// Dates or timestamps as times.
 pub(crate) fn times(values: &ArrayRef) -> Result<TimestampMicrosecondArray> {
-    Ok(cast(values, &TIME)?.as_primitive::<TimestampMicrosecondType>().clone())
+    Ok(cast(values, &TIME)?
+        .as_primitive::<TimestampMicrosecondType>()
+        .clone())
 }
 
 /// Adds the start of the unit that each row's time is in.
@@ -104,19 +115,53 @@ impl RowOperator for Floor {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (name, unit, added, output) = (self.time.clone(), self.unit, self.column.clone(), output.clone());
+        let (name, unit, added, output) = (
+            self.time.clone(),
+            self.unit,
+            self.column.clone(),
+            output.clone(),
+        );
         Ok(Box::new(move |batch| {
             let last = std::cell::RefCell::new(0..0);
-            let starts: TimestampMicrosecondArray = times(column(&batch, &name)?)?.try_unary(|time| {
-                let mut last = last.borrow_mut();
-                if !last.contains(&time) {
-                    let beyond =
-                        || Error::user(format!("`{name}` holds a time beyond the year 262142, or as far back"));
-                    *last = unit.around(time).ok_or_else(beyond)?;
-                }
-                Result::<_>::Ok(last.start)
-            })?;
+            let starts: TimestampMicrosecondArray =
+                times(column(&batch, &name)?)?.try_unary(|time| {
+                    let mut last = last.borrow_mut();
+                    if !last.contains(&time) {
+                        let beyond = || {
+                            Error::user(format!(
+                                "`{name}` holds a time beyond the year 262142, or as far back"
+                            ))
+                        };
+                        *last = unit.around(time).ok_or_else(beyond)?;
+                    }
+                    Result::<_>::Ok(last.start)
+                })?;
             with_column(&batch, &output, &added, Arc::new(starts))
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_lies_in_its_week_and_its_month() {
+        let micros = |time: &str| {
+            DateTime::parse_from_rfc3339(time)
+                .unwrap()
+                .timestamp_micros()
+        };
+        let midnight = |day: &str| micros(&format!("{day}T00:00:00Z"));
+        let leap_day = micros("2024-02-29T23:59:59Z");
+        assert_eq!(
+            Granularity::Week.around(leap_day),
+            Some(midnight("2024-02-26")..midnight("2024-03-04"))
+        );
+        assert_eq!(
+            Granularity::Month.around(leap_day),
+            Some(midnight("2024-02-01")..midnight("2024-03-01"))
+        );
+        assert_eq!(Granularity::Day.around(-1), Some(midnight("1969-12-31")..0));
     }
 }

@@ -1,6 +1,7 @@
 //! A table's settings as a pipeline file gives them.
 
-use anabranch_engine::columns::{names, resolve, type_name};
+use anabranch_core::columns::{names, type_name};
+use anabranch_core::names::resolve;
 use anabranch_pipeline::{Diagnostic, Map, Name, Spanned};
 use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
@@ -62,40 +63,77 @@ pub(crate) struct RollupOptions {
 /// The column of `schema` that `name` means, and its type.
 fn column<'a>(name: &Name, schema: &'a Schema) -> Result<(String, &'a DataType), Diagnostic> {
     let found = resolve(name, names(schema)).map_err(|error| error.at(name.span))?;
-    Ok((found.to_owned(), schema.field_with_name(found).map_or(&DataType::Null, |field| field.data_type())))
+    Ok((
+        found.to_owned(),
+        schema
+            .field_with_name(found)
+            .map_or(&DataType::Null, |field| field.data_type()),
+    ))
 }
 
 pub(crate) fn columns(given: &[Name], schema: &Schema) -> Result<Vec<String>, Diagnostic> {
-    given.iter().map(|name| Ok(column(name, schema)?.0)).process_results(|found| found.unique().collect())
+    given
+        .iter()
+        .map(|name| Ok(column(name, schema)?.0))
+        .process_results(|found| found.unique().collect())
 }
 
 impl TimeOptions {
     pub fn resolve(&self, schema: &Schema, stored: Option<&Time>) -> Result<Time, Diagnostic> {
         let (column, data_type) = column(&self.column, schema)?;
         if !is_time(data_type) {
-            let error = self.column.error(format!("`{column}` is {}, not a date or a timestamp", type_name(data_type)));
-            return Err(error.help("give its type under `columns` in the `read`, or cast it in a `derive`"));
+            let error = self.column.error(format!(
+                "`{column}` is {}, not a date or a timestamp",
+                type_name(data_type)
+            ));
+            return Err(
+                error.help("give its type under `columns` in the `read`, or cast it in a `derive`")
+            );
         }
         if let Some(chunk) = self.chunk.filter(|chunk| chunk.value < Granularity::Hour) {
             return Err(chunk.error("the smallest chunk is an hour"));
         }
-        Ok(Time { column, chunk: self.chunk.map(|chunk| chunk.value).or(stored.and_then(|time| time.chunk)) })
+        Ok(Time {
+            column,
+            chunk: self
+                .chunk
+                .map(|chunk| chunk.value)
+                .or(stored.and_then(|time| time.chunk)),
+        })
     }
 }
 
-pub(crate) fn layout(given: Option<&Spanned<LayoutOptions>>, schema: &Schema) -> Result<Layout, Diagnostic> {
-    let Some(given) = given else { return Ok(Layout::default()) };
-    Layout::new(given.scheme, columns(&given.by, schema)?, given.rows, given.shards, schema)
-        .map_err(|error| error.at(given.span))
+pub(crate) fn layout(
+    given: Option<&Spanned<LayoutOptions>>,
+    schema: &Schema,
+) -> Result<Layout, Diagnostic> {
+    let Some(given) = given else {
+        return Ok(Layout::default());
+    };
+    Layout::new(
+        given.scheme,
+        columns(&given.by, schema)?,
+        given.rows,
+        given.shards,
+        schema,
+    )
+    .map_err(|error| error.at(given.span))
 }
 
 impl CompactionOptions {
     pub fn resolve(&self, schema: &Schema) -> Result<Policy, Diagnostic> {
-        let skip_recent = self.skip_recent.as_ref().map(|text| text.parse().map_err(|error| text.error(error)));
+        let skip_recent = self
+            .skip_recent
+            .as_ref()
+            .map(|text| text.parse().map_err(|error| text.error(error)));
         Ok(Policy {
             layout: layout(self.layout.as_ref(), schema)?,
             skip_recent: skip_recent.transpose()?.unwrap_or_default(),
-            rollup: self.rollup.as_ref().map(|rollup| rollup.resolve(schema)).transpose()?,
+            rollup: self
+                .rollup
+                .as_ref()
+                .map(|rollup| rollup.resolve(schema))
+                .transpose()?,
         })
     }
 }
@@ -104,7 +142,10 @@ impl RollupOptions {
     fn resolve(&self, schema: &Schema) -> Result<Rollup, Diagnostic> {
         let count = self.count.as_ref().map(|name| match column(name, schema)? {
             (found, DataType::Int64) => Ok(found),
-            (found, other) => Err(name.error(format!("the count `{found}` is {}, not bigint", type_name(other)))),
+            (found, other) => Err(name.error(format!(
+                "the count `{found}` is {}, not bigint",
+                type_name(other)
+            ))),
         });
         let values = self.values.iter().map(|(name, function)| {
             let (found, data_type) = column(name, schema)?;
@@ -113,8 +154,12 @@ impl RollupOptions {
                 "min" => Metric::Min,
                 "max" => Metric::Max,
                 _ => {
-                    let unknown = function.error("a rollup takes `sum`, `min` or `max`, which can be rolled up again");
-                    return Err(unknown.help("for an average, keep a `sum` and divide it by the `count`"));
+                    let unknown = function.error(
+                        "a rollup takes `sum`, `min` or `max`, which can be rolled up again",
+                    );
+                    return Err(
+                        unknown.help("for an average, keep a `sum` and divide it by the `count`")
+                    );
                 }
             };
             if data_type.is_nested() || metric == Metric::Sum && !data_type.is_numeric() {

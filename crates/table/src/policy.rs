@@ -1,12 +1,14 @@
-//! How a table is laid out and compacted. [`Settings`] is a stored format, in the table's properties.
+//! How a table is laid out and compacted. [`Settings`] is a stored format, in the table's
+//! properties.
 
 use std::fmt;
 
-use anabranch_engine::columns::{names, type_name};
-use anabranch_engine::connector::Error;
-use anabranch_engine::connector::{is_sortable, listed};
-use anabranch_engine::storage::decode_versioned;
+use anabranch_core::Error;
+use anabranch_core::columns::{names, type_name};
+use anabranch_core::wording::listed;
+use anabranch_engine::operators::keys::is_sortable;
 use anabranch_pipeline::{Diagnostic, Period};
+use anabranch_storage::decode_versioned;
 use arrow::datatypes::{DataType, Schema};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -98,7 +100,11 @@ impl Settings {
     }
 
     pub fn encode(&self) -> String {
-        serde_json::json!(Versioned { version: VERSION, content: self }).to_string()
+        serde_json::json!(Versioned {
+            version: VERSION,
+            content: self
+        })
+        .to_string()
     }
 
     pub fn rollup(&self) -> Option<&Rollup> {
@@ -107,18 +113,25 @@ impl Settings {
 
     /// The time column and its unit, if the table has several chunks.
     pub fn chunking(&self) -> Option<(&str, Granularity)> {
-        self.time.as_ref().and_then(|time| Some((time.column.as_str(), time.chunk?)))
+        self.time
+            .as_ref()
+            .and_then(|time| Some((time.column.as_str(), time.chunk?)))
     }
 }
 
 impl Default for Layout {
     fn default() -> Self {
-        Self { scheme: Scheme::Dynamic, by: Vec::new(), cut: Cut::Rows(DEFAULT_ROWS) }
+        Self {
+            scheme: Scheme::Dynamic,
+            by: Vec::new(),
+            cut: Cut::Rows(DEFAULT_ROWS),
+        }
     }
 }
 
 impl Layout {
-    /// `by` are columns of `schema`. With those and no `scheme`, it is `range`, or `hash` if there are `shards`.
+    /// `by` are columns of `schema`. With those and no `scheme`, it is `range`, or `hash` if there
+    /// are `shards`.
     pub fn new(
         scheme: Option<Scheme>,
         by: Vec<String>,
@@ -126,23 +139,48 @@ impl Layout {
         shards: Option<u32>,
         schema: &Schema,
     ) -> Result<Self, Diagnostic> {
-        let implied = if by.is_empty() { Scheme::Dynamic } else { Scheme::Range };
-        let scheme = scheme.unwrap_or(if shards.is_some() { Scheme::Hash } else { implied });
+        let implied = if by.is_empty() {
+            Scheme::Dynamic
+        } else {
+            Scheme::Range
+        };
+        let scheme = scheme.unwrap_or(if shards.is_some() {
+            Scheme::Hash
+        } else {
+            implied
+        });
         let refuse = |message: String| Err(Diagnostic::new(message));
         match (scheme, by.is_empty()) {
-            (Scheme::Dynamic, false) => return refuse("`dynamic` takes no `by`; `hash` and `range` do".into()),
-            (Scheme::Hash | Scheme::Range, true) => return refuse(format!("`{scheme}` needs `by`")),
+            (Scheme::Dynamic, false) => {
+                return refuse("`dynamic` takes no `by`; `hash` and `range` do".into());
+            }
+            (Scheme::Hash | Scheme::Range, true) => {
+                return refuse(format!("`{scheme}` needs `by`"));
+            }
             _ => {}
         }
-        let is_key = |key: &DataType| if scheme == Scheme::Hash { !key.is_nested() } else { is_sortable(key) };
-        if let Some(key) = schema.fields().iter().find(|field| by.contains(field.name()) && !is_key(field.data_type()))
+        let is_key = |key: &DataType| {
+            if scheme == Scheme::Hash {
+                !key.is_nested()
+            } else {
+                is_sortable(key)
+            }
+        };
+        if let Some(key) = schema
+            .fields()
+            .iter()
+            .find(|field| by.contains(field.name()) && !is_key(field.data_type()))
         {
             let (name, found) = (key.name(), type_name(key.data_type()));
-            return refuse(format!("`{name}` is {found}, which cannot be a key of `{scheme}`"));
+            return refuse(format!(
+                "`{name}` is {found}, which cannot be a key of `{scheme}`"
+            ));
         }
         let cut = match (rows, shards) {
             (Some(_), Some(_)) => return refuse("give `rows` or `shards`, not both".into()),
-            (_, Some(_)) if scheme != Scheme::Hash => return refuse(format!("`{scheme}` takes `rows`, not `shards`")),
+            (_, Some(_)) if scheme != Scheme::Hash => {
+                return refuse(format!("`{scheme}` takes `rows`, not `shards`"));
+            }
             (_, Some(shards @ 1..=MAX_SHARDS)) => Cut::Shards(shards),
             (_, Some(_)) => return refuse(format!("`shards` must be from 1 to {MAX_SHARDS}")),
             (Some(0), _) => return refuse("`rows` must be at least 1".into()),
@@ -155,7 +193,9 @@ impl Layout {
     pub fn segments(&self, rows: u64) -> u64 {
         match self.cut {
             Cut::Shards(shards) => shards.into(),
-            Cut::Rows(target) if self.scheme == Scheme::Range => (rows.saturating_add(target / 2) / target).max(1),
+            Cut::Rows(target) if self.scheme == Scheme::Range => {
+                (rows.saturating_add(target / 2) / target).max(1)
+            }
             Cut::Rows(target) => rows.div_ceil(target).max(1),
         }
     }
@@ -166,23 +206,41 @@ impl Policy {
     pub fn check(&self, schema: &Schema, time: Option<&Time>) -> Result<(), Diagnostic> {
         let chunk = time.and_then(|time| time.chunk);
         if self.skip_recent.seconds > 0 && chunk.is_none() {
-            return Err(Diagnostic::new("`skip_recent` needs time chunks").help("write the table with `time`"));
+            return Err(Diagnostic::new("`skip_recent` needs time chunks")
+                .help("write the table with `time`"));
         }
-        let Some(rollup) = &self.rollup else { return Ok(()) };
+        let Some(rollup) = &self.rollup else {
+            return Ok(());
+        };
         let time = time.ok_or_else(|| Diagnostic::new("`rollup` needs `time`"))?;
         if let Some(chunk) = chunk.filter(|chunk| !rollup.granularity.divides(*chunk)) {
-            let across = Diagnostic::new(format!("a {} of the rollup could span two {chunk}s", rollup.granularity));
+            let across = Diagnostic::new(format!(
+                "a {} of the rollup could span two {chunk}s",
+                rollup.granularity
+            ));
             return Err(across.help("choose a finer `granularity`, or a larger `chunk`"));
         }
         for name in names(schema) {
-            let roles = [&time.column].into_iter().chain(&rollup.by).chain(&rollup.count).chain(rollup.values.keys());
+            let roles = [&time.column]
+                .into_iter()
+                .chain(&rollup.by)
+                .chain(&rollup.count)
+                .chain(rollup.values.keys());
             match roles.filter(|named| *named == name).count() {
                 0 => {
-                    let lost = Diagnostic::new(format!("the rollup does not name `{name}`, which it would lose"));
-                    return Err(lost.help("add it to `by` or to `values` under `compaction.rollup`"));
+                    let lost = Diagnostic::new(format!(
+                        "the rollup does not name `{name}`, which it would lose"
+                    ));
+                    return Err(
+                        lost.help("add it to `by` or to `values` under `compaction.rollup`")
+                    );
                 }
                 1 => {}
-                _ => return Err(Diagnostic::new(format!("`{name}` has two parts in the rollup"))),
+                _ => {
+                    return Err(Diagnostic::new(format!(
+                        "`{name}` has two parts in the rollup"
+                    )));
+                }
             }
         }
         Ok(())
@@ -197,7 +255,13 @@ impl fmt::Display for Scheme {
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.scheme, if self.by.is_empty() { "" } else { " by " }, listed(&self.by))?;
+        write!(
+            f,
+            "{}{}{}",
+            self.scheme,
+            if self.by.is_empty() { "" } else { " by " },
+            listed(&self.by)
+        )?;
         match self.cut {
             Cut::Rows(rows) => write!(f, ", rows {rows}"),
             Cut::Shards(shards) => write!(f, ", shards {shards}"),

@@ -1,17 +1,21 @@
 //! Decodes segments, a row group at a time.
 //!
-//! A source's lanes share one cursor over the row groups. A row's ordinal is its group's number and its place there, so
-//! it does not depend on the lanes.
+//! A source's lanes share one cursor over the row groups. A row's ordinal is its group's number and
+//! its place there, so it does not depend on the lanes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anabranch_engine::columns::{self, ORDINAL, assemble, cast, schema_of};
-use anabranch_engine::connector::{
-    Condition, Edge, Error, Lane, Result, Share, Source, SourceFigures, StepPlanner, Task, counted, row_group,
-    rows_to_read,
-};
-use anabranch_engine::types::{Misfit, admit};
+use anabranch_core::columns::{self, ORDINAL, assemble, cast, schema_of};
+use anabranch_core::condition::Condition;
+use anabranch_core::types::field;
+use anabranch_core::wording::counted;
+use anabranch_core::{Error, Result};
+use anabranch_engine::operators::{Lane, Source};
+use anabranch_engine::plan::{Edge, StepPlanner};
+use anabranch_engine::runtime::{Share, SourceMetrics, Task};
+use anabranch_formats::parquet::{row_group, rows_to_read};
+use anabranch_formats::types::{Misfit, admit};
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -21,16 +25,15 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
 use parquet::file::metadata::PageIndexPolicy;
 
-use crate::log::Table;
+use crate::log::{Table, prune};
 use crate::mapping::relabelled;
-use crate::prune;
 use crate::segment::Segment;
 
 /// The hidden `UInt32` column that holds the position of a row's segment in the table.
 pub(crate) const SEGMENT: &str = "\0segment";
 
 /// What to read of a table. A column that a segment lacks is null there.
-pub(crate) struct Scan {
+pub struct Scan {
     pub table: Arc<Table>,
     pub columns: SchemaRef,
     pub condition: Arc<Condition>,
@@ -52,19 +55,38 @@ impl Scan {
     fn morsels(self: &Arc<Self>, index: usize) -> Result<Vec<Morsel>> {
         let segment = &self.table.segments[index];
         let condition = self.condition.for_each_file();
-        let pages = if condition.is_always() { PageIndexPolicy::Skip } else { PageIndexPolicy::Optional };
+        let pages = if condition.is_always() {
+            PageIndexPolicy::Skip
+        } else {
+            PageIndexPolicy::Optional
+        };
         let footer = self.table.location.footer(&segment.add.path, pages)?;
         let rows = self.rows_to_read(segment, &footer, condition)?;
-        let mut live_rows =
-            self.table.live_rows(segment, footer.metadata().file_metadata().num_rows().unsigned_abs())?;
+        let mut live_rows = self.table.live_rows(
+            segment,
+            footer.metadata().file_metadata().num_rows().unsigned_abs(),
+        )?;
         let mut end = 0;
-        let morsels = footer.metadata().row_groups().iter().zip(rows).enumerate().map(|(group, (metadata, rows))| {
-            let size = metadata.num_rows().unsigned_abs();
-            let middle = end + size / 2;
-            end += size;
-            let rows = rows.intersection(&live_rows.split_off(size as usize));
-            Morsel { scan: self.clone(), segment: index, footer: footer.clone(), group, middle, rows }
-        });
+        let morsels = footer
+            .metadata()
+            .row_groups()
+            .iter()
+            .zip(rows)
+            .enumerate()
+            .map(|(group, (metadata, rows))| {
+                let size = metadata.num_rows().unsigned_abs();
+                let middle = end + size / 2;
+                end += size;
+                let rows = rows.intersection(&live_rows.split_off(size as usize));
+                Morsel {
+                    scan: self.clone(),
+                    segment: index,
+                    footer: footer.clone(),
+                    group,
+                    middle,
+                    rows,
+                }
+            });
         Ok(morsels.filter(|morsel| morsel.rows.selects_any()).collect())
     }
 
@@ -76,25 +98,47 @@ impl Scan {
         condition: &Condition,
     ) -> Result<Vec<RowSelection>> {
         let file = footer.schema();
-        let name_in_file = |name: &str| Some(file.field(self.position(file, name)?).name().as_str());
+        let name_in_file =
+            |name: &str| Some(file.field(self.position(file, name)?).name().as_str());
         let tested = condition.columns().into_iter().unique().filter_map(|name| {
-            Some(self.table.schema.field_with_name(name).ok()?.clone().with_name(name_in_file(name)?))
+            Some(
+                self.table
+                    .schema
+                    .field_with_name(name)
+                    .ok()?
+                    .clone()
+                    .with_name(name_in_file(name)?),
+            )
         });
-        rows_to_read(footer, &schema_of(tested), &condition.over(&name_in_file), |name| !segment.may_hold_nan(name))
+        rows_to_read(
+            footer,
+            &schema_of(tested),
+            &condition.over(&name_in_file),
+            |name| !segment.may_hold_nan(name),
+        )
     }
 
     /// Where a `file` has the column `name`. The values of a partition column are those of the log.
     fn position(&self, file: &Schema, name: &str) -> Option<usize> {
-        self.table
-            .mapping
-            .position(file, name)
-            .filter(|_| !self.table.partition_columns().iter().any(|column| column == name))
+        self.table.mapping.position(file, name).filter(|_| {
+            !self
+                .table
+                .partition_columns()
+                .iter()
+                .any(|column| column == name)
+        })
     }
 
     /// The rows of `segments`, one after another.
     pub fn read(self, segments: Vec<usize>) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let scan = Arc::new(self);
-        decode(segments.into_iter().map(move |segment| scan.morsels(segment)).flatten_ok().map_ok(|morsel| (0, morsel)))
+        decode(
+            segments
+                .into_iter()
+                .map(move |segment| scan.morsels(segment))
+                .flatten_ok()
+                .map_ok(|morsel| (0, morsel)),
+        )
     }
 }
 
@@ -110,40 +154,71 @@ fn decode(
 
 impl Morsel {
     fn decode(self, mut ordinal: u64) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
-        let Self { scan, segment, footer, group, rows, .. } = self;
+        let Self {
+            scan,
+            segment,
+            footer,
+            group,
+            rows,
+            ..
+        } = self;
         let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
-        let roots = columns::names(&scan.columns).filter_map(|name| scan.position(footer.schema(), name));
+        let roots =
+            columns::names(&scan.columns).filter_map(|name| scan.position(footer.schema(), name));
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
         let mut builder = row_group(location.file(path)?, footer, group, mask)?;
         if rows.skipped_row_count() > 0 {
             builder = builder.with_row_selection(rows);
         }
-        let batches =
-            builder.with_batch_size(scan.batch_rows).build().map_err(|error| location.unreadable(path, error))?;
+        let batches = builder
+            .with_batch_size(scan.batch_rows)
+            .build()
+            .map_err(|error| location.unreadable(path, error))?;
         Ok(batches.map(move |batch| {
             let completed = batch.map_err(Error::from).and_then(|batch| {
                 ordinal += batch.num_rows() as u64;
                 scan.complete(&batch, segment, ordinal - batch.num_rows() as u64)
             });
-            completed.map_err(|error| scan.table.location.unreadable(&scan.table.segments[segment].add.path, error))
+            completed.map_err(|error| {
+                scan.table
+                    .location
+                    .unreadable(&scan.table.segments[segment].add.path, error)
+            })
         }))
     }
 }
 
 impl Scan {
     /// Brings a file's batch to the table's types, and adds the columns that are not in the file.
-    fn complete(&self, stored: &RecordBatch, segment: usize, first_ordinal: u64) -> Result<RecordBatch> {
+    fn complete(
+        &self,
+        stored: &RecordBatch,
+        segment: usize,
+        first_ordinal: u64,
+    ) -> Result<RecordBatch> {
         let rows = stored.num_rows();
         assemble(&self.columns, rows, |wanted| {
-            match (wanted.name().as_str(), self.position(stored.schema_ref(), wanted.name())) {
-                (ORDINAL, _) => Ok(Arc::new(UInt64Array::from_iter_values(first_ordinal..first_ordinal + rows as u64))),
+            match (
+                wanted.name().as_str(),
+                self.position(stored.schema_ref(), wanted.name()),
+            ) {
+                (ORDINAL, _) => Ok(Arc::new(UInt64Array::from_iter_values(
+                    first_ordinal..first_ordinal + rows as u64,
+                ))),
                 (SEGMENT, _) => Ok(Arc::new(UInt32Array::from_value(segment as u32, rows))),
                 (name, _) if self.table.partition_columns().contains(wanted.name()) => {
-                    let value = self.table.segments[segment].partition_value(self.table.mapping.physical_name(name));
+                    let value = self.table.segments[segment]
+                        .partition_value(self.table.mapping.physical_name(name));
                     let text: ArrayRef = Arc::new(StringArray::from(vec![value]));
-                    Ok(take(&cast(&text, wanted.data_type())?, &UInt32Array::from_value(0, rows), None)?)
+                    Ok(take(
+                        &cast(&text, wanted.data_type())?,
+                        &UInt32Array::from_value(0, rows),
+                        None,
+                    )?)
                 }
-                (_, Some(at)) => self.admitted(stored.column(at), stored.schema_ref().field(at), wanted),
+                (_, Some(at)) => {
+                    self.admitted(stored.column(at), stored.schema_ref().field(at), wanted)
+                }
                 (_, None) => Ok(new_null_array(wanted.data_type(), rows)),
             }
         })
@@ -155,11 +230,17 @@ impl Scan {
             return Ok(values.clone());
         }
         let found = self.table.mapping.with_logical_names(found, wanted.name());
-        admit(&relabelled(values, found.data_type())?, &found, wanted.data_type())?.map_err(
-            |Misfit { value, expected }| {
-                Error::user(format!("`{}` is {expected} in the table, and the file has {value}", wanted.name()))
-            },
-        )
+        admit(
+            &relabelled(values, found.data_type())?,
+            &found,
+            wanted.data_type(),
+        )?
+        .map_err(|Misfit { value, expected }| {
+            Error::user(format!(
+                "`{}` is {expected} in the table, and the file has {value}",
+                wanted.name()
+            ))
+        })
     }
 }
 
@@ -173,52 +254,87 @@ pub(crate) struct TableSource {
 impl TableSource {
     /// Adds the source's node, with the columns of `schema`.
     pub fn plan(self, step: &mut StepPlanner<'_, '_>, schema: &SchemaRef) -> Edge {
-        let rows: u64 =
-            self.table.segments.iter().filter(|segment| self.has(&segment.add.path)).map(|segment| segment.rows).sum();
+        let rows: u64 = self
+            .table
+            .segments
+            .iter()
+            .filter(|segment| self.has(&segment.add.path))
+            .map(|segment| segment.rows)
+            .sum();
         let pieces = rows / (4 * step.blueprint.settings.batch_rows as u64) + 1;
         step.source(self, schema.clone(), pieces as usize, rows)
     }
 
     fn has(&self, path: &String) -> bool {
-        self.only.as_ref().is_none_or(|paths| paths.binary_search(path).is_ok())
+        self.only
+            .as_ref()
+            .is_none_or(|paths| paths.binary_search(path).is_ok())
     }
 }
 
 impl Source for TableSource {
     fn describe(&self) -> String {
-        let part = self.only.iter().map(|paths| format!("{} of ", counted(paths.len() as u64, "segment"))).join("");
-        format!("read {part}table {} at version {}", self.table.location.name, self.table.version)
+        let part = self
+            .only
+            .iter()
+            .map(|paths| format!("{} of ", counted(paths.len() as u64, "segment")))
+            .join("");
+        format!(
+            "read {part}table {} at version {}",
+            self.table.location.name, self.table.version
+        )
     }
 
     fn files(&self) -> Option<usize> {
         self.only.is_none().then_some(self.table.segments.len())
     }
 
-    fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane> {
+    fn scan(
+        &self,
+        task: &Task,
+        columns: &SchemaRef,
+        share: &Share,
+        metrics: Arc<SourceMetrics>,
+    ) -> Vec<Lane> {
         let mut segments = match prune::segments(&self.table, &task.condition) {
             Ok(segments) => segments,
             Err(error) => return vec![Box::new(std::iter::once(Err(error)))],
         };
         segments.retain(|index| self.has(&self.table.segments[*index].add.path));
         let (table, condition) = (self.table.clone(), task.condition.clone());
-        let scan =
-            Arc::new(Scan { table, columns: columns.clone(), condition, batch_rows: task.run.settings.batch_rows });
+        let scan = Arc::new(Scan {
+            table,
+            columns: columns.clone(),
+            condition,
+            batch_rows: task.run.settings.batch_rows,
+        });
         // A worker has the row groups whose middles fall in its part of the rows.
-        let weights = segments.iter().map(|index| self.table.segments[*index].rows + 1);
+        let weights = segments
+            .iter()
+            .map(|index| self.table.segments[*index].rows + 1);
         let part = share.part(weights.clone().sum(), task.rows_wanted.is_none());
-        let spans = weights.scan(0, |end, weight| Some(std::mem::replace(end, *end + weight)..*end)).collect_vec();
+        let spans = weights
+            .scan(0, |end, weight| {
+                Some(std::mem::replace(end, *end + weight)..*end)
+            })
+            .collect_vec();
         let (mine, mut files_read) = (part.clone(), 0);
-        let near =
-            segments.into_iter().zip(spans).filter(move |(_, span)| span.start < mine.end && mine.start < span.end);
+        let near = segments
+            .into_iter()
+            .zip(spans)
+            .filter(move |(_, span)| span.start < mine.end && mine.start < span.end);
         let morsels = near.map(move |(segment, span)| {
-            let is_mine = |morsel: &Morsel| part.contains(&(span.start + morsel.middle).min(span.end - 1));
+            let is_mine =
+                |morsel: &Morsel| part.contains(&(span.start + morsel.middle).min(span.end - 1));
             let mut morsels = scan.morsels(segment)?;
             files_read += u64::from(morsels.first().is_some_and(is_mine));
-            figures.files_read.fetch_max(files_read, Relaxed);
+            metrics.files_read.fetch_max(files_read, Relaxed);
             morsels.retain(is_mine);
             Ok(morsels)
         });
-        let cursor = Arc::new(Mutex::new((share.first_morsel()..).zip(morsels.flatten_ok())));
+        let cursor = Arc::new(Mutex::new(
+            (share.first_morsel()..).zip(morsels.flatten_ok()),
+        ));
         let lane = |mut left: u64| {
             let cursor = cursor.clone();
             let mut batches = decode(
@@ -236,5 +352,5 @@ impl Source for TableSource {
 
 /// The field of [`SEGMENT`].
 pub(crate) fn segment_field() -> Field {
-    columns::field(SEGMENT, &DataType::UInt32)
+    field(SEGMENT, &DataType::UInt32)
 }

@@ -1,8 +1,12 @@
 //! Delta's types beside the engine's, and fitting rows to a table's.
 
-use anabranch_engine::columns::{assemble, column, field, schema_of};
-use anabranch_engine::connector::{Demand, Result, RowOperator, Task, Transform};
-use anabranch_engine::types::{Misfit, canonical, fit};
+use anabranch_core::Result;
+use anabranch_core::columns::{assemble, column, schema_of};
+use anabranch_core::types::{canonical, field};
+use anabranch_engine::operators::{RowOperator, Transform};
+use anabranch_engine::plan::Demand;
+use anabranch_engine::runtime::Task;
+use anabranch_formats::types::{Misfit, fit};
 use anabranch_pipeline::Diagnostic;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoArrow;
@@ -11,12 +15,20 @@ use deltalake_core::kernel::{ArrayType, DataType as DeltaType, MapType, StructFi
 /// The columns of a table, as the engine holds them.
 pub(crate) fn engine_schema(stored: &StructType) -> Result<SchemaRef> {
     let schema: Schema = stored.try_into_arrow()?;
-    Ok(schema_of(schema.fields().iter().map(|column| field(column.name(), column.data_type()))))
+    Ok(schema_of(
+        schema
+            .fields()
+            .iter()
+            .map(|column| field(column.name(), column.data_type())),
+    ))
 }
 
 /// The column that holds all values of `column`, unless Delta has no such type.
 pub(crate) fn delta_field(column: &Field) -> Option<StructField> {
-    Some(StructField::nullable(column.name(), delta_type(column.data_type())?))
+    Some(StructField::nullable(
+        column.name(),
+        delta_type(column.data_type())?,
+    ))
 }
 
 fn delta_type(data_type: &DataType) -> Option<DeltaType> {
@@ -29,20 +41,36 @@ fn delta_type(data_type: &DataType) -> Option<DeltaType> {
         DataType::UInt64 => DeltaType::decimal(20, 0).ok()?,
         DataType::Float32 => DeltaType::FLOAT,
         DataType::Float64 => DeltaType::DOUBLE,
-        DataType::Decimal128(precision, scale) => DeltaType::decimal(precision, scale.try_into().ok()?).ok()?,
+        DataType::Decimal128(precision, scale) => {
+            DeltaType::decimal(precision, scale.try_into().ok()?).ok()?
+        }
         DataType::Utf8View => DeltaType::STRING,
         DataType::Binary => DeltaType::BINARY,
         DataType::Date32 => DeltaType::DATE,
         DataType::Timestamp(_, Some(_)) => DeltaType::TIMESTAMP,
         DataType::Timestamp(_, None) => DeltaType::TIMESTAMP_NTZ,
         DataType::List(item) => ArrayType::new(delta_type(item.data_type())?, true).into(),
-        DataType::Struct(fields) if !fields.is_empty() => {
-            StructType::try_new(fields.iter().map(|part| delta_field(part)).collect::<Option<Vec<_>>>()?).ok()?.into()
-        }
+        DataType::Struct(fields) if !fields.is_empty() => StructType::try_new(
+            fields
+                .iter()
+                .map(|part| delta_field(part))
+                .collect::<Option<Vec<_>>>()?,
+        )
+        .ok()?
+        .into(),
         DataType::Map(entries, _) => {
-            let DataType::Struct(parts) = entries.data_type() else { return None };
-            let [key, value] = &parts[..] else { return None };
-            MapType::new(delta_type(key.data_type())?, delta_type(value.data_type())?, true).into()
+            let DataType::Struct(parts) = entries.data_type() else {
+                return None;
+            };
+            let [key, value] = &parts[..] else {
+                return None;
+            };
+            MapType::new(
+                delta_type(key.data_type())?,
+                delta_type(value.data_type())?,
+                true,
+            )
+            .into()
         }
         _ => return None,
     })
@@ -66,10 +94,15 @@ impl RowOperator for Fit {
         let (output, help) = (output.clone(), self.help);
         Ok(Box::new(move |batch| {
             assemble(&output, batch.num_rows(), |to| {
-                fit(column(&batch, to.name())?, to.data_type())?.map_err(|Misfit { value, expected }| {
-                    let message = format!("`{}` is {expected} in the table, and cannot hold {value}", to.name());
-                    Diagnostic::new(message).help(help).into()
-                })
+                fit(column(&batch, to.name())?, to.data_type())?.map_err(
+                    |Misfit { value, expected }| {
+                        let message = format!(
+                            "`{}` is {expected} in the table, and cannot hold {value}",
+                            to.name()
+                        );
+                        Diagnostic::new(message).help(help).into()
+                    },
+                )
             })
         }))
     }

@@ -62,8 +62,15 @@ pub(crate) struct Compacted {
 impl Segment {
     pub fn new(add: Add, rows: u64) -> Self {
         let text = add.tags.as_ref().and_then(|tags| tags.get(TAG)?.as_deref());
-        let tag = text.and_then(|text| serde_json::from_str::<Tag>(text).ok()).filter(|tag| tag.version == VERSION);
-        Self { add, rows, tag, stats: OnceLock::new() }
+        let tag = text
+            .and_then(|text| serde_json::from_str::<Tag>(text).ok())
+            .filter(|tag| tag.version == VERSION);
+        Self {
+            add,
+            rows,
+            tag,
+            stats: OnceLock::new(),
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -75,28 +82,49 @@ impl Segment {
     }
 
     pub fn may_hold_nan(&self, physical_name: &str) -> bool {
-        self.tag.as_ref().is_none_or(|tag| tag.nan.contains(physical_name))
+        self.tag
+            .as_ref()
+            .is_none_or(|tag| tag.nan.contains(physical_name))
     }
 
     /// The statistics may count deleted rows too, and then only 0 is certain.
     pub fn nulls(&self, physical_name: &str) -> Option<u64> {
-        self.stats().nulls(physical_name).filter(|nulls| *nulls == 0 || self.add.deletion_vector.is_none())
+        self.stats()
+            .nulls(physical_name)
+            .filter(|nulls| *nulls == 0 || self.add.deletion_vector.is_none())
     }
 
     /// The compaction that wrote it, unless rows have been deleted from it since.
     pub fn compacted(&self) -> Option<&Compacted> {
-        self.tag.as_ref()?.compacted.as_ref().filter(|_| self.add.deletion_vector.is_none())
+        self.tag
+            .as_ref()?
+            .compacted
+            .as_ref()
+            .filter(|_| self.add.deletion_vector.is_none())
     }
 
     /// Its value of a Delta partition column. Empty text stands for null there.
     pub fn partition_value(&self, physical_name: &str) -> Option<&str> {
-        self.add.partition_values.get(physical_name)?.as_deref().filter(|value| !value.is_empty())
+        self.add
+            .partition_values
+            .get(physical_name)?
+            .as_deref()
+            .filter(|value| !value.is_empty())
     }
 }
 
 impl Tag {
     pub fn new(scheme: Scheme, by: Vec<String>, compacted: Option<Compacted>) -> Self {
-        Self { version: VERSION, scheme, by, chunk: None, shard: None, keys: None, nan: BTreeSet::new(), compacted }
+        Self {
+            version: VERSION,
+            scheme,
+            by,
+            chunk: None,
+            shard: None,
+            keys: None,
+            nan: BTreeSet::new(),
+            compacted,
+        }
     }
 
     pub fn encode(&self) -> HashMap<String, Option<String>> {

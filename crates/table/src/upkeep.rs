@@ -1,11 +1,10 @@
-//! Looks at a table from outside a pipeline: its segments, its layout and its history. Also `table vacuum`.
+//! Looks at a table from outside a pipeline: its segments, its layout and its history. Also
+//! `table vacuum`.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use anabranch_engine::Registry;
-use anabranch_engine::connector::{TABLE_LOG, exclusively};
-use anabranch_engine::storage;
+use anabranch_commit::{TABLE_LOG, exclusively};
 use anabranch_pipeline::{Diagnostic, Period};
 use chrono::{DateTime, TimeDelta, Utc};
 use deltalake_core::kernel::Action;
@@ -83,42 +82,57 @@ pub struct Vacuumed {
 /// The segments of the latest version, by chunk.
 pub fn segments(location: &Location) -> Result<Vec<SegmentView>, Diagnostic> {
     let table = location.table()?;
-    let views = extents(&table)?.into_iter().zip(&table.segments).map(|(extent, segment)| {
-        let tag = segment.tag.as_ref();
-        let (shard, shards) = tag.and_then(|tag| tag.shard).unzip();
-        let (first_key, last_key) = tag.and_then(|tag| tag.keys.clone()).map(<(_, _)>::from).unzip();
-        SegmentView {
-            path: segment.add.path.clone(),
-            chunk: extent.label(&table),
-            scheme: tag.map_or_else(|| "none".to_owned(), |tag| tag.scheme.to_string()),
-            rows: segment.rows,
-            bytes: segment.bytes(),
-            compacted: segment.compacted().is_some(),
-            by: tag
-                .iter()
-                .flat_map(|tag| &tag.by)
-                .map(|name| table.mapping.logical_name(name).unwrap_or(name).to_owned())
-                .collect(),
-            shard,
-            shards,
-            first_key,
-            last_key,
-        }
-    });
+    let views = extents(&table)?
+        .into_iter()
+        .zip(&table.segments)
+        .map(|(extent, segment)| {
+            let tag = segment.tag.as_ref();
+            let (shard, shards) = tag.and_then(|tag| tag.shard).unzip();
+            let (first_key, last_key) = tag
+                .and_then(|tag| tag.keys.clone())
+                .map(<(_, _)>::from)
+                .unzip();
+            SegmentView {
+                path: segment.add.path.clone(),
+                chunk: extent.label(&table),
+                scheme: tag.map_or_else(|| "none".to_owned(), |tag| tag.scheme.to_string()),
+                rows: segment.rows,
+                bytes: segment.bytes(),
+                compacted: segment.compacted().is_some(),
+                by: tag
+                    .iter()
+                    .flat_map(|tag| &tag.by)
+                    .map(|name| table.mapping.logical_name(name).unwrap_or(name).to_owned())
+                    .collect(),
+                shard,
+                shards,
+                first_key,
+                last_key,
+            }
+        });
     Ok(views.sorted_by(|a, b| a.chunk.cmp(&b.chunk)).collect())
 }
 
 /// The layout of the compaction policy that is stored with the table, in words.
 pub fn stored_layout(location: &Location) -> Result<Option<String>, Diagnostic> {
-    Ok(location.table()?.settings.compaction.map(|policy| policy.layout.to_string()))
+    Ok(location
+        .table()?
+        .settings
+        .compaction
+        .map(|policy| policy.layout.to_string()))
 }
 
 /// The last `limit` commits that the log still has, the newest first.
 pub fn history(location: &Location, limit: usize) -> Result<Vec<CommitView>, Diagnostic> {
     let (table, mut commits) = (location.table()?, Vec::new());
     for version in (0..=table.version).rev().take(limit) {
-        let Some(actions) = table.actions(version)? else { break };
-        let mut commit = CommitView { version, ..CommitView::default() };
+        let Some(actions) = table.actions(version)? else {
+            break;
+        };
+        let mut commit = CommitView {
+            version,
+            ..CommitView::default()
+        };
         for action in actions {
             match action {
                 Action::Add(add) => {
@@ -131,11 +145,14 @@ pub fn history(location: &Location, limit: usize) -> Result<Vec<CommitView>, Dia
                     commit.bytes_removed += remove.size.unwrap_or_default().unsigned_abs();
                 }
                 Action::CommitInfo(info) => {
-                    let ours = |key| Some(info.info.get("anabranch")?.get(key)?.as_str()?.to_owned());
+                    let ours =
+                        |key| Some(info.info.get("anabranch")?.get(key)?.as_str()?.to_owned());
                     (commit.pipeline, commit.run_id) = (ours("pipeline"), ours("run_id"));
                     commit.operation = ours("operation").or(info.operation);
-                    (commit.time, commit.engine) =
-                        (info.timestamp.and_then(DateTime::from_timestamp_millis), info.engine_info);
+                    (commit.time, commit.engine) = (
+                        info.timestamp.and_then(DateTime::from_timestamp_millis),
+                        info.engine_info,
+                    );
                 }
                 _ => {}
             }
@@ -166,11 +183,17 @@ impl Vacuum {
             .map_err(|error| location.error(error))?
             .table_config()
             .deleted_file_retention_duration();
-        let safe = Period { seconds: safe.as_secs().try_into().unwrap_or(u32::MAX) };
+        let safe = Period {
+            seconds: safe.as_secs().try_into().unwrap_or(u32::MAX),
+        };
         match self.retain {
             Some(retain) if retain < safe && !self.is_forced && !self.is_dry_run => {
-                let short = Diagnostic::new(format!("{retain} is less than the table's retention of {safe}"));
-                Err(short.help("add --force if no query or other program is still using an older version"))
+                let short = Diagnostic::new(format!(
+                    "{retain} is less than the table's retention of {safe}"
+                ));
+                Err(short.help(
+                    "add --force if no query or other program is still using an older version",
+                ))
             }
             _ => Ok(()),
         }
@@ -180,44 +203,80 @@ impl Vacuum {
     pub fn run(&self, location: &Location) -> Result<Vec<Vacuumed>, Diagnostic> {
         let sweep = || {
             let table = location.table()?;
-            let (mut vacuum, mut needed) =
-                (table.delta.clone().vacuum().with_mode(VacuumMode::Full).with_dry_run(true), HashSet::new());
-            if let Some(retain) = self.retain.map(|retain| TimeDelta::seconds(retain.seconds.into())) {
-                vacuum = vacuum.with_retention_period(retain).with_enforce_retention_duration(false);
+            let (mut vacuum, mut needed) = (
+                table
+                    .delta
+                    .clone()
+                    .vacuum()
+                    .with_mode(VacuumMode::Full)
+                    .with_dry_run(true),
+                HashSet::new(),
+            );
+            if let Some(retain) = self
+                .retain
+                .map(|retain| TimeDelta::seconds(retain.seconds.into()))
+            {
+                vacuum = vacuum
+                    .with_retention_period(retain)
+                    .with_enforce_retention_duration(false);
                 needed = removed_since(&table, (Utc::now() - retain).timestamp_millis())?;
             }
-            // A segment that gets a deletion vector is removed, and added again under the same path.
-            needed.extend(table.segments.iter().map(|segment| segment.add.path.clone()));
+            // A segment that gets a deletion vector is removed, and added again under the same
+            // path.
+            needed.extend(
+                table
+                    .segments
+                    .iter()
+                    .map(|segment| segment.add.path.clone()),
+            );
             let mut vacuumed = Vec::new();
-            for path in location.wait(vacuum)?.1.files_deleted.into_iter().sorted().dedup() {
+            for path in location
+                .wait(vacuum)?
+                .1
+                .files_deleted
+                .into_iter()
+                .sorted()
+                .dedup()
+            {
                 let file = location.root.join(&path);
-                let Some(bytes) = size_if_segment(&file, &location.root).filter(|_| !needed.contains(&path)) else {
+                let Some(bytes) =
+                    size_if_segment(&file, &location.root).filter(|_| !needed.contains(&path))
+                else {
                     continue;
                 };
                 if !self.is_dry_run {
-                    storage::remove(&file)?;
+                    anabranch_storage::remove(&file)?;
                 }
                 vacuumed.push(Vacuumed { path, bytes });
             }
             Ok(vacuumed)
         };
         // A commit moves its segments in before the log lists them.
-        let registry = crate::register(Registry::default());
-        Ok(if self.is_dry_run { sweep() } else { exclusively(&location.log(), &registry, sweep) }?)
+        let registry = crate::register(anabranch_verbs::built_in());
+        Ok(if self.is_dry_run {
+            sweep()
+        } else {
+            exclusively(&location.log(), &registry.publishers, sweep)
+        }?)
     }
 }
 
-/// The segments that commits have removed after `time`. A checkpoint forgets those beyond the table's own retention.
+/// The segments that commits have removed after `time`. A checkpoint forgets those beyond the
+/// table's own retention.
 fn removed_since(table: &Table, time: i64) -> Result<HashSet<String>, Diagnostic> {
     let mut paths = HashSet::new();
     for version in (0..=table.version).rev() {
-        let Some(actions) = table.actions(version)? else { break };
+        let Some(actions) = table.actions(version)? else {
+            break;
+        };
         for action in actions {
             match action {
                 Action::Remove(remove) if remove.deletion_timestamp.is_some_and(|at| at > time) => {
                     paths.insert(remove.path);
                 }
-                Action::CommitInfo(info) if info.timestamp.is_some_and(|at| at <= time) => return Ok(paths),
+                Action::CommitInfo(info) if info.timestamp.is_some_and(|at| at <= time) => {
+                    return Ok(paths);
+                }
                 _ => {}
             }
         }
@@ -225,11 +284,19 @@ fn removed_since(table: &Table, time: i64) -> Result<HashSet<String>, Diagnostic
     Ok(paths)
 }
 
-/// `None` for a file that is gone, is no Parquet file, lies behind a link, or belongs to a table inside this one.
+/// `None` for a file that is gone, is no Parquet file, lies behind a link, or belongs to a table
+/// inside this one.
 fn size_if_segment(file: &Path, root: &Path) -> Option<u64> {
-    let mut folders = file.ancestors().skip(1).take_while(|folder| *folder != root);
+    let mut folders = file
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| *folder != root);
     let is_ours = file.extension()? == "parquet"
-        && storage::real_path(file).ok()? == file
-        && !folders.any(|folder| storage::is_folder(&folder.join(TABLE_LOG)).unwrap_or(true));
-    storage::stamp(file).ok()?.filter(|_| is_ours).map(|found| found.bytes)
+        && anabranch_storage::real_path(file).ok()? == file
+        && !folders
+            .any(|folder| anabranch_storage::is_folder(&folder.join(TABLE_LOG)).unwrap_or(true));
+    anabranch_storage::stamp(file)
+        .ok()?
+        .filter(|_| is_ours)
+        .map(|found| found.bytes)
 }

@@ -4,19 +4,22 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use anabranch_engine::Monitor;
+use anabranch_core::Monitor;
+use anabranch_pipeline::Diagnostic;
 use indicatif::{HumanCount, ProgressBar};
 use miette::Severity;
 
+use crate::Error;
 use crate::error::Origin;
-use crate::{Diagnostic, Error};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) fn data(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::failed(format!("standard output: {error}"))),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("standard output: {error}")))
+        }
         _ => Ok(()),
     }
 }

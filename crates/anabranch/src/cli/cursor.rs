@@ -1,7 +1,7 @@
 //! `anabranch cursor`.
 
-use anabranch_engine::connector::counted;
-use anabranch_engine::{CursorAction, CursorSelection, CursorView};
+use anabranch_core::wording::counted;
+use anabranch_incremental::{CursorAction, CursorSelection, CursorView};
 use clap::{Args, Subcommand};
 
 use super::args::{FileArgs, IntervalArgs};
@@ -17,7 +17,8 @@ pub(super) enum CursorCommand {
     /// Start afresh, so that the next run reads everything. The targets keep their rows
     #[command(after_help = "Example:\n  anabranch cursor reset nightly.yaml --step orders")]
     Reset(CursorArgs),
-    /// Go on from the cursor that a target has from before the pipeline, its source or the target was renamed or moved
+    /// Go on from the cursor that a target has from before the pipeline, its source or the target
+    /// was renamed or moved
     #[command(after_help = "Example:\n  anabranch cursor adopt nightly.yaml --step orders")]
     Adopt {
         #[command(flatten)]
@@ -51,19 +52,43 @@ pub(super) fn execute(command: CursorCommand, registry: Registry) -> Result<(), 
     let (action, arguments, done) = match command {
         CursorCommand::Show(arguments) => (CursorAction::Show, arguments, None),
         CursorCommand::Reset(arguments) => (CursorAction::Reset, arguments, Some("reset")),
-        CursorCommand::Adopt { cursors, from } => (CursorAction::Adopt(from), cursors, Some("adopted")),
-        CursorCommand::Accept(arguments) => (CursorAction::Accept, arguments, Some("accepted the changes behind")),
+        CursorCommand::Adopt { cursors, from } => {
+            (CursorAction::Adopt(from), cursors, Some("adopted"))
+        }
+        CursorCommand::Accept(arguments) => (
+            CursorAction::Accept,
+            arguments,
+            Some("accepted the changes behind"),
+        ),
     };
-    let CursorArgs { pipeline, step, sinks, interval, listing } = arguments;
+    let CursorArgs {
+        pipeline,
+        step,
+        sinks,
+        interval,
+        listing,
+    } = arguments;
     let mut pipeline = pipeline.load(registry)?;
     pipeline.interval = [interval.run_start, interval.run_end];
     let selection = CursorSelection { step, sinks };
     let cursors = pipeline.with_job(process::prepare()?, |job| job.cursors(&action, &selection))?;
-    listing.print(&cursors, ["step", "position", "kept in", "moved by run"], |cursor| {
-        [cursor.step.clone(), position(cursor), cursor.targets.join(", "), cursor.run_id.clone().unwrap_or_default()]
-    })?;
+    listing.print(
+        &cursors,
+        ["step", "position", "kept in", "moved by run"],
+        |cursor| {
+            [
+                cursor.step.clone(),
+                position(cursor),
+                cursor.targets.join(", "),
+                cursor.run_id.clone().unwrap_or_default(),
+            ]
+        },
+    )?;
     if let Some(done) = done {
-        let count = cursors.iter().filter(|cursor| cursor.run_id.is_some()).count();
+        let count = cursors
+            .iter()
+            .filter(|cursor| cursor.run_id.is_some())
+            .count();
         console::note(&format!("{done} {}\n", counted(count as u64, "cursor")));
     }
     Ok(())

@@ -16,7 +16,8 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    /// Prints `items` as JSON, or a line for each. A heading that starts with `>` sets its column to the right.
+    /// Prints `items` as JSON, or a line for each. A heading that starts with `>` sets its column
+    /// to the right.
     pub fn print<T: Serialize, const N: usize>(
         &self,
         items: &[T],
@@ -31,9 +32,18 @@ impl Listing {
             .load_preset(comfy_table::presets::NOTHING)
             .set_header(headings.map(|heading| heading.trim_start_matches('>')));
         table.add_rows(items.iter().map(line));
-        let numbers = table.column_iter_mut().zip(headings).filter(|(_, heading)| heading.starts_with('>'));
+        let numbers = table
+            .column_iter_mut()
+            .zip(headings)
+            .filter(|(_, heading)| heading.starts_with('>'));
         numbers.for_each(|(column, _)| column.set_cell_alignment(CellAlignment::Right));
-        console::data(|out| if items.is_empty() { Ok(()) } else { writeln!(out, "{}", table.trim_fmt()) })
+        console::data(|out| {
+            if items.is_empty() {
+                Ok(())
+            } else {
+                writeln!(out, "{}", table.trim_fmt())
+            }
+        })
     }
 }
 

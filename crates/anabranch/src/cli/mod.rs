@@ -2,15 +2,18 @@
 
 mod args;
 mod cluster;
+mod command;
 mod console;
 mod cursor;
 mod import;
 mod init;
 mod jobs;
 mod listing;
+mod logs;
 mod process;
 mod query;
 mod rows;
+mod source;
 mod summary;
 mod table;
 mod watch;
@@ -19,18 +22,18 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anabranch_engine::distributed::Cluster;
-use anabranch_engine::{Failure, Job, Preview, Previewed, Settings};
-use anabranch_pipeline::quote::literal;
-use anabranch_table::Location;
+use anabranch_driver::distributed::Cluster;
+use anabranch_driver::{Failure, Job, Previewed};
+use anabranch_engine::plan::{Preview, Settings};
 use clap::{CommandFactory, Parser};
 
 use crate::{Error, Pipeline, Registry};
-use args::{Cli, Command, FileArgs, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
+use args::{FileArgs, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
+use command::{Cli, Command};
 use watch::watch;
 
-/// Runs the whole command line, with the verbs and partitioners of `registry`. It is all that a program's own `main`
-/// needs:
+/// Runs the whole command line, with the verbs and partitioners of `registry`. It is all that a
+/// program's own `main` needs:
 ///
 /// ```no_run
 /// fn main() -> std::process::ExitCode {
@@ -48,10 +51,20 @@ pub fn main(registry: Registry) -> ExitCode {
 }
 
 fn execute(command: Command, registry: Registry) -> Result<(), Error> {
+    logs::start(matches!(
+        command,
+        Command::Cluster(_) | Command::Serve(_) | Command::Worker(_)
+    ))?;
     match command {
-        Command::Run { pipeline, report, quiet } => {
+        Command::Run {
+            pipeline,
+            report,
+            quiet,
+        } => {
             let pipeline = pipeline.load(registry).and_then(Pipeline::started);
-            let report = watch(pipeline, report.as_deref(), !quiet, Job::run, |report| report)?;
+            let report = watch(pipeline, report.as_deref(), !quiet, Job::run, |report| {
+                report
+            })?;
             if !quiet {
                 console::note(&summary::summary(&report));
             }
@@ -64,16 +77,54 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             Ok(())
         }
         Command::Explain { pipeline, format } => explain(pipeline.load(registry)?, format),
-        Command::Preview { pipeline, step, limit, all, partition, ignore_cursor, format } => {
+        Command::Preview {
+            pipeline,
+            step,
+            limit,
+            all,
+            partition,
+            ignore_cursor,
+            format,
+        } => {
             let pipeline = pipeline.load(registry)?;
             let step = pipeline.step_names.get(&step).cloned().unwrap_or(step);
-            let run = if ignore_cursor { Job::preview_from_start } else { Job::preview };
-            show(Ok(pipeline), run, Preview { step, partition, limit: (!all).then_some(limit) }, format, None)
+            let run = if ignore_cursor {
+                Job::preview_from_start
+            } else {
+                Job::preview
+            };
+            show(
+                Ok(pipeline),
+                run,
+                Preview {
+                    step,
+                    partition,
+                    limit: (!all).then_some(limit),
+                },
+                format,
+                None,
+            )
         }
-        Command::Sql { query, tables, format, report, machine } => {
+        Command::Sql {
+            query,
+            tables,
+            format,
+            report,
+            machine,
+        } => {
             let step = query::step(&tables);
             let pipeline = query::pipeline(&step, &query, &tables, &machine);
-            show(pipeline, Job::preview, Preview { step, partition: None, limit: None }, format, report.as_deref())
+            show(
+                pipeline,
+                Job::preview,
+                Preview {
+                    step,
+                    partition: None,
+                    limit: None,
+                },
+                format,
+                report.as_deref(),
+            )
         }
         Command::Init(arguments) => init::execute(&arguments),
         Command::Import(arguments) => import::execute(&arguments),
@@ -110,19 +161,28 @@ impl PipelineArgs {
         pipeline.interval = [self.interval.run_start, self.interval.run_end];
         let blueprint = &mut pipeline.blueprint;
         (blueprint.settings, pipeline.cluster) = self.machine.resolve()?;
-        blueprint.settings.consolidate = (self.consolidate || self.no_consolidate).then_some(self.consolidate);
+        blueprint.settings.consolidate =
+            (self.consolidate || self.no_consolidate).then_some(self.consolidate);
         Ok(pipeline)
     }
 }
 
 impl MachineArgs {
-    /// The settings, and the cluster if there is one. What is not given is as the machine or the executors have it.
+    /// The settings, and the cluster if there is one. What is not given is as the machine or the
+    /// executors have it.
     fn resolve(&self) -> Result<(Settings, Option<Arc<dyn Cluster>>), Error> {
-        let scheduler = self.cluster.as_deref().filter(|scheduler| !scheduler.is_empty());
+        let scheduler = self
+            .cluster
+            .as_deref()
+            .filter(|scheduler| !scheduler.is_empty());
         let cluster = scheduler.map(cluster::connect).transpose()?;
-        let mut settings = cluster.as_ref().map_or_else(Settings::default, |cluster| cluster.settings());
+        let mut settings = cluster
+            .as_ref()
+            .map_or_else(Settings::default, |cluster| cluster.settings());
         settings.threads = self.threads.unwrap_or(settings.threads);
-        settings.memory = self.memory.map_or(settings.memory, |size| size.as_u64() as usize);
+        settings.memory = self
+            .memory
+            .map_or(settings.memory, |size| size.as_u64() as usize);
         settings.batch_rows = self.batch_size.unwrap_or(settings.batch_rows);
         Ok((settings, cluster.map(|cluster| cluster as _)))
     }
@@ -147,21 +207,20 @@ fn show(
     report: Option<&Path>,
 ) -> Result<(), Error> {
     let limit = preview.limit;
-    let rows = rows::print(watch(pipeline, report, true, |job| run(job, preview), |rows| &rows.report)?, format)?;
+    let rows = rows::print(
+        watch(
+            pipeline,
+            report,
+            true,
+            |job| run(job, preview),
+            |rows| &rows.report,
+        )?,
+        format,
+    )?;
     if format == RowFormat::Table && Some(rows) == limit {
-        console::note(&format!("these are the first {rows} rows; --all shows any more\n"));
+        console::note(&format!(
+            "these are the first {rows} rows; --all shows any more\n"
+        ));
     }
     Ok(())
-}
-
-/// The value of a `read` of `path`, which may be a table, or with `@v3` after it a version of one.
-fn source(path: &str) -> serde_json::Value {
-    let is_table = |path| Location::new(path, Path::new("")).is_ok_and(|location| location.has_log().unwrap_or(false));
-    match path.rsplit_once("@v") {
-        _ if is_table(path) => serde_json::json!({"table": literal(path)}),
-        Some((table, version)) if is_table(table) => {
-            serde_json::json!({"table": literal(table), "version": literal(version)})
-        }
-        _ => literal(path).into(),
-    }
 }

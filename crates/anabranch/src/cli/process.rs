@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_engine::Monitor;
+use anabranch_core::{Monitor, OrLog};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -30,13 +30,16 @@ pub(super) fn stop_token() -> Result<CancellationToken, Error> {
     prepare_to(move || cancelled.cancel()).map(|()| token)
 }
 
-/// The name of an executor or a worker: the `given` one, or else the host's name and this process's id.
+/// The name of an executor or a worker: the `given` one, or else the host's name and this process's
+/// id.
 pub(super) fn name(given: Option<String>) -> Result<String, Error> {
     let name = given.unwrap_or_else(|| {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         format!("{}-{}", host.trim(), std::process::id())
     });
-    if !(1..=MAX_NAME_LENGTH).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == '`') {
+    if !(1..=MAX_NAME_LENGTH).contains(&name.len())
+        || name.contains(|c: char| c.is_control() || c == '`')
+    {
         return Err(Error::invalid(format!(
             "a name has 1 to {MAX_NAME_LENGTH} bytes, and no backtick or control code"
         )));
@@ -44,23 +47,38 @@ pub(super) fn name(given: Option<String>) -> Result<String, Error> {
     Ok(name)
 }
 
-/// Each target holds a file open, and there may be one for each partition. A scheduler has sockets for each executor.
+/// Each target holds a file open, and there may be one for each partition. A scheduler has sockets
+/// for each executor.
 pub(super) fn allow_many_files() {
     let most = getrlimit(Resource::Nofile).maximum;
     // The lower limit serves where this fails.
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )
+    .or_log("raise the limit of open files");
 }
 
 /// The first signal calls `stop`. A second ends the process at once, which is as safe as a kill.
 fn prepare_to(stop: impl FnOnce() + Send + 'static) -> Result<(), Error> {
     allow_many_files();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(Error::failed)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()
+        .map_err(Error::failed)?;
     let listen = |kind| {
         let _entered = runtime.enter();
         signal(kind).map_err(Error::failed)
     };
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    // With a handler, going past a limit on file size is an error like a full disk, and not the end of the process.
+    let (mut interrupt, mut terminate) = (
+        listen(SignalKind::interrupt())?,
+        listen(SignalKind::terminate())?,
+    );
+    // With a handler, going past a limit on file size is an error like a full disk, and not the end
+    // of the process.
     drop(listen(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
 
     std::thread::spawn(move || {

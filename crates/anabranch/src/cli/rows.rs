@@ -2,13 +2,16 @@
 
 use std::io;
 
-use anabranch_engine::{CsvRows, JsonRows, Previewed, rows_as_text};
+use anabranch_driver::Previewed;
+use anabranch_formats::rows_as_text;
+use anabranch_formats::values::text_rows::{CsvRows, JsonRows};
 
 use super::args::RowFormat;
 use super::console;
 use crate::Error;
 
-/// A table's columns are as wide as their widest cell, so a long result is printed as several tables.
+/// A table's columns are as wide as their widest cell, so a long result is printed as several
+/// tables.
 const TABLE_ROWS: usize = 10_000;
 
 /// Returns the number of rows.
@@ -26,12 +29,16 @@ pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Erro
                 RowFormat::Csv => csv.rows(&batch, &mut text).map_err(io::Error::other)?,
                 RowFormat::Jsonl => {
                     let mut json = Vec::new();
-                    JsonRows.rows(&batch, "\n", &mut json).map_err(io::Error::other)?;
+                    JsonRows
+                        .rows(&batch, "\n", &mut json)
+                        .map_err(io::Error::other)?;
                     out.write_all(&json)?;
                 }
                 RowFormat::Table => {
                     if page_rows >= TABLE_ROWS {
-                        text = rows_as_text(&schema, &std::mem::take(&mut page)).map_err(io::Error::other)? + "\n\n";
+                        text = rows_as_text(&schema, &std::mem::take(&mut page))
+                            .map_err(io::Error::other)?
+                            + "\n\n";
                         page_rows = 0;
                     }
                     page_rows += batch.num_rows();

@@ -3,11 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::connector::counted;
-use anabranch_engine::distributed::Cluster;
-use anabranch_engine::{Monitor, Settings};
+use anabranch_core::Monitor;
+use anabranch_core::wording::counted;
+use anabranch_driver::distributed::Cluster;
+use anabranch_engine::plan::Settings;
 use anabranch_pipeline::Period;
-use anabranch_table::{ChunkOutcome, Compaction, Location, Outcome, Request, Scheme, SegmentView, Size, Vacuum};
+use anabranch_table::{
+    ChunkOutcome, Compaction, Location, Outcome, Request, Scheme, SegmentView, Size, Vacuum,
+};
 use clap::{Args, Subcommand, ValueEnum};
 use indicatif::HumanCount;
 
@@ -73,10 +76,12 @@ Examples:
     Vacuum {
         #[command(flatten)]
         table: TableArgs,
-        /// Keep the versions of this last stretch of time readable [default: the table's retention, 7d unless set]
+        /// Keep the versions of this last stretch of time readable [default: the table's retention,
+        /// 7d unless set]
         #[arg(long, value_name = "TIME")]
         retain: Option<Period>,
-        /// Allow less than the table's retention, though a query that is running could lose its files
+        /// Allow less than the table's retention, though a query that is running could lose its
+        /// files
         #[arg(long, requires = "retain")]
         force: bool,
         /// List the files, and delete none
@@ -103,31 +108,81 @@ pub(super) enum SchemeArg {
 
 pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
     match command {
-        TableCommand::Compact { table, scheme, by, rows, shards, skip_recent, dry_run, machine } => {
+        TableCommand::Compact {
+            table,
+            scheme,
+            by,
+            rows,
+            shards,
+            skip_recent,
+            dry_run,
+            machine,
+        } => {
             let scheme = scheme.map(|scheme| match scheme {
                 SchemeArg::Dynamic => Scheme::Dynamic,
                 SchemeArg::Hash => Scheme::Hash,
                 SchemeArg::Range => Scheme::Range,
             });
-            let request = Request { scheme, by, rows, shards, skip_recent };
+            let request = Request {
+                scheme,
+                by,
+                rows,
+                shards,
+                skip_recent,
+            };
             let (settings, cluster) = machine.resolve()?;
             settings.validate().map_err(Error::invalid_because)?;
-            let compaction = Compaction::new(&table.location()?, request).map_err(Error::invalid_because)?;
-            compact(&table.listing, &compaction, dry_run, &settings, cluster, &process::prepare()?)
+            let compaction =
+                Compaction::new(&table.location()?, request).map_err(Error::invalid_because)?;
+            compact(
+                &table.listing,
+                &compaction,
+                dry_run,
+                &settings,
+                cluster,
+                &process::prepare()?,
+            )
         }
         TableCommand::Segments { table } => {
-            let segments = anabranch_table::segments(&table.location()?).map_err(Error::invalid_because)?;
-            table.listing.print(&segments, ["chunk", "scheme", ">rows", ">size", "keys", "path"], |segment| {
-                let SegmentView { chunk, scheme, rows, bytes, path, .. } = segment;
-                [chunk.clone(), scheme.clone(), count(*rows), size(*bytes), keys(segment), path.clone()]
-            })
+            let segments =
+                anabranch_table::segments(&table.location()?).map_err(Error::invalid_because)?;
+            table.listing.print(
+                &segments,
+                ["chunk", "scheme", ">rows", ">size", "keys", "path"],
+                |segment| {
+                    let SegmentView {
+                        chunk,
+                        scheme,
+                        rows,
+                        bytes,
+                        path,
+                        ..
+                    } = segment;
+                    [
+                        chunk.clone(),
+                        scheme.clone(),
+                        count(*rows),
+                        size(*bytes),
+                        keys(segment),
+                        path.clone(),
+                    ]
+                },
+            )
         }
         TableCommand::History { table, limit } => {
             let commits = anabranch_table::history(&table.location()?, limit.unwrap_or(usize::MAX))
                 .map_err(Error::invalid_because)?;
             table.listing.print(
                 &commits,
-                [">version", "time", "operation", ">added", ">removed", ">rows", "by"],
+                [
+                    ">version",
+                    "time",
+                    "operation",
+                    ">added",
+                    ">removed",
+                    ">rows",
+                    "by",
+                ],
                 |commit| {
                     let run = commit
                         .pipeline
@@ -136,7 +191,10 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
                         .map(|(name, id)| format!("{name} (run {id})"));
                     [
                         commit.version.to_string(),
-                        commit.time.map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string()).unwrap_or_default(),
+                        commit
+                            .time
+                            .map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string())
+                            .unwrap_or_default(),
                         commit.operation.clone().unwrap_or_default(),
                         count(commit.segments_added),
                         count(commit.segments_removed),
@@ -146,14 +204,34 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
                 },
             )
         }
-        TableCommand::Vacuum { table, retain, force, dry_run } => {
-            let (vacuum, location) = (Vacuum { retain, is_forced: force, is_dry_run: dry_run }, table.location()?);
+        TableCommand::Vacuum {
+            table,
+            retain,
+            force,
+            dry_run,
+        } => {
+            let (vacuum, location) = (
+                Vacuum {
+                    retain,
+                    is_forced: force,
+                    is_dry_run: dry_run,
+                },
+                table.location()?,
+            );
             vacuum.check(&location).map_err(Error::invalid_because)?;
             let files = vacuum.run(&location).map_err(Error::failed)?;
-            table.listing.print(&files, [">size", "path"], |file| [size(file.bytes), file.path.clone()])?;
-            let (verb, bytes) =
-                (if dry_run { "would delete" } else { "deleted" }, files.iter().map(|file| file.bytes).sum());
-            console::note(&format!("{verb} {}, {}\n", counted(files.len() as u64, "file"), size(bytes)));
+            table.listing.print(&files, [">size", "path"], |file| {
+                [size(file.bytes), file.path.clone()]
+            })?;
+            let (verb, bytes) = (
+                if dry_run { "would delete" } else { "deleted" },
+                files.iter().map(|file| file.bytes).sum(),
+            );
+            console::note(&format!(
+                "{verb} {}, {}\n",
+                counted(files.len() as u64, "file"),
+                size(bytes)
+            ));
             Ok(())
         }
     }
@@ -169,14 +247,20 @@ pub(super) fn compact(
 ) -> Result<(), Error> {
     let (chunks, warnings) = match is_dry_run {
         true => compaction.dry_run().map(|chunks| (chunks, Vec::new())),
-        false => console::with_progress(monitor, true, || compaction.run(settings, cluster, monitor)),
+        false => {
+            console::with_progress(monitor, true, || compaction.run(settings, cluster, monitor))
+        }
     }
     .map_err(Error::failed)?;
     console::warnings(&Origin::hidden(), &warnings);
     listing.print(
         &chunks,
         ["chunk", "status", ">segments", ">size", ">rows"],
-        |ChunkOutcome { chunk, before, outcome }| {
+        |ChunkOutcome {
+             chunk,
+             before,
+             outcome,
+         }| {
             let (status, after) = match outcome {
                 Outcome::Due { .. } => ("due", None),
                 Outcome::Compacted { after } => ("compacted", Some(after)),
@@ -190,11 +274,18 @@ pub(super) fn compact(
     )?;
 
     let (mut done, mut due, mut failures) = (Vec::new(), 0, Vec::new());
-    for ChunkOutcome { chunk, before, outcome } in &chunks {
+    for ChunkOutcome {
+        chunk,
+        before,
+        outcome,
+    } in &chunks
+    {
         match outcome {
             Outcome::Compacted { after } => done.push((*before, *after)),
             Outcome::Due { .. } => due += 1,
-            Outcome::Failed { error } => failures.push(format!("chunk {chunk} was left as it is: {error}")),
+            Outcome::Failed { error } => {
+                failures.push(format!("chunk {chunk} was left as it is: {error}"))
+            }
             Outcome::Finished | Outcome::Recent => {}
         }
     }
@@ -204,30 +295,48 @@ pub(super) fn compact(
         (false, 0) => format!("compacted no chunk ({layout})\n"),
         (false, chunks) => {
             let after = done.iter().map(|(_, after)| *after).sum();
-            let [segments, bytes, _] = changes(&done.iter().map(|(before, _)| *before).sum(), Some(&after));
-            format!("compacted {} ({layout}): segments {segments}, {bytes}\n", counted(chunks, "chunk"))
+            let [segments, bytes, _] =
+                changes(&done.iter().map(|(before, _)| *before).sum(), Some(&after));
+            format!(
+                "compacted {} ({layout}): segments {segments}, {bytes}\n",
+                counted(chunks, "chunk")
+            )
         }
     });
     failures.extend((due > 0 && !is_dry_run).then(|| "the compaction was cancelled".to_owned()));
-    if failures.is_empty() { Ok(()) } else { Err(Error::failed(failures.join("\n"))) }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::failed(failures.join("\n")))
+    }
 }
 
 /// The segments, bytes and rows, each with what it became.
 fn changes(before: &Size, after: Option<&Size>) -> [String; 3] {
     let figures = |of: &Size| [count(of.segments), size(of.bytes), count(of.rows)];
-    let Some(after) = after.map(figures) else { return figures(before) };
+    let Some(after) = after.map(figures) else {
+        return figures(before);
+    };
     let before = figures(before);
     std::array::from_fn(|at| format!("{} -> {}", before[at], after[at]))
 }
 
 fn keys(segment: &SegmentView) -> String {
     let key = |key: &Vec<Option<String>>| {
-        key.iter().map(|value| value.as_deref().unwrap_or("null")).collect::<Vec<_>>().join(", ")
+        key.iter()
+            .map(|value| value.as_deref().unwrap_or("null"))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
-    let shard = segment.shard.zip(segment.shards).map(|(shard, shards)| format!("shard {shard} of {shards}: "));
+    let shard = segment
+        .shard
+        .zip(segment.shards)
+        .map(|(shard, shards)| format!("shard {shard} of {shards}: "));
     let range = segment.first_key.as_ref().zip(segment.last_key.as_ref());
     shard.unwrap_or_default()
-        + &range.map(|(first, last)| format!("({}) .. ({})", key(first), key(last))).unwrap_or_default()
+        + &range
+            .map(|(first, last)| format!("({}) .. ({})", key(first), key(last)))
+            .unwrap_or_default()
 }
 
 fn count(count: u64) -> String {

@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use anabranch_engine::{Failure, Job};
+use anabranch_driver::{Failure, Job, Report};
 
 use super::{console, process};
-use crate::{Error, Pipeline, Report};
+use crate::{Error, Pipeline};
 
-/// Does `work` on the pipeline. The report is written even if there is none, so that an old one never stands for it.
+/// Does `work` on the pipeline. The report is written even if there is none, so that an old one
+/// never stands for it.
 pub(super) fn watch<T>(
     pipeline: Result<Pipeline, Error>,
     report_path: Option<&Path>,
@@ -18,15 +19,23 @@ pub(super) fn watch<T>(
     report_of: impl Fn(&T) -> &Report,
 ) -> Result<T, Error> {
     // A report that cannot be written is found out before the run, and not after its commit.
-    report_path
-        .map_or(Ok(()), |path| probe(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display()))))?;
-    let origin = pipeline.as_ref().map(|pipeline| pipeline.origin.clone()).unwrap_or_default();
+    report_path.map_or(Ok(()), |path| {
+        probe(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
+    })?;
+    let origin = pipeline
+        .as_ref()
+        .map(|pipeline| pipeline.origin.clone())
+        .unwrap_or_default();
     let result = pipeline.and_then(|pipeline| {
         let monitor = process::prepare()?;
-        console::with_progress(&monitor, shows_progress, || pipeline.with_job(monitor.clone(), work))
+        console::with_progress(&monitor, shows_progress, || {
+            pipeline.with_job(monitor.clone(), work)
+        })
     });
 
-    let report = result.as_ref().map_or_else(Error::report, |done| Some(report_of(done)));
+    let report = result
+        .as_ref()
+        .map_or_else(Error::report, |done| Some(report_of(done)));
     console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
     if let Some(path) = report_path {
         let invalid = || {
@@ -40,10 +49,13 @@ pub(super) fn watch<T>(
     result
 }
 
-/// Finds out whether a file can be written, and leaves its content alone: the run may still read it.
+/// Finds out whether a file can be written, and leaves its content alone: the run may still read
+/// it.
 fn probe(path: &Path) -> io::Result<()> {
     match fs::metadata(path) {
-        Ok(found) if found.is_file() || found.is_dir() => File::options().write(true).open(path).map(drop),
+        Ok(found) if found.is_file() || found.is_dir() => {
+            File::options().write(true).open(path).map(drop)
+        }
         Ok(_pipe) => Ok(()),
         Err(_) => {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;

@@ -7,7 +7,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anabranch_engine::{Blueprint, Job, Monitor, Registry};
+use anabranch_core::Monitor;
+use anabranch_driver::Job;
+use anabranch_engine::plan::{Blueprint, Registry};
 use anabranch_pipeline::RunIdentity;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
@@ -23,21 +25,34 @@ steps:
   overwritten: {from: rows, write: {path: elsewhere/overwritten/, format: csv}}
   replaced: {from: rows, write: {path: out/replaced/, format: csv, partition_by: [day]}}
 ";
-const TARGETS: [&str; 4] = ["out/file.csv", "out/appended", "elsewhere/overwritten", "out/replaced"];
+const TARGETS: [&str; 4] = [
+    "out/file.csv",
+    "out/appended",
+    "elsewhere/overwritten",
+    "out/replaced",
+];
 /// Tells a copy of the test program to run the pipeline, and at which step of the commit to die.
 pub const DIE_AT: &str = "TEST_DIE_AT";
 
 /// The batches whose rows each target holds, in order.
 fn batches(sandbox: &Sandbox) -> [String; 4] {
     TARGETS.map(|target| {
-        sandbox.rows(target).iter().map(|row| row.rsplit(',').next().unwrap()).collect::<Vec<_>>().join(" ")
+        sandbox
+            .rows(target)
+            .iter()
+            .map(|row| row.rsplit(',').next().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
     })
 }
 
 fn assert_tidy(sandbox: &Sandbox) {
     assert_eq!(sandbox.list("out"), ["appended", "file.csv", "replaced"]);
     assert_eq!(sandbox.list("elsewhere"), ["overwritten"]);
-    assert_eq!(std::fs::read_dir(sandbox.scratch.path()).unwrap().count(), 0);
+    assert_eq!(
+        std::fs::read_dir(sandbox.scratch.path()).unwrap().count(),
+        0
+    );
 }
 
 pub fn run_until_step(pipeline: &str, registry: Registry, step: usize) {
@@ -48,12 +63,19 @@ pub fn run_until_step(pipeline: &str, registry: Registry, step: usize) {
         }
         Ok(())
     });
-    let run = RunIdentity { id: "second".to_owned(), start: Default::default(), end: Default::default() };
+    let run = RunIdentity {
+        id: "second".to_owned(),
+        start: Default::default(),
+        end: Default::default(),
+    };
     let blueprint = Blueprint::new(pipeline.to_owned(), String::new(), ".".into(), run);
-    Job::new(blueprint, registry, Arc::new(monitor)).run().unwrap();
+    Job::new(blueprint, registry, Arc::new(monitor))
+        .run()
+        .unwrap();
 }
 
-/// A sandbox with the old rows, in which the run `second` was killed at `step`; `None` if there is no such step.
+/// A sandbox with the old rows, in which the run `second` was killed at `step`; `None` if there is
+/// no such step.
 fn killed_at(step: usize) -> Option<Sandbox> {
     let sandbox = Sandbox::new();
     sandbox.run(PIPELINE, "--param batch=old");
@@ -63,21 +85,34 @@ fn killed_at(step: usize) -> Option<Sandbox> {
 /// Runs `test` in a process of its own, which dies at `step` if there is such a step.
 pub fn is_killed_at(sandbox: &Sandbox, test: &str, step: usize) -> bool {
     let mut child = sandbox.command(std::env::current_exe().unwrap());
-    let status = child.args(["--exact", test]).env(DIE_AT, step.to_string()).output().unwrap().status;
-    assert!(status.success() || status.signal() == Some(Signal::KILL.as_raw()), "{status}");
+    let status = child
+        .args(["--exact", test])
+        .env(DIE_AT, step.to_string())
+        .output()
+        .unwrap()
+        .status;
+    assert!(
+        status.success() || status.signal() == Some(Signal::KILL.as_raw()),
+        "{status}"
+    );
     !status.success()
 }
 
 #[test]
 fn a_kill_at_any_step_is_made_good() {
     if let Ok(step) = std::env::var(DIE_AT) {
-        return run_until_step(PIPELINE, Registry::default(), step.parse().unwrap());
+        return run_until_step(PIPELINE, anabranch_verbs::built_in(), step.parse().unwrap());
     }
-    let (old, new) = (["old old"; 4], ["new new", "old old new new", "new new", "new new"]);
+    let (old, new) = (
+        ["old old"; 4],
+        ["new new", "old old new new", "new new", "new new"],
+    );
     let mut published = BTreeSet::new();
     for (step, sandbox) in (0..).map_while(|step| Some((step, killed_at(step)?))) {
         let found = batches(&sandbox);
-        let fresh = (0..4).take_while(|&target| found[target] == new[target]).count();
+        let fresh = (0..4)
+            .take_while(|&target| found[target] == new[target])
+            .count();
         assert_eq!(found[fresh..], old[fresh..], "killed at step {step}");
         published.insert(fresh);
         for _ in 0..2 {
@@ -91,7 +126,8 @@ fn a_kill_at_any_step_is_made_good() {
         sandbox.run(PIPELINE, "--param batch=third");
         let appended = &batches(&sandbox)[1];
         assert!(
-            appended == "old old new new third third" || fresh == 0 && appended == "old old third third",
+            appended == "old old new new third third"
+                || fresh == 0 && appended == "old old third third",
             "step {step}: {appended}"
         );
         assert_tidy(&sandbox);
@@ -110,7 +146,11 @@ steps:
 #[test]
 fn files_are_loaded_and_archived_once_whenever_the_run_is_killed() {
     if let Ok(step) = std::env::var(DIE_AT) {
-        return run_until_step(ARCHIVING, Registry::default(), step.parse().unwrap());
+        return run_until_step(
+            ARCHIVING,
+            anabranch_verbs::built_in(),
+            step.parse().unwrap(),
+        );
     }
     let killed = (0..).map_while(|step| {
         let sandbox = Sandbox::new();
@@ -124,12 +164,27 @@ fn files_are_loaded_and_archived_once_whenever_the_run_is_killed() {
         waiting.insert((sandbox.path("all").exists(), sandbox.list("in").len()));
         sandbox.write("in/3.csv", "n\n3\n");
         sandbox.run(ARCHIVING, "--run-id third");
-        assert_eq!(sandbox.rows("all"), ["1", "2", "3"], "killed at step {step}");
-        assert_eq!(sandbox.list("each"), ["1.csv", "2.csv", "3.csv"], "killed at step {step}");
-        assert_eq!(sandbox.list("done"), ["1.csv", "2.csv", "3.csv"], "killed at step {step}");
+        assert_eq!(
+            sandbox.rows("all"),
+            ["1", "2", "3"],
+            "killed at step {step}"
+        );
+        assert_eq!(
+            sandbox.list("each"),
+            ["1.csv", "2.csv", "3.csv"],
+            "killed at step {step}"
+        );
+        assert_eq!(
+            sandbox.list("done"),
+            ["1.csv", "2.csv", "3.csv"],
+            "killed at step {step}"
+        );
         assert!(sandbox.list("in").is_empty(), "killed at step {step}");
     }
-    assert!(waiting.contains(&(true, 2)), "no run was killed between its rows and its files: {waiting:?}");
+    assert!(
+        waiting.contains(&(true, 2)),
+        "no run was killed between its rows and its files: {waiting:?}"
+    );
 }
 
 #[test]
@@ -153,8 +208,13 @@ fn appends_at_the_same_time_all_land() {
     let output = sandbox.shell(
         "for n in 1 2 3 4 5 6; do (anabranch run -q pipeline.yaml --param batch=b$n || echo failed) & done; wait",
     );
-    assert_eq!(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()), "");
-    let expected: Vec<_> = (1..=2).flat_map(|day| (1..=6).map(move |batch| format!("{day},b{batch}"))).collect();
+    assert_eq!(
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()),
+        ""
+    );
+    let expected: Vec<_> = (1..=2)
+        .flat_map(|day| (1..=6).map(move |batch| format!("{day},b{batch}")))
+        .collect();
     assert_eq!(sorted(sandbox.rows("out/appended")), expected);
     assert_tidy(&sandbox);
 }
@@ -174,7 +234,10 @@ fn with_endless_pipeline() -> Sandbox {
 fn assert_untouched(sandbox: &Sandbox) {
     assert_eq!(sandbox.read("out/pairs.csv"), "n\nold\n");
     assert_eq!(sandbox.list("out"), ["pairs.csv"]);
-    assert_eq!(std::fs::read_dir(sandbox.scratch.path()).unwrap().count(), 0);
+    assert_eq!(
+        std::fs::read_dir(sandbox.scratch.path()).unwrap().count(),
+        0
+    );
 }
 
 #[test]
@@ -182,21 +245,38 @@ fn a_signal_cancels_the_run() {
     for signal in [Signal::INT, Signal::TERM] {
         let sandbox = with_endless_pipeline();
         // The program opens the pipe once it is listening for signals.
-        assert!(sandbox.shell("mv numbers.csv rows && mkfifo numbers.csv").status.success());
+        assert!(
+            sandbox
+                .shell("mv numbers.csv rows && mkfifo numbers.csv")
+                .status
+                .success()
+        );
         let child = sandbox
             .command(PROGRAM)
             .args(["run", "pipeline.yaml", "--report", "report.json"])
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        std::fs::File::create(sandbox.path("numbers.csv")).unwrap().write_all(sandbox.read("rows").as_bytes()).unwrap();
+        std::fs::File::create(sandbox.path("numbers.csv"))
+            .unwrap()
+            .write_all(sandbox.read("rows").as_bytes())
+            .unwrap();
         while sandbox.list("out").len() < 3 {
             std::thread::yield_now();
         }
         kill_process(Pid::from_child(&child), signal).unwrap();
         let output = child.wait_with_output().unwrap();
-        assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stderr));
-        assert!(sandbox.read("report.json").contains("\"status\": \"cancelled\""));
+        assert_eq!(
+            output.status.code(),
+            Some(1),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        assert!(
+            sandbox
+                .read("report.json")
+                .contains("\"status\": \"cancelled\"")
+        );
         assert_untouched(&sandbox);
     }
 }
@@ -218,8 +298,19 @@ fn a_run_that_waits_for_a_lock_can_be_cancelled() {
     held.lock().unwrap();
     let monitor = Arc::new(Monitor::default());
     monitor.cancel();
-    let run = RunIdentity { id: "waits".to_owned(), start: Default::default(), end: Default::default() };
-    let blueprint = Blueprint::new(PIPELINE.to_owned(), "load".to_owned(), sandbox.path("."), run);
-    let failure = Job::new(blueprint, Registry::default(), monitor).run().unwrap_err();
+    let run = RunIdentity {
+        id: "waits".to_owned(),
+        start: Default::default(),
+        end: Default::default(),
+    };
+    let blueprint = Blueprint::new(
+        PIPELINE.to_owned(),
+        "load".to_owned(),
+        sandbox.path("."),
+        run,
+    );
+    let failure = Job::new(blueprint, anabranch_verbs::built_in(), monitor)
+        .run()
+        .unwrap_err();
     assert_eq!(failure.report.unwrap().status, anabranch::Status::Cancelled);
 }

@@ -1,4 +1,5 @@
-//! However a load ends, each database is whole. `tests/scripts/databases.md` has the loads that nothing disturbs.
+//! However a load ends, each database is whole. `tests/scripts/databases.md` has the loads that
+//! nothing disturbs.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -6,7 +7,6 @@ use std::net::TcpListener;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anabranch_engine::Registry;
 use rustix::process::Signal;
 
 use crate::cluster::{Process, eventually};
@@ -47,8 +47,18 @@ pub fn assert_tidy(server: &Server, kind: Kind) {
         "select table_name from {catalog} where table_name like 'anabranch%' and table_name <> 'anabranch_state'"
     );
     assert_eq!(server.query(&staging), "");
-    assert_eq!(server.query("select kind from anabranch_state where kind <> 'landed'"), "");
-    assert_eq!(server.sandbox.list("").iter().find(|name| name.contains("anabranch")), None);
+    assert_eq!(
+        server.query("select kind from anabranch_state where kind <> 'landed'"),
+        ""
+    );
+    assert_eq!(
+        server
+            .sandbox
+            .list("")
+            .iter()
+            .find(|name| name.contains("anabranch")),
+        None
+    );
 }
 
 const SHARDS: &str = "
@@ -64,7 +74,13 @@ steps:
 
 /// The batches in each target of [`SHARDS`], in the order of their commits.
 fn batches(server: &Server) -> [String; 4] {
-    let list = |command: &str| server.sandbox.printed(&format!("{command} | sort -r | xargs")).trim_end().to_owned();
+    let list = |command: &str| {
+        server
+            .sandbox
+            .printed(&format!("{command} | sort -r | xargs"))
+            .trim_end()
+            .to_owned()
+    };
     [
         "client 'select batch from appended'",
         "client 'select batch from merged'",
@@ -76,7 +92,11 @@ fn batches(server: &Server) -> [String; 4] {
 
 fn a_kill_at_any_step_is_made_good(kind: Kind) {
     if let Ok(step) = std::env::var(DIE_AT) {
-        return run_until_step(SHARDS, anabranch_database::register(Registry::default()), step.parse().unwrap());
+        return run_until_step(
+            SHARDS,
+            anabranch_database::register(anabranch_verbs::built_in()),
+            step.parse().unwrap(),
+        );
     }
     let test = format!("databases::{kind:?}::a_kill_at_any_step_is_made_good").to_lowercase();
     let (server, mut published) = (Server::start(kind), BTreeSet::new());
@@ -90,7 +110,9 @@ fn a_kill_at_any_step_is_made_good(kind: Kind) {
     let new = [both, "new new", both, both];
     for step in (0..).take_while(|step| is_killed_at(*step)) {
         let found = batches(&server);
-        let fresh = (0..4).take_while(|&target| found[target] == new[target]).count();
+        let fresh = (0..4)
+            .take_while(|&target| found[target] == new[target])
+            .count();
         assert_eq!(found[fresh..], old[fresh..], "killed at step {step}");
         published.insert(fresh);
         for _ in 0..2 {
@@ -107,7 +129,11 @@ fn a_kill_at_any_step_is_made_good(kind: Kind) {
             first == "third third old old new new" || fresh == 0 && first == "third third old old",
             "{step}: {first}"
         );
-        assert_eq!([&*merged, &*folder, &*other], ["third third", &*first, &*first], "killed at step {step}");
+        assert_eq!(
+            [&*merged, &*folder, &*other],
+            ["third third", &*first, &*first],
+            "killed at step {step}"
+        );
         assert_tidy(&server, kind);
     }
     assert_eq!(published, BTreeSet::from([0, 2, 3, 4]));
@@ -115,7 +141,9 @@ fn a_kill_at_any_step_is_made_good(kind: Kind) {
 
 /// With one copy the rows go to the table itself where they can, and with two they are staged.
 fn load(copies: usize, mode: &str) -> String {
-    let steps = format!("{{write: {{database: '${{env.DB}}', table: numbers, mode: {mode}}}, copies: {copies}}}");
+    let steps = format!(
+        "{{write: {{database: '${{env.DB}}', table: numbers, mode: {mode}}}, copies: {copies}}}"
+    );
     format!(
         "params: {{run: 0}}\nsteps:\n  in: {{read: in.csv}}\n  tagged: {{derive: {{run: $run}}}}\n  load: {steps}\n"
     )
@@ -123,22 +151,39 @@ fn load(copies: usize, mode: &str) -> String {
 
 fn loads_at_the_same_time_all_land(kind: Kind) {
     let server = Server::start(kind);
-    server.sandbox.write("in.csv", csv("n", 100, |n| n.to_string()));
-    (1..=2).for_each(|copies| server.sandbox.write(&format!("{copies}.yaml"), load(copies, "append")));
+    server
+        .sandbox
+        .write("in.csv", csv("n", 100, |n| n.to_string()));
+    (1..=2).for_each(|copies| {
+        server
+            .sandbox
+            .write(&format!("{copies}.yaml"), load(copies, "append"))
+    });
     let runs = "for run in 1 2 3 4 5 6; do (anabranch run -q $((run % 2 + 1)).yaml -p run=$run 2>&1 || echo failed) & done; wait";
     assert_eq!(server.sandbox.printed(runs), "");
-    assert_eq!(server.query("select count(*), count(distinct run), sum(run) from numbers"), "600|6|2100");
+    assert_eq!(
+        server.query("select count(*), count(distinct run), sum(run) from numbers"),
+        "600|6|2100"
+    );
     assert_tidy(&server, kind);
 }
 
 fn readers_see_old_or_new(kind: Kind) {
     let server = Server::start(kind);
-    server.sandbox.write("in.csv", csv("n", 20_000, |n| n.to_string()));
+    server
+        .sandbox
+        .write("in.csv", csv("n", 20_000, |n| n.to_string()));
     server.sandbox.run(&load(1, "overwrite"), "");
     let mut seen = BTreeSet::new();
     std::thread::scope(|scope| {
         let loads = scope.spawn(|| {
-            (1..=4).for_each(|run| drop(server.sandbox.run(&load(run % 2 + 1, "overwrite"), &format!("-p run={run}"))));
+            (1..=4).for_each(|run| {
+                drop(
+                    server
+                        .sandbox
+                        .run(&load(run % 2 + 1, "overwrite"), &format!("-p run={run}")),
+                )
+            });
         });
         while !loads.is_finished() {
             seen.insert(server.query("select count(*), count(distinct run) from numbers"));
@@ -151,7 +196,12 @@ fn readers_see_old_or_new(kind: Kind) {
 pub fn start_endless(sandbox: &Sandbox, steps: &str, under_way: impl Fn() -> bool) -> Process {
     sandbox.write("endless.yaml", format!("steps: {{{steps}}}"));
     let log = File::create(sandbox.path("log")).unwrap();
-    let mut run = Process::start(sandbox.command(PROGRAM).args(["run", "endless.yaml"]).stderr(log));
+    let mut run = Process::start(
+        sandbox
+            .command(PROGRAM)
+            .args(["run", "endless.yaml"])
+            .stderr(log),
+    );
     eventually("rows are under way", || {
         assert!(!run.has_ended(), "{}", sandbox.read("log"));
         under_way().then_some(())
@@ -160,29 +210,41 @@ pub fn start_endless(sandbox: &Sandbox, steps: &str, under_way: impl Fn() -> boo
 }
 
 pub fn has_staged_a_file(sandbox: &Sandbox) -> bool {
-    !sandbox.shell("find .anabranch* -type f -size +100k").stdout.is_empty()
+    !sandbox
+        .shell("find .anabranch* -type f -size +100k")
+        .stdout
+        .is_empty()
 }
 
 /// Starts to overwrite the row `7`, and returns when the database has got some rows.
 fn start_endless_load(server: &Server, kind: Kind, copies: usize) -> Process {
     server.query("drop table if exists numbers; create table numbers (n bigint); insert into numbers values (7)");
-    server.sandbox.write("in.csv", csv("n", 100_000, |n| n.to_string()));
+    server
+        .sandbox
+        .write("in.csv", csv("n", 100_000, |n| n.to_string()));
     let steps = format!(
         "in: {{read: in.csv}}, pairs: {{from: [in, in], join: {{type: cross}}}}, one: {{select: [n]}},
         load: {{write: {{database: '${{env.DB}}', table: numbers, mode: overwrite}}, copies: {copies}}}"
     );
     start_endless(&server.sandbox, &steps, || match kind {
-        Kind::Postgres => !server.query("select 1 from pg_stat_progress_copy where tuples_processed > 0").is_empty(),
-        Kind::MariaDb | Kind::MySql => {
-            !server.query("select 1 from information_schema.processlist where info like 'INSERT%(`n`)%'").is_empty()
-        }
+        Kind::Postgres => !server
+            .query("select 1 from pg_stat_progress_copy where tuples_processed > 0")
+            .is_empty(),
+        Kind::MariaDb | Kind::MySql => !server
+            .query("select 1 from information_schema.processlist where info like 'INSERT%(`n`)%'")
+            .is_empty(),
         _ => has_staged_a_file(&server.sandbox),
     })
 }
 
 fn a_stopped_load_changes_nothing(kind: Kind) {
     let server = Server::start(kind);
-    for (copies, signal) in [(1, Signal::TERM), (2, Signal::TERM), (1, Signal::KILL), (2, Signal::KILL)] {
+    for (copies, signal) in [
+        (1, Signal::TERM),
+        (2, Signal::TERM),
+        (1, Signal::KILL),
+        (2, Signal::KILL),
+    ] {
         let mut load = start_endless_load(&server, kind, copies);
         load.signal(signal);
         assert!(!load.wait().success());
@@ -196,7 +258,10 @@ fn a_stopped_load_changes_nothing(kind: Kind) {
     // The server may take a moment to notice that the locks' owner is dead.
     eventually("a later run clears up", || {
         server.sandbox.printed("anabranch run -q pipeline.yaml");
-        server.query("select id from anabranch_state where kind = 'attempt'").is_empty().then_some(())
+        server
+            .query("select id from anabranch_state where kind = 'attempt'")
+            .is_empty()
+            .then_some(())
     });
     assert_tidy(&server, kind);
 }
@@ -208,7 +273,10 @@ fn drop_connections(server: &Server, kind: Kind) {
     } else {
         let others = "select concat('kill ', id, ';') from information_schema.processlist where id <> connection_id() and db = 'shop'";
         // One may have gone by itself.
-        server.query(others).lines().for_each(|kill| drop(server.sandbox.shell(&format!("client '{kill}'"))));
+        server
+            .query(others)
+            .lines()
+            .for_each(|kill| drop(server.sandbox.shell(&format!("client '{kill}'"))));
     }
 }
 
@@ -218,17 +286,28 @@ fn a_dropped_connection_changes_nothing(kind: Kind) {
     let assert_is_lost = |mut run: Process| {
         drop_connections(&server, kind);
         assert_eq!(run.wait().code(), Some(1));
-        assert!(sandbox.read("log").contains("/shop was lost"), "{}", sandbox.read("log"));
+        assert!(
+            sandbox.read("log").contains("/shop was lost"),
+            "{}",
+            sandbox.read("log")
+        );
     };
     for copies in [1, 2] {
         assert_is_lost(start_endless_load(&server, kind, copies));
         assert_eq!(server.query("select n from numbers"), "7");
     }
 
-    sandbox.run("steps: {a: {read: in.csv}, b: {write: {database: '${env.DB}', table: numbers}}}", "");
+    sandbox.run(
+        "steps: {a: {read: in.csv}, b: {write: {database: '${env.DB}', table: numbers}}}",
+        "",
+    );
     assert_tidy(&server, kind);
     let read = "a: {read: {database: '${env.DB}', query: 'select a.n from numbers a, numbers b'}}";
-    assert_is_lost(start_endless(sandbox, &format!("{read}, b: {{write: out.csv}}"), || has_staged_a_file(sandbox)));
+    assert_is_lost(start_endless(
+        sandbox,
+        &format!("{read}, b: {{write: out.csv}}"),
+        || has_staged_a_file(sandbox),
+    ));
     assert!(!sandbox.path("out.csv").exists());
 }
 
@@ -239,11 +318,20 @@ fn no_output_holds_the_password(kind: Kind) {
     let urls = [
         (good.clone(), "numbers"),
         (good.replace("%40pw", "%40wrong"), "cannot connect"),
-        (good.replace(&format!(":{}/", server.port), ":9/"), "cannot connect"),
+        (
+            good.replace(&format!(":{}/", server.port), ":9/"),
+            "cannot connect",
+        ),
         (good.replace("/shop", "/nothing"), "cannot connect"),
         (good.replace("s3cr%2Fet%40pw", PASSWORD), "URL is invalid"),
-        (good.replace(":s3cr%2Fet%40pw", "") + "?password=s3cr%2Fet%40pw&colour=red", "unknown URL option"),
-        (good.replace(":s3cr%2Fet%40pw", "") + "?password=et&s3cr", "URL is invalid"),
+        (
+            good.replace(":s3cr%2Fet%40pw", "") + "?password=s3cr%2Fet%40pw&colour=red",
+            "unknown URL option",
+        ),
+        (
+            good.replace(":s3cr%2Fet%40pw", "") + "?password=et&s3cr",
+            "URL is invalid",
+        ),
     ];
     for (url, cause) in urls {
         let copy = |url: &str| {
@@ -260,7 +348,10 @@ fn no_output_holds_the_password(kind: Kind) {
                 for format in text json mermaid; do anabranch explain $file --format $format; done
             done; true"
         ));
-        assert!(printed.contains(cause) && !printed.contains("s3cr") && !printed.contains("pw"), "{printed}");
+        assert!(
+            printed.contains(cause) && !printed.contains("s3cr") && !printed.contains("pw"),
+            "{printed}"
+        );
     }
     assert_eq!(server.query("select count(*) from numbers"), "1");
 }
@@ -268,10 +359,18 @@ fn no_output_holds_the_password(kind: Kind) {
 #[test]
 fn a_freeze_does_not_count_against_the_time_to_connect() {
     let (sandbox, mute) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    for (scheme, option) in [("postgres", "connect_timeout"), ("mysql", "connect-timeout")] {
-        let url = format!("{scheme}://tester@{}/shop?{option}=3", mute.local_addr().unwrap());
-        sandbox
-            .write("p.yaml", format!("steps: {{a: {{read: {{database: '{url}', table: t}}}}, b: {{write: b.csv}}}}"));
+    for (scheme, option) in [
+        ("postgres", "connect_timeout"),
+        ("mysql", "connect-timeout"),
+    ] {
+        let url = format!(
+            "{scheme}://tester@{}/shop?{option}=3",
+            mute.local_addr().unwrap()
+        );
+        sandbox.write(
+            "p.yaml",
+            format!("steps: {{a: {{read: {{database: '{url}', table: t}}}}, b: {{write: b.csv}}}}"),
+        );
         let log = File::create(sandbox.path("log")).unwrap();
         let mut run = Process::start(sandbox.command(PROGRAM).args(["run", "p.yaml"]).stderr(log));
         let connection = mute.accept().unwrap();
@@ -281,7 +380,11 @@ fn a_freeze_does_not_count_against_the_time_to_connect() {
         sleep(Duration::from_millis(500));
         assert!(!run.has_ended(), "{}", sandbox.read("log"));
         assert!(!run.wait().success());
-        assert!(sandbox.read("log").contains("it does not answer"), "{}", sandbox.read("log"));
+        assert!(
+            sandbox.read("log").contains("it does not answer"),
+            "{}",
+            sandbox.read("log")
+        );
         drop(connection);
     }
 }

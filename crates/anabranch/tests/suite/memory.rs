@@ -10,13 +10,25 @@ fn key(row: usize) -> usize {
     row * 7919 % ROWS
 }
 
-/// Runs `steps` below a source of 25 MB, and returns the last one's `id` and `key`, and whether it had to spill.
+/// Runs `steps` below a source of 25 MB, and returns the last one's `id` and `key`, and whether it
+/// had to spill.
 fn run(steps: &str) -> (Vec<String>, bool) {
     let (sandbox, padding) = (Sandbox::new(), "p".repeat(240));
-    sandbox.write("in.csv", csv("id,key,wide", ROWS, |id| format!("{id},{},{id}{padding}", key(id))));
+    sandbox.write(
+        "in.csv",
+        csv("id,key,wide", ROWS, |id| {
+            format!("{id},{},{id}{padding}", key(id))
+        }),
+    );
     let checked = "  whole: {filter: \"wide = concat(id, repeat('p', 240))\"}\n  kept: {select: [id, key]}\n  out: {write: out.csv}";
-    let report = sandbox.run(&format!("steps:\n  in: {{read: in.csv}}\n{steps}\n{checked}"), FLAGS);
-    (sandbox.rows("out.csv"), report["spilled_bytes"].as_u64().unwrap() > 0)
+    let report = sandbox.run(
+        &format!("steps:\n  in: {{read: in.csv}}\n{steps}\n{checked}"),
+        FLAGS,
+    );
+    (
+        sandbox.rows("out.csv"),
+        report["spilled_bytes"].as_u64().unwrap() > 0,
+    )
 }
 
 fn lines(ids: impl Iterator<Item = usize>) -> Vec<String> {
@@ -27,7 +39,10 @@ fn lines(ids: impl Iterator<Item = usize>) -> Vec<String> {
 fn a_sort_is_stable() {
     let mut ids: Vec<usize> = (0..ROWS).collect();
     ids.sort_by_key(|&id| std::cmp::Reverse(key(id) % 100));
-    assert_eq!(run("  s: {sort: [key % 100 desc]}"), (lines(ids.into_iter()), true));
+    assert_eq!(
+        run("  s: {sort: [key % 100 desc]}"),
+        (lines(ids.into_iter()), true)
+    );
 }
 
 #[test]
@@ -40,17 +55,26 @@ fn a_join_of_two_large_sides() {
 
 #[test]
 fn a_join_on_a_type_that_no_exchange_tells_apart() {
-    let (rows, spilled) = run("  timed: {derive: {at: cast(to_timestamp_millis(id) as time)}}
+    let (rows, spilled) = run(
+        "  timed: {derive: {at: cast(to_timestamp_millis(id) as time)}}
   other: {select: [at, wide as same]}
-  j: {from: [timed, other], join: {on: [at], where: wide = same}}");
+  j: {from: [timed, other], join: {on: [at], where: wide = same}}",
+    );
     assert_eq!((sorted(rows), spilled), (sorted(lines(0..ROWS)), true));
 }
 
 #[test]
 fn a_rejoin_with_an_aggregate_of_the_same_source() {
-    let (rows, spilled) =
-        run("  most: {aggregate: {values: {most: max(key)}}}\n  j: {from: [in, most], join: {where: key > most - 10}}");
-    assert_eq!((sorted(rows), spilled), (sorted(lines((0..ROWS).filter(|&id| key(id) >= ROWS - 10))), true));
+    let (rows, spilled) = run(
+        "  most: {aggregate: {values: {most: max(key)}}}\n  j: {from: [in, most], join: {where: key > most - 10}}",
+    );
+    assert_eq!(
+        (sorted(rows), spilled),
+        (
+            sorted(lines((0..ROWS).filter(|&id| key(id) >= ROWS - 10))),
+            true
+        )
+    );
 }
 
 #[test]
@@ -72,7 +96,13 @@ fn an_aggregate_whose_calls_keep_values() {
 #[test]
 fn a_window_keeps_the_order() {
     let steps = "  w: {derive: {rank: rank() over (partition by key // 2 order by key)}}\n  f: {filter: rank = 1}";
-    assert_eq!(run(steps), (lines((0..ROWS).filter(|&id| key(id).is_multiple_of(2))), true));
+    assert_eq!(
+        run(steps),
+        (
+            lines((0..ROWS).filter(|&id| key(id).is_multiple_of(2))),
+            true
+        )
+    );
 }
 
 #[test]
@@ -112,5 +142,8 @@ fn randomize_loses_no_row() {
 fn distinct_keeps_the_first_of_more_keys_than_it_can_remember() {
     let steps = "  half: {derive: {half: \"concat(key // 2, repeat('h', 200))\"}}\n  d: {distinct: {by: [half], keep_order: true}}";
     let mut seen = std::collections::HashSet::new();
-    assert_eq!(run(steps).0, lines((0..ROWS).filter(|&id| seen.insert(key(id) / 2))));
+    assert_eq!(
+        run(steps).0,
+        lines((0..ROWS).filter(|&id| seen.insert(key(id) / 2)))
+    );
 }

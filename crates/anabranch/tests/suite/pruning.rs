@@ -1,5 +1,5 @@
-//! Pruning changes no row. Each random filter reads a table, a Parquet file or `key=value` folders, and also an Arrow
-//! file of the same rows, which is never pruned.
+//! Pruning changes no row. Each random filter reads a table, a Parquet file or `key=value` folders,
+//! and also an Arrow file of the same rows, which is never pruned.
 
 use std::fs::File;
 
@@ -29,7 +29,14 @@ fn columns() -> Vec<Column> {
         values: values.iter().map(|value| (*value).to_owned()).collect(),
     };
     let long = |end: &str| format!("{}{}{end}", "e".repeat(50), "é".repeat(20));
-    let times = ["00:00:00", "00:00:00.000001", "00:00:00.000999", "00:00:00.001", "23:59:59.999", "23:59:59.999999"];
+    let times = [
+        "00:00:00",
+        "00:00:00.000001",
+        "00:00:00.000999",
+        "00:00:00.001",
+        "23:59:59.999",
+        "23:59:59.999999",
+    ];
     let times: Vec<_> = ["1969-12-31", "2026-01-01", "2026-01-02"]
         .iter()
         .flat_map(|day| times.map(|time| format!("{day} {time}")))
@@ -38,16 +45,61 @@ fn columns() -> Vec<Column> {
     vec![
         column("at", "timestamptz", &times),
         column("seen", "timestamp", &times),
-        column("day", "date", &["0001-01-01", "1969-12-31", "2026-01-01", "2026-01-02", "9999-12-31"]),
+        column(
+            "day",
+            "date",
+            &[
+                "0001-01-01",
+                "1969-12-31",
+                "2026-01-01",
+                "2026-01-02",
+                "9999-12-31",
+            ],
+        ),
         column("small", "int", &["-1", "0", "2", "9", "10", "100"]),
-        column("large", "bigint", &["-9223372036854775808", "0", "9007199254740992", "9007199254740993"]),
-        column("real", "double", &["NaN", "-NaN", "-inf", "-1.5", "-0.0", "0.0", "1", "5", "1e300", "inf"]),
+        column(
+            "large",
+            "bigint",
+            &[
+                "-9223372036854775808",
+                "0",
+                "9007199254740992",
+                "9007199254740993",
+            ],
+        ),
+        column(
+            "real",
+            "double",
+            &[
+                "NaN", "-NaN", "-inf", "-1.5", "-0.0", "0.0", "1", "5", "1e300", "inf",
+            ],
+        ),
         column(
             "exact",
             "decimal(30,10)",
-            &["-1.5", "0.1", "12345678901234567890.0000000001", "12345678901234567890.0000000002"],
+            &[
+                "-1.5",
+                "0.1",
+                "12345678901234567890.0000000001",
+                "12345678901234567890.0000000002",
+            ],
         ),
-        column("word", "text", &["", "a", "ab", "b", "z", "é", "\u{10FFFF}", &long(""), &long("a"), &long("b")]),
+        column(
+            "word",
+            "text",
+            &[
+                "",
+                "a",
+                "ab",
+                "b",
+                "z",
+                "é",
+                "\u{10FFFF}",
+                &long(""),
+                &long("a"),
+                &long("b"),
+            ],
+        ),
         column("flag", "boolean", &["true", "false"]),
         column("bytes", "binary", &["", "a", "é", &long("a")]),
     ]
@@ -55,18 +107,31 @@ fn columns() -> Vec<Column> {
 
 impl Column {
     fn literal(&self, rng: &mut StdRng) -> String {
-        format!("cast('{}' as {})", self.values.choose(rng).unwrap(), self.sql_type)
+        format!(
+            "cast('{}' as {})",
+            self.values.choose(rng).unwrap(),
+            self.sql_type
+        )
     }
 
     fn test(&self, rng: &mut StdRng) -> String {
-        let (name, op) = (self.name, ["=", "=", "<>", "<", "<=", ">", ">="].choose(rng).unwrap());
+        let (name, op) = (
+            self.name,
+            ["=", "=", "<>", "<", "<=", ">", ">="].choose(rng).unwrap(),
+        );
         let (one, other) = (self.literal(rng), self.literal(rng));
         match (rng.random_range(0..10), self.sql_type) {
             (0, _) => format!("{name} is null"),
-            (1, _) => format!("{name} in ({one}, {other}, {}, {})", self.literal(rng), self.literal(rng)),
+            (1, _) => format!(
+                "{name} in ({one}, {other}, {}, {})",
+                self.literal(rng),
+                self.literal(rng)
+            ),
             (2, _) => format!("{name} between {one} and {other}"),
             (3, "text") => format!("{name} like '{}%'", self.values.choose(rng).unwrap()),
-            (3, "timestamp" | "timestamptz") => format!("cast({name} as date) {op} date '2026-01-01'"),
+            (3, "timestamp" | "timestamptz") => {
+                format!("cast({name} as date) {op} date '2026-01-01'")
+            }
             (4, "timestamp" | "timestamptz") => format!("date_trunc('hour', {name}) {op} {one}"),
             (3, "int") => format!("{name} {op} 9.5"),
             (4, "int") => format!("cast({name} as text) {op} '2'"),
@@ -114,17 +179,22 @@ impl Store {
         };
         match self {
             Self::Table { scheme } => {
-                let layout =
-                    json!({"scheme": scheme, "by": if scheme == "dynamic" { &[] } else { &by[..] }, "rows": 5});
+                let layout = json!({"scheme": scheme, "by": if scheme == "dynamic" { &[] } else { &by[..] }, "rows": 5});
                 let time = json!({"column": "at", "chunk": "day"});
-                write(json!({"table": "t", "time": time, "layout": layout, "compaction": {"layout": layout}}));
+                write(
+                    json!({"table": "t", "time": time, "layout": layout, "compaction": {"layout": layout}}),
+                );
                 assert!(!compacts || sandbox.shell("anabranch table compact t").status.success());
                 json!({"table": "t"})
             }
             Self::RowGroups => {
                 write(json!("sorted.arrow"));
-                let batches = FileReader::try_new(File::open(sandbox.path("sorted.arrow")).unwrap(), None).unwrap();
-                let small = WriterProperties::builder().set_max_row_group_row_count(Some(5)).build();
+                let batches =
+                    FileReader::try_new(File::open(sandbox.path("sorted.arrow")).unwrap(), None)
+                        .unwrap();
+                let small = WriterProperties::builder()
+                    .set_max_row_group_row_count(Some(5))
+                    .build();
                 let file = File::create(sandbox.path("t.parquet")).unwrap();
                 let mut writer = ArrowWriter::try_new(file, batches.schema(), Some(small)).unwrap();
                 batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
@@ -133,7 +203,10 @@ impl Store {
             }
             Self::Folders => {
                 write(json!({"path": "t/", "format": "arrow", "partition_by": by}));
-                let types: Map<_, _> = key.iter().map(|column| (column.name.into(), json!(column.sql_type))).collect();
+                let types: Map<_, _> = key
+                    .iter()
+                    .map(|column| (column.name.into(), json!(column.sql_type)))
+                    .collect();
                 json!({"path": "t/", "columns": types})
             }
         }
@@ -141,13 +214,29 @@ impl Store {
 }
 
 fn check(seed: usize, store: Store) {
-    let (rng, all, sandbox) = (&mut StdRng::seed_from_u64(seed as u64), columns(), Sandbox::new());
+    let (rng, all, sandbox) = (
+        &mut StdRng::seed_from_u64(seed as u64),
+        columns(),
+        Sandbox::new(),
+    );
     let key = [&all[seed % all.len()], &all[(seed + 3) % all.len()]];
     let key = &key[..rng.random_range(1..=2)];
-    let mut cell =
-        |column: &Column| json!(column.values.choose(rng).filter(|_| column.name == "at" || rng.random_ratio(7, 8)));
-    let values: Vec<Vec<_>> =
-        (0..ROWS).map(|id| [json!(id)].into_iter().chain(all.iter().map(&mut cell)).collect()).collect();
+    let mut cell = |column: &Column| {
+        json!(
+            column
+                .values
+                .choose(rng)
+                .filter(|_| column.name == "at" || rng.random_ratio(7, 8))
+        )
+    };
+    let values: Vec<Vec<_>> = (0..ROWS)
+        .map(|id| {
+            [json!(id)]
+                .into_iter()
+                .chain(all.iter().map(&mut cell))
+                .collect()
+        })
+        .collect();
     let texts: Map<_, _> = ["id"]
         .into_iter()
         .chain(all.iter().map(|column| column.name))
@@ -155,7 +244,12 @@ fn check(seed: usize, store: Store) {
         .collect();
     let casts: Map<_, _> = all
         .iter()
-        .map(|Column { name, sql_type, .. }| ((*name).to_owned(), json!(format!("cast({name} as {sql_type})"))))
+        .map(|Column { name, sql_type, .. }| {
+            (
+                (*name).to_owned(),
+                json!(format!("cast({name} as {sql_type})")),
+            )
+        })
         .collect();
     let steps = json!({"steps": {
         "texts": {"rows": {"columns": texts, "values": values}},
@@ -171,7 +265,10 @@ fn check(seed: usize, store: Store) {
         for (index, filter) in filters.iter().enumerate() {
             steps.insert(format!("read{index}"), json!({"read": source}));
             steps.insert(format!("filter{index}"), json!({"filter": filter}));
-            steps.insert(format!("ids{index}"), json!({"select": [format!("{index} as filter"), "id"]}));
+            steps.insert(
+                format!("ids{index}"),
+                json!({"select": [format!("{index} as filter"), "id"]}),
+            );
         }
         steps.insert(
             "all".to_owned(),
@@ -184,12 +281,24 @@ fn check(seed: usize, store: Store) {
     let ((expected, _), (pruned, report)) = (found(json!("plain.arrow")), found(source));
     for (index, filter) in filters.iter().enumerate() {
         let of = |rows: &[String]| {
-            rows.iter().filter(|row| row.starts_with(&format!("{index},"))).cloned().collect::<Vec<_>>()
+            rows.iter()
+                .filter(|row| row.starts_with(&format!("{index},")))
+                .cloned()
+                .collect::<Vec<_>>()
         };
-        assert_eq!(of(&pruned), of(&expected), "seed {seed}, {store:?}: {filter}");
+        assert_eq!(
+            of(&pruned),
+            of(&expected),
+            "seed {seed}, {store:?}: {filter}"
+        );
     }
     let total = |key: &str| {
-        report["sources"].as_array().unwrap().iter().map(|source| source[key].as_u64().unwrap()).sum::<u64>()
+        report["sources"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|source| source[key].as_u64().unwrap())
+            .sum::<u64>()
     };
     assert!(!expected.is_empty());
     let (read, all) = match store {

@@ -1,4 +1,5 @@
-//! What only a real store can show: long listings, uploads in parts, and runs that die or freeze while they hold locks.
+//! What only a real store can show: long listings, uploads in parts, and runs that die or freeze
+//! while they hold locks.
 
 use std::net::TcpListener;
 use std::process::Stdio;
@@ -6,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anabranch_engine::{Blueprint, Job, Monitor, Registry};
+use anabranch_core::Monitor;
+use anabranch_driver::Job;
+use anabranch_engine::plan::{Blueprint, Registry};
 use anabranch_pipeline::RunIdentity;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, waitid};
 
@@ -23,12 +26,20 @@ const STEPS: usize = 12;
 /// The text of each element called `name` in the store's answer to `request`.
 fn elements(sandbox: &Sandbox, request: &str, name: &str) -> Vec<String> {
     let answer = sandbox.printed(&format!("client '{request}'"));
-    answer.split(&format!("<{name}>")).skip(1).map(|rest| rest.split('<').next().unwrap().to_owned()).collect()
+    answer
+        .split(&format!("<{name}>"))
+        .skip(1)
+        .map(|rest| rest.split('<').next().unwrap().to_owned())
+        .collect()
 }
 
 /// The first thousand keys that start with `prefix`.
 pub fn keys(sandbox: &Sandbox, prefix: &str) -> Vec<String> {
-    elements(sandbox, &format!("lake?list-type=2&prefix={}", prefix.replace('/', "%2F")), "Key")
+    elements(
+        sandbox,
+        &format!("lake?list-type=2&prefix={}", prefix.replace('/', "%2F")),
+        "Key",
+    )
 }
 
 /// The key of each upload that is neither completed nor aborted.
@@ -38,7 +49,12 @@ pub fn uploads(sandbox: &Sandbox) -> Vec<String> {
 
 fn assert_tidy(sandbox: &Sandbox) {
     assert_eq!(uploads(sandbox), [""; 0]);
-    assert_eq!(keys(sandbox, "").iter().find(|key| key.contains(".anabranch-work")), None);
+    assert_eq!(
+        keys(sandbox, "")
+            .iter()
+            .find(|key| key.contains(".anabranch-work")),
+        None
+    );
 }
 
 /// Writes a file, a folder and a table below `prefix`.
@@ -59,7 +75,8 @@ fn run(sandbox: &Sandbox, prefix: usize, flags: &str) {
     sandbox.printed(&format!("anabranch run -q {prefix}.yaml {flags}"));
 }
 
-/// The batches in the file, the folder and the table, each of which must be there with both of its rows.
+/// The batches in the file, the folder and the table, each of which must be there with both of its
+/// rows.
 fn batches(sandbox: &Sandbox, prefix: usize) -> Vec<String> {
     let query = "with all_rows as (select 1 t, batch from a union all select 2, batch from b union all select 3, batch from c), \
         counted as (select t, batch || repeat('?', abs(count(*) - 2)) batch from all_rows group by t, batch) \
@@ -77,7 +94,7 @@ fn at_each_step(test: impl Fn(usize) + Sync) {
 }
 
 fn registry() -> Registry {
-    anabranch_table::register(Registry::default())
+    anabranch_table::register(anabranch_verbs::built_in())
 }
 
 #[test]
@@ -92,12 +109,22 @@ fn a_kill_at_any_step_is_made_good() {
     at_each_step(|step| {
         run(sandbox, step, "--param batch=old");
         assert!(is_killed_at(sandbox, TEST, step));
-        let (killed, found, new) = (Instant::now(), batches(sandbox, step), ["new", "new old", "new old"]);
-        let fresh = (0..3).take_while(|&target| found[target] == new[target]).count();
-        assert!(found[fresh..].iter().all(|batch| batch == "old"), "killed at step {step}: {found:?}");
+        let (killed, found, new) = (
+            Instant::now(),
+            batches(sandbox, step),
+            ["new", "new old", "new old"],
+        );
+        let fresh = (0..3)
+            .take_while(|&target| found[target] == new[target])
+            .count();
+        assert!(
+            found[fresh..].iter().all(|batch| batch == "old"),
+            "killed at step {step}: {found:?}"
+        );
 
         run(sandbox, step, "--run-id second");
-        // What a run has staged before its commit could be a live one's, until its silence has lasted.
+        // What a run has staged before its commit could be a live one's, until its silence has
+        // lasted.
         std::thread::sleep(ABANDONED.saturating_sub(killed.elapsed()));
         run(sandbox, step, "--run-id second");
         assert_eq!(batches(sandbox, step), new, "killed at step {step}");
@@ -111,20 +138,41 @@ fn a_frozen_run_that_is_taken_for_dead_spoils_nothing() {
         let steps = AtomicUsize::new(0);
         let freeze = move || {
             let is_due = steps.fetch_add(1, Ordering::SeqCst) == step;
-            Ok(if is_due { kill_process(getpid(), Signal::STOP) } else { Ok(()) }?)
+            Ok(if is_due {
+                kill_process(getpid(), Signal::STOP)
+            } else {
+                Ok(())
+            }?)
         };
-        let run = RunIdentity { id: "second".to_owned(), start: Default::default(), end: Default::default() };
+        let run = RunIdentity {
+            id: "second".to_owned(),
+            start: Default::default(),
+            end: Default::default(),
+        };
         let blueprint = Blueprint::new(load(step), String::new(), ".".into(), run);
-        return drop(Job::new(blueprint, registry(), Arc::new(Monitor::with_fence(freeze))).run().unwrap());
+        return drop(
+            Job::new(blueprint, registry(), Arc::new(Monitor::with_fence(freeze)))
+                .run()
+                .unwrap(),
+        );
     }
     let server = Server::start(Kind::S3);
     let sandbox = &server.sandbox;
     at_each_step(|step| {
         let mut command = sandbox.command(std::env::current_exe().unwrap());
-        command.args(["--exact", "s3::a_frozen_run_that_is_taken_for_dead_spoils_nothing"]);
-        let mut frozen = Process::start(command.env(DIE_AT, step.to_string()).stdout(Stdio::null()));
+        command.args([
+            "--exact",
+            "s3::a_frozen_run_that_is_taken_for_dead_spoils_nothing",
+        ]);
+        let mut frozen =
+            Process::start(command.env(DIE_AT, step.to_string()).stdout(Stdio::null()));
         let change = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        assert!(waitid(WaitId::Pid(Pid::from_child(&frozen.0)), change).unwrap().unwrap().stopped());
+        assert!(
+            waitid(WaitId::Pid(Pid::from_child(&frozen.0)), change)
+                .unwrap()
+                .unwrap()
+                .stopped()
+        );
         run(sandbox, step, "--param batch=other");
         frozen.signal(Signal::CONT);
         // It may fail, but must not succeed unless it has landed.
@@ -133,8 +181,15 @@ fn a_frozen_run_that_is_taken_for_dead_spoils_nothing() {
         }
 
         // A folder that has lost track of a file would refuse to be overwritten.
-        assert_eq!(batches(sandbox, step)[1..], ["new other"; 2], "frozen at step {step}");
-        sandbox.write(&format!("{step}.yaml"), load(step).replace("mode: append", "mode: overwrite"));
+        assert_eq!(
+            batches(sandbox, step)[1..],
+            ["new other"; 2],
+            "frozen at step {step}"
+        );
+        sandbox.write(
+            &format!("{step}.yaml"),
+            load(step).replace("mode: append", "mode: overwrite"),
+        );
         sandbox.printed(&format!("anabranch run -q {step}.yaml"));
     });
     assert_eq!(uploads(sandbox), [""; 0]);
@@ -143,27 +198,58 @@ fn a_frozen_run_that_is_taken_for_dead_spoils_nothing() {
 #[test]
 fn an_upload_that_the_store_has_dropped_is_made_again() {
     const DECIDED: usize = STEPS / 2;
-    let (abort, spoil) = ("uploadId=ID' -X DELETE", "partNumber=1&uploadId=ID' -X PUT --data-binary other");
+    let (abort, spoil) = (
+        "uploadId=ID' -X DELETE",
+        "partNumber=1&uploadId=ID' -X PUT --data-binary other",
+    );
     // Another run can only report the loss.
-    let cases = [("file.csv", abort, true), ("folder/day=2/", spoil, false), ("table/", spoil, false)];
+    let cases = [
+        ("file.csv", abort, true),
+        ("folder/day=2/", spoil, false),
+        ("table/", spoil, false),
+    ];
     let test = |(object, damage, is_found_by_another): (&str, &str, bool)| {
         let server = Server::start(Kind::S3);
         let sandbox = &server.sandbox;
         run(sandbox, DECIDED, "--param batch=old");
-        assert!(is_killed_at(sandbox, "s3::a_kill_at_any_step_is_made_good", DECIDED));
-        let mut ids = uploads(sandbox).into_iter().zip(elements(sandbox, "lake?uploads=", "UploadId"));
-        let (key, id) = ids.find(|(key, _)| key.starts_with(&format!("{DECIDED}/{object}"))).unwrap();
-        sandbox.printed(&format!("client 'lake/{}?{}", key.replace('=', "%3D"), damage.replace("ID", &id)));
+        assert!(is_killed_at(
+            sandbox,
+            "s3::a_kill_at_any_step_is_made_good",
+            DECIDED
+        ));
+        let mut ids =
+            uploads(sandbox)
+                .into_iter()
+                .zip(elements(sandbox, "lake?uploads=", "UploadId"));
+        let (key, id) = ids
+            .find(|(key, _)| key.starts_with(&format!("{DECIDED}/{object}")))
+            .unwrap();
+        sandbox.printed(&format!(
+            "client 'lake/{}?{}",
+            key.replace('=', "%3D"),
+            damage.replace("ID", &id)
+        ));
 
         if is_found_by_another {
             let error = sandbox.refused(&format!("anabranch run -q {DECIDED}.yaml --run-id third"));
-            assert!(error.contains("dropped") && error.contains("--run-id second"), "{error}");
+            assert!(
+                error.contains("dropped") && error.contains("--run-id second"),
+                "{error}"
+            );
         }
         run(sandbox, DECIDED, "--run-id second");
-        assert_eq!(batches(sandbox, DECIDED), ["new", "new old", "new old"], "{object}");
+        assert_eq!(
+            batches(sandbox, DECIDED),
+            ["new", "new old", "new old"],
+            "{object}"
+        );
         assert_tidy(sandbox);
     };
-    std::thread::scope(|scope| cases.into_iter().for_each(|case| drop(scope.spawn(move || test(case)))));
+    std::thread::scope(|scope| {
+        cases
+            .into_iter()
+            .for_each(|case| drop(scope.spawn(move || test(case))))
+    });
 }
 
 #[test]
@@ -185,8 +271,12 @@ fn a_listing_goes_past_a_thousand_objects() {
 fn a_large_object_goes_in_parts_or_not_at_all() {
     let server = Server::start(Kind::S3);
     let (sandbox, rig) = (&server.sandbox, Rig::near(&server.sandbox, 2));
-    sandbox.write("rows.csv", csv("n,padding", 40_000, |n| format!("{n},{n:x>1000}")));
-    let copy = |from: &str, to: &str| format!("steps: {{a: {{read: '{from}'}}, b: {{write: '{to}'}}}}");
+    sandbox.write(
+        "rows.csv",
+        csv("n,padding", 40_000, |n| format!("{n},{n:x>1000}")),
+    );
+    let copy =
+        |from: &str, to: &str| format!("steps: {{a: {{read: '{from}'}}, b: {{write: '{to}'}}}}");
     for (object, flags) in [("here.csv", String::new()), ("there.csv", rig.flag())] {
         sandbox.run(&copy("rows.csv", &format!("s3://lake/{object}")), &flags);
         let etag = sandbox.printed(&format!("client lake/{object} -I | grep -i ^etag"));
@@ -196,8 +286,15 @@ fn a_large_object_goes_in_parts_or_not_at_all() {
 
         // The last row fails, when parts have gone.
         let failing = "b: {derive: {n: 1 / (39999 - n) + 1 % (39999 - n)}}, c: {write";
-        sandbox.write("bad.yaml", copy("rows.csv", &format!("s3://lake/{object}")).replace("b: {write", failing));
-        assert!(sandbox.refused(&format!("anabranch run -q bad.yaml {flags}")).contains("zero"));
+        sandbox.write(
+            "bad.yaml",
+            copy("rows.csv", &format!("s3://lake/{object}")).replace("b: {write", failing),
+        );
+        assert!(
+            sandbox
+                .refused(&format!("anabranch run -q bad.yaml {flags}"))
+                .contains("zero")
+        );
         sandbox.printed(&format!("client lake/{object} | cmp - rows.csv"));
         rig.wait_until_clear();
         assert_tidy(sandbox);
@@ -210,16 +307,55 @@ fn a_store_that_cannot_be_used_is_a_clear_error() {
     let (sandbox, mute) = (&server.sandbox, TcpListener::bind("127.0.0.1:0").unwrap());
     let [(_, _), (_, secret), (_, nowhere)] = NO_STORE;
     let faults = [
-        ("AWS_SECRET_ACCESS_KEY=wrong-secret".to_owned(), "lake", ["denied", "SignatureDoesNotMatch"]),
-        ("AWS_ACCESS_KEY_ID=stranger".to_owned(), "lake", ["denied", "InvalidAccessKeyId"]),
-        ("AWS_SESSION_TOKEN=wrong-secret".to_owned(), "lake", ["denied", "token"]),
-        ("AWS_SESSION_TOKEN=$'wrong-secret\\n'".to_owned(), "lake", ["AWS_SESSION_TOKEN holds"; 2]),
+        (
+            "AWS_SECRET_ACCESS_KEY=wrong-secret".to_owned(),
+            "lake",
+            ["denied", "SignatureDoesNotMatch"],
+        ),
+        (
+            "AWS_ACCESS_KEY_ID=stranger".to_owned(),
+            "lake",
+            ["denied", "InvalidAccessKeyId"],
+        ),
+        (
+            "AWS_SESSION_TOKEN=wrong-secret".to_owned(),
+            "lake",
+            ["denied", "token"],
+        ),
+        (
+            "AWS_SESSION_TOKEN=$'wrong-secret\\n'".to_owned(),
+            "lake",
+            ["AWS_SESSION_TOKEN holds"; 2],
+        ),
         (String::new(), "pond", ["NoSuchBucket"; 2]),
-        (format!("AWS_ENDPOINT_URL={nowhere}"), "lake", ["refused"; 2]),
-        (format!("AWS_ENDPOINT_URL=http://{} AWS_TIMEOUT=1s", mute.local_addr().unwrap()), "lake", ["timed out"; 2]),
-        ("AWS_ENDPOINT_URL=127.0.0.1:9".to_owned(), "lake", ["AWS_ENDPOINT_URL must"; 2]),
-        ("AWS_ENDPOINT_URL=http://me:wrong-secret@127.0.0.1:9".to_owned(), "lake", ["AWS_ENDPOINT_URL must"; 2]),
-        ("AWS_ENDPOINT_URL=http://127.0.0.1:99999".to_owned(), "lake", ["AWS_ENDPOINT_URL must"; 2]),
+        (
+            format!("AWS_ENDPOINT_URL={nowhere}"),
+            "lake",
+            ["refused"; 2],
+        ),
+        (
+            format!(
+                "AWS_ENDPOINT_URL=http://{} AWS_TIMEOUT=1s",
+                mute.local_addr().unwrap()
+            ),
+            "lake",
+            ["timed out"; 2],
+        ),
+        (
+            "AWS_ENDPOINT_URL=127.0.0.1:9".to_owned(),
+            "lake",
+            ["AWS_ENDPOINT_URL must"; 2],
+        ),
+        (
+            "AWS_ENDPOINT_URL=http://me:wrong-secret@127.0.0.1:9".to_owned(),
+            "lake",
+            ["AWS_ENDPOINT_URL must"; 2],
+        ),
+        (
+            "AWS_ENDPOINT_URL=http://127.0.0.1:99999".to_owned(),
+            "lake",
+            ["AWS_ENDPOINT_URL must"; 2],
+        ),
     ];
     let rows = "rows: {columns: {n: int}, values: [[1]]}";
     let uses = [
@@ -228,16 +364,29 @@ fn a_store_that_cannot_be_used_is_a_clear_error() {
         (rows, "write: 'PLACE/a.csv'"),
         (rows, "write: {table: 'PLACE/t'}"),
     ];
-    let try_one = |name: String, (variables, bucket, causes): &(String, &str, [&str; 2]), (read, write)| {
-        let pipeline = format!("steps: {{a: {{{read}}}, b: {{{write}}}}}").replace("PLACE", &format!("s3://{bucket}"));
-        sandbox.write(&name, &pipeline);
-        let started = Instant::now();
-        let error = sandbox.refused(&format!("{variables} anabranch run {name} --report {name}.json"));
-        let said = error + &sandbox.read(&format!("{name}.json"));
-        assert!(causes.iter().any(|cause| said.contains(cause)), "{variables} {pipeline}\n{said}");
-        assert!(!said.contains(secret) && !said.contains("wrong-secret"), "{said}");
-        assert!(started.elapsed() < Duration::from_secs(60), "{variables} {pipeline}");
-    };
+    let try_one =
+        |name: String, (variables, bucket, causes): &(String, &str, [&str; 2]), (read, write)| {
+            let pipeline = format!("steps: {{a: {{{read}}}, b: {{{write}}}}}")
+                .replace("PLACE", &format!("s3://{bucket}"));
+            sandbox.write(&name, &pipeline);
+            let started = Instant::now();
+            let error = sandbox.refused(&format!(
+                "{variables} anabranch run {name} --report {name}.json"
+            ));
+            let said = error + &sandbox.read(&format!("{name}.json"));
+            assert!(
+                causes.iter().any(|cause| said.contains(cause)),
+                "{variables} {pipeline}\n{said}"
+            );
+            assert!(
+                !said.contains(secret) && !said.contains("wrong-secret"),
+                "{said}"
+            );
+            assert!(
+                started.elapsed() < Duration::from_secs(60),
+                "{variables} {pipeline}"
+            );
+        };
     std::thread::scope(|scope| {
         for (index, fault) in faults.iter().enumerate() {
             for (other, steps) in uses.into_iter().enumerate() {

@@ -19,24 +19,43 @@ steps:
 /// The report's `scans`, and the bytes that the process read as a multiple of the file's size.
 fn passes(first_line: &str, environment: &str, flags: &str) -> (u64, f64) {
     let (sandbox, note) = (Sandbox::new(), "n".repeat(80));
-    let events = csv("id,shop,amount,note", ROWS, |id| format!("{id},{},{},{note}", id % 2, id % 1000));
+    let events = csv("id,shop,amount,note", ROWS, |id| {
+        format!("{id},{},{},{note}", id % 2, id % 1000)
+    });
     sandbox.write("events.csv", &events);
     sandbox.write("pipeline.yaml", format!("{first_line}{PIPELINE}"));
     // A shell's count includes that of each child which it has waited for.
     let output = sandbox.shell(&format!(
         "{environment} anabranch run pipeline.yaml --report report.json {flags} && grep rchar /proc/$$/io; true"
     ));
-    let bytes: f64 = String::from_utf8(output.stdout).unwrap().trim().strip_prefix("rchar: ").unwrap().parse().unwrap();
+    let bytes: f64 = String::from_utf8(output.stdout)
+        .unwrap()
+        .trim()
+        .strip_prefix("rchar: ")
+        .unwrap()
+        .parse()
+        .unwrap();
 
     assert_eq!(sandbox.rows("large.csv").len(), ROWS / 1000 * 9);
-    assert_eq!(sorted(sandbox.rows("totals.csv")), ["0,24950000", "1,25000000"]);
+    assert_eq!(
+        sorted(sandbox.rows("totals.csv")),
+        ["0,24950000", "1,25000000"]
+    );
     assert_eq!(
         sorted(sandbox.rows("shares.csv")),
-        ["1,25000000", "25001,25000000", "50001,25000000", "75001,25000000"]
+        [
+            "1,25000000",
+            "25001,25000000",
+            "50001,25000000",
+            "75001,25000000"
+        ]
     );
     let report: serde_json::Value = serde_json::from_str(&sandbox.read("report.json")).unwrap();
     assert_eq!(report["sources"][0]["rows"], ROWS);
-    (report["sources"][0]["scans"].as_u64().unwrap(), bytes / events.len() as f64)
+    (
+        report["sources"][0]["scans"].as_u64().unwrap(),
+        bytes / events.len() as f64,
+    )
 }
 
 #[test]
@@ -53,7 +72,10 @@ fn the_narrowest_setting_decides_how_often_a_source_is_read() {
     for (first_line, environment, flags, expected) in cases {
         let (scans, read) = passes(first_line, environment, flags);
         assert_eq!(scans, expected, "{first_line} {environment} {flags}");
-        assert!((0.0..0.15).contains(&(read - expected as f64)), "the file was read {read} times over");
+        assert!(
+            (0.0..0.15).contains(&(read - expected as f64)),
+            "the file was read {read} times over"
+        );
     }
 }
 

@@ -1,10 +1,11 @@
-//! Runs the examples in the manual, and the scripts in `tests/scripts`, which are written the same way.
+//! Runs the examples in the manual, and the scripts in `tests/scripts`, which are written the same
+//! way.
 //!
-//! A fenced block after a line that ends in `` `name`: `` is a file. In a `console` block, each `$` line is a command,
-//! and the lines below it are what it prints, followed by `[exit N]` if it fails. There, `...` stands for any text, and
-//! on a line of its own for any lines. Each script runs under several settings and on a cluster, none of which may
-//! change its output, except that a cluster names its workers. A script that is listed with a server has what [`Server`]
-//! provides.
+//! A fenced block after a line that ends in `` `name`: `` is a file. In a `console` block, each `$`
+//! line is a command, and the lines below it are what it prints, followed by `[exit N]` if it
+//! fails. There, `...` stands for any text, and on a line of its own for any lines. Each script
+//! runs under several settings and on a cluster, none of which may change its output, except that a
+//! cluster names its workers. A script that is listed with a server has what [`Server`] provides.
 
 pub mod runner;
 

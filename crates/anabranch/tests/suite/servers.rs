@@ -1,4 +1,5 @@
-//! Real servers on loopback. Each test starts its own, and checks the data through the server's own client.
+//! Real servers on loopback. Each test starts its own, and checks the data through the server's own
+//! client.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -7,7 +8,8 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
@@ -50,10 +52,11 @@ pub enum Kind {
 
 /// A sandbox whose commands know a server.
 ///
-/// With a database, `$DB` is its URL and `client SQL` prints rows as `1|NULL|a`. With a `1` after them, both
-/// stand for another database. With no argument, the client reads its standard input. The client logs in as `$LOGIN`, if that is set, with the same password.
-/// `ca.pem` has signed the server's certificate, and `stranger.pem` has not. With S3 there is a
-/// bucket called `lake`, and `client PATH` is curl with the keys.
+/// With a database, `$DB` is its URL and `client SQL` prints rows as `1|NULL|a`. With a `1` after
+/// them, both stand for another database. With no argument, the client reads its standard input.
+/// The client logs in as `$LOGIN`, if that is set, with the same password. `ca.pem` has signed the
+/// server's certificate, and `stranger.pem` has not. With S3 there is a bucket called `lake`, and
+/// `client PATH` is curl with the keys.
 pub struct Server {
     pub sandbox: Sandbox,
     pub port: u16,
@@ -65,7 +68,9 @@ pub struct Server {
 /// The path of one of MySQL's programs, quoted for the shell.
 fn mysql(program: &str) -> String {
     let home = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache");
-    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map_or_else(home, Into::into);
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .filter(|cache| !cache.is_empty())
+        .map_or_else(home, Into::into);
     format!("'{}'", cache.join(MYSQL_IN_CACHE).join(program).display())
 }
 
@@ -81,13 +86,23 @@ impl OpenTransaction {
 
 /// Another test may take it before the server starts.
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Server {
     pub fn start(kind: Kind) -> Self {
         let (sandbox, folder) = (Sandbox::new(), TempDir::new().unwrap());
-        let mut server = Self { sandbox, port: 0, process: None, kind, folder };
+        let mut server = Self {
+            sandbox,
+            port: 0,
+            process: None,
+            kind,
+            folder,
+        };
         if geteuid().is_root() {
             chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
@@ -108,9 +123,12 @@ impl Server {
         self.introduce();
     }
 
-    /// For PostgreSQL, in a test that connects very often: a debug build spends most of its time on SCRAM's hashes.
+    /// For PostgreSQL, in a test that connects very often: a debug build spends most of its time on
+    /// SCRAM's hashes.
     pub fn trust_plain_passwords(&self) {
-        self.query("copy (select 'host all all 127.0.0.1/32 password') to program 'cat >pg_hba.conf'");
+        self.query(
+            "copy (select 'host all all 127.0.0.1/32 password') to program 'cat >pg_hba.conf'",
+        );
         self.query("select pg_reload_conf()");
     }
 
@@ -120,9 +138,14 @@ impl Server {
         let (take, is_taken) = match self.kind {
             Kind::Postgres => (
                 format!("select pg_advisory_lock({lock})"),
-                format!("select count(*) from pg_locks where locktype = 'advisory' and classid = 0 and objid = {lock}"),
+                format!(
+                    "select count(*) from pg_locks where locktype = 'advisory' and classid = 0 and objid = {lock}"
+                ),
             ),
-            _ => (format!("select get_lock('{lock}', 0)"), format!("select 1 - is_free_lock('{lock}')")),
+            _ => (
+                format!("select get_lock('{lock}', 0)"),
+                format!("select 1 - is_free_lock('{lock}')"),
+            ),
         };
         let mut command = self.sandbox.command(self.sandbox.path(".bin/client"));
         let mut client = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::null()));
@@ -152,7 +175,10 @@ impl Server {
     /// What `client` prints.
     pub fn query(&self, sql: &str) -> String {
         self.sandbox.write(".query.sql", sql);
-        self.sandbox.printed("client \"$(cat .query.sql)\"").trim_end().to_owned()
+        self.sandbox
+            .printed("client \"$(cat .query.sql)\"")
+            .trim_end()
+            .to_owned()
     }
 
     /// Where the server keeps its data and its certificates.
@@ -164,8 +190,12 @@ impl Server {
     pub fn shell(&self, script: &str) -> Command {
         let (mut command, log) = (Command::new("bash"), self.folder.path().join("log"));
         let log = File::options().create(true).append(true).open(log).unwrap();
-        command.args(["-ec", script]).current_dir(self.folder.path()).env("HOME", self.folder.path());
-        // A MariaDB that starts removes the temporary tables in that folder, whichever server they belong to.
+        command
+            .args(["-ec", script])
+            .current_dir(self.folder.path())
+            .env("HOME", self.folder.path());
+        // A MariaDB that starts removes the temporary tables in that folder, whichever server they
+        // belong to.
         command.env("TMPDIR", self.folder.path());
         command.stdout(log.try_clone().unwrap()).stderr(log);
         if geteuid().is_root() && !matches!(self.kind, Kind::S3 | Kind::MySql) {
@@ -197,7 +227,11 @@ impl Server {
             Kind::Sqlite | Kind::S3 => return,
         };
         let installed = self.shell(&script).status().unwrap();
-        assert!(installed.success(), "scripts/test installs the servers\n{}", self.log());
+        assert!(
+            installed.success(),
+            "scripts/test installs the servers\n{}",
+            self.log()
+        );
     }
 
     /// Says whether the server has got its port.
@@ -242,7 +276,11 @@ impl Server {
         let has_started = eventually("a server starts", || {
             let log = self.log().split_off(logged);
             if process.has_ended() {
-                assert!(self.log().contains("already in use"), "scripts/test installs the servers\n{}", self.log());
+                assert!(
+                    self.log().contains("already in use"),
+                    "scripts/test installs the servers\n{}",
+                    self.log()
+                );
                 return Some(false);
             }
             log.contains(is_ready).then_some(true)
@@ -298,24 +336,40 @@ impl Server {
             let script = format!("set -o pipefail; if (($#)); then {client}; else {piped}; fi");
             self.sandbox.install(&format!("client{suffix}"), &script);
         }
-        self.sandbox.variables.push((if self.kind == Kind::S3 { "AWS_ENDPOINT_URL" } else { "DB" }, base));
+        self.sandbox.variables.push((
+            if self.kind == Kind::S3 {
+                "AWS_ENDPOINT_URL"
+            } else {
+                "DB"
+            },
+            base,
+        ));
     }
 
     /// Makes the databases or the bucket.
     fn create_databases(&self) {
         if self.kind == Kind::S3 {
             return eventually("the store makes a bucket", || {
-                self.sandbox.shell("client lake -X PUT").status.success().then_some(())
+                self.sandbox
+                    .shell("client lake -X PUT")
+                    .status
+                    .success()
+                    .then_some(())
             });
         }
-        for name in ["ca.pem", "stranger.pem"].into_iter().filter(|_| self.kind != Kind::Sqlite) {
+        for name in ["ca.pem", "stranger.pem"]
+            .into_iter()
+            .filter(|_| self.kind != Kind::Sqlite)
+        {
             fs::copy(self.folder.path().join(name), self.sandbox.path(name)).unwrap();
         }
         match self.kind {
-            Kind::Postgres => self.sandbox.printed("client 'create database shop; create database shop1' postgres"),
-            Kind::MariaDb | Kind::MySql => {
-                self.sandbox.printed("client 'create database shop; create database shop1' mysql")
-            }
+            Kind::Postgres => self
+                .sandbox
+                .printed("client 'create database shop; create database shop1' postgres"),
+            Kind::MariaDb | Kind::MySql => self
+                .sandbox
+                .printed("client 'create database shop; create database shop1' mysql"),
             _ => self.sandbox.printed("client vacuum; client1 vacuum"),
         };
     }

@@ -27,12 +27,17 @@ fn with_pipeline() -> Sandbox {
 
 /// The owner, the group, the flags and the ACLs.
 fn access(sandbox: &Sandbox, path: &str) -> String {
-    sandbox.printed(&format!("set -o pipefail; getfacl -n {path} | grep -v '^# file'"))
+    sandbox.printed(&format!(
+        "set -o pipefail; getfacl -n {path} | grep -v '^# file'"
+    ))
 }
 
-/// The command that gives `paths` away as far as this user may: root to anyone, and others to their last group.
+/// The command that gives `paths` away as far as this user may: root to anyone, and others to their
+/// last group.
 fn give_away(paths: &str) -> String {
-    format!("if [ $EUID = 0 ]; then chown 4321:8765 {paths}; else chgrp $(id -G | awk '{{print $NF}}') {paths}; fi")
+    format!(
+        "if [ $EUID = 0 ]; then chown 4321:8765 {paths}; else chgrp $(id -G | awk '{{print $NF}}') {paths}; fi"
+    )
 }
 
 #[test]
@@ -40,12 +45,16 @@ fn what_is_replaced_keeps_its_access() {
     let rig = Rig::new(2);
     let paths = "out/file.csv out/folder out/folder/.anabranch out/folder/day=0 out/folder/day=1 \
                  out/folder/day=0/part-0.csv out/folder/day=1/part-0.csv";
-    for flags in ["-p mode=overwrite".to_owned(), "-p mode=replace".to_owned(), "-p mode=append".to_owned(), rig.flag()]
-    {
+    for flags in [
+        "-p mode=overwrite".to_owned(),
+        "-p mode=replace".to_owned(),
+        "-p mode=append".to_owned(),
+        rig.flag(),
+    ] {
         let sandbox = with_pipeline();
         sandbox.printed(&format!(
             "set -e; anabranch run -q pipeline.yaml; {}; cd out
-            setfacl -m u:1001:---,g:1002:rw-,$(seq -s, -f u:%g:r-- 2000 2050) file.csv; chmod 640 folder/.anabranch
+            setfacl -m u:1001:---,g:1002:rw-,$(seq -s, -f u:%g:r-- 2000 2050) file.csv; chmod 750 folder/.anabranch
             chmod 2770 folder; setfacl -m u:1003:r-x,d:u:1004:r-- folder
             chmod 700 folder/day=0; setfacl -m d:g:1005:--- folder/day=1
             chmod 400 folder/day=0/part-0.csv; setfacl -m u:1006:--- folder/day=1/part-0.csv
@@ -66,12 +75,18 @@ fn a_new_name_gets_the_access_of_the_files_whose_rows_it_takes() {
     );
     let before = [0, 1].map(|day| access(&sandbox, &format!("out/folder/day={day}/part-0.csv")));
     sandbox.printed("anabranch run -q pipeline.yaml -p parts=2");
-    assert_eq!([0, 1].map(|day| access(&sandbox, &format!("out/folder/day={day}/part-1.csv"))), before);
+    assert_eq!(
+        [0, 1].map(|day| access(&sandbox, &format!("out/folder/day={day}/part-1.csv"))),
+        before
+    );
 
     // Where those differ, nobody may gain.
     sandbox.printed("chmod 640 out/folder/day=0/part-0.csv; chmod 604 out/folder/day=0/part-1.csv");
     sandbox.printed("anabranch run -q pipeline.yaml -p parts=3");
-    assert_eq!(sandbox.printed("stat -c %a out/folder/day=0/*"), "640\n604\n600\n");
+    assert_eq!(
+        sandbox.printed("stat -c %a out/folder/day=0/*"),
+        "640\n604\n600\n"
+    );
 }
 
 #[test]
@@ -93,7 +108,12 @@ fn what_is_new_gets_the_access_of_what_is_made_in_its_place() {
     hand_down("out", 1001);
     hand_down("out/table", 1002);
     sandbox.printed("anabranch run -q pipeline.yaml");
-    for file in ["out/file.csv", "out/folder/day=0/part-0.csv", "out/table/*.parquet", "out/table/_delta_log/*.json"] {
+    for file in [
+        "out/file.csv",
+        "out/folder/day=0/part-0.csv",
+        "out/table/*.parquet",
+        "out/table/_delta_log/*.json",
+    ] {
         assert_is_native(file, "touch");
     }
     assert_is_native("out/folder", "mkdir");
@@ -120,10 +140,17 @@ steps:
   shown: {from: rows, write: '-'}";
     sandbox.write("pipeline.yaml", pipeline);
     sandbox.printed("mkdir out; setfacl -m d:u:1001:rwx,d:o::rwx out");
-    let mut run = sandbox.command(PROGRAM).args(["run", "-q", "pipeline.yaml"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut run = sandbox
+        .command(PROGRAM)
+        .args(["run", "-q", "pipeline.yaml"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let holders = |open: &str| {
-        sandbox.printed(&format!("find out $TMPDIR/* {open} -type f -exec grep -l confidential {{}} + || true"))
+        sandbox.printed(&format!(
+            "find out $TMPDIR/* {open} -type f -exec grep -l confidential {{}} + || true"
+        ))
     };
     assert!(holders("").lines().count() >= 4, "{}", holders(""));
     // With an ACL, the group's bits are the most that it grants.

@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 
 use anabranch::arrow::array::ArrayRef;
-use anabranch::{BoxError, Partitioner};
-use anabranch_engine::{Blueprint, Job, Registry};
+use anabranch_core::BoxError;
+use anabranch_driver::Job;
+use anabranch_engine::exchange::Partitioner;
+use anabranch_engine::plan::Blueprint;
 use anabranch_pipeline::RunIdentity;
 
 use crate::cluster::Rig;
@@ -43,21 +45,44 @@ struct Meddler {
 
 impl Partitioner for Meddler {
     fn partition(&self, keys: &[ArrayRef], _: usize) -> Result<Vec<u32>, BoxError> {
-        self.once.call_once(|| assert!(Command::new("bash").args(["-ec", &self.command]).status().unwrap().success()));
+        self.once.call_once(|| {
+            assert!(
+                Command::new("bash")
+                    .args(["-ec", &self.command])
+                    .status()
+                    .unwrap()
+                    .success()
+            )
+        });
         Ok(vec![0; keys[0].len()])
     }
 }
 
-/// The summary of `source` or the run's error, if `change` happens when the first rows have been read.
-fn changed_under_the_read(sandbox: &Sandbox, source: &str, change: &str) -> Result<Vec<String>, String> {
+/// The summary of `source` or the run's error, if `change` happens when the first rows have been
+/// read.
+fn changed_under_the_read(
+    sandbox: &Sandbox,
+    source: &str,
+    change: &str,
+) -> Result<Vec<String>, String> {
     let pipeline = format!(
         "steps:
   in: {{read: '{source}'}}
   meddle: {{partition: {{method: custom, name: meddler, by: [n], partitions: 2}}}}{SUMMARY}"
     );
     let command = format!("cd '{}'; {change}", sandbox.path("").display());
-    let registry = Registry::default().partitioner("meddler", Meddler { command, once: Once::new() });
-    let run = RunIdentity { id: "reader".to_owned(), start: Default::default(), end: Default::default() };
+    let registry = anabranch_verbs::built_in().partitioner(
+        "meddler",
+        Meddler {
+            command,
+            once: Once::new(),
+        },
+    );
+    let run = RunIdentity {
+        id: "reader".to_owned(),
+        start: Default::default(),
+        end: Default::default(),
+    };
     let mut blueprint = Blueprint::new(pipeline, "read".to_owned(), sandbox.path(""), run);
     blueprint.settings.threads = 1;
     blueprint.settings.batch_rows = 64;
@@ -71,9 +96,14 @@ fn changed_under_the_read(sandbox: &Sandbox, source: &str, change: &str) -> Resu
     }
 }
 
-/// Summarises `source`, with a `change` after the run has listed it and before it reads the rows. `run` is the start of
-/// the command line.
-fn changed_after_planning(sandbox: &Sandbox, source: &str, run: &str, change: impl FnOnce()) -> Output {
+/// Summarises `source`, with a `change` after the run has listed it and before it reads the rows.
+/// `run` is the start of the command line.
+fn changed_after_planning(
+    sandbox: &Sandbox,
+    source: &str,
+    run: &str,
+    change: impl FnOnce(),
+) -> Output {
     // Planning waits at the pipe, once.
     let pipeline = format!(
         "steps:
@@ -94,7 +124,11 @@ fn changed_after_planning(sandbox: &Sandbox, source: &str, run: &str, change: im
 }
 
 fn summary_of(sandbox: &Sandbox, run: &Output) -> Vec<String> {
-    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
+    assert!(
+        run.status.success(),
+        "{}",
+        String::from_utf8_lossy(&run.stderr)
+    );
     sandbox.rows("summary.csv")
 }
 
@@ -125,7 +159,10 @@ fn a_file_that_is_written_over_fails_the_run() {
     for change in changes {
         sandbox.write("in.csv", version("old", MANY_ROWS));
         let error = changed_under_the_read(&sandbox, "in.csv", change).unwrap_err();
-        assert!(error.contains("in.csv changed while it was read"), "{change}: {error}");
+        assert!(
+            error.contains("in.csv changed while it was read"),
+            "{change}: {error}"
+        );
     }
 }
 
@@ -134,12 +171,17 @@ fn a_change_that_hides_from_the_size_or_the_time_is_read_again() {
     let sandbox = Sandbox::new();
     sandbox.write("in.csv", version("old", MANY_ROWS));
     sandbox.write("same.csv", version("new", MANY_ROWS));
-    let found = changed_under_the_read(&sandbox, "in.csv", "touch -r in.csv same.csv; cp -p same.csv in.csv");
+    let found = changed_under_the_read(
+        &sandbox,
+        "in.csv",
+        "touch -r in.csv same.csv; cp -p same.csv in.csv",
+    );
     assert_eq!(found.unwrap(), [whole("new", MANY_ROWS)]);
 
     // It looks as if it had only grown.
-    let longer =
-        version("new", MANY_ROWS + 5).replace("new,300\n", "new,200\n").replace("new,190000\n", "new,190100\n");
+    let longer = version("new", MANY_ROWS + 5)
+        .replace("new,300\n", "new,200\n")
+        .replace("new,190000\n", "new,190100\n");
     sandbox.write("longer.csv", longer);
     assert_eq!(
         changed_under_the_read(&sandbox, "in.csv", "cp longer.csv in.csv").unwrap(),
@@ -152,31 +194,50 @@ fn each_format_gives_one_version_or_fails() {
     let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
     sandbox.write("old.csv", version("old", ROWS));
     sandbox.write("new.csv", version("new", ROWS + 1));
-    for format in ["tsv", "csv.gz", "jsonl", "json.zst", "parquet", "arrow", "xlsx"] {
+    for format in [
+        "tsv", "csv.gz", "jsonl", "json.zst", "parquet", "arrow", "xlsx",
+    ] {
         for name in ["old", "new"] {
-            sandbox.run(&format!("steps: {{in: {{read: {name}.csv}}, out: {{write: {name}.{format}}}}}"), "");
+            sandbox.run(
+                &format!("steps: {{in: {{read: {name}.csv}}, out: {{write: {name}.{format}}}}}"),
+                "",
+            );
         }
         let source = format!("in.{format}");
         let copy = |name: &str| drop(sandbox.printed(&format!("cp {name}.{format} {source}")));
         let rename = || drop(sandbox.printed(&format!("cp new.{format} next; mv next {source}")));
         // A process that has the file open keeps the old one, and a cluster's workers have not.
-        let places = [(String::new(), whole("old", ROWS)), (rig.flag(), whole("new", ROWS + 1))];
+        let places = [
+            (String::new(), whole("old", ROWS)),
+            (rig.flag(), whole("new", ROWS + 1)),
+        ];
         for (flag, after_rename) in places {
             let run = format!("anabranch run {flag}");
             copy("old");
             let refused = changed_after_planning(&sandbox, &source, &run, || copy("new"));
             let error = String::from_utf8_lossy(&refused.stderr);
             assert_eq!(refused.status.code(), Some(1), "{format} {flag}: {error}");
-            assert!(error.contains("changed while it was read") && !sandbox.path("summary.csv").exists(), "{error}");
+            assert!(
+                error.contains("changed while it was read")
+                    && !sandbox.path("summary.csv").exists(),
+                "{error}"
+            );
 
             copy("old");
             let renamed = changed_after_planning(&sandbox, &source, &run, rename);
-            assert_eq!(summary_of(&sandbox, &renamed), [after_rename], "{format} {flag}");
+            assert_eq!(
+                summary_of(&sandbox, &renamed),
+                [after_rename],
+                "{format} {flag}"
+            );
         }
         copy("old");
         match changed_under_the_read(&sandbox, &source, &format!("cp new.{format} {source}")) {
             Ok(summary) => assert_eq!(summary, [whole("old", ROWS)], "{format}"),
-            Err(error) => assert!(error.contains("changed while it was read"), "{format}: {error}"),
+            Err(error) => assert!(
+                error.contains("changed while it was read"),
+                "{format}: {error}"
+            ),
         }
     }
 }
@@ -186,12 +247,18 @@ fn a_log_that_grows_is_read_up_to_a_whole_line() {
     let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
     let grow = format!("printf 'log,{MANY_ROWS}\\nlog,2' >> log.csv");
     sandbox.write("log.csv", version("log", MANY_ROWS));
-    assert_eq!(changed_under_the_read(&sandbox, "log.csv", &grow).unwrap(), [whole("log", MANY_ROWS + 1)]);
+    assert_eq!(
+        changed_under_the_read(&sandbox, "log.csv", &grow).unwrap(),
+        [whole("log", MANY_ROWS + 1)]
+    );
 
     // This one never rests, and most of its writes end inside a line.
     for flag in [String::new(), rig.flag()] {
         sandbox.write("log.csv", version("log", ROWS));
-        let mut log = File::options().append(true).open(sandbox.path("log.csv")).unwrap();
+        let mut log = File::options()
+            .append(true)
+            .open(sandbox.path("log.csv"))
+            .unwrap();
         let is_read = AtomicBool::new(false);
         let write = || {
             for n in (ROWS..).take_while(|_| !is_read.load(Ordering::SeqCst)) {
@@ -211,14 +278,21 @@ fn a_log_that_grows_is_read_up_to_a_whole_line() {
                     std::thread::yield_now();
                 }
             };
-            let run =
-                changed_after_planning(&sandbox, "log.csv", &format!("anabranch run --batch-size 64 {flag}"), grown);
+            let run = changed_after_planning(
+                &sandbox,
+                "log.csv",
+                &format!("anabranch run --batch-size 64 {flag}"),
+                grown,
+            );
             is_read.store(true, Ordering::SeqCst);
             run
         });
         let summary = summary_of(&sandbox, &run);
         let rows: usize = summary[0].split(',').nth(1).unwrap().parse().unwrap();
-        assert!(rows >= ROWS && summary == [whole("log", rows)], "{summary:?}");
+        assert!(
+            rows >= ROWS && summary == [whole("log", rows)],
+            "{summary:?}"
+        );
     }
 }
 
@@ -226,7 +300,9 @@ fn a_log_that_grows_is_read_up_to_a_whole_line() {
 fn a_folder_is_read_as_one_commit() {
     let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
     sandbox.write("writer.yaml", writer("lake/out/"));
-    let write = |flags: &str| drop(sandbox.printed(&format!("anabranch run -q writer.yaml -p parts=31 {flags}")));
+    let write = |flags: &str| {
+        drop(sandbox.printed(&format!("anabranch run -q writer.yaml -p parts=31 {flags}")))
+    };
     let runs = [
         ("anabranch run".to_owned(), "old"),
         // It can keep only some of the files open.
@@ -236,12 +312,23 @@ fn a_folder_is_read_as_one_commit() {
     for (run, seen) in runs {
         for source in ["lake/out/", "lake/*/half=*/*.csv"] {
             write("");
-            let overwritten = changed_after_planning(&sandbox, source, &run, || write("-p version=new"));
-            assert_eq!(summary_of(&sandbox, &overwritten), [whole(seen, 600)], "{run} {source}");
+            let overwritten =
+                changed_after_planning(&sandbox, source, &run, || write("-p version=new"));
+            assert_eq!(
+                summary_of(&sandbox, &overwritten),
+                [whole(seen, 600)],
+                "{run} {source}"
+            );
         }
         write("");
-        let appended = changed_after_planning(&sandbox, "lake/out/", &run, || write("-p version=new -p mode=append"));
-        assert_eq!(summary_of(&sandbox, &appended), [whole("old", 600)], "{run}");
+        let appended = changed_after_planning(&sandbox, "lake/out/", &run, || {
+            write("-p version=new -p mode=append")
+        });
+        assert_eq!(
+            summary_of(&sandbox, &appended),
+            [whole("old", 600)],
+            "{run}"
+        );
     }
 }
 
@@ -250,13 +337,23 @@ fn two_reads_of_one_folder_see_the_same_commit() {
     let sandbox = Sandbox::new();
     sandbox.write("writer.yaml", writer("out/"));
     sandbox.printed("anabranch run -q writer.yaml; mkfifo pause");
-    let query = "select distinct version from (select version from a union all select version from b)";
-    let tables = ["a=out/half=0", "pause={path: pause, format: csv}", "b=out/half=1"];
+    let query =
+        "select distinct version from (select version from a union all select version from b)";
+    let tables = [
+        "a=out/half=0",
+        "pause={path: pause, format: csv}",
+        "b=out/half=1",
+    ];
     let mut command = sandbox.command(crate::sandbox::PROGRAM);
-    command.args(["sql", query, "--format", "csv"]).args(tables.iter().flat_map(|table| ["--table", table]));
+    command
+        .args(["sql", query, "--format", "csv"])
+        .args(tables.iter().flat_map(|table| ["--table", table]));
     let reader = command.stdout(Stdio::piped()).spawn().unwrap();
     sandbox.printed("{ anabranch run -q writer.yaml -p version=new; printf 'n\\n1\\n'; } > pause");
-    assert_eq!(String::from_utf8(reader.wait_with_output().unwrap().stdout).unwrap(), "version\nnew\n");
+    assert_eq!(
+        String::from_utf8(reader.wait_with_output().unwrap().stdout).unwrap(),
+        "version\nnew\n"
+    );
 }
 
 /// Reads each of `sources` again and again while other runs overwrite `folder` and append to it.
@@ -265,28 +362,53 @@ fn race(sandbox: &Sandbox, folder: &str, sources: &[&str], commits: usize) {
     sandbox.printed("anabranch run -q writer.yaml -p version=v0");
     let write = || {
         for commit in 1..=commits {
-            let mode = if commit % 3 == 0 { "append" } else { "overwrite" };
+            let mode = if commit % 3 == 0 {
+                "append"
+            } else {
+                "overwrite"
+            };
             let parts = 1 + commit % 4 * 2;
-            sandbox
-                .printed(&format!("anabranch run -q writer.yaml -p version=v{commit} -p mode={mode} -p parts={parts}"));
+            sandbox.printed(&format!(
+                "anabranch run -q writer.yaml -p version=v{commit} -p mode={mode} -p parts={parts}"
+            ));
         }
     };
     let rows_after = |commit: usize| {
-        let first = if commit > 0 && commit.is_multiple_of(3) { commit - 1 } else { commit };
-        (first..=commit).map(|commit| whole(&format!("v{commit}"), 600) + "\n").collect::<String>()
+        let first = if commit > 0 && commit.is_multiple_of(3) {
+            commit - 1
+        } else {
+            commit
+        };
+        (first..=commit)
+            .map(|commit| whole(&format!("v{commit}"), 600) + "\n")
+            .collect::<String>()
     };
     let query = "select version, count(*), sum(n) from t group by 1 order by length(version), 1";
     std::thread::scope(|scope| {
         let writing = scope.spawn(write);
-        for source in sources.iter().cycle().take_while(|_| !writing.is_finished()) {
-            let found = sandbox.printed(&format!("anabranch sql '{query}' --table 't={source}' --format csv"));
+        for source in sources
+            .iter()
+            .cycle()
+            .take_while(|_| !writing.is_finished())
+        {
+            let found = sandbox.printed(&format!(
+                "anabranch sql '{query}' --table 't={source}' --format csv"
+            ));
             let rows = found.split_once('\n').unwrap().1;
-            assert!((0..=commits).any(|commit| rows == rows_after(commit)), "{source}: {rows}");
+            assert!(
+                (0..=commits).any(|commit| rows == rows_after(commit)),
+                "{source}: {rows}"
+            );
         }
     });
 }
 
 #[test]
 fn readers_and_writers_race_on_a_folder() {
-    race(&Sandbox::new(), "lake/out/", &["lake/out", "lake/", "lake/**/*.csv", "lake/out/*/*"], 40);
+    race(
+        &Sandbox::new(),
+        "lake/out/",
+        &["lake/out", "lake/", "lake/**/*.csv", "lake/out/*/*"],
+        40,
+    );
 }

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_engine::distributed::{Assignment, Error, Event, Outcome, Scratch, TaskId};
-use anabranch_engine::{Monitor, Registry};
+use anabranch_core::{Error, Monitor};
+use anabranch_driver::distributed::{Assignment, Event, Outcome};
+use anabranch_engine::plan::{Registry, TaskId};
+use anabranch_storage::Scratch;
 use async_trait::async_trait;
 use ballista_core::JobId;
 use ballista_core::serde::protobuf::ShuffleWritePartition;
@@ -27,7 +29,7 @@ use tonic::Status;
 use crate::Key;
 use crate::shuffle::{Blocks, Home};
 use crate::stage::Stage;
-use crate::wire::{Line, Request, Submission};
+use crate::wire::{Request, SchedulerClient, Submission};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -36,7 +38,7 @@ type Engagements = HashMap<(String, usize), Arc<Engagement>>;
 
 #[derive(Clone)]
 pub(super) struct Tasks {
-    line: Line,
+    scheduler_client: SchedulerClient,
     cluster_key: Key,
     registry: Registry,
     work_folder: PathBuf,
@@ -61,7 +63,8 @@ struct Task {
     _reports: Arc<PollOnDrop>,
 }
 
-/// Ballista drops a task after it has queued the task's status, which would otherwise wait for the next regular poll.
+/// Ballista drops a task after it has queued the task's status, which would otherwise wait for the
+/// next regular poll.
 struct PollOnDrop(Arc<Notify>);
 
 impl Drop for PollOnDrop {
@@ -71,8 +74,22 @@ impl Drop for PollOnDrop {
 }
 
 impl Tasks {
-    pub fn new(line: Line, cluster_key: Key, registry: Registry, work_folder: PathBuf, poll_now: Arc<Notify>) -> Self {
-        Self { line, cluster_key, registry, work_folder, engaged: Arc::default(), runtime: Handle::current(), poll_now }
+    pub fn new(
+        scheduler_client: SchedulerClient,
+        cluster_key: Key,
+        registry: Registry,
+        work_folder: PathBuf,
+        poll_now: Arc<Notify>,
+    ) -> Self {
+        Self {
+            scheduler_client,
+            cluster_key,
+            registry,
+            work_folder,
+            engaged: Arc::default(),
+            runtime: Handle::current(),
+            poll_now,
+        }
     }
 }
 
@@ -87,16 +104,26 @@ impl ExecutionEngine for Tasks {
         _: &str,
         _: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        let found =
-            Stage::of(&*plan).and_then(|stage| Some((stage.key.clone(), stage.tasks.get(*partitions.first()?)?.0)));
-        let (key, id) = found.ok_or_else(|| exec_datafusion_err!("this executor runs only Anabranch's tasks"))?;
-        Ok(Arc::new(Task { tasks: self.clone(), key, id, _reports: Arc::new(PollOnDrop(self.poll_now.clone())) }))
+        let found = Stage::of(&*plan)
+            .and_then(|stage| Some((stage.key.clone(), stage.tasks.get(*partitions.first()?)?.0)));
+        let (key, id) = found
+            .ok_or_else(|| exec_datafusion_err!("this executor runs only Anabranch's tasks"))?;
+        Ok(Arc::new(Task {
+            tasks: self.clone(),
+            key,
+            id,
+            _reports: Arc::new(PollOnDrop(self.poll_now.clone())),
+        }))
     }
 }
 
 #[async_trait]
 impl QueryStageExecutor for Task {
-    async fn execute_query_stage(&self, _: usize, _: Arc<TaskContext>) -> Result<Vec<ShuffleWritePartition>> {
+    async fn execute_query_stage(
+        &self,
+        _: usize,
+        _: Arc<TaskContext>,
+    ) -> Result<Vec<ShuffleWritePartition>> {
         match self.tasks.runtime.spawn(self.clone().run()).await {
             Ok(Ok(true)) => Ok(Vec::new()),
             _ => exec_err!("{self} has failed"),
@@ -116,17 +143,30 @@ impl Task {
             Err(error) => error.into(),
         };
         let has_ended_well = !outcome.has_failed();
-        self.tell(Event::Ended(self.id, Box::new(outcome))).await.map(|()| has_ended_well)
+        self.tell(Event::Ended(self.id, Box::new(outcome)))
+            .await
+            .map(|()| has_ended_well)
     }
 
-    async fn watch(&self, Engagement { assignment, monitor }: &Engagement) -> Outcome {
-        let (mut told, mut ended) = (monitor.rows_read(), std::pin::pin!(assignment.run(self.id.stage)));
+    async fn watch(
+        &self,
+        Engagement {
+            assignment,
+            monitor,
+        }: &Engagement,
+    ) -> Outcome {
+        let (mut told, mut ended) = (
+            monitor.rows_read(),
+            std::pin::pin!(assignment.run(self.id.stage)),
+        );
         loop {
             let outcome = timeout(PROGRESS_INTERVAL, &mut ended).await;
             let rows = monitor.rows_read();
             if outcome.is_err() || rows > told {
                 // If this is not heard, neither is the end.
-                self.tell(Event::Progress(rows - std::mem::replace(&mut told, rows))).await.ok();
+                self.tell(Event::Progress(rows - std::mem::replace(&mut told, rows)))
+                    .await
+                    .ok();
             }
             if let Ok(outcome) = outcome {
                 return outcome;
@@ -135,26 +175,51 @@ impl Task {
     }
 
     async fn tell(&self, event: Event) -> Result<(), Status> {
-        self.tasks.line.ask::<()>(Request::Tell(self.key.clone(), event)).await.map(drop)
+        self.tasks
+            .scheduler_client
+            .ask::<()>(Request::Tell(self.key.clone(), event))
+            .await
+            .map(drop)
     }
 
     async fn engagement(&self) -> Result<Arc<Engagement>, Error> {
-        let Tasks { line, cluster_key, registry, work_folder, engaged, .. } = self.tasks.clone();
+        let Tasks {
+            scheduler_client,
+            cluster_key,
+            registry,
+            work_folder,
+            engaged,
+            ..
+        } = self.tasks.clone();
         let (worker, entry) = (self.id.worker, (self.key.clone(), self.id.worker));
         if let Some(engagement) = engaged.lock().get(&entry) {
             return Ok(engagement.clone());
         }
-        let followed = line.ask::<Submission>(Request::Follow(self.key.clone())).await;
+        let followed = scheduler_client
+            .ask::<Submission>(Request::Follow(self.key.clone()))
+            .await;
         let (submission, mut attempt) = followed.map_err(|_| Error::Cancelled)?;
         let order = serde_json::from_str(submission.order.get());
         let order = order.map_err(|_| Error::user("the client is another build of Anabranch"))?;
-        let home = Home { work_folder: work_folder.clone(), worker };
+        let home = Home {
+            work_folder: work_folder.clone(),
+            worker,
+        };
         let blocks = Arc::new(Blocks::new(&submission, &cluster_key, Some(home)));
         let monitor = Arc::<Monitor>::default();
-        let assignment =
-            Assignment::new(order, worker, registry, Scratch::within(work_folder), blocks, monitor.clone())?;
+        let assignment = Assignment::new(
+            order,
+            worker,
+            registry,
+            Scratch::within(work_folder),
+            blocks,
+            monitor.clone(),
+        )?;
 
-        let engagement = Arc::new(Engagement { assignment, monitor: monitor.clone() });
+        let engagement = Arc::new(Engagement {
+            assignment,
+            monitor: monitor.clone(),
+        });
         engaged.lock().insert(entry.clone(), engagement.clone());
         tokio::spawn(async move {
             attempt.next().await;
@@ -167,7 +232,11 @@ impl Task {
 
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the task of worker {} in stage {}", self.id.worker, self.id.stage)
+        write!(
+            f,
+            "the task of worker {} in stage {}",
+            self.id.worker, self.id.stage
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ballista's scheduler, with our own desk beside it.
+//! Ballista's scheduler, with our own handler beside it.
 
 mod attempt;
 mod binder;
@@ -7,6 +7,7 @@ mod roster;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use anabranch_core::OrLog;
 use anabranch_pipeline::Diagnostic;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::error::BallistaError;
@@ -30,11 +31,12 @@ use tonic::transport::server::TcpIncoming;
 
 use crate::stage::{self, Stage};
 use crate::status::{ClusterStatus, ExecutorStatus, RunningTask};
-use crate::wire::{self, Door, Member, Replies, Request, VERSION, encode};
-use crate::{Key, Listen, log};
+use crate::wire::{self, HandlerService, Member, Replies, Request, VERSION, encode};
+use crate::{Key, Listen};
 use roster::Roster;
 
-/// Ballista gives up on an executor that has not polled for so long. A busy one polls every 5 seconds.
+/// Ballista gives up on an executor that has not polled for so long. A busy one polls every 5
+/// seconds.
 const POLL_TIMEOUT_SECONDS: u64 = 20;
 
 type Ballista = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
@@ -47,7 +49,7 @@ pub struct Scheduler {
 }
 
 #[derive(Clone)]
-struct Desk {
+struct SchedulerHandler {
     ballista: Ballista,
     /// All jobs share it, as they need nothing of it.
     session: Arc<SessionContext>,
@@ -59,28 +61,39 @@ struct Desk {
 impl Scheduler {
     /// Takes the port.
     pub fn bind(listen: Listen) -> Result<Self, Diagnostic> {
-        listen.bind().map(|(incoming, address)| Self { incoming, address })
+        listen
+            .bind()
+            .map(|(incoming, address)| Self { incoming, address })
     }
 
-    /// Serves those who have `key`, until the process ends. It stores nothing: executors join the next scheduler by
-    /// themselves.
+    /// Serves those who have `key`, until the process ends. It stores nothing: executors join the
+    /// next scheduler by themselves.
     pub async fn serve(self, key: &Key) -> Result<(), Diagnostic> {
         let failed = |cause: String| Diagnostic::new(format!("the scheduler has failed: {cause}"));
-        let desk = Desk::open(self.address).await.map_err(|error| failed(error.to_string()))?;
-        let services =
-            wire::server(key).add_service(SchedulerGrpcServer::new(desk.ballista.clone())).add_service(Door(desk));
-        services.serve_with_incoming(self.incoming).await.map_err(|error| failed(wire::root_cause(&error)))
+        let handler = SchedulerHandler::open(self.address)
+            .await
+            .map_err(|error| failed(error.to_string()))?;
+        let services = wire::server(key)
+            .add_service(SchedulerGrpcServer::new(handler.ballista.clone()))
+            .add_service(HandlerService(handler));
+        services
+            .serve_with_incoming(self.incoming)
+            .await
+            .map_err(|error| failed(wire::root_cause(&error)))
     }
 }
 
-impl Desk {
+impl SchedulerHandler {
     async fn open(address: SocketAddr) -> Result<Self, BallistaError> {
         let (stage_started, stage_starts) = watch::channel(());
         let config = Arc::new(SchedulerConfig {
             scheduling_policy: TaskSchedulingPolicy::PullStaged,
             on_work_available: Some(Arc::new(move |_| stage_started.send_replace(()))),
-            // Ballista would call executors in plain text to cancel tasks. Ours end with their attempt's calls.
-            override_create_grpc_client_endpoint: Some(Arc::new(|_| Err("executors take no calls".into()))),
+            // Ballista would call executors in plain text to cancel tasks. Ours end with their
+            // attempt's calls.
+            override_create_grpc_client_endpoint: Some(Arc::new(|_| {
+                Err("executors take no calls".into())
+            })),
             task_distribution: TaskDistributionPolicy::Custom(Arc::new(binder::Binder)),
             task_max_failures: 1,
             stage_max_failures: 1,
@@ -91,14 +104,33 @@ impl Desk {
             finished_job_state_clean_up_interval_seconds: 1,
             ..SchedulerConfig::default()
         });
-        let (cluster, metrics) = (BallistaCluster::new_from_config(&config).await?, default_metrics_collector()?);
-        let mut ballista = Ballista::new(address.to_string(), cluster, stage::codec(), config, metrics);
+        let (cluster, metrics) = (
+            BallistaCluster::new_from_config(&config).await?,
+            default_metrics_collector()?,
+        );
+        let mut ballista = Ballista::new(
+            address.to_string(),
+            cluster,
+            stage::codec(),
+            config,
+            metrics,
+        );
         ballista.init().await?;
         let sessions = &ballista.state.session_manager;
-        let session = sessions.create_or_update_session("anabranch", &default_config_producer()).await?;
+        let session = sessions
+            .create_or_update_session("anabranch", &default_config_producer())
+            .await?;
 
-        let (roster, mut changes) = (Arc::<Mutex<Roster>>::default(), ballista.cluster_state_events().await?);
-        let desk = Self { ballista, session, roster: roster.clone(), stage_starts };
+        let (roster, mut changes) = (
+            Arc::<Mutex<Roster>>::default(),
+            ballista.cluster_state_events().await?,
+        );
+        let handler = Self {
+            ballista,
+            session,
+            roster: roster.clone(),
+            stage_starts,
+        };
         tokio::spawn(async move {
             while let Some(change) = changes.next().await {
                 if let ClusterStateEvent::RemovedExecutor { executor_id } = change {
@@ -106,55 +138,98 @@ impl Desk {
                 }
             }
         });
-        Ok(desk)
+        Ok(handler)
     }
 
     fn attend(self, member: Member) -> Result<Replies<String>, Status> {
-        let (id, line) = (member.id.clone(), format!("executor `{}` joins from {}", member.name, member.address));
+        let (id, line) = (
+            member.id.clone(),
+            format!("executor `{}` joins from {}", member.name, member.address),
+        );
         let membership = self.roster.lock().admit(member)?;
-        log(line);
+        tracing::info!("{line}");
         let wake_ups = stream::unfold(self.stage_starts.clone(), async |mut starts| {
             starts.changed().await.ok().map(|()| (encode(&()), starts))
         });
-        let replies = once(&())?.chain(wake_ups).take_until(membership.clone().cancelled_owned()).boxed();
+        let replies = once(&())?
+            .chain(wake_ups)
+            .take_until(membership.clone().cancelled_owned())
+            .boxed();
         let call = membership.clone().drop_guard();
         tokio::spawn(async move {
             membership.cancelled().await;
             self.roster.lock().remove(&id);
-            let stopped = ExecutorStoppedParams { executor_id: id, reason: "it is no longer a member".to_owned() };
+            let stopped = ExecutorStoppedParams {
+                executor_id: id,
+                reason: "it is no longer a member".to_owned(),
+            };
             // Failing that, Ballista misses its polls.
-            self.ballista.executor_stopped(tonic::Request::new(stopped)).await.ok();
+            self.ballista
+                .executor_stopped(tonic::Request::new(stopped))
+                .await
+                .or_log("tell Ballista that an executor has stopped");
         });
         Ok(keeping(replies, call))
     }
 
     async fn status(&self) -> ClusterStatus {
         let mut running = Vec::new();
-        for job in self.ballista.state.task_manager.get_running_job_cache().values() {
+        for job in self
+            .ballista
+            .state
+            .task_manager
+            .get_running_job_cache()
+            .values()
+        {
             let graph = job.execution_graph.read().await;
             for task in graph.running_tasks() {
-                let stage = graph.stages().get(&task.stage_id).and_then(|stage| Stage::of(stage.plan()));
-                running.extend(
-                    stage.and_then(|stage| Some((task.executor_id, stage.key.clone(), stage.tasks.first()?.0))),
-                );
+                let stage = graph
+                    .stages()
+                    .get(&task.stage_id)
+                    .and_then(|stage| Stage::of(stage.plan()));
+                running.extend(stage.and_then(|stage| {
+                    Some((task.executor_id, stage.key.clone(), stage.tasks.first()?.0))
+                }));
             }
         }
         let roster = self.roster.lock();
         let executors = roster.members().map(|attendee| {
             let member = &attendee.member;
-            let tasks = running.iter().filter(|(executor, ..)| *executor == member.id).filter_map(|(_, key, task)| {
-                let (submission, _) = roster.attempt(key)?;
-                Some(RunningTask {
-                    pipeline: submission.pipeline.clone(),
-                    run_id: submission.run_id.clone(),
-                    stage: task.stage,
-                })
-            });
+            let tasks = running
+                .iter()
+                .filter(|(executor, ..)| *executor == member.id)
+                .filter_map(|(_, key, task)| {
+                    let (submission, _) = roster.attempt(key)?;
+                    Some(RunningTask {
+                        pipeline: submission.pipeline.clone(),
+                        run_id: submission.run_id.clone(),
+                        stage: task.stage,
+                    })
+                });
             let tasks = tasks.collect();
             let health = attendee.health();
             let memory_used = attendee.memory_used;
-            let Member { id, name, address, pid, threads, slots, memory } = member.clone();
-            ExecutorStatus { name, id, health, address, pid, threads, slots, memory_limit: memory, memory_used, tasks }
+            let Member {
+                id,
+                name,
+                address,
+                pid,
+                threads,
+                slots,
+                memory,
+            } = member.clone();
+            ExecutorStatus {
+                name,
+                id,
+                health,
+                address,
+                pid,
+                threads,
+                slots,
+                memory_limit: memory,
+                memory_used,
+                tasks,
+            }
         });
         ClusterStatus {
             version: VERSION.to_owned(),
@@ -163,17 +238,20 @@ impl Desk {
     }
 }
 
-impl wire::Desk for Desk {
+impl wire::Handler for SchedulerHandler {
     async fn answer(self, request: Request) -> Result<Replies<String>, Status> {
         match request {
             Request::Status => once(&self.status().await),
             Request::Attend(member) => self.attend(member),
-            Request::Heartbeat(id, memory_used) => once(&self.roster.lock().heartbeat(&id, memory_used)),
+            Request::Heartbeat(id, memory_used) => {
+                once(&self.roster.lock().heartbeat(&id, memory_used))
+            }
             Request::Drain(id) => once(&self.roster.lock().drain(&id)),
             Request::Run(submission) => attempt::start(self, submission),
             Request::Follow(key) => {
                 let found = self.roster.lock().attempt(&key);
-                let (submission, ended) = found.ok_or_else(|| Status::aborted("the attempt has ended"))?;
+                let (submission, ended) =
+                    found.ok_or_else(|| Status::aborted("the attempt has ended"))?;
                 held(&submission, ended)
             }
             Request::Tell(key, event) => once(&self.roster.lock().tell(&key, event)),
@@ -187,7 +265,9 @@ fn once(reply: &impl Serialize) -> Result<Replies<String>, Status> {
 
 /// One reply, in a call that stays open until `ended`.
 fn held(reply: &impl Serialize, ended: CancellationToken) -> Result<Replies<String>, Status> {
-    Ok(once(reply)?.chain(stream::pending().take_until(ended.cancelled_owned())).boxed())
+    Ok(once(reply)?
+        .chain(stream::pending().take_until(ended.cancelled_owned()))
+        .boxed())
 }
 
 /// `replies`, which drop `guard` when their call ends, however it does.

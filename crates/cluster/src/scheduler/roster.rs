@@ -1,16 +1,15 @@
-//! The executors that are members, and the attempts that they are in. One lock covers both, so no attempt begins on an
-//! executor that has left, and none outlasts one of its executors unawares.
+//! The executors that are members, and the attempts that they are in. One lock covers both, so no
+//! attempt begins on an executor that has left, and none outlasts one of its executors unawares.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anabranch_engine::distributed::Event;
+use anabranch_driver::distributed::Event;
 use futures::channel::mpsc::UnboundedSender;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Status;
 
-use crate::log;
 use crate::status::Health;
 use crate::wire::{Member, Submission};
 
@@ -22,7 +21,7 @@ pub(super) struct Roster {
     /// By id.
     members: HashMap<String, Attendee>,
     /// By key.
-    attempts: HashMap<String, Attempt>,
+    attempts: HashMap<String, RosterAttempt>,
 }
 
 pub(super) struct Attendee {
@@ -45,14 +44,14 @@ impl Attendee {
     }
 }
 
-struct Attempt {
+struct RosterAttempt {
     submission: Arc<Submission>,
     client: UnboundedSender<Event>,
     ended: CancellationToken,
     last_heard: Instant,
 }
 
-impl Attempt {
+impl RosterAttempt {
     fn includes(&self, id: &str) -> bool {
         self.submission.workers.iter().any(|worker| worker.id == id)
     }
@@ -66,8 +65,15 @@ impl Attempt {
 impl Roster {
     /// Returns a token that is cancelled when the executor ceases to be a member.
     pub fn admit(&mut self, member: Member) -> Result<CancellationToken, Status> {
-        if self.members.values().any(|known| known.member.name == member.name) {
-            return Err(Status::already_exists(format!("another executor is called `{}`", member.name)));
+        if self
+            .members
+            .values()
+            .any(|known| known.member.name == member.name)
+        {
+            return Err(Status::already_exists(format!(
+                "another executor is called `{}`",
+                member.name
+            )));
         }
         let membership = CancellationToken::new();
         let attendee = Attendee {
@@ -94,23 +100,34 @@ impl Roster {
 
     /// Gives up on an executor, and on the attempts that it is in.
     pub fn remove(&mut self, id: &str) {
-        let Some(Attendee { member, .. }) = self.members.remove(id) else { return };
-        log(format!("executor `{}` is lost", member.name));
-        for attempt in self.attempts.values().filter(|attempt| attempt.includes(id)) {
+        let Some(Attendee { member, .. }) = self.members.remove(id) else {
+            return;
+        };
+        tracing::warn!("executor `{}` is lost", member.name);
+        for attempt in self
+            .attempts
+            .values()
+            .filter(|attempt| attempt.includes(id))
+        {
             attempt.tell(Event::Lost(format!("worker `{}` was lost", member.name)));
         }
     }
 
     pub fn drain(&mut self, id: &str) {
-        self.members.get_mut(id).into_iter().for_each(|attendee| attendee.is_draining = true);
+        self.members
+            .get_mut(id)
+            .into_iter()
+            .for_each(|attendee| attendee.is_draining = true);
         self.dismiss_drained();
     }
 
     fn dismiss_drained(&mut self) {
         let is_idle = |id: &str| !self.attempts.values().any(|attempt| attempt.includes(id));
-        for (_, Attendee { member, .. }) in self.members.extract_if(|id, attendee| attendee.is_draining && is_idle(id))
+        for (_, Attendee { member, .. }) in self
+            .members
+            .extract_if(|id, attendee| attendee.is_draining && is_idle(id))
         {
-            log(format!("executor `{}` has drained", member.name));
+            tracing::info!("executor `{}` has drained", member.name);
         }
     }
 
@@ -120,12 +137,22 @@ impl Roster {
         submission: Arc<Submission>,
         client: UnboundedSender<Event>,
     ) -> Result<CancellationToken, Status> {
-        if !submission.workers.iter().all(|worker| self.members.get(&worker.id).is_some_and(|one| !one.is_draining)) {
+        if !submission.workers.iter().all(|worker| {
+            self.members
+                .get(&worker.id)
+                .is_some_and(|one| !one.is_draining)
+        }) {
             return Err(Status::aborted("a worker left as it was to start"));
         }
         let ended = CancellationToken::new();
-        let attempt = Attempt { submission, client, ended: ended.clone(), last_heard: Instant::now() };
-        self.attempts.insert(attempt.submission.key.clone(), attempt);
+        let attempt = RosterAttempt {
+            submission,
+            client,
+            ended: ended.clone(),
+            last_heard: Instant::now(),
+        };
+        self.attempts
+            .insert(attempt.submission.key.clone(), attempt);
         Ok(ended)
     }
 
@@ -136,7 +163,9 @@ impl Roster {
 
     /// An attempt's submission, and the token of its end.
     pub fn attempt(&self, key: &str) -> Option<(Arc<Submission>, CancellationToken)> {
-        self.attempts.get(key).map(|attempt| (attempt.submission.clone(), attempt.ended.clone()))
+        self.attempts
+            .get(key)
+            .map(|attempt| (attempt.submission.clone(), attempt.ended.clone()))
     }
 
     /// Passes an event on to the client.
@@ -149,6 +178,9 @@ impl Roster {
 
     /// How long it is since anything was told of an attempt.
     pub fn silence(&self, key: &str) -> Duration {
-        self.attempts.get(key).map(|attempt| attempt.last_heard.elapsed()).unwrap_or_default()
+        self.attempts
+            .get(key)
+            .map(|attempt| attempt.last_heard.elapsed())
+            .unwrap_or_default()
     }
 }

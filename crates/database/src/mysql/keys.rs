@@ -1,19 +1,23 @@
-//! Foreign keys in MySQL and MariaDB. InnoDB checks them row by row, and the catalog shows a user only the keys of the
-//! tables that the user has rights on.
+//! Foreign keys in MySQL and MariaDB. InnoDB checks them row by row, and the catalog shows a user
+//! only the keys of the tables that the user has rights on.
 
-use anabranch_engine::connector::Result;
+use anabranch_core::Result;
 use itertools::Itertools;
 use mysql_async::prelude::Queryable;
 
 use super::{MySql, error};
-use crate::connection::{BrokenKeys, Connection, Dialect, check_no_more_broken, count, table_names};
+use crate::connection::{
+    BrokenKeys, Connection, Dialect, check_no_more_broken, count, table_names,
+};
 use crate::table_name::TableName;
 
-/// A row has no parent, has a child, or has descendants too deep for a cascade, in the codes of both servers.
+/// A row has no parent, has a child, or has descendants too deep for a cascade, in the codes of
+/// both servers.
 const KEY_ERRORS: [u16; 6] = [1216, 1217, 1296, 1451, 1452, 3008];
 
 /// A row if this user has a right on all tables that shows their keys.
-const SEES_ALL_KEYS: &str = "SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'REFERENCES'
+const SEES_ALL_KEYS: &str =
+    "SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'REFERENCES'
     AND CAST(replace(grantee, '''', '') AS BINARY) = CAST(current_user() AS BINARY)";
 
 /// Each column of each foreign key that meets the condition that follows.
@@ -22,7 +26,8 @@ const KEY_COLUMNS: &str = "SELECT table_schema, table_name, constraint_name, ref
     WHERE referenced_table_name IS NOT NULL AND";
 
 impl MySql {
-    /// The tables that a write to `table` may reach: itself, and those under it if it is a view that this user may show.
+    /// The tables that a write to `table` may reach: itself, and those under it if it is a view
+    /// that this user may show.
     pub(super) fn tables_under(&mut self, table: &TableName) -> Result<Vec<TableName>> {
         let sql = "SELECT t.table_schema, t.table_name FROM information_schema.views AS v, information_schema.tables AS t
                    WHERE v.table_schema = ? AND v.table_name = ? AND locate(
@@ -42,7 +47,9 @@ impl MySql {
                    WHERE unique_constraint_schema = ? AND referenced_table_name = ? AND delete_rule IN ('CASCADE', 'SET NULL')";
         let mut dependants = Vec::new();
         for reached in self.tables_under(table)? {
-            dependants.extend(table_names(self.query(sql, &[&reached.schema, &reached.name])?));
+            dependants.extend(table_names(
+                self.query(sql, &[&reached.schema, &reached.name])?,
+            ));
         }
         Ok(dependants)
     }
@@ -55,7 +62,8 @@ impl MySql {
         Ok(!self.query(&sql, &[&table.schema, &table.name])?.is_empty())
     }
 
-    /// Runs `sql` on `table`. If that refers to itself, its keys need hold only at the end, as in other databases.
+    /// Runs `sql` on `table`. If that refers to itself, its keys need hold only at the end, as in
+    /// other databases.
     pub(super) fn change_rows(&mut self, table: &TableName, sql: &str) -> Result<u64> {
         match self.call(async |connection| Ok(connection.query_drop(sql).await))? {
             Ok(()) => Ok(self.connection.affected_rows()),
@@ -71,15 +79,19 @@ impl MySql {
     /// Deletes all rows of `table`, and none of a table that this user cannot see.
     pub(super) fn delete_without_cascade(&mut self, table: &TableName) -> Result<u64> {
         let sql = format!("DELETE FROM {}", self.table(table));
-        let indexes = "SELECT 1 FROM information_schema.statistics WHERE table_schema = ? AND table_name = ?";
+        let indexes =
+            "SELECT 1 FROM information_schema.statistics WHERE table_schema = ? AND table_name = ?";
         // A foreign key needs an index on what it refers to.
         let is_known = !self.is_view(table)?
-            && (self.query(indexes, &[&table.schema, &table.name])?.is_empty()
+            && (self
+                .query(indexes, &[&table.schema, &table.name])?
+                .is_empty()
                 || !self.query(SEES_ALL_KEYS, &[])?.is_empty());
         if is_known {
             return self.change_rows(table, &sql);
         }
-        // The trial fails if an unseen key forbids the deletion. What an unseen key cascades to is taken back.
+        // The trial fails if an unseen key forbids the deletion. What an unseen key cascades to is
+        // taken back.
         self.execute("SAVEPOINT before_trial")?;
         self.change_rows(table, &sql)?;
         self.execute("ROLLBACK TO SAVEPOINT before_trial")?;
@@ -97,21 +109,36 @@ impl MySql {
         check_no_more_broken(&before, &self.orphans(table)?).map(|()| changed)
     }
 
-    /// The rows that break the foreign keys from and to `table`. The parents that were found stay locked.
+    /// The rows that break the foreign keys from and to `table`. The parents that were found stay
+    /// locked.
     fn orphans(&mut self, table: &TableName) -> Result<BrokenKeys> {
         let sql = format!(
             "{KEY_COLUMNS} (table_schema = ? AND table_name = ? OR referenced_table_schema = ? AND referenced_table_name = ?)"
         );
-        let rows = self.query(&sql, &[&table.schema, &table.name, &table.schema, &table.name])?;
-        let keys = rows.into_iter().flatten().tuples().map(|(schema, name, key, parent_schema, parent, own, other)| {
-            ((schema, name, key, parent_schema, parent), (own, other))
-        });
+        let rows = self.query(
+            &sql,
+            &[&table.schema, &table.name, &table.schema, &table.name],
+        )?;
+        let keys = rows.into_iter().flatten().tuples().map(
+            |(schema, name, key, parent_schema, parent, own, other)| {
+                ((schema, name, key, parent_schema, parent), (own, other))
+            },
+        );
         let mut broken = BrokenKeys::new();
         for ((schema, name, _, parent_schema, parent), columns) in keys.into_group_map() {
             let child = TableName { schema, name };
-            let parent = TableName { schema: parent_schema, name: parent };
-            let columns = columns.iter().map(|(own, other)| (self.quote(own), self.quote(other))).collect_vec();
-            let on = columns.iter().map(|(own, other)| format!("child.{own} = parent.{other}")).join(" AND ");
+            let parent = TableName {
+                schema: parent_schema,
+                name: parent,
+            };
+            let columns = columns
+                .iter()
+                .map(|(own, other)| (self.quote(own), self.quote(other)))
+                .collect_vec();
+            let on = columns
+                .iter()
+                .map(|(own, other)| format!("child.{own} = parent.{other}"))
+                .join(" AND ");
             let is_orphan = columns
                 .iter()
                 .map(|(own, other)| format!("child.{own} IS NOT NULL AND parent.{other} IS NULL"))
@@ -121,7 +148,9 @@ impl MySql {
                 self.table(&child),
                 self.table(&parent)
             );
-            *broken.entry((child.to_string(), parent.to_string())).or_default() += count(self, &from)?;
+            *broken
+                .entry((child.to_string(), parent.to_string()))
+                .or_default() += count(self, &from)?;
         }
         Ok(broken)
     }

@@ -1,6 +1,7 @@
-//! The members of an `ENUM` or a `SET`. The catalog shows each character of four bytes in them, such as an emoji, as `?`.
+//! The members of an `ENUM` or a `SET`. The catalog shows each character of four bytes in them,
+//! such as an emoji, as `?`.
 
-use anabranch_engine::connector::Result;
+use anabranch_core::Result;
 use itertools::Itertools;
 
 use super::MySql;
@@ -16,12 +17,19 @@ impl MySql {
             Some(Limit::SomeOf(members)) => ("set", members, |index| 1 << (index % 64)),
             _ => return Ok(()),
         };
-        let doubtful = members.iter().positions(|member| member.contains('?')).collect_vec();
+        let doubtful = members
+            .iter()
+            .positions(|member| member.contains('?'))
+            .collect_vec();
         if doubtful.is_empty() {
             return Ok(());
         }
-        let numbers = doubtful.iter().map(|index| format!("SELECT {} AS number", number(*index))).join(" UNION ALL ");
-        // The first part of a recursive query gives the column its type, which turns each later number into a member.
+        let numbers = doubtful
+            .iter()
+            .map(|index| format!("SELECT {} AS number", number(*index)))
+            .join(" UNION ALL ");
+        // The first part of a recursive query gives the column its type, which turns each later
+        // number into a member.
         let sql = format!(
             "WITH RECURSIVE anabranch_members (number, text) AS (
                  SELECT CAST(~0 AS UNSIGNED), target.{} FROM (SELECT 1) AS one LEFT JOIN {} AS target ON false
@@ -35,8 +43,14 @@ impl MySql {
         for (index, text) in doubtful.into_iter().zip(self.query(&sql, &[])?.concat()) {
             members[index] = text;
         }
-        let collation = column.declared.rsplit_once(')').map_or("", |(_, after)| after);
-        column.declared = format!("{kind}({}){collation}", members.iter().map(|member| literal(member)).join(","));
+        let collation = column
+            .declared
+            .rsplit_once(')')
+            .map_or("", |(_, after)| after);
+        column.declared = format!(
+            "{kind}({}){collation}",
+            members.iter().map(|member| literal(member)).join(",")
+        );
         Ok(())
     }
 }

@@ -1,5 +1,5 @@
-//! MySQL and MariaDB. Rows come and go in binary, and are loaded by prepared statements of many rows each: `LOAD DATA
-//! LOCAL` is off on most servers, and turns errors into warnings.
+//! MySQL and MariaDB. Rows come and go in binary, and are loaded by prepared statements of many
+//! rows each: `LOAD DATA LOCAL` is off on most servers, and turns errors into warnings.
 
 mod keys;
 mod members;
@@ -7,20 +7,21 @@ mod types;
 mod url;
 mod values;
 
-use anabranch_engine::columns::TEXT;
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::types::TEXT;
+use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::url::login;
 use crate::batches::Batches;
-use crate::column::{Column, Order};
+use crate::column::{Column, Comparability};
 use crate::connection::{Connection, Dialect, Incoming, Staging, Statement, call, single};
 use crate::login::{causes, connection_lost};
 use crate::table_name::TableName;
+
+pub(crate) use self::url::login;
 
 /// The most values in one statement, of the 65,535 that the protocol allows.
 const STATEMENT_VALUES: usize = 16_000;
@@ -29,10 +30,16 @@ const STATEMENT_BYTES: usize = 4 << 20;
 /// The most that the protocol adds to a value.
 const VALUE_BYTES: usize = 16;
 const NO_SUCH_TABLE: u16 = 1146;
-/// Under these modes, MySQL copies a `TIMESTAMP` by its time on the clock, which may stand for two instants.
-const DATE_MODES: [&str; 4] = ["NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "TRADITIONAL"];
-/// A value that does not fit is an error, 0 stays 0 in an `AUTO_INCREMENT` column, and no gap between rows is locked.
-/// None of [`DATE_MODES`] is set.
+/// Under these modes, MySQL copies a `TIMESTAMP` by its time on the clock, which may stand for two
+/// instants.
+const DATE_MODES: [&str; 4] = [
+    "NO_ZERO_DATE",
+    "NO_ZERO_IN_DATE",
+    "ALLOW_INVALID_DATES",
+    "TRADITIONAL",
+];
+/// A value that does not fit is an error, 0 stays 0 in an `AUTO_INCREMENT` column, and no gap
+/// between rows is locked. None of [`DATE_MODES`] is set.
 const WRITE_SETTINGS: [&str; 2] = [
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', default_storage_engine = InnoDB",
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
@@ -59,7 +66,11 @@ fn describe(error: &mysql_async::Error) -> String {
 fn error(address: &str, error: &mysql_async::Error) -> Error {
     match error {
         // The classes of SQLSTATE for a failed and a killed connection.
-        mysql_async::Error::Server(refusal) if !["08", "70"].iter().any(|class| refusal.state.starts_with(class)) => {
+        mysql_async::Error::Server(refusal)
+            if !["08", "70"]
+                .iter()
+                .any(|class| refusal.state.starts_with(class)) =>
+        {
             Error::user(describe(error))
         }
         _ => connection_lost(address, describe(error)),
@@ -76,19 +87,29 @@ fn texts(row: Row) -> Vec<String> {
 }
 
 impl MySql {
-    fn call<T>(&mut self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Result<T> {
-        call(&self.stop, async { work(&mut self.connection).await.map_err(|cause| error(&self.address, &cause)) })
+    fn call<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>,
+    ) -> Result<T> {
+        call(&self.stop, async {
+            work(&mut self.connection)
+                .await
+                .map_err(|cause| error(&self.address, &cause))
+        })
     }
 
     /// A fact about a table, from `information_schema.tables`.
     fn about(&mut self, table: &TableName, fact: &str) -> Result<Option<String>> {
-        let sql =
-            format!("SELECT {fact} FROM information_schema.tables AS t WHERE table_schema = ? AND table_name = ?");
+        let sql = format!(
+            "SELECT {fact} FROM information_schema.tables AS t WHERE table_schema = ? AND table_name = ?"
+        );
         self.query(&sql, &[&table.schema, &table.name]).map(single)
     }
 
     fn is_view(&mut self, table: &TableName) -> Result<bool> {
-        Ok(self.about(table, "table_type")?.is_some_and(|kind| kind.ends_with("VIEW")))
+        Ok(self
+            .about(table, "table_type")?
+            .is_some_and(|kind| kind.ends_with("VIEW")))
     }
 
     /// The columns of a query's rows, as far as the protocol describes them.
@@ -103,18 +124,29 @@ impl MySql {
         })
     }
 
-    /// Runs `start` with the `rows` that `values` hold, and returns how many were added. A warning means that a value
-    /// was changed.
+    /// Runs `start` with the `rows` that `values` hold, and returns how many were added. A warning
+    /// means that a value was changed.
     fn insert(&mut self, start: &str, rows: usize, values: Vec<Value>) -> Result<u64> {
-        let row = format!("({})", std::iter::repeat_n("?", values.len() / rows).join(","));
-        let sql = format!("{start} VALUES {}", std::iter::repeat_n(row, rows).join(","));
+        let row = format!(
+            "({})",
+            std::iter::repeat_n("?", values.len() / rows).join(",")
+        );
+        let sql = format!(
+            "{start} VALUES {}",
+            std::iter::repeat_n(row, rows).join(",")
+        );
         self.call(async |connection| connection.exec_drop(sql, values).await)?;
         let added = self.connection.affected_rows();
         if self.connection.get_warnings() == 0 {
             return Ok(added);
         }
-        let mut warnings = self.query("SHOW WARNINGS", &[])?.into_iter().flatten().tuples();
-        let change = warnings.find(|(_, code, _)| ["1264", "1265", "1292", "1366"].contains(&code.as_str()));
+        let mut warnings = self
+            .query("SHOW WARNINGS", &[])?
+            .into_iter()
+            .flatten()
+            .tuples();
+        let change =
+            warnings.find(|(_, code, _)| ["1264", "1265", "1292", "1366"].contains(&code.as_str()));
         change.map_or(Ok(added), |(_, _, message)| Err(Error::user(message)))
     }
 }
@@ -132,8 +164,14 @@ impl Connection for MySql {
     }
 
     fn locate(&mut self, table: &TableName) -> Result<(TableName, bool)> {
-        let schema = single(self.query("SELECT coalesce(nullif(?, ''), database())", &[&table.schema])?);
-        let table = TableName { schema: schema.unwrap_or_default(), name: table.name.clone() };
+        let schema = single(self.query(
+            "SELECT coalesce(nullif(?, ''), database())",
+            &[&table.schema],
+        )?);
+        let table = TableName {
+            schema: schema.unwrap_or_default(),
+            name: table.name.clone(),
+        };
         // The catalog ignores letter case where statements do not.
         let sql = format!("SELECT 1 FROM {} LIMIT 0", self.table(&table));
         let exists = self.call(async |connection| match connection.query_drop(sql).await {
@@ -144,10 +182,19 @@ impl Connection for MySql {
     }
 
     fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
-        let mut columns = self.wire_columns(&format!("SELECT * FROM {}", self.table(table)).into())?;
+        let mut columns =
+            self.wire_columns(&format!("SELECT * FROM {}", self.table(table)).into())?;
         let is_view = self.is_view(table)?;
-        for facts in self.query(&format!("SHOW FULL COLUMNS FROM {}", self.table(table)), &[])? {
-            let Some(column) = columns.iter_mut().find(|column| Some(&column.name) == facts.first()) else { continue };
+        for facts in self.query(
+            &format!("SHOW FULL COLUMNS FROM {}", self.table(table)),
+            &[],
+        )? {
+            let Some(column) = columns
+                .iter_mut()
+                .find(|column| Some(&column.name) == facts.first())
+            else {
+                continue;
+            };
             types::complete(column, &facts, is_view);
             self.restore_members(table, column)?;
         }
@@ -155,12 +202,17 @@ impl Connection for MySql {
     }
 
     fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
-        Ok(self.about(table, "table_rows")?.and_then(|rows| rows.parse().ok()))
+        Ok(self
+            .about(table, "table_rows")?
+            .and_then(|rows| rows.parse().ok()))
     }
 
     fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
         let mut columns = self.wire_columns(query)?;
-        let text_columns = columns.iter_mut().filter(|column| column.order == Order::Collated).collect_vec();
+        let text_columns = columns
+            .iter_mut()
+            .filter(|column| column.order == Comparability::Collated)
+            .collect_vec();
         if !text_columns.is_empty() {
             let asked = text_columns
                 .iter()
@@ -171,7 +223,9 @@ impl Connection for MySql {
                 query.text
             );
             let values = bound(query)?;
-            let collations = self.call(async |connection| connection.exec_map(sql, values, texts).await)?.concat();
+            let collations = self
+                .call(async |connection| connection.exec_map(sql, values, texts).await)?
+                .concat();
             text_columns
                 .into_iter()
                 .zip(collations)
@@ -183,11 +237,15 @@ impl Connection for MySql {
     fn begin_reading(&mut self, _: Option<&str>) -> Result<Option<String>> {
         if !self.is_utc && !self.is_mariadb {
             let modes = single(self.query("SELECT @@sql_mode", &[])?).unwrap_or_default();
-            let kept = modes.split(',').filter(|mode| !DATE_MODES.contains(mode)).join(",");
+            let kept = modes
+                .split(',')
+                .filter(|mode| !DATE_MODES.contains(mode))
+                .join(",");
             self.execute(&format!("SET sql_mode = '{kept}'"))?;
         }
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
-        self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT").map(|()| None)
+        self.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
+            .map(|()| None)
     }
 
     fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
@@ -209,10 +267,17 @@ impl Connection for MySql {
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
         let (values, failed) = (bound(query)?, |cause| error(&self.address, &cause));
         call(&self.stop, async {
-            let mut rows = self.connection.exec_iter(query.text.as_str(), values).await.map_err(failed)?;
+            let mut rows = self
+                .connection
+                .exec_iter(query.text.as_str(), values)
+                .await
+                .map_err(failed)?;
             while let Some(row) = rows.next().await.map_err(failed)? {
                 for (index, column) in batches.columns.iter().enumerate() {
-                    batches.push(index, values::decode(column, row.as_ref(index).unwrap_or(&Value::NULL))?)?;
+                    batches.push(
+                        index,
+                        values::decode(column, row.as_ref(index).unwrap_or(&Value::NULL))?,
+                    )?;
                 }
                 batches.end_row()?;
             }
@@ -221,18 +286,24 @@ impl Connection for MySql {
     }
 
     fn try_lock(&mut self, name: u64) -> Result<bool> {
-        Ok(single(self.query("SELECT get_lock(?, 0)", &[&format!("anabranch-{name:x}")])?)
-            .is_some_and(|taken| taken == "1"))
+        Ok(
+            single(self.query("SELECT get_lock(?, 0)", &[&format!("anabranch-{name:x}")])?)
+                .is_some_and(|taken| taken == "1"),
+        )
     }
 
     fn unlock(&mut self, name: u64) -> Result<()> {
-        self.query("SELECT release_lock(?)", &[&format!("anabranch-{name:x}")]).map(drop)
+        self.query("SELECT release_lock(?)", &[&format!("anabranch-{name:x}")])
+            .map(drop)
     }
 
     fn check_can_drop(&mut self, staging: &TableName) -> Result<()> {
         match self.remove_room("", std::slice::from_ref(staging)) {
             Err(Error::User(refusal)) => Err(refusal
-                .help(format!("a write drops its staging tables, so grant DROP on `{}`", staging.schema))
+                .help(format!(
+                    "a write drops its staging tables, so grant DROP on `{}`",
+                    staging.schema
+                ))
                 .into()),
             other => other,
         }
@@ -240,33 +311,50 @@ impl Connection for MySql {
 
     fn create_staging(&mut self, staging: &Staging<'_>) -> Result<()> {
         let definition = self.staging_definition(staging.columns, staging.keys);
-        self.execute(&format!("CREATE TABLE {} ({definition})", self.table(staging.table)))
+        self.execute(&format!(
+            "CREATE TABLE {} ({definition})",
+            self.table(staging.table)
+        ))
     }
 
     fn remove_room(&mut self, _: &str, staging: &[TableName]) -> Result<()> {
-        staging.iter().try_for_each(|table| self.execute(&format!("DROP TABLE IF EXISTS {}", self.table(table))))
+        staging.iter().try_for_each(|table| {
+            self.execute(&format!("DROP TABLE IF EXISTS {}", self.table(table)))
+        })
     }
 
     fn enter(&mut self, _: &str) -> Result<Option<String>> {
-        WRITE_SETTINGS.iter().try_for_each(|setting| self.execute(setting)).map(|()| None)
+        WRITE_SETTINGS
+            .iter()
+            .try_for_each(|setting| self.execute(setting))
+            .map(|()| None)
     }
 
     fn check_is_transactional(&mut self, table: &TableName) -> Result<()> {
-        let fact =
-            "(SELECT engine FROM information_schema.engines AS e WHERE e.engine = t.engine AND transactions <> 'YES')";
+        let fact = "(SELECT engine FROM information_schema.engines AS e WHERE e.engine = t.engine AND transactions <> 'YES')";
         for table in self.tables_under(table)? {
-            let Some(engine) = self.about(&table, fact)?.filter(|engine| !engine.is_empty()) else { continue };
-            let refusal =
-                Diagnostic::new(format!("`{table}` is kept by {engine}, which cannot take back a write that fails"));
+            let Some(engine) = self
+                .about(&table, fact)?
+                .filter(|engine| !engine.is_empty())
+            else {
+                continue;
+            };
+            let refusal = Diagnostic::new(format!(
+                "`{table}` is kept by {engine}, which cannot take back a write that fails"
+            ));
             return Err(refusal.help("change its engine to InnoDB").into());
         }
         Ok(())
     }
 
     fn required_key(&mut self) -> Result<Option<&'static str>> {
-        let setting = if self.is_mariadb { "innodb_force_primary_key" } else { "sql_require_primary_key" };
-        let is_required =
-            single(self.query(&format!("SELECT @@{setting} + 0"), &[])?).is_some_and(|answer| answer == "1");
+        let setting = if self.is_mariadb {
+            "innodb_force_primary_key"
+        } else {
+            "sql_require_primary_key"
+        };
+        let is_required = single(self.query(&format!("SELECT @@{setting} + 0"), &[])?)
+            .is_some_and(|answer| answer == "1");
         // MySQL gives this name to the key that it can add by itself.
         Ok(is_required.then_some("my_row_id BIGINT UNSIGNED AUTO_INCREMENT INVISIBLE PRIMARY KEY"))
     }
@@ -278,32 +366,53 @@ impl Connection for MySql {
     // Instants are sent in UTC, and the table's defaults and triggers must go by the server's zone.
     fn loads_in_place(&mut self, table: &TableName, columns: &[Column]) -> Result<bool> {
         let needs_utc = !self.is_utc && columns.iter().any(types::is_local_time);
-        Ok(!needs_utc && self.locate(table)?.1 && !self.is_view(table)? && !self.has_key_to_itself(table)?)
+        Ok(!needs_utc
+            && self.locate(table)?.1
+            && !self.is_view(table)?
+            && !self.has_key_to_itself(table)?)
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64> {
+    fn load(
+        &mut self,
+        table: &TableName,
+        columns: &[Column],
+        batches: Incoming<'_>,
+    ) -> Result<u64> {
         if !self.is_utc && columns.iter().any(types::is_local_time) {
             self.execute("SET time_zone = '+00:00'")?;
             self.is_utc = true;
         }
         let mut added = 0;
-        let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
+        let names = columns
+            .iter()
+            .map(|column| self.quote(&column.name))
+            .join(", ");
         let start = format!("INSERT INTO {} ({names})", self.table(table));
         let most_bytes = STATEMENT_BYTES.min(self.packet_bytes / 2);
         let (mut pending, mut rows, mut bytes) = (Vec::new(), 0, 0);
         for batch in batches {
             let batch = batch?;
-            let encoded = columns.iter().zip(batch.columns()).map(|(column, values)| values::encode(column, values));
+            let encoded = columns
+                .iter()
+                .zip(batch.columns())
+                .map(|(column, values)| values::encode(column, values));
             let mut encoded: Vec<_> = encoded.map_ok(Vec::into_iter).try_collect()?;
             for _ in 0..batch.num_rows() {
                 let row = encoded.iter_mut().filter_map(Iterator::next).collect_vec();
-                let size: usize = row.iter().map(|value| value.bin_len() as usize + VALUE_BYTES).sum();
+                let size: usize = row
+                    .iter()
+                    .map(|value| value.bin_len() as usize + VALUE_BYTES)
+                    .sum();
                 if size > self.packet_bytes {
-                    let large =
-                        Diagnostic::new(format!("a row has {size} bytes, and the server takes {}", self.packet_bytes));
+                    let large = Diagnostic::new(format!(
+                        "a row has {size} bytes, and the server takes {}",
+                        self.packet_bytes
+                    ));
                     return Err(large.help("raise its `max_allowed_packet`").into());
                 }
-                if rows > 0 && (pending.len() + row.len() > STATEMENT_VALUES || bytes + size > most_bytes) {
+                if rows > 0
+                    && (pending.len() + row.len() > STATEMENT_VALUES || bytes + size > most_bytes)
+                {
                     added += self.insert(&start, rows, std::mem::take(&mut pending))?;
                     (rows, bytes) = (0, 0);
                 }
@@ -311,7 +420,12 @@ impl Connection for MySql {
                 (rows, bytes) = (rows + 1, bytes + size);
             }
         }
-        Ok(added + if rows == 0 { 0 } else { self.insert(&start, rows, pending)? })
+        Ok(added
+            + if rows == 0 {
+                0
+            } else {
+                self.insert(&start, rows, pending)?
+            })
     }
 
     fn change(&mut self, table: &TableName, sql: &str) -> Result<u64> {
@@ -329,5 +443,10 @@ impl Connection for MySql {
 
 fn bound(query: &Statement) -> Result<Vec<Value>> {
     let column = Column::new("a parameter", "a value in MySQL", TEXT);
-    query.values.iter().map(|value| values::encode(&column, value)).flatten_ok().collect()
+    query
+        .values
+        .iter()
+        .map(|value| values::encode(&column, value))
+        .flatten_ok()
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use datafusion::sql::sqlparser::dialect::{Dialect, MySqlDialect};
 use mysql_async::prelude::Queryable;
@@ -16,8 +16,9 @@ use super::{MySql, describe};
 use crate::connection::{Connection, call};
 use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect};
 
-/// A pipeline may take its time over the rows that it has been sent, and the server's defaults for people at a prompt must
-/// not cut a statement short. The time zone stays the server's, since views, defaults and triggers go by it.
+/// A pipeline may take its time over the rows that it has been sent, and the server's defaults for
+/// people at a prompt must not cut a statement short. The time zone stays the server's, since
+/// views, defaults and triggers go by it.
 const SETTINGS: &str = "SET NAMES utf8mb4, net_write_timeout = 86400, wait_timeout = 604800, autocommit = 1, \
     completion_type = 0, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, \
     sql_auto_is_null = 0";
@@ -54,28 +55,48 @@ struct Server {
 
 pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
     let mut url = ServerUrl::parse(url, folder)?;
-    let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(3306));
-    let name = url.take("dbname").ok_or_else(|| Diagnostic::new("the URL names no database"))?;
+    let (host, port) = (
+        url.take("host").unwrap_or("localhost".into()),
+        url.number("port")?.unwrap_or(3306),
+    );
+    let name = url
+        .take("dbname")
+        .ok_or_else(|| Diagnostic::new("the URL names no database"))?;
     let (user, socket, authority) = (url.take("user"), url.path("socket"), url.path("ssl-ca"));
     let socket = socket.map(|path| path.to_string_lossy().into_owned());
-    let default = if authority.is_some() { Mode::VerifyIssuer } else { Mode::Preferred };
+    let default = if authority.is_some() {
+        Mode::VerifyIssuer
+    } else {
+        Mode::Preferred
+    };
     let mode = url.choice("ssl-mode", &MODES)?.unwrap_or(default);
     if authority.is_some() && mode < Mode::VerifyIssuer {
-        return Err(Diagnostic::new("`ssl-ca` needs the `ssl-mode` VERIFY_CA or VERIFY_IDENTITY"));
+        return Err(Diagnostic::new(
+            "`ssl-ca` needs the `ssl-mode` VERIFY_CA or VERIFY_IDENTITY",
+        ));
     }
     if socket.is_some() && mode > Mode::Preferred {
-        return Err(Diagnostic::new("a connection through `socket` has no TLS, so it cannot be required"));
+        return Err(Diagnostic::new(
+            "a connection through `socket` has no TLS, so it cannot be required",
+        ));
     }
     let identity = match (url.path("ssl-cert"), url.path("ssl-key")) {
-        (Some(_), None) | (None, Some(_)) => return Err(Diagnostic::new("`ssl-cert` and `ssl-key` go together")),
-        (certificate, key) => certificate.zip(key).map(|(chain, key)| ClientIdentity::new(chain.into(), key.into())),
+        (Some(_), None) | (None, Some(_)) => {
+            return Err(Diagnostic::new("`ssl-cert` and `ssl-key` go together"));
+        }
+        (certificate, key) => certificate
+            .zip(key)
+            .map(|(chain, key)| ClientIdentity::new(chain.into(), key.into())),
     };
     let tls = SslOpts::default()
         .with_disable_built_in_roots(authority.is_some())
         .with_root_certs(authority.into_iter().map(Into::into).collect())
         .with_danger_accept_invalid_certs(mode < Mode::VerifyIssuer)
         .with_client_identity(identity);
-    let address = format!("mysql://{}/{name}", socket.clone().unwrap_or(format!("{host}:{port}")));
+    let address = format!(
+        "mysql://{}/{name}",
+        socket.clone().unwrap_or(format!("{host}:{port}"))
+    );
     let options = OptsBuilder::default()
         .ip_or_hostname(host)
         .tcp_port(port)
@@ -90,18 +111,33 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
     let timeout = url.timeout("connect-timeout")?;
     let time_zone = url.take("time-zone");
     url.finish()?;
-    Ok(Arc::new(Server { address, user, options, tls, mode, time_zone, timeout }))
+    Ok(Arc::new(Server {
+        address,
+        user,
+        options,
+        tls,
+        mode,
+        time_zone,
+        timeout,
+    }))
 }
 
 fn certificate_error(error: &mysql_async::Error) -> Option<&CertificateError> {
-    let mysql_async::Error::Io(IoError::Io(error)) = error else { return None };
-    let rustls::Error::InvalidCertificate(error) = error.get_ref()?.downcast_ref()? else { return None };
+    let mysql_async::Error::Io(IoError::Io(error)) = error else {
+        return None;
+    };
+    let rustls::Error::InvalidCertificate(error) = error.get_ref()?.downcast_ref()? else {
+        return None;
+    };
     Some(error)
 }
 
 /// A name in the server's certificate, if all that is wrong with that is that it lacks the URL's.
 fn certified_name(error: &mysql_async::Error) -> Option<String> {
-    let CertificateError::NotValidForNameContext { presented, .. } = certificate_error(error)? else { return None };
+    let CertificateError::NotValidForNameContext { presented, .. } = certificate_error(error)?
+    else {
+        return None;
+    };
     // As in `DnsName("*.example.org")`.
     let (_, name) = presented.first()?.split_once('(')?;
     Some(name.trim_matches(['"', ')']).replace('*', "any"))
@@ -110,12 +146,21 @@ fn certified_name(error: &mysql_async::Error) -> Option<String> {
 impl Server {
     async fn open(&self) -> mysql_async::Result<(Conn, (String, usize, bool))> {
         let mut connection = match Conn::new(self.options.clone()).await {
-            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.mode == Mode::Preferred => {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                if self.mode == Mode::Preferred =>
+            {
                 Conn::new(self.options.clone().ssl_opts(None)).await?
             }
-            // The driver's own way to skip the name looks for a message that rustls no longer gives.
-            Err(error) if let Some(name) = certified_name(&error).filter(|_| self.mode == Mode::VerifyIssuer) => {
-                let tls = self.tls.clone().with_danger_tls_hostname_override(Some(name));
+            // The driver's own way to skip the name looks for a message that rustls no longer
+            // gives.
+            Err(error)
+                if let Some(name) =
+                    certified_name(&error).filter(|_| self.mode == Mode::VerifyIssuer) =>
+            {
+                let tls = self
+                    .tls
+                    .clone()
+                    .with_danger_tls_hostname_override(Some(name));
                 Conn::new(self.options.clone().ssl_opts(tls)).await?
             }
             other => other?,
@@ -133,8 +178,7 @@ impl Server {
         if !matches!(certificate_error(error), Some(CertificateError::Other(_))) {
             return refusal;
         }
-        let help =
-            "the server needs a well-formed X.509 certificate of version 3; `ssl-mode=DISABLED` does without TLS";
+        let help = "the server needs a well-formed X.509 certificate of version 3; `ssl-mode=DISABLED` does without TLS";
         Error::Unreachable(refusal.into_diagnostic().help(help))
     }
 }
@@ -153,13 +197,23 @@ impl Login for Server {
     }
 
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
-        // The driver uses the process's provider, and there is none while two are linked. Any that is set will do.
-        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+        // The driver uses the process's provider, and there is none while two are linked. Any that
+        // is set will do.
+        rustls::crypto::aws_lc_rs::default_provider()
+            .install_default()
+            .ok();
         let (connection, (version, packet_bytes, is_utc)) = call(&stop, async {
             let answer = answer_within(self.timeout, &self.address, self.open()).await?;
             answer.map_err(|error| self.refusal(&error))
         })?;
         let is_mariadb = version.contains("MariaDB");
-        Ok(Box::new(MySql { address: self.address.clone(), connection, is_mariadb, is_utc, packet_bytes, stop }))
+        Ok(Box::new(MySql {
+            address: self.address.clone(),
+            connection,
+            is_mariadb,
+            is_utc,
+            packet_bytes,
+            stop,
+        }))
     }
 }

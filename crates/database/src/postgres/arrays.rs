@@ -8,14 +8,25 @@ use serde_json::value::RawValue;
 
 use crate::column::Column;
 
-/// `values`, with each JSON array as an array's literal if `column` holds arrays. No such literal is valid JSON.
+/// `values`, with each JSON array as an array's literal if `column` holds arrays. No such literal
+/// is valid JSON.
 pub(super) fn as_literals(column: &Column, values: &ArrayRef) -> ArrayRef {
     // The server would take the hexadecimal digits in JSON for the bytes themselves.
-    let element = column.declared.strip_suffix("[]").filter(|element| *element != "bytea");
-    let Some((element, texts)) = element.zip(values.as_string_view_opt()) else { return values.clone() };
+    let element = column
+        .declared
+        .strip_suffix("[]")
+        .filter(|element| *element != "bytea");
+    let Some((element, texts)) = element.zip(values.as_string_view_opt()) else {
+        return values.clone();
+    };
     let holds_json = matches!(element, "json" | "jsonb");
     let respell = |text: &str| literal(text, holds_json).unwrap_or_else(|| text.to_owned());
-    Arc::new(texts.iter().map(|text| text.map(respell)).collect::<StringViewArray>())
+    Arc::new(
+        texts
+            .iter()
+            .map(|text| text.map(respell))
+            .collect::<StringViewArray>(),
+    )
 }
 
 /// `None` unless `json` is an array.

@@ -12,9 +12,8 @@ mod url;
 
 use std::pin::pin;
 
-use anabranch_engine::BoxError;
-use anabranch_engine::columns::TEXT;
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::types::TEXT;
+use anabranch_core::{BoxError, Error, Result};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::Array;
 use bytes::{Bytes, BytesMut};
@@ -27,13 +26,16 @@ use tokio_postgres::{Client, Row, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
 
 use self::url::Server;
-pub(crate) use self::url::login;
-pub use self::url::postgres_opener;
 use crate::batches::{Batches, Cell};
 use crate::column::Column;
-use crate::connection::{Connection, Dialect, Incoming, Staging, Statement, call, single, table_names};
+use crate::connection::{
+    Connection, Dialect, Incoming, Staging, Statement, call, single, table_names,
+};
 use crate::login::{causes, connection_lost};
 use crate::table_name::TableName;
+
+pub(crate) use self::url::login;
+pub use self::url::postgres_opener;
 
 /// The most bytes in one message of a `COPY`.
 const COPY_MESSAGE: usize = 256 << 10;
@@ -58,36 +60,56 @@ impl Drop for Postgres {
 }
 
 fn describe(error: &tokio_postgres::Error) -> String {
-    let Some(refusal) = error.as_db_error() else { return causes(error) };
+    let Some(refusal) = error.as_db_error() else {
+        return causes(error);
+    };
     // The context of an error in a `COPY` ends in its column.
-    let column = refusal.where_().and_then(|context| context.lines().last()?.split_once(", column "));
+    let column = refusal
+        .where_()
+        .and_then(|context| context.lines().last()?.split_once(", column "));
     let column = column.map(|(_, column)| format!("in the column `{column}`"));
     let detail = refusal.detail().map(|detail| detail.trim_end_matches('.'));
-    [Some(refusal.message()), detail, column.as_deref()].into_iter().flatten().join(": ")
+    [Some(refusal.message()), detail, column.as_deref()]
+        .into_iter()
+        .flatten()
+        .join(": ")
 }
 
-/// The index of the value whose type the server could not tell. Only the message names it, as `$1` in every language.
+/// The index of the value whose type the server could not tell. Only the message names it, as `$1`
+/// in every language.
 fn untyped_value(error: &tokio_postgres::Error) -> Option<usize> {
-    let refusal = error.as_db_error().filter(|refusal| *refusal.code() == SqlState::INDETERMINATE_DATATYPE)?;
+    let refusal = error
+        .as_db_error()
+        .filter(|refusal| *refusal.code() == SqlState::INDETERMINATE_DATATYPE)?;
     let (_, after) = refusal.message().split_once('$')?;
-    after.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()?.checked_sub(1)
+    after
+        .split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(1)
 }
 
 impl Postgres {
     fn error(&self, error: tokio_postgres::Error) -> Error {
         match error.as_db_error() {
-            Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => {
-                Diagnostic { help: refusal.hint().map(str::to_owned), ..Diagnostic::new(describe(&error)) }.into()
+            Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => Diagnostic {
+                help: refusal.hint().map(str::to_owned),
+                ..Diagnostic::new(describe(&error))
             }
+            .into(),
             _ => connection_lost(&self.server.address, describe(&error)),
         }
     }
 
     fn call<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-        call(&self.stop, async { work.await.map_err(|error| self.error(error)) })
+        call(&self.stop, async {
+            work.await.map_err(|error| self.error(error))
+        })
     }
 
-    /// A text value takes the type that its place calls for. Where that calls for none, as in `$1 IS NULL`, it is text.
+    /// A text value takes the type that its place calls for. Where that calls for none, as in
+    /// `$1 IS NULL`, it is text.
     fn prepare(&mut self, query: &Statement) -> Result<tokio_postgres::Statement> {
         if !self.is_reading || query.values.iter().all(|value| *value.data_type() != TEXT) {
             return self.call(self.client.prepare(&query.text));
@@ -114,32 +136,64 @@ impl Connection for Postgres {
 
     fn query(&mut self, sql: &str, values: &[&str]) -> Result<Vec<Vec<String>>> {
         if values.is_empty() {
-            let rows = self.call(self.client.simple_query(sql))?.into_iter().filter_map(|message| match message {
-                SimpleQueryMessage::Row(row) => {
-                    Some((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
-                }
-                _ => None,
-            });
+            let rows = self
+                .call(self.client.simple_query(sql))?
+                .into_iter()
+                .filter_map(|message| match message {
+                    SimpleQueryMessage::Row(row) => Some(
+                        (0..row.len())
+                            .map(|at| row.get(at).unwrap_or_default().into())
+                            .collect(),
+                    ),
+                    _ => None,
+                });
             return Ok(rows.collect());
         }
-        let values = values.iter().map(|value| (value as &(dyn ToSql + Sync), Type::TEXT)).collect_vec();
-        let texts =
-            |row: &Row| (0..row.len()).map(|at| row.try_get(at).map(Option::<String>::unwrap_or_default)).collect();
-        self.call(async { self.client.query_typed(sql, &values).await?.iter().map(texts).collect() })
+        let values = values
+            .iter()
+            .map(|value| (value as &(dyn ToSql + Sync), Type::TEXT))
+            .collect_vec();
+        let texts = |row: &Row| {
+            (0..row.len())
+                .map(|at| row.try_get(at).map(Option::<String>::unwrap_or_default))
+                .collect()
+        };
+        self.call(async {
+            self.client
+                .query_typed(sql, &values)
+                .await?
+                .iter()
+                .map(texts)
+                .collect()
+        })
     }
 
     fn locate(&mut self, table: &TableName) -> Result<(TableName, bool)> {
-        let exact = if table.schema.is_empty() { self.quote(&table.name) } else { self.table(table) };
+        let exact = if table.schema.is_empty() {
+            self.quote(&table.name)
+        } else {
+            self.table(table)
+        };
         // As SQL does, it takes `Orders` for `orders`, unless there is a table of that very name.
         let sql = "SELECT n.nspname::text, c.relname::text
                    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
                    WHERE c.oid = coalesce(to_regclass($1), to_regclass($2))";
-        if let Some(found) = table_names(self.query(sql, &[&exact, &exact.to_ascii_lowercase()])?).pop() {
+        if let Some(found) =
+            table_names(self.query(sql, &[&exact, &exact.to_ascii_lowercase()])?).pop()
+        {
             return Ok((found, true));
         }
-        let schema =
-            single(self.query("SELECT coalesce(nullif($1, ''), current_schema()::text, 'public')", &[&table.schema])?);
-        Ok((TableName { schema: schema.unwrap_or_default(), name: table.name.clone() }, false))
+        let schema = single(self.query(
+            "SELECT coalesce(nullif($1, ''), current_schema()::text, 'public')",
+            &[&table.schema],
+        )?);
+        Ok((
+            TableName {
+                schema: schema.unwrap_or_default(),
+                name: table.name.clone(),
+            },
+            false,
+        ))
     }
 
     fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
@@ -148,18 +202,28 @@ impl Connection for Postgres {
     }
 
     fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
-        Ok(self.about(table, "c.reltuples::bigint")?.and_then(|rows| rows.parse().ok()))
+        Ok(self
+            .about(table, "c.reltuples::bigint")?
+            .and_then(|rows| rows.parse().ok()))
     }
 
     fn describe(&mut self, query: &Statement) -> Result<Vec<Column>> {
         let prepared = self.prepare(query)?;
-        let (types, modifiers): (Vec<_>, Vec<_>) =
-            prepared.columns().iter().map(|column| (column.type_().oid(), column.type_modifier())).unzip();
+        let (types, modifiers): (Vec<_>, Vec<_>) = prepared
+            .columns()
+            .iter()
+            .map(|column| (column.type_().oid(), column.type_modifier()))
+            .unzip();
         let sql = "SELECT format_type(type, modifier) FROM unnest($1::oid[], $2::int[]) AS given (type, modifier)";
         let names = self.call(self.client.query(sql, &[&types, &modifiers]))?;
         let columns = prepared.columns().iter().zip(names).map(|(column, row)| {
             let declared = row.try_get(0).map_err(|error| self.error(error))?;
-            Ok(types::column(column.name(), column.type_(), column.type_modifier(), declared))
+            Ok(types::column(
+                column.name(),
+                column.type_(),
+                column.type_modifier(),
+                declared,
+            ))
         });
         columns.collect()
     }
@@ -168,7 +232,9 @@ impl Connection for Postgres {
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")?;
         self.is_reading = true;
         let exported = match snapshot {
-            Some(id) => self.execute(&format!("SET TRANSACTION SNAPSHOT {}", types::literal(id))).map(|()| None)?,
+            Some(id) => self
+                .execute(&format!("SET TRANSACTION SNAPSHOT {}", types::literal(id)))
+                .map(|()| None)?,
             None => self.query("SELECT pg_export_snapshot()", &[]).map(single)?,
         };
         self.set_up_transaction().map(|()| exported)
@@ -176,7 +242,9 @@ impl Connection for Postgres {
 
     fn open_transactions(&mut self) -> Result<Option<Vec<String>>> {
         // A standby does not see those of its primary.
-        if single(self.query("SELECT pg_is_in_recovery()", &[])?).is_some_and(|answer| answer == "t") {
+        if single(self.query("SELECT pg_is_in_recovery()", &[])?)
+            .is_some_and(|answer| answer == "t")
+        {
             return Ok(None);
         }
         // Each holds a lock on its own id. A prepared one has no process, and a vacuum has no user.
@@ -189,19 +257,35 @@ impl Connection for Postgres {
 
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
         let values = query.values.iter().map(|value| {
-            let (column, mut bytes) = (types::new_column("a parameter", value.data_type()), Vec::new());
+            let (column, mut bytes) = (
+                types::new_column("a parameter", value.data_type()),
+                Vec::new(),
+            );
             let value = column.fit(value)?;
-            binary::encoder(&column, &value)(0, &mut bytes).ok_or_else(|| column.cannot_hold(&value, 0))?;
-            Ok(value.is_valid(0).then_some(Encoded { bytes, is_text: column.data_type == TEXT }))
+            binary::encoder(&column, &value)(0, &mut bytes)
+                .ok_or_else(|| column.cannot_hold(&value, 0))?;
+            Ok(value.is_valid(0).then_some(Encoded {
+                bytes,
+                is_text: column.data_type == TEXT,
+            }))
         });
         let values: Vec<_> = values.collect::<Result<_>>()?;
         let prepared = self.prepare(query)?;
         call(&self.stop, async {
-            let mut rows = pin!(self.client.query_raw(&prepared, &values).await.map_err(|error| self.error(error))?);
+            let mut rows = pin!(
+                self.client
+                    .query_raw(&prepared, &values)
+                    .await
+                    .map_err(|error| self.error(error))?
+            );
             while let Some(row) = rows.try_next().await.map_err(|error| self.error(error))? {
                 for (index, column) in batches.columns.iter().enumerate() {
-                    let raw: Option<Raw<'_>> = row.try_get(index).map_err(|error| self.error(error))?;
-                    batches.push(index, raw.map_or(Ok(Cell::Null), |raw| binary::decode(column, raw.0))?)?;
+                    let raw: Option<Raw<'_>> =
+                        row.try_get(index).map_err(|error| self.error(error))?;
+                    batches.push(
+                        index,
+                        raw.map_or(Ok(Cell::Null), |raw| binary::decode(column, raw.0))?,
+                    )?;
                 }
                 batches.end_row()?;
             }
@@ -219,15 +303,23 @@ impl Connection for Postgres {
         let sql = "SELECT CASE WHEN pg_backend_pid()::text = $2 THEN pg_try_advisory_lock($1::bigint)::text END";
         let process = self.process.clone().unwrap_or_default();
         let answer = single(self.query(sql, &[&name.cast_signed().to_string(), &process])?);
-        answer.and_then(|is_taken| is_taken.parse().ok()).ok_or_else(|| self.shared_session())
+        answer
+            .and_then(|is_taken| is_taken.parse().ok())
+            .ok_or_else(|| self.shared_session())
     }
 
     fn unlock(&mut self, name: u64) -> Result<()> {
-        self.query("SELECT pg_advisory_unlock($1::bigint)::text", &[&name.cast_signed().to_string()]).map(drop)
+        self.query(
+            "SELECT pg_advisory_unlock($1::bigint)::text",
+            &[&name.cast_signed().to_string()],
+        )
+        .map(drop)
     }
 
     fn possible_former_schemas(&mut self, target: &TableName) -> Result<Vec<String>> {
-        Ok(self.query(own_tables::SCHEMAS_WITH_STATE, &[&target.name])?.concat())
+        Ok(self
+            .query(own_tables::SCHEMAS_WITH_STATE, &[&target.name])?
+            .concat())
     }
 
     fn locate_state(&mut self, target: &TableName) -> Result<(TableName, bool)> {
@@ -254,17 +346,28 @@ impl Connection for Postgres {
     }
 
     fn remove_room(&mut self, _: &str, staging: &[TableName]) -> Result<()> {
-        staging.iter().try_for_each(|table| self.drop_staging_table(table))
+        staging
+            .iter()
+            .try_for_each(|table| self.drop_staging_table(table))
     }
 
     fn check_shows_all_rows(&mut self, table: &TableName, unless_unique: &[String]) -> Result<()> {
         if !self.has_policies_that_hide(table)? || self.has_unique_index(table, unless_unique)? {
             return Ok(());
         }
-        let refusal =
-            Diagnostic::new(format!("row-level security may hide rows of `{table}` that this write must find"));
-        let fix = if unless_unique.is_empty() { "" } else { ", or give the key a unique index" };
-        Err(refusal.help(format!("write as a role that may select all of its rows{fix}")).into())
+        let refusal = Diagnostic::new(format!(
+            "row-level security may hide rows of `{table}` that this write must find"
+        ));
+        let fix = if unless_unique.is_empty() {
+            ""
+        } else {
+            ", or give the key a unique index"
+        };
+        Err(refusal
+            .help(format!(
+                "write as a role that may select all of its rows{fix}"
+            ))
+            .into())
     }
 
     fn is_plain(&mut self, table: &TableName) -> Result<bool> {
@@ -280,15 +383,27 @@ impl Connection for Postgres {
         self.meets(table, "EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid)")
     }
 
-    // `COPY` takes no view, heeds no rule or policy, and does not count the rows that a trigger sends to an heir.
+    // `COPY` takes no view, heeds no rule or policy, and does not count the rows that a trigger
+    // sends to an heir.
     fn loads_in_place(&mut self, table: &TableName, _: &[Column]) -> Result<bool> {
         let is_copied = "(c.relkind = 'p' OR c.relkind = 'r' AND NOT c.relhassubclass) AND NOT c.relhasrules AND NOT c.relrowsecurity";
         Ok(!self.meets(table, &format!("NOT ({is_copied})"))?)
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64> {
-        let names = columns.iter().map(|column| self.quote(&column.name)).join(", ");
-        let sql = format!("COPY {} ({names}) FROM STDIN (FORMAT binary)", self.table(table));
+    fn load(
+        &mut self,
+        table: &TableName,
+        columns: &[Column],
+        batches: Incoming<'_>,
+    ) -> Result<u64> {
+        let names = columns
+            .iter()
+            .map(|column| self.quote(&column.name))
+            .join(", ");
+        let sql = format!(
+            "COPY {} ({names}) FROM STDIN (FORMAT binary)",
+            self.table(table)
+        );
         let mut sink = Box::pin(self.call(self.client.copy_in::<_, Bytes>(&sql))?);
         let mut rows = binary::COPY_START.to_vec();
         for batch in batches {
@@ -299,15 +414,22 @@ impl Connection for Postgres {
             rows.clear();
         }
         rows.extend(binary::COPY_END);
-        self.call(async { sink.feed(rows.into()).await.and(sink.as_mut().finish().await) })
+        self.call(async {
+            sink.feed(rows.into())
+                .await
+                .and(sink.as_mut().finish().await)
+        })
     }
 
     fn change(&mut self, table: &TableName, sql: &str) -> Result<u64> {
         let routed_before = self.routed_rows(table)?;
-        let counts = self.call(self.client.simple_query(sql))?.into_iter().map(|message| match message {
-            SimpleQueryMessage::CommandComplete(rows) => rows,
-            _ => 0,
-        });
+        let counts = self
+            .call(self.client.simple_query(sql))?
+            .into_iter()
+            .map(|message| match message {
+                SimpleQueryMessage::CommandComplete(rows) => rows,
+                _ => 0,
+            });
         Ok(counts.sum::<u64>() + self.routed_rows(table)?.saturating_sub(routed_before))
     }
 
@@ -355,7 +477,11 @@ impl ToSql for Encoded {
     }
 
     fn encode_format(&self, _: &Type) -> Format {
-        if self.is_text { Format::Text } else { Format::Binary }
+        if self.is_text {
+            Format::Text
+        } else {
+            Format::Binary
+        }
     }
 
     to_sql_checked!();

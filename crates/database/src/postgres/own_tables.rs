@@ -1,14 +1,15 @@
 //! Our own tables in a PostgreSQL schema: those for staging, and the state.
 //!
-//! They hold a target's values, so only their owner may read them. Each role therefore has a state table of its own in
-//! a schema: the first has `anabranch_state`. A comment, which every role can read, lists the targets that a state
-//! table has notes on, so that no role loads a target without knowing what another has loaded.
+//! They hold a target's values, so only their owner may read them. Each role therefore has a state
+//! table of its own in a schema: the first has `anabranch_state`. A comment, which every role can
+//! read, lists the targets that a state table has notes on, so that no role loads a target without
+//! knowing what another has loaded.
 //!
-//! A publication for all tables, or for a whole schema, would send our tables to a subscriber that lacks them, and stop
-//! it. There, what must outlast a crash is kept in what no publication takes: a materialized view for staged rows, and
-//! large objects behind a view for the state.
+//! A publication for all tables, or for a whole schema, would send our tables to a subscriber that
+//! lacks them, and stop it. There, what must outlast a crash is kept in what no publication takes:
+//! a materialized view for staged rows, and large objects behind a view for the state.
 
-use anabranch_engine::connector::Result;
+use anabranch_core::Result;
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 use twox_hash::XxHash3_64;
@@ -17,10 +18,11 @@ use uuid::Uuid;
 use super::Postgres;
 use super::types::literal;
 use crate::connection::{Connection, Dialect, Staging, atomically, single};
-use crate::site::STATE;
 use crate::table_name::TableName;
+use crate::target::STATE;
 
-/// The state tables in the schema `$1`, this role's first, as the fields of [`StateTable`]. `$2` is the target.
+/// The state tables in the schema `$1`, this role's first, as the fields of [`StateTable`]. `$2` is
+/// the target.
 const STATE_TABLES: &str = "
     SELECT c.relname::text, pg_get_userbyid(c.relowner)::text, (pg_get_userbyid(c.relowner) = current_user)::text,
         (has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'INSERT')
@@ -61,28 +63,42 @@ impl StateTable {
 impl Postgres {
     /// The state table for the notes on `target`, or the name that it is to get.
     fn choose_state(&mut self, target: &TableName) -> Result<Result<StateTable, TableName>> {
-        let rows = self.query(STATE_TABLES, &[&target.schema, &self.table(target)])?.into_iter().flatten().tuples();
-        let all = rows.map(|(name, owner, is_own, is_usable, may_write, comment)| StateTable {
-            table: target.sibling(name),
-            owner,
-            is_own: is_own == "true",
-            is_usable: is_usable == "true",
-            owner_may_write_target: may_write.parse().ok(),
-            targets: serde_json::from_str(&comment).ok(),
-        });
-        let (noting, others): (Vec<_>, Vec<_>) = all.partition(|state| state.may_have_notes_on(target));
-        let is_name_free = noting.iter().chain(&others).all(|state| state.table.name != STATE);
-        let (usable, closed): (Vec<_>, Vec<_>) = noting.into_iter().partition(|state| state.is_usable);
+        let rows = self
+            .query(STATE_TABLES, &[&target.schema, &self.table(target)])?
+            .into_iter()
+            .flatten()
+            .tuples();
+        let all = rows.map(
+            |(name, owner, is_own, is_usable, may_write, comment)| StateTable {
+                table: target.sibling(name),
+                owner,
+                is_own: is_own == "true",
+                is_usable: is_usable == "true",
+                owner_may_write_target: may_write.parse().ok(),
+                targets: serde_json::from_str(&comment).ok(),
+            },
+        );
+        let (noting, others): (Vec<_>, Vec<_>) =
+            all.partition(|state| state.may_have_notes_on(target));
+        let is_name_free = noting
+            .iter()
+            .chain(&others)
+            .all(|state| state.table.name != STATE);
+        let (usable, closed): (Vec<_>, Vec<_>) =
+            noting.into_iter().partition(|state| state.is_usable);
         if let Some(state) = usable.into_iter().next() {
             return Ok(Ok(state));
         }
-        if let Some(StateTable { table, owner, .. }) =
-            closed.iter().find(|state| state.owner_may_write_target.is_some())
+        if let Some(StateTable { table, owner, .. }) = closed
+            .iter()
+            .find(|state| state.owner_may_write_target.is_some())
         {
-            let cause =
-                format!("the role `{owner}` keeps the notes on `{target}` in `{table}`, which this role may not use");
-            let help =
-                format!("without them rows could be loaded twice, so write as `{owner}`, or as a member of that role");
+            let cause = format!(
+                "the role `{owner}` keeps the notes on `{target}` in `{table}`, which this role may not use"
+            );
+            let help = format!(
+                "without them rows could be loaded twice, so write as `{owner}`, or as a member of that role"
+            );
             return Err(Diagnostic::new(cause).help(help).into());
         }
         if let Some(own) = others.into_iter().find(|state| state.is_own) {
@@ -92,11 +108,16 @@ impl Postgres {
             return Ok(Err(target.sibling(STATE)));
         }
         let role = single(self.query("SELECT current_user", &[])?).unwrap_or_default();
-        Ok(Err(target.sibling(format!("{STATE}_{:08x}", XxHash3_64::oneshot(role.as_bytes()) as u32))))
+        Ok(Err(target.sibling(format!(
+            "{STATE}_{:08x}",
+            XxHash3_64::oneshot(role.as_bytes()) as u32
+        ))))
     }
 
     pub(super) fn find_state(&mut self, target: &TableName) -> Result<(TableName, bool)> {
-        Ok(self.choose_state(target)?.map_or_else(|missing| (missing, false), |state| (state.table, true)))
+        Ok(self
+            .choose_state(target)?
+            .map_or_else(|missing| (missing, false), |state| (state.table, true)))
     }
 
     /// Makes the state table for `target` if it is missing, and lists the target in its comment.
@@ -105,25 +126,41 @@ impl Postgres {
             Some(targets) => targets.contains(&target.name),
             None => !state.is_own,
         };
-        if self.choose_state(target)?.is_ok_and(|state| is_done(&state)) {
+        if self
+            .choose_state(target)?
+            .is_ok_and(|state| is_done(&state))
+        {
             return Ok(());
         }
         atomically(self, |own| {
-            let lock = XxHash3_64::oneshot(target.sibling(STATE).to_string().as_bytes()).cast_signed();
+            let lock =
+                XxHash3_64::oneshot(target.sibling(STATE).to_string().as_bytes()).cast_signed();
             own.execute(&format!("SELECT pg_advisory_xact_lock({lock})"))?;
             let (state, targets) = match own.choose_state(target)? {
                 Ok(state) if is_done(&state) => return Ok(()),
                 Ok(state) => (state.table, state.targets),
-                Err(missing) => own.create_state_table(&missing, definition).map(|()| (missing, None))?,
+                Err(missing) => own
+                    .create_state_table(&missing, definition)
+                    .map(|()| (missing, None))?,
             };
             let name = own.table(&state);
             let targets = match targets {
                 Some(targets) => targets,
-                None => own.query(&format!("SELECT DISTINCT target FROM {name}"), &[])?.concat(),
+                None => own
+                    .query(&format!("SELECT DISTINCT target FROM {name}"), &[])?
+                    .concat(),
             };
-            let targets = targets.iter().chain([&target.name]).sorted().dedup().collect_vec();
+            let targets = targets
+                .iter()
+                .chain([&target.name])
+                .sorted()
+                .dedup()
+                .collect_vec();
             let kind = own.kind_of(&state)?;
-            own.execute(&format!("COMMENT ON {kind} {name} IS {}", literal(&serde_json::json!(targets).to_string())))?;
+            own.execute(&format!(
+                "COMMENT ON {kind} {name} IS {}",
+                literal(&serde_json::json!(targets).to_string())
+            ))?;
             own.follow_row_security(&state, target)
         })
     }
@@ -139,11 +176,20 @@ impl Postgres {
 
     /// Whether a publication would take a new table in `schema`.
     fn is_published(&mut self, schema: &str) -> Result<bool> {
-        if !self.query("SELECT 1 FROM pg_catalog.pg_publication WHERE puballtables", &[])?.is_empty() {
+        if !self
+            .query(
+                "SELECT 1 FROM pg_catalog.pg_publication WHERE puballtables",
+                &[],
+            )?
+            .is_empty()
+        {
             return Ok(true);
         }
         // Servers before version 15 publish no schema.
-        let schemas = TableName { schema: "pg_catalog".to_owned(), name: "pg_publication_namespace".to_owned() };
+        let schemas = TableName {
+            schema: "pg_catalog".to_owned(),
+            name: "pg_publication_namespace".to_owned(),
+        };
         let sql = "SELECT '' FROM pg_catalog.pg_publication_namespace WHERE pnnspid = to_regnamespace($1)";
         Ok(self.meets(&schemas, "true")? && !self.query(sql, &[&self.quote(schema)])?.is_empty())
     }
@@ -162,26 +208,50 @@ impl Postgres {
         let fact =
             "SELECT string_agg(DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', ')
                     FROM aclexplode(c.relacl) WHERE grantee <> c.relowner";
-        let Some(roles) = self.about(table, fact)?.filter(|roles| !roles.is_empty()) else { return Ok(()) };
+        let Some(roles) = self.about(table, fact)?.filter(|roles| !roles.is_empty()) else {
+            return Ok(());
+        };
         self.execute(&format!("REVOKE ALL ON {} FROM {roles}", self.table(table)))
     }
 
-    /// A member of `pg_read_all_data` needs no grant, and only row-level security keeps it from a table.
+    /// A member of `pg_read_all_data` needs no grant, and only row-level security keeps it from a
+    /// table.
     fn follow_row_security(&mut self, own: &TableName, target: &TableName) -> Result<()> {
         let is_guarded = self.meets(target, "c.relrowsecurity")?;
         // A role that has been granted the table would be shut out.
-        let is_private = "NOT EXISTS (SELECT FROM aclexplode(c.relacl) WHERE grantee <> c.relowner)";
-        if is_guarded && self.meets(own, &format!("c.relkind = 'r' AND NOT c.relrowsecurity AND {is_private}"))? {
-            self.execute(&format!("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", self.table(own)))?;
+        let is_private =
+            "NOT EXISTS (SELECT FROM aclexplode(c.relacl) WHERE grantee <> c.relowner)";
+        if is_guarded
+            && self.meets(
+                own,
+                &format!("c.relkind = 'r' AND NOT c.relrowsecurity AND {is_private}"),
+            )?
+        {
+            self.execute(&format!(
+                "ALTER TABLE {} ENABLE ROW LEVEL SECURITY",
+                self.table(own)
+            ))?;
         }
         Ok(())
     }
 
     pub(super) fn create_staging_table(&mut self, staging: &Staging<'_>) -> Result<()> {
-        let Staging { table, target, columns, is_durable, .. } = *staging;
-        let kind = if is_durable && !self.is_published(&table.schema)? { "TABLE" } else { "UNLOGGED TABLE" };
+        let Staging {
+            table,
+            target,
+            columns,
+            is_durable,
+            ..
+        } = *staging;
+        let kind = if is_durable && !self.is_published(&table.schema)? {
+            "TABLE"
+        } else {
+            "UNLOGGED TABLE"
+        };
         let definition = format!("{} ({})", self.table(table), self.definitions(columns));
-        self.execute(&format!("CREATE {kind} {definition} WITH (autovacuum_enabled = false)"))?;
+        self.execute(&format!(
+            "CREATE {kind} {definition} WITH (autovacuum_enabled = false)"
+        ))?;
         self.revoke_grants(table)?;
         self.follow_row_security(table, target)
     }
@@ -193,15 +263,24 @@ impl Postgres {
         }
         let name = self.table(staging);
         let sent = as_sent(staging);
-        self.execute(&format!("ALTER TABLE {name} RENAME TO {}", self.quote(&sent.name)))?;
-        self.execute(&format!("CREATE MATERIALIZED VIEW {name} AS TABLE {}", self.table(&sent)))?;
+        self.execute(&format!(
+            "ALTER TABLE {name} RENAME TO {}",
+            self.quote(&sent.name)
+        ))?;
+        self.execute(&format!(
+            "CREATE MATERIALIZED VIEW {name} AS TABLE {}",
+            self.table(&sent)
+        ))?;
         self.revoke_grants(staging)
     }
 
     pub(super) fn drop_staging_table(&mut self, staging: &TableName) -> Result<()> {
         let kind = self.kind_of(staging)?;
         let sent = self.table(&as_sent(staging));
-        self.execute(&format!("DROP {kind} IF EXISTS {}; DROP TABLE IF EXISTS {sent}", self.table(staging)))
+        self.execute(&format!(
+            "DROP {kind} IF EXISTS {}; DROP TABLE IF EXISTS {sent}",
+            self.table(staging)
+        ))
     }
 }
 
@@ -210,10 +289,11 @@ fn as_sent(staging: &TableName) -> TableName {
     staging.sibling(format!("{}_sent", staging.name))
 }
 
-/// The statements that make a view which behaves as a state table, and its trigger's function, both called `name`.
+/// The statements that make a view which behaves as a state table, and its trigger's function, both
+/// called `name`.
 ///
-/// A stored format: each row is a large object of the function's owner. Its comment is a JSON array of the view's random
-/// id and the row's key.
+/// A stored format: each row is a large object of the function's owner. Its comment is a JSON array
+/// of the view's random id and the row's key.
 fn unpublished_state(name: &str) -> String {
     let id = Uuid::new_v4();
     let function = literal(&format!("{name}()"));

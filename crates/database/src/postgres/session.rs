@@ -1,9 +1,9 @@
-//! What a connection sets for itself, and whether it may: a pooler in transaction mode lends the server's session to
-//! other clients between transactions, with its settings and its locks.
+//! What a connection sets for itself, and whether it may: a pooler in transaction mode lends the
+//! server's session to other clients between transactions, with its settings and its locks.
 
 use std::time::Duration;
 
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
@@ -12,26 +12,40 @@ use super::Postgres;
 use crate::connection::{Connection, single};
 use crate::login::Login;
 
-/// Values are printed and parsed alike on every server. The time zone stays the one that any client gets, since views,
-/// defaults and triggers go by it. Our own values with a zone travel in binary.
-const SETTINGS: [&str; 4] =
-    ["datestyle = 'ISO'", "intervalstyle = 'postgres'", "extra_float_digits = 3", "bytea_output = 'hex'"];
-/// Ends the statements of a client that has died. Servers before version 14, and those on Windows, refuse it.
+/// Values are printed and parsed alike on every server. The time zone stays the one that any client
+/// gets, since views, defaults and triggers go by it. Our own values with a zone travel in binary.
+const SETTINGS: [&str; 4] = [
+    "datestyle = 'ISO'",
+    "intervalstyle = 'postgres'",
+    "extra_float_digits = 3",
+    "bytea_output = 'hex'",
+];
+/// Ends the statements of a client that has died. Servers before version 14, and those on Windows,
+/// refuse it.
 const WATCH_CLIENT: &str = "client_connection_check_interval = '1s'";
 /// How long a second connection may wait for a pooler to give it a session.
 const POOLER_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Postgres {
     pub(super) fn set_up_session(&mut self) -> Result<()> {
-        let settings = SETTINGS.iter().chain(&["default_transaction_isolation = 'read committed'"]);
+        let settings = SETTINGS
+            .iter()
+            .chain(&["default_transaction_isolation = 'read committed'"]);
         self.execute(&settings.map(|setting| format!("SET {setting}")).join("; "))?;
         self.is_accepted(&format!("SET {WATCH_CLIENT}")).map(drop)
     }
 
     /// The transaction must be open.
     pub(super) fn set_up_transaction(&mut self) -> Result<()> {
-        self.execute(&SETTINGS.iter().map(|setting| format!("SET LOCAL {setting}")).join("; "))?;
-        if !self.is_accepted(&format!("SAVEPOINT watch; SET LOCAL {WATCH_CLIENT}; RELEASE watch"))? {
+        self.execute(
+            &SETTINGS
+                .iter()
+                .map(|setting| format!("SET LOCAL {setting}"))
+                .join("; "),
+        )?;
+        if !self.is_accepted(&format!(
+            "SAVEPOINT watch; SET LOCAL {WATCH_CLIENT}; RELEASE watch"
+        ))? {
             self.execute("ROLLBACK TO watch; RELEASE watch")?;
         }
         Ok(())
@@ -53,7 +67,8 @@ impl Postgres {
         if !self.query(sql, &[&name])?.is_empty() {
             return Ok(own);
         }
-        // A pooler in transaction mode hands out either the session that was used last, or each in turn.
+        // A pooler in transaction mode hands out either the session that was used last, or each in
+        // turn.
         let others = self.process_of_another_client()?;
         if others.as_ref() == Some(&own) || process(self)? != own || process(self)? != own {
             return Err(self.shared_session());
@@ -65,17 +80,25 @@ impl Postgres {
     fn process_of_another_client(&self) -> Result<Option<String>> {
         let stop = CancellationToken::new();
         let timer = stop.clone();
-        anabranch_engine::connector::network()?.spawn(async move {
+        anabranch_core::threads::network()?.spawn(async move {
             tokio::time::sleep(POOLER_PATIENCE).await;
             timer.cancel();
         });
-        Ok(self.server.connect(stop).and_then(|mut other| process(&mut *other)).ok())
+        Ok(self
+            .server
+            .connect(stop)
+            .and_then(|mut other| process(&mut *other))
+            .ok())
     }
 
     pub(super) fn shared_session(&self) -> Error {
-        let cause =
-            format!("{} is a pooler in transaction mode, which cannot keep a write's locks", self.server.address);
-        Diagnostic::new(cause).help("write to the server's own port, or through a pool in session mode").into()
+        let cause = format!(
+            "{} is a pooler in transaction mode, which cannot keep a write's locks",
+            self.server.address
+        );
+        Diagnostic::new(cause)
+            .help("write to the server's own port, or through a pool in session mode")
+            .into()
     }
 }
 

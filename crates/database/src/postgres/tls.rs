@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_engine::BoxError;
+use anabranch_core::BoxError;
 use anabranch_pipeline::Diagnostic;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -15,7 +15,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use x509_cert::der::Encode;
 
@@ -45,11 +47,19 @@ impl Tls {
             Some(roots) => (check.max(Check::Issuer), Some(roots)),
         };
         if check == Check::Issuer && roots.is_none() {
-            return Err(Diagnostic::new("`sslmode=verify-ca` needs `sslrootcert`, the file of the authority"));
+            return Err(Diagnostic::new(
+                "`sslmode=verify-ca` needs `sslrootcert`, the file of the authority",
+            ));
         }
         match (url.path("sslcert"), url.path("sslkey")) {
-            (Some(_), None) | (None, Some(_)) => Err(Diagnostic::new("`sslcert` and `sslkey` go together")),
-            (certificate, key) => Ok(Self { check, roots, identity: certificate.zip(key) }),
+            (Some(_), None) | (None, Some(_)) => {
+                Err(Diagnostic::new("`sslcert` and `sslkey` go together"))
+            }
+            (certificate, key) => Ok(Self {
+                check,
+                roots,
+                identity: certificate.zip(key),
+            }),
         }
     }
 
@@ -59,18 +69,31 @@ impl Tls {
             None if self.check == Check::Nothing => Vec::new(),
             None => rustls_native_certs::load_native_certs().certs,
         };
-        let (provider, mut roots) = (Arc::new(aws_lc_rs::default_provider()), RootCertStore::empty());
+        let (provider, mut roots) = (
+            Arc::new(aws_lc_rs::default_provider()),
+            RootCertStore::empty(),
+        );
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let verifier =
-            Verifier { check: self.check, trusted, roots, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let verifier = Verifier {
+            check: self.check,
+            trusted,
+            roots,
+            algorithms: provider.signature_verification_algorithms,
+        };
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
+        let builder = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(MakeRustlsConnect::new(match &self.identity {
             Some((certificate, key)) => {
-                let key = PrivateKeyDer::from_pem_file(key).map_err(|error| format!("{}: {error}", key.display()))?;
+                let key = PrivateKeyDer::from_pem_file(key)
+                    .map_err(|error| format!("{}: {error}", key.display()))?;
                 // The usual way parses the certificate, and so refuses version 1.
-                let identity =
-                    CertifiedKey::new(certificates(certificate)?, provider.key_provider.load_private_key(key)?);
+                let identity = CertifiedKey::new(
+                    certificates(certificate)?,
+                    provider.key_provider.load_private_key(key)?,
+                );
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             None => builder.with_no_client_auth(),
@@ -101,13 +124,20 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        // A self-signed certificate is trusted by being among the roots, and has no chain to follow.
+        // A self-signed certificate is trusted by being among the roots, and has no chain to
+        // follow.
         if self.check >= Check::Issuer && !self.trusted.contains(certificate) {
             if let Some(old) = of_version_1(certificate) {
                 check_issuer(&old, chain, &self.trusted, self.algorithms.all, now)?;
             } else {
                 let parsed = ParsedCertificate::try_from(certificate)?;
-                verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    &self.roots,
+                    chain,
+                    now,
+                    self.algorithms.all,
+                )?;
             }
         }
         if self.check == Check::IssuerAndName {
@@ -129,8 +159,14 @@ impl ServerCertVerifier for Verifier {
         let Some(old) = of_version_1(certificate) else {
             return verify_tls12_signature(message, certificate, signature, &self.algorithms);
         };
-        let mut of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
-        match of_scheme.any(|(_, algorithms)| has_signed(&old, algorithms, message, signature.signature())) {
+        let mut of_scheme = self
+            .algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signature.scheme);
+        match of_scheme
+            .any(|(_, algorithms)| has_signed(&old, algorithms, message, signature.signature()))
+        {
             true => Ok(HandshakeSignatureValid::assertion()),
             false => Err(CertificateError::BadSignature.into()),
         }
@@ -145,7 +181,11 @@ impl ServerCertVerifier for Verifier {
         let Some(old) = of_version_1(certificate) else {
             return verify_tls13_signature(message, certificate, signature, &self.algorithms);
         };
-        let key = old.tbs_certificate.subject_public_key_info.to_der().map_err(|_| CertificateError::BadEncoding)?;
+        let key = old
+            .tbs_certificate
+            .subject_public_key_info
+            .to_der()
+            .map_err(|_| CertificateError::BadEncoding)?;
         verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 

@@ -1,7 +1,8 @@
 //! PostgreSQL's types, and its spelling of SQL.
 
-use anabranch_engine::columns::{TEXT, arrow_type};
-use anabranch_engine::connector::Result;
+use anabranch_core::Result;
+use anabranch_core::columns::arrow_type;
+use anabranch_core::types::TEXT;
 use anabranch_pipeline::ColumnType;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
@@ -12,7 +13,8 @@ use super::Postgres;
 use crate::column::{Column, Limit, Quirk, storable};
 use crate::connection::{Dialect, Statement};
 
-/// What a `numeric` with no precision is read as. A quotient has at most this scale, unless it is tiny.
+/// What a `numeric` with no precision is read as. A quotient has at most this scale, unless it is
+/// tiny.
 pub(super) const ANY_NUMERIC: DataType = DataType::Decimal128(38, 20);
 const NUMERIC: &str = "numeric";
 /// A type modifier counts a header of this size, if it is a length or a precision and a scale.
@@ -23,7 +25,11 @@ pub(super) fn column(name: &str, kind: &Type, modifier: i32, declared: String) -
     let fraction = u32::try_from(modifier).ok().map(Limit::Fraction);
     let parsed = |limit| {
         let parsed_as = Some(format!("{}.{}", quote(kind.schema()), quote(kind.name())));
-        Column { parsed_as, limit, ..Column::printed(name, &declared) }
+        Column {
+            parsed_as,
+            limit,
+            ..Column::printed(name, &declared)
+        }
     };
     match *kind {
         Type::BOOL => plain(DataType::Boolean),
@@ -36,18 +42,32 @@ pub(super) fn column(name: &str, kind: &Type, modifier: i32, declared: String) -
         Type::NUMERIC => {
             // The scale has 11 bits and a sign. It may lie outside the precision, on either side.
             let (precision, scale) = ((modifier - HEADER) >> 16, (modifier - HEADER) << 21 >> 21);
-            match u8::try_from(precision).ok().filter(|digits| *digits <= DECIMAL128_MAX_PRECISION) {
-                Some(digits) if (0..=precision).contains(&scale) => plain(DataType::Decimal128(digits, scale as i8)),
+            match u8::try_from(precision)
+                .ok()
+                .filter(|digits| *digits <= DECIMAL128_MAX_PRECISION)
+            {
+                Some(digits) if (0..=precision).contains(&scale) => {
+                    plain(DataType::Decimal128(digits, scale as i8))
+                }
                 _ => parsed(Some(Limit::Fraction(scale.max(0).unsigned_abs()))),
             }
         }
-        Type::TEXT | Type::VARCHAR | Type::BPCHAR => {
-            Column { limit: usize::try_from(modifier - HEADER).ok().map(Limit::Characters), ..plain(TEXT) }
-        }
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR => Column {
+            limit: usize::try_from(modifier - HEADER)
+                .ok()
+                .map(Limit::Characters),
+            ..plain(TEXT)
+        },
         Type::BYTEA => plain(DataType::Binary),
         Type::DATE => plain(DataType::Date32),
-        Type::TIMESTAMP => Column { limit: fraction, ..plain(arrow_type(ColumnType::Timestamp)) },
-        Type::TIMESTAMPTZ => Column { limit: fraction, ..plain(arrow_type(ColumnType::TimestampTz)) },
+        Type::TIMESTAMP => Column {
+            limit: fraction,
+            ..plain(arrow_type(ColumnType::Timestamp))
+        },
+        Type::TIMESTAMPTZ => Column {
+            limit: fraction,
+            ..plain(arrow_type(ColumnType::TimestampTz))
+        },
         Type::TIME | Type::TIMETZ => parsed(fraction.or(Some(Limit::Fraction(6)))),
         Type::UUID | Type::JSON | Type::JSONB => Column::printed(name, declared),
         _ if matches!(kind.kind(), Kind::Enum(_)) => Column::printed(name, declared),
@@ -92,7 +112,10 @@ pub(super) fn new_column(name: &str, data_type: &DataType) -> Column {
 
 /// A `numeric` with no precision, which is given text to parse.
 fn any_numeric(name: &str) -> Column {
-    Column { parsed_as: Some(NUMERIC.to_owned()), ..Column::printed(name, NUMERIC) }
+    Column {
+        parsed_as: Some(NUMERIC.to_owned()),
+        ..Column::printed(name, NUMERIC)
+    }
 }
 
 impl Dialect for Postgres {
@@ -121,24 +144,36 @@ impl Dialect for Postgres {
         value: ArrayRef,
         statement: &mut Statement,
     ) -> Result<String> {
-        Ok(format!("{} {operator} {}", quote(&column.name), statement.bind(self, value)))
+        Ok(format!(
+            "{} {operator} {}",
+            quote(&column.name),
+            statement.bind(self, value)
+        ))
     }
 
     // Not every type has an equality.
     fn differs(&self, column: &Column, old: &str, new: &str) -> String {
         let new = format!("CAST({new} AS {})", column.declared);
-        format!("({}) COLLATE \"C\" IS DISTINCT FROM {}", self.printed(old), self.printed(&new))
+        format!(
+            "({}) COLLATE \"C\" IS DISTINCT FROM {}",
+            self.printed(old),
+            self.printed(&new)
+        )
     }
 
     fn would_change(&self, column: &Column, text: &str, value: &str) -> Option<String> {
         match &column.quirk {
             Some(Quirk::ArrayOfDomain(loose)) if loose != "money[]" => {
-                return Some(format!("CAST({value} AS {loose}) <> CAST({text} AS {loose})"));
+                return Some(format!(
+                    "CAST({value} AS {loose}) <> CAST({text} AS {loose})"
+                ));
             }
-            // SQL cannot take such a value apart, but a number or a time that is rounded loses its fraction.
+            // SQL cannot take such a value apart, but a number or a time that is rounded loses its
+            // fraction.
             Some(_) => {
-                let fractions =
-                    |text: &str| format!("SELECT regexp_matches({text} COLLATE \"C\", '[.][0-9]*[1-9]', 'g')");
+                let fractions = |text: &str| {
+                    format!("SELECT regexp_matches({text} COLLATE \"C\", '[.][0-9]*[1-9]', 'g')")
+                };
                 return Some(format!(
                     "EXISTS ({} EXCEPT ALL {})",
                     fractions(text),
@@ -148,9 +183,9 @@ impl Dialect for Postgres {
             None => {}
         }
         match column.declared.as_str() {
-            "money" => {
-                Some(format!("CASE WHEN {text} ~ '^-?[0-9]+[.][0-9]+$' THEN {text}::numeric <> {value}::numeric END"))
-            }
+            "money" => Some(format!(
+                "CASE WHEN {text} ~ '^-?[0-9]+[.][0-9]+$' THEN {text}::numeric <> {value}::numeric END"
+            )),
             "name" | "\"char\"" => Some(format!("{value}::text <> {text} COLLATE \"C\"")),
             // The type's modifier is applied only when the value is stored.
             declared if declared.contains('(') || declared.starts_with("interval ") => {
@@ -167,9 +202,18 @@ impl Dialect for Postgres {
     fn adapted(&self, column: Column, input: &DataType) -> Column {
         match input {
             _ if column.declared != NUMERIC => column,
-            DataType::Decimal128(_, 0..) => Column { data_type: input.clone(), ..column },
-            _ if input.is_integer() => Column { data_type: DataType::Decimal128(20, 0), ..column },
-            _ => Column { origin: column.origin, ..any_numeric(&column.name) },
+            DataType::Decimal128(_, 0..) => Column {
+                data_type: input.clone(),
+                ..column
+            },
+            _ if input.is_integer() => Column {
+                data_type: DataType::Decimal128(20, 0),
+                ..column
+            },
+            _ => Column {
+                origin: column.origin,
+                ..any_numeric(&column.name)
+            },
         }
     }
 

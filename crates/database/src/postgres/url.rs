@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_engine::connector::{Error, Result};
+use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
 use tokio::task::JoinHandle;
@@ -25,8 +25,11 @@ const MODES: [(&str, (SslMode, Check)); 6] = [
     ("verify-ca", (SslMode::Require, Check::Issuer)),
     ("verify-full", (SslMode::Require, Check::IssuerAndName)),
 ];
-const BINDINGS: [(&str, ChannelBinding); 3] =
-    [("disable", ChannelBinding::Disable), ("prefer", ChannelBinding::Prefer), ("require", ChannelBinding::Require)];
+const BINDINGS: [(&str, ChannelBinding); 3] = [
+    ("disable", ChannelBinding::Disable),
+    ("prefer", ChannelBinding::Prefer),
+    ("require", ChannelBinding::Require),
+];
 const SESSIONS: [(&str, TargetSessionAttrs); 3] = [
     ("any", TargetSessionAttrs::Any),
     ("read-write", TargetSessionAttrs::ReadWrite),
@@ -45,33 +48,67 @@ pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnost
     Ok(Arc::new(parse(url, folder)?))
 }
 
-/// What makes plain connections as `url` says, for other work than a pipeline's. Each ends with its client.
-pub fn postgres_opener(url: &str) -> Result<impl Fn() -> Result<Client, Diagnostic> + use<>, Diagnostic> {
+/// What makes plain connections as `url` says, for other work than a pipeline's. Each ends with its
+/// client.
+pub fn postgres_opener(
+    url: &str,
+) -> Result<impl Fn() -> Result<Client, Diagnostic> + use<>, Diagnostic> {
     let server = parse(url, Path::new(""))?;
-    Ok(move || server.open(&CancellationToken::new()).map(|(client, _)| client).map_err(Error::into_diagnostic))
+    Ok(move || {
+        server
+            .open(&CancellationToken::new())
+            .map(|(client, _)| client)
+            .map_err(Error::into_diagnostic)
+    })
 }
 
 fn parse(url: &str, folder: &Path) -> Result<Server, Diagnostic> {
     let (mut url, mut config) = (ServerUrl::parse(url, folder)?, Config::new());
-    let (host, port) = (url.take("host").unwrap_or("localhost".into()), url.number("port")?.unwrap_or(5432));
+    let (host, port) = (
+        url.take("host").unwrap_or("localhost".into()),
+        url.number("port")?.unwrap_or(5432),
+    );
     let user = url.take("user");
-    let name = url.take("dbname").or(user.clone()).ok_or_else(|| Diagnostic::new("the URL names no database"))?;
-    let (mode, check) = match (url.choice("sslmode", &MODES)?, url.take_if("sslrootcert", "system")) {
+    let name = url
+        .take("dbname")
+        .or(user.clone())
+        .ok_or_else(|| Diagnostic::new("the URL names no database"))?;
+    let (mode, check) = match (
+        url.choice("sslmode", &MODES)?,
+        url.take_if("sslrootcert", "system"),
+    ) {
         (given, false) => given.unwrap_or((SslMode::Prefer, Check::Nothing)),
         // Anyone can get a certificate from a public authority, for a name of their own.
         (None | Some((_, Check::IssuerAndName)), true) => (SslMode::Require, Check::IssuerAndName),
-        (Some(_), true) => return Err(Diagnostic::new("`sslrootcert=system` needs the `sslmode` verify-full")),
+        (Some(_), true) => {
+            return Err(Diagnostic::new(
+                "`sslrootcert=system` needs the `sslmode` verify-full",
+            ));
+        }
     };
-    config.host(&host).port(port).dbname(&name).ssl_mode(mode).keepalives_idle(KEEPALIVE);
+    config
+        .host(&host)
+        .port(port)
+        .dbname(&name)
+        .ssl_mode(mode)
+        .keepalives_idle(KEEPALIVE);
     config.application_name(url.take("application_name").unwrap_or("anabranch".into()));
     user.map(|user| config.user(user));
-    url.take("password").map(|password| config.password(password));
+    url.take("password")
+        .map(|password| config.password(password));
     url.take("options").map(|options| config.options(options));
-    url.choice("channel_binding", &BINDINGS)?.map(|binding| config.channel_binding(binding));
-    url.choice("target_session_attrs", &SESSIONS)?.map(|session| config.target_session_attrs(session));
+    url.choice("channel_binding", &BINDINGS)?
+        .map(|binding| config.channel_binding(binding));
+    url.choice("target_session_attrs", &SESSIONS)?
+        .map(|session| config.target_session_attrs(session));
     let (tls, timeout) = (Tls::new(&mut url, check)?, url.timeout("connect_timeout")?);
     url.finish()?;
-    Ok(Server { address: format!("postgres://{host}:{port}/{name}"), config, tls, timeout })
+    Ok(Server {
+        address: format!("postgres://{host}:{port}/{name}"),
+        config,
+        tls,
+        timeout,
+    })
 }
 
 impl Login for Server {
@@ -89,7 +126,14 @@ impl Login for Server {
 
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>> {
         let (client, task) = self.open(&stop)?;
-        Ok(Box::new(Postgres { server: self.clone(), client, task, stop, is_reading: false, process: None }))
+        Ok(Box::new(Postgres {
+            server: self.clone(),
+            client,
+            task,
+            stop,
+            is_reading: false,
+            process: None,
+        }))
     }
 }
 
@@ -99,8 +143,14 @@ impl Server {
     }
 
     /// The task owns the socket.
-    fn open(&self, stop: &CancellationToken) -> Result<(Client, JoinHandle<Result<(), tokio_postgres::Error>>)> {
-        let tls = self.tls.connector().map_err(|error| cannot_connect(&self.address, error))?;
+    fn open(
+        &self,
+        stop: &CancellationToken,
+    ) -> Result<(Client, JoinHandle<Result<(), tokio_postgres::Error>>)> {
+        let tls = self
+            .tls
+            .connector()
+            .map_err(|error| cannot_connect(&self.address, error))?;
         let connect = async {
             let (client, connection) = self.config.connect(tls).await?;
             Ok((client, tokio::spawn(connection)))

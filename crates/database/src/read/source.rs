@@ -1,12 +1,17 @@
-//! Streams the rows of a table or a query. Each lane has a connection and a thread, which runs a few batches ahead.
+//! Streams the rows of a table or a query. Each lane has a connection and a thread, which runs a
+//! few batches ahead.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
 
-use anabranch_engine::columns::{ORDINAL, with_column};
-use anabranch_engine::connector::{Condition, Error, Lane, Result, Share, Source, SourceFigures, Task, thread_refused};
+use anabranch_core::columns::{ORDINAL, with_column};
+use anabranch_core::condition::Condition;
+use anabranch_core::threads::thread_refused;
+use anabranch_core::{Error, Result};
+use anabranch_engine::operators::{Lane, Source};
+use anabranch_engine::runtime::{Share, SourceMetrics, Task};
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
@@ -35,7 +40,8 @@ pub(super) enum Subject {
 }
 
 impl Subject {
-    /// Selects `values` from the rows that meet `condition`. `columns` has at least those that either one names.
+    /// Selects `values` from the rows that meet `condition`. `columns` has at least those that
+    /// either one names.
     pub fn select(
         &self,
         dialect: &dyn Dialect,
@@ -77,11 +83,22 @@ impl Source for DatabaseSource {
         Some(0)
     }
 
-    fn scan(&self, task: &Task, schema: &SchemaRef, share: &Share, _: Arc<SourceFigures>) -> Vec<Lane> {
-        let (senders, receivers): (Vec<_>, Vec<_>) = share.copies.clone().map(|_| sync_channel(BATCHES_AHEAD)).unzip();
+    fn scan(
+        &self,
+        task: &Task,
+        schema: &SchemaRef,
+        share: &Share,
+        _: Arc<SourceMetrics>,
+    ) -> Vec<Lane> {
+        let (senders, receivers): (Vec<_>, Vec<_>) = share
+            .copies
+            .clone()
+            .map(|_| sync_channel(BATCHES_AHEAD))
+            .unzip();
         let shared = pushdown::shared(&task.condition, &self.columns);
-        let conditions =
-            self.ranges[share.copies.clone()].iter().map(|range| Condition::all([shared.clone(), range.clone()]));
+        let conditions = self.ranges[share.copies.clone()]
+            .iter()
+            .map(|range| Condition::all([shared.clone(), range.clone()]));
         let pass = Pass {
             login: self.login.clone(),
             subject: self.subject.clone(),
@@ -98,7 +115,10 @@ impl Source for DatabaseSource {
         if let Err(error) = thread::Builder::new().spawn(move || pass.run(lanes)) {
             first.send(Err(thread_refused(error))).ok();
         }
-        receivers.into_iter().map(|batches| lane(batches, schema.clone(), task.run.stop.clone())).collect()
+        receivers
+            .into_iter()
+            .map(|batches| lane(batches, schema.clone(), task.run.stop.clone()))
+            .collect()
     }
 }
 
@@ -108,15 +128,24 @@ fn lane(batches: Receiver<Message>, schema: SchemaRef, stop: CancellationToken) 
             Ok(message) => return message.transpose(),
             Err(_) if stop.is_cancelled() => return Some(Err(Error::Cancelled)),
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return Some(Err(Error::Bug("a reader has vanished".to_owned()))),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Some(Err(Error::Bug("a reader has vanished".to_owned())));
+            }
         }
     };
     let mut rows = 0;
-    Box::new(std::iter::from_fn(move || tokio::task::block_in_place(&next)).map(move |batch| {
-        let (batch, first) = (batch?, rows);
-        rows += batch.num_rows() as u64;
-        with_column(&batch, &schema, ORDINAL, Arc::new(UInt64Array::from_iter_values(first..rows)))
-    }))
+    Box::new(
+        std::iter::from_fn(move || tokio::task::block_in_place(&next)).map(move |batch| {
+            let (batch, first) = (batch?, rows);
+            rows += batch.num_rows() as u64;
+            with_column(
+                &batch,
+                &schema,
+                ORDINAL,
+                Arc::new(UInt64Array::from_iter_values(first..rows)),
+            )
+        }),
+    )
 }
 
 /// One process's part of a read.
@@ -133,11 +162,22 @@ impl Pass {
     fn run(&self, lanes: Vec<(Condition, SyncSender<Message>)>) {
         let connections = match self.connect(lanes.len()).map_err(Error::into_diagnostic) {
             Ok(connections) => connections,
-            Err(error) => return lanes.iter().for_each(|(_, sender)| drop(sender.send(Err(error.clone().into())))),
+            Err(error) => {
+                return lanes
+                    .iter()
+                    .for_each(|(_, sender)| drop(sender.send(Err(error.clone().into()))));
+            }
         };
         thread::scope(|scope| {
             for (mut connection, (condition, sender)) in connections.into_iter().zip(&lanes) {
-                let read = move || sender.send(self.read(&mut *connection, condition, sender).map(|()| None)).ok();
+                let read = move || {
+                    sender
+                        .send(
+                            self.read(&mut *connection, condition, sender)
+                                .map(|()| None),
+                        )
+                        .ok()
+                };
                 if let Err(error) = thread::Builder::new().spawn_scoped(scope, read) {
                     sender.send(Err(thread_refused(error))).ok();
                 }
@@ -150,21 +190,40 @@ impl Pass {
         let mut snapshot = None;
         let connections = (0..count).map(|_| {
             let mut connection = self.login.connect(self.task.run.stop.clone())?;
-            snapshot = connection.begin_reading(snapshot.as_deref())?.or(snapshot.take());
+            snapshot = connection
+                .begin_reading(snapshot.as_deref())?
+                .or(snapshot.take());
             Ok(connection)
         });
         connections.collect()
     }
 
-    fn read(&self, connection: &mut dyn Connection, condition: &Condition, sender: &SyncSender<Message>) -> Result<()> {
-        let values = self.columns.iter().map(|column| connection.selected(column, &connection.quote(&column.name)));
+    fn read(
+        &self,
+        connection: &mut dyn Connection,
+        condition: &Condition,
+        sender: &SyncSender<Message>,
+    ) -> Result<()> {
+        let values = self
+            .columns
+            .iter()
+            .map(|column| connection.selected(column, &connection.quote(&column.name)));
         let values = values.pad_using(1, |_| "1".to_owned()).join(", ");
-        let mut query = self.subject.select(connection, &self.all_columns, &values, condition)?;
+        let mut query = self
+            .subject
+            .select(connection, &self.all_columns, &values, condition)?;
         query.text.extend(
-            self.task.rows_wanted.and_then(|rows| i64::try_from(rows).ok()).map(|rows| format!(" LIMIT {rows}")),
+            self.task
+                .rows_wanted
+                .and_then(|rows| i64::try_from(rows).ok())
+                .map(|rows| format!(" LIMIT {rows}")),
         );
         let mut deliver = |batch| sender.send(Ok(Some(batch))).map_err(|_| Error::Cancelled);
-        let mut batches = Batches::new(&self.columns, self.task.run.settings.batch_rows, &mut deliver);
+        let mut batches = Batches::new(
+            &self.columns,
+            self.task.run.settings.batch_rows,
+            &mut deliver,
+        );
         connection.fetch(&query, &mut batches)?;
         batches.flush()
     }

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_engine::connector::{AtPath, FolderLock, Result};
-use anabranch_engine::storage::{parent, real_path};
+use anabranch_commit::FolderLock;
+use anabranch_core::{AtPath, Result};
 use anabranch_pipeline::Diagnostic;
+use anabranch_storage::{parent, real_path};
 use datafusion::sql::sqlparser::dialect::{Dialect, SQLiteDialect};
 use tokio_util::sync::CancellationToken;
 use twox_hash::XxHash3_64;
@@ -23,12 +24,19 @@ pub(super) struct File {
 
 /// Takes `sqlite:file` and `sqlite://file`, so that `sqlite:///srv/a.db` is absolute.
 pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
-    let name = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).unwrap_or(url);
+    let name = url
+        .strip_prefix("sqlite://")
+        .or(url.strip_prefix("sqlite:"))
+        .unwrap_or(url);
     if matches!(name, "" | ":memory:") || name.contains('?') {
-        return Err(Diagnostic::new("a SQLite URL takes a file, and no options").help("write sqlite:shop.db"));
+        return Err(Diagnostic::new("a SQLite URL takes a file, and no options")
+            .help("write sqlite:shop.db"));
     }
     let path = real_path(&folder.join(name)).at_path(name)?;
-    Ok(Arc::new(File { address: format!("sqlite:{}", path.display()), path }))
+    Ok(Arc::new(File {
+        address: format!("sqlite:{}", path.display()),
+        path,
+    }))
 }
 
 impl File {
@@ -43,7 +51,12 @@ impl File {
         let (ours, folder) = (self.beside(""), parent(&self.path));
         for entry in fs::read_dir(folder).at_path(folder)? {
             let path = entry.at_path(folder)?.path();
-            if path.as_os_str().as_encoded_bytes().starts_with(ours.as_os_str().as_encoded_bytes()) && path.is_dir() {
+            if path
+                .as_os_str()
+                .as_encoded_bytes()
+                .starts_with(ours.as_os_str().as_encoded_bytes())
+                && path.is_dir()
+            {
                 FolderLock::take(&path)?;
             }
         }

@@ -1,4 +1,5 @@
-//! SQLite. A write locks the whole file, so an attempt stages its rows in a file of its own, and the same run can read.
+//! SQLite. A write locks the whole file, so an attempt stages its rows in a file of its own, and
+//! the same run can read.
 
 mod file;
 mod spelling;
@@ -12,10 +13,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anabranch_engine::columns::TEXT;
-use anabranch_engine::connector::{AtPath, Error, FolderLock, Result, network};
-use anabranch_engine::storage::{self, parent};
+use anabranch_commit::FolderLock;
+use anabranch_core::threads::network;
+use anabranch_core::types::TEXT;
+use anabranch_core::{AtPath, Error, Result};
 use anabranch_pipeline::Diagnostic;
+use anabranch_storage::parent;
 use arrow::array::ArrayRef;
 use itertools::Itertools;
 use rusqlite::types::ValueRef;
@@ -23,11 +26,12 @@ use rusqlite::{ErrorCode, OpenFlags, params_from_iter};
 use tokio_util::sync::CancellationToken;
 
 use self::file::File;
-pub(crate) use self::file::login;
 use crate::batches::Batches;
 use crate::column::{Column, Origin};
 use crate::connection::{BrokenKeys, Connection, Dialect, Incoming, Statement, single};
 use crate::table_name::TableName;
+
+pub(crate) use self::file::login;
 
 /// How long a statement waits for another program's lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -53,16 +57,22 @@ fn room(attempt: &str) -> String {
 
 impl Sqlite {
     fn new(file: File, stop: CancellationToken) -> Self {
-        Self { file, opened: None, attached: Vec::new(), locks: HashMap::new(), stop }
+        Self {
+            file,
+            opened: None,
+            attached: Vec::new(),
+            locks: HashMap::new(),
+            stop,
+        }
     }
 
     fn error(&self, error: rusqlite::Error) -> Error {
         let place = self.file.path.display();
         match (error.sqlite_error_code(), error) {
             (Some(ErrorCode::OperationInterrupted), _) => Error::Cancelled,
-            (Some(ErrorCode::DatabaseBusy), _) => {
-                Error::Unreachable(Diagnostic::new(format!("{place} is kept locked by another program")))
-            }
+            (Some(ErrorCode::DatabaseBusy), _) => Error::Unreachable(Diagnostic::new(format!(
+                "{place} is kept locked by another program"
+            ))),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => Error::user(msg),
             (Some(ErrorCode::ConstraintViolation), error) => Error::user(error.to_string()),
             (_, error) => Error::user(format!("{place}: {error}")),
@@ -70,15 +80,24 @@ impl Sqlite {
     }
 
     /// Does `work`, which the token interrupts.
-    fn call<T>(&mut self, work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<Result<T>>) -> Result<T> {
+    fn call<T>(
+        &mut self,
+        work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<Result<T>>,
+    ) -> Result<T> {
         let database = match self.opened.take() {
             Some(opened) => opened,
             None if !self.file.path.exists() => {
-                return Err(Error::user(format!("there is no file {}", self.file.path.display())));
+                return Err(Error::user(format!(
+                    "there is no file {}",
+                    self.file.path.display()
+                )));
             }
-            None => rusqlite::Connection::open_with_flags(&self.file.path, OpenFlags::SQLITE_OPEN_READ_WRITE)
-                .and_then(|opened| opened.busy_timeout(BUSY_TIMEOUT).map(|()| opened))
-                .map_err(|error| self.error(error))?,
+            None => rusqlite::Connection::open_with_flags(
+                &self.file.path,
+                OpenFlags::SQLITE_OPEN_READ_WRITE,
+            )
+            .and_then(|opened| opened.busy_timeout(BUSY_TIMEOUT).map(|()| opened))
+            .map_err(|error| self.error(error))?,
         };
         let (database, stop) = (self.opened.insert(database), self.stop.clone());
         let handle = database.get_interrupt_handle();
@@ -93,8 +112,9 @@ impl Sqlite {
 
     /// Whether the table or view meets `condition`, in the catalog.
     fn meets(&mut self, table: &TableName, condition: &str) -> Result<bool> {
-        let sql =
-            format!("SELECT 1 FROM main.sqlite_schema WHERE name = ? AND type IN ('table', 'view') AND {condition}");
+        let sql = format!(
+            "SELECT 1 FROM main.sqlite_schema WHERE name = ? AND type IN ('table', 'view') AND {condition}"
+        );
         Ok(!self.query(&sql, &[&table.name])?.is_empty())
     }
 
@@ -106,7 +126,8 @@ impl Sqlite {
                 && operation == "OpenWrite"
                 && database == "0"
             {
-                let sql = "SELECT tbl_name FROM main.sqlite_schema WHERE rootpage = CAST(? AS INTEGER)";
+                let sql =
+                    "SELECT tbl_name FROM main.sqlite_schema WHERE rootpage = CAST(? AS INTEGER)";
                 tables.extend(self.query(sql, &[page])?.concat());
             }
         }
@@ -118,28 +139,46 @@ impl Sqlite {
             ValueRef::Null => String::new(),
             ValueRef::Integer(number) => number.to_string(),
             ValueRef::Real(number) => number.to_string(),
-            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+                String::from_utf8_lossy(bytes).into_owned()
+            }
         };
         self.call(|database| {
             let mut statement = database.prepare(sql)?;
             let width = statement.column_count();
-            let texts = |row: &rusqlite::Row<'_>| (0..width).map(|at| row.get_ref(at).map(text)).collect();
-            statement.query_map(params_from_iter(values), texts)?.try_collect().map(Ok)
+            let texts =
+                |row: &rusqlite::Row<'_>| (0..width).map(|at| row.get_ref(at).map(text)).collect();
+            statement
+                .query_map(params_from_iter(values), texts)?
+                .try_collect()
+                .map(Ok)
         })
     }
 }
 
-/// An empty file is a database. One that is there is not opened, since closing it would drop SQLite's locks on it.
+/// An empty file is a database. One that is there is not opened, since closing it would drop
+/// SQLite's locks on it.
 fn create(path: &Path, permissions: u32) -> Result<()> {
-    match fs::File::options().write(true).create_new(true).mode(permissions).open(path) {
+    match fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(permissions)
+        .open(path)
+    {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        created => created.at_path(path).and_then(|_| storage::sync(parent(path))),
+        created => created
+            .at_path(path)
+            .and_then(|_| anabranch_storage::sync(parent(path))),
     }
 }
 
 fn bound(query: &Statement) -> Result<Vec<ArrayRef>> {
     let column = Column::new("a parameter", "a value in SQLite", TEXT);
-    query.values.iter().map(|value| values::stored(&column, value)).collect()
+    query
+        .values
+        .iter()
+        .map(|value| values::stored(&column, value))
+        .collect()
 }
 
 impl Connection for Sqlite {
@@ -153,24 +192,44 @@ impl Connection for Sqlite {
 
     fn locate(&mut self, table: &TableName) -> Result<(TableName, bool)> {
         let is_plain = table.schema.is_empty() || table.schema == MAIN;
-        let name = if is_plain { table.name.clone() } else { format!("{}.{}", table.schema, table.name) };
+        let name = if is_plain {
+            table.name.clone()
+        } else {
+            format!("{}.{}", table.schema, table.name)
+        };
         let sql = "SELECT name FROM main.sqlite_schema WHERE type IN ('table', 'view') AND name = ? COLLATE NOCASE";
-        let found = if self.file.path.exists() { single(self.query(sql, &[&name])?) } else { None };
-        Ok((TableName { schema: MAIN.to_owned(), name: found.clone().unwrap_or(name) }, found.is_some()))
+        let found = if self.file.path.exists() {
+            single(self.query(sql, &[&name])?)
+        } else {
+            None
+        };
+        Ok((
+            TableName {
+                schema: MAIN.to_owned(),
+                name: found.clone().unwrap_or(name),
+            },
+            found.is_some(),
+        ))
     }
 
     fn columns_of(&mut self, table: &TableName) -> Result<Vec<Column>> {
         let mut columns = self.describe(&format!("SELECT * FROM {}", self.table(table)).into())?;
         let sql = "SELECT name FROM pragma_table_xinfo(?, 'main') WHERE hidden IN (2, 3)";
         let generated = self.query(sql, &[&table.name])?.concat();
-        for column in columns.iter_mut().filter(|column| generated.contains(&column.name)) {
+        for column in columns
+            .iter_mut()
+            .filter(|column| generated.contains(&column.name))
+        {
             column.origin = Origin::Generated;
         }
         Ok(columns)
     }
 
     fn estimate_rows(&mut self, table: &TableName) -> Result<Option<u64>> {
-        match self.query(&format!("SELECT max(rowid) FROM {}", self.table(table)), &[]) {
+        match self.query(
+            &format!("SELECT max(rowid) FROM {}", self.table(table)),
+            &[],
+        ) {
             // It is a view, or a table without row ids.
             Err(Error::User(_)) => Ok(None),
             rows => Ok(single(rows?).and_then(|rows| rows.parse().ok())),
@@ -181,23 +240,40 @@ impl Connection for Sqlite {
         let declared: Vec<(String, String)> = self.call(|database| {
             let statement = database.prepare(&query.text)?;
             let columns = statement.columns().enumerate().map(|(index, column)| {
-                let collation = statement.column_metadata(index)?.and_then(|metadata| metadata.4?.into_string().ok());
-                let collation = collation.filter(|name| name != "BINARY").map(|name| format!("COLLATE {name}"));
+                let collation = statement
+                    .column_metadata(index)?
+                    .and_then(|metadata| metadata.4?.into_string().ok());
+                let collation = collation
+                    .filter(|name| name != "BINARY")
+                    .map(|name| format!("COLLATE {name}"));
                 // A strict table's `ANY` converts nothing, as no type does elsewhere.
-                let kind = column.decl_type().filter(|kind| !kind.eq_ignore_ascii_case("ANY"));
-                Ok((column.name().to_owned(), kind.into_iter().chain(collation.as_deref()).join(" ")))
+                let kind = column
+                    .decl_type()
+                    .filter(|kind| !kind.eq_ignore_ascii_case("ANY"));
+                Ok((
+                    column.name().to_owned(),
+                    kind.into_iter().chain(collation.as_deref()).join(" "),
+                ))
             });
             columns.try_collect().map(Ok)
         })?;
         let stored = bound(query)?;
-        let values = stored.iter().map(|value| values::value(value, 0)).collect_vec();
+        let values = stored
+            .iter()
+            .map(|value| values::value(value, 0))
+            .collect_vec();
         let columns = declared.iter().map(|(name, declared)| {
             if let Some(column) = types::column(name, declared) {
                 return Ok(column);
             }
             let (name_in_sql, text) = (self.quote(name), &query.text);
-            let sql = format!("SELECT DISTINCT typeof({name_in_sql}) FROM ({text} LIMIT {SAMPLE_ROWS})");
-            Ok(types::sampled(name, declared, &self.rows(&sql, &values)?.concat().concat()))
+            let sql =
+                format!("SELECT DISTINCT typeof({name_in_sql}) FROM ({text} LIMIT {SAMPLE_ROWS})");
+            Ok(types::sampled(
+                name,
+                declared,
+                &self.rows(&sql, &values)?.concat().concat(),
+            ))
         });
         columns.collect()
     }
@@ -215,10 +291,14 @@ impl Connection for Sqlite {
         let stored = bound(query)?;
         self.call(|database| {
             let mut statement = database.prepare(&query.text)?;
-            let mut rows = statement.query(params_from_iter(stored.iter().map(|it| values::value(it, 0))))?;
+            let mut rows = statement.query(params_from_iter(
+                stored.iter().map(|it| values::value(it, 0)),
+            ))?;
             while let Some(row) = rows.next()? {
                 for (index, column) in batches.columns.iter().enumerate() {
-                    if let Err(misfit) = batches.push(index, values::decode(column, row.get_ref(index)?)) {
+                    if let Err(misfit) =
+                        batches.push(index, values::decode(column, row.get_ref(index)?))
+                    {
                         return Ok(Err(misfit));
                     }
                 }
@@ -248,7 +328,7 @@ impl Connection for Sqlite {
     }
 
     fn create_database(&mut self) -> Result<()> {
-        storage::create_folder(parent(&self.file.path))?;
+        anabranch_storage::create_folder(parent(&self.file.path))?;
         create(&self.file.path, SHARED)
     }
 
@@ -269,25 +349,39 @@ impl Connection for Sqlite {
     }
 
     fn remove_room(&mut self, attempt: &str, _: &[TableName]) -> Result<()> {
-        if let Some(position) = self.attached.iter().position(|schema| *schema == room(attempt)) {
+        if let Some(position) = self
+            .attached
+            .iter()
+            .position(|schema| *schema == room(attempt))
+        {
             self.execute(&format!("DETACH {}", room(attempt)))?;
             self.attached.remove(position);
         }
-        storage::remove(&self.file.beside(attempt))
+        anabranch_storage::remove(&self.file.beside(attempt))
     }
 
-    fn with_stored_keys(&mut self, table: &TableName, staging: &TableName, keys: &[&Column]) -> Result<TableName> {
+    fn with_stored_keys(
+        &mut self,
+        table: &TableName,
+        staging: &TableName,
+        keys: &[&Column],
+    ) -> Result<TableName> {
         self.respell(table, staging, keys)
     }
 
     fn addable(&mut self, table: &TableName, columns: Vec<Column>) -> Result<Vec<Column>> {
         let sql = "SELECT 1 FROM pragma_table_list(?) WHERE schema = 'main' AND strict";
         let is_strict = !self.query(sql, &[&table.name])?.is_empty();
-        Ok(if is_strict { columns.into_iter().map(types::in_strict_table).collect() } else { columns })
+        Ok(if is_strict {
+            columns.into_iter().map(types::in_strict_table).collect()
+        } else {
+            columns
+        })
     }
 
     fn refers_to_itself(&mut self, table: &TableName) -> Result<bool> {
-        let sql = "SELECT 1 FROM pragma_foreign_key_list(?1, 'main') WHERE `table` = ?1 COLLATE NOCASE";
+        let sql =
+            "SELECT 1 FROM pragma_foreign_key_list(?1, 'main') WHERE `table` = ?1 COLLATE NOCASE";
         Ok(!self.query(sql, &[&table.name])?.is_empty())
     }
 
@@ -295,20 +389,33 @@ impl Connection for Sqlite {
         Ok(false)
     }
 
-    fn load(&mut self, table: &TableName, columns: &[Column], batches: Incoming<'_>) -> Result<u64> {
+    fn load(
+        &mut self,
+        table: &TableName,
+        columns: &[Column],
+        batches: Incoming<'_>,
+    ) -> Result<u64> {
         let mut added = 0;
-        let sql = format!("INSERT INTO {} VALUES ({})", self.table(table), columns.iter().map(|_| "?").join(", "));
+        let sql = format!(
+            "INSERT INTO {} VALUES ({})",
+            self.table(table),
+            columns.iter().map(|_| "?").join(", ")
+        );
         for batch in batches {
             let batch = batch?;
-            let stored = columns.iter().zip(batch.columns()).map(|(column, values)| values::stored(column, values));
+            let stored = columns
+                .iter()
+                .zip(batch.columns())
+                .map(|(column, values)| values::stored(column, values));
             let stored: Vec<_> = stored.try_collect()?;
             // The attempt's other writers get their turns in between.
             self.call(|database| {
                 let transaction = database.unchecked_transaction()?;
                 let mut statement = database.prepare(&sql)?;
                 for row in 0..batch.num_rows() {
-                    added +=
-                        statement.execute(params_from_iter(stored.iter().map(|it| values::value(it, row))))? as u64;
+                    added += statement.execute(params_from_iter(
+                        stored.iter().map(|it| values::value(it, row)),
+                    ))? as u64;
                 }
                 transaction.commit().map(Ok)
             })?;
@@ -316,13 +423,17 @@ impl Connection for Sqlite {
         // Only a commit syncs a file, and that must change something.
         let schema = self.quote(&table.schema);
         self.execute(&format!("PRAGMA {schema}.synchronous = FULL"))?;
-        self.execute(&format!("PRAGMA {schema}.user_version = 1")).map(|()| added)
+        self.execute(&format!("PRAGMA {schema}.user_version = 1"))
+            .map(|()| added)
     }
 
     fn change(&mut self, table: &TableName, sql: &str) -> Result<u64> {
-        // The table's own `ON CONFLICT REPLACE` would delete a row that is in the way, and count nothing.
+        // The table's own `ON CONFLICT REPLACE` would delete a row that is in the way, and count
+        // nothing.
         let sql = match sql.split_once(' ') {
-            Some((verb @ ("INSERT" | "UPDATE"), rest)) if self.meets(table, "sql LIKE '%ON%CONFLICT%REPLACE%'")? => {
+            Some((verb @ ("INSERT" | "UPDATE"), rest))
+                if self.meets(table, "sql LIKE '%ON%CONFLICT%REPLACE%'")? =>
+            {
                 format!("{verb} OR ABORT {rest}")
             }
             _ => sql.to_owned(),
@@ -332,7 +443,11 @@ impl Connection for Sqlite {
             let before = database.total_changes();
             let changed = database.execute(&sql, [])? as u64;
             // A view's rows are changed by its triggers.
-            Ok(Ok(if is_view { database.total_changes() - before } else { changed }))
+            Ok(Ok(if is_view {
+                database.total_changes() - before
+            } else {
+                changed
+            }))
         })
     }
 
@@ -340,10 +455,17 @@ impl Connection for Sqlite {
         let sql =
             "SELECT t.name FROM main.sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE t.type = 'table'
                    AND k.`table` = ? COLLATE NOCASE AND k.on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')";
-        let parents =
-            if self.meets(table, "type = 'view'")? { self.tables_under(table)? } else { vec![table.name.clone()] };
+        let parents = if self.meets(table, "type = 'view'")? {
+            self.tables_under(table)?
+        } else {
+            vec![table.name.clone()]
+        };
         let children = parents.iter().map(|parent| self.query(sql, &[parent]));
-        children.map_ok(|rows| rows.concat()).flatten_ok().map_ok(|name| table.sibling(name)).collect()
+        children
+            .map_ok(|rows| rows.concat())
+            .flatten_ok()
+            .map_ok(|name| table.sibling(name))
+            .collect()
     }
 
     fn broken_keys(&mut self, table: &TableName) -> Result<BrokenKeys> {
@@ -351,8 +473,14 @@ impl Connection for Sqlite {
                        SELECT DISTINCT t.name FROM main.sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k
                        WHERE t.type = 'table' AND t.sql LIKE '%DEFERRED%' AND ? COLLATE NOCASE IN (t.name, k.`table`))
                    SELECT name, parent, count(*) FROM linked, pragma_foreign_key_check(name) GROUP BY name, parent";
-        let counts = self.query(sql, &[&table.name])?.into_iter().flatten().tuples();
-        Ok(counts.map(|(child, parent, rows)| ((child, parent), rows.parse().unwrap_or_default())).collect())
+        let counts = self
+            .query(sql, &[&table.name])?
+            .into_iter()
+            .flatten()
+            .tuples();
+        Ok(counts
+            .map(|(child, parent, rows)| ((child, parent), rows.parse().unwrap_or_default()))
+            .collect())
     }
 
     // It waits here for readers and writers, and not in its commit.

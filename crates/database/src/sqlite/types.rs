@@ -1,14 +1,16 @@
-//! SQLite's types, and its spelling of SQL. Any column may hold any value, so a declared type says only what to expect.
+//! SQLite's types, and its spelling of SQL. Any column may hold any value, so a declared type says
+//! only what to expect.
 
-use anabranch_engine::columns::{TEXT, arrow_type};
-use anabranch_engine::connector::Result;
+use anabranch_core::Result;
+use anabranch_core::columns::arrow_type;
+use anabranch_core::types::TEXT;
 use anabranch_pipeline::ColumnType;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 
 use super::Sqlite;
-use crate::column::{Column, Limit, Order, Quirk, storable};
+use crate::column::{Column, Comparability, Limit, Quirk, storable};
 use crate::connection::{Dialect, Statement};
 
 /// The digits that survive SQLite's conversion of a number to a double.
@@ -21,35 +23,60 @@ pub(super) fn column(name: &str, declared: &str) -> Option<Column> {
     let upper = declared.to_ascii_uppercase();
     let has = |parts: &[&str]| parts.iter().any(|part| upper.contains(part));
     let plain = |data_type| Column::new(name, declared, data_type);
-    let parsed = |data_type, order| Column { is_printed: true, order, ..plain(data_type) };
-    let digits = || format!("decimal{}", &upper[upper.find('(')?..]).parse().ok().map(arrow_type);
+    let parsed = |data_type, order| Column {
+        is_printed: true,
+        order,
+        ..plain(data_type)
+    };
+    let digits = || {
+        format!("decimal{}", &upper[upper.find('(')?..])
+            .parse()
+            .ok()
+            .map(arrow_type)
+    };
     Some(match () {
-        () if has(&[LONG_DECIMAL]) => parsed(digits()?, Order::Unknown),
+        () if has(&[LONG_DECIMAL]) => parsed(digits()?, Comparability::Unknown),
         // These are in the order of SQLite's own rules.
         () if has(&["INT"]) => plain(DataType::Int64),
         () if has(&["CHAR", "CLOB", "TEXT"]) => plain(TEXT),
         () if has(&["BLOB"]) => plain(DataType::Binary),
         () if has(&["REAL", "FLOA", "DOUB"]) => plain(DataType::Float64),
-        () if has(&["BOOL"]) => parsed(DataType::Boolean, Order::Unknown),
-        () if has(&["TIMESTAMPTZ", "WITH TIME ZONE"]) => parsed(arrow_type(ColumnType::TimestampTz), Order::Own),
-        () if has(&["DATETIME", "TIMESTAMP"]) => parsed(arrow_type(ColumnType::Timestamp), Order::Own),
-        () if has(&["DATE"]) => parsed(DataType::Date32, Order::Own),
-        () if has(&["DEC", "NUMERIC"]) => {
-            Column { limit: Some(Limit::Significant(DOUBLE_DIGITS.into())), ..parsed(digits()?, Order::Own) }
+        () if has(&["BOOL"]) => parsed(DataType::Boolean, Comparability::Unknown),
+        () if has(&["TIMESTAMPTZ", "WITH TIME ZONE"]) => {
+            parsed(arrow_type(ColumnType::TimestampTz), Comparability::Own)
         }
+        () if has(&["DATETIME", "TIMESTAMP"]) => {
+            parsed(arrow_type(ColumnType::Timestamp), Comparability::Own)
+        }
+        () if has(&["DATE"]) => parsed(DataType::Date32, Comparability::Own),
+        () if has(&["DEC", "NUMERIC"]) => Column {
+            limit: Some(Limit::Significant(DOUBLE_DIGITS.into())),
+            ..parsed(digits()?, Comparability::Own)
+        },
         () => return None,
     })
 }
 
 /// The column for values of the storage classes in `seen`.
 pub(super) fn sampled(name: &str, declared: &str, seen: &str) -> Column {
-    let data_type =
-        [("blob", DataType::Binary), ("text", TEXT), ("real", DataType::Float64), ("integer", DataType::Int64)]
-            .into_iter()
-            .find_map(|(class, data_type)| seen.contains(class).then_some(data_type));
+    let data_type = [
+        ("blob", DataType::Binary),
+        ("text", TEXT),
+        ("real", DataType::Float64),
+        ("integer", DataType::Int64),
+    ]
+    .into_iter()
+    .find_map(|(class, data_type)| seen.contains(class).then_some(data_type));
     let column = Column::new(name, declared, data_type.unwrap_or(TEXT));
     // A number is not equal to its text there.
-    if column.data_type == TEXT { Column { order: Order::Unknown, ..column } } else { column }
+    if column.data_type == TEXT {
+        Column {
+            order: Comparability::Unknown,
+            ..column
+        }
+    } else {
+        column
+    }
 }
 
 /// Whether SQLite stores each value of `column` as it is given.
@@ -66,7 +93,10 @@ pub(super) fn in_strict_table(column: Column) -> Column {
         // Later runs will find a text column, and write their values' text.
         _ => return Column::new(&column.name, "TEXT", TEXT),
     };
-    Column { declared: declared.to_owned(), ..column }
+    Column {
+        declared: declared.to_owned(),
+        ..column
+    }
 }
 
 impl Dialect for Sqlite {
@@ -93,7 +123,9 @@ impl Dialect for Sqlite {
         let mark = statement.bind(self, value);
         Ok(match operator {
             // A blob in a text column is read as text, and is equal to none.
-            Operator::Eq if column.data_type == TEXT => format!("{name} IN ({mark}, CAST({mark} AS BLOB))"),
+            Operator::Eq if column.data_type == TEXT => {
+                format!("{name} IN ({mark}, CAST({mark} AS BLOB))")
+            }
             _ => format!("{name} {operator} {mark}"),
         })
     }
@@ -110,7 +142,11 @@ impl Dialect for Sqlite {
         let (declared, stored) = match storable(data_type) {
             DataType::UInt64 => return self.new_column(name, &DataType::Decimal128(20, 0), false),
             stored @ DataType::Decimal128(precision, scale) => {
-                let kind = if precision > DOUBLE_DIGITS { LONG_DECIMAL } else { "DECIMAL" };
+                let kind = if precision > DOUBLE_DIGITS {
+                    LONG_DECIMAL
+                } else {
+                    "DECIMAL"
+                };
                 return Column::new(name, format!("{kind}({precision},{scale})"), stored);
             }
             stored @ DataType::Boolean => ("BOOLEAN", stored),
@@ -127,7 +163,8 @@ impl Dialect for Sqlite {
 
     fn adapted(&self, found: Column, input: &DataType) -> Column {
         if column(&found.name, &found.declared).is_some() {
-            let quirk = (found.data_type == TEXT && input.is_temporal()).then_some(Quirk::HoldsTimes);
+            let quirk =
+                (found.data_type == TEXT && input.is_temporal()).then_some(Quirk::HoldsTimes);
             return Column { quirk, ..found };
         }
         let data_type = self.new_column(&found.name, input, false).data_type;
@@ -138,6 +175,10 @@ impl Dialect for Sqlite {
             TEXT => Some(Limit::PlainNumbers),
             _ => None,
         };
-        Column { data_type, limit, ..found }
+        Column {
+            data_type,
+            limit,
+            ..found
+        }
     }
 }

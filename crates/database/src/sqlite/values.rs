@@ -1,7 +1,8 @@
 //! Converts between columns and SQLite's values.
 
-use anabranch_engine::columns::{TEXT, cast};
-use anabranch_engine::connector::Result;
+use anabranch_core::Result;
+use anabranch_core::columns::cast;
+use anabranch_core::types::TEXT;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
@@ -32,8 +33,20 @@ pub(super) fn stored(column: &Column, values: &ArrayRef) -> Result<ArrayRef> {
         }),
         // A year outside 0 to 9999 has a sign.
         kind if kind.is_temporal() => {
-            let texts = cast_with_options(values, &TEXT, &CastOptions { safe: true, format_options: TIMES })?;
-            checked(texts, &|stored, row| !stored.as_string_view().value(row).starts_with(|c: char| c.is_ascii_digit()))
+            let texts = cast_with_options(
+                values,
+                &TEXT,
+                &CastOptions {
+                    safe: true,
+                    format_options: TIMES,
+                },
+            )?;
+            checked(texts, &|stored, row| {
+                !stored
+                    .as_string_view()
+                    .value(row)
+                    .starts_with(|c: char| c.is_ascii_digit())
+            })
         }
         _ => cast(values, &TEXT),
     }
@@ -56,7 +69,11 @@ pub(super) fn decode<'a>(column: &Column, value: ValueRef<'a>) -> Cell<'a> {
         ValueRef::Integer(number) => Cell::Whole(number),
         // A decimal is kept as a double, of which only so many digits are its own.
         ValueRef::Real(number) if matches!(column.data_type, DataType::Decimal128(..)) => {
-            Cell::Float(format!("{number:.*e}", usize::from(DOUBLE_DIGITS) - 1).parse().unwrap_or(number))
+            Cell::Float(
+                format!("{number:.*e}", usize::from(DOUBLE_DIGITS) - 1)
+                    .parse()
+                    .unwrap_or(number),
+            )
         }
         ValueRef::Real(number) => Cell::Float(number),
         ValueRef::Text(bytes) => Cell::Text(bytes),

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
+use anabranch_core::BoxError;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::{Partitioner, Routing};
-use crate::BoxError;
 
-/// It sends equal keys to the same partition in every exchange, so the steps below can rely on where they are.
+/// It sends equal keys to the same partition in every exchange, so the steps below can rely on
+/// where they are.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyMethod {
-    pub(crate) name: &'static str,
+    pub name: &'static str,
     /// For the JSON Schema.
-    pub(crate) description: &'static str,
-    pub(crate) takes_one_column: bool,
-    pub(crate) accepts: fn(&DataType) -> bool,
+    pub description: &'static str,
+    pub takes_one_column: bool,
+    pub accepts: fn(&DataType) -> bool,
     /// Whether 0.0 and -0.0, which are equal in SQL, go to one partition.
     pub(crate) unites_zeros: bool,
     pub(super) partition: Partition,
@@ -25,7 +26,7 @@ pub struct KeyMethod {
 type Partition = fn(&[ArrayRef], usize) -> Result<Vec<u32>, BoxError>;
 
 impl KeyMethod {
-    pub(crate) fn routing(self, keys: &[String]) -> Routing {
+    pub fn routing(self, keys: &[String]) -> Routing {
         Routing::Keyed {
             method: self.name.to_owned(),
             partitioner: Arc::new(self),

@@ -1,12 +1,12 @@
-//! The `mod` method: Kettle's remainder of division, `abs(v) % n`, where `v` is an integer key itself and Java's
-//! `hashCode` of any other.
+//! The `mod` method: Kettle's remainder of division, `abs(v) % n`, where `v` is an integer key
+//! itself and Java's `hashCode` of any other.
 
+use anabranch_core::{BoxError, columns};
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 
 use super::KeyMethod;
-use crate::{BoxError, columns};
 
 /// Kettle takes it for null.
 const EMPTY_TEXT: i64 = 8;
@@ -25,7 +25,10 @@ fn has_remainder(key: &DataType) -> bool {
     use DataType::{Boolean, Date32, Decimal128, Null, Timestamp, Utf8View};
     key.is_integer()
         || key.is_floating()
-        || matches!(key, Null | Boolean | Utf8View | Date32 | Timestamp(..) | Decimal128(..))
+        || matches!(
+            key,
+            Null | Boolean | Utf8View | Date32 | Timestamp(..) | Decimal128(..)
+        )
 }
 
 fn partition(keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError> {
@@ -33,27 +36,57 @@ fn partition(keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError>
     Ok(match key.data_type() {
         DataType::Utf8View | DataType::Null => {
             let text = cast(key, &DataType::Utf8View)?;
-            let codes = text.as_string_view().bytes_iter().map(string_code).collect();
-            remainders(Int64Array::new(codes, text.nulls().cloned()).iter(), EMPTY_TEXT, partitions)
+            let codes = text
+                .as_string_view()
+                .bytes_iter()
+                .map(string_code)
+                .collect();
+            remainders(
+                Int64Array::new(codes, text.nulls().cloned()).iter(),
+                EMPTY_TEXT,
+                partitions,
+            )
         }
         DataType::Boolean => remainders(
-            key.as_boolean().iter().map(|value| value.map(|value| if value { 1231 } else { 1237 })),
+            key.as_boolean()
+                .iter()
+                .map(|value| value.map(|value| if value { 1231 } else { 1237 })),
             1,
             partitions,
         ),
         DataType::Decimal128(_, scale) => {
             let values = key.as_primitive::<Decimal128Type>().iter();
-            remainders(values.map(|value| value.map(|unscaled| decimal_code(unscaled, *scale))), 32, partitions)
+            remainders(
+                values.map(|value| value.map(|unscaled| decimal_code(unscaled, *scale))),
+                32,
+                partitions,
+            )
         }
         DataType::Date32 | DataType::Timestamp(..) => {
             let millis = epoch_milliseconds(key)?;
-            remainders(millis.into_iter().map(|value| value.map(|millis| long_code(millis as u64))), 2, partitions)
+            remainders(
+                millis
+                    .into_iter()
+                    .map(|value| value.map(|millis| long_code(millis as u64))),
+                2,
+                partitions,
+            )
         }
         floating if floating.is_floating() => {
             let doubles = cast(key, &DataType::Float64)?;
-            let bits = |value: f64| if value.is_nan() { 0x7FF8 << 48 } else { value.to_bits() };
+            let bits = |value: f64| {
+                if value.is_nan() {
+                    0x7FF8 << 48
+                } else {
+                    value.to_bits()
+                }
+            };
             let values = doubles.as_primitive::<Float64Type>().iter();
-            remainders(values.map(|value| value.map(|value| long_code(bits(value)))), 4, partitions)
+            remainders(
+                values.map(|value| value.map(|value| long_code(bits(value)))),
+                4,
+                partitions,
+            )
         }
         _ => {
             let integers = columns::cast(key, &DataType::Int64)?;
@@ -62,12 +95,21 @@ fn partition(keys: &[ArrayRef], partitions: usize) -> Result<Vec<u32>, BoxError>
     })
 }
 
-fn remainders(values: impl Iterator<Item = Option<i64>>, for_null: i64, partitions: usize) -> Vec<u32> {
+fn remainders(
+    values: impl Iterator<Item = Option<i64>>,
+    for_null: i64,
+    partitions: usize,
+) -> Vec<u32> {
     // Dividing 32 bits is several times quicker.
     let remainder = |value: u64| {
-        u32::try_from(value).map_or_else(|_| (value % partitions as u64) as u32, |small| small % partitions as u32)
+        u32::try_from(value).map_or_else(
+            |_| (value % partitions as u64) as u32,
+            |small| small % partitions as u32,
+        )
     };
-    values.map(|value| remainder(value.unwrap_or(for_null).unsigned_abs())).collect()
+    values
+        .map(|value| remainder(value.unwrap_or(for_null).unsigned_abs()))
+        .collect()
 }
 
 /// Rounded down, as Java's are; a cast would round times before 1970 up.
@@ -81,7 +123,11 @@ fn epoch_milliseconds(key: &ArrayRef) -> Result<Vec<Option<i64>>, BoxError> {
     };
     let ticks = cast(key, &DataType::Int64)?;
     let millis = |ticks: i64| ticks.wrapping_mul(multiplier).div_euclid(divisor);
-    Ok(ticks.as_primitive::<Int64Type>().iter().map(|ticks| ticks.map(millis)).collect())
+    Ok(ticks
+        .as_primitive::<Int64Type>()
+        .iter()
+        .map(|ticks| ticks.map(millis))
+        .collect())
 }
 
 fn polynomial(units: impl Iterator<Item = i32>) -> i32 {
@@ -91,7 +137,11 @@ fn polynomial(units: impl Iterator<Item = i32>) -> i32 {
 /// `String.hashCode`.
 fn string_code(text: &[u8]) -> i64 {
     let mut all_bits = 0_u8;
-    let if_ascii = polynomial(text.iter().inspect(|byte| all_bits |= **byte).map(|byte| i32::from(*byte)));
+    let if_ascii = polynomial(
+        text.iter()
+            .inspect(|byte| all_bits |= **byte)
+            .map(|byte| i32::from(*byte)),
+    );
     match text {
         [] => EMPTY_TEXT,
         _ if all_bits.is_ascii() => if_ascii.into(),
@@ -106,6 +156,17 @@ fn long_code(bits: u64) -> i64 {
 
 /// `BigDecimal.hashCode`.
 fn decimal_code(unscaled: i128, scale: i8) -> i64 {
-    let magnitude = polynomial((0..4).rev().map(|word| (unscaled.unsigned_abs() >> (32 * word)) as i32));
-    polynomial([magnitude.wrapping_mul(unscaled.signum() as i32), scale.into()].into_iter()).into()
+    let magnitude = polynomial(
+        (0..4)
+            .rev()
+            .map(|word| (unscaled.unsigned_abs() >> (32 * word)) as i32),
+    );
+    polynomial(
+        [
+            magnitude.wrapping_mul(unscaled.signum() as i32),
+            scale.into(),
+        ]
+        .into_iter(),
+    )
+    .into()
 }

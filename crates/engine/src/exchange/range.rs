@@ -7,6 +7,10 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::batches::{concat, take};
+use anabranch_core::columns::{self, column, with_column};
+use anabranch_core::memory::compact;
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, UInt64Array};
 use arrow::compute::{filter_record_batch, sort_to_indices};
 use arrow::datatypes::{Int64Type, Schema, UInt64Type};
@@ -16,11 +20,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::mix;
-use crate::columns::{self, column, with_column};
-use crate::error::Result;
-use crate::footprint::compact;
 use crate::operators::keys::KeyEncoder;
-use crate::operators::{StreamOperator, collect, concat, only, pair, take};
+use crate::operators::{StreamOperator, collect, only, pair};
 use crate::plan::{Demand, SortKey};
 use crate::runtime::{Input, Output, Task};
 
@@ -29,11 +30,11 @@ const SAMPLE_PER_PARTITION: usize = 4096;
 const MAX_SAMPLE: usize = 1 << 20;
 
 /// The column of [`Sample`]'s output that holds each row's lottery number.
-pub(crate) const TICKET: &str = "\0ticket";
+pub const TICKET: &str = "\0ticket";
 
-/// Keeps the rows with the lowest tickets. A ticket follows from the row's rank, so the sample is uniform, and the
-/// same at any parallelism.
-pub(crate) struct Sample {
+/// Keeps the rows with the lowest tickets. A ticket follows from the row's rank, so the sample is
+/// uniform, and the same at any parallelism.
+pub struct Sample {
     pub rank: String,
     pub partitions: usize,
 }
@@ -62,20 +63,27 @@ impl StreamOperator for Sample {
             kept.push(compact(&filter_record_batch(&batch, &drawn)?, 1)?);
             if rows > 2 * size {
                 let lowest = lowest_tickets(&concat(&schema, &kept)?, size)?;
-                threshold = column(&lowest, TICKET)?.as_primitive::<UInt64Type>().value(size - 1);
+                threshold = column(&lowest, TICKET)?
+                    .as_primitive::<UInt64Type>()
+                    .value(size - 1);
                 (kept, rows) = (vec![lowest], size);
             }
         }
-        output.push(lowest_tickets(&concat(&schema, &kept)?, size)?).await
+        output
+            .push(lowest_tickets(&concat(&schema, &kept)?, size)?)
+            .await
     }
 }
 
 fn lowest_tickets(batch: &RecordBatch, size: usize) -> Result<RecordBatch> {
-    take(batch, &sort_to_indices(column(batch, TICKET)?, None, Some(size))?)
+    take(
+        batch,
+        &sort_to_indices(column(batch, TICKET)?, None, Some(size))?,
+    )
 }
 
 /// Picks from a sample the first key of each partition but the first.
-pub(crate) struct ChooseBounds {
+pub struct ChooseBounds {
     pub keys: Vec<SortKey>,
     pub partitions: usize,
 }
@@ -93,26 +101,35 @@ impl StreamOperator for ChooseBounds {
     async fn run(&self, _: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let sample = collect(only(inputs)?).await?;
         let keys = KeyEncoder::new(sample.schema_ref(), &self.keys)?.encode(&sample)?;
-        let order = (0..keys.num_rows()).sorted_by_key(|&row| keys.row(row)).collect_vec();
+        let order = (0..keys.num_rows())
+            .sorted_by_key(|&row| keys.row(row))
+            .collect_vec();
         // A range can start only where the key changes.
-        let starts = (1..order.len()).filter(|&at| keys.row(order[at - 1]) != keys.row(order[at])).collect_vec();
+        let starts = (1..order.len())
+            .filter(|&at| keys.row(order[at - 1]) != keys.row(order[at]))
+            .collect_vec();
         let (mut bounds, mut unused, mut start) = (Vec::new(), starts.as_slice(), 0);
-        // Each range aims at an equal share of what is left, so that one heavy key leaves no partition empty.
+        // Each range aims at an equal share of what is left, so that one heavy key leaves no
+        // partition empty.
         for remaining in (2..=self.partitions).rev() {
             let aim = start + (order.len() - start) / remaining;
             let after = unused.partition_point(|&at| at < aim);
             let candidates = after.saturating_sub(1)..unused.len().min(after + 1);
-            let Some(nearest) = candidates.min_by_key(|&index| unused[index].abs_diff(aim)) else { break };
+            let Some(nearest) = candidates.min_by_key(|&index| unused[index].abs_diff(aim)) else {
+                break;
+            };
             (start, unused) = (unused[nearest], &unused[nearest + 1..]);
             bounds.push(order[start] as u32);
         }
-        output.push(take(&sample, &UInt32Array::from(bounds))?).await
+        output
+            .push(take(&sample, &UInt32Array::from(bounds))?)
+            .await
     }
 }
 
-/// Adds each row's partition number: how many bounds are at or below its key. The inputs are the rows, and then the
-/// bounds unless the user gave them.
-pub(crate) struct Locate {
+/// Adds each row's partition number: how many bounds are at or below its key. The inputs are the
+/// rows, and then the bounds unless the user gave them.
+pub struct Locate {
     pub keys: Vec<SortKey>,
     pub given_bounds: Option<RecordBatch>,
     pub column: String,
@@ -126,7 +143,11 @@ impl StreamOperator for Locate {
 
     fn demand(&self, wanted: &Demand, position: usize, _: &Schema) -> Demand {
         let keys = self.keys.iter().map(|key| &key.column);
-        if position == 0 { wanted.and(keys) } else { Demand::of(keys) }
+        if position == 0 {
+            wanted.and(keys)
+        } else {
+            Demand::of(keys)
+        }
     }
 
     async fn run(&self, _: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
@@ -143,9 +164,13 @@ impl StreamOperator for Locate {
         let mut batches = input.batches();
         while let Some(batch) = batches.try_next().await? {
             let keys = encoder.encode(&batch)?;
-            let numbers = keys.iter().map(|key| bounds.partition_point(|bound| *bound <= key) as i64);
+            let numbers = keys
+                .iter()
+                .map(|key| bounds.partition_point(|bound| *bound <= key) as i64);
             let numbers = Arc::new(Int64Array::from_iter_values(numbers));
-            output.push(with_column(&batch, output.schema(), &self.column, numbers)?).await?;
+            output
+                .push(with_column(&batch, output.schema(), &self.column, numbers)?)
+                .await?;
         }
         Ok(())
     }

@@ -1,17 +1,18 @@
-//! A small sample of the keys that pass through an exchange, to name the heaviest in a warning about skew.
+//! A small sample of the keys that pass through an exchange, to name the heaviest in a warning
+//! about skew.
 
+use anabranch_core::Result;
+use anabranch_core::columns::describe_row;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::mix;
-use crate::columns::describe_row;
-use crate::error::Result;
 
 const CAPACITY: usize = 512;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct KeySample {
+pub struct KeySample {
     /// Each sampled row's partition and key.
     rows: Vec<(u32, String)>,
     /// About one row in two to this power is sampled. It grows each time the sample fills.
@@ -24,7 +25,8 @@ pub(crate) struct KeySample {
 impl KeySample {
     pub fn observe(&mut self, batch: &RecordBatch, keys: &[String], places: &[u32]) -> Result<()> {
         while self.gap < places.len() {
-            self.rows.push((places[self.gap], describe_row(batch, keys, self.gap)?));
+            self.rows
+                .push((places[self.gap], describe_row(batch, keys, self.gap)?));
             if self.rows.len() == CAPACITY {
                 self.thin_to(self.sparseness + 1);
             }
@@ -37,7 +39,10 @@ impl KeySample {
     }
 
     fn thin_to(&mut self, sparseness: u32) {
-        self.rows = std::mem::take(&mut self.rows).into_iter().step_by(1 << (sparseness - self.sparseness)).collect();
+        self.rows = std::mem::take(&mut self.rows)
+            .into_iter()
+            .step_by(1 << (sparseness - self.sparseness))
+            .collect();
         self.sparseness = sparseness;
     }
 
@@ -55,8 +60,12 @@ impl KeySample {
 
     /// The commonest key in a partition, and its share of that partition's rows.
     pub fn heaviest(&self, partition: usize) -> Option<(&str, f64)> {
-        let keys =
-            self.rows.iter().filter(|(place, _)| *place as usize == partition).map(|(_, key)| key.as_str()).counts();
+        let keys = self
+            .rows
+            .iter()
+            .filter(|(place, _)| *place as usize == partition)
+            .map(|(_, key)| key.as_str())
+            .counts();
         let total: usize = keys.values().sum();
         keys.into_iter()
             .max_by_key(|(key, count)| (*count, *key))

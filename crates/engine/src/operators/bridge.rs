@@ -4,6 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
+use anabranch_core::columns::{batch_of, cast};
+use anabranch_core::error::out_of_memory;
+use anabranch_core::{Error, Result};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
@@ -17,13 +20,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::pool::Pool;
-use crate::columns::{batch_of, cast};
-use crate::error::{Error, Result, out_of_memory};
 use crate::runtime::{Batches, Held, Task};
-use crate::sql;
 
-/// What a step may hold when it cannot spill. DataFusion counts a shared buffer once for each batch that points into it,
-/// so its figures run high.
+/// What a step may hold when it cannot spill. DataFusion counts a shared buffer once for each batch
+/// that points into it, so its metrics run high.
 pub(super) fn ceiling(task: &Task) -> usize {
     task.run.settings.memory.max(256 << 20)
 }
@@ -41,15 +41,28 @@ enum Rows {
 
 impl Feed {
     pub fn once(schema: &SchemaRef, batches: Batches) -> Arc<Self> {
-        Arc::new(Self { schema: schema.clone(), rows: Rows::Once(Mutex::new(Some(batches))) })
+        Arc::new(Self {
+            schema: schema.clone(),
+            rows: Rows::Once(Mutex::new(Some(batches))),
+        })
     }
 
     pub fn repeatable(schema: &SchemaRef, batches: Vec<Held>) -> Arc<Self> {
-        Arc::new(Self { schema: schema.clone(), rows: Rows::Repeatable(batches.into()) })
+        Arc::new(Self {
+            schema: schema.clone(),
+            rows: Rows::Repeatable(batches.into()),
+        })
     }
 
     pub fn into_plan(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(StreamingTableExec::try_new(self.schema.clone(), vec![self], None, [], false, None)?))
+        Ok(Arc::new(StreamingTableExec::try_new(
+            self.schema.clone(),
+            vec![self],
+            None,
+            [],
+            false,
+            None,
+        )?))
     }
 }
 
@@ -68,12 +81,17 @@ impl PartitionStream for Feed {
         let mut batches = match &self.rows {
             // An operator that has run out of memory may try to read its input again.
             Rows::Once(batches) => batches.lock().take().unwrap_or_else(|| {
-                stream::iter([Err(out_of_memory("this step does not fit in its share of the memory limit").into())])
-                    .boxed()
+                stream::iter([Err(out_of_memory(
+                    "this step does not fit in its share of the memory limit",
+                )
+                .into())])
+                .boxed()
             }),
             Rows::Repeatable(held) => {
                 let held = held.clone();
-                stream::iter(0..held.len()).map(move |index| held[index].batch()).boxed()
+                stream::iter(0..held.len())
+                    .map(move |index| held[index].batch())
+                    .boxed()
             }
         };
         let pool = context.session_config().get_extension::<Pool>();
@@ -87,20 +105,35 @@ impl PartitionStream for Feed {
     }
 }
 
-/// The rows of `plan`, which may use `memory` and spills to the run's scratch folder; `None` leaves it unbounded.
-pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>, memory: Option<usize>) -> Result<Batches> {
-    let (mut runtime, mut config) =
-        (RuntimeEnvBuilder::new(), sql::config().with_batch_size(task.run.settings.batch_rows));
+/// The rows of `plan`, which may use `memory` and spills to the run's scratch folder; `None` leaves
+/// it unbounded.
+pub(super) fn execute(
+    task: &Task,
+    plan: Arc<dyn ExecutionPlan>,
+    memory: Option<usize>,
+) -> Result<Batches> {
+    let (mut runtime, mut config) = (
+        RuntimeEnvBuilder::new(),
+        anabranch_sql::config().with_batch_size(task.run.settings.batch_rows),
+    );
     if let Some(memory) = memory {
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))
             .with_max_temp_directory_size(u64::MAX);
         let pool = Arc::new(Pool::new(memory, ceiling(task)));
-        config = config.with_extension(pool.clone()).with_sort_spill_reservation_bytes((memory / 8).min(10 << 20));
-        runtime = runtime.with_memory_pool(pool).with_disk_manager_builder(disk);
+        config = config
+            .with_extension(pool.clone())
+            .with_sort_spill_reservation_bytes((memory / 8).min(10 << 20));
+        runtime = runtime
+            .with_memory_pool(pool)
+            .with_disk_manager_builder(disk);
     }
-    let context = TaskContext::default().with_session_config(config).with_runtime(runtime.build_arc()?);
-    Ok(execute_stream(plan, Arc::new(context))?.map_err(Error::from).boxed())
+    let context = TaskContext::default()
+        .with_session_config(config)
+        .with_runtime(runtime.build_arc()?);
+    Ok(execute_stream(plan, Arc::new(context))?
+        .map_err(Error::from)
+        .boxed())
 }
 
 /// The batch's columns, in their order, under the names and types of `schema`.
@@ -109,6 +142,9 @@ pub(super) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
 }
 
 pub(super) fn label(columns: &[ArrayRef], schema: &SchemaRef, rows: usize) -> Result<RecordBatch> {
-    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let columns = columns
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| cast(column, field.data_type()));
     batch_of(schema, columns.collect::<Result<_>>()?, rows)
 }

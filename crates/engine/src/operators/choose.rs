@@ -1,10 +1,11 @@
-//! Passes on, in each copy, the rows of one of several inputs that have the same columns and partitions.
+//! Passes on, in each copy, the rows of one of several inputs that have the same columns and
+//! partitions.
 
+use anabranch_core::{Error, Result};
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
 
 use super::StreamOperator;
-use crate::error::{Error, Result};
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
 
@@ -25,6 +26,12 @@ impl StreamOperator for Choose {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let chosen = inputs.into_iter().nth(self.input_of_copies[task.copy]);
-        output.push_all(chosen.ok_or_else(|| Error::Bug("a partition has no input".to_owned()))?.batches()).await
+        output
+            .push_all(
+                chosen
+                    .ok_or_else(|| Error::Bug("a partition has no input".to_owned()))?
+                    .batches(),
+            )
+            .await
     }
 }

@@ -1,14 +1,13 @@
 //! Brings rows to the columns that a folder's files already have.
 
+use anabranch_core::Result;
+use anabranch_core::columns::{batch_of, column};
+use anabranch_formats::types::{Misfit, fit};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 
-use crate::columns::{batch_of, column};
-use crate::error::Result;
-use crate::types::{Misfit, fit};
-
-pub(crate) struct Fitting {
+pub struct Fitting {
     /// The folder's path as the user wrote it.
     pub folder: String,
     pub schema: SchemaRef,
@@ -19,10 +18,11 @@ pub(crate) struct Fitting {
 }
 
 /// Where the values of a column come from.
-pub(crate) struct Origin {
+pub struct Origin {
     /// The input's column.
     pub name: String,
-    /// The type that must hold each value exactly. A text may be checked against it and still be written as it is.
+    /// The type that must hold each value exactly. A text may be checked against it and still be
+    /// written as it is.
     pub must_fit: DataType,
 }
 
@@ -41,6 +41,10 @@ impl Fitting {
             let help = "if it may be rounded, cast it in a `derive`; only `mode: overwrite` changes a folder's types";
             Err(Diagnostic::new(message).help(help).into())
         });
-        batch_of(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())
+        batch_of(
+            &self.schema,
+            columns.collect::<Result<_>>()?,
+            batch.num_rows(),
+        )
     }
 }

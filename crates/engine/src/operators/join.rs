@@ -1,10 +1,18 @@
 //! Joins one copy's share of two inputs with DataFusion's hash join, which cannot spill.
 //!
-//! If the side that was expected to be small does not fit, both sides are cut into buckets by key, and wait in the
-//! store. Each pair of buckets is then joined on its own, with the smaller one in the table, or else cut again.
+//! If the side that was expected to be small does not fit, both sides are cut into buckets by key,
+//! and wait in the store. Each pair of buckets is then joined on its own, with the smaller one in
+//! the table, or else cut again.
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::batches::{blocks, concat};
+use anabranch_core::columns::{self, columns, schema_of};
+use anabranch_core::condition::Condition;
+use anabranch_core::error::out_of_memory;
+use anabranch_core::names::shown;
+use anabranch_sql::Expression;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::{JoinSide, JoinType, NullEquality};
@@ -17,13 +25,10 @@ use itertools::Itertools;
 
 use super::bridge::{self, Feed};
 use super::buckets::{BUCKETS, buckets_of};
-use super::{StreamOperator, blocks, concat, pair, released};
-use crate::columns::{self, columns, schema_of, shown};
-use crate::error::{Result, out_of_memory};
+use super::{StreamOperator, pair, released};
 use crate::exchange::scatter;
-use crate::plan::{Condition, Demand};
+use crate::plan::Demand;
 use crate::runtime::{Batches, Held, Input, Output, Task};
-use crate::sql::Expression;
 
 /// What a row costs in the hash table, beside its values.
 const ENTRY_BYTES: usize = 24;
@@ -44,23 +49,39 @@ pub(crate) struct Join {
 #[async_trait]
 impl StreamOperator for Join {
     fn describe(&self) -> String {
-        let keys =
-            self.keys[0].iter().zip(&self.keys[1]).map(|(left, right)| format!("{} = {}", shown(left), shown(right)));
-        let terms = keys.chain(self.condition.iter().map(Expression::to_string)).join(" and ");
-        let (kind, table) =
-            (self.kind.to_string().to_lowercase().replace("left", "left "), ["left", "right"][self.build]);
+        let keys = self.keys[0]
+            .iter()
+            .zip(&self.keys[1])
+            .map(|(left, right)| format!("{} = {}", shown(left), shown(right)));
+        let terms = keys
+            .chain(self.condition.iter().map(Expression::to_string))
+            .join(" and ");
+        let (kind, table) = (
+            self.kind
+                .to_string()
+                .to_lowercase()
+                .replace("left", "left "),
+            ["left", "right"][self.build],
+        );
         let on = if terms.is_empty() { "" } else { " on " };
-        format!("{} join{on}{terms}, holding the {table} side", kind.trim_end())
+        format!(
+            "{} join{on}{terms}, holding the {table} side",
+            kind.trim_end()
+        )
     }
 
     fn demand(&self, wanted: &Demand, position: usize, _: &Schema) -> Demand {
-        wanted.and(&self.keys[position]).and(self.condition.iter().flat_map(Expression::columns))
+        wanted
+            .and(&self.keys[position])
+            .and(self.condition.iter().flat_map(Expression::columns))
     }
 
     fn condition(&self, wanted: &Condition, position: usize, input: &Schema) -> Condition {
         // Where a side's row is missing, nulls would stand in its place.
-        let is_padded =
-            matches!((self.kind, position), (JoinType::Full, _) | (JoinType::Left, 1) | (JoinType::Right, 0));
+        let is_padded = matches!(
+            (self.kind, position),
+            (JoinType::Full, _) | (JoinType::Left, 1) | (JoinType::Right, 0)
+        );
         if is_padded {
             Condition::ALWAYS
         } else {
@@ -92,11 +113,15 @@ impl StreamOperator for Join {
         while let Some((buckets, cuts)) = pending.pop() {
             let build = usize::from(table_bytes(&buckets[1]) <= table_bytes(&buckets[0]));
             if table_bytes(&buckets[build]) <= task.run.working_memory {
-                self.join(task, &schemas, buckets.map(released), build, output).await?;
+                self.join(task, &schemas, buckets.map(released), build, output)
+                    .await?;
             } else if cuts < MAX_CUTS && !self.keys[0].is_empty() {
                 pending.extend(self.cut(task, buckets.map(released), cuts + 1).await?);
             } else {
-                return Err(out_of_memory("on both sides, the rows that share one key do not fit in memory").into());
+                return Err(out_of_memory(
+                    "on both sides, the rows that share one key do not fit in memory",
+                )
+                .into());
             }
         }
         Ok(())
@@ -105,17 +130,33 @@ impl StreamOperator for Join {
 
 /// DataFusion keeps the batches while it copies them into one.
 fn table_bytes(batches: &[Held]) -> usize {
-    batches.iter().map(|batch| 2 * batch.bytes() + ENTRY_BYTES * batch.rows()).sum()
+    batches
+        .iter()
+        .map(|batch| 2 * batch.bytes() + ENTRY_BYTES * batch.rows())
+        .sum()
 }
 
 impl Join {
     /// The pairs of buckets, each with the number of cuts that made it, which also seeds the hash.
-    async fn cut(&self, task: &Task, sides: [Batches; 2], cuts: u64) -> Result<Vec<([Vec<Held>; 2], u64)>> {
-        let mut buckets = (0..BUCKETS).map(|_| ([Vec::new(), Vec::new()], cuts)).collect_vec();
-        // Many batches are cut as one, or else each cut would leave the parts smaller, and soon all overhead.
-        let (most_rows, most_bytes) = (BUCKETS * task.run.settings.batch_rows, task.run.working_memory / 8);
+    async fn cut(
+        &self,
+        task: &Task,
+        sides: [Batches; 2],
+        cuts: u64,
+    ) -> Result<Vec<([Vec<Held>; 2], u64)>> {
+        let mut buckets = (0..BUCKETS)
+            .map(|_| ([Vec::new(), Vec::new()], cuts))
+            .collect_vec();
+        // Many batches are cut as one, or else each cut would leave the parts smaller, and soon all
+        // overhead.
+        let (most_rows, most_bytes) = (
+            BUCKETS * task.run.settings.batch_rows,
+            task.run.working_memory / 8,
+        );
         let sides = sides.into_iter().enumerate().map(|(side, batches)| {
-            let blocks = blocks(batches, move |rows, bytes| rows >= most_rows || bytes >= most_bytes);
+            let blocks = blocks(batches, move |rows, bytes| {
+                rows >= most_rows || bytes >= most_bytes
+            });
             blocks.map_ok(move |block| (side, block)).boxed()
         });
         let mut both = stream::select_all(sides.collect_vec());
@@ -123,9 +164,16 @@ impl Join {
             let batch = concat(block[0].schema_ref(), &block)?;
             let keys = columns(&batch, &self.keys[side])?;
             let mut places = buckets_of(&keys, batch.num_rows(), cuts)?;
-            // Where a null key matches nothing, its rows can go anywhere, and need not crowd one bucket.
-            for nulls in keys.iter().filter(|_| !self.nulls_match).filter_map(|key| key.logical_nulls()) {
-                (!nulls.inner()).set_indices().for_each(|row| places[row] = (row % BUCKETS) as u32);
+            // Where a null key matches nothing, its rows can go anywhere, and need not crowd one
+            // bucket.
+            for nulls in keys
+                .iter()
+                .filter(|_| !self.nulls_match)
+                .filter_map(|key| key.logical_nulls())
+            {
+                (!nulls.inner())
+                    .set_indices()
+                    .for_each(|row| places[row] = (row % BUCKETS) as u32);
             }
             for (bucket, part) in scatter(&batch, &places, BUCKETS)? {
                 buckets[bucket].0[side].push(task.run.store.hold(part)?);
@@ -144,25 +192,48 @@ impl Join {
         output: &mut Output,
     ) -> Result<()> {
         let [left, right] = sides;
-        let (table, probe, kind) = if build == 0 { (left, right, self.kind) } else { (right, left, self.kind.swap()) };
+        let (table, probe, kind) = if build == 0 {
+            (left, right, self.kind)
+        } else {
+            (right, left, self.kind.swap())
+        };
         let (table_schema, probe_schema) = (&schemas[build], &schemas[1 - build]);
-        let (table, probe) =
-            (Feed::once(table_schema, table).into_plan()?, Feed::once(probe_schema, probe).into_plan()?);
+        let (table, probe) = (
+            Feed::once(table_schema, table).into_plan()?,
+            Feed::once(probe_schema, probe).into_plan()?,
+        );
 
-        let filter =
-            self.condition.as_ref().map(|condition| join_filter(condition, table_schema, probe_schema)).transpose()?;
+        let filter = self
+            .condition
+            .as_ref()
+            .map(|condition| join_filter(condition, table_schema, probe_schema))
+            .transpose()?;
         let (joined, _) = build_join_schema(table_schema, probe_schema, &kind);
-        let projection = Some(columns::names(output.schema()).map(|name| joined.index_of(name)).try_collect()?);
+        let projection = Some(
+            columns::names(output.schema())
+                .map(|name| joined.index_of(name))
+                .try_collect()?,
+        );
         let keys = self.keys[build].iter().zip(&self.keys[1 - build]);
         let on: Vec<_> = keys
-            .map(|(ours, theirs)| Result::<_>::Ok((col(ours, table_schema)?, col(theirs, probe_schema)?)))
+            .map(|(ours, theirs)| {
+                Result::<_>::Ok((col(ours, table_schema)?, col(theirs, probe_schema)?))
+            })
             .try_collect()?;
         let plan: Arc<dyn ExecutionPlan> = if on.is_empty() {
-            Arc::new(NestedLoopJoinExec::try_new(table, probe, filter, &kind, projection)?)
+            Arc::new(NestedLoopJoinExec::try_new(
+                table, probe, filter, &kind, projection,
+            )?)
         } else {
-            let nulls = if self.nulls_match { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
+            let nulls = if self.nulls_match {
+                NullEquality::NullEqualsNull
+            } else {
+                NullEquality::NullEqualsNothing
+            };
             let mode = PartitionMode::CollectLeft;
-            Arc::new(HashJoinExec::try_new(table, probe, on, filter, &kind, projection, mode, nulls, false)?)
+            Arc::new(HashJoinExec::try_new(
+                table, probe, on, filter, &kind, projection, mode, nulls, false,
+            )?)
         };
         output.push_all(bridge::execute(task, plan, None)?).await
     }
@@ -173,7 +244,11 @@ fn join_filter(condition: &Expression, table: &Schema, probe: &Schema) -> Result
     let (indices, fields): (Vec<_>, Vec<_>) = [(JoinSide::Left, table), (JoinSide::Right, probe)]
         .into_iter()
         .flat_map(|(side, schema)| {
-            schema.fields().iter().enumerate().map(move |(index, field)| (ColumnIndex { index, side }, field))
+            schema
+                .fields()
+                .iter()
+                .enumerate()
+                .map(move |(index, field)| (ColumnIndex { index, side }, field))
         })
         .filter(|(_, field)| read.contains(field.name()))
         .map(|(index, field)| (index, (**field).clone()))

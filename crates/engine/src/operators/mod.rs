@@ -1,42 +1,45 @@
-//! The work that a plan's nodes do. An operator is immutable: whatever a copy needs to remember, it makes as it starts.
+//! The work that a plan's nodes do. An operator is immutable: whatever a copy needs to remember, it
+//! makes as it starts.
 
-pub(crate) mod aggregate;
+pub mod aggregate;
 mod bridge;
 mod buckets;
 pub(crate) mod choose;
-pub(crate) mod explode;
-pub(crate) mod fit;
+pub mod explode;
+pub mod fit;
 mod groups;
 pub(crate) mod join;
-pub(crate) mod keys;
+pub mod keys;
 pub(crate) mod merge;
-pub(crate) mod observe;
+pub mod observe;
+pub(crate) mod plugin;
 mod pool;
 pub(crate) mod project;
-pub(crate) mod query;
-pub(crate) mod repeats;
+pub mod query;
+pub mod repeats;
 pub(crate) mod require;
-pub(crate) mod sequence;
+pub mod sequence;
 pub(crate) mod sort;
-pub(crate) mod union;
-pub(crate) mod window;
-pub(crate) mod write;
+pub mod union;
+pub mod window;
+pub mod write;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::concat_batches;
+use anabranch_core::batches::concat;
+use anabranch_core::condition::Condition;
+use anabranch_core::{Error, Result};
+use anabranch_formats::Survey;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::common::runtime::SpawnedTask;
-use futures::{Stream, TryStreamExt};
+use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::Survey;
-use crate::columns::batch_of;
-use crate::error::{Error, Result};
-use crate::plan::{Condition, Demand};
-use crate::runtime::{Batches, Held, Input, Output, Share, SourceFigures, Task};
+use crate::plan::Demand;
+use crate::runtime::{Batches, Held, Input, Output, Share, SourceMetrics, Task};
+
+pub use plugin::{Needs, Operator, OperatorCopy};
 
 /// The rows of one copy of a source.
 pub type Lane = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -58,9 +61,15 @@ pub trait Source: Send + Sync {
         Survey::default()
     }
 
-    /// Starts one pass over `columns`, with a lane for each copy in `share`. Between them, the lanes of all shares give
-    /// each row once.
-    fn scan(&self, task: &Task, columns: &SchemaRef, share: &Share, figures: Arc<SourceFigures>) -> Vec<Lane>;
+    /// Starts one pass over `columns`, with a lane for each copy in `share`. Between them, the
+    /// lanes of all shares give each row once.
+    fn scan(
+        &self,
+        task: &Task,
+        columns: &SchemaRef,
+        share: &Share,
+        metrics: Arc<SourceMetrics>,
+    ) -> Vec<Lane>;
 }
 
 /// Turns each batch into one batch, and never waits.
@@ -100,73 +109,28 @@ pub trait StreamOperator: Send + Sync {
 }
 
 pub fn only(inputs: Vec<Input>) -> Result<Input> {
-    inputs.into_iter().exactly_one().map_err(|_| Error::Bug("an operator expected one input".to_owned()))
+    inputs
+        .into_iter()
+        .exactly_one()
+        .map_err(|_| Error::Bug("an operator expected one input".to_owned()))
 }
 
 pub(crate) fn pair(inputs: Vec<Input>) -> Result<(Input, Input)> {
-    inputs.into_iter().collect_tuple().ok_or_else(|| Error::Bug("an operator expected two inputs".to_owned()))
-}
-
-pub fn concat(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
-    match batches {
-        [only] => Ok(only.clone()),
-        _ => Ok(concat_batches(schema, batches)?),
-    }
-}
-
-pub(crate) fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| arrow::compute::take(column, rows, None));
-    batch_of(batch.schema_ref(), columns.try_collect()?, rows.len())
-}
-
-/// A batch in slices of at most `rows`.
-pub(crate) fn slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> {
-    (0..batch.num_rows()).step_by(rows).map(move |start| batch.slice(start, rows.min(batch.num_rows() - start)))
+    inputs
+        .into_iter()
+        .collect_tuple()
+        .ok_or_else(|| Error::Bug("an operator expected two inputs".to_owned()))
 }
 
 /// Batches from the store, each of which leaves it as it is read.
 fn released(batches: Vec<Held>) -> Batches {
-    Box::pin(futures::stream::iter(batches.into_iter().map(Held::into_batch)))
+    Box::pin(futures::stream::iter(
+        batches.into_iter().map(Held::into_batch),
+    ))
 }
 
 /// All of an input that is known to be small.
 pub(crate) async fn collect(input: Input) -> Result<RecordBatch> {
     let schema = input.schema().clone();
     concat(&schema, &input.batches().try_collect::<Vec<_>>().await?)
-}
-
-/// Does `work` on up to `width` items at once, on any of the run's threads, and gives the results in order.
-pub fn in_parallel<T: Send + 'static, U: Send + 'static>(
-    items: impl Stream<Item = Result<T>> + Send,
-    width: usize,
-    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
-) -> impl Stream<Item = Result<U>> + Send {
-    let work = Arc::new(work);
-    let started = items.map_ok(move |item| {
-        let work = work.clone();
-        let task = SpawnedTask::spawn(async move { work(item) });
-        async move { task.await? }
-    });
-    started.try_buffered(width)
-}
-
-/// Groups batches into blocks. A block ends as soon as `is_full` says so, given its rows and its bytes.
-pub fn blocks(
-    batches: impl Stream<Item = Result<RecordBatch>> + Send + Unpin,
-    is_full: impl Fn(usize, usize) -> bool + Copy + Send,
-) -> impl Stream<Item = Result<Vec<RecordBatch>>> + Send {
-    futures::stream::try_unfold(futures::StreamExt::fuse(batches), move |mut batches| async move {
-        let (mut block, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while let Some(batch) = batches.try_next().await? {
-            // What a filter has dropped would otherwise stay in memory, uncounted.
-            let batch = crate::footprint::compact(&batch, 4)?;
-            rows += batch.num_rows();
-            bytes += crate::footprint::bytes_of(&batch);
-            block.push(batch);
-            if is_full(rows, bytes) {
-                break;
-            }
-        }
-        Ok((!block.is_empty()).then_some((block, batches)))
-    })
 }

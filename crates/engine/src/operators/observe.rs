@@ -1,5 +1,10 @@
 //! Operators at the end of a branch that write no target.
 
+use anabranch_core::Result;
+use anabranch_core::columns::{self, Conformer, column, describe_row};
+use anabranch_core::names::is_hidden;
+use anabranch_core::wording::counted;
+use anabranch_formats::rows_as_text;
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
@@ -10,12 +15,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{StreamOperator, collect, only};
-use crate::columns::{self, Conformer, column, describe_row, is_hidden};
-use crate::display::rows_as_text;
-use crate::error::Result;
 use crate::plan::Demand;
 use crate::runtime::{Held, Input, Output, Run, Task};
-use crate::words::counted;
 
 /// Warns of rows that go to an output which no step reads.
 pub(crate) struct CountUnread {
@@ -33,10 +34,16 @@ impl StreamOperator for CountUnread {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, _: &mut Output) -> Result<()> {
-        let rows = only(inputs)?.batches().try_fold(0, async |rows, batch| Ok(rows + batch.num_rows() as u64)).await?;
+        let rows = only(inputs)?
+            .batches()
+            .try_fold(0, async |rows, batch| Ok(rows + batch.num_rows() as u64))
+            .await?;
         if rows > 0 {
             let output = format!("{}.{}", task.step.value, self.output);
-            let warning = Diagnostic::new(format!("{} went to `{output}`, which no step reads", counted(rows, "row")));
+            let warning = Diagnostic::new(format!(
+                "{} went to `{output}`, which no step reads",
+                counted(rows, "row")
+            ));
             task.warn(warning.help(format!("to keep them, add a `write` with `from: {output}`")));
         }
         Ok(())
@@ -44,7 +51,7 @@ impl StreamOperator for CountUnread {
 }
 
 /// Fails the run, or warns, if any row comes. The rows are those that failed a `check`.
-pub(crate) struct Audit {
+pub struct Audit {
     /// The column that lists the rules which a row failed.
     pub failed: String,
     /// The columns that a message shows.
@@ -57,7 +64,10 @@ pub(crate) struct Audit {
 #[async_trait]
 impl StreamOperator for Audit {
     fn describe(&self) -> String {
-        format!("{} if a rule has failed", if self.is_fatal { "fail" } else { "warn" })
+        format!(
+            "{} if a rule has failed",
+            if self.is_fatal { "fail" } else { "warn" }
+        )
     }
 
     fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
@@ -69,16 +79,30 @@ impl StreamOperator for Audit {
         let mut failures: IndexMap<String, (u64, String)> = IndexMap::new();
         let mut batches = only(inputs)?.batches();
         while let Some(batch) = batches.try_next().await? {
-            for (row, rules) in column(&batch, &self.failed)?.as_string_view().iter().enumerate() {
+            for (row, rules) in column(&batch, &self.failed)?
+                .as_string_view()
+                .iter()
+                .enumerate()
+            {
                 let rules = rules.unwrap_or_default().split(',');
                 if self.is_fatal {
-                    let (rules, values) = (rules.format("`, `"), describe_row(&batch, &self.shown, row)?);
-                    return Err(Diagnostic::new(format!("{} failed `{rules}`: {values}", self.subject)).into());
+                    let (rules, values) = (
+                        rules.format("`, `"),
+                        describe_row(&batch, &self.shown, row)?,
+                    );
+                    return Err(Diagnostic::new(format!(
+                        "{} failed `{rules}`: {values}",
+                        self.subject
+                    ))
+                    .into());
                 }
                 for rule in rules {
                     match failures.get_mut(rule) {
                         Some((rows, _)) => *rows += 1,
-                        None => drop(failures.insert(rule.to_owned(), (1, describe_row(&batch, &self.shown, row)?))),
+                        None => drop(failures.insert(
+                            rule.to_owned(),
+                            (1, describe_row(&batch, &self.shown, row)?),
+                        )),
                     }
                 }
             }
@@ -95,7 +119,7 @@ impl StreamOperator for Audit {
 }
 
 /// Prints its rows, which are few.
-pub(crate) struct Log;
+pub struct Log;
 
 #[async_trait]
 impl StreamOperator for Log {
@@ -111,20 +135,27 @@ impl StreamOperator for Log {
         let rows = collect(only(inputs)?).await?;
         let schema = columns::retain(rows.schema_ref(), |name| !is_hidden(name));
         let table = rows_as_text(&schema, &[Conformer::new(schema.clone()).conform(&rows)?])?;
-        task.run.figures.logs.lock().push((task.step.value.clone(), table.to_string()));
+        task.run
+            .metrics
+            .logs
+            .lock()
+            .push((task.step.value.clone(), table.to_string()));
         Ok(())
     }
 }
 
 /// Keeps the rows of a preview. They are handed over only once the run has succeeded.
-pub(crate) struct Deliver {
+pub struct Deliver {
     limit: Option<u64>,
     rows: Mutex<(SchemaRef, Vec<Held>)>,
 }
 
 impl Deliver {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { limit, rows: Mutex::new((Schema::empty().into(), Vec::new())) }
+        Self {
+            limit,
+            rows: Mutex::new((Schema::empty().into(), Vec::new())),
+        }
     }
 
     /// Starts afresh, for rows of `schema`.
@@ -151,14 +182,19 @@ impl StreamOperator for Deliver {
     }
 
     fn demand(&self, _: &Demand, _: usize, input: &Schema) -> Demand {
-        Demand { rows: self.limit, ..Demand::everything(input) }
+        Demand {
+            rows: self.limit,
+            ..Demand::everything(input)
+        }
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, _: &mut Output) -> Result<()> {
         let mut conformer = Conformer::new(self.rows.lock().0.clone());
         let (mut batches, mut left) = (only(inputs)?.batches(), self.limit.unwrap_or(u64::MAX));
         while left > 0 {
-            let Some(batch) = batches.try_next().await? else { return Ok(()) };
+            let Some(batch) = batches.try_next().await? else {
+                return Ok(());
+            };
             let batch = batch.slice(0, left.min(batch.num_rows() as u64) as usize);
             left -= batch.num_rows() as u64;
             self.keep(&task.run, conformer.conform(&batch)?)?;

@@ -1,12 +1,13 @@
 //! The memory pool of DataFusion's operators within one task.
 //!
-//! A refusal means two things there: "spill now" to an operator that is filling its table, and failure to one that is
-//! sorting, merging or giving out its rows. DataFusion's own pools refuse both, and so fail under small limits. This one
-//! holds only the first kind to the task's share.
+//! A refusal means two things there: "spill now" to an operator that is filling its table, and
+//! failure to one that is sorting, merging or giving out its rows. DataFusion's own pools refuse
+//! both, and so fail under small limits. This one holds only the first kind to the task's share.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
@@ -24,7 +25,12 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(share: usize, ceiling: usize) -> Self {
-        Self { share, ceiling, held: Mutex::default(), is_fed: AtomicBool::new(false) }
+        Self {
+            share,
+            ceiling,
+            held: Mutex::default(),
+            is_fed: AtomicBool::new(false),
+        }
     }
 
     /// Notes that an input has given a batch, or else has ended.
@@ -45,21 +51,37 @@ impl MemoryPool for Pool {
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        *self.held.lock().entry(reservation.consumer().id()).or_default() += bytes;
+        *self
+            .held
+            .lock()
+            .entry(reservation.consumer().id())
+            .or_default() += bytes;
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        *self.held.lock().entry(reservation.consumer().id()).or_default() -= bytes;
+        *self
+            .held
+            .lock()
+            .entry(reservation.consumer().id())
+            .or_default() -= bytes;
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         let (operator, mut held) = (reservation.consumer(), self.held.lock());
         let wanted = held.values().sum::<usize>() + bytes;
         let its_own = held.entry(operator.id()).or_default();
-        // An operator that sorts or merges has several reservations, and one that fills its table has only this.
-        let is_filling = self.is_fed.load(Relaxed) && operator.can_spill() && *its_own == reservation.size();
+        // An operator that sorts or merges has several reservations, and one that fills its table
+        // has only this.
+        let is_filling =
+            self.is_fed.load(Relaxed) && operator.can_spill() && *its_own == reservation.size();
         let is_worth_spilling = is_filling && *its_own >= self.share / 4;
-        if wanted > if is_worth_spilling { self.share } else { self.ceiling } {
+        if wanted
+            > if is_worth_spilling {
+                self.share
+            } else {
+                self.ceiling
+            }
+        {
             return resources_err!("{} cannot have {bytes} more bytes", operator.name());
         }
         *its_own += bytes;

@@ -1,16 +1,18 @@
 //! Computes columns, and drops rows.
 
+use anabranch_core::columns::{Conformer, assemble};
+use anabranch_core::condition::Condition;
+use anabranch_core::names::{is_hidden, shown};
+use anabranch_core::{Error, Result};
+use anabranch_sql::{Expression, condition_of};
 use arrow::array::AsArray;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
 use super::{RowOperator, Transform};
-use crate::columns::{Conformer, assemble, is_hidden, shown};
-use crate::error::{Error, Result};
-use crate::plan::{Condition, Demand};
+use crate::plan::Demand;
 use crate::runtime::Task;
-use crate::sql::Expression;
 
 pub(crate) struct Project {
     pub outputs: Vec<(String, Expression)>,
@@ -18,36 +20,64 @@ pub(crate) struct Project {
 
 impl RowOperator for Project {
     fn describe(&self) -> String {
-        let computed = self.outputs.iter().filter(|(name, value)| value.as_column() != Some(name));
+        let computed = self
+            .outputs
+            .iter()
+            .filter(|(name, value)| value.as_column() != Some(name));
         let mut computed = computed.map(|(name, value)| match value.to_string() {
             value if value == shown(name) => value,
             value => format!("{} = {value}", shown(name)),
         });
         match computed.join(", ") {
             none if none.is_empty() => {
-                format!("keep {}", self.outputs.iter().map(|(name, _)| name).filter(|name| !is_hidden(name)).join(", "))
+                format!(
+                    "keep {}",
+                    self.outputs
+                        .iter()
+                        .map(|(name, _)| name)
+                        .filter(|name| !is_hidden(name))
+                        .join(", ")
+                )
             }
             computed => format!("compute {computed}"),
         }
     }
 
     fn demand(&self, wanted: &Demand) -> Demand {
-        let used = self.outputs.iter().filter(|(name, _)| wanted.columns.contains(name));
-        Demand { rows: wanted.rows, ..Demand::of(used.flat_map(|(_, value)| value.columns())) }
+        let used = self
+            .outputs
+            .iter()
+            .filter(|(name, _)| wanted.columns.contains(name));
+        Demand {
+            rows: wanted.rows,
+            ..Demand::of(used.flat_map(|(_, value)| value.columns()))
+        }
     }
 
     fn condition(&self, wanted: &Condition) -> Condition {
-        wanted.over(&|column| self.outputs.iter().find(|(name, _)| name == column)?.1.as_column())
+        wanted.over(&|column| {
+            self.outputs
+                .iter()
+                .find(|(name, _)| name == column)?
+                .1
+                .as_column()
+        })
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let wanted = Demand::of(crate::columns::names(output)).columns;
-        let used = self.outputs.iter().filter(|(name, _)| wanted.contains(name)).map(|(_, value)| value);
+        let wanted = Demand::of(anabranch_core::columns::names(output)).columns;
+        let used = self
+            .outputs
+            .iter()
+            .filter(|(name, _)| wanted.contains(name))
+            .map(|(_, value)| value);
         let (values, output) = (Expression::bind_all(used, input)?, output.clone());
         Ok(Box::new(move |batch| {
             let mut values = values.iter();
             assemble(&output, batch.num_rows(), |_| {
-                let value = values.next().ok_or_else(|| Error::Bug("a projection lacks a column".to_owned()))?;
+                let value = values
+                    .next()
+                    .ok_or_else(|| Error::Bug("a projection lacks a column".to_owned()))?;
                 Ok(value.evaluate(&batch)?.into_array(batch.num_rows())?)
             })
         }))
@@ -68,14 +98,18 @@ impl RowOperator for Filter {
     }
 
     fn condition(&self, wanted: &Condition) -> Condition {
-        Condition::all([Condition::of(&self.predicate.expr), wanted.clone()])
+        Condition::all([condition_of(&self.predicate.expr), wanted.clone()])
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (predicate, mut conformer) = (self.predicate.bind(input)?, Conformer::new(output.clone()));
+        let (predicate, mut conformer) =
+            (self.predicate.bind(input)?, Conformer::new(output.clone()));
         Ok(Box::new(move |batch| {
             let passes = predicate.evaluate(&batch)?.into_array(batch.num_rows())?;
-            Ok(filter_record_batch(&conformer.conform(&batch)?, passes.as_boolean())?)
+            Ok(filter_record_batch(
+                &conformer.conform(&batch)?,
+                passes.as_boolean(),
+            )?)
         }))
     }
 }

@@ -1,5 +1,7 @@
 //! Thins out the rows of each key before a sort picks the first.
 
+use anabranch_core::Result;
+use anabranch_core::wording::listed;
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
@@ -8,13 +10,12 @@ use futures::TryStreamExt;
 
 use super::groups::Groups;
 use super::{StreamOperator, only};
-use crate::error::Result;
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
-use crate::words::listed;
 
-/// Drops each row whose key it remembers. It forgets them all when its memory is full, so some repeats may pass.
-pub(crate) struct DropRepeats {
+/// Drops each row whose key it remembers. It forgets them all when its memory is full, so some
+/// repeats may pass.
+pub struct DropRepeats {
     pub keys: Vec<String>,
 }
 
@@ -39,9 +40,15 @@ impl StreamOperator for DropRepeats {
         while let Some(batch) = batches.try_next().await? {
             let (before, groups) = (known.count(), known.number(&batch)?);
             let mut is_unseen = vec![true; known.count() - before];
-            let is_first =
-                groups.iter().map(|&group| group >= before && std::mem::take(&mut is_unseen[group - before]));
-            output.push(filter_record_batch(&batch, &BooleanArray::new(is_first.collect(), None))?).await?;
+            let is_first = groups
+                .iter()
+                .map(|&group| group >= before && std::mem::take(&mut is_unseen[group - before]));
+            output
+                .push(filter_record_batch(
+                    &batch,
+                    &BooleanArray::new(is_first.collect(), None),
+                )?)
+                .await?;
             if known.bytes() > task.run.working_memory / 2 {
                 known = Groups::new(&schema, &self.keys)?;
             }

@@ -1,15 +1,15 @@
 //! Fails a run at the first row that breaks a rule.
 
+use anabranch_core::Result;
+use anabranch_core::columns::describe_row;
 use anabranch_pipeline::Diagnostic;
+use anabranch_sql::Expression;
 use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 
 use super::{RowOperator, Transform};
-use crate::columns::describe_row;
-use crate::error::Result;
 use crate::plan::Demand;
 use crate::runtime::Task;
-use crate::sql::Expression;
 
 pub(crate) struct Require {
     pub rule: Expression,
@@ -27,12 +27,26 @@ impl RowOperator for Require {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, _: &SchemaRef) -> Result<Transform> {
-        let (rule, refusal, shown) = (self.rule.bind(input)?, self.refusal.clone(), self.shown.clone());
+        let (rule, refusal, shown) = (
+            self.rule.bind(input)?,
+            self.refusal.clone(),
+            self.shown.clone(),
+        );
         Ok(Box::new(move |batch| {
             let holds = rule.evaluate(&batch)?.into_array(batch.num_rows())?;
-            let Some(row) = (!holds.as_boolean().values()).set_indices().next() else { return Ok(batch) };
-            let message = format!("{}: {}", refusal.message, describe_row(&batch, &shown, row)?);
-            Err(Diagnostic { message, ..refusal.clone() }.into())
+            let Some(row) = (!holds.as_boolean().values()).set_indices().next() else {
+                return Ok(batch);
+            };
+            let message = format!(
+                "{}: {}",
+                refusal.message,
+                describe_row(&batch, &shown, row)?
+            );
+            Err(Diagnostic {
+                message,
+                ..refusal.clone()
+            }
+            .into())
         }))
     }
 }

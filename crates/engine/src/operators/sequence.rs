@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::columns::{Conformer, ORDINAL, column, with_column};
+use anabranch_core::names::shown;
+use anabranch_core::wording::listed;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, StringViewArray, UInt64Array};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use itertools::Itertools;
 
 use super::keys::{KeyChanges, KeyEncoder};
 use super::{RowOperator, Transform};
-use crate::columns::{Conformer, ORDINAL, column, shown, with_column};
-use crate::error::Result;
 use crate::exchange::{mix, scale};
 use crate::plan::{Demand, SortKey};
 use crate::runtime::Task;
-use crate::words::listed;
 
 /// Counts rows from 1.
 pub(crate) struct Number {
@@ -34,7 +35,12 @@ impl RowOperator for Number {
         Ok(Box::new(move |batch| {
             let first = next;
             next += batch.num_rows() as i64;
-            with_column(&batch, &output, &name, Arc::new(Int64Array::from_iter_values(first..next)))
+            with_column(
+                &batch,
+                &output,
+                &name,
+                Arc::new(Int64Array::from_iter_values(first..next)),
+            )
         }))
     }
 }
@@ -55,12 +61,14 @@ impl RowOperator for MarkFirst {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        by_first_rows(&self.keys, &self.column, input, output, |is_first| Arc::new(BooleanArray::from(is_first)))
+        by_first_rows(&self.keys, &self.column, input, output, |is_first| {
+            Arc::new(BooleanArray::from(is_first))
+        })
     }
 }
 
 /// Counts from 1 the runs of rows with one key.
-pub(crate) struct NumberRuns {
+pub struct NumberRuns {
     pub keys: Vec<String>,
     pub column: String,
 }
@@ -75,12 +83,18 @@ impl RowOperator for NumberRuns {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        by_first_rows(&self.keys, &self.column, input, output, counter(|run, is_first| run + i64::from(is_first)))
+        by_first_rows(
+            &self.keys,
+            &self.column,
+            input,
+            output,
+            counter(|run, is_first| run + i64::from(is_first)),
+        )
     }
 }
 
 /// Counts from 1 the rows of each run.
-pub(crate) struct NumberRepeats {
+pub struct NumberRepeats {
     pub keys: Vec<String>,
     pub column: String,
 }
@@ -105,7 +119,8 @@ impl RowOperator for NumberRepeats {
     }
 }
 
-/// Adds the column that `make` works out from whether each row's key differs from that of the row before.
+/// Adds the column that `make` works out from whether each row's key differs from that of the row
+/// before.
 fn by_first_rows(
     keys: &[String],
     column: &str,
@@ -113,10 +128,17 @@ fn by_first_rows(
     output: &SchemaRef,
     mut make: impl FnMut(Vec<bool>) -> ArrayRef + Send + 'static,
 ) -> Result<Transform> {
-    let (name, output, mut changes) = (column.to_owned(), output.clone(), KeyChanges::new(input, keys)?);
+    let (name, output, mut changes) = (
+        column.to_owned(),
+        output.clone(),
+        KeyChanges::new(input, keys)?,
+    );
     Ok(Box::new(move |batch| {
         let mut is_first = vec![false; batch.num_rows()];
-        changes.starts(&batch)?.into_iter().for_each(|row| is_first[row] = true);
+        changes
+            .starts(&batch)?
+            .into_iter()
+            .for_each(|row| is_first[row] = true);
         with_column(&batch, &output, &name, make(is_first))
     }))
 }
@@ -124,14 +146,17 @@ fn by_first_rows(
 fn counter(next: fn(i64, bool) -> i64) -> impl FnMut(Vec<bool>) -> ArrayRef {
     let mut count = 0;
     move |is_first| {
-        Arc::new(Int64Array::from_iter_values(is_first.into_iter().map(|is_first| {
-            count = next(count, is_first);
-            count
-        })))
+        Arc::new(Int64Array::from_iter_values(is_first.into_iter().map(
+            |is_first| {
+                count = next(count, is_first);
+                count
+            },
+        )))
     }
 }
 
-/// Makes the ordinal of some columns, with nulls last. Where no step cares for the order, it does nothing.
+/// Makes the ordinal of some columns, with nulls last. Where no step cares for the order, it does
+/// nothing.
 pub(crate) struct Renumber {
     pub keys: Vec<String>,
 }
@@ -157,13 +182,18 @@ impl RowOperator for Renumber {
         let keys = self.keys.iter().map(SortKey::ascending).collect_vec();
         let (encoder, output) = (KeyEncoder::new(input, &keys)?, output.clone());
         Ok(Box::new(move |batch| {
-            with_column(&batch, &output, ORDINAL, Arc::new(encoder.encode(&batch)?.try_into_binary()?))
+            with_column(
+                &batch,
+                &output,
+                ORDINAL,
+                Arc::new(encoder.encode(&batch)?.try_into_binary()?),
+            )
         }))
     }
 }
 
 /// Keeps the first rows of each copy.
-pub(crate) struct Limit {
+pub struct Limit {
     pub rows: u64,
 }
 
@@ -173,7 +203,10 @@ impl RowOperator for Limit {
     }
 
     fn demand(&self, wanted: &Demand) -> Demand {
-        Demand { rows: Some(wanted.rows.map_or(self.rows, |rows| rows.min(self.rows))), ..wanted.clone().ordered() }
+        Demand {
+            rows: Some(wanted.rows.map_or(self.rows, |rows| rows.min(self.rows))),
+            ..wanted.clone().ordered()
+        }
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, _: &SchemaRef) -> Result<Transform> {
@@ -187,7 +220,7 @@ impl RowOperator for Limit {
 }
 
 /// Adds the name of the copy's partition.
-pub(crate) struct NamePartition {
+pub struct NamePartition {
     pub column: String,
 }
 
@@ -201,16 +234,21 @@ impl RowOperator for NamePartition {
     }
 
     fn start(&self, task: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (name, output, partition) = (self.column.clone(), output.clone(), task.partition.clone());
+        let (name, output, partition) =
+            (self.column.clone(), output.clone(), task.partition.clone());
         Ok(Box::new(move |batch| {
-            let names = StringViewArray::from_iter_values(std::iter::repeat_n(&partition, batch.num_rows()));
+            let names = StringViewArray::from_iter_values(std::iter::repeat_n(
+                &partition,
+                batch.num_rows(),
+            ));
             with_column(&batch, &output, &name, Arc::new(names))
         }))
     }
 }
 
-/// Draws two independent numbers for each row from the seed and the row's rank: its partition, and its place there.
-pub(crate) struct Draw {
+/// Draws two independent numbers for each row from the seed and the row's rank: its partition, and
+/// its place there.
+pub struct Draw {
     pub seed: u64,
     pub rank: String,
     pub partitions: usize,
@@ -228,16 +266,23 @@ impl RowOperator for Draw {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (rank, partition, place) = (self.rank.clone(), self.partition.clone(), self.place.clone());
+        let (rank, partition, place) = (
+            self.rank.clone(),
+            self.partition.clone(),
+            self.place.clone(),
+        );
         let (seed, partitions, output) = (mix(0, self.seed), self.partitions, output.clone());
         Ok(Box::new(move |batch| {
             let ranks = column(&batch, &rank)?.as_primitive::<Int64Type>();
             let places: UInt64Array = ranks.unary(|rank| mix(seed, mix(0, rank as u64)));
-            let numbers: Int64Array = places.unary(|place| scale(mix(seed, place), partitions).into());
-            crate::columns::assemble(&output, batch.num_rows(), |field| match field.name() {
-                name if *name == place => Ok(Arc::new(places.clone())),
-                name if *name == partition => Ok(Arc::new(numbers.clone())),
-                name => column(&batch, name).cloned(),
+            let numbers: Int64Array =
+                places.unary(|place| scale(mix(seed, place), partitions).into());
+            anabranch_core::columns::assemble(&output, batch.num_rows(), |field| {
+                match field.name() {
+                    name if *name == place => Ok(Arc::new(places.clone())),
+                    name if *name == partition => Ok(Arc::new(numbers.clone())),
+                    name => column(&batch, name).cloned(),
+                }
             })
         }))
     }

@@ -10,6 +10,11 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::batches::{blocks, in_parallel};
+use anabranch_core::columns::{ORDINAL, with_column};
+use anabranch_core::condition::Condition;
+use anabranch_core::memory::bytes_of;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
@@ -18,11 +23,8 @@ use itertools::Itertools;
 
 use super::keys::{KeyEncoder, is_sortable};
 use super::merge::{rounds, sort_round};
-use super::{StreamOperator, blocks, in_parallel, only, released};
-use crate::columns::{ORDINAL, with_column};
-use crate::error::Result;
-use crate::footprint::bytes_of;
-use crate::plan::{Condition, Demand, Edge, SortKey};
+use super::{StreamOperator, only, released};
+use crate::plan::{Demand, Edge, SortKey};
 use crate::runtime::{Held, Input, Output, Task};
 
 /// A larger block sorts no faster, because its rows are picked from beyond the cache.
@@ -32,7 +34,8 @@ const MIN_FAN_IN: usize = 32;
 
 pub(crate) struct Sort {
     keys: Vec<SortKey>,
-    /// What orders rows with equal keys: their order so far, and their values where that leaves ties.
+    /// What orders rows with equal keys: their order so far, and their values where that leaves
+    /// ties.
     tie_breakers: Vec<SortKey>,
     /// Whether the order in which the rows come settles every tie.
     is_input_in_order: bool,
@@ -54,15 +57,30 @@ type SortedRun = Vec<Held>;
 
 impl Sort {
     pub fn new(keys: Vec<SortKey>, input: &Edge, ordinals: Ordinals) -> Self {
-        let values = input.visible_names().filter(|name| input.has_ties && is_sortable(&input.type_of(name)));
-        let tie_breakers = input.has_ordinal().then_some(ORDINAL).into_iter().chain(values);
+        let values = input
+            .visible_names()
+            .filter(|name| input.has_ties && is_sortable(&input.type_of(name)));
+        let tie_breakers = input
+            .has_ordinal()
+            .then_some(ORDINAL)
+            .into_iter()
+            .chain(values);
         let tie_breakers = tie_breakers.filter(|name| !keys.iter().any(|key| key.column == *name));
         let is_input_in_order = !input.has_ties && !keys.is_empty();
-        Self { tie_breakers: tie_breakers.map(SortKey::ascending).collect(), is_input_in_order, keys, ordinals }
+        Self {
+            tie_breakers: tie_breakers.map(SortKey::ascending).collect(),
+            is_input_in_order,
+            keys,
+            ordinals,
+        }
     }
 
     fn all_keys(&self) -> Vec<SortKey> {
-        self.keys.iter().chain(&self.tie_breakers).cloned().collect()
+        self.keys
+            .iter()
+            .chain(&self.tie_breakers)
+            .cloned()
+            .collect()
     }
 }
 
@@ -98,7 +116,11 @@ impl StreamOperator for Sort {
             return output.push_all(input.batches()).await;
         }
         let whole_key = KeyEncoder::new(input.schema(), &self.all_keys())?;
-        let keys = if self.is_input_in_order { self.keys.clone() } else { self.all_keys() };
+        let keys = if self.is_input_in_order {
+            self.keys.clone()
+        } else {
+            self.all_keys()
+        };
         let sorter = Sorter::new(task, KeyEncoder::new(input.schema(), &keys)?);
         let runs = sorter.runs(input).await?;
 
@@ -135,7 +157,12 @@ struct Sorter {
 impl Sorter {
     fn new(task: &Task, encoder: KeyEncoder) -> Self {
         let width = task.run.settings.lanes() + 1;
-        Self { task: task.clone(), encoder: Arc::new(encoder), width, budget: task.run.working_memory / (3 * width) }
+        Self {
+            task: task.clone(),
+            encoder: Arc::new(encoder),
+            width,
+            budget: task.run.working_memory / (3 * width),
+        }
     }
 
     /// Sorts the input into no more runs than one merge can take.
@@ -143,9 +170,16 @@ impl Sorter {
         let (sorter, block_bytes) = (self.clone(), self.budget.min(MAX_BLOCK_BYTES));
         let blocks = blocks(input.batches(), move |_, bytes| bytes >= block_bytes);
         let mut runs: Vec<_> =
-            in_parallel(blocks, self.width, move |block| sorter.sort_block(&block)).try_collect().await?;
+            in_parallel(blocks, self.width, move |block| sorter.sort_block(&block))
+                .try_collect()
+                .await?;
         loop {
-            let chunk_bytes = runs.iter().filter_map(|run| run.first()).map(Held::bytes).max().unwrap_or(1);
+            let chunk_bytes = runs
+                .iter()
+                .filter_map(|run| run.first())
+                .map(Held::bytes)
+                .max()
+                .unwrap_or(1);
             let fan_in = (self.budget / chunk_bytes).max(MIN_FAN_IN);
             if runs.len() <= fan_in {
                 return Ok(runs);
@@ -153,24 +187,52 @@ impl Sorter {
             let mut unmerged = std::mem::take(&mut runs).into_iter();
             while unmerged.len() > 0 {
                 let merged = self.merge(unmerged.by_ref().take(fan_in).collect());
-                runs.push(merged.map(|chunk| self.task.run.store.hold(chunk?)).try_collect().await?);
+                runs.push(
+                    merged
+                        .map(|chunk| self.task.run.store.hold(chunk?))
+                        .try_collect()
+                        .await?,
+                );
             }
         }
     }
 
     fn sort_block(&self, block: &[RecordBatch]) -> Result<SortedRun> {
-        let limit = self.task.rows_wanted.map_or(usize::MAX, |rows| rows as usize);
+        let limit = self
+            .task
+            .rows_wanted
+            .map_or(usize::MAX, |rows| rows as usize);
         let rows: usize = block.iter().map(RecordBatch::num_rows).sum();
         let row_bytes = block.iter().map(bytes_of).sum::<usize>().div_ceil(rows);
-        let chunk_rows = (self.budget / MIN_FAN_IN / row_bytes).clamp(1, self.task.run.settings.batch_rows);
-        self.encoder.sort(block, chunk_rows, limit)?.into_iter().map(|chunk| self.task.run.store.hold(chunk)).collect()
+        let chunk_rows =
+            (self.budget / MIN_FAN_IN / row_bytes).clamp(1, self.task.run.settings.batch_rows);
+        self.encoder
+            .sort(block, chunk_rows, limit)?
+            .into_iter()
+            .map(|chunk| self.task.run.store.hold(chunk))
+            .collect()
     }
 
-    fn merge(&self, runs: Vec<SortedRun>) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
-        let chunk_rows = runs.iter().filter_map(|run| run.first()).map(Held::rows).max().unwrap_or(1);
+    fn merge(
+        &self,
+        runs: Vec<SortedRun>,
+    ) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
+        let chunk_rows = runs
+            .iter()
+            .filter_map(|run| run.first())
+            .map(Held::rows)
+            .max()
+            .unwrap_or(1);
         let streams = runs.into_iter().map(released).collect();
-        let (rounds, encoder) = (rounds(self.encoder.clone(), streams, chunk_rows), self.encoder.clone());
-        let sorted = in_parallel(rounds, self.width, move |round| sort_round(&encoder, round, chunk_rows));
-        sorted.map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten()
+        let (rounds, encoder) = (
+            rounds(self.encoder.clone(), streams, chunk_rows),
+            self.encoder.clone(),
+        );
+        let sorted = in_parallel(rounds, self.width, move |round| {
+            sort_round(&encoder, round, chunk_rows)
+        });
+        sorted
+            .map_ok(|chunks| stream::iter(chunks).map(Ok))
+            .try_flatten()
     }
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::columns::{ORDINAL, with_column};
+use anabranch_core::condition::Condition;
 use arrow::array::{ArrayRef, AsArray, BinaryBuilder, RecordBatch};
 use arrow::datatypes::{Schema, UInt64Type};
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
 use super::StreamOperator;
-use crate::columns::{ORDINAL, with_column};
-use crate::error::Result;
-use crate::plan::{Condition, Demand};
+use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
 
-pub(crate) struct Union;
+pub struct Union;
 
 #[async_trait]
 impl StreamOperator for Union {
@@ -33,11 +34,17 @@ impl StreamOperator for Union {
         let schema = output.schema().clone();
         if schema.column_with_name(ORDINAL).is_none() {
             // Nothing downstream cares for the order, so no input need wait its turn.
-            return output.push_all(stream::select_all(inputs.into_iter().map(Input::batches))).await;
+            return output
+                .push_all(stream::select_all(inputs.into_iter().map(Input::batches)))
+                .await;
         }
         for (input, position) in inputs.into_iter().zip(0..) {
-            let renumbered = |batch: RecordBatch| with_column(&batch, &schema, ORDINAL, ordinals(position, &batch));
-            output.push_all(input.batches().map(|batch| renumbered(batch?))).await?;
+            let renumbered = |batch: RecordBatch| {
+                with_column(&batch, &schema, ORDINAL, ordinals(position, &batch))
+            };
+            output
+                .push_all(input.batches().map(|batch| renumbered(batch?)))
+                .await?;
         }
         Ok(())
     }
@@ -53,7 +60,10 @@ fn ordinals(position: u16, batch: &RecordBatch) -> ArrayRef {
     };
     let old = batch.column_by_name(ORDINAL);
     if let Some(numbers) = old.and_then(|old| old.as_primitive_opt::<UInt64Type>()) {
-        numbers.values().iter().for_each(|number| append(&number.to_be_bytes()));
+        numbers
+            .values()
+            .iter()
+            .for_each(|number| append(&number.to_be_bytes()));
     } else if let Some(bytes) = old.and_then(|old| old.as_binary_opt::<i32>()) {
         bytes.iter().for_each(|old| append(old.unwrap_or_default()));
     } else {

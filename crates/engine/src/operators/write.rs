@@ -3,7 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use anabranch_core::columns::{self, Conformer, column};
+use anabranch_core::names::is_hidden;
+use anabranch_core::{AtPath, Result};
+use anabranch_formats::files::hive_folder;
+use anabranch_formats::format::writer::Writing;
 use anabranch_pipeline::{Diagnostic, PathTemplate};
+use anabranch_storage::{Outgoing, is_object, parent};
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
 use arrow::util::display::array_value_to_string;
@@ -14,18 +20,13 @@ use itertools::Itertools;
 use super::fit::Fitting;
 use super::keys::KeyChanges;
 use super::{StreamOperator, only};
-use crate::columns::{self, Conformer, column, is_hidden};
-use crate::error::{AtPath, Result};
-use crate::formats::files::hive_folder;
-use crate::formats::writer::Writing;
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
-use crate::storage::{Outgoing, is_object, parent};
 
 /// The values of some keys, as text.
 type Values = Vec<Option<String>>;
 
-pub(crate) struct WriteFiles {
+pub struct WriteFiles {
     /// The path as the user wrote it.
     pub shown: String,
     pub writing: Writing,
@@ -40,7 +41,7 @@ pub(crate) struct WriteFiles {
     pub fittings: Vec<Option<Fitting>>,
 }
 
-pub(crate) enum Layout {
+pub enum Layout {
     File,
     /// The rows come with equal keys together.
     FilePer {
@@ -54,7 +55,8 @@ pub(crate) enum Layout {
         hive_keys: Vec<String>,
         /// False if the copies are the planner's own. No two of them then write to one folder.
         names_parts: bool,
-        /// Whether the parts' names must differ from those of every other run, since no commit can rename them.
+        /// Whether the parts' names must differ from those of every other run, since no commit can
+        /// rename them.
         are_names_final: bool,
     },
 }
@@ -75,13 +77,21 @@ impl StreamOperator for WriteFiles {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let own = if self.is_per_partition { task.copy } else { 0 };
-        let Some(staged) = task.staged(self.first_target + own) else { return Ok(()) };
+        let Some(staged) = task.staged(self.first_target + own) else {
+            return Ok(());
+        };
         let (input, name, path) = (only(inputs)?, Path::new(&self.shown), &self.paths[own]);
-        let hive_keys = if let Layout::Folder { hive_keys, .. } = &self.layout { &hive_keys[..] } else { &[] };
+        let hive_keys = if let Layout::Folder { hive_keys, .. } = &self.layout {
+            &hive_keys[..]
+        } else {
+            &[]
+        };
         let fitting = self.fittings[own].as_ref();
         let hive_keys = fitting.map_or(hive_keys, |fitting| &fitting.keys);
         let given = fitting.map_or(input.schema(), |fitting| &fitting.schema);
-        let schema = columns::retain(given, |name| !is_hidden(name) && !hive_keys.iter().any(|key| key == name));
+        let schema = columns::retain(given, |name| {
+            !is_hidden(name) && !hive_keys.iter().any(|key| key == name)
+        });
         let keys = match &self.layout {
             Layout::FilePer { keys, .. } => keys.iter().map(|(_, column)| column.clone()).collect(),
             _ => hive_keys.to_vec(),
@@ -89,7 +99,11 @@ impl StreamOperator for WriteFiles {
         let mut changes = KeyChanges::new(given, &keys)?;
         let mut conformer = Conformer::new(schema.clone());
         let runs = input.batches().map(|batch| {
-            let batch = if let Some(fitting) = fitting { fitting.apply(&batch?)? } else { batch? };
+            let batch = if let Some(fitting) = fitting {
+                fitting.apply(&batch?)?
+            } else {
+                batch?
+            };
             output.count_written(batch.num_rows());
             let runs = changes.stretches(&batch)?.into_iter();
             let runs = runs.map(|run| Ok((values_of(&run, &keys)?, conformer.conform(&run)?)));
@@ -101,7 +115,16 @@ impl StreamOperator for WriteFiles {
             Layout::FilePer { .. } => parent(path),
             Layout::File => {
                 let file = Outgoing::create(staged, path, name)?;
-                return self.writing.write(task, file, name, &schema, runs.map_ok(|(_, batch)| batch).boxed()).await;
+                return self
+                    .writing
+                    .write(
+                        task.run.write_resources(),
+                        file,
+                        name,
+                        &schema,
+                        runs.map_ok(|(_, batch)| batch).boxed(),
+                    )
+                    .await;
             }
         };
 
@@ -109,9 +132,13 @@ impl StreamOperator for WriteFiles {
         while let Some((values, first)) = runs.try_next().await? {
             let below = self.file_of(task, &keys, &values);
             if !written.insert(below.clone()) {
-                let shared =
-                    Diagnostic::new(format!("two values of `file_per` would share the file `{}`", below.display()));
-                return Err(shared.help("set the columns apart in the path, as with `/`").into());
+                let shared = Diagnostic::new(format!(
+                    "two values of `file_per` would share the file `{}`",
+                    below.display()
+                ));
+                return Err(shared
+                    .help("set the columns apart in the path, as with `/`")
+                    .into());
             }
             create_below(staged, parent(&below)).at_path(folder.join(&below))?;
             let file = Outgoing::create(&staged.join(&below), &folder.join(&below), name)?;
@@ -122,7 +149,15 @@ impl StreamOperator for WriteFiles {
                     .await?;
                 Some((next.map(|(_, batch)| batch), (runs, values)))
             });
-            self.writing.write(task, file, name, &schema, stream::iter([Ok(first)]).chain(rest).boxed()).await?;
+            self.writing
+                .write(
+                    task.run.write_resources(),
+                    file,
+                    name,
+                    &schema,
+                    stream::iter([Ok(first)]).chain(rest).boxed(),
+                )
+                .await?;
         }
         Ok(())
     }
@@ -134,14 +169,33 @@ impl WriteFiles {
         match &self.layout {
             Layout::File => PathBuf::new(),
             Layout::FilePer { keys, below } => {
-                let value_of = |name: &str| values[keys.iter().position(|(key, _)| key == name)?].as_deref();
-                below.fill_columns(|name| in_file_name(value_of(name))).into()
+                let value_of =
+                    |name: &str| values[keys.iter().position(|(key, _)| key == name)?].as_deref();
+                below
+                    .fill_columns(|name| in_file_name(value_of(name)))
+                    .into()
             }
-            Layout::Folder { names_parts, are_names_final, .. } => {
-                let unique = if *are_names_final { format!("_{}", task.attempt()) } else { String::new() };
+            Layout::Folder {
+                names_parts,
+                are_names_final,
+                ..
+            } => {
+                let unique = if *are_names_final {
+                    format!("_{}", task.attempt())
+                } else {
+                    String::new()
+                };
                 let partition = if *names_parts { &task.partition } else { "0" };
-                let folders = keys.iter().zip(values).map(|(key, value)| hive_folder(key, value.as_deref()));
-                folders.chain([format!("part-{partition}{unique}.{}", self.writing.extension())]).collect()
+                let folders = keys
+                    .iter()
+                    .zip(values)
+                    .map(|(key, value)| hive_folder(key, value.as_deref()));
+                folders
+                    .chain([format!(
+                        "part-{partition}{unique}.{}",
+                        self.writing.extension()
+                    )])
+                    .collect()
             }
         }
     }
@@ -150,9 +204,14 @@ impl WriteFiles {
 /// Whatever a value holds, it stays within one visible name, which every system takes.
 fn in_file_name(value: Option<&str>) -> String {
     let escape = |(at, character): (usize, char)| {
-        let is_special =
-            character.is_ascii_control() || r#"/\:*?"<>|%"#.contains(character) || at == 0 && character == '.';
-        if is_special { format!("%{:02X}", character as u32) } else { character.into() }
+        let is_special = character.is_ascii_control()
+            || r#"/\:*?"<>|%"#.contains(character)
+            || at == 0 && character == '.';
+        if is_special {
+            format!("%{:02X}", character as u32)
+        } else {
+            character.into()
+        }
     };
     match value {
         None => "(null)".to_owned(),
@@ -161,12 +220,14 @@ fn in_file_name(value: Option<&str>) -> String {
     }
 }
 
-/// Makes `folder` in `staged`, but never `staged` itself: if that has gone, this attempt has been given up on.
+/// Makes `folder` in `staged`, but never `staged` itself: if that has gone, this attempt has been
+/// given up on.
 fn create_below(staged: &Path, folder: &Path) -> std::io::Result<()> {
     let mut path = staged.to_owned();
     for level in folder.iter().filter(|_| !is_object(staged)) {
         path.push(level);
-        std::fs::create_dir(&path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })?;
+        std::fs::create_dir(&path)
+            .or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })?;
     }
     Ok(())
 }
@@ -175,8 +236,10 @@ fn create_below(staged: &Path, folder: &Path) -> std::io::Result<()> {
 fn values_of(run: &RecordBatch, keys: &[String]) -> Result<Values> {
     let text = |key: &String| {
         // Zero has two spellings, and they sort as one.
-        let value = super::keys::comparable(&column(run, key)?.slice(0, 1))?;
-        Ok((value.logical_null_count() == 0).then(|| array_value_to_string(&value, 0)).transpose()?)
+        let value = anabranch_core::types::comparable(&column(run, key)?.slice(0, 1))?;
+        Ok((value.logical_null_count() == 0)
+            .then(|| array_value_to_string(&value, 0))
+            .transpose()?)
     };
     keys.iter().map(text).collect()
 }

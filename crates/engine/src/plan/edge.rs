@@ -3,15 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
+use anabranch_core::columns::{self, ORDINAL};
+use anabranch_core::names::{is_hidden, resolve, shown};
+use anabranch_core::wording::listed;
 use anabranch_pipeline::{Diagnostic, Name};
+use anabranch_sql::{Expression, Scope};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use itertools::Itertools;
 
 use super::NodeId;
-use crate::columns::{self, ORDINAL, is_hidden, shown};
 use crate::exchange::{HASH, KeyMethod};
-use crate::words::listed;
 
 /// The output of a node.
 #[derive(Clone, Debug)]
@@ -28,10 +30,12 @@ pub struct Edge {
     pub sorted_by: Vec<SortKey>,
     /// The step that left the order open, if no sort has closed it since.
     pub open_since: Option<String>,
-    /// Whether the ordinal is missing, or the same for some rows. Their order then varies from run to run.
+    /// Whether the ordinal is missing, or the same for some rows. Their order then varies from run
+    /// to run.
     pub has_ties: bool,
     pub estimated_rows: u64,
-    /// The text columns that a file held as UUIDs, and that no step has changed. A file that can holds them so again.
+    /// The text columns that a file held as UUIDs, and that no step has changed. A file that can
+    /// holds them so again.
     pub uuids: Vec<String>,
 }
 
@@ -62,7 +66,13 @@ pub struct SortKey {
 
 impl SortKey {
     pub fn ascending(column: impl Into<String>) -> Self {
-        Self { column: column.into(), options: SortOptions { descending: false, nulls_first: false } }
+        Self {
+            column: column.into(),
+            options: SortOptions {
+                descending: false,
+                nulls_first: false,
+            },
+        }
     }
 }
 
@@ -97,25 +107,55 @@ impl Edge {
         columns::retain(&self.schema, |name| !is_hidden(name))
     }
 
-    pub(crate) fn visible_names(&self) -> impl Iterator<Item = &str> + Clone {
+    pub fn visible_names(&self) -> impl Iterator<Item = &str> + Clone {
         columns::names(&self.schema).filter(|name| !is_hidden(name))
     }
 
     pub fn type_of(&self, column: &str) -> DataType {
-        self.schema.field_with_name(column).map_or(DataType::Null, |field| field.data_type().clone())
+        self.schema
+            .field_with_name(column)
+            .map_or(DataType::Null, |field| field.data_type().clone())
     }
 
-    pub(crate) fn has_ordinal(&self) -> bool {
+    /// The columns that an expression over these rows can name.
+    pub fn scope(&self) -> Scope {
+        Scope::of(&self.schema)
+    }
+
+    /// The column called `name`, as an expression.
+    pub fn column(&self, name: &str) -> Expression {
+        Expression::new(Expression::reference(name), &self.type_of(name))
+    }
+
+    /// Each column's name, and the column as an expression.
+    pub fn all_columns(&self) -> impl Iterator<Item = (String, Expression)> {
+        let column = |field: &FieldRef| {
+            Expression::new(Expression::reference(field.name()), field.data_type())
+        };
+        self.schema
+            .fields()
+            .iter()
+            .map(move |field| (field.name().clone(), column(field)))
+    }
+
+    /// As [`Self::all_columns`], without the hidden ones.
+    pub fn visible_columns(&self) -> impl Iterator<Item = (String, Expression)> {
+        self.all_columns().filter(|(name, _)| !is_hidden(name))
+    }
+
+    pub fn has_ordinal(&self) -> bool {
         self.schema.column_with_name(ORDINAL).is_some()
     }
 
     /// The column that the user's `name` means.
     pub fn resolve(&self, name: &Name) -> Result<String, Diagnostic> {
-        columns::resolve(name, self.visible_names()).map(str::to_owned).map_err(|error| error.at(name.span))
+        resolve(name, self.visible_names())
+            .map(str::to_owned)
+            .map_err(|error| error.at(name.span))
     }
 
     /// The user's `name` for a column to add, unless there is one of that name.
-    pub(crate) fn unused(&self, name: &Name) -> Result<String, Diagnostic> {
+    pub fn unused(&self, name: &Name) -> Result<String, Diagnostic> {
         match self.schema.column_with_name(name) {
             Some(_) => Err(name.error(format!("there is already a column `{}`", name.value))),
             None => Ok(name.value.clone()),
@@ -129,33 +169,66 @@ impl Edge {
             Distribution::Hashed(method, keys) if method.unites_zeros => {
                 return keys.iter().all(|key| columns.contains(key));
             }
-            Distribution::Hashed(_, keys) | Distribution::Ranged(keys) | Distribution::Spread(keys) => keys,
+            Distribution::Hashed(_, keys)
+            | Distribution::Ranged(keys)
+            | Distribution::Spread(keys) => keys,
             Distribution::Even | Distribution::Random | Distribution::Full => return false,
         };
         // These methods may tell 0.0 from -0.0, which are equal in SQL.
-        keys.iter().all(|key| columns.contains(key) && !self.type_of(key).is_floating())
+        keys.iter()
+            .all(|key| columns.contains(key) && !self.type_of(key).is_floating())
     }
 
-    /// The same rows under `schema`, in which `renamed` gives the new name of each column that survives unchanged.
+    /// The same rows under `schema`, in which `renamed` gives the new name of each column that
+    /// survives unchanged.
     pub fn reshaped(&self, schema: SchemaRef, renamed: impl Fn(&str) -> Option<String>) -> Self {
-        let all = |keys: &[String]| keys.iter().map(|key| renamed(key)).collect::<Option<Vec<_>>>();
+        let all = |keys: &[String]| {
+            keys.iter()
+                .map(|key| renamed(key))
+                .collect::<Option<Vec<_>>>()
+        };
         let distribution = match &self.distribution {
-            Distribution::Hashed(method, keys) => all(keys).map(|keys| Distribution::Hashed(*method, keys)),
+            Distribution::Hashed(method, keys) => {
+                all(keys).map(|keys| Distribution::Hashed(*method, keys))
+            }
             Distribution::Ranged(keys) => all(keys).map(Distribution::Ranged),
             Distribution::Spread(keys) => all(keys).map(Distribution::Spread),
             other => Some(other.clone()),
         };
         let keeps_order = schema.column_with_name(ORDINAL).is_some();
         let sorted_by = self.sorted_by.iter().take_while(|_| keeps_order);
-        let sorted_by = sorted_by.map_while(|key| Some(SortKey { column: renamed(&key.column)?, ..*key })).collect();
-        let uuids = self.uuids.iter().filter_map(|column| renamed(column)).collect();
-        Self { schema, distribution: distribution.unwrap_or(Distribution::Random), sorted_by, uuids, ..self.clone() }
+        let sorted_by = sorted_by
+            .map_while(|key| {
+                Some(SortKey {
+                    column: renamed(&key.column)?,
+                    ..*key
+                })
+            })
+            .collect();
+        let uuids = self
+            .uuids
+            .iter()
+            .filter_map(|column| renamed(column))
+            .collect();
+        Self {
+            schema,
+            distribution: distribution.unwrap_or(Distribution::Random),
+            sorted_by,
+            uuids,
+            ..self.clone()
+        }
     }
 
     /// The same rows with one more column, or with a new one of that name.
     pub fn with_column(&self, name: &str, data_type: &DataType) -> Self {
-        let kept = self.schema.fields().iter().filter(|field| field.name() != name).map(|field| (**field).clone());
-        let schema = columns::schema_of(kept.chain([columns::field(name, data_type)]));
+        let kept = self
+            .schema
+            .fields()
+            .iter()
+            .filter(|field| field.name() != name)
+            .map(|field| (**field).clone());
+        let schema =
+            columns::schema_of(kept.chain([anabranch_core::types::field(name, data_type)]));
         self.reshaped(schema, |column| (column != name).then(|| column.to_owned()))
     }
 
@@ -193,7 +266,9 @@ impl Distribution {
 impl fmt::Display for Distribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Hashed(method, keys) if *method != HASH => write!(f, "hashed ({}) by {}", method.name, listed(keys)),
+            Self::Hashed(method, keys) if *method != HASH => {
+                write!(f, "hashed ({}) by {}", method.name, listed(keys))
+            }
             Self::Hashed(_, keys) | Self::Ranged(keys) | Self::Spread(keys) => {
                 write!(f, "{} by {}", self.kind(), listed(keys))
             }
@@ -205,7 +280,11 @@ impl fmt::Display for Distribution {
 impl fmt::Display for SortKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let direction = if self.options.descending { " desc" } else { "" };
-        let nulls = if self.options.nulls_first { " nulls first" } else { "" };
+        let nulls = if self.options.nulls_first {
+            " nulls first"
+        } else {
+            ""
+        };
         write!(f, "{}{direction}{nulls}", shown(&self.column))
     }
 }

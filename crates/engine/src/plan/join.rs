@@ -1,6 +1,10 @@
 //! Plans a join for any verb: where the rows of its two sides meet, and which side is held.
 
+use anabranch_core::columns::{self, ORDINAL, schema_of};
+use anabranch_core::types::field;
+use anabranch_core::wording::listed;
 use anabranch_pipeline::Diagnostic;
+use anabranch_sql::Expression;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
 use itertools::Itertools;
@@ -8,11 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Distribution, Edge, StepPlanner};
-use crate::columns::{self, ORDINAL, field, schema_of};
 use crate::exchange::{HASH, KeyMethod};
 use crate::operators::join;
-use crate::sql::Expression;
-use crate::words::listed;
 
 /// A side with no more rows than this goes whole to every copy, however small the other side is.
 const SMALL_ROWS: u64 = 100_000;
@@ -20,7 +21,7 @@ const SMALL_ROWS: u64 = 100_000;
 /// Which rows a join gives.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum JoinKind {
     /// The pairs that match.
     #[default]
     Inner,
@@ -38,8 +39,9 @@ pub enum Kind {
     Cross,
 }
 
-impl Kind {
-    /// Whether every copy may have all rows of `side`: only if none of them can appear without a partner.
+impl JoinKind {
+    /// Whether every copy may have all rows of `side`: only if none of them can appear without a
+    /// partner.
     fn may_repeat(self, side: usize) -> bool {
         match self {
             Self::Inner | Self::Cross => true,
@@ -77,78 +79,160 @@ pub struct Side {
 /// Which rows are paired, beside having equal keys.
 #[derive(Default)]
 pub struct Pairing {
-    pub kind: Kind,
+    pub kind: JoinKind,
     pub condition: Option<Expression>,
     pub nulls_match: bool,
     /// Whether the pairs come in the left side's order, and then in the right side's.
     pub keeps_order: bool,
 }
 
-impl From<Kind> for Pairing {
-    fn from(kind: Kind) -> Self {
-        Self { kind, ..Self::default() }
+impl From<JoinKind> for Pairing {
+    fn from(kind: JoinKind) -> Self {
+        Self {
+            kind,
+            ..Self::default()
+        }
     }
 }
 
 /// The columns of both sides.
 pub fn both(sides: &[&Side; 2]) -> SchemaRef {
-    let fields = sides.iter().flat_map(|side| side.edge.schema.fields()).filter(|column| column.name() != ORDINAL);
+    let fields = sides
+        .iter()
+        .flat_map(|side| side.edge.schema.fields())
+        .filter(|column| column.name() != ORDINAL);
     schema_of(fields.map(|column| field(column.name(), column.data_type())))
 }
 
 /// Pairs the rows of two sides whose keys have the same types.
-pub fn join(step: &mut StepPlanner<'_, '_>, mut sides: [Side; 2], pairing: Pairing) -> Result<Edge, Diagnostic> {
+pub fn join(
+    step: &mut StepPlanner<'_, '_>,
+    mut sides: [Side; 2],
+    pairing: Pairing,
+) -> Result<Edge, Diagnostic> {
     if !pairing.keeps_order {
         return unordered_join(step, sides, pairing);
     }
     let (mut places, mut open_since, mut has_ties) = (Vec::new(), None, false);
     for Side { edge, .. } in &mut sides[..if pairing.kind.is_left_only() { 1 } else { 2 }] {
-        (open_since, has_ties) = (open_since.or(edge.open_since.clone()), has_ties || edge.has_ties);
+        (open_since, has_ties) = (
+            open_since.or(edge.open_since.clone()),
+            has_ties || edge.has_ties,
+        );
         if edge.has_ordinal() {
             places.push(step.hidden("order"));
-            *edge = step.extend(edge, vec![(places[places.len() - 1].clone(), Expression::column(edge, ORDINAL))]);
+            *edge = step.extend(
+                edge,
+                vec![(places[places.len() - 1].clone(), edge.column(ORDINAL))],
+            );
         }
     }
     let joined = unordered_join(step, sides, pairing)?;
-    Ok(Edge { open_since, has_ties, ..step.reordered(&joined, &places) })
+    Ok(Edge {
+        open_since,
+        has_ties,
+        ..step.reordered(&joined, &places)
+    })
 }
 
-fn unordered_join(step: &mut StepPlanner<'_, '_>, sides: [Side; 2], pairing: Pairing) -> Result<Edge, Diagnostic> {
-    let Pairing { kind, condition, nulls_match, .. } = pairing;
+fn unordered_join(
+    step: &mut StepPlanner<'_, '_>,
+    sides: [Side; 2],
+    pairing: Pairing,
+) -> Result<Edge, Diagnostic> {
+    let Pairing {
+        kind,
+        condition,
+        nulls_match,
+        ..
+    } = pairing;
     let ([left, right], build) = arrange(step, sides, kind)?;
     let is_left_only = kind.is_left_only();
-    let schema =
-        if is_left_only { columns::retain(&left.edge.schema, |name| name != ORDINAL) } else { both(&[&left, &right]) };
-    let estimated_rows = left.edge.estimated_rows.max(if is_left_only { 0 } else { right.edge.estimated_rows });
-    // A side's placement survives where each of its rows stays in its copy, and none is filled with nulls.
-    let kept =
-        if kind == Kind::Right || left.edge.distribution == Distribution::Full { &right.edge } else { &left.edge };
-    let distribution = if kind == Kind::Full { Distribution::Random } else { kept.distribution.clone() };
-    let Edge { partitions, is_placed, .. } =
-        [&left.edge, &right.edge].into_iter().find(|side| side.is_placed).unwrap_or(kept).clone();
-    let output = step.unordered(&Edge { schema, partitions, distribution, is_placed, estimated_rows, ..kept.clone() });
+    let schema = if is_left_only {
+        columns::retain(&left.edge.schema, |name| name != ORDINAL)
+    } else {
+        both(&[&left, &right])
+    };
+    let estimated_rows = left.edge.estimated_rows.max(if is_left_only {
+        0
+    } else {
+        right.edge.estimated_rows
+    });
+    // A side's placement survives where each of its rows stays in its copy, and none is filled with
+    // nulls.
+    let kept = if kind == JoinKind::Right || left.edge.distribution == Distribution::Full {
+        &right.edge
+    } else {
+        &left.edge
+    };
+    let distribution = if kind == JoinKind::Full {
+        Distribution::Random
+    } else {
+        kept.distribution.clone()
+    };
+    let Edge {
+        partitions,
+        is_placed,
+        ..
+    } = [&left.edge, &right.edge]
+        .into_iter()
+        .find(|side| side.is_placed)
+        .unwrap_or(kept)
+        .clone();
+    let output = step.unordered(&Edge {
+        schema,
+        partitions,
+        distribution,
+        is_placed,
+        estimated_rows,
+        ..kept.clone()
+    });
     let keys = [left.keys, right.keys];
-    let is_volatile = condition.as_ref().is_some_and(|condition| condition.expr.is_volatile());
-    let operator = join::Join { kind: kind.join_type(), keys, nulls_match, condition, build };
+    let is_volatile = condition
+        .as_ref()
+        .is_some_and(|condition| condition.expr.is_volatile());
+    let operator = join::Join {
+        kind: kind.join_type(),
+        keys,
+        nulls_match,
+        condition,
+        build,
+    };
     let joined = step.stream(operator, &[&left.edge, &right.edge], output);
     Ok(step.share_if(is_volatile, joined))
 }
 
 /// Brings matching rows into the same copy, and says which side to hold in memory.
-fn arrange(step: &mut StepPlanner<'_, '_>, mut sides: [Side; 2], kind: Kind) -> Result<([Side; 2], usize), Diagnostic> {
+fn arrange(
+    step: &mut StepPlanner<'_, '_>,
+    mut sides: [Side; 2],
+    kind: JoinKind,
+) -> Result<([Side; 2], usize), Diagnostic> {
     let small = usize::from(sides[1].edge.estimated_rows <= sides[0].edge.estimated_rows);
     let partitions = step.partitions_for(&[&sides[1 - small].edge, &sides[small].edge]);
     let has_keys = !sides[0].keys.is_empty();
-    let placement = [1 - small, small].into_iter().find_map(|side| Placement::of(&sides[side], partitions.len()));
-    let repeated = [small, 1 - small].into_iter().filter(|side| kind.may_repeat(*side)).find(|&side| {
-        let (rows, other_rows) = (sides[side].edge.estimated_rows, sides[1 - side].edge.estimated_rows);
-        let is_small = rows <= other_rows && rows.saturating_mul(partitions.len() as u64) <= other_rows.max(SMALL_ROWS);
-        // The user's copies each get the rows of their own keys.
-        !has_keys || is_small && placement.is_none() && step.copies().is_none()
-    });
+    let placement = [1 - small, small]
+        .into_iter()
+        .find_map(|side| Placement::of(&sides[side], partitions.len()));
+    let repeated = [small, 1 - small]
+        .into_iter()
+        .filter(|side| kind.may_repeat(*side))
+        .find(|&side| {
+            let (rows, other_rows) = (
+                sides[side].edge.estimated_rows,
+                sides[1 - side].edge.estimated_rows,
+            );
+            let is_small = rows <= other_rows
+                && rows.saturating_mul(partitions.len() as u64) <= other_rows.max(SMALL_ROWS);
+            // The user's copies each get the rows of their own keys.
+            !has_keys || is_small && placement.is_none() && step.copies().is_none()
+        });
 
     if partitions.len() == 1 || !has_keys && repeated.is_none() {
-        step.refuse_copies("a full join with no keys needs all rows in one copy", "add `on`, or remove `copies`")?;
+        step.refuse_copies(
+            "a full join with no keys needs all rows in one copy",
+            "add `on`, or remove `copies`",
+        )?;
         for side in &mut sides {
             side.edge = step.single(&side.edge, "`join` runs in one copy");
         }
@@ -157,8 +241,11 @@ fn arrange(step: &mut StepPlanner<'_, '_>, mut sides: [Side; 2], kind: Kind) -> 
     if let Some(repeated) = repeated {
         let other = &sides[1 - repeated].edge;
         if other.copies() != partitions.len() || step.copies().is_some() && !other.is_placed {
-            sides[1 - repeated].edge =
-                step.dealt(other, partitions.clone(), &format!("`join` runs in {} copies", partitions.len()));
+            sides[1 - repeated].edge = step.dealt(
+                other,
+                partitions.clone(),
+                &format!("`join` runs in {} copies", partitions.len()),
+            );
         }
         let reason = format!(
             "`join` needs all of {} in each copy, which is cheaper than moving both sides",
@@ -167,8 +254,10 @@ fn arrange(step: &mut StepPlanner<'_, '_>, mut sides: [Side; 2], kind: Kind) -> 
         sides[repeated].edge = step.mirrored(&sides[repeated].edge, partitions, &reason);
         return Ok((sides, small));
     }
-    let Placement { method, keys } =
-        placement.unwrap_or(Placement { method: HASH, keys: (0..sides[0].keys.len()).collect() });
+    let Placement { method, keys } = placement.unwrap_or(Placement {
+        method: HASH,
+        keys: (0..sides[0].keys.len()).collect(),
+    });
     for side in &mut sides {
         let keys = keys.iter().map(|&key| side.keys[key].clone()).collect_vec();
         let reason = format!(
@@ -190,9 +279,16 @@ struct Placement {
 
 impl Placement {
     fn of(side: &Side, copies: usize) -> Option<Self> {
-        let Distribution::Hashed(method, columns) = &side.edge.distribution else { return None };
-        let keys =
-            columns.iter().map(|column| side.keys.iter().position(|key| key == column)).collect::<Option<_>>()?;
-        (side.edge.copies() == copies && side.edge.keeps_together(&side.keys)).then_some(Self { method: *method, keys })
+        let Distribution::Hashed(method, columns) = &side.edge.distribution else {
+            return None;
+        };
+        let keys = columns
+            .iter()
+            .map(|column| side.keys.iter().position(|key| key == column))
+            .collect::<Option<_>>()?;
+        (side.edge.copies() == copies && side.edge.keeps_together(&side.keys)).then_some(Self {
+            method: *method,
+            keys,
+        })
     }
 }

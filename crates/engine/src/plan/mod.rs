@@ -1,66 +1,79 @@
 //! From a pipeline file to a graph that can run.
 //!
-//! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the distribution and order that
-//! it needs (`needs`). A step that several others read is still one node, which is all that consolidation is.
-//! `schedule` then decides which nodes run, how often, and with which columns, `condition` which rows a source may skip
-//! by its `bounds`, and `stages` where and when each copy runs.
+//! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the
+//! distribution and order that it needs (`needs`). A step that several others read is still one
+//! node, which is all that consolidation is. `schedule` then decides which nodes run, how often,
+//! and with which columns, `condition` which rows a source may skip by its `bounds`, and `stages`
+//! where and when each copy runs.
 //!
 //! Planning reads samples of the sources, and writes nothing.
 
-mod bounds;
-mod condition;
+mod blueprint;
 mod edge;
-pub(crate) mod explain;
+mod explain;
 mod hints;
-pub(crate) mod join;
+mod incremental;
+pub mod join;
 mod needs;
-mod pins;
+mod plan_inputs;
 mod planner;
+mod pushdown;
+mod registry;
 mod schedule;
+mod settings;
 mod stages;
 mod step;
 mod terms;
+mod verb;
 mod views;
 
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use anabranch_commit::{Move, Target};
+use anabranch_core::condition::Condition;
 use anabranch_pipeline::{Diagnostic, Name};
 use twox_hash::XxHash3_64;
 
-pub use bounds::Bounds;
-pub use condition::{Condition, Test};
+use crate::exchange::Exchange;
+use crate::operators::{RowOperator, Source, StreamOperator};
+
+pub use blueprint::Blueprint;
 pub use edge::{Distribution, Edge, SortKey, numbered};
+pub use explain::Explanation;
 pub(crate) use hints::Hints;
-pub(crate) use pins::Pins;
-pub(crate) use planner::{Goal, Planner, plan};
+pub use plan_inputs::PlanInputs;
+pub use planner::{FailureKind, Goal, Planner, Preview, plan};
+pub use registry::Registry;
 pub use schedule::Demand;
 pub(crate) use schedule::Instance;
+pub use settings::Settings;
 pub use stages::TaskId;
 pub(crate) use stages::{Cut, Stages};
 pub use step::{Outputs, StepPlanner};
+pub use verb::{Planned, Verb};
 
-use crate::commit::{Move, Target};
-use crate::exchange::Exchange;
-use crate::incremental::Reading;
-use crate::operators::{RowOperator, Source, StreamOperator};
+pub use incremental::{IncrementalRead, Starts};
+pub use planner::PlanError;
 
 pub type NodeId = usize;
 
 /// A checked pipeline.
-pub(crate) struct Plan {
+pub struct Plan {
     pub name: String,
     pub is_consolidated: bool,
     pub is_preview: bool,
-    /// Why there is nothing to do, if a source has not even columns to give. The plan then has no steps.
+    /// Why there is nothing to do, if a source has not even columns to give. The plan then has no
+    /// steps.
     pub idleness: Option<Diagnostic>,
     /// Set if it is idle, and a `check` wants rows.
     pub unmet_total: Option<Diagnostic>,
     pub steps: Vec<PlannedStep>,
     /// Each node follows its inputs.
     pub nodes: Vec<Node>,
-    /// What runs: each node once if the plan is consolidated, and otherwise once for each step that reads it.
+    /// What runs: each node once if the plan is consolidated, and otherwise once for each step that
+    /// reads it.
     pub instances: Vec<Instance>,
     /// For each node, what a row must meet to matter downstream.
     pub conditions: Vec<Arc<Condition>>,
@@ -73,11 +86,11 @@ pub(crate) struct Plan {
     /// What the commit does with the sources' files.
     pub moves: Vec<Move>,
     /// The incremental reads that run.
-    pub readings: Vec<Reading>,
+    pub readings: Vec<Box<dyn IncrementalRead>>,
     pub warnings: Vec<Diagnostic>,
     pub hints: Hints,
     pub stages: Stages,
-    pub pins: Pins,
+    pub plan_inputs: PlanInputs,
 }
 
 impl Plan {
@@ -95,13 +108,23 @@ impl Plan {
 
     /// In a preview's plan, the instance that takes the rows.
     pub fn delivery(&self) -> usize {
-        self.instances.iter().position(|instance| instance.node == self.nodes.len() - 1).unwrap_or_default()
+        self.instances
+            .iter()
+            .position(|instance| instance.node == self.nodes.len() - 1)
+            .unwrap_or_default()
     }
 
-    /// Tells this plan from another that was made from the same blueprint, by another program or from other files.
+    /// Tells this plan from another that was made from the same blueprint, by another program or
+    /// from other files.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = XxHash3_64::new();
-        for Instance { node, inputs, output, .. } in &self.instances {
+        for Instance {
+            node,
+            inputs,
+            output,
+            ..
+        } in &self.instances
+        {
             let node = &self.nodes[*node];
             let inputs: Vec<_> = inputs.iter().map(|(input, _)| input).collect();
             (node.work.describe(), &node.edge.partitions, inputs, output).hash(&mut hasher);
@@ -110,7 +133,7 @@ impl Plan {
     }
 }
 
-pub(crate) struct PlannedStep {
+pub struct PlannedStep {
     pub name: Name,
     pub verb: String,
     /// The node whose input counts as the step's.
@@ -121,7 +144,7 @@ pub(crate) struct PlannedStep {
     pub outputs: Vec<(Option<String>, NodeId)>,
 }
 
-pub(crate) struct Node {
+pub struct Node {
     /// The index of the step that added it.
     pub step: usize,
     pub work: Work,
@@ -134,7 +157,7 @@ pub(crate) struct Node {
     pub is_unrepeatable: bool,
 }
 
-pub(crate) enum Work {
+pub enum Work {
     Source(Arc<dyn Source>),
     /// Runs inside the task that feeds it.
     Rows(Arc<dyn RowOperator>),

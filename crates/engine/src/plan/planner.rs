@@ -4,82 +4,114 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use anabranch_commit::{Move, Target, conflicts};
+use anabranch_formats::catalog::may_be_text;
+use anabranch_formats::files::{self, Listing, SeenFiles};
 use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
+use anabranch_sql::Compiler;
+use anabranch_storage::Scratch;
 use arrow::datatypes::FieldRef;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-use super::condition::conditions;
 use super::hints::{mention, narrow};
+use super::pushdown::conditions;
 use super::schedule::schedule;
 use super::views::{self, LEADING};
-use super::{Distribution, Edge, Hints, Node, Outputs, Pins, Plan, PlannedStep, Stages, StepPlanner, Terminal, Work};
-use crate::commit::{Move, Target, conflicts};
+use super::{
+    Distribution, Edge, Hints, IncrementalRead, Node, Outputs, Plan, PlanInputs, PlannedStep,
+    Stages, StepPlanner, Terminal, Work,
+};
 use crate::exchange::Routing;
-use crate::incremental::{self, Reading};
 use crate::operators::observe::{CountUnread, Deliver};
 use crate::operators::sequence::Limit;
-use crate::runtime::Scratch;
-use crate::sql::Compiler;
-use crate::{Blueprint, Failure, FailureKind, Preview, Registry};
+use crate::plan::blueprint::Blueprint;
+use crate::plan::registry::Registry;
 
 /// What a plan is for.
-pub(crate) enum Goal {
+pub enum Goal {
     /// Every sink.
     Run,
     /// One step's rows, and no sink.
     Preview(Preview, Arc<Deliver>),
 }
 
+/// Why a pipeline has no plan.
+pub struct PlanError {
+    pub kind: FailureKind,
+    /// Every error that was found, in the file's order.
+    pub errors: Vec<Diagnostic>,
+}
+
 /// The plan so far.
 pub struct Planner<'a> {
     pub blueprint: &'a Blueprint,
     pub document: &'a Document,
-    pub(crate) registry: &'a Registry,
-    pub(crate) scratch: &'a Scratch,
+    pub registry: &'a Registry,
+    pub scratch: &'a Scratch,
+    pub seen_files: &'a SeenFiles,
     pub sql: Compiler,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     pub targets: Vec<Target>,
-    pub(crate) readings: Vec<Reading>,
+    pub readings: Vec<Box<dyn IncrementalRead>>,
     pub(super) kept_sinks: BTreeSet<String>,
     /// Each with the name of its step.
     pub(super) moves: Vec<(String, Vec<Move>)>,
     /// Set if a source has nothing to give, not even its columns, and that is no fault.
-    pub(crate) idleness: Option<Diagnostic>,
-    pub(crate) unmet_total: Option<Diagnostic>,
+    pub idleness: Option<Diagnostic>,
+    pub unmet_total: Option<Diagnostic>,
     /// Whether the errors are the pipeline's own.
     pub(super) failure: FailureKind,
     pub(super) hints: Hints,
-    pub(super) pins: Pins,
+    pub(super) plan_inputs: PlanInputs,
     /// On a worker, those of the client's plan.
-    pub(super) given_pins: Option<&'a Pins>,
+    pub(super) given_inputs: Option<&'a PlanInputs>,
     pub(super) nodes: Vec<Node>,
     pub(super) steps: Vec<PlannedStep>,
-    /// The outputs of each step that was planned without an error, in each view that it is needed in.
+    /// The outputs of each step that was planned without an error, in each view that it is needed
+    /// in.
     outputs: HashMap<(&'a str, usize), Outputs>,
     memos: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
 }
 
-pub(crate) fn plan(
+pub fn plan(
     blueprint: &Blueprint,
     registry: &Registry,
     scratch: &Scratch,
+    seen_files: &SeenFiles,
     goal: &Goal,
-    given_pins: Option<&Pins>,
-) -> (Result<Plan, Failure>, Secrets) {
+    given_inputs: Option<&PlanInputs>,
+) -> (Result<Plan, PlanError>, Secrets) {
     let mut errors = Vec::from_iter(blueprint.settings.validate().err());
     if !errors.is_empty() {
-        return (Err(Failure { kind: FailureKind::Invalid, errors, report: None }), Secrets::default());
+        return (
+            Err(PlanError {
+                kind: FailureKind::Invalid,
+                errors,
+            }),
+            Secrets::default(),
+        );
     }
-    let Blueprint { text, params, run, .. } = blueprint;
-    let environment = given_pins.map(|pins| pins.environment.clone());
-    let document = Document::parse(text, params, run, environment, &registry.shapes(), &mut errors);
-    let sql = Compiler::new(&document.params, blueprint, &mut errors);
+    let Blueprint {
+        text, params, run, ..
+    } = blueprint;
+    let environment = given_inputs.map(|plan_inputs| plan_inputs.environment.clone());
+    let document = Document::parse(
+        text,
+        params,
+        run,
+        environment,
+        &registry.shapes(),
+        &mut errors,
+    );
+    let sql = Compiler::new(&document.params, run.start, &mut errors);
     let mut planner = Planner {
         blueprint,
         document: &document,
         registry,
         scratch,
+        seen_files,
         sql,
         errors,
         warnings: Vec::new(),
@@ -91,8 +123,8 @@ pub(crate) fn plan(
         unmet_total: None,
         failure: FailureKind::Invalid,
         hints: Hints::new(&document, &blueprint.text),
-        pins: Pins::default(),
-        given_pins,
+        plan_inputs: PlanInputs::default(),
+        given_inputs,
         nodes: Vec::new(),
         steps: Vec::new(),
         outputs: HashMap::new(),
@@ -109,7 +141,10 @@ pub(crate) fn plan(
 }
 
 /// The steps that are `wanted`, and all whose rows reach those.
-pub(super) fn needed_for<'a>(steps: &'a [Step], wanted: impl IntoIterator<Item = &'a str>) -> HashSet<&'a str> {
+pub(super) fn needed_for<'a>(
+    steps: &'a [Step],
+    wanted: impl IntoIterator<Item = &'a str>,
+) -> HashSet<&'a str> {
     let mut needed = HashSet::from_iter(wanted);
     for step in steps.iter().rev() {
         if needed.contains(step.name.as_str()) {
@@ -122,56 +157,101 @@ pub(super) fn needed_for<'a>(steps: &'a [Step], wanted: impl IntoIterator<Item =
 impl<'a> Planner<'a> {
     /// The one `T` that all steps of this plan share.
     pub fn memo<T: Default + Send + Sync + 'static>(&mut self) -> Arc<T> {
-        let memo = self.memos.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
+        let memo = self
+            .memos
+            .entry(TypeId::of::<T>())
+            .or_insert_with(|| Arc::new(T::default()));
         memo.clone().downcast().unwrap_or_default()
     }
 
-    pub(crate) fn pipeline_name(&self) -> &str {
+    /// The files at `pattern`, which starts at the pipeline's folder.
+    pub fn list_files(&self, pattern: &str) -> anabranch_core::Result<Listing> {
+        files::list(
+            pattern,
+            &self.blueprint.folder,
+            self.scratch,
+            self.seen_files,
+            may_be_text,
+        )
+    }
+
+    pub fn pipeline_name(&self) -> &str {
         self.document.name.as_ref().unwrap_or(&self.blueprint.name)
     }
 
     /// Whether the run has failed, and this plan writes only the sinks that are kept then.
-    pub(crate) fn is_salvage(&self) -> bool {
+    pub fn is_salvage(&self) -> bool {
         !self.blueprint.salvaged.is_empty()
     }
 
     fn plan_run(&mut self) {
         let steps = &self.document.steps;
         let inputs = steps.iter().flat_map(|step| &step.inputs);
-        let read: HashSet<_> =
-            inputs.filter_map(|input| Some((input.step.as_str(), input.output.as_deref()?))).collect();
-        let views = views::needed(steps, self.blueprint.cursors.as_ref());
+        let read: HashSet<_> = inputs
+            .filter_map(|input| Some((input.step.as_str(), input.output.as_deref()?)))
+            .collect();
+        let views = views::needed(steps, self.blueprint.starts.as_ref());
         let salvaged = needed_for(steps, self.blueprint.salvaged.iter().map(String::as_str));
-        for step in steps.iter().filter(|step| salvaged.is_empty() || salvaged.contains(step.name.as_str())) {
+        for step in steps
+            .iter()
+            .filter(|step| salvaged.is_empty() || salvaged.contains(step.name.as_str()))
+        {
             self.plan_in_views(step, &views[step.name.as_str()], |output| {
                 !read.contains(&(step.name.as_str(), output))
             });
         }
     }
 
-    fn plan_preview(&mut self, preview: &Preview, deliver: &Arc<Deliver>) -> Result<(), Diagnostic> {
+    fn plan_preview(
+        &mut self,
+        preview: &Preview,
+        deliver: &Arc<Deliver>,
+    ) -> Result<(), Diagnostic> {
         let steps = &self.document.steps;
         let mut shown = Input::new(&preview.step, Span::default());
         let Some(step) = steps.iter().find(|step| *step.name == shown.step) else {
-            let unknown = Diagnostic::unknown("step", &shown.step, steps.iter().map(|step| step.name.as_str()));
-            return if self.errors.is_empty() { Err(unknown) } else { Ok(()) };
+            let unknown = Diagnostic::unknown(
+                "step",
+                &shown.step,
+                steps.iter().map(|step| step.name.as_str()),
+            );
+            return if self.errors.is_empty() {
+                Err(unknown)
+            } else {
+                Ok(())
+            };
         };
         shown.span = step.name.span;
         if let (true, [input]) = (self.registry.is_sink(step), step.inputs.as_slice()) {
             shown = input.clone();
         }
         let needed = needed_for(steps, [shown.step.as_str()]);
-        for step in steps.iter().filter(|step| needed.contains(step.name.as_str())) {
+        for step in steps
+            .iter()
+            .filter(|step| needed.contains(step.name.as_str()))
+        {
             self.plan_in_views(step, &[LEADING].into(), |_| false);
         }
 
-        let Some(mut edge) = self.input(&shown, LEADING)? else { return Ok(()) };
+        let Some(mut edge) = self.input(&shown, LEADING)? else {
+            return Ok(());
+        };
         // Each needed step precedes the one that is shown, so that one was planned last.
         let index = self.steps.len() - 1;
         let mut step = StepPlanner::new(self, step, index);
         if let Some(name) = &preview.partition {
-            let unknown = || Diagnostic::unknown("partition", name, edge.partitions.iter().map(String::as_str));
-            let copy = edge.partitions.iter().position(|known| known == name).ok_or_else(unknown)?;
+            let unknown = || {
+                Diagnostic::unknown(
+                    "partition",
+                    name,
+                    edge.partitions.iter().map(String::as_str),
+                )
+            };
+            let copy = edge
+                .partitions
+                .iter()
+                .position(|known| known == name)
+                .ok_or_else(unknown)?;
             edge = step.only(&edge, copy, "`preview` shows one partition");
         }
         if edge.copies() > 1 {
@@ -192,13 +272,36 @@ impl<'a> Planner<'a> {
     }
 
     /// Plans `step` once for each distinct set of inputs that it has in `views`.
-    fn plan_in_views(&mut self, step: &'a Step, views: &BTreeSet<usize>, is_unread: impl Fn(&str) -> bool) {
-        let in_views = views.iter().map(|&view| (view, self.inputs(step, view))).collect_vec();
-        let nodes = |inputs: &Option<Vec<Edge>>| inputs.iter().flatten().map(|edge| edge.node).collect_vec();
-        if self.registry.is_sink(step) && !in_views.iter().map(|(_, inputs)| nodes(inputs)).all_equal() {
-            let input_in =
-                |view: &usize| in_views.iter().find(|(known, _)| known == view)?.1.as_ref()?.first().cloned();
-            let of_targets: Option<Vec<_>> = self.views_of_sink(&step.name).iter().map(input_in).collect();
+    fn plan_in_views(
+        &mut self,
+        step: &'a Step,
+        views: &BTreeSet<usize>,
+        is_unread: impl Fn(&str) -> bool,
+    ) {
+        let in_views = views
+            .iter()
+            .map(|&view| (view, self.inputs(step, view)))
+            .collect_vec();
+        let nodes = |inputs: &Option<Vec<Edge>>| {
+            inputs.iter().flatten().map(|edge| edge.node).collect_vec()
+        };
+        if self.registry.is_sink(step)
+            && !in_views.iter().map(|(_, inputs)| nodes(inputs)).all_equal()
+        {
+            let input_in = |view: &usize| {
+                in_views
+                    .iter()
+                    .find(|(known, _)| known == view)?
+                    .1
+                    .as_ref()?
+                    .first()
+                    .cloned()
+            };
+            let of_targets: Option<Vec<_>> = self
+                .views_of_sink(&step.name)
+                .iter()
+                .map(input_in)
+                .collect();
             let index = self.steps.len();
             let mut planner = StepPlanner::new(self, step, index);
             let input = of_targets.and_then(|of_targets| {
@@ -213,24 +316,38 @@ impl<'a> Planner<'a> {
             let key = nodes(&inputs);
             if !planned.contains_key(&key) {
                 let of_starts = self.plan_step(step, inputs, &is_unread);
-                if let Some(again) = self.steps.last_mut().filter(|_| !planned.is_empty() && !of_starts.is_empty()) {
+                if let Some(again) = self
+                    .steps
+                    .last_mut()
+                    .filter(|_| !planned.is_empty() && !of_starts.is_empty())
+                {
                     again.name.value += &format!("#{}", planned.len() + 1);
                 }
                 planned.insert(key.clone(), of_starts);
             }
             let outputs = planned[&key].get(self.start_in(view, &step.name));
-            self.outputs.extend(outputs.map(|outputs| ((step.name.as_str(), view), outputs.clone())));
+            self.outputs
+                .extend(outputs.map(|outputs| ((step.name.as_str(), view), outputs.clone())));
         }
     }
 
     /// `None` if one of them has an error.
     fn inputs(&mut self, step: &Step, view: usize) -> Option<Vec<Edge>> {
-        let inputs: Vec<_> = step.inputs.iter().map(|input| self.input(input, view)).collect();
-        self.errors.extend(inputs.iter().filter_map(|input| input.clone().err()));
-        inputs.into_iter().map(|input| input.ok().flatten()).collect()
+        let inputs: Vec<_> = step
+            .inputs
+            .iter()
+            .map(|input| self.input(input, view))
+            .collect();
+        self.errors
+            .extend(inputs.iter().filter_map(|input| input.clone().err()));
+        inputs
+            .into_iter()
+            .map(|input| input.ok().flatten())
+            .collect()
     }
 
-    /// Returns the step's outputs, which an incremental read has for each of its starts, and none after an error.
+    /// Returns the step's outputs, which an incremental read has for each of its starts, and none
+    /// after an error.
     fn plan_step(
         &mut self,
         step: &'a Step,
@@ -239,17 +356,23 @@ impl<'a> Planner<'a> {
     ) -> Vec<Outputs> {
         let (index, first_node, registry) = (self.steps.len(), self.nodes.len(), self.registry);
         let is_null = |column: &FieldRef| column.data_type().is_null();
-        let has_nulls = inputs.iter().flatten().any(|input| input.schema.fields().iter().any(is_null));
+        let has_nulls = inputs
+            .iter()
+            .flatten()
+            .any(|input| input.schema.fields().iter().any(is_null));
         let (errors_before, mut planner) = (self.errors.len(), StepPlanner::new(self, step, index));
         let outputs = registry.plan(&mut planner, inputs);
         // A faulty expression above stands as null, which is no fault of this step.
         if has_nulls && errors_before > 0 {
             let own = planner.errors.split_off(errors_before);
-            planner
-                .errors
-                .extend(own.into_iter().filter(|error| mention(&error.message.to_lowercase(), "null").is_none()));
+            planner.errors.extend(
+                own.into_iter()
+                    .filter(|error| mention(&error.message.to_lowercase(), "null").is_none()),
+            );
         }
-        let Some(mut outputs) = outputs else { return Vec::new() };
+        let Some(mut outputs) = outputs else {
+            return Vec::new();
+        };
         // Figures are counted at nodes, so a step that had nothing to do still gets one.
         if let Some(main) = outputs.main.as_mut().filter(|main| main.node < first_node) {
             *main = planner.pass_through(main);
@@ -259,7 +382,13 @@ impl<'a> Planner<'a> {
         }
         for (name, edge) in outputs.named.iter().filter(|(name, _)| is_unread(name)) {
             let edge = planner.single(edge, "unread rows are counted");
-            planner.terminal(Arc::new(CountUnread { output: name.clone() }), &edge, Terminal::Observer);
+            planner.terminal(
+                Arc::new(CountUnread {
+                    output: name.clone(),
+                }),
+                &edge,
+                Terminal::Observer,
+            );
         }
         let of_later_starts = std::mem::take(&mut planner.of_later_starts);
         let planned = planner.finish(&outputs);
@@ -269,89 +398,149 @@ impl<'a> Planner<'a> {
 
     /// The edge that `input` names in `view`, or `None` if its step has an error of its own.
     fn input(&self, input: &Input, view: usize) -> Result<Option<Edge>, Diagnostic> {
-        let Some(Outputs { main, named }) = self.outputs.get(&(input.step.as_str(), view)) else { return Ok(None) };
+        let Some(Outputs { main, named }) = self.outputs.get(&(input.step.as_str(), view)) else {
+            return Ok(None);
+        };
         let step = &input.step;
-        let references: Vec<String> = named.iter().map(|(name, _)| format!("{step}.{name}")).collect();
+        let references: Vec<String> = named
+            .iter()
+            .map(|(name, _)| format!("{step}.{name}"))
+            .collect();
         let error = match (&input.output, main) {
             (None, Some(main)) => return Ok(Some(main.clone())),
             (Some(output), _) => match named.iter().find(|(name, _)| name == output) {
                 Some((_, edge)) => return Ok(Some(edge.clone())),
-                None if output == "rejected" => Diagnostic::new(format!("`{step}` rejects no rows"))
-                    .help("a `read` does with `on_error: reject`, and a `check` with `on_fail: reject`"),
-                None => {
-                    Diagnostic::unknown("output", &format!("{step}.{output}"), references.iter().map(String::as_str))
-                }
+                None if output == "rejected" => Diagnostic::new(format!(
+                    "`{step}` rejects no rows"
+                ))
+                .help(
+                    "a `read` does with `on_error: reject`, and a `check` with `on_fail: reject`",
+                ),
+                None => Diagnostic::unknown(
+                    "output",
+                    &format!("{step}.{output}"),
+                    references.iter().map(String::as_str),
+                ),
             },
-            (None, None) if named.is_empty() => {
-                Diagnostic::new(format!("`{step}` has no output")).help("read the step that it reads")
-            }
+            (None, None) if named.is_empty() => Diagnostic::new(format!("`{step}` has no output"))
+                .help("read the step that it reads"),
             (None, None) => Diagnostic::new(format!("`{step}` has several outputs"))
                 .help(format!("name one: {}", references.join(", "))),
         };
         Err(error.at(input.span))
     }
 
-    fn finish(mut self, goal: &Goal) -> Result<Plan, Failure> {
+    fn finish(mut self, goal: &Goal) -> Result<Plan, PlanError> {
         self.errors.extend(conflicts(&self.targets));
         if self.is_salvage() {
             // No check fails it, no cursor moves, and the files stay for the next run.
-            self.nodes.iter_mut().for_each(|node| node.terminal = node.terminal.filter(|kind| *kind == Terminal::Sink));
+            self.nodes.iter_mut().for_each(|node| {
+                node.terminal = node.terminal.filter(|kind| *kind == Terminal::Sink)
+            });
             (self.readings, self.moves) = Default::default();
         }
         if let Some(idleness) = self.idleness.clone() {
-            // No other branch may run either, or its cursor could pass rows that this one has not taken.
+            // No other branch may run either, or its cursor could pass rows that this one has not
+            // taken.
             self.errors.retain(|error| *error != idleness);
             (self.nodes, self.steps) = Default::default();
             // A cursor may be in any of the targets.
-            let is_named = |sink: &Step| self.targets.iter().any(|target| target.step.value == sink.name.value);
-            if !self.document.steps.iter().filter(|step| self.registry.is_sink(step)).all(is_named) {
+            let is_named = |sink: &Step| {
+                self.targets
+                    .iter()
+                    .any(|target| target.step.value == sink.name.value)
+            };
+            if !self
+                .document
+                .steps
+                .iter()
+                .filter(|step| self.registry.is_sink(step))
+                .all(is_named)
+            {
                 (self.targets, self.readings) = Default::default();
             }
             self.warnings.push(idleness);
         }
-        if self.errors.is_empty() && matches!(goal, Goal::Run) && self.given_pins.is_none() {
+        if self.errors.is_empty() && matches!(goal, Goal::Run) && self.given_inputs.is_none() {
             let mut readings = std::mem::take(&mut self.readings);
-            let homeless = incremental::connect(&self, &mut readings);
+            let homeless = readings
+                .iter_mut()
+                .filter_map(|reading| reading.connect(&self).err())
+                .collect_vec();
             self.readings = readings;
             self.errors.extend(homeless);
         }
         if !self.errors.is_empty() {
             self.errors.sort();
             self.errors.dedup();
-            let errors = self.errors.into_iter().map(|error| self.hints.add_help(narrow(error, &self.blueprint.text)));
-            return Err(Failure { kind: self.failure, errors: errors.collect(), report: None });
+            let errors = self
+                .errors
+                .into_iter()
+                .map(|error| self.hints.add_help(narrow(error, &self.blueprint.text)));
+            return Err(PlanError {
+                kind: self.failure,
+                errors: errors.collect(),
+            });
         }
         let settings = &self.blueprint.settings;
-        let is_consolidated =
-            settings.consolidate.or(self.document.consolidate).unwrap_or(settings.consolidate_by_default);
+        let is_consolidated = settings
+            .consolidate
+            .or(self.document.consolidate)
+            .unwrap_or(settings.consolidate_by_default);
         let instances = schedule(&self.nodes, is_consolidated);
 
-        let running: HashSet<usize> = instances.iter().map(|instance| self.nodes[instance.node].step).collect();
-        for (_, step) in
-            self.steps.iter().enumerate().filter(|(index, _)| matches!(goal, Goal::Run) && !running.contains(index))
+        let running: HashSet<usize> = instances
+            .iter()
+            .map(|instance| self.nodes[instance.node].step)
+            .collect();
+        for (_, step) in self
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| matches!(goal, Goal::Run) && !running.contains(index))
         {
-            let idle = step.name.error(format!("`{}` feeds no sink, so it does not run", step.name.value));
-            self.warnings.push(idle.help("add a `write` below it, or see its rows with `anabranch preview`"));
+            let idle = step.name.error(format!(
+                "`{}` feeds no sink, so it does not run",
+                step.name.value
+            ));
+            self.warnings.push(
+                idle.help("add a `write` below it, or see its rows with `anabranch preview`"),
+            );
         }
-        let runs = |name: &str| running.iter().any(|&step| self.steps[step].name.value == name);
-        self.readings.retain(|reading| self.idleness.is_some() || runs(&reading.step));
+        let runs = |name: &str| {
+            running
+                .iter()
+                .any(|&step| self.steps[step].name.value == name)
+        };
+        self.readings
+            .retain(|reading| self.idleness.is_some() || runs(reading.step()));
         let is_archived = |(step, _): &(String, Vec<Move>)| matches!(goal, Goal::Run) && runs(step);
-        let moves =
-            std::mem::take(&mut self.moves).into_iter().filter(is_archived).flat_map(|(_, moves)| moves).collect();
-        self.pins.environment = self.document.params.secrets();
+        let moves = std::mem::take(&mut self.moves)
+            .into_iter()
+            .filter(is_archived)
+            .flat_map(|(_, moves)| moves)
+            .collect();
+        self.plan_inputs.environment = self.document.params.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
-            name: self.document.params.secrets().with_variable_names(self.pipeline_name()),
+            name: self
+                .document
+                .params
+                .secrets()
+                .with_variable_names(self.pipeline_name()),
             is_salvage: self.is_salvage(),
             kept_sinks: self.kept_sinks,
             moves,
             idleness: self.idleness,
             unmet_total: self.unmet_total,
-            pins: self.pins,
+            plan_inputs: self.plan_inputs,
             readings: self.readings,
             is_consolidated,
             is_preview: matches!(goal, Goal::Preview(..)),
-            conditions: conditions(&self.nodes, &instances).into_iter().map(Arc::new).collect(),
+            conditions: conditions(&self.nodes, &instances)
+                .into_iter()
+                .map(Arc::new)
+                .collect(),
             steps: self.steps,
             nodes: self.nodes,
             instances,
@@ -368,6 +557,28 @@ impl<'a> Planner<'a> {
             [input] if self.nodes[input].step == self.nodes[id].step => Some(input),
             _ => None,
         };
-        std::iter::successors(Some(exit), previous).last().unwrap_or(exit)
+        std::iter::successors(Some(exit), previous)
+            .last()
+            .unwrap_or(exit)
     }
+}
+
+/// How far a failed job got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The pipeline is invalid, and nothing ran.
+    Invalid,
+    /// The run failed or was cancelled.
+    Failed,
+}
+
+/// Which rows to show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preview {
+    /// `step` or `step.output`.
+    pub step: String,
+    /// Only the rows of the partition of this name.
+    pub partition: Option<String>,
+    /// Only so many rows from the start.
+    pub limit: Option<u64>,
 }

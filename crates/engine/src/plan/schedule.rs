@@ -2,17 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anabranch_core::columns::{self, ORDINAL};
+use anabranch_core::names::is_hidden;
 use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
 
 use super::{Node, NodeId, Terminal, Work};
-use crate::columns::{self, ORDINAL, is_hidden};
 
-/// Without consolidation each fork doubles the work above it, so past this many runs a node is shared after all.
+/// Without consolidation each fork doubles the work above it, so past this many runs a node is
+/// shared after all.
 const MAX_INSTANCES_OF_A_NODE: usize = 64;
 
 /// One run of a node.
-pub(crate) struct Instance {
+pub struct Instance {
     pub node: NodeId,
     /// Each input's instance, and the columns that this one reads from it.
     pub inputs: Vec<(usize, SchemaRef)>,
@@ -42,12 +44,28 @@ impl Demand {
 
     /// These columns and more, of every row.
     pub fn and<S: Into<String>>(&self, columns: impl IntoIterator<Item = S>) -> Self {
-        Self { columns: self.columns.iter().cloned().chain(columns.into_iter().map(Into::into)).collect(), rows: None }
+        Self {
+            columns: self
+                .columns
+                .iter()
+                .cloned()
+                .chain(columns.into_iter().map(Into::into))
+                .collect(),
+            rows: None,
+        }
     }
 
     /// The same rows, without a column that the operator supplies itself.
     pub fn without(&self, column: &str) -> Self {
-        Self { columns: self.columns.iter().filter(|name| *name != column).cloned().collect(), rows: self.rows }
+        Self {
+            columns: self
+                .columns
+                .iter()
+                .filter(|name| *name != column)
+                .cloned()
+                .collect(),
+            rows: self.rows,
+        }
     }
 
     /// With the rows in order: exchanges merge by the ordinal exactly when it is needed.
@@ -62,16 +80,32 @@ impl Demand {
 }
 
 pub(super) fn schedule(nodes: &[Node], is_consolidated: bool) -> Vec<Instance> {
-    let mut expansion = Expansion { nodes, runs: vec![Vec::new(); nodes.len()], instances: Vec::new() };
-    let terminals = (0..nodes.len()).filter_map(|id| Some((nodes[id].terminal?, id))).sorted().collect_vec();
+    let mut expansion = Expansion {
+        nodes,
+        runs: vec![Vec::new(); nodes.len()],
+        instances: Vec::new(),
+    };
+    let terminals = (0..nodes.len())
+        .filter_map(|id| Some((nodes[id].terminal?, id)))
+        .sorted()
+        .collect_vec();
     for &(kind, id) in &terminals {
-        expansion.instantiate(id, is_consolidated || kind == Terminal::Observer, &mut HashMap::new());
+        expansion.instantiate(
+            id,
+            is_consolidated || kind == Terminal::Observer,
+            &mut HashMap::new(),
+        );
     }
     let mut instances = expansion.instances;
 
-    // Where a graph forks, a source that stopped early for one branch could hide a bad value that it meets when it
-    // serves both. Consolidation must not change the outcome, so sources stop early only in a graph with no fork.
-    let readers = instances.iter().map(|instance| instance.node).unique().flat_map(|id| &nodes[id].inputs);
+    // Where a graph forks, a source that stopped early for one branch could hide a bad value that
+    // it meets when it serves both. Consolidation must not change the outcome, so sources stop
+    // early only in a graph with no fork.
+    let readers = instances
+        .iter()
+        .map(|instance| instance.node)
+        .unique()
+        .flat_map(|id| &nodes[id].inputs);
     let may_stop_early = readers.duplicates().next().is_none();
 
     let mut demands: Vec<Option<Demand>> = vec![None; instances.len()];
@@ -80,7 +114,10 @@ pub(super) fn schedule(nodes: &[Node], is_consolidated: bool) -> Vec<Instance> {
         let wanted = demands[index].take().unwrap_or_default();
         instance.output = wanted.narrow(&node.edge.schema);
         instance.rows = wanted.rows.filter(|_| may_stop_early);
-        let wanted = Demand { rows: instance.rows, ..wanted };
+        let wanted = Demand {
+            rows: instance.rows,
+            ..wanted
+        };
         for (position, (input, schema)) in instance.inputs.iter_mut().enumerate() {
             let demand = match &node.work {
                 Work::Source(_) => Demand::default(),
@@ -89,9 +126,15 @@ pub(super) fn schedule(nodes: &[Node], is_consolidated: bool) -> Vec<Instance> {
                 Work::Exchange(exchange) => exchange.demand(&wanted),
             };
             *schema = demand.narrow(schema);
-            let demand = Demand { rows: demand.rows, ..Demand::of(columns::names(schema)) };
-            demands[*input] =
-                Some(demands[*input].take().map_or_else(|| demand.clone(), |other| other.and(&demand.columns)));
+            let demand = Demand {
+                rows: demand.rows,
+                ..Demand::of(columns::names(schema))
+            };
+            demands[*input] = Some(
+                demands[*input]
+                    .take()
+                    .map_or_else(|| demand.clone(), |other| other.and(&demand.columns)),
+            );
         }
     }
     instances
@@ -105,22 +148,45 @@ struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    /// `within_step` holds the instances made for the current run of a step, whose own forks always share.
-    fn instantiate(&mut self, id: NodeId, shares: bool, within_step: &mut HashMap<NodeId, usize>) -> usize {
+    /// `within_step` holds the instances made for the current run of a step, whose own forks always
+    /// share.
+    fn instantiate(
+        &mut self,
+        id: NodeId,
+        shares: bool,
+        within_step: &mut HashMap<NodeId, usize>,
+    ) -> usize {
         let node = &self.nodes[id];
-        let is_shared = shares || node.is_unrepeatable || self.runs[id].len() >= MAX_INSTANCES_OF_A_NODE;
-        if let Some(&existing) = within_step.get(&id).or(self.runs[id].first().filter(|_| is_shared)) {
+        let is_shared =
+            shares || node.is_unrepeatable || self.runs[id].len() >= MAX_INSTANCES_OF_A_NODE;
+        if let Some(&existing) = within_step
+            .get(&id)
+            .or(self.runs[id].first().filter(|_| is_shared))
+        {
             return existing;
         }
         let mut inputs = Vec::new();
         for &input in &node.inputs {
             let is_same_step = self.nodes[input].step == node.step;
             let mut other_step = HashMap::new();
-            let instance = self.instantiate(input, shares, if is_same_step { within_step } else { &mut other_step });
+            let instance = self.instantiate(
+                input,
+                shares,
+                if is_same_step {
+                    within_step
+                } else {
+                    &mut other_step
+                },
+            );
             inputs.push((instance, self.nodes[input].edge.schema.clone()));
         }
         let index = self.instances.len();
-        self.instances.push(Instance { node: id, inputs, output: node.edge.schema.clone(), rows: None });
+        self.instances.push(Instance {
+            node: id,
+            inputs,
+            output: node.edge.schema.clone(),
+            rows: None,
+        });
         self.runs[id].push(index);
         within_step.insert(id, index);
         index

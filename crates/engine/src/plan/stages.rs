@@ -1,7 +1,8 @@
 //! Decides where and when each copy runs.
 //!
-//! Workers do not stream to each other. Rows that change workers wait in files, so the plan falls into stages, and each
-//! worker has one task in each stage. Inside a task, nodes are joined by queues, as they are on one machine.
+//! Workers do not stream to each other. Rows that change workers wait in files, so the plan falls
+//! into stages, and each worker has one task in each stage. Inside a task, nodes are joined by
+//! queues, as they are on one machine.
 //!
 //! ```text
 //!  stage 1                                    stage 2
@@ -17,7 +18,7 @@ use itertools::Itertools;
 use super::{Instance, Node, Work};
 use crate::exchange::Routing;
 
-pub(crate) struct Stages {
+pub struct Stages {
     /// They are numbered from 1.
     pub count: usize,
     /// For each instance.
@@ -28,7 +29,7 @@ pub(crate) struct Stages {
 }
 
 /// An input whose rows were made in an earlier stage.
-pub(crate) struct Cut {
+pub struct Cut {
     /// The instances at its two ends.
     pub from: usize,
     pub to: usize,
@@ -37,7 +38,9 @@ pub(crate) struct Cut {
 }
 
 /// One worker's part of one stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct TaskId {
     pub stage: usize,
     pub worker: usize,
@@ -45,7 +48,10 @@ pub struct TaskId {
 
 impl TaskId {
     /// The whole of a run on one machine.
-    pub(crate) const ONLY: Self = Self { stage: 1, worker: 0 };
+    pub const ONLY: Self = Self {
+        stage: 1,
+        worker: 0,
+    };
 }
 
 impl Stages {
@@ -54,14 +60,28 @@ impl Stages {
         let crosses = |instance: &Instance| {
             let node = &nodes[instance.node];
             matches!(node.work, Work::Exchange(_))
-                && !workers[instance.node].iter().chain(&workers[node.inputs[0]]).all_equal()
+                && !workers[instance.node]
+                    .iter()
+                    .chain(&workers[node.inputs[0]])
+                    .all_equal()
         };
         let stages = order(instances, &instances.iter().map(crosses).collect_vec());
         let inputs = instances.iter().enumerate().flat_map(|(to, instance)| {
-            instance.inputs.iter().enumerate().map(move |(position, &(from, _))| Cut { from, to, position })
+            instance
+                .inputs
+                .iter()
+                .enumerate()
+                .map(move |(position, &(from, _))| Cut { from, to, position })
         });
-        let cuts = inputs.filter(|cut| stages[cut.from] < stages[cut.to]).collect();
-        Self { count: stages.iter().copied().max().unwrap_or(1), stages, workers, cuts }
+        let cuts = inputs
+            .filter(|cut| stages[cut.from] < stages[cut.to])
+            .collect();
+        Self {
+            count: stages.iter().copied().max().unwrap_or(1),
+            stages,
+            workers,
+            cuts,
+        }
     }
 
     pub fn stage(&self, instance: usize) -> usize {
@@ -74,25 +94,42 @@ impl super::Plan {
     pub fn copies_in(&self, instance: usize, task: TaskId) -> Range<usize> {
         let workers = &self.stages.workers[self.instances[instance].node];
         let start = workers.iter().position(|worker| *worker == task.worker);
-        let Some(start) = start.filter(|_| self.stages.stage(instance) == task.stage) else { return 0..0 };
-        start..start + workers[start..].iter().take_while(|worker| **worker == task.worker).count()
+        let Some(start) = start.filter(|_| self.stages.stage(instance) == task.stage) else {
+            return 0..0;
+        };
+        start
+            ..start
+                + workers[start..]
+                    .iter()
+                    .take_while(|worker| **worker == task.worker)
+                    .count()
     }
 
     pub fn task_of(&self, instance: usize, copy: usize) -> TaskId {
-        TaskId { stage: self.stages.stage(instance), worker: self.stages.workers[self.instances[instance].node][copy] }
+        TaskId {
+            stage: self.stages.stage(instance),
+            worker: self.stages.workers[self.instances[instance].node][copy],
+        }
     }
 
     /// The tasks that run an instance.
     pub fn tasks_of(&self, instance: usize) -> impl Iterator<Item = TaskId> {
-        (0..self.node_of(instance).edge.copies()).map(move |copy| self.task_of(instance, copy)).dedup()
+        (0..self.node_of(instance).edge.copies())
+            .map(move |copy| self.task_of(instance, copy))
+            .dedup()
     }
 
     /// Every task that has something to do, in order.
     pub fn tasks(&self) -> Vec<TaskId> {
-        (0..self.instances.len()).flat_map(|instance| self.tasks_of(instance)).unique().sorted().collect()
+        (0..self.instances.len())
+            .flat_map(|instance| self.tasks_of(instance))
+            .unique()
+            .sorted()
+            .collect()
     }
 
-    /// The copies of the instance `other`, at one end of `cut`, that are joined to `copy` at the other.
+    /// The copies of the instance `other`, at one end of `cut`, that are joined to `copy` at the
+    /// other.
     fn joined(&self, cut: &Cut, copy: usize, other: usize) -> Range<usize> {
         match self.node_of(cut.to).work {
             Work::Exchange(_) => 0..self.node_of(other).edge.copies(),
@@ -114,14 +151,22 @@ impl super::Plan {
     }
 }
 
-/// Nodes with no exchange between them form a group, and copy `c` of each is on one worker. A group's copies are spread
-/// evenly, and groups with fewer copies than there are workers take turns.
+/// Nodes with no exchange between them form a group, and copy `c` of each is on one worker. A
+/// group's copies are spread evenly, and groups with fewer copies than there are workers take
+/// turns.
 fn place(nodes: &[Node], workers: usize) -> Vec<Vec<usize>> {
     let stays = |node: &Node, input: &Node| {
-        !matches!(node.work, Work::Exchange(_)) || node.edge.copies() == 1 && input.edge.copies() == 1
+        !matches!(node.work, Work::Exchange(_))
+            || node.edge.copies() == 1 && input.edge.copies() == 1
     };
-    let edges = nodes.iter().enumerate().flat_map(|(id, node)| node.inputs.iter().map(move |&input| (input, id)));
-    let groups = connect(nodes.len(), edges.filter(|&(input, id)| stays(&nodes[id], &nodes[input])));
+    let edges = nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(id, node)| node.inputs.iter().map(move |&input| (input, id)));
+    let groups = connect(
+        nodes.len(),
+        edges.filter(|&(input, id)| stays(&nodes[id], &nodes[input])),
+    );
     let (mut placed, mut turn): (Vec<Vec<usize>>, _) = (Vec::new(), 0);
     for (id, node) in nodes.iter().enumerate() {
         let copies = node.edge.copies();
@@ -131,7 +176,11 @@ fn place(nodes: &[Node], workers: usize) -> Vec<Vec<usize>> {
         }
         let first = if copies < workers { turn } else { 0 };
         turn += usize::from(copies < workers);
-        placed.push((0..copies).map(|copy| (first + copy * workers / copies) % workers).collect());
+        placed.push(
+            (0..copies)
+                .map(|copy| (first + copy * workers / copies) % workers)
+                .collect(),
+        );
     }
     placed
 }
@@ -143,15 +192,27 @@ fn order(instances: &[Instance], crosses: &[bool]) -> Vec<usize> {
         inputs.flat_map(|(to, instance)| instance.inputs.iter().map(move |&(from, _)| (from, to)))
     };
     let mut earliest = vec![1; instances.len()];
-    edges().for_each(|(from, to)| earliest[to] = earliest[to].max(earliest[from] + usize::from(crosses[to])));
+    edges().for_each(|(from, to)| {
+        earliest[to] = earliest[to].max(earliest[from] + usize::from(crosses[to]))
+    });
 
-    // Each piece that streams then waits as long as its readers allow. So the large side of a join is read when the
-    // small one has arrived, and never reaches a file.
-    let pieces = connect(instances.len(), edges().filter(|&(from, to)| earliest[from] == earliest[to]));
-    let leaving = edges().filter(|&(from, to)| pieces[from] != pieces[to]).into_group_map_by(|&(from, _)| pieces[from]);
+    // Each piece that streams then waits as long as its readers allow. So the large side of a join
+    // is read when the small one has arrived, and never reaches a file.
+    let pieces = connect(
+        instances.len(),
+        edges().filter(|&(from, to)| earliest[from] == earliest[to]),
+    );
+    let leaving = edges()
+        .filter(|&(from, to)| pieces[from] != pieces[to])
+        .into_group_map_by(|&(from, _)| pieces[from]);
     let mut latest = earliest.clone();
-    for (piece, edges) in leaving.into_iter().sorted_by_key(|(piece, _)| std::cmp::Reverse(earliest[*piece])) {
-        let allowed = edges.into_iter().map(|(_, to)| latest[pieces[to]] - usize::from(crosses[to]));
+    for (piece, edges) in leaving
+        .into_iter()
+        .sorted_by_key(|(piece, _)| std::cmp::Reverse(earliest[*piece]))
+    {
+        let allowed = edges
+            .into_iter()
+            .map(|(_, to)| latest[pieces[to]] - usize::from(crosses[to]));
         latest[piece] = allowed.min().unwrap_or(earliest[piece]);
     }
     pieces.into_iter().map(|piece| latest[piece]).collect()

@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use anabranch_commit::Move;
+use anabranch_core::columns::{self, ORDINAL};
+use anabranch_core::types::field;
+use anabranch_formats::{Hint, HintKind};
 use anabranch_pipeline::{Diagnostic, Span, Step};
+use anabranch_sql::Expression;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
 
 use super::planner::{Planner, needed_for};
 use super::{Distribution, Edge, Node, NodeId, PlannedStep, Terminal, Work, numbered};
-use crate::columns::{self, ORDINAL};
-use crate::commit::Move;
-use crate::formats::{Hint, HintKind};
 use crate::operators::project::{Filter, Project};
 use crate::operators::require::Require;
 use crate::operators::{RowOperator, Source, StreamOperator};
-use crate::sql::Expression;
 
 /// The streams that a step offers.
 #[derive(Clone, Default)]
@@ -27,7 +28,10 @@ pub struct Outputs {
 
 impl From<Edge> for Outputs {
     fn from(main: Edge) -> Self {
-        Self { main: Some(main), named: Vec::new() }
+        Self {
+            main: Some(main),
+            named: Vec::new(),
+        }
     }
 }
 
@@ -58,12 +62,22 @@ impl<'a> DerefMut for StepPlanner<'_, 'a> {
 
 impl<'p, 'a> StepPlanner<'p, 'a> {
     pub(super) fn new(planner: &'p mut Planner<'a>, step: &'a Step, index: usize) -> Self {
-        Self { planner, step, index, entry: None, hidden_names: 0, of_later_starts: Vec::new() }
+        Self {
+            planner,
+            step,
+            index,
+            entry: None,
+            hidden_names: 0,
+            of_later_starts: Vec::new(),
+        }
     }
 
     pub(super) fn finish(self, outputs: &Outputs) -> PlannedStep {
         let main = outputs.main.iter().map(|edge| (None, edge.node));
-        let named = outputs.named.iter().map(|(name, edge)| (Some(name.clone()), edge.node));
+        let named = outputs
+            .named
+            .iter()
+            .map(|(name, edge)| (Some(name.clone()), edge.node));
         let outputs: Vec<_> = main.chain(named).collect();
         let exits = match outputs.first() {
             Some((None, main)) => vec![*main],
@@ -71,7 +85,13 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             None => vec![self.nodes.len() - 1],
         };
         let entry = self.entry.unwrap_or_else(|| self.entry_before(exits[0]));
-        PlannedStep { name: self.step.name.clone(), verb: self.step.verb.value.clone(), entry, exits, outputs }
+        PlannedStep {
+            name: self.step.name.clone(),
+            verb: self.step.verb.value.clone(),
+            entry,
+            exits,
+            outputs,
+        }
     }
 
     /// The step's `copies`.
@@ -82,35 +102,43 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Refuses more than one copy, and says why.
     pub fn refuse_copies(&self, why: &str, help: &str) -> Result<(), Diagnostic> {
         match self.step.copies {
-            Some(copies) if copies.get() > 1 => {
-                Err(copies.error(format!("this step cannot run in copies: {why}")).help(help))
-            }
+            Some(copies) if copies.get() > 1 => Err(copies
+                .error(format!("this step cannot run in copies: {why}"))
+                .help(help)),
             _ => Ok(()),
         }
     }
 
     /// Notes an error and goes on, so that the step's other errors are found too.
     pub fn recover<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
-        result.map_err(|error| self.planner.errors.push(error.at(self.step.verb.span))).ok()
+        result
+            .map_err(|error| self.planner.errors.push(error.at(self.step.verb.span)))
+            .ok()
     }
 
-    /// The error with which a verb gives up after others have been noted. It repeats one, so it adds nothing.
+    /// The error with which a verb gives up after others have been noted. It repeats one, so it
+    /// adds nothing.
     pub fn reported(&self) -> Diagnostic {
         let placed = self.errors.iter().rfind(|error| error.span.is_some());
-        placed.cloned().unwrap_or_else(|| Diagnostic::new("this step has an error"))
+        placed
+            .cloned()
+            .unwrap_or_else(|| Diagnostic::new("this step has an error"))
     }
 
-    /// Refuses each option, given as its name, its place if it is set, and whether it applies to `subject`.
+    /// Refuses each option, given as its name, its place if it is set, and whether it applies to
+    /// `subject`.
     pub fn refuse_options(&mut self, subject: &str, options: &[(&str, Option<Span>, bool)]) {
-        let refused =
-            options.iter().filter(|(.., applies)| !applies).filter_map(|(name, span, _)| Some((name, (*span)?)));
-        self.errors.extend(
-            refused.map(|(name, span)| Diagnostic::new(format!("`{name}` does not apply to {subject}")).at(span)),
-        );
+        let refused = options
+            .iter()
+            .filter(|(.., applies)| !applies)
+            .filter_map(|(name, span, _)| Some((name, (*span)?)));
+        self.errors.extend(refused.map(|(name, span)| {
+            Diagnostic::new(format!("`{name}` does not apply to {subject}")).at(span)
+        }));
     }
 
     /// Keeps what a source has to say about its columns, to warn of and to explain errors with.
-    pub(crate) fn hint(&mut self, hints: &[Hint]) {
+    pub fn hint(&mut self, hints: &[Hint]) {
         let span = self.step.name.span;
         self.warnings.extend(
             hints
@@ -121,22 +149,30 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         self.hints.add(hints);
     }
 
-    /// Whether a source has a column of this name that is text only because no value was seen in it.
+    /// Whether a source has a column of this name that is text only because no value was seen in
+    /// it.
     pub fn is_blank(&self, column: &str) -> bool {
         self.hints.has(column, HintKind::Blank)
     }
 
-    /// Whether a source has a column of this name that is text because its day or its month may come first.
-    pub(crate) fn has_ambiguous_dates(&self, column: &str) -> bool {
+    /// Whether a source has a column of this name that is text because its day or its month may
+    /// come first.
+    pub fn has_ambiguous_dates(&self, column: &str) -> bool {
         self.hints.has(column, HintKind::AmbiguousDates)
     }
 
-    /// Warns if the order of `input` is open, since the step's rows depend on it in the way that `what` says.
-    pub(crate) fn depends_on_order(&mut self, input: &Edge, what: &str) {
-        let Some(since) = &input.open_since else { return };
+    /// Warns if the order of `input` is open, since the step's rows depend on it in the way that
+    /// `what` says.
+    pub fn depends_on_order(&mut self, input: &Edge, what: &str) {
+        let Some(since) = &input.open_since else {
+            return;
+        };
         let (name, verb) = (&self.step.name.value, &self.step.verb);
-        let warning = verb.error(format!("{what} depends on the order of the rows, which `{since}` leaves open"));
-        self.warnings.push(warning.help(format!("add a `sort` between `{since}` and `{name}`")));
+        let warning = verb.error(format!(
+            "{what} depends on the order of the rows, which `{since}` leaves open"
+        ));
+        self.warnings
+            .push(warning.help(format!("add a `sort` between `{since}` and `{name}`")));
         self.share(input);
     }
 
@@ -146,7 +182,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     }
 
     /// Shares `edge` if its node calls a function such as `random()`.
-    pub(crate) fn share_if(&mut self, is_volatile: bool, edge: Edge) -> Edge {
+    pub fn share_if(&mut self, is_volatile: bool, edge: Edge) -> Edge {
         self.nodes[edge.node].is_unrepeatable |= is_volatile;
         edge
     }
@@ -158,25 +194,37 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
 
     /// Has a sink's rows published even if the run fails, if it `is_kept`.
     pub fn keep_on_failure(&mut self, is_kept: bool) {
-        self.planner.kept_sinks.extend(is_kept.then(|| self.step.name.value.clone()));
+        self.planner
+            .kept_sinks
+            .extend(is_kept.then(|| self.step.name.value.clone()));
     }
 
     /// Has the commit move a source's files, if the step runs.
-    pub(crate) fn archive(&mut self, moves: Vec<Move>) -> Result<(), Diagnostic> {
+    pub fn archive(&mut self, moves: Vec<Move>) -> Result<(), Diagnostic> {
         let others = self.planner.moves.iter().flat_map(|(_, moves)| moves);
         let taken: HashMap<_, _> = others.map(|other| (&other.from, &other.to)).collect();
-        if let Some(file) = moves.iter().find(|file| taken.get(&file.from).is_some_and(|to| **to != file.to)) {
-            return Err(Diagnostic::new(format!("another step archives {} elsewhere", file.from.display())));
+        if let Some(file) = moves
+            .iter()
+            .find(|file| taken.get(&file.from).is_some_and(|to| **to != file.to))
+        {
+            return Err(Diagnostic::new(format!(
+                "another step archives {} elsewhere",
+                file.from.display()
+            )));
         }
-        self.planner.moves.push((self.step.name.value.clone(), moves));
+        self.planner
+            .moves
+            .push((self.step.name.value.clone(), moves));
         Ok(())
     }
 
     /// Whether some of the step's rows come from a read that gives each row to one run only.
-    pub(crate) fn is_below_consuming_read(&self) -> bool {
+    pub fn is_below_consuming_read(&self) -> bool {
         let above = needed_for(&self.document.steps, [self.step.name.as_str()]);
         let archiving = self.moves.iter().map(|(step, _)| step.as_str());
-        archiving.chain(self.readings.iter().map(|reading| reading.step.as_str())).any(|read| above.contains(read))
+        archiving
+            .chain(self.readings.iter().map(|reading| reading.step().as_str()))
+            .any(|read| above.contains(read))
     }
 
     /// Records why the planner added the node behind `edge`.
@@ -192,12 +240,23 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
 
     /// The same rows, in an order that this step leaves open.
     pub fn left_open(&self, edge: Edge) -> Edge {
-        Edge { open_since: Some(self.step.name.value.clone()), ..edge }
+        Edge {
+            open_since: Some(self.step.name.value.clone()),
+            ..edge
+        }
     }
 
     pub(super) fn add(&mut self, work: Work, inputs: &[&Edge], output: Edge) -> Edge {
-        let distribution = if output.copies() == 1 { Distribution::Single } else { output.distribution.clone() };
-        let edge = Edge { node: self.nodes.len(), distribution, ..output };
+        let distribution = if output.copies() == 1 {
+            Distribution::Single
+        } else {
+            output.distribution.clone()
+        };
+        let edge = Edge {
+            node: self.nodes.len(),
+            distribution,
+            ..output
+        };
         let inputs = inputs.iter().map(|input| input.node).collect();
         let step = self.index;
         self.nodes.push(Node {
@@ -212,7 +271,8 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         edge
     }
 
-    /// Adds a source that comes in `pieces` which can be read side by side. It must supply the ordinal.
+    /// Adds a source that comes in `pieces` which can be read side by side. It must supply the
+    /// ordinal.
     pub fn source(
         &mut self,
         source: impl Source + 'static,
@@ -220,37 +280,74 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         pieces: usize,
         estimated_rows: u64,
     ) -> Edge {
-        let copies = self.copies().unwrap_or_else(|| pieces.clamp(1, self.blueprint.settings.copies()));
+        let copies = self
+            .copies()
+            .unwrap_or_else(|| pieces.clamp(1, self.blueprint.settings.copies()));
         let edge = Edge {
             partitions: numbered(copies),
             distribution: Distribution::Random,
             is_placed: self.copies().is_some(),
             ..Edge::single(schema, estimated_rows)
         };
-        self.add(Work::Source(Arc::new(source)), &[], edge.with_column(ORDINAL, &DataType::UInt64))
+        self.add(
+            Work::Source(Arc::new(source)),
+            &[],
+            edge.with_column(ORDINAL, &DataType::UInt64),
+        )
     }
 
-    /// Adds an operator that runs inside each copy of what feeds it. `output` says what is known of its rows.
-    pub fn rows(&mut self, operator: impl RowOperator + 'static, input: &Edge, output: Edge) -> Edge {
+    /// Adds an operator that runs inside each copy of what feeds it. `output` says what is known of
+    /// its rows.
+    pub fn rows(
+        &mut self,
+        operator: impl RowOperator + 'static,
+        input: &Edge,
+        output: Edge,
+    ) -> Edge {
         self.add(Work::Rows(Arc::new(operator)), &[input], output)
     }
 
     /// Adds an operator whose inputs and output all have the same number of copies.
-    pub fn stream(&mut self, operator: impl StreamOperator + 'static, inputs: &[&Edge], output: Edge) -> Edge {
+    pub fn stream(
+        &mut self,
+        operator: impl StreamOperator + 'static,
+        inputs: &[&Edge],
+        output: Edge,
+    ) -> Edge {
         self.add(Work::Stream(Arc::new(operator)), inputs, output)
     }
 
     /// Adds an operator that runs for its own sake, and that nothing reads.
-    pub fn terminal(&mut self, operator: Arc<dyn StreamOperator>, input: &Edge, kind: Terminal) -> NodeId {
+    pub fn terminal(
+        &mut self,
+        operator: Arc<dyn StreamOperator>,
+        input: &Edge,
+        kind: Terminal,
+    ) -> NodeId {
         let edge = self.add(Work::Stream(operator), &[input], input.clone());
         self.nodes[edge.node].terminal = Some(kind);
         edge.node
     }
 
-    /// Passes on the rows of `input` while `rule` is true. The `refusal` of another row gets its `shown` columns added.
-    pub fn require(&mut self, input: &Edge, rule: Expr, refusal: Diagnostic, shown: &[String]) -> Edge {
+    /// Passes on the rows of `input` while `rule` is true. The `refusal` of another row gets its
+    /// `shown` columns added.
+    pub fn require(
+        &mut self,
+        input: &Edge,
+        rule: Expr,
+        refusal: Diagnostic,
+        shown: &[String],
+    ) -> Edge {
         let rule = Expression::new(rule.is_true(), &DataType::Boolean);
-        self.rows(Require { rule, refusal, shown: shown.to_vec() }, input, input.clone())
+        self.rows(
+            Require {
+                rule,
+                refusal,
+                shown: shown.to_vec(),
+            },
+            input,
+            input.clone(),
+        )
     }
 
     /// The rows for which `predicate` is true.
@@ -263,12 +360,21 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Replaces the columns with `outputs`. The order is kept.
     pub fn project(&mut self, input: &Edge, mut outputs: Vec<(String, Expression)>) -> Edge {
         if input.has_ordinal() && !outputs.iter().any(|(name, _)| name == ORDINAL) {
-            outputs.push((ORDINAL.to_owned(), Expression::column(input, ORDINAL)));
+            outputs.push((ORDINAL.to_owned(), input.column(ORDINAL)));
         }
-        let schema = columns::schema_of(outputs.iter().map(|(name, value)| columns::field(name, &value.data_type)));
-        let survivors: HashMap<&str, &String> =
-            outputs.iter().rev().filter_map(|(name, value)| Some((value.as_column()?, name))).collect();
-        let output = input.reshaped(schema, |column| survivors.get(column).map(|name| (*name).clone()));
+        let schema = columns::schema_of(
+            outputs
+                .iter()
+                .map(|(name, value)| field(name, &value.data_type)),
+        );
+        let survivors: HashMap<&str, &String> = outputs
+            .iter()
+            .rev()
+            .filter_map(|(name, value)| Some((value.as_column()?, name)))
+            .collect();
+        let output = input.reshaped(schema, |column| {
+            survivors.get(column).map(|name| (*name).clone())
+        });
         let is_volatile = outputs.iter().any(|(_, value)| value.expr.is_volatile());
         let edge = self.rows(Project { outputs }, input, output);
         self.share_if(is_volatile, edge)
@@ -279,18 +385,18 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         if added.is_empty() {
             return input.clone();
         }
-        let mut outputs: indexmap::IndexMap<_, _> = Expression::all_columns(input).collect();
+        let mut outputs: indexmap::IndexMap<_, _> = input.all_columns().collect();
         outputs.extend(added);
         self.project(input, outputs.into_iter().collect())
     }
 
     /// Passes on the user's columns as they are.
     pub fn pass_through(&mut self, input: &Edge) -> Edge {
-        self.project(input, Expression::visible_columns(input).collect())
+        self.project(input, input.visible_columns().collect())
     }
 
     /// Makes each value a column: the one that it names, or else a new hidden one.
-    pub(crate) fn materialize(&mut self, input: &Edge, values: Vec<Expression>) -> (Edge, Vec<String>) {
+    pub fn materialize(&mut self, input: &Edge, values: Vec<Expression>) -> (Edge, Vec<String>) {
         let mut added = Vec::new();
         let names = values.into_iter().map(|value| match value.as_column() {
             Some(column) => column.to_owned(),

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::columns::ORDINAL;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::figures::Counter;
+use super::metrics::Counter;
 use super::queues::Inlet;
 use super::{StreamId, Streams};
-use crate::columns::ORDINAL;
-use crate::error::Result;
 use crate::operators::merge::merge_by_ordinal;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -31,7 +31,11 @@ pub(super) enum Feed {
 
 impl Input {
     pub(super) fn new(feed: Feed, schema: SchemaRef, counter: Arc<Counter>) -> Self {
-        Self { feed, schema, counter }
+        Self {
+            feed,
+            schema,
+            counter,
+        }
     }
 
     /// Exactly the columns that the operator demanded.
@@ -44,7 +48,8 @@ impl Input {
         self.stream(None)
     }
 
-    /// The batches of all senders: in order if the ordinal was demanded, and otherwise as they arrive.
+    /// The batches of all senders: in order if the ordinal was demanded, and otherwise as they
+    /// arrive.
     pub(super) fn merged(self) -> Batches {
         let senders = match &self.feed {
             Feed::Queues(inlet) => inlet.senders(),
@@ -53,18 +58,29 @@ impl Input {
         if senders == 1 || self.schema.column_with_name(ORDINAL).is_none() {
             return self.batches();
         }
-        merge_by_ordinal(&self.schema, (0..senders).map(|sender| self.stream(Some(sender))).collect())
+        merge_by_ordinal(
+            &self.schema,
+            (0..senders)
+                .map(|sender| self.stream(Some(sender)))
+                .collect(),
+        )
     }
 
     fn stream(&self, sender: Option<usize>) -> Batches {
         let batches = match &self.feed {
             Feed::Queues(inlet) => {
                 let inlet = inlet.clone();
-                stream::poll_fn(move |context| inlet.poll(sender, context)).map(|held| held.into_batch()).boxed()
+                stream::poll_fn(move |context| inlet.poll(sender, context))
+                    .map(|held| held.into_batch())
+                    .boxed()
             }
-            Feed::Streams(streams, all) => streams.read(sender.map_or(all, |sender| &all[sender..=sender])),
+            Feed::Streams(streams, all) => {
+                streams.read(sender.map_or(all, |sender| &all[sender..=sender]))
+            }
         };
         let counter = self.counter.clone();
-        batches.inspect_ok(move |batch| counter.count_in(batch.num_rows())).boxed()
+        batches
+            .inspect_ok(move |batch| counter.count_in(batch.num_rows()))
+            .boxed()
     }
 }

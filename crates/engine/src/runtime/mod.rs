@@ -1,8 +1,8 @@
 //! Runs a plan on this machine, or a worker's part of one stage of it.
 //!
-//! Each copy of a source, a stream operator or an exchange is one task. A task pushes its batches through the row-wise
-//! operators of all its branches (`output`), and into the queues of the tasks below them (`queues`). Branches share
-//! Arrow buffers, so a fork copies nothing.
+//! Each copy of a source, a stream operator or an exchange is one task. A task pushes its batches
+//! through the row-wise operators of all its branches (`output`), and into the queues of the tasks
+//! below them (`queues`). Branches share Arrow buffers, so a fork copies nothing.
 //!
 //! ```text
 //!  task: read ─┬─ filter ── select ──▶ queue ──▶ task: write
@@ -10,76 +10,70 @@
 //!                                   └▶ queue ──▶ task: exchange, copy 1 ──▶ ...
 //! ```
 
-mod figures;
+mod coalescer;
 mod input;
+mod metrics;
 mod output;
 mod queues;
-mod scratch;
 mod share;
-mod slivers;
 mod store;
 mod streams;
 mod wiring;
-mod writers;
 
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use anabranch_commit::{Stage, Staging};
+use anabranch_core::condition::Condition;
+use anabranch_core::{Error, Monitor, Result};
+use anabranch_formats::files::part::GuessCheck;
+use anabranch_formats::format::write_budget::WriteBudget;
+use anabranch_formats::format::writer::Resources;
 use anabranch_pipeline::{Diagnostic, Name};
+use anabranch_storage::Scratch;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use figures::SourceFigures;
-pub(crate) use figures::{Figures, Tally, on_worker};
+use crate::plan::{Node, Plan, Settings, TaskId, Terminal, Work};
+
 pub use input::{Batches, Input};
+pub use metrics::{Metrics, SourceMetrics, Tally, on_worker};
 pub use output::Output;
-pub use scratch::Scratch;
 pub use share::Share;
 pub use store::{Held, Store};
-pub(crate) use streams::Streams;
-pub use streams::{BlockId, Shuffle, StreamId};
-use writers::Writers;
-
-use crate::commit::{Stage, Staging};
-use crate::error::{Error, Result};
-use crate::plan::{Condition, Node, Plan, TaskId, Terminal, Work};
-use crate::{Monitor, Settings};
+pub use streams::{BlockId, Shuffle, StreamId, Streams};
 
 /// No operator works with less than this, however many share the limit.
 const MIN_WORKING_MEMORY: usize = 4 << 20;
 
-/// Finds out whether a source was right to start reading where it did. It is told whether the rows have failed the run.
-type GuessCheck = Box<dyn FnOnce(bool) -> Result<()> + Send>;
-
 /// What all tasks of a run share.
 pub struct Run {
     /// The part of the plan that runs here.
-    pub(crate) part: TaskId,
+    pub part: TaskId,
     /// Set on a worker.
-    pub(crate) streams: Option<Arc<Streams>>,
-    pub(crate) guesses: Mutex<Vec<GuessCheck>>,
+    pub streams: Option<Arc<Streams>>,
+    pub guesses: Mutex<Vec<GuessCheck>>,
     pub settings: Settings,
-    pub(crate) scratch: Arc<Scratch>,
+    pub scratch: Arc<Scratch>,
     pub monitor: Arc<Monitor>,
-    pub(crate) figures: Figures,
-    /// Holds batches that wait: in queues, in sorted runs and in a join's buckets. It has half of the memory limit.
+    pub metrics: Metrics,
+    /// Holds batches that wait: in queues, in sorted runs and in a join's buckets. It has half of
+    /// the memory limit.
     pub store: Arc<Store>,
-    /// The bytes that each copy of a sort, an aggregate, a join or a writer may use. They share the other half.
+    /// The bytes that each copy of a sort, an aggregate, a join or a writer may use. They share the
+    /// other half.
     pub working_memory: usize,
-    pub writers: Writers,
-    pub(crate) staging: OnceLock<Staging>,
-    /// Set once the commit has begun to publish a sink with `keep_on_failure`.
-    pub(crate) has_published_kept_sinks: AtomicBool,
+    pub writers: WriteBudget,
+    pub staging: OnceLock<Staging>,
     /// Cancelled when the tasks are to end. One that blocks must heed it.
     pub stop: CancellationToken,
     /// Fires when a preview has all the rows that it wants.
-    pub(crate) satisfied: tokio::sync::Notify,
+    pub satisfied: tokio::sync::Notify,
 }
 
 impl Run {
-    pub(crate) fn new(
+    pub fn new(
         plan: &Plan,
         part: TaskId,
         settings: &Settings,
@@ -87,10 +81,12 @@ impl Run {
         monitor: Arc<Monitor>,
     ) -> Self {
         let copies_of = |is_counted: fn(&Node) -> bool| -> usize {
-            let counted = (0..plan.instances.len()).filter(|&index| is_counted(plan.node_of(index)));
+            let counted =
+                (0..plan.instances.len()).filter(|&index| is_counted(plan.node_of(index)));
             counted.map(|index| plan.copies_in(index, part).len()).sum()
         };
-        let hungry = copies_of(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
+        let hungry =
+            copies_of(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
         Self {
             part,
             streams: None,
@@ -98,19 +94,33 @@ impl Run {
             settings: settings.clone(),
             store: Arc::new(Store::new(settings.memory / 2, scratch.clone())),
             working_memory: (settings.memory / 2 / hungry.max(1)).max(MIN_WORKING_MEMORY),
-            writers: Writers::new(copies_of(|node| node.terminal == Some(Terminal::Sink)), settings.lanes()),
-            figures: Figures::new(plan),
+            writers: WriteBudget::new(
+                copies_of(|node| node.terminal == Some(Terminal::Sink)),
+                settings.lanes(),
+            ),
+            metrics: Metrics::new(plan),
             satisfied: tokio::sync::Notify::new(),
             stop: monitor.token(),
             scratch,
             monitor,
             staging: OnceLock::new(),
-            has_published_kept_sinks: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn check_guesses(&self, has_failed: bool) -> Result<()> {
-        std::mem::take(&mut *self.guesses.lock()).into_iter().try_for_each(|check| check(has_failed))
+    pub(crate) fn write_resources(&self) -> Resources<'_> {
+        let is_on_worker = self.settings.workers.is_some();
+        Resources {
+            writers: &self.writers,
+            memory: self.working_memory,
+            scratch: &self.scratch,
+            is_on_worker,
+        }
+    }
+
+    pub fn check_guesses(&self, has_failed: bool) -> Result<()> {
+        std::mem::take(&mut *self.guesses.lock())
+            .into_iter()
+            .try_for_each(|check| check(has_failed))
     }
 }
 
@@ -130,30 +140,48 @@ pub struct Task {
 impl Task {
     /// Where the plan's target of this index is staged, unless this run has already landed there.
     pub fn staged(&self, target: usize) -> Option<&Path> {
-        if let Stage::At(path) = &self.run.staging.get()?.stages[target] { Some(path) } else { None }
+        if let Stage::At(path) = &self.run.staging.get()?.stages[target] {
+            Some(path)
+        } else {
+            None
+        }
     }
 
-    /// Whether an earlier attempt has written this run's rows to the target, which is called `name`. If so, warns.
+    /// Whether an earlier attempt has written this run's rows to the target, which is called
+    /// `name`. If so, warns.
     pub fn has_landed(&self, target: usize, name: &str) -> bool {
-        let has_landed = self.run.staging.get().is_some_and(|staging| staging.stages[target] == Stage::Landed);
+        let has_landed = self
+            .run
+            .staging
+            .get()
+            .is_some_and(|staging| staging.stages[target] == Stage::Landed);
         if has_landed {
-            self.warn(Diagnostic::new(format!("this run has already landed in {name}, so nothing was written there")));
+            self.warn(Diagnostic::new(format!(
+                "this run has already landed in {name}, so nothing was written there"
+            )));
         }
         has_landed
     }
 
     /// What tells this attempt from all others. It is greater than those before it.
     pub fn attempt(&self) -> &str {
-        self.run.staging.get().map_or("", |staging| &staging.attempt)
+        self.run
+            .staging
+            .get()
+            .map_or("", |staging| &staging.attempt)
     }
 
     pub fn warn(&self, warning: Diagnostic) {
-        self.run.figures.warnings.lock().push(warning.at(self.step.span));
+        self.run
+            .metrics
+            .warnings
+            .lock()
+            .push(warning.at(self.step.span));
     }
 }
 
 /// Runs every task to its end. The first failure stops the others.
-pub(crate) async fn execute(plan: &Plan, run: &Arc<Run>) -> Result<()> {
+pub async fn execute(plan: &Plan, run: &Arc<Run>) -> Result<()> {
     let mut tasks: JoinSet<Result<()>> = wiring::tasks(plan, run)?.into_iter().collect();
     let all_finished = async {
         while let Some(finished) = tasks.join_next().await {

@@ -1,21 +1,22 @@
-//! The sending side of a task: the tree of row-wise operators below it, which ends in queues and streams.
+//! The sending side of a task: the tree of row-wise operators below it, which ends in queues and
+//! streams.
 
 use std::sync::Arc;
 use std::task::Poll;
 
+use anabranch_core::Result;
+use anabranch_core::columns::{Conformer, batch_of};
 use anabranch_pipeline::Name;
+use anabranch_sql::with_one_nan;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, TryStreamExt};
 
-use super::figures::Counter;
+use super::metrics::Counter;
 use super::queues::{Sender, Ticket};
 use super::streams::StreamWriter;
-use crate::columns::{Conformer, batch_of};
-use crate::error::Result;
 use crate::exchange::Router;
 use crate::operators::Transform;
-use crate::sql::with_one_nan;
 
 pub struct Output {
     ticket: Ticket,
@@ -82,19 +83,34 @@ impl Branch {
         wanted: Option<u64>,
         on_failure: OnFailure,
     ) -> Self {
-        Self { depth, step, conformer: Conformer::new(input), action, wanted, on_failure }
+        Self {
+            depth,
+            step,
+            conformer: Conformer::new(input),
+            action,
+            wanted,
+            on_failure,
+        }
     }
 
     /// Takes a batch, and returns what the branches below get.
-    async fn accept(&mut self, batch: &RecordBatch, ticket: &Ticket) -> Result<Option<RecordBatch>> {
+    async fn accept(
+        &mut self,
+        batch: &RecordBatch,
+        ticket: &Ticket,
+    ) -> Result<Option<RecordBatch>> {
         let batch = self.conformer.conform(batch)?;
-        self.wanted = self.wanted.map(|rows| rows.saturating_sub(batch.num_rows() as u64));
+        self.wanted = self
+            .wanted
+            .map(|rows| rows.saturating_sub(batch.num_rows() as u64));
         match &mut self.action {
             Action::Transform(..) if self.on_failure == OnFailure::HasEnded => {}
             Action::Transform(transform, counter) => {
                 counter.count_in(batch.num_rows());
                 let batch = match transform(batch) {
-                    Err(error) if self.on_failure == OnFailure::EndsStream && error.is_of_the_rows() => {
+                    Err(error)
+                        if self.on_failure == OnFailure::EndsStream && error.is_of_the_rows() =>
+                    {
                         self.on_failure = OnFailure::HasEnded;
                         return Ok(None);
                     }
@@ -115,8 +131,19 @@ impl Branch {
 }
 
 impl Output {
-    pub(super) fn new(ticket: Ticket, schema: SchemaRef, counter: Arc<Counter>, branches: Vec<Branch>) -> Self {
-        Self { ticket, conformer: Conformer::new(schema.clone()), schema, counter, branches }
+    pub(super) fn new(
+        ticket: Ticket,
+        schema: SchemaRef,
+        counter: Arc<Counter>,
+        branches: Vec<Branch>,
+    ) -> Self {
+        Self {
+            ticket,
+            conformer: Conformer::new(schema.clone()),
+            schema,
+            counter,
+            branches,
+        }
     }
 
     /// The columns that something downstream reads. A batch may hold others too.
@@ -126,7 +153,9 @@ impl Output {
 
     /// Whether every receiver has all the rows that it wants.
     pub(super) fn is_sated(&self) -> bool {
-        self.branches.iter().all(|branch| matches!(branch.action, Action::Transform(..)) || branch.wanted == Some(0))
+        self.branches.iter().all(|branch| {
+            matches!(branch.action, Action::Transform(..)) || branch.wanted == Some(0)
+        })
     }
 
     /// Counts rows that a sink has written.
@@ -140,8 +169,15 @@ impl Output {
             return Ok(());
         }
         self.counter.count_out(batch.num_rows());
-        let columns = self.conformer.conform(&batch)?.columns().iter().map(with_one_nan).collect();
-        // The batch at each depth on the way to the current branch. It ends where an operator left no rows.
+        let columns = self
+            .conformer
+            .conform(&batch)?
+            .columns()
+            .iter()
+            .map(with_one_nan)
+            .collect();
+        // The batch at each depth on the way to the current branch. It ends where an operator left
+        // no rows.
         let mut path = vec![batch_of(&self.schema, columns, batch.num_rows())?];
         for branch in &mut self.branches {
             path.truncate(branch.depth + 1);
@@ -155,7 +191,10 @@ impl Output {
         Ok(())
     }
 
-    pub async fn push_all(&mut self, batches: impl Stream<Item = Result<RecordBatch>>) -> Result<()> {
+    pub async fn push_all(
+        &mut self,
+        batches: impl Stream<Item = Result<RecordBatch>>,
+    ) -> Result<()> {
         let mut batches = std::pin::pin!(batches);
         while let Some(batch) = batches.try_next().await? {
             self.push(batch).await?;
@@ -163,7 +202,8 @@ impl Output {
         Ok(())
     }
 
-    /// Tells the readers that they have all rows. A task that fails never does, so nothing mistakes a part for the whole.
+    /// Tells the readers that they have all rows. A task that fails never does, so nothing mistakes
+    /// a part for the whole.
     pub(super) fn finish(self) -> Result<()> {
         for branch in self.branches {
             if let Action::Send(_, outlets) = branch.action {
@@ -175,8 +215,8 @@ impl Output {
     }
 }
 
-/// Lets other tasks run. Tokio's `yield_now` would keep this one where no idle thread can take it, for as long as its
-/// own thread is busy with, say, a row group.
+/// Lets other tasks run. Tokio's `yield_now` would keep this one where no idle thread can take it,
+/// for as long as its own thread is busy with, say, a row group.
 async fn give_way() {
     let mut has_waited = false;
     std::future::poll_fn(|context| {

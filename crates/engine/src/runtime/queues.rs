@@ -1,26 +1,28 @@
 //! The queues between tasks, which no shape of graph can deadlock.
 //!
-//! A full queue makes its sender wait, so a slow reader slows the source and memory stays flat. But where branches meet
-//! again, the reader may want the other branch first, and that needs the same sender:
+//! A full queue makes its sender wait, so a slow reader slows the source and memory stays flat. But
+//! where branches meet again, the reader may want the other branch first, and that needs the same
+//! sender:
 //!
 //! ```text
 //!  read ─┬──────────────▶ full queue ──▶ join (reads this side last)
 //!        └─ aggregate ──▶ empty queue ─▶ join (waits for this side)
 //! ```
 //!
-//! All queues share one lock, so it is known exactly when every task waits. Then the queue whose reader is looking
-//! elsewhere doubles its capacity (Parks, 1995). What a grown queue holds beyond the memory limit goes to disk.
+//! All queues share one lock, so it is known exactly when every task waits. Then the queue whose
+//! reader is looking elsewhere doubles its capacity (Parks, 1995). What a grown queue holds beyond
+//! the memory limit goes to disk.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use anabranch_core::Result;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::store::{Held, Store};
-use crate::error::Result;
 
 pub(super) struct Queues {
     store: Arc<Store>,
@@ -98,26 +100,54 @@ pub(super) struct Inlet {
 
 impl Queues {
     pub fn new(store: Arc<Store>, inlet_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { inlet_bytes: inlet_bytes.min(store.limit() / 32), store, state: Mutex::default() })
+        Arc::new(Self {
+            inlet_bytes: inlet_bytes.min(store.limit() / 32),
+            store,
+            state: Mutex::default(),
+        })
     }
 
     pub fn add_task(self: &Arc<Self>) -> Ticket {
         let mut state = self.state.lock();
         state.tasks.push(TaskState::default());
         state.running += 1;
-        Ticket { queues: self.clone(), task: state.tasks.len() - 1 }
+        Ticket {
+            queues: self.clone(),
+            task: state.tasks.len() - 1,
+        }
     }
 
-    pub fn add_inlet(self: &Arc<Self>, reader: &Ticket, senders: usize, is_staged: bool) -> (Inlet, Vec<Sender>) {
+    pub fn add_inlet(
+        self: &Arc<Self>,
+        reader: &Ticket,
+        senders: usize,
+        is_staged: bool,
+    ) -> (Inlet, Vec<Sender>) {
         let mut state = self.state.lock();
         let (inlet, first) = (state.inlets.len(), state.queues.len());
-        let capacity = if is_staged { usize::MAX } else { (self.inlet_bytes / senders).max(1) };
-        let queue = |_| Queue { inlet, batches: VecDeque::new(), bytes: 0, capacity, is_closed: false, sender: None };
+        let capacity = if is_staged {
+            usize::MAX
+        } else {
+            (self.inlet_bytes / senders).max(1)
+        };
+        let queue = |_| Queue {
+            inlet,
+            batches: VecDeque::new(),
+            bytes: 0,
+            capacity,
+            is_closed: false,
+            sender: None,
+        };
         let queues = first..first + senders;
         state.queues.extend(queues.clone().map(queue));
         let ends = queues
             .clone()
-            .map(|queue| Sender { queues: self.clone(), queue, first_capacity: capacity, is_staged })
+            .map(|queue| Sender {
+                queues: self.clone(),
+                queue,
+                first_capacity: capacity,
+                is_staged,
+            })
             .collect();
         state.inlets.push(InletState {
             task: reader.task,
@@ -127,7 +157,15 @@ impl Queues {
             is_abandoned: false,
             reader: None,
         });
-        (Inlet { queues: self.clone(), inlet, senders, is_staged }, ends)
+        (
+            Inlet {
+                queues: self.clone(),
+                inlet,
+                senders,
+                is_staged,
+            },
+            ends,
+        )
     }
 }
 
@@ -154,20 +192,27 @@ impl State {
 
     fn wake_reader_of(&mut self, queue: usize) {
         let inlet = self.queues[queue].inlet;
-        if self.inlets[inlet].reader.as_ref().is_some_and(|(awaited, _)| awaited.is_none_or(|awaited| awaited == queue))
+        if self.inlets[inlet]
+            .reader
+            .as_ref()
+            .is_some_and(|(awaited, _)| awaited.is_none_or(|awaited| awaited == queue))
         {
             self.release_reader(inlet).into_iter().for_each(Waker::wake);
         }
     }
 
-    /// If every task waits, makes room in the smallest of the full queues whose readers wait for other rows.
+    /// If every task waits, makes room in the smallest of the full queues whose readers wait for
+    /// other rows.
     fn break_deadlock(&mut self) {
         if self.running > 0 {
             return;
         }
         let rank = |&queue: &usize| {
             let queue = &self.queues[queue];
-            (self.tasks[self.inlets[queue.inlet].task].reads == 0, queue.capacity)
+            (
+                self.tasks[self.inlets[queue.inlet].task].reads == 0,
+                queue.capacity,
+            )
         };
         if let Some(id) = self.full.iter().copied().min_by_key(rank) {
             self.queues[id].capacity = 2 * self.queues[id].bytes;
@@ -186,11 +231,18 @@ impl Ticket {
 
 impl Sender {
     pub async fn send(&self, batch: RecordBatch, ticket: &Ticket) -> Result<()> {
-        let Some(queued) = std::future::poll_fn(|context| self.poll_room(ticket, context)).await else { return Ok(()) };
+        let Some(queued) = std::future::poll_fn(|context| self.poll_room(ticket, context)).await
+        else {
+            return Ok(());
+        };
         let store = &self.queues.store;
         // Only a queue that has grown holds its batches for long.
         let room = self.first_capacity.saturating_mul(2).saturating_sub(queued);
-        let held = if self.is_staged { store.spill(batch)? } else { store.hold_briefly(batch, room)? };
+        let held = if self.is_staged {
+            store.spill(batch)?
+        } else {
+            store.hold_briefly(batch, room)?
+        };
         let mut state = self.queues.state.lock();
         let queue = &mut state.queues[self.queue];
         queue.bytes += held.bytes();
@@ -222,7 +274,10 @@ impl Sender {
         let inlet = state.queues[self.queue].inlet;
         state.queues[self.queue].is_closed = true;
         state.inlets[inlet].open_queues -= 1;
-        state.release_reader(inlet).into_iter().for_each(Waker::wake);
+        state
+            .release_reader(inlet)
+            .into_iter()
+            .for_each(Waker::wake);
     }
 }
 
@@ -235,12 +290,20 @@ impl Inlet {
     pub fn poll(&self, sender: Option<usize>, context: &Context<'_>) -> Poll<Option<Held>> {
         let mut state = self.queues.state.lock();
         state.release_reader(self.inlet);
-        let InletState { task, open_queues, next, queues: Range { start, .. }, .. } = state.inlets[self.inlet];
+        let InletState {
+            task,
+            open_queues,
+            next,
+            queues: Range { start, .. },
+            ..
+        } = state.inlets[self.inlet];
         if !self.is_staged || open_queues == 0 {
             let candidates = sender.map_or(next..next + self.senders, |sender| sender..sender + 1);
             for id in candidates.map(|sender| start + sender % self.senders) {
                 let queue = &mut state.queues[id];
-                let Some(held) = queue.batches.pop_front() else { continue };
+                let Some(held) = queue.batches.pop_front() else {
+                    continue;
+                };
                 queue.bytes -= held.bytes();
                 if queue.bytes < queue.capacity {
                     state.release_sender(id).into_iter().for_each(Waker::wake);
@@ -248,11 +311,14 @@ impl Inlet {
                 state.inlets[self.inlet].next = id - start + 1;
                 return Poll::Ready(Some(held));
             }
-            if sender.map_or(open_queues == 0, |sender| state.queues[start + sender].is_closed) {
+            if sender.map_or(open_queues == 0, |sender| {
+                state.queues[start + sender].is_closed
+            }) {
                 return Poll::Ready(None);
             }
         }
-        state.inlets[self.inlet].reader = Some((sender.map(|sender| start + sender), context.waker().clone()));
+        state.inlets[self.inlet].reader =
+            Some((sender.map(|sender| start + sender), context.waker().clone()));
         state.update_task(task, |task| task.reads += 1);
         state.break_deadlock();
         Poll::Pending
@@ -266,7 +332,10 @@ impl Drop for Inlet {
         state.inlets[self.inlet].is_abandoned = true;
         for queue in state.inlets[self.inlet].queues.clone() {
             state.queues[queue].batches.clear();
-            state.release_sender(queue).into_iter().for_each(Waker::wake);
+            state
+                .release_sender(queue)
+                .into_iter()
+                .for_each(Waker::wake);
         }
     }
 }

@@ -4,21 +4,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use anabranch_core::{Error, Result};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 
+use super::coalescer::BatchCoalescer;
 use super::input::Feed;
 use super::output::{Action, Branch, OnFailure, Outlet};
 use super::queues::{Queues, Ticket};
-use super::slivers::Slivers;
 use super::{Input, Output, Run, Share, StreamId, Streams, Task};
-use crate::error::{Error, Result};
 use crate::exchange::Router;
 use crate::operators::Lane;
 use crate::plan::{Plan, Work};
 
-/// The most that the queues into one task start with room for. Many branches share it, as their writers do.
+/// The most that the queues into one task start with room for. Many branches share it, as their
+/// writers do.
 const INLET_BYTES: usize = 8 << 20;
 
 /// An instance, and the position of one of its inputs.
@@ -47,28 +48,47 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
         let lanes = match &node.work {
             Work::Rows(_) => continue,
             Work::Source(source) if !copies.is_empty() => {
-                let figures = run.figures.counter(instance.node, copies.start).source.clone();
-                figures.scans.fetch_add(1, Relaxed);
-                let share = Share { copies: copies.clone(), of: node.edge.copies() };
-                source.scan(&wiring.task(index, copies.start), &instance.output, &share, figures)
+                let metrics = run
+                    .metrics
+                    .counter(instance.node, copies.start)
+                    .source
+                    .clone();
+                metrics.scans.fetch_add(1, Relaxed);
+                let share = Share {
+                    copies: copies.clone(),
+                    of: node.edge.copies(),
+                };
+                source.scan(
+                    &wiring.task(index, copies.start),
+                    &instance.output,
+                    &share,
+                    metrics,
+                )
             }
             _ => Vec::new(),
         };
         let mut lanes = lanes.into_iter();
         for copy in copies {
             let ticket = wiring.queues.add_task();
-            let inputs = (0..instance.inputs.len()).map(|position| wiring.input((index, position), copy, &ticket));
+            let inputs = (0..instance.inputs.len())
+                .map(|position| wiring.input((index, position), copy, &ticket));
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let task = wiring.task(index, copy);
             let mut output = Output::new(
                 ticket,
                 instance.output.clone(),
-                run.figures.counter(instance.node, copy),
+                run.metrics.counter(instance.node, copy),
                 wiring.branches(index, copy)?,
             );
             let on_failure = wiring.on_failure[index];
-            let (lane, operator) =
-                (lanes.next(), if let Work::Stream(operator) = &node.work { Some(operator.clone()) } else { None });
+            let (lane, operator) = (
+                lanes.next(),
+                if let Work::Stream(operator) = &node.work {
+                    Some(operator.clone())
+                } else {
+                    None
+                },
+            );
             tasks.push(
                 async move {
                     let result = match (lane, operator) {
@@ -76,7 +96,9 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                         (_, Some(operator)) => operator.run(&task, inputs, &mut output).await,
                         _ => receive(&task, inputs, &mut output).await,
                     };
-                    result.and_then(|()| output.finish()).map_err(|error| error.in_step(&task.step))
+                    result
+                        .and_then(|()| output.finish())
+                        .map_err(|error| error.in_step(&task.step))
                 }
                 .boxed(),
             );
@@ -93,7 +115,13 @@ impl<'a> Wiring<'a> {
                 readers[*input].push((index, position));
             }
         }
-        let cuts = plan.stages.cuts.iter().enumerate().map(|(index, cut)| ((cut.to, cut.position), index)).collect();
+        let cuts = plan
+            .stages
+            .cuts
+            .iter()
+            .enumerate()
+            .map(|(index, cut)| ((cut.to, cut.position), index))
+            .collect();
         Self {
             plan,
             run,
@@ -106,7 +134,10 @@ impl<'a> Wiring<'a> {
     }
 
     fn streams(&self) -> Result<&Arc<Streams>> {
-        self.run.streams.as_ref().ok_or_else(|| Error::Bug("a plan for one machine has several stages".to_owned()))
+        self.run
+            .streams
+            .as_ref()
+            .ok_or_else(|| Error::Bug("a plan for one machine has several stages".to_owned()))
     }
 
     fn task(&self, index: usize, copy: usize) -> Task {
@@ -122,16 +153,27 @@ impl<'a> Wiring<'a> {
         }
     }
 
-    fn input(&mut self, port @ (index, position): Port, copy: usize, reader: &Ticket) -> Result<Input> {
+    fn input(
+        &mut self,
+        port @ (index, position): Port,
+        copy: usize,
+        reader: &Ticket,
+    ) -> Result<Input> {
         let (plan, instance) = (self.plan, &self.plan.instances[index]);
         let (from, schema) = &instance.inputs[position];
         let (senders, schema, is_staged) = match &plan.nodes[instance.node].work {
             // The sender's router has dropped the columns that only it needed.
-            Work::Exchange(exchange) => (0..plan.node_of(*from).edge.copies(), &instance.output, exchange.is_staged),
+            Work::Exchange(exchange) => (
+                0..plan.node_of(*from).edge.copies(),
+                &instance.output,
+                exchange.is_staged,
+            ),
             _ => (copy..copy + 1, schema, false),
         };
         let feed = if let Some(&cut) = self.cuts.get(&port) {
-            let mut streams: Vec<_> = senders.map(|sender| StreamId::new(plan, cut, sender, copy)).collect();
+            let mut streams: Vec<_> = senders
+                .map(|sender| StreamId::new(plan, cut, sender, copy))
+                .collect();
             // Receivers that all began with the same sender would queue there.
             let first = copy % streams.len();
             streams.rotate_left(first);
@@ -139,11 +181,18 @@ impl<'a> Wiring<'a> {
         } else {
             let (inlet, filled_by) = self.queues.add_inlet(reader, senders.len(), is_staged);
             for (sender, queue) in senders.zip(filled_by) {
-                self.outlets.entry((port, sender)).or_default().push(Outlet::Queue(queue));
+                self.outlets
+                    .entry((port, sender))
+                    .or_default()
+                    .push(Outlet::Queue(queue));
             }
             Feed::Queues(Arc::new(inlet))
         };
-        Ok(Input::new(feed, schema.clone(), self.run.figures.counter(instance.node, copy)))
+        Ok(Input::new(
+            feed,
+            schema.clone(),
+            self.run.metrics.counter(instance.node, copy),
+        ))
     }
 
     /// One for each receiver of `sender`.
@@ -153,50 +202,88 @@ impl<'a> Wiring<'a> {
         };
         let (plan, streams) = (self.plan, self.streams()?);
         let receivers = plan.receivers(&plan.stages.cuts[cut], sender);
-        let distinct = receivers.map(|receiver| StreamId::new(plan, cut, sender, receiver)).dedup();
-        Ok(distinct.map(|stream| Outlet::Stream(streams.writer(stream))).collect())
+        let distinct = receivers
+            .map(|receiver| StreamId::new(plan, cut, sender, receiver))
+            .dedup();
+        Ok(distinct
+            .map(|stream| Outlet::Stream(streams.writer(stream)))
+            .collect())
     }
 
-    /// Everything that runs inside one task below its own node, each branch after the one that feeds it.
+    /// Everything that runs inside one task below its own node, each branch after the one that
+    /// feeds it.
     fn branches(&mut self, root: usize, copy: usize) -> Result<Vec<Branch>> {
         let mut branches = Vec::new();
-        let mut pending: Vec<_> = self.readers[root].iter().rev().map(|reader| (0, *reader)).collect();
+        let mut pending: Vec<_> = self.readers[root]
+            .iter()
+            .rev()
+            .map(|reader| (0, *reader))
+            .collect();
         while let Some((depth, port @ (index, position))) = pending.pop() {
             let instance = &self.plan.instances[index];
-            let (schema, node) = (&instance.inputs[position].1, &self.plan.nodes[instance.node]);
+            let (schema, node) = (
+                &instance.inputs[position].1,
+                &self.plan.nodes[instance.node],
+            );
             let (task, outlets) = (self.task(index, copy), self.outlets(port, copy)?);
             let action = match &node.work {
                 Work::Rows(operator) => {
-                    pending.extend(self.readers[index].iter().rev().map(|reader| (depth + 1, *reader)));
+                    pending.extend(
+                        self.readers[index]
+                            .iter()
+                            .rev()
+                            .map(|reader| (depth + 1, *reader)),
+                    );
                     let transform = operator.start(&task, schema, &instance.output);
                     Action::Transform(
                         transform.map_err(|error| error.in_step(&task.step))?,
-                        self.run.figures.counter(instance.node, copy),
+                        self.run.metrics.counter(instance.node, copy),
                     )
                 }
                 Work::Exchange(exchange) => {
-                    let sample = node.edge.is_placed.then(|| self.run.figures.key_sample(instance.node));
-                    let router = Router::new(exchange, copy, outlets.len(), instance.output.clone(), sample);
+                    let sample = node
+                        .edge
+                        .is_placed
+                        .then(|| self.run.metrics.key_sample(instance.node));
+                    let router = Router::new(
+                        exchange,
+                        copy,
+                        outlets.len(),
+                        instance.output.clone(),
+                        sample,
+                    );
                     Action::Send(Some(Box::new(router)), outlets)
                 }
                 _ => Action::Send(None, outlets),
             };
             // In a run, how far the lanes had got would decide whether a bad value fails it.
-            let wanted = self.plan.instances[instance.inputs[position].0].rows.filter(|_| self.plan.is_preview);
-            branches.push(Branch::new(depth, task.step, schema.clone(), action, wanted, self.on_failure[index]));
+            let wanted = self.plan.instances[instance.inputs[position].0]
+                .rows
+                .filter(|_| self.plan.is_preview);
+            branches.push(Branch::new(
+                depth,
+                task.step,
+                schema.clone(),
+                action,
+                wanted,
+                self.on_failure[index],
+            ));
         }
         Ok(branches)
     }
 }
 
-/// In a salvage, a failure ends a stream, unless a step below would take the rows so far for all, as a sum would.
+/// In a salvage, a failure ends a stream, unless a step below would take the rows so far for all,
+/// as a sum would.
 fn on_failure(plan: &Plan, readers: &[Vec<Port>]) -> Vec<OnFailure> {
     let mut found = vec![OnFailure::FailsRun; readers.len()];
     for (index, readers) in readers.iter().enumerate().rev().filter(|_| plan.is_salvage) {
         let passes_rows_on = |&(reader, _): &Port| {
             let node = plan.node_of(reader);
             let holds_rows = matches!(&node.work, Work::Stream(operator) if operator.holds_rows());
-            let is_in_sink = plan.kept_sinks.contains(plan.steps[node.step].name.as_str());
+            let is_in_sink = plan
+                .kept_sinks
+                .contains(plan.steps[node.step].name.as_str());
             is_in_sink || !holds_rows && found[reader] == OnFailure::EndsStream
         };
         if readers.iter().all(passes_rows_on) {
@@ -224,13 +311,16 @@ async fn read(task: &Task, lane: Lane, on_failure: OnFailure, output: &mut Outpu
 /// The receiving end of an exchange.
 async fn receive(task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
     for input in inputs {
-        let (mut batches, mut slivers) = (input.merged(), Slivers::new(task.run.settings.batch_rows));
+        let (mut batches, mut coalescer) = (
+            input.merged(),
+            BatchCoalescer::new(task.run.settings.batch_rows),
+        );
         while let Some(batch) = batches.try_next().await? {
-            for ready in slivers.add(batch)? {
+            for ready in coalescer.add(batch)? {
                 output.push(ready).await?;
             }
         }
-        if let Some(rest) = slivers.take()? {
+        if let Some(rest) = coalescer.take()? {
             output.push(rest).await?;
         }
     }

@@ -13,7 +13,10 @@ use super::Shared;
 use super::reply::Refusal;
 
 const HEADERS: [(HeaderName, &str); 4] = [
-    (header::CONTENT_SECURITY_POLICY, "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    ),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::REFERRER_POLICY, "same-origin"),
     (header::CACHE_CONTROL, "no-store"),
@@ -25,12 +28,18 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// Applies to every answer.
 pub(super) async fn add_headers(mut response: Response) -> Response {
-    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
 /// Wraps the routes that show or change the state.
-pub(super) async fn private(State(app): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+pub(super) async fn private(
+    State(app): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let headers = request.headers();
     let header = |name| text(headers, name);
     // Behind a proxy, `Host` may differ from what the browser sees, so its own word comes first.
@@ -40,10 +49,16 @@ pub(super) async fn private(State(app): State<Arc<Shared>>, request: Request, ne
         (None, None) => false,
     };
     if is_foreign {
-        return Refusal::new(StatusCode::FORBIDDEN, "another site's page may not call this API").into_response();
+        return Refusal::new(
+            StatusCode::FORBIDDEN,
+            "another site's page may not call this API",
+        )
+        .into_response();
     }
     let given = header("authorization").and_then(|value| value.split_once(' '));
-    let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token);
+    let given = given
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map_or("", |(_, token)| token);
     if app.token.read().as_bytes().ct_ne(given.as_bytes()).into() {
         let fix = "send the server's token, as `Authorization: Bearer TOKEN`; `anabranch job token` prints it";
         let refusal = Refusal::new(StatusCode::UNAUTHORIZED, fix);

@@ -19,27 +19,46 @@ struct Escaped(String);
 
 impl EncodeLabelValue for Escaped {
     fn encode(&self, to: &mut LabelValueEncoder<'_>) -> std::fmt::Result {
-        to.write_str(&self.0.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+        to.write_str(
+            &self
+                .0
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('\n', "\\n"),
+        )
     }
 }
 
 type Labels = Vec<(&'static str, Escaped)>;
 
 fn labels(pairs: &[(&'static str, &str)]) -> Labels {
-    pairs.iter().map(|(name, value)| (*name, Escaped((*value).to_owned()))).collect()
+    pairs
+        .iter()
+        .map(|(name, value)| (*name, Escaped((*value).to_owned())))
+        .collect()
 }
 
 pub(super) fn render(queue: &Queue) -> Result<String> {
     let mut registry = Registry::with_prefix("anabranch");
     let ended = Family::<Labels, Counter>::default();
-    registry.register("runs_ended", "The runs that have succeeded or finally failed", ended.clone());
+    registry.register(
+        "runs_ended",
+        "The runs that have succeeded or finally failed",
+        ended.clone(),
+    );
     let [runs, age, workers, slots, running, memory] = [
         ("runs", "The runs that are queued or running"),
-        ("oldest_run_seconds", "The time since the oldest of them was queued"),
+        (
+            "oldest_run_seconds",
+            "The time since the oldest of them was queued",
+        ),
         ("workers", "The workers"),
         ("worker_slots", "The runs that a worker may have"),
         ("worker_runs", "The runs that it has"),
-        ("worker_memory_bytes", "Its threshold, and what its runs have reserved and use"),
+        (
+            "worker_memory_bytes",
+            "Its threshold, and what its runs have reserved and use",
+        ),
     ]
     .map(|(name, help)| {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
@@ -51,9 +70,13 @@ pub(super) fn render(queue: &Queue) -> Result<String> {
 
     for job in queue.jobs()? {
         for (status, count) in [("succeeded", job.succeeded), ("failed", job.failed)] {
-            ended.get_or_create(&labels(&[("name", &job.name), ("status", status)])).inc_by(count);
+            ended
+                .get_or_create(&labels(&[("name", &job.name), ("status", status)]))
+                .inc_by(count);
         }
-        ["queued", "running"].into_iter().for_each(|status| runs(&[("name", &job.name), ("status", status)], 0.0));
+        ["queued", "running"]
+            .into_iter()
+            .for_each(|status| runs(&[("name", &job.name), ("status", status)], 0.0));
     }
     for open in queue.open_runs()? {
         let pairs = [("name", open.job.as_str()), ("status", open.status.name())];
@@ -66,10 +89,16 @@ pub(super) fn render(queue: &Queue) -> Result<String> {
         workers(&[("health", worker.health.name())], 1.0);
         slots(&[name], worker.slots.into());
         running(&[name], worker.running.len() as f64);
-        for (kind, bytes) in [("threshold", worker.memory), ("reserved", worker.reserved), ("used", worker.used)] {
+        for (kind, bytes) in [
+            ("threshold", worker.memory),
+            ("reserved", worker.reserved),
+            ("used", worker.used),
+        ] {
             memory(&[name, ("kind", kind)], bytes as f64);
         }
     }
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Error::failed).map(|()| text)
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .map_err(Error::failed)
+        .map(|()| text)
 }

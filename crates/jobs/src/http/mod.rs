@@ -26,6 +26,7 @@ use utoipa_axum::routes;
 
 use crate::{Engine, Error, Queue};
 use reply::{Refusal, Reply, blocking};
+
 pub use server::Server;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -55,30 +56,48 @@ struct Shared {
 }
 
 fn router(shared: Arc<Shared>) -> Router {
-    let private =
-        routes::router().routes(routes!(get_metrics)).route_layer(from_fn_with_state(shared.clone(), guard::private));
-    let all = OpenApiRouter::with_openapi(Description::openapi()).merge(private).routes(routes!(get_health));
+    let private = routes::router()
+        .routes(routes!(get_metrics))
+        .route_layer(from_fn_with_state(shared.clone(), guard::private));
+    let all = OpenApiRouter::with_openapi(Description::openapi())
+        .merge(private)
+        .routes(routes!(get_health));
     let (router, mut description) = all.split_for_parts();
     description
         .components
         .get_or_insert_default()
-        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+        .add_security_scheme(
+            "token",
+            SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)),
+        );
     for path in description.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
-            operation.responses.responses.extend(REFUSALS.map(|(status, meaning)| {
-                let content = Content::new(Some(Ref::from_schema_name(Refusal::name())));
-                (
-                    status.to_owned(),
-                    ResponseBuilder::new().description(meaning).content("application/json", content).into(),
-                )
-            }));
+        for operation in [&mut path.get, &mut path.post, &mut path.delete]
+            .into_iter()
+            .flatten()
+        {
+            operation
+                .responses
+                .responses
+                .extend(REFUSALS.map(|(status, meaning)| {
+                    let content = Content::new(Some(Ref::from_schema_name(Refusal::name())));
+                    (
+                        status.to_owned(),
+                        ResponseBuilder::new()
+                            .description(meaning)
+                            .content("application/json", content)
+                            .into(),
+                    )
+                }));
         }
     }
     router
         .route("/api/openapi.json", get(async || Json(description)))
         .fallback(file)
         .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
+            Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this path takes another method",
+            )
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(map_response(guard::add_headers))
@@ -86,12 +105,20 @@ fn router(shared: Arc<Shared>) -> Router {
 }
 
 async fn file(method: Method, uri: Uri) -> Reply<impl IntoResponse> {
-    let wanted = if uri.path() == "/" { "index.html" } else { uri.path().trim_start_matches('/') };
-    let name = Ui::iter().find(|name| name == wanted && matches!(method, Method::GET | Method::HEAD));
+    let wanted = if uri.path() == "/" {
+        "index.html"
+    } else {
+        uri.path().trim_start_matches('/')
+    };
+    let name =
+        Ui::iter().find(|name| name == wanted && matches!(method, Method::GET | Method::HEAD));
     let file = name
         .and_then(|name| Ui::get(&name))
         .ok_or_else(|| Error::Missing("there is nothing at this path".to_owned()))?;
-    Ok(([(CONTENT_TYPE, file.metadata.mimetype().to_owned())], file.data))
+    Ok((
+        [(CONTENT_TYPE, file.metadata.mimetype().to_owned())],
+        file.data,
+    ))
 }
 
 /// The server can reach its state.
@@ -109,7 +136,10 @@ async fn get_health(State(app): State<Arc<Shared>>) -> Reply<Json<Health>> {
     // The cause would tell anybody where the database is.
     let hidden = |_| Error::Unavailable("the state's database does not answer".to_owned());
     blocking(move || {
-        app.queue.ping().map_err(hidden).map(|()| Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+        app.queue.ping().map_err(hidden).map(|()| Health {
+            status: "ok",
+            version: env!("CARGO_PKG_VERSION"),
+        })
     })
     .await
 }

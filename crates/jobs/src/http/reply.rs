@@ -24,7 +24,10 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, error: error.into() }
+        Self {
+            status,
+            error: error.into(),
+        }
     }
 }
 
@@ -48,8 +51,14 @@ impl From<Error> for Refusal {
 }
 
 /// Does `work` on a thread that may wait.
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Reply<Json<T>> {
-    Ok(Json(tokio::task::spawn_blocking(work).await.map_err(Error::failed)??))
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Reply<Json<T>> {
+    Ok(Json(
+        tokio::task::spawn_blocking(work)
+            .await
+            .map_err(Error::failed)??,
+    ))
 }
 
 pub(super) struct Body<T>(pub T);
@@ -59,8 +68,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         let body = Json::<serde_json::Map<_, _>>::from_request(request, state).await;
-        let Json(object) = body.map_err(|refusal| Refusal::new(refusal.status(), refusal.body_text()))?;
-        Ok(Self(serde_json::from_value(object.into()).map_err(|error| Error::Invalid(error.to_string()))?))
+        let Json(object) =
+            body.map_err(|refusal| Refusal::new(refusal.status(), refusal.body_text()))?;
+        Ok(Self(
+            serde_json::from_value(object.into())
+                .map_err(|error| Error::Invalid(error.to_string()))?,
+        ))
     }
 }
 

@@ -77,7 +77,11 @@ async fn list_jobs(State(app): App) -> Reply<Json<Vec<Job>>> {
 
 /// Adds a job.
 #[utoipa::path(post, path = "/api/jobs", params(Adding), request_body = JobSpec, responses((status = CREATED, description = "The job", body = Job)))]
-async fn add_job(State(app): App, Query(adding): Query<Adding>, Body(spec): Body<JobSpec>) -> Created<Job> {
+async fn add_job(
+    State(app): App,
+    Query(adding): Query<Adding>,
+    Body(spec): Body<JobSpec>,
+) -> Created<Job> {
     let added = blocking(move || {
         spec.validate()?;
         if adding.check != Some(false) {
@@ -98,7 +102,9 @@ async fn get_job(State(app): App, Path(name): Path<String>) -> Reply<Json<Job>> 
 /// Removes a job with all of its runs, unless one is running or another job comes after it.
 #[utoipa::path(delete, path = "/api/jobs/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT, description = "It is gone")))]
 async fn remove_job(State(app): App, Path(name): Path<String>) -> Reply<StatusCode> {
-    blocking(move || app.queue.remove_job(&name)).await.map(|_| StatusCode::NO_CONTENT)
+    blocking(move || app.queue.remove_job(&name))
+        .await
+        .map(|_| StatusCode::NO_CONTENT)
 }
 
 /// Lists the parameters that a job's pipeline declares, as the server reads its file now.
@@ -110,25 +116,49 @@ async fn list_params(State(app): App, Path(name): Path<String>) -> Reply<Json<Ve
 /// Keeps a job's ticks from firing and its runs from starting.
 #[utoipa::path(post, path = "/api/jobs/{name}/pause", params(("name" = String, Path)), responses((status = OK, description = "The job", body = Job)))]
 async fn pause_job(State(app): App, Path(name): Path<String>) -> Reply<Json<Job>> {
-    blocking(move || app.queue.pause_job(&name, true).and_then(|()| app.queue.job(&name))).await
+    blocking(move || {
+        app.queue
+            .pause_job(&name, true)
+            .and_then(|()| app.queue.job(&name))
+    })
+    .await
 }
 
 /// Ends a pause.
 #[utoipa::path(post, path = "/api/jobs/{name}/resume", params(("name" = String, Path)), responses((status = OK, description = "The job", body = Job)))]
 async fn resume_job(State(app): App, Path(name): Path<String>) -> Reply<Json<Job>> {
-    blocking(move || app.queue.pause_job(&name, false).and_then(|()| app.queue.job(&name))).await
+    blocking(move || {
+        app.queue
+            .pause_job(&name, false)
+            .and_then(|()| app.queue.job(&name))
+    })
+    .await
 }
 
 /// Queues a run.
 #[utoipa::path(post, path = "/api/jobs/{name}/runs", params(("name" = String, Path)), request_body = NewRun, responses((status = CREATED, description = "The run", body = Run)))]
-async fn run_job(State(app): App, Path(name): Path<String>, Body(new): Body<NewRun>) -> Created<Run> {
-    Ok((StatusCode::CREATED, blocking(move || app.queue.run(&app.queue.submit(&name, &new.params)?)).await?))
+async fn run_job(
+    State(app): App,
+    Path(name): Path<String>,
+    Body(new): Body<NewRun>,
+) -> Created<Run> {
+    Ok((
+        StatusCode::CREATED,
+        blocking(move || app.queue.run(&app.queue.submit(&name, &new.params)?)).await?,
+    ))
 }
 
 /// Queues one run for each scheduled interval.
 #[utoipa::path(post, path = "/api/jobs/{name}/backfill", params(("name" = String, Path)), request_body = Backfill, responses((status = CREATED, description = "The runs' ids", body = Vec<String>)))]
-async fn backfill_job(State(app): App, Path(name): Path<String>, Body(span): Body<Backfill>) -> Created<Vec<String>> {
-    Ok((StatusCode::CREATED, blocking(move || app.queue.backfill(&name, &span.from, &span.to)).await?))
+async fn backfill_job(
+    State(app): App,
+    Path(name): Path<String>,
+    Body(span): Body<Backfill>,
+) -> Created<Vec<String>> {
+    Ok((
+        StatusCode::CREATED,
+        blocking(move || app.queue.backfill(&name, &span.from, &span.to)).await?,
+    ))
 }
 
 /// Lists the first 200 waiting runs, in their order, each with its reason.
@@ -151,7 +181,10 @@ async fn get_run(State(app): App, Path(id): Path<String>) -> Reply<Json<Run>> {
 
 /// Gives an attempt's text, log, figures and report.
 #[utoipa::path(get, path = "/api/runs/{id}/attempts/{number}", params(("id" = String, Path), ("number" = u32, Path)), responses((status = OK, description = "What it has left", body = AttemptDetail)))]
-async fn get_attempt(State(app): App, Path((id, number)): Path<(String, u32)>) -> Reply<Json<AttemptDetail>> {
+async fn get_attempt(
+    State(app): App,
+    Path((id, number)): Path<(String, u32)>,
+) -> Reply<Json<AttemptDetail>> {
     blocking(move || app.queue.attempt(&id, number)).await
 }
 

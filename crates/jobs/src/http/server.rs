@@ -34,22 +34,34 @@ impl Server {
     /// Calls must send the `given_token`, or else the state's.
     pub fn bind(address: &str, given_token: Option<String>) -> Result<Self> {
         let found = address.to_socket_addrs();
-        let found = found.map_err(|error| Error::Invalid(format!("`{address}` is no HOST:PORT: {error}")))?;
+        let found = found
+            .map_err(|error| Error::Invalid(format!("`{address}` is no HOST:PORT: {error}")))?;
         if let Some(token) = &given_token
             && (token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()))
         {
-            let rule = format!("a token has at least {SHORTEST_TOKEN} ASCII characters, and no space");
+            let rule =
+                format!("a token has at least {SHORTEST_TOKEN} ASCII characters, and no space");
             return Err(Error::Invalid(rule));
         }
         let listener = TcpListener::bind(&*Vec::from_iter(found))
             .map_err(|error| Error::Failed(format!("cannot listen on {address}: {error}")))?;
-        let named = address.rsplit_once(':').filter(|_| address.parse::<SocketAddr>().is_err());
-        Ok(Self { listener, host_name: named.map(|(host, _)| host.to_owned()), given_token, tls: None })
+        let named = address
+            .rsplit_once(':')
+            .filter(|_| address.parse::<SocketAddr>().is_err());
+        Ok(Self {
+            listener,
+            host_name: named.map(|(host, _)| host.to_owned()),
+            given_token,
+            tls: None,
+        })
     }
 
     /// Makes it serve HTTPS, with a chain of certificates and their private key in PEM.
     pub fn with_tls(self, certificates: &[u8], key: &[u8]) -> Result<Self> {
-        Ok(Self { tls: Some(tls::acceptor(certificates, key)?), ..self })
+        Ok(Self {
+            tls: Some(tls::acceptor(certificates, key)?),
+            ..self
+        })
     }
 
     /// Where a browser on this machine finds it.
@@ -72,14 +84,24 @@ impl Server {
 
     /// Whether other machines can call it, and would send the token in plain text.
     pub fn is_exposed(&self) -> Result<bool> {
-        Ok(self.tls.is_none() && !self.listener.local_addr()?.ip().to_canonical().is_loopback())
+        Ok(self.tls.is_none()
+            && !self
+                .listener
+                .local_addr()?
+                .ip()
+                .to_canonical()
+                .is_loopback())
     }
 
     /// Answers until `stop` is cancelled.
     pub fn run(self, store: Store, engine: Box<dyn Engine>, stop: CancellationToken) -> Result<()> {
         let follows_state = self.given_token.is_none();
         let token = RwLock::new(self.given_token.map_or_else(|| store.token(), Ok)?);
-        let shared = Arc::new(Shared { queue: Queue::new(store.clone()), engine, token });
+        let shared = Arc::new(Shared {
+            queue: Queue::new(store.clone()),
+            engine,
+            token,
+        });
         let router = router(shared.clone());
         self.listener.set_nonblocking(true)?;
         runtime()?.block_on(async {
@@ -99,11 +121,19 @@ impl Server {
     }
 }
 
-async fn serve(listener: impl Listener<Addr = SocketAddr>, router: Router, stop: &CancellationToken) -> Result<()> {
-    Ok(axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future().await?)
+async fn serve(
+    listener: impl Listener<Addr = SocketAddr>,
+    router: Router,
+    stop: &CancellationToken,
+) -> Result<()> {
+    Ok(axum::serve(listener, router)
+        .with_graceful_shutdown(stop.clone().cancelled_owned())
+        .into_future()
+        .await?)
 }
 
-/// Keeps the server's token the same as the state's, for ever. While the database is away, the last one stands.
+/// Keeps the server's token the same as the state's, for ever. While the database is away, the last
+/// one stands.
 async fn follow_token(store: &Store, shared: &Shared) {
     loop {
         tokio::time::sleep(TOKEN_INTERVAL).await;

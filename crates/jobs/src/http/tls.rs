@@ -1,4 +1,5 @@
-//! HTTPS. Each handshake is a task of its own, so a caller that is slow or silent holds up no other.
+//! HTTPS. Each handshake is a task of its own, so a caller that is slow or silent holds up no
+//! other.
 
 use std::io;
 use std::net::SocketAddr;
@@ -25,13 +26,20 @@ pub(super) fn acceptor(certificates: &[u8], key: &[u8]) -> Result<TlsAcceptor> {
     // A parser's message could quote the key.
     let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>();
     let chain = chain.ok().filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or_else(|| Error::Invalid("the file of --tls-cert holds no certificate in PEM".to_owned()))?;
-    let key = PrivateKeyDer::from_pem_slice(key)
-        .map_err(|_| Error::Invalid("the file of --tls-key holds no unencrypted private key in PEM".to_owned()))?;
+    let chain = chain.ok_or_else(|| {
+        Error::Invalid("the file of --tls-cert holds no certificate in PEM".to_owned())
+    })?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| {
+        Error::Invalid("the file of --tls-key holds no unencrypted private key in PEM".to_owned())
+    })?;
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| Error::Invalid(format!("--tls-cert and --tls-key cannot be used together: {error}")))?;
+        .map_err(|error| {
+            Error::Invalid(format!(
+                "--tls-cert and --tls-key cannot be used together: {error}"
+            ))
+        })?;
     Ok(Arc::new(config).into())
 }
 
@@ -43,7 +51,11 @@ pub(super) struct TlsListener {
 
 impl TlsListener {
     pub fn new(plain: TcpListener, acceptor: TlsAcceptor) -> Self {
-        Self { plain, acceptor, handshakes: JoinSet::new() }
+        Self {
+            plain,
+            acceptor,
+            handshakes: JoinSet::new(),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Claiming a run, and ending the attempt. Each write names the attempt, so one that was given up changes nothing.
+//! Claiming a run, and ending the attempt. Each write names the attempt, so one that was given up
+//! changes nothing.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -67,11 +68,20 @@ fn standing(tx: &mut Tx<'_>, run: &str) -> Result<Option<Standing>> {
 
 /// That of the run's latest attempt.
 pub(super) fn claim_of(tx: &mut Tx<'_>, run: &str) -> Result<Option<Claim>> {
-    let Some(standing) = standing(tx, run)? else { return Ok(None) };
+    let Some(standing) = standing(tx, run)? else {
+        return Ok(None);
+    };
     let mut spec = spec_of(tx, &standing.job)?;
     spec.params.extend(standing.params);
-    let id = AttemptId { run: run.to_owned(), number: standing.attempts };
-    Ok(Some(Claim { id, spec, interval: [standing.run_start.0, standing.run_end.0] }))
+    let id = AttemptId {
+        run: run.to_owned(),
+        number: standing.attempts,
+    };
+    Ok(Some(Claim {
+        id,
+        spec,
+        interval: [standing.run_start.0, standing.run_end.0],
+    }))
 }
 
 pub(super) fn record(tx: &mut Tx<'_>, id: &AttemptId, news: &News) -> Result<()> {
@@ -87,31 +97,59 @@ pub(super) fn record(tx: &mut Tx<'_>, id: &AttemptId, news: &News) -> Result<()>
 
 /// Ends an attempt unless it has ended, and queues its run again or ends that too.
 pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()> {
-    let Ending { outcome, error, outline, report, tables: written } = ending;
-    let Some(run) = standing(tx, &id.run)? else { return Ok(()) };
+    let Ending {
+        outcome,
+        error,
+        outline,
+        report,
+        tables: written,
+    } = ending;
+    let Some(run) = standing(tx, &id.run)? else {
+        return Ok(());
+    };
     // Its process may have learnt of the cancellation before its worker.
-    let outcome = if run.cancelling && *outcome == Outcome::Failed { Outcome::Cancelled } else { *outcome };
+    let outcome = if run.cancelling && *outcome == Outcome::Failed {
+        Outcome::Cancelled
+    } else {
+        *outcome
+    };
     let worker: Option<String> = tx.value(
         "UPDATE attempts SET holder = NULL, ended = NOW, outcome = $3, error = $4, report = $5
          WHERE run = $1 AND number = $2 AND holder IS NOT NULL RETURNING worker",
-        &[&id.run, &id.number, &outcome.name(), error, &report.as_ref().map(ToString::to_string)],
+        &[
+            &id.run,
+            &id.number,
+            &outcome.name(),
+            error,
+            &report.as_ref().map(ToString::to_string),
+        ],
     )?;
     let Some(worker) = worker else { return Ok(()) };
     if matches!(outcome, Outcome::Failed | Outcome::Invalid) {
-        tx.execute("UPDATE runs SET failed_on = $2 WHERE id = $1", &[&id.run, &worker])?;
+        tx.execute(
+            "UPDATE runs SET failed_on = $2 WHERE id = $1",
+            &[&id.run, &worker],
+        )?;
     }
     let spec = spec_of(tx, &run.job)?;
-    written.iter().try_for_each(|table| tables::note(tx, table, &spec))?;
+    written
+        .iter()
+        .try_for_each(|table| tables::note(tx, table, &spec))?;
     let status = match outcome {
         Outcome::Succeeded => Status::Succeeded,
         _ if run.cancelling => Status::Cancelled,
         Outcome::Failed if run.failures < spec.retries => {
-            let wait = BACK_OFF.saturating_mul(1 << run.failures.min(20)).min(MAX_BACK_OFF);
+            let wait = BACK_OFF
+                .saturating_mul(1 << run.failures.min(20))
+                .min(MAX_BACK_OFF);
             let sql = "UPDATE runs SET status = 'queued', failures = failures + 1, due = $2 WHERE id = $1";
             return tx.execute(sql, &[&id.run, &(tx.now + wait)]);
         }
         Outcome::Lost if run.losses + 1 < MAX_LOSSES => {
-            return tx.execute("UPDATE runs SET status = 'queued', losses = losses + 1 WHERE id = $1", &[&id.run]);
+            return tx.execute(
+                "UPDATE runs SET status = 'queued', losses = losses + 1 WHERE id = $1",
+                &[&id.run],
+            );
         }
         _ => Status::Failed,
     };
@@ -123,17 +161,27 @@ impl Queue {
     pub(crate) fn claim(&self, member: &Member) -> Result<Vec<Claim>> {
         let ours = |tx: &mut Tx<'_>| {
             let is_ours = |verdict: &Verdict| matches!(verdict, Verdict::Starts(name) if *name == member.name);
-            Ok(Vec::from_iter(verdicts(tx)?.into_iter().filter(|(_, verdict)| is_ours(verdict)).map(|(run, _)| run)))
+            Ok(Vec::from_iter(
+                verdicts(tx)?
+                    .into_iter()
+                    .filter(|(_, verdict)| is_ours(verdict))
+                    .map(|(run, _)| run),
+            ))
         };
         if self.store.read(ours)?.is_empty() {
             return Ok(Vec::new());
         }
         self.store.write(|tx| {
             // Another process may have its name by now.
-            let is_member = tx.value::<String>("SELECT id FROM workers WHERE id = $1", &[&member.id])?.is_some();
+            let is_member = tx
+                .value::<String>("SELECT id FROM workers WHERE id = $1", &[&member.id])?
+                .is_some();
             let mut claims = Vec::new();
             for run in if is_member { ours(tx)? } else { Vec::new() } {
-                tx.execute("UPDATE runs SET status = 'running', attempts = attempts + 1 WHERE id = $1", &[&run.id])?;
+                tx.execute(
+                    "UPDATE runs SET status = 'running', attempts = attempts + 1 WHERE id = $1",
+                    &[&run.id],
+                )?;
                 tx.execute(
                     "INSERT INTO attempts (run, number, worker, holder, memory, started)
                      SELECT id, attempts, $2, $3, $4, NOW FROM runs WHERE id = $1",
@@ -146,7 +194,8 @@ impl Queue {
     }
 
     pub(crate) fn finish(&self, id: &AttemptId, news: &News, ending: &Ending) -> Result<()> {
-        self.store.write(|tx| record(tx, id, news).and_then(|()| end(tx, id, ending)))
+        self.store
+            .write(|tx| record(tx, id, news).and_then(|()| end(tx, id, ending)))
     }
 
     /// The attempt, unless it has ended or been given up.

@@ -30,14 +30,23 @@ pub(super) fn put(tx: &mut Tx<'_>, spec: &JobSpec) -> Result<()> {
     tx.execute(
         "INSERT INTO jobs (name, spec, memory, exclusive, after_job) VALUES ($1, $2, $3, $4, $5)
          ON CONFLICT (name) DO UPDATE SET spec = $2, memory = $3, exclusive = $4, after_job = $5",
-        &[&spec.name, &serde_json::to_string(spec)?, &spec.memory, &spec.is_exclusive(), &spec.after],
+        &[
+            &spec.name,
+            &serde_json::to_string(spec)?,
+            &spec.memory,
+            &spec.is_exclusive(),
+            &spec.after,
+        ],
     )?;
     if old.is_some_and(|old| (&old.schedule, &old.timezone) == (&spec.schedule, &spec.timezone)) {
         return Ok(());
     }
     let (schedule, now) = (spec.schedule()?, tx.now);
-    let (last, next) = schedule.map(|schedule| (schedule.latest(now).unwrap_or(now), schedule.after(now))).unzip();
-    // A new schedule's first interval starts where the old one's last ended, so that no time is left out.
+    let (last, next) = schedule
+        .map(|schedule| (schedule.latest(now).unwrap_or(now), schedule.after(now)))
+        .unzip();
+    // A new schedule's first interval starts where the old one's last ended, so that no time is
+    // left out.
     tx.execute(
         "UPDATE jobs SET last_tick = CASE WHEN $2 IS NOT NULL THEN coalesce(last_tick, $2) END, next_tick = $3 WHERE name = $1",
         &[&spec.name, &last, &next.flatten()],
@@ -47,8 +56,16 @@ pub(super) fn put(tx: &mut Tx<'_>, spec: &JobSpec) -> Result<()> {
 /// The job as it is shown, with its recent runs.
 fn with_recent(tx: &mut Tx<'_>, job: Job) -> Result<Job> {
     let sql = format!("{RUN} WHERE job = $1 ORDER BY number DESC LIMIT $2");
-    let recent = tx.all(&sql, &[&job.name, &RECENT_RUNS])?.into_iter().map(Run::masked).collect();
-    Ok(Job { spec: job.spec.masked(), recent, ..job })
+    let recent = tx
+        .all(&sql, &[&job.name, &RECENT_RUNS])?
+        .into_iter()
+        .map(Run::masked)
+        .collect();
+    Ok(Job {
+        spec: job.spec.masked(),
+        recent,
+        ..job
+    })
 }
 
 impl Queue {
@@ -65,7 +82,9 @@ impl Queue {
                     )));
                 }
                 None if tx.value("SELECT count(*) FROM jobs", &[])? >= Some(MAX_JOBS) => {
-                    return Err(Error::Conflict(format!("there are {MAX_JOBS} jobs, which is the limit")));
+                    return Err(Error::Conflict(format!(
+                        "there are {MAX_JOBS} jobs, which is the limit"
+                    )));
                 }
                 None => {}
             }
@@ -84,17 +103,23 @@ impl Queue {
     pub fn remove_job(&self, name: &str) -> Result<()> {
         self.store.write(|tx| {
             spec_of(tx, name)?;
-            let later: Vec<String> = tx.values("SELECT name FROM jobs WHERE after_job = $1 ORDER BY name", &[&name])?;
+            let later: Vec<String> = tx.values(
+                "SELECT name FROM jobs WHERE after_job = $1 ORDER BY name",
+                &[&name],
+            )?;
             if !later.is_empty() {
                 return Err(Error::Conflict(format!(
                     "`{}` comes after `{name}`; remove or replace that first",
                     later.iter().join("`, `")
                 )));
             }
-            if let Some(id) =
-                tx.value::<String>("SELECT id FROM runs WHERE job = $1 AND status = 'running' LIMIT 1", &[&name])?
-            {
-                return Err(Error::Conflict(format!("`{name}` is running; wait for the run {id}, or cancel it")));
+            if let Some(id) = tx.value::<String>(
+                "SELECT id FROM runs WHERE job = $1 AND status = 'running' LIMIT 1",
+                &[&name],
+            )? {
+                return Err(Error::Conflict(format!(
+                    "`{name}` is running; wait for the run {id}, or cancel it"
+                )));
             }
             tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])
         })
@@ -103,13 +128,19 @@ impl Queue {
     /// Pauses a job, or ends its pause. Its running runs go on.
     pub fn pause_job(&self, name: &str, is_paused: bool) -> Result<()> {
         let sql = "UPDATE jobs SET paused = $2 WHERE name = $1 RETURNING name";
-        self.store.write(|tx| tx.value::<String>(sql, &[&name, &is_paused]))?.map(drop).ok_or_else(|| missing(name))
+        self.store
+            .write(|tx| tx.value::<String>(sql, &[&name, &is_paused]))?
+            .map(drop)
+            .ok_or_else(|| missing(name))
     }
 
     /// Every job, by name.
     pub fn jobs(&self) -> Result<Vec<Job>> {
         self.store.read(|tx| {
-            let jobs = tx.all::<Job>(JOB, &[])?.into_iter().sorted_by(|a, b| a.name.cmp(&b.name));
+            let jobs = tx
+                .all::<Job>(JOB, &[])?
+                .into_iter()
+                .sorted_by(|a, b| a.name.cmp(&b.name));
             jobs.map(|job| with_recent(tx, job)).collect()
         })
     }
@@ -117,7 +148,9 @@ impl Queue {
     /// The job of this name.
     pub fn job(&self, name: &str) -> Result<Job> {
         self.store.read(|tx| {
-            let job = tx.one(&format!("{JOB} WHERE name = $1"), &[&name])?.ok_or_else(|| missing(name))?;
+            let job = tx
+                .one(&format!("{JOB} WHERE name = $1"), &[&name])?
+                .ok_or_else(|| missing(name))?;
             with_recent(tx, job)
         })
     }

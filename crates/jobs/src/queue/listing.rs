@@ -10,12 +10,12 @@ use crate::placement::{Verdict, Waiting, place};
 use crate::store::{Bind, Tx};
 use crate::{Attempt, AttemptDetail, Error, Result, Run, RunFilter, Status};
 
-pub(super) const RUN: &str =
-    "SELECT id, number, job, status, cause, params, run_start, run_end, queued, ended, cancelling FROM runs";
+pub(super) const RUN: &str = "SELECT id, number, job, status, cause, params, run_start, run_end, queued, ended, cancelling FROM runs";
 const DEFAULT_LIMIT: u32 = 50;
 const MAX_LIMIT: u32 = 10_000;
 const SHOWN_WAITING: u32 = 200;
-/// Only so many of a job's waiting runs are placed at a time. The others need the same, and come after them.
+/// Only so many of a job's waiting runs are placed at a time. The others need the same, and come
+/// after them.
 const PLACED_PER_JOB: u32 = 64;
 
 /// The head of the queue, each run with what becomes of it now.
@@ -27,7 +27,11 @@ pub(super) fn verdicts(tx: &mut Tx<'_>) -> Result<Vec<(Waiting, Verdict)>> {
          JOIN jobs ON name = job WHERE place <= $2 ORDER BY number",
         &[&{ tx.now }, &PLACED_PER_JOB],
     )?;
-    let verdicts = if queue.is_empty() { Vec::new() } else { place(&queue, &roster::workers(tx)?, tx.now) };
+    let verdicts = if queue.is_empty() {
+        Vec::new()
+    } else {
+        place(&queue, &roster::workers(tx)?, tx.now)
+    };
     Ok(queue.into_iter().zip(verdicts).collect())
 }
 
@@ -44,20 +48,45 @@ fn runs(tx: &mut Tx<'_>, clauses: &str, values: &[&dyn Bind]) -> Result<Vec<Run>
         &format!("SELECT {columns} FROM attempts WHERE run IN (SELECT id FROM runs {clauses}) ORDER BY number"),
         values,
     )?;
-    let mut attempts = attempts.into_iter().map(|row| (row.run, row.attempt)).into_group_map();
-    let runs = tx.all::<Run>(&format!("{RUN} {clauses}"), values)?.into_iter();
-    Ok(runs.map(|run| Run { attempts: attempts.remove(&run.id).unwrap_or_default(), ..run }.masked()).collect())
+    let mut attempts = attempts
+        .into_iter()
+        .map(|row| (row.run, row.attempt))
+        .into_group_map();
+    let runs = tx
+        .all::<Run>(&format!("{RUN} {clauses}"), values)?
+        .into_iter();
+    Ok(runs
+        .map(|run| {
+            Run {
+                attempts: attempts.remove(&run.id).unwrap_or_default(),
+                ..run
+            }
+            .masked()
+        })
+        .collect())
 }
 
 /// With its attempts, and without its reason.
 pub(super) fn run_of(tx: &mut Tx<'_>, id: &str) -> Result<Run> {
-    runs(tx, "WHERE id = $1", &[&id])?.pop().ok_or_else(|| Error::Missing(format!("there is no run `{id}`")))
+    runs(tx, "WHERE id = $1", &[&id])?
+        .pop()
+        .ok_or_else(|| Error::Missing(format!("there is no run `{id}`")))
 }
 
 fn give_reasons(tx: &mut Tx<'_>, runs: &mut [Run]) -> Result<()> {
-    let mut queued = runs.iter_mut().filter(|run| run.status == Status::Queued).peekable();
-    let known = if queued.peek().is_some() { verdicts(tx)? } else { Vec::new() };
-    let mut known: HashMap<_, _> = known.into_iter().map(|(run, verdict)| (run.id, verdict)).collect();
+    let mut queued = runs
+        .iter_mut()
+        .filter(|run| run.status == Status::Queued)
+        .peekable();
+    let known = if queued.peek().is_some() {
+        verdicts(tx)?
+    } else {
+        Vec::new()
+    };
+    let mut known: HashMap<_, _> = known
+        .into_iter()
+        .map(|(run, verdict)| (run.id, verdict))
+        .collect();
     for run in queued {
         run.reason = Some(match known.remove(&run.id) {
             Some(Verdict::Starts(worker)) => format!("it is about to start on `{worker}`"),
@@ -79,27 +108,49 @@ impl Queue {
 
     /// The newest runs that `filter` lets through.
     pub fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
-        let (limit, status) = (filter.limit.unwrap_or(DEFAULT_LIMIT), filter.status.map(Status::name));
+        let (limit, status) = (
+            filter.limit.unwrap_or(DEFAULT_LIMIT),
+            filter.status.map(Status::name),
+        );
         if !(1..=MAX_LIMIT).contains(&limit) {
-            return Err(Error::Invalid(format!("`limit` must be from 1 to {MAX_LIMIT}")));
+            return Err(Error::Invalid(format!(
+                "`limit` must be from 1 to {MAX_LIMIT}"
+            )));
         }
-        if filter.before.is_some_and(|number| i64::try_from(number).is_err()) {
-            return Err(Error::Invalid("`before` is too large to be a run's number".to_owned()));
+        if filter
+            .before
+            .is_some_and(|number| i64::try_from(number).is_err())
+        {
+            return Err(Error::Invalid(
+                "`before` is too large to be a run's number".to_owned(),
+            ));
         }
         let tests: [(&str, Option<&dyn Bind>); 3] = [
             ("job =", filter.job.as_ref().map(|job| job as _)),
             ("status =", status.as_ref().map(|status| status as _)),
             ("number <", filter.before.as_ref().map(|before| before as _)),
         ];
-        let (tests, values): (Vec<_>, Vec<_>) =
-            tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
-        let tests = tests.iter().zip(1..).map(|(test, position)| format!(" AND {test} ${position}")).join("");
-        self.listed(&format!("WHERE 1 = 1{tests} ORDER BY number DESC LIMIT {limit}"), &values)
+        let (tests, values): (Vec<_>, Vec<_>) = tests
+            .into_iter()
+            .filter_map(|(test, value)| Some((test, value?)))
+            .unzip();
+        let tests = tests
+            .iter()
+            .zip(1..)
+            .map(|(test, position)| format!(" AND {test} ${position}"))
+            .join("");
+        self.listed(
+            &format!("WHERE 1 = 1{tests} ORDER BY number DESC LIMIT {limit}"),
+            &values,
+        )
     }
 
     /// The first of the queued runs, in their order.
     pub fn waiting(&self) -> Result<Vec<Run>> {
-        self.listed("WHERE status = 'queued' ORDER BY number LIMIT $1", &[&SHOWN_WAITING])
+        self.listed(
+            "WHERE status = 'queued' ORDER BY number LIMIT $1",
+            &[&SHOWN_WAITING],
+        )
     }
 
     fn listed(&self, clauses: &str, values: &[&dyn Bind]) -> Result<Vec<Run>> {
@@ -118,7 +169,8 @@ impl Queue {
             .ok_or_else(|| Error::Missing(format!("there is no attempt {number} of a run `{run}`")))
     }
 
-    /// For each job and each of the statuses `queued` and `running`, the count of runs and the age of the oldest.
+    /// For each job and each of the statuses `queued` and `running`, the count of runs and the age
+    /// of the oldest.
     pub(crate) fn open_runs(&self) -> Result<Vec<OpenRuns>> {
         let sql = "SELECT job, status, count(*) AS runs, NOW - min(queued) AS age FROM runs
                    WHERE status IN ('queued', 'running') GROUP BY job, status";

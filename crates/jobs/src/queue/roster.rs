@@ -6,8 +6,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{AttemptId, News, Queue, attempts};
-use crate::run::Holding;
-use crate::run::WorkerHealth;
+use crate::run::{Holding, WorkerHealth};
 use crate::store::{Tx, flag};
 use crate::{Ending, Error, Outcome, Result, WorkerView};
 
@@ -48,11 +47,16 @@ pub(super) fn workers(tx: &mut Tx<'_>) -> Result<Vec<WorkerView>> {
         #[serde(flatten)]
         run: Holding,
     }
-    let sql =
-        "SELECT worker, run, runs.number, job, memory FROM attempts JOIN runs ON id = run WHERE holder IS NOT NULL";
-    let mut running = tx.all::<OnWorker>(sql, &[])?.into_iter().map(|row| (row.worker, row.run)).into_group_map();
-    let workers =
-        tx.all::<WorkerView>("SELECT name, pid, slots, memory, used, excess, draining, seen FROM workers", &[])?;
+    let sql = "SELECT worker, run, runs.number, job, memory FROM attempts JOIN runs ON id = run WHERE holder IS NOT NULL";
+    let mut running = tx
+        .all::<OnWorker>(sql, &[])?
+        .into_iter()
+        .map(|row| (row.worker, row.run))
+        .into_group_map();
+    let workers = tx.all::<WorkerView>(
+        "SELECT name, pid, slots, memory, used, excess, draining, seen FROM workers",
+        &[],
+    )?;
     let workers = workers.into_iter().map(|worker| {
         let running = running.remove(&worker.name).unwrap_or_default();
         let health = if worker.seen + SILENCE < tx.now {
@@ -62,7 +66,12 @@ pub(super) fn workers(tx: &mut Tx<'_>) -> Result<Vec<WorkerView>> {
         } else {
             WorkerHealth::Ready
         };
-        WorkerView { health, reserved: running.iter().map(|run| run.memory).sum(), running, ..worker }
+        WorkerView {
+            health,
+            reserved: running.iter().map(|run| run.memory).sum(),
+            running,
+            ..worker
+        }
     });
     Ok(workers.sorted_by(|a, b| a.name.cmp(&b.name)).collect())
 }
@@ -72,11 +81,17 @@ fn held_by(tx: &mut Tx<'_>, id: &str) -> Result<Vec<Held>> {
 }
 
 fn lose(tx: &mut Tx<'_>, attempt: &AttemptId, cause: &str) -> Result<()> {
-    attempts::end(tx, attempt, &Ending::new(Outcome::Lost, format!("its worker {cause}")))
+    attempts::end(
+        tx,
+        attempt,
+        &Ending::new(Outcome::Lost, format!("its worker {cause}")),
+    )
 }
 
 fn dismiss(tx: &mut Tx<'_>, id: &str, cause: &str) -> Result<()> {
-    held_by(tx, id)?.iter().try_for_each(|attempt| lose(tx, &attempt.id, cause))?;
+    held_by(tx, id)?
+        .iter()
+        .try_for_each(|attempt| lose(tx, &attempt.id, cause))?;
     tx.execute("DELETE FROM workers WHERE id = $1", &[&id])
 }
 
@@ -101,8 +116,8 @@ impl Queue {
         })
     }
 
-    /// Renews the lease, and records the `news` of each attempt that the worker knows of. Returns those that it holds,
-    /// or `None` if it has been given up.
+    /// Renews the lease, and records the `news` of each attempt that the worker knows of. Returns
+    /// those that it holds, or `None` if it has been given up.
     pub(crate) fn heartbeat(
         &self,
         member: &Member,
@@ -128,7 +143,8 @@ impl Queue {
         self.store.write(|tx| dismiss(tx, &member.id, "has left"))
     }
 
-    /// Gives up the workers whose lease has ended, if the caller `may_judge`, and returns their names.
+    /// Gives up the workers whose lease has ended, if the caller `may_judge`, and returns their
+    /// names.
     pub(crate) fn dismiss_dead(&self, may_judge: impl FnOnce() -> bool) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Dead {
@@ -139,9 +155,14 @@ impl Queue {
             if !may_judge() {
                 return Ok(Vec::new());
             }
-            let dead: Vec<Dead> = tx.all("SELECT id, name FROM workers WHERE seen < $1", &[&(tx.now - LEASE)])?;
+            let dead: Vec<Dead> = tx.all(
+                "SELECT id, name FROM workers WHERE seen < $1",
+                &[&(tx.now - LEASE)],
+            )?;
             let cause = format!("was silent for {} seconds", LEASE.as_secs());
-            dead.into_iter().map(|worker| dismiss(tx, &worker.id, &cause).map(|()| worker.name)).collect()
+            dead.into_iter()
+                .map(|worker| dismiss(tx, &worker.id, &cause).map(|()| worker.name))
+                .collect()
         })
     }
 }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::jobs::spec_of;
 use super::listing::run_of;
 use super::{Queue, chores};
-use crate::job::check_params;
+use crate::params::check_params;
 use crate::store::Tx;
 use crate::{Error, JobKind, JobSpec, Result, Status, TickId, Time};
 
@@ -21,22 +21,32 @@ const EXPIRY_BATCH: u32 = 500;
 
 /// How many more runs of `job` may be queued.
 pub(super) fn room_for(tx: &mut Tx<'_>, job: &str) -> Result<usize> {
-    let queued = tx.value("SELECT count(*) FROM runs WHERE job = $1 AND status = 'queued'", &[&job])?;
+    let queued = tx.value(
+        "SELECT count(*) FROM runs WHERE job = $1 AND status = 'queued'",
+        &[&job],
+    )?;
     Ok(MAX_QUEUED.saturating_sub(queued.unwrap_or_default()))
 }
 
 fn full(job: &str) -> Error {
-    Error::Conflict(format!("`{job}` would have more than {MAX_QUEUED} runs waiting, which is the limit"))
+    Error::Conflict(format!(
+        "`{job}` would have more than {MAX_QUEUED} runs waiting, which is the limit"
+    ))
 }
 
 fn new_id() -> String {
     Uuid::now_v7().to_string()
 }
 
-/// The id for a run of `job` over an interval of a schedule: the tick's own, unless another run has that already.
+/// The id for a run of `job` over an interval of a schedule: the tick's own, unless another run has
+/// that already.
 pub(super) fn id_for(tx: &mut Tx<'_>, job: &JobSpec, (start, end): (Time, Time)) -> Result<String> {
-    let Some(id) = TickId::new(job, start, end).map(|id| id.to_string()) else { return Ok(new_id()) };
-    let is_taken = tx.value::<String>("SELECT id FROM runs WHERE id = $1", &[&id])?.is_some();
+    let Some(id) = TickId::new(job, start, end).map(|id| id.to_string()) else {
+        return Ok(new_id());
+    };
+    let is_taken = tx
+        .value::<String>("SELECT id FROM runs WHERE id = $1", &[&id])?
+        .is_some();
     Ok(if is_taken { new_id() } else { id })
 }
 
@@ -53,17 +63,37 @@ pub(super) fn enqueue(
     tx.execute(
         "INSERT INTO runs (id, number, job, status, cause, params, run_start, run_end, queued, due)
          SELECT $1, coalesce(max(number), 0) + 1, $2, 'queued', $3, $4, $5, $6, $7, $7 FROM runs",
-        &[&id, &job, &cause, &serde_json::to_string(params)?, &start, &end, &now],
+        &[
+            &id,
+            &job,
+            &cause,
+            &serde_json::to_string(params)?,
+            &start,
+            &end,
+            &now,
+        ],
     )?;
     Ok(id)
 }
 
-/// Gives a run its final status, and sets off what follows from that. `outline` is that of its last attempt's ending.
-pub(super) fn end(tx: &mut Tx<'_>, id: &str, spec: &JobSpec, status: Status, outline: Option<&str>) -> Result<()> {
+/// Gives a run its final status, and sets off what follows from that. `outline` is that of its last
+/// attempt's ending.
+pub(super) fn end(
+    tx: &mut Tx<'_>,
+    id: &str,
+    spec: &JobSpec,
+    status: Status,
+    outline: Option<&str>,
+) -> Result<()> {
     let (now, has_succeeded) = (tx.now, status == Status::Succeeded);
     tx.execute(
         "UPDATE runs SET status = $2, ended = $3, expires = $4, cancelling = 0 WHERE id = $1",
-        &[&id, &status.name(), &now, &(now + Duration::from_secs(spec.keep.into()))],
+        &[
+            &id,
+            &status.name(),
+            &now,
+            &(now + Duration::from_secs(spec.keep.into())),
+        ],
     )?;
     tx.execute(
         "UPDATE jobs SET last_status = $2, succeeded = succeeded + $3, failed = failed + $4 WHERE name = $1",
@@ -72,11 +102,19 @@ pub(super) fn end(tx: &mut Tx<'_>, id: &str, spec: &JobSpec, status: Status, out
     let run = run_of(tx, id)?;
     if has_succeeded {
         let interval = (run.run_start, run.run_end);
-        // Only what comes after a tick is a tick. What comes after a backfill may be meant to land again.
+        // Only what comes after a tick is a tick. What comes after a backfill may be meant to land
+        // again.
         let is_tick = run.cause != BACKFILL && TickId::parse(&run.id).is_some();
-        for later in tx.values::<String>("SELECT name FROM jobs WHERE after_job = $1 ORDER BY name", &[&spec.name])? {
+        for later in tx.values::<String>(
+            "SELECT name FROM jobs WHERE after_job = $1 ORDER BY name",
+            &[&spec.name],
+        )? {
             let later = spec_of(tx, &later)?;
-            let id = if is_tick { id_for(tx, &later, interval)? } else { new_id() };
+            let id = if is_tick {
+                id_for(tx, &later, interval)?
+            } else {
+                new_id()
+            };
             enqueue(tx, id, &later.name, "after", &BTreeMap::new(), interval)?;
         }
     }
@@ -89,7 +127,9 @@ impl Queue {
         check_params(params)?;
         self.store.write(|tx| {
             if spec_of(tx, job)?.kind == JobKind::Compaction && !params.is_empty() {
-                return Err(Error::Invalid("a compaction takes no parameters".to_owned()));
+                return Err(Error::Invalid(
+                    "a compaction takes no parameters".to_owned(),
+                ));
             }
             let second = Time(tx.now.0 / 1000 * 1000);
             if room_for(tx, job)? == 0 {
@@ -100,13 +140,17 @@ impl Queue {
         })
     }
 
-    /// Queues a run for each scheduled interval that starts at `from` or later, starts before `to`, and is over.
+    /// Queues a run for each scheduled interval that starts at `from` or later, starts before `to`,
+    /// and is over.
     pub fn backfill(&self, job: &str, from: &str, to: &str) -> Result<Vec<String>> {
         let (spec, now) = self.store.read(|tx| Ok((spec_of(tx, job)?, tx.now)))?;
-        let schedule =
-            spec.schedule()?.ok_or_else(|| Error::Conflict(format!("`{job}` has no schedule, and so no intervals")))?;
+        let schedule = spec.schedule()?.ok_or_else(|| {
+            Error::Conflict(format!("`{job}` has no schedule, and so no intervals"))
+        })?;
         let (from, to) = (schedule.moment(from)?, schedule.moment(to)?);
-        let intervals = schedule.intervals(from).take_while(|(start, end)| *start < to && *end <= now);
+        let intervals = schedule
+            .intervals(from)
+            .take_while(|(start, end)| *start < to && *end <= now);
         let intervals: Vec<_> = intervals.take(MAX_QUEUED + 1).collect();
         if intervals.is_empty() {
             return Err(Error::Invalid(format!(
@@ -128,20 +172,28 @@ impl Queue {
         })
     }
 
-    /// Takes a run out of the queue, or asks its worker to stop it. One whose commit is decided still succeeds.
+    /// Takes a run out of the queue, or asks its worker to stop it. One whose commit is decided
+    /// still succeeds.
     pub fn cancel(&self, id: &str) -> Result<()> {
         self.store.write(|tx| {
             let run = run_of(tx, id)?;
             match run.status {
-                Status::Queued => spec_of(tx, &run.job).and_then(|spec| end(tx, id, &spec, Status::Cancelled, None)),
-                Status::Running => tx.execute("UPDATE runs SET cancelling = 1 WHERE id = $1", &[&id]),
+                Status::Queued => spec_of(tx, &run.job)
+                    .and_then(|spec| end(tx, id, &spec, Status::Cancelled, None)),
+                Status::Running => {
+                    tx.execute("UPDATE runs SET cancelling = 1 WHERE id = $1", &[&id])
+                }
                 Status::Cancelled => Ok(()),
-                other => Err(Error::Conflict(format!("the run has {} already", other.name()))),
+                other => Err(Error::Conflict(format!(
+                    "the run has {} already",
+                    other.name()
+                ))),
             }
         })
     }
 
-    /// Queues a failed or cancelled run again. It keeps its id, so what has landed does not land again.
+    /// Queues a failed or cancelled run again. It keeps its id, so what has landed does not land
+    /// again.
     pub fn retry(&self, id: &str) -> Result<()> {
         self.store.write(|tx| match run_of(tx, id)?.status {
             Status::Failed | Status::Cancelled => tx.execute(
@@ -155,10 +207,18 @@ impl Queue {
     /// Removes some of the runs that are past their retention.
     pub(crate) fn remove_expired(&self) -> Result<()> {
         let expired = "SELECT id FROM runs WHERE expires < $1 AND id NOT IN (SELECT run FROM chores) LIMIT $2";
-        if self.store.read(|tx| tx.value::<String>(expired, &[&{ tx.now }, &1_u32]))?.is_none() {
+        if self
+            .store
+            .read(|tx| tx.value::<String>(expired, &[&{ tx.now }, &1_u32]))?
+            .is_none()
+        {
             return Ok(());
         }
-        self.store
-            .write(|tx| tx.execute(&format!("DELETE FROM runs WHERE id IN ({expired})"), &[&{ tx.now }, &EXPIRY_BATCH]))
+        self.store.write(|tx| {
+            tx.execute(
+                &format!("DELETE FROM runs WHERE id IN ({expired})"),
+                &[&{ tx.now }, &EXPIRY_BATCH],
+            )
+        })
     }
 }

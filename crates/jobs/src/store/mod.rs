@@ -1,4 +1,5 @@
-//! The state's database. SQLite and PostgreSQL take the same SQL, in which `$1` is a value and `NOW` the database's time.
+//! The state's database. SQLite and PostgreSQL take the same SQL, in which `$1` is a value and
+//! `NOW` the database's time.
 
 mod migrations;
 mod postgres;
@@ -13,8 +14,9 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-pub use self::postgres::PostgresOpener;
 use crate::{Error, Result, Time};
+
+pub use self::postgres::PostgresOpener;
 
 const IDLE_CONNECTIONS: usize = 4;
 
@@ -63,18 +65,24 @@ pub(crate) struct Tx<'a> {
 }
 
 impl Store {
-    /// Opens a SQLite file, creating or upgrading it if need be. Only its owner can read it afterwards.
+    /// Opens a SQLite file, creating or upgrading it if need be. Only its owner can read it
+    /// afterwards.
     pub fn sqlite(path: PathBuf) -> Result<Self> {
         Self::new(Arc::new(move || Ok(Box::new(sqlite::Sqlite::open(&path)?))))
     }
 
     /// Opens the schema `anabranch` of a PostgreSQL database, creating or upgrading it if need be.
     pub fn postgres(open: PostgresOpener) -> Result<Self> {
-        Self::new(Arc::new(move || Ok(Box::new(postgres::Postgres::open(&open)?))))
+        Self::new(Arc::new(move || {
+            Ok(Box::new(postgres::Postgres::open(&open)?))
+        }))
     }
 
     fn new(open: Arc<Opener>) -> Result<Self> {
-        let store = Self { open, idle: Arc::default() };
+        let store = Self {
+            open,
+            idle: Arc::default(),
+        };
         migrations::migrate(&store).map(|()| store)
     }
 
@@ -87,14 +95,24 @@ impl Store {
         self.transaction(true, work)
     }
 
-    fn transaction<T>(&self, writes: bool, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+    fn transaction<T>(
+        &self,
+        writes: bool,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+    ) -> Result<T> {
         let idle = self.idle.lock().pop();
         // One that has lain idle may have lost its server.
-        let mut session = match idle.and_then(|mut session| session.begin(writes).ok().map(|()| session)) {
-            Some(session) => session,
-            None => (self.open)().and_then(|mut session| session.begin(writes).map(|()| session))?,
+        let mut session =
+            match idle.and_then(|mut session| session.begin(writes).ok().map(|()| session)) {
+                Some(session) => session,
+                None => {
+                    (self.open)().and_then(|mut session| session.begin(writes).map(|()| session))?
+                }
+            };
+        let mut tx = Tx {
+            session: &mut *session,
+            now: Time::default(),
         };
-        let mut tx = Tx { session: &mut *session, now: Time::default() };
         let result = tx.value("SELECT NOW", &[]).and_then(|now| {
             tx.now = now.unwrap_or_default();
             work(&mut tx)
@@ -120,27 +138,56 @@ impl Tx<'_> {
 
     /// Each row as a struct with its columns' names.
     pub fn all<T: DeserializeOwned>(&mut self, sql: &str, values: &[&dyn Bind]) -> Result<Vec<T>> {
-        self.session.query(sql, values)?.into_iter().map(|row| Ok(serde_json::from_value(row.into())?)).collect()
+        self.session
+            .query(sql, values)?
+            .into_iter()
+            .map(|row| Ok(serde_json::from_value(row.into())?))
+            .collect()
     }
 
-    pub fn one<T: DeserializeOwned>(&mut self, sql: &str, values: &[&dyn Bind]) -> Result<Option<T>> {
+    pub fn one<T: DeserializeOwned>(
+        &mut self,
+        sql: &str,
+        values: &[&dyn Bind],
+    ) -> Result<Option<T>> {
         self.all(sql, values).map(|mut rows| rows.pop())
     }
 
     /// The values of a query of one column.
-    pub fn values<T: DeserializeOwned>(&mut self, sql: &str, values: &[&dyn Bind]) -> Result<Vec<T>> {
-        let cells = self.session.query(sql, values)?.into_iter().flat_map(Map::into_values);
-        cells.map(|cell| Ok(serde_json::from_value(cell)?)).collect()
+    pub fn values<T: DeserializeOwned>(
+        &mut self,
+        sql: &str,
+        values: &[&dyn Bind],
+    ) -> Result<Vec<T>> {
+        let cells = self
+            .session
+            .query(sql, values)?
+            .into_iter()
+            .flat_map(Map::into_values);
+        cells
+            .map(|cell| Ok(serde_json::from_value(cell)?))
+            .collect()
     }
 
-    pub fn value<T: DeserializeOwned>(&mut self, sql: &str, values: &[&dyn Bind]) -> Result<Option<T>> {
+    pub fn value<T: DeserializeOwned>(
+        &mut self,
+        sql: &str,
+        values: &[&dyn Bind],
+    ) -> Result<Option<T>> {
         self.values(sql, values).map(|mut cells| cells.pop())
     }
 }
 
 /// Reads a column that holds JSON.
-pub(crate) fn embedded<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<T, D::Error> {
-    serde_json::from_str(Option::<String>::deserialize(from)?.as_deref().unwrap_or("null")).map_err(D::Error::custom)
+pub(crate) fn embedded<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<T, D::Error> {
+    serde_json::from_str(
+        Option::<String>::deserialize(from)?
+            .as_deref()
+            .unwrap_or("null"),
+    )
+    .map_err(D::Error::custom)
 }
 
 /// Reads a column that holds 0 or 1.

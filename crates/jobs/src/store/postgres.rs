@@ -14,8 +14,10 @@ use crate::{Error, Result, runtime};
 const PATIENCE: Duration = Duration::from_secs(30);
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 /// A reader that freezes holds up nothing but the vacuum.
-const SETTINGS: &str = "SET search_path = anabranch; SET idle_in_transaction_session_timeout = '60s'; SET jit = off";
-/// A process that freezes in its turn loses that, long before the others' leases end. The number is "anabranc" in ASCII.
+const SETTINGS: &str =
+    "SET search_path = anabranch; SET idle_in_transaction_session_timeout = '60s'; SET jit = off";
+/// A process that freezes in its turn loses that, long before the others' leases end. The number is
+/// "anabranc" in ASCII.
 const BEGIN_WRITING: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s';
                              SELECT pg_advisory_xact_lock(7020655966258491491)";
@@ -30,23 +32,37 @@ impl Postgres {
         let mut own = Self(open().map_err(Error::Unavailable)?);
         own.script(SETTINGS)?;
         // Making it takes a right that using it does not.
-        if own.query("SELECT 1::bigint FROM pg_namespace WHERE nspname = 'anabranch'", &[])?.is_empty() {
-            own.script(&format!("{BEGIN_WRITING}; CREATE SCHEMA IF NOT EXISTS anabranch; COMMIT"))?;
+        if own
+            .query(
+                "SELECT 1::bigint FROM pg_namespace WHERE nspname = 'anabranch'",
+                &[],
+            )?
+            .is_empty()
+        {
+            own.script(&format!(
+                "{BEGIN_WRITING}; CREATE SCHEMA IF NOT EXISTS anabranch; COMMIT"
+            ))?;
         }
         Ok(own)
     }
 }
 
 fn call<T>(work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-    let lost = |cause: &str| Error::Unavailable(format!("the connection to the state's database was lost: {cause}"));
+    let lost = |cause: &str| {
+        Error::Unavailable(format!(
+            "the connection to the state's database was lost: {cause}"
+        ))
+    };
     let answer = runtime()?.block_on(async { tokio::time::timeout(PATIENCE, work).await });
-    answer.map_err(|_| lost("it does not answer"))?.map_err(|error| match error.as_db_error() {
-        Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => {
-            Error::Failed(format!("the state's database: {}", refusal.message()))
-        }
-        Some(refusal) => lost(refusal.message()),
-        None => lost(&error.to_string()),
-    })
+    answer
+        .map_err(|_| lost("it does not answer"))?
+        .map_err(|error| match error.as_db_error() {
+            Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => {
+                Error::Failed(format!("the state's database: {}", refusal.message()))
+            }
+            Some(refusal) => lost(refusal.message()),
+            None => lost(&error.to_string()),
+        })
 }
 
 fn named(row: &Row) -> Result<Map<String, Value>, tokio_postgres::Error> {
@@ -66,13 +82,25 @@ impl Session for Postgres {
             match value.bound() {
                 Bound::Number(number) => (Box::new(number), Type::INT8),
                 // A log may hold the one character that a text cannot.
-                Bound::Text(text) => (Box::new(text.map(|text| text.replace('\0', "\u{fffd}"))), Type::TEXT),
+                Bound::Text(text) => (
+                    Box::new(text.map(|text| text.replace('\0', "\u{fffd}"))),
+                    Type::TEXT,
+                ),
             }
         });
         let owned: Vec<_> = values.collect();
-        let values: Vec<_> =
-            owned.iter().map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
-        call(async { self.0.query_typed(&sql.replace("NOW", NOW), &values).await?.iter().map(named).collect() })
+        let values: Vec<_> = owned
+            .iter()
+            .map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone()))
+            .collect();
+        call(async {
+            self.0
+                .query_typed(&sql.replace("NOW", NOW), &values)
+                .await?
+                .iter()
+                .map(named)
+                .collect()
+        })
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -80,11 +108,16 @@ impl Session for Postgres {
     }
 
     fn begin(&mut self, writes: bool) -> Result<()> {
-        self.script(if writes { BEGIN_WRITING } else { "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY" })
+        self.script(if writes {
+            BEGIN_WRITING
+        } else {
+            "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+        })
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool> {
-        let sql = "SELECT 1::bigint FROM pg_tables WHERE schemaname = 'anabranch' AND tablename = $1";
+        let sql =
+            "SELECT 1::bigint FROM pg_tables WHERE schemaname = 'anabranch' AND tablename = $1";
         self.query(sql, &[&name]).map(|rows| !rows.is_empty())
     }
 
@@ -94,6 +127,7 @@ impl Session for Postgres {
                    FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = $1::regclass AND grantee <> relowner";
         let roles = self.query(sql, &[&table])?;
         let mut roles = roles.iter().filter_map(|row| row.get("quoted")?.as_str());
-        roles.try_for_each(|role| self.script(&format!("REVOKE ALL ON {table} FROM {role} CASCADE")))
+        roles
+            .try_for_each(|role| self.script(&format!("REVOKE ALL ON {table} FROM {role} CASCADE")))
     }
 }

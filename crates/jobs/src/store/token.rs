@@ -1,5 +1,5 @@
-//! The HTTP API's token. It is kept in the state, so that all servers of one state share it with no set-up, and so that
-//! it is shown only to someone who could add a job anyway.
+//! The HTTP API's token. It is kept in the state, so that all servers of one state share it with no
+//! set-up, and so that it is shown only to someone who could add a job anyway.
 
 use uuid::Uuid;
 

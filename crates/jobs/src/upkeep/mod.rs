@@ -1,4 +1,5 @@
-//! What must happen by itself. Every server and worker does all of it, each service on a thread of its own.
+//! What must happen by itself. Every server and worker does all of it, each service on a thread of
+//! its own.
 
 mod reaper;
 mod webhooks;
@@ -6,7 +7,7 @@ mod webhooks;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use crate::{Queue, Result, log};
+use crate::{Queue, Result};
 
 /// The services of one process. They stop when it is dropped.
 pub struct Upkeep {
@@ -26,15 +27,20 @@ impl Upkeep {
             (1000, Box::new(Queue::remove_expired)),
         ];
         let running = services.into_iter().map(|(milliseconds, mut service)| {
-            let ((running, dropped), queue, mut complaints) = (mpsc::channel(), queue.clone(), Complaints::default());
+            let ((running, dropped), queue, mut complaints) =
+                (mpsc::channel(), queue.clone(), Complaints::default());
             std::thread::Builder::new().spawn(move || {
-                while dropped.recv_timeout(Duration::from_millis(milliseconds)) == Err(RecvTimeoutError::Timeout) {
+                while dropped.recv_timeout(Duration::from_millis(milliseconds))
+                    == Err(RecvTimeoutError::Timeout)
+                {
                     complaints.heed(service(&queue));
                 }
             })?;
             Ok(running)
         });
-        running.collect::<Result<_>>().map(|_running| Self { _running })
+        running
+            .collect::<Result<_>>()
+            .map(|_running| Self { _running })
     }
 }
 
@@ -48,7 +54,7 @@ impl Complaints {
     /// Says whether `result` is good.
     pub fn heed(&mut self, result: Result<()>) -> bool {
         if let (Err(error), false) = (&result, self.is_failing) {
-            log(format_args!("{error}; trying on"));
+            tracing::warn!("{error}; trying on");
         }
         self.is_failing = result.is_err();
         result.is_ok()

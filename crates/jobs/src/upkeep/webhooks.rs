@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use crate::queue::{Chore, Delivery, WEBHOOK};
 use crate::webhook::variable_in;
-use crate::{Error, Queue, Result, log, runtime};
+use crate::{Error, Queue, Result, runtime};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Posts go side by side, so that a receiver that hangs does not hold up the others.
@@ -21,15 +21,26 @@ pub(super) struct Webhooks {
 
 impl Webhooks {
     pub fn new() -> Result<Self> {
-        let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
-        Ok(Self { client: client.map_err(Error::failed)?, under_way: Vec::new() })
+        let client = Client::builder()
+            .timeout(TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .build();
+        Ok(Self {
+            client: client.map_err(Error::failed)?,
+            under_way: Vec::new(),
+        })
     }
 
     pub fn turn(&mut self, queue: &Queue) -> Result<()> {
-        for (chore, posted) in self.under_way.extract_if(.., |(_, posted)| posted.is_finished()) {
+        for (chore, posted) in self
+            .under_way
+            .extract_if(.., |(_, posted)| posted.is_finished())
+        {
             match runtime()?.block_on(posted).map_err(Error::failed)? {
                 Ok(()) => queue.chore_is_done(&chore)?,
-                Err(error) => log(format_args!("the webhook of run {} has failed: {error}", chore.run)),
+                Err(error) => {
+                    tracing::warn!("the webhook of run {} has failed: {error}", chore.run)
+                }
             }
         }
         while self.under_way.len() < MAX_UNDER_WAY
@@ -44,8 +55,13 @@ impl Webhooks {
 
 async fn post(client: Client, Delivery { url, body }: Delivery) -> Result<()> {
     let unset = |name| Error::Failed(format!("the environment variable `{name}` is not set"));
-    let url = variable_in(&url).map_or(Ok(url.clone()), |name| std::env::var(name).map_err(|_| unset(name)))?;
-    let request = client.post(url).header(CONTENT_TYPE, "application/json").body(body.to_string());
+    let url = variable_in(&url).map_or(Ok(url.clone()), |name| {
+        std::env::var(name).map_err(|_| unset(name))
+    })?;
+    let request = client
+        .post(url)
+        .header(CONTENT_TYPE, "application/json")
+        .body(body.to_string());
     let answer = request.send().await;
     let status = answer
         .map_err(|error| match error {
@@ -54,5 +70,9 @@ async fn post(client: Client, Delivery { url, body }: Delivery) -> Result<()> {
             _ => Error::failed(error.without_url()),
         })?
         .status();
-    if status.is_success() { Ok(()) } else { Err(Error::Failed(format!("it answers {status}"))) }
+    if status.is_success() {
+        Ok(())
+    } else {
+        Err(Error::Failed(format!("it answers {status}")))
+    }
 }

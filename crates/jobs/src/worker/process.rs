@@ -17,13 +17,13 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::attempt::{CANCELLED, Event};
 use crate::queue::{Claim, News};
-use crate::{Ending, Order, Outcome, Purpose, Result};
+use crate::{AttemptOrder, Ending, Outcome, Purpose, Result};
 
 const MAX_LOG_BYTES: u64 = 1 << 20;
 /// A process that has not stopped so long after it was asked to is killed.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// How to start a process that takes an [`Order`].
+/// How to start a process that takes an [`AttemptOrder`].
 pub struct Program {
     /// The executable.
     pub path: PathBuf,
@@ -52,10 +52,17 @@ impl Process {
     pub fn start(program: &Program, claim: Claim, purpose: Purpose) -> Result<Self> {
         let ((mut socket, theirs), (printed, output)) = (UnixStream::pair()?, io::pipe()?);
         let heard = Arc::<Mutex<(News, Option<Ending>)>>::default();
-        let (events, lines, worker, listened) = (heard.clone(), heard.clone(), thread::current(), socket.try_clone()?);
+        let (events, lines, worker, listened) = (
+            heard.clone(),
+            heard.clone(),
+            thread::current(),
+            socket.try_clone()?,
+        );
         let listeners = [
             thread::Builder::new().spawn(move || {
-                let sent = BufReader::new(listened).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+                let sent = BufReader::new(listened)
+                    .lines()
+                    .map_while(|line| serde_json::from_str(&line.ok()?).ok());
                 sent.for_each(|event| match event {
                     Event::Text(text) => events.lock().0.text = Some(text),
                     Event::Graph(graph) => events.lock().0.graph = Some(graph.to_string()),
@@ -63,16 +70,30 @@ impl Process {
                 });
                 worker.unpark();
             })?,
-            thread::Builder::new().spawn(move || keep_log(printed, |text| lines.lock().0.log.push_str(text)))?,
+            thread::Builder::new()
+                .spawn(move || keep_log(printed, |text| lines.lock().0.log.push_str(text)))?,
         ];
         // In a group of its own, so that Ctrl-C drains the worker and does not reach it.
         let mut command = Command::new(&program.path);
-        command.arg0("anabranch").args(&program.arguments).process_group(0);
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output).spawn()?;
+        command
+            .arg0("anabranch")
+            .args(&program.arguments)
+            .process_group(0);
+        let child = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .spawn()?;
         drop(command);
-        let order = Order { claim: claim.clone(), purpose, state: program.state.clone() };
+        let order = AttemptOrder {
+            claim: claim.clone(),
+            purpose,
+            state: program.state.clone(),
+        };
         // If it cannot take the order, it ends, and that is reported.
-        socket.write_all(format!("{}\n", serde_json::json!(order)).as_bytes()).ok();
+        socket
+            .write_all(format!("{}\n", serde_json::json!(order)).as_bytes())
+            .ok();
         Ok(Self {
             claim,
             news: News::default(),
@@ -87,10 +108,18 @@ impl Process {
 
     /// The bytes of memory that it holds.
     pub fn resident(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
-        let kilobytes =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
-        kilobytes.filter(|_| self.ending.is_none()).map_or(0, |kilobytes: u64| kilobytes << 10)
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))
+            .unwrap_or_default();
+        let kilobytes = status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        });
+        kilobytes
+            .filter(|_| self.ending.is_none())
+            .map_or(0, |kilobytes: u64| kilobytes << 10)
     }
 
     /// Asks it to stop, once. Unless it succeeds all the same, its attempt has that `outcome`.
@@ -107,7 +136,10 @@ impl Process {
         if timeout.is_some_and(|seconds| self.started.elapsed().as_secs() >= seconds.into()) {
             self.stop(Outcome::Failed);
         }
-        if self.stopped.is_some_and(|(asked, _)| asked.elapsed() > GRACE) {
+        if self
+            .stopped
+            .is_some_and(|(asked, _)| asked.elapsed() > GRACE)
+        {
             self.child.kill().ok();
         }
         let is_silent = self.listeners.iter().all(JoinHandle::is_finished);
@@ -116,23 +148,50 @@ impl Process {
             (std::mem::take(news), ending.take_if(|_| is_silent))
         };
         self.news.log += &log;
-        (self.news.text, self.news.graph) = (text.or(self.news.text.take()), graph.or(self.news.graph.take()));
+        (self.news.text, self.news.graph) = (
+            text.or(self.news.text.take()),
+            graph.or(self.news.graph.take()),
+        );
         if !is_silent || self.ending.is_some() {
             return;
         }
         // It has closed its output, which it does only by ending.
-        let status = self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
-        let ending =
-            said.unwrap_or_else(|| Ending::new(Outcome::Failed, format!("its process has ended with {status}")));
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
+        let ending = said.unwrap_or_else(|| {
+            Ending::new(
+                Outcome::Failed,
+                format!("its process has ended with {status}"),
+            )
+        });
         self.ending = Some(match self.stopped {
             _ if ending.outcome == Outcome::Succeeded => ending,
             Some((_, Outcome::Failed)) => {
-                let error = format!("it timed out after {}", Period { seconds: timeout.unwrap_or_default() });
-                Ending { outcome: Outcome::Failed, outline: Some(error.clone()), error: Some(error), ..ending }
+                let error = format!(
+                    "it timed out after {}",
+                    Period {
+                        seconds: timeout.unwrap_or_default()
+                    }
+                );
+                Ending {
+                    outcome: Outcome::Failed,
+                    outline: Some(error.clone()),
+                    error: Some(error),
+                    ..ending
+                }
             }
-            Some((_, outcome)) => Ending { outcome, error: Some(CANCELLED.to_owned()), ..ending },
+            Some((_, outcome)) => Ending {
+                outcome,
+                error: Some(CANCELLED.to_owned()),
+                ..ending
+            },
             // Somebody else has sent it a signal.
-            None if ending.outcome == Outcome::Cancelled => Ending { outcome: Outcome::Failed, ..ending },
+            None if ending.outcome == Outcome::Cancelled => Ending {
+                outcome: Outcome::Failed,
+                ..ending
+            },
             None => ending,
         });
     }
@@ -147,11 +206,16 @@ impl Drop for Process {
 /// Passes on the start of what is `printed`, and reads the rest to its end.
 fn keep_log(printed: impl Read, keep: impl Fn(&str)) {
     let (mut start, mut line) = (BufReader::new(printed).take(MAX_LOG_BYTES), Vec::new());
-    while start.read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
+    while start
+        .read_until(b'\n', &mut line)
+        .is_ok_and(|bytes| bytes > 0)
+    {
         keep(&String::from_utf8_lossy(&line));
         line.clear();
     }
     if let Ok(rest @ 1..) = io::copy(&mut start.into_inner(), &mut io::sink()) {
-        keep(&format!("\n[{rest} more bytes were printed, and are not kept]\n"));
+        keep(&format!(
+            "\n[{rest} more bytes were printed, and are not kept]\n"
+        ));
     }
 }

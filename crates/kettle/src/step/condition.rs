@@ -1,4 +1,5 @@
-//! Kettle's conditions. They know no third value, so the SQL is true where they are, and false or null elsewhere.
+//! Kettle's conditions. They know no third value, so the SQL is true where they are, and false or
+//! null elsewhere.
 
 use itertools::Itertools;
 
@@ -19,7 +20,11 @@ impl Step<'_> {
             tag.skip("leftvalue|function|rightvalue|value");
             self.combination(&children)
         };
-        Some(if is_negated { sql::not(&condition) } else { condition })
+        Some(if is_negated {
+            sql::not(&condition)
+        } else {
+            condition
+        })
     }
 
     /// Kettle works from left to right, with no precedence.
@@ -27,28 +32,45 @@ impl Step<'_> {
         let (mut result, mut last) = (String::new(), "");
         for child in children {
             let right = self.condition(*child).unwrap_or_else(|| "false".to_owned());
-            let is_simple =
-                child.all("conditions/condition").is_empty() && !right.contains(" or ") && !right.contains(" from ");
+            let is_simple = child.all("conditions/condition").is_empty()
+                && !right.contains(" or ")
+                && !right.contains(" from ");
             let (operator, right) = match child.code("operator").replace('_', " ").as_str() {
                 _ if result.is_empty() => {
-                    result = if is_simple || children.len() == 1 { right } else { sql::operand(&right) };
+                    result = if is_simple || children.len() == 1 {
+                        right
+                    } else {
+                        sql::operand(&right)
+                    };
                     continue;
                 }
                 "and not" => ("and", sql::not(&right)),
                 "or not" => ("or", sql::not(&right)),
                 "xor" => {
-                    (result, last) = (format!("({}) <> ({})", sql::not(&result), sql::not(&right)), "xor");
+                    (result, last) = (
+                        format!("({}) <> ({})", sql::not(&result), sql::not(&right)),
+                        "xor",
+                    );
                     continue;
                 }
-                code @ ("and" | "or") => {
-                    (if code == "or" { "or" } else { "and" }, if is_simple { right } else { sql::operand(&right) })
-                }
+                code @ ("and" | "or") => (
+                    if code == "or" { "or" } else { "and" },
+                    if is_simple {
+                        right
+                    } else {
+                        sql::operand(&right)
+                    },
+                ),
                 _ => {
                     self.refuse_code(child.get("operator"), "");
                     continue;
                 }
             };
-            let left = if last.is_empty() || last == operator { result } else { format!("({result})") };
+            let left = if last.is_empty() || last == operator {
+                result
+            } else {
+                format!("({result})")
+            };
             (result, last) = (format!("{left} {operator} {right}"), operator);
         }
         result
@@ -68,15 +90,27 @@ impl Step<'_> {
             _ if function.starts_with("is ") => Value::null(left.kind),
             (Some(text), _) => {
                 let like = Value::new("", kind).formatted(Format::of(given));
-                let text = if kind.may_be_text() { text } else { text.trim() };
-                self.constant_from(&Template(vec![Part::Text(text.to_owned())]), &like, given.get("text"))
+                let text = if kind.may_be_text() {
+                    text
+                } else {
+                    text.trim()
+                };
+                self.constant_from(
+                    &Template(vec![Part::Text(text.to_owned())]),
+                    &like,
+                    given.get("text"),
+                )
             }
             (None, Some(_)) => self.field(tag.get("rightvalue")).1,
             (None, None) => Value::null(left.kind),
         };
-        let (a, b) = (sql::operand(&left.key()), sql::operand(&left.comparable(&right)));
+        let (a, b) = (
+            sql::operand(&left.key()),
+            sql::operand(&left.comparable(&right)),
+        );
         let (text, part, is_known) = (left.plain_text(), right.plain_text(), constant.is_some());
-        // Null equals null, and is less than any value, except that Hop's `<` and `<=` are false for it.
+        // Null equals null, and is less than any value, except that Hop's `<` and `<=` are false
+        // for it.
         Some(match function.as_str() {
             "=" | "" if is_known => format!("{a} = {b}"),
             "=" | "" | "is null" if right.is_null() => format!("{a} is null"),
@@ -96,7 +130,11 @@ impl Step<'_> {
                 let is_like = function == "like";
                 let pattern = match constant {
                     Some(mask) => {
-                        let mask = if is_like { mask.replace('%', ".*").replace('?', ".") } else { mask.to_owned() };
+                        let mask = if is_like {
+                            mask.replace('%', ".*").replace('?', ".")
+                        } else {
+                            mask.to_owned()
+                        };
                         self.pattern(&Template(vec![Part::Text(mask)]), given.get("text"))
                     }
                     None if is_like => format!("replace(replace({part}, '%', '.*'), '?', '.')"),
@@ -107,7 +145,9 @@ impl Step<'_> {
             "in list" => match constant {
                 Some(list) => {
                     let items = list.replace("\\;", "\0");
-                    let mut items = items.split(';').map(|item| sql::text(&item.replace('\\', "").replace('\0', ";")));
+                    let mut items = items
+                        .split(';')
+                        .map(|item| sql::text(&item.replace('\\', "").replace('\0', ";")));
                     format!("{} in ({})", sql::operand(&text), items.join(", "))
                 }
                 None => format!("array_has(split({part}, ';'), {text})"),

@@ -44,9 +44,15 @@ impl Step<'_> {
     pub fn connection(&mut self) -> Connection {
         let place = self.xml.get("connection");
         let name = self.fixed(place);
-        let Some(found) = self.definition(&name, place) else { return Connection::default() };
+        let Some(found) = self.definition(&name, place) else {
+            return Connection::default();
+        };
         let text = |key: &str| found[key].as_str().filter(|text| !text.trim().is_empty());
-        let attribute = |code: &str| found["attributes"][code].as_str().filter(|text| !text.trim().is_empty());
+        let attribute = |code: &str| {
+            found["attributes"][code]
+                .as_str()
+                .filter(|text| !text.trim().is_empty())
+        };
         let (product, scheme) = match text("pluginId").unwrap_or_default().to_uppercase().as_str() {
             "POSTGRESQL" => (Product::Postgres, "postgres"),
             "MYSQL" | "MARIADB" => (Product::MySql, "mysql"),
@@ -65,7 +71,9 @@ impl Step<'_> {
             );
         }
         let database = self.scope.resolve(text("databaseName").unwrap_or_default());
-        let url = if text("access").is_some_and(|access| access != "Native") || text("manualUrl").is_some() {
+        let url = if text("access").is_some_and(|access| access != "Native")
+            || text("manualUrl").is_some()
+        {
             let variable = identifier(&format!("{name}_URL")).to_uppercase();
             self.differs(&format!(
                 "takes the {scheme}: URL of its connection from the environment variable {variable}"
@@ -74,26 +82,46 @@ impl Step<'_> {
         } else if product == Product::Sqlite {
             format!("sqlite:{}", self.path(database, place))
         } else {
-            let [host, port, user] =
-                [text("hostname").or(Some("localhost")), attribute("PORT_NUMBER").or(text("port")), text("username")]
-                    .map(|text| text.filter(|text| *text != "-1").map(|text| self.scope.resolve(text)));
-            let password = text("password").filter(|text| text.trim() != "Encrypted").map(|text| {
-                let variable = match &self.scope.resolve(text).0[..] {
-                    [Part::Variable(variable, _)] => {
-                        // Whatever it is called, its default is a password.
-                        let own = self.draft.parameters.values_mut().filter(|known| known.variable == *variable);
-                        own.for_each(|known| known.default = Some(format!("${{env.{}}}", identifier(variable))));
-                        identifier(variable)
-                    }
-                    _ => identifier(&format!("{name}_PASSWORD")).to_uppercase(),
-                };
-                format!(":${{env.{variable}:url}}")
+            let [host, port, user] = [
+                text("hostname").or(Some("localhost")),
+                attribute("PORT_NUMBER").or(text("port")),
+                text("username"),
+            ]
+            .map(|text| {
+                text.filter(|text| *text != "-1")
+                    .map(|text| self.scope.resolve(text))
             });
-            let user = user.map(|user| format!("{}{}@", self.in_url(user), password.unwrap_or_default()));
+            let password = text("password")
+                .filter(|text| text.trim() != "Encrypted")
+                .map(|text| {
+                    let variable = match &self.scope.resolve(text).0[..] {
+                        [Part::Variable(variable, _)] => {
+                            // Whatever it is called, its default is a password.
+                            let own = self
+                                .draft
+                                .parameters
+                                .values_mut()
+                                .filter(|known| known.variable == *variable);
+                            own.for_each(|known| {
+                                known.default = Some(format!("${{env.{}}}", identifier(variable)))
+                            });
+                            identifier(variable)
+                        }
+                        _ => identifier(&format!("{name}_PASSWORD")).to_uppercase(),
+                    };
+                    format!(":${{env.{variable}:url}}")
+                });
+            let user =
+                user.map(|user| format!("{}{}@", self.in_url(user), password.unwrap_or_default()));
             let [host, port] = [host, port].map(|part| part.map(|part| part.in_yaml(self.draft)));
             let address = host.into_iter().chain(port).join(":");
-            let options = self.url_options(&found["attributes"], text("pluginId").unwrap_or_default());
-            format!("{scheme}://{}{address}/{}{options}", user.unwrap_or_default(), self.in_url(database))
+            let options =
+                self.url_options(&found["attributes"], text("pluginId").unwrap_or_default());
+            format!(
+                "{scheme}://{}{address}/{}{options}",
+                user.unwrap_or_default(),
+                self.in_url(database)
+            )
         };
         Connection {
             product,
@@ -109,8 +137,9 @@ impl Step<'_> {
     fn definition(&mut self, name: &str, place: Tag<'_>) -> Option<Json> {
         if let Some(xml) = self.file.definition("connection", name) {
             let attributes = xml.all("attributes/attribute").into_iter();
-            let attributes: Json =
-                attributes.filter_map(|it| Some((it.text("code")?, it.text("attribute")?))).collect();
+            let attributes: Json = attributes
+                .filter_map(|it| Some((it.text("code")?, it.text("attribute")?)))
+                .collect();
             return Some(json!({
                 "pluginId": xml.text("type"),
                 "access": xml.text("access"),
@@ -123,14 +152,25 @@ impl Step<'_> {
             }));
         }
         let found = self.file.surroundings.metadata("rdbms", name).map(|found| {
-            let (product, mut definition) = found?["rdbms"].as_object()?.clone().into_iter().next()?;
-            definition.as_object_mut()?.insert("pluginId".to_owned(), product.into());
+            let (product, mut definition) =
+                found?["rdbms"].as_object()?.clone().into_iter().next()?;
+            definition
+                .as_object_mut()?
+                .insert("pluginId".to_owned(), product.into());
             Some(definition)
         });
         match found {
             Ok(Some(definition)) => return Some(definition),
-            Ok(None) => self.refuse(place, &format!("has the connection `{name}`, which is not defined"), ""),
-            Err(error) => self.refuse(place, &format!("has a connection that cannot be read: {error}"), ""),
+            Ok(None) => self.refuse(
+                place,
+                &format!("has the connection `{name}`, which is not defined"),
+                "",
+            ),
+            Err(error) => self.refuse(
+                place,
+                &format!("has a connection that cannot be read: {error}"),
+                "",
+            ),
         }
         None
     }
@@ -138,8 +178,11 @@ impl Step<'_> {
     fn in_url(&mut self, mut template: Template) -> String {
         for part in &mut template.0 {
             if let Part::Text(text) = part {
-                *text = utf8_percent_encode(text, const { &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.') })
-                    .to_string();
+                *text = utf8_percent_encode(
+                    text,
+                    const { &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.') },
+                )
+                .to_string();
             }
         }
         template.in_yaml(self.draft)
@@ -148,26 +191,48 @@ impl Step<'_> {
     fn url_options(&mut self, attributes: &Json, product: &str) -> String {
         let (prefix, mut options) = (format!("EXTRA_OPTION_{product}."), Vec::new());
         for (code, value) in attributes.as_object().into_iter().flatten() {
-            let (Some(option), Some(value)) = (code.strip_prefix(&prefix), value.as_str()) else { continue };
+            let (Some(option), Some(value)) = (code.strip_prefix(&prefix), value.as_str()) else {
+                continue;
+            };
             let mut value = || self.in_url(self.scope.resolve(value));
             match option {
-                "sslmode" | "sslrootcert" | "sslcert" | "sslkey" => options.push(format!("{option}={}", value())),
+                "sslmode" | "sslrootcert" | "sslcert" | "sslkey" => {
+                    options.push(format!("{option}={}", value()))
+                }
                 "sslMode" => options.push(format!("ssl-mode={}", value())),
                 _ if HARMLESS_OPTIONS.contains(&option) => {}
-                _ => self.differs(&format!("has a connection whose JDBC option `{option}` is left out")),
+                _ => self.differs(&format!(
+                    "has a connection whose JDBC option `{option}` is left out"
+                )),
             }
         }
-        if options.is_empty() { String::new() } else { format!("?{}", options.join("&")) }
+        if options.is_empty() {
+            String::new()
+        } else {
+            format!("?{}", options.join("&"))
+        }
     }
 
     /// The same table as a query names it.
     pub fn table_in_query(&mut self, tag: Tag<'_>, connection: &Connection) -> String {
-        let quote = if connection.product == Product::MySql { "`" } else { "\"" };
-        let parts = tag.text("schema").or(connection.schema.as_deref()).into_iter().chain(tag.text("table"));
-        let parts = parts.map(|name| match self.fix(&self.scope.resolve(name), tag.get("table")) {
-            name if name.contains([' ', '-']) => format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2))),
-            name => name,
-        });
+        let quote = if connection.product == Product::MySql {
+            "`"
+        } else {
+            "\""
+        };
+        let parts = tag
+            .text("schema")
+            .or(connection.schema.as_deref())
+            .into_iter()
+            .chain(tag.text("table"));
+        let parts = parts.map(
+            |name| match self.fix(&self.scope.resolve(name), tag.get("table")) {
+                name if name.contains([' ', '-']) => {
+                    format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+                }
+                name => name,
+            },
+        );
         parts.collect_vec().join(".")
     }
 
@@ -182,7 +247,9 @@ impl Step<'_> {
             for part in &mut template.0 {
                 // Kettle puts a name in quotes if it holds a space or the like.
                 match part {
-                    Part::Text(text) if connection.folds_names && !name.contains([' ', '-', '"']) => {
+                    Part::Text(text)
+                        if connection.folds_names && !name.contains([' ', '-', '"']) =>
+                    {
                         *text = text.to_lowercase()
                     }
                     _ => {}

@@ -17,9 +17,11 @@ impl Step<'_> {
     pub fn field_name(&mut self, tag: Tag<'_>) -> String {
         match tag.value() {
             None => self.refuse(tag, "lacks the name of a field", ""),
-            Some(name) if name.contains("${") => {
-                self.refuse(tag, "has a variable in the name of a field", "write the name out")
-            }
+            Some(name) if name.contains("${") => self.refuse(
+                tag,
+                "has a variable in the name of a field",
+                "write the name out",
+            ),
             Some(_) => {}
         }
         tag.value().unwrap_or("?").to_owned()
@@ -34,9 +36,17 @@ impl Step<'_> {
     pub fn field_called(&mut self, name: &str, place: Tag<'_>) -> Field {
         self.rows.field(name).unwrap_or_else(|| {
             if place.value().is_some() {
-                let help =
-                    anabranch_pipeline::Diagnostic::unknown("field", name, self.rows.names().map(String::as_str)).help;
-                self.refuse(place, &format!("gets no field `{name}`"), &help.unwrap_or_default());
+                let help = anabranch_pipeline::Diagnostic::unknown(
+                    "field",
+                    name,
+                    self.rows.names().map(String::as_str),
+                )
+                .help;
+                self.refuse(
+                    place,
+                    &format!("gets no field `{name}`"),
+                    &help.unwrap_or_default(),
+                );
             }
             (name.to_owned(), Value::new(sql::name(name), Kind::Unknown))
         })
@@ -44,27 +54,47 @@ impl Step<'_> {
 
     /// The fields that the elements at `path` name.
     pub fn fields(&mut self, path: &str) -> Vec<Field> {
-        self.xml.all(path).into_iter().map(|tag| self.field(tag)).collect()
+        self.xml
+            .all(path)
+            .into_iter()
+            .map(|tag| self.field(tag))
+            .collect()
     }
 
     /// The same, or all fields if there are no such elements.
     pub fn fields_or_all(&mut self, path: &str) -> Vec<Field> {
-        Some(self.fields(path)).filter(|fields| !fields.is_empty()).unwrap_or_else(|| self.all_fields())
+        Some(self.fields(path))
+            .filter(|fields| !fields.is_empty())
+            .unwrap_or_else(|| self.all_fields())
     }
 
     /// Every field, for a step that must know them all.
     pub fn all_fields(&mut self) -> Vec<Field> {
         // Below another blocker, the fields are not known either.
         if self.rows.is_open && self.draft.blockers.is_empty() {
-            let help = "list the columns in the query above it, in place of `*`, and name each expression";
-            self.refuse(self.xml.get("type"), "works on all fields, and they are not known", help);
+            let help =
+                "list the columns in the query above it, in place of `*`, and name each expression";
+            self.refuse(
+                self.xml.get("type"),
+                "works on all fields, and they are not known",
+                help,
+            );
         }
-        self.rows.fields.clone().into_iter().filter(|(name, _)| !self.temporary.contains(name)).collect()
+        self.rows
+            .fields
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| !self.temporary.contains(name))
+            .collect()
     }
 
     /// Replaces a field, or adds it. Later values see it.
     pub fn set(&mut self, name: &str, value: Value) -> Value {
-        let name = self.rows.spelling(name).map_or(name, String::as_str).to_owned();
+        let name = self
+            .rows
+            .spelling(name)
+            .map_or(name, String::as_str)
+            .to_owned();
         if value.sql != sql::name(&name) {
             if self.pending.contains_key(&name) {
                 self.flush();
@@ -72,7 +102,13 @@ impl Step<'_> {
             self.pending.insert(name.clone(), value.sql.clone());
         }
         let differs = self.scope.setting("EMPTY_STRING_DIFFERS_FROM_NULL") == Some("Y");
-        self.rows.put(&name, Value { may_be_empty: value.may_be_empty && !differs, ..value });
+        self.rows.put(
+            &name,
+            Value {
+                may_be_empty: value.may_be_empty && !differs,
+                ..value
+            },
+        );
         self.rows.fields[&name].clone()
     }
 
@@ -86,19 +122,27 @@ impl Step<'_> {
         let is_read_later = |index: usize| {
             let column = sql::name(&fields[index].0);
             self.rows.field(&fields[index].0).is_some()
-                && fields[index + 1..].iter().any(|(_, it)| it.sql.contains(&column))
+                && fields[index + 1..]
+                    .iter()
+                    .any(|(_, it)| it.sql.contains(&column))
         };
         if (0..fields.len()).any(is_read_later) {
-            fields.iter_mut().for_each(|(name, value)| *value = self.temporary(&format!("new {name}"), value.clone()));
+            fields.iter_mut().for_each(|(name, value)| {
+                *value = self.temporary(&format!("new {name}"), value.clone())
+            });
         }
-        fields.into_iter().for_each(|(name, value)| drop(self.set(&name, value)));
+        fields
+            .into_iter()
+            .for_each(|(name, value)| drop(self.set(&name, value)));
     }
 
     /// A name for a column that is dropped when the step ends.
     pub fn temporary_name(&mut self, purpose: &str) -> String {
-        let mut names = (0..).map(|longer| format!("{purpose}_{}", "_".repeat(longer)).replace(' ', "_"));
-        let name =
-            names.find(|name| self.rows.spelling(name).is_none() && !self.temporary.contains(name)).unwrap_or_default();
+        let mut names =
+            (0..).map(|longer| format!("{purpose}_{}", "_".repeat(longer)).replace(' ', "_"));
+        let name = names
+            .find(|name| self.rows.spelling(name).is_none() && !self.temporary.contains(name))
+            .unwrap_or_default();
         self.temporary.push(name.clone());
         name
     }
@@ -121,13 +165,20 @@ impl Step<'_> {
 
     /// Has a field dropped when the step ends.
     pub fn discard(&mut self, name: &str) {
-        self.rows.fields.entry(name.to_owned()).or_insert_with(|| Value::new(sql::name(name), Kind::Unknown));
+        self.rows
+            .fields
+            .entry(name.to_owned())
+            .or_insert_with(|| Value::new(sql::name(name), Kind::Unknown));
         self.temporary.push(name.to_owned());
     }
 
     /// Adds the `derive` for what has been set.
     pub(super) fn flush(&mut self) {
-        let entries: Map<_, _> = self.pending.drain(..).map(|(name, sql)| (name, sql.into())).collect();
+        let entries: Map<_, _> = self
+            .pending
+            .drain(..)
+            .map(|(name, sql)| (name, sql.into()))
+            .collect();
         if !entries.is_empty() {
             self.emit("derive", entries.into());
         }
@@ -135,7 +186,14 @@ impl Step<'_> {
 
     /// Drops the temporary columns.
     pub fn tidy(&mut self) {
-        self.remove(&self.rows.names().filter(|name| self.temporary.contains(name)).cloned().collect_vec());
+        self.remove(
+            &self
+                .rows
+                .names()
+                .filter(|name| self.temporary.contains(name))
+                .cloned()
+                .collect_vec(),
+        );
     }
 
     /// Drops fields at once.
@@ -154,10 +212,18 @@ impl Step<'_> {
             column => format!("{} as {column}", value.sql),
         };
         if let Some(name) = fields.iter().map(|(name, _)| name).duplicates().next() {
-            self.refuse(self.xml.get("type"), &format!("gives two fields the name `{name}`"), "");
+            self.refuse(
+                self.xml.get("type"),
+                &format!("gives two fields the name `{name}`"),
+                "",
+            );
         }
         let terms = fields.iter().map(term).collect_vec();
-        if self.rows.is_open || !terms.iter().eq(self.rows.fields.values().map(|value| &value.sql)) {
+        if self.rows.is_open
+            || !terms
+                .iter()
+                .eq(self.rows.fields.values().map(|value| &value.sql))
+        {
             self.emit("select", json!(terms));
         }
         self.replace_fields(fields);
@@ -166,7 +232,9 @@ impl Step<'_> {
     /// Notes that the last verb has left exactly these fields.
     pub fn replace_fields(&mut self, fields: Vec<Field>) {
         (self.rows.fields, self.rows.is_open) = Default::default();
-        fields.into_iter().for_each(|(name, value)| self.rows.put(&name, value));
+        fields
+            .into_iter()
+            .for_each(|(name, value)| self.rows.put(&name, value));
     }
 
     /// Renames fields where they stand.
@@ -175,17 +243,34 @@ impl Step<'_> {
         if pairs.is_empty() {
             return;
         }
-        self.emit("rename", pairs.iter().map(|((old, _), new)| (old.clone(), new.clone())).collect());
+        self.emit(
+            "rename",
+            pairs
+                .iter()
+                .map(|((old, _), new)| (old.clone(), new.clone()))
+                .collect(),
+        );
         let mut fields = std::mem::take(&mut self.rows.fields);
         fields.extend(pairs.iter().map(|(field, _)| field.clone()));
         for (name, value) in fields {
-            self.rows.put(pairs.iter().find(|((old, _), _)| *old == name).map_or(&name, |(_, new)| new), value);
+            self.rows.put(
+                pairs
+                    .iter()
+                    .find(|((old, _), _)| *old == name)
+                    .map_or(&name, |(_, new)| new),
+                value,
+            );
         }
     }
 
     /// Puts null in place of each `''` that a source has given.
     pub fn empty_is_null(&mut self) {
-        let has_text = self.rows.is_open || self.rows.fields.values().any(|value| value.kind.may_be_text());
+        let has_text = self.rows.is_open
+            || self
+                .rows
+                .fields
+                .values()
+                .any(|value| value.kind.may_be_text());
         if has_text && self.scope.setting("EMPTY_STRING_DIFFERS_FROM_NULL") != Some("Y") {
             self.emit("derive_each", json!({"text": "nullif(value, '')"}));
         }
@@ -194,16 +279,21 @@ impl Step<'_> {
     /// A row for each item of `lists`, whose values say what the items are.
     pub fn explode(&mut self, lists: &[String], number: Option<&str>, keeps_empty: bool) {
         let mut options = json!({"columns": lists});
-        number.iter().for_each(|name| options["number"] = (*name).into());
+        number
+            .iter()
+            .for_each(|name| options["number"] = (*name).into());
         if keeps_empty {
             options["keep_empty"] = true.into();
         }
         self.emit("explode", options);
-        number.iter().for_each(|name| self.rows.put(name, Value::new("", Kind::Integer)));
+        number
+            .iter()
+            .for_each(|name| self.rows.put(name, Value::new("", Kind::Integer)));
     }
 
     /// Adds the field `name` with the SQL `value`, if there is a name.
     pub fn add_if_named(&mut self, name: Option<&str>, value: &str, kind: Kind) {
-        name.iter().for_each(|name| drop(self.add(&quote::literal(name), Value::new(value, kind))));
+        name.iter()
+            .for_each(|name| drop(self.add(&quote::literal(name), Value::new(value, kind))));
     }
 }

@@ -13,10 +13,14 @@ impl Step<'_> {
         if self.is_parallel() && !self.is_partitioned_by_one_of(keys) {
             self.differs("works on all rows of each group, where each of Kettle's copies would see only its own share");
         }
-        keys.iter().map(|key| self.column_for(key, key.1.key())).unique().collect()
+        keys.iter()
+            .map(|key| self.column_for(key, key.1.key()))
+            .unique()
+            .collect()
     }
 
-    /// The same for a step that takes only neighbours for a group, which is no matter if the rows are sorted.
+    /// The same for a step that takes only neighbours for a group, which is no matter if the rows
+    /// are sorted.
     pub fn runs(&mut self, keys: &[Field]) -> Vec<String> {
         if self.rows.is_clustered_by(keys) {
             return self.groups(keys);
@@ -31,28 +35,47 @@ impl Step<'_> {
             return self.groups(keys);
         }
         let number = self.temporary_name("run");
-        self.emit("runs", json!({"of": keys.iter().map(|(_, key)| key.key()).collect_vec(), "number": number}));
+        self.emit(
+            "runs",
+            json!({"of": keys.iter().map(|(_, key)| key.key()).collect_vec(), "number": number}),
+        );
         self.rows.put(&number, Value::new("", Kind::Integer));
         vec![number]
     }
 
     /// The rows that agree on `columns`, as a window with a `frame`.
     pub fn over(columns: &[String], frame: &str) -> String {
-        sql::over(&columns.iter().map(|column| sql::name(column)).collect_vec(), frame)
+        sql::over(
+            &columns.iter().map(|column| sql::name(column)).collect_vec(),
+            frame,
+        )
     }
 
-    /// Gives a row for each value of the columns `by`, in the order of their first rows. It has the `kept` fields of the
-    /// group's last row, and then `values`.
+    /// Gives a row for each value of the columns `by`, in the order of their first rows. It has the
+    /// `kept` fields of the group's last row, and then `values`.
     pub fn aggregate(&mut self, by: &[String], kept: &[Field], values: Vec<Field>) {
         let last = kept.iter().filter(|(name, _)| !by.contains(name));
-        let last = last
-            .map(|(name, value)| (name.clone(), Value { sql: format!("last_value({})", value.sql), ..value.clone() }));
-        let keys = by.iter().filter_map(|name| self.rows.field(name)).collect_vec();
+        let last = last.map(|(name, value)| {
+            (
+                name.clone(),
+                Value {
+                    sql: format!("last_value({})", value.sql),
+                    ..value.clone()
+                },
+            )
+        });
+        let keys = by
+            .iter()
+            .filter_map(|name| self.rows.field(name))
+            .collect_vec();
         let (last, mut options) = (last.collect_vec(), json!({}));
         self.flush();
         self.replace_fields([keys, last.clone()].concat());
         let (mut entries, mut wanted): (Map<_, _>, _) = Default::default();
-        entries.extend(last.into_iter().map(|(name, value)| (name, value.sql.into())));
+        entries.extend(
+            last.into_iter()
+                .map(|(name, value)| (name, value.sql.into())),
+        );
         Vec::extend(&mut wanted, kept.iter().map(|(name, _)| name.clone()));
         for (name, value) in values {
             let name = self.rows.free(&name);
@@ -70,7 +93,12 @@ impl Step<'_> {
             options["keep_order"] = true.into();
         }
         self.emit("aggregate", options);
-        self.select(wanted.iter().filter_map(|name| self.rows.field(name)).collect());
+        self.select(
+            wanted
+                .iter()
+                .filter_map(|name| self.rows.field(name))
+                .collect(),
+        );
     }
 
     /// Keeps the first row of each value of `columns`.

@@ -16,8 +16,16 @@ impl<'a> Step<'a> {
     /// The rows of the step that `sender` names.
     pub fn take(&mut self, sender: Tag<'_>) -> Stream {
         let name = sender.value().unwrap_or_default();
-        let Some(index) = self.inputs.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            self.refuse(sender, &format!("needs the rows of `{name}`, and no hop brings any"), "");
+        let Some(index) = self
+            .inputs
+            .iter()
+            .position(|(known, _)| known.eq_ignore_ascii_case(name))
+        else {
+            self.refuse(
+                sender,
+                &format!("needs the rows of `{name}`, and no hop brings any"),
+                "",
+            );
             return Stream::unknown();
         };
         self.inputs.remove(index).1
@@ -56,16 +64,19 @@ impl<'a> Step<'a> {
         self.emit(verb, value);
     }
 
-    /// Makes one stream of several. Kettle matches their fields by position, and takes the names of the first.
+    /// Makes one stream of several. Kettle matches their fields by position, and takes the names of
+    /// the first.
     pub fn merge(&mut self, streams: Vec<Stream>) {
         let Some(first) = streams.first().cloned() else {
             self.rows = Stream::unknown();
             return self.refuse(self.xml.get("type"), "gets no rows to work on", "");
         };
-        let conformed = streams.into_iter().map(|rows| match first.is_open || rows.is_open {
-            true => rows,
-            false => self.aside(rows, |step| step.conform(&first)),
-        });
+        let conformed = streams
+            .into_iter()
+            .map(|rows| match first.is_open || rows.is_open {
+                true => rows,
+                false => self.aside(rows, |step| step.conform(&first)),
+            });
         let conformed = conformed.collect();
         self.unite(conformed, json!({}));
     }
@@ -73,32 +84,58 @@ impl<'a> Step<'a> {
     /// Gives the fields the names of those of `first`, by their positions.
     pub fn conform(&mut self, first: &Stream) {
         let are_alike = |(ours, theirs): (&Value, &Value)| {
-            [ours.kind, theirs.kind].contains(&Kind::Unknown) || ours.kind.column_type() == theirs.kind.column_type()
+            [ours.kind, theirs.kind].contains(&Kind::Unknown)
+                || ours.kind.column_type() == theirs.kind.column_type()
         };
         let fields = &self.rows.fields;
-        if fields.len() != first.fields.len() || !fields.values().zip(first.fields.values()).all(are_alike) {
+        if fields.len() != first.fields.len()
+            || !fields.values().zip(first.fields.values()).all(are_alike)
+        {
             let help = "give them the same fields, of the same types and in the same order, with a SelectValues step";
-            return self.refuse(self.xml.get("type"), "gets streams with different fields", help);
+            return self.refuse(
+                self.xml.get("type"),
+                "gets streams with different fields",
+                help,
+            );
         }
         if !self.rows.names().eq(first.names()) {
-            self.select(first.names().cloned().zip(fields.values().cloned()).collect());
+            self.select(
+                first
+                    .names()
+                    .cloned()
+                    .zip(fields.values().cloned())
+                    .collect(),
+            );
         }
     }
 
-    /// Does [`Self::merge_by_name`] on the streams that the options at `path` name, and then on all that are left.
+    /// Does [`Self::merge_by_name`] on the streams that the options at `path` name, and then on all
+    /// that are left.
     pub fn merge_all_by_name(&mut self, path: &str) {
-        let mut streams: Vec<_> = self.xml.all(path).into_iter().map(|name| self.take(name)).collect();
+        let mut streams: Vec<_> = self
+            .xml
+            .all(path)
+            .into_iter()
+            .map(|name| self.take(name))
+            .collect();
         streams.extend(self.take_all().into_iter().map(|(_, rows)| rows));
         self.merge_by_name(streams);
     }
 
-    /// Makes one stream of several by the names of their fields. One that a stream lacks is null there.
+    /// Makes one stream of several by the names of their fields. One that a stream lacks is null
+    /// there.
     pub fn merge_by_name(&mut self, streams: Vec<Stream>) {
         let kind_of = |name: &str| {
             streams
                 .iter()
                 .filter_map(|rows| Some(rows.fields[rows.spelling(name)?].kind))
-                .reduce(|a, b| if a == b || [a, b].contains(&Kind::Unknown) { a.common(b) } else { Kind::Text })
+                .reduce(|a, b| {
+                    if a == b || [a, b].contains(&Kind::Unknown) {
+                        a.common(b)
+                    } else {
+                        Kind::Text
+                    }
+                })
         };
         let converted = streams.iter().map(|rows| {
             self.aside(rows.clone(), |step| {
@@ -121,7 +158,11 @@ impl<'a> Step<'a> {
         self.emit_with("union", options, &others.iter().collect_vec());
         for (name, value) in others.iter().flat_map(|rows| &rows.fields) {
             let name = self.rows.spelling(name).unwrap_or(name).clone();
-            self.rows.fields.entry(name).or_insert_with(|| value.clone()).may_be_empty |= value.may_be_empty;
+            self.rows
+                .fields
+                .entry(name)
+                .or_insert_with(|| value.clone())
+                .may_be_empty |= value.may_be_empty;
         }
         self.rows.is_open |= others.iter().any(|rows| rows.is_open);
         self.rows.partitioning = None;

@@ -1,10 +1,12 @@
 //! What the translation of one step works with.
 //!
-//! It starts from the rows that come in (`inputs`), reads its `options`, changes their `fields`, and ends with the rows
-//! that leave by each hop (`outputs`). Many steps also have a `placement`, a `condition`, a `connection` or `groups`.
+//! It starts from the rows that come in (`inputs`), reads its `options`, changes their `fields`,
+//! and ends with the rows that leave by each hop (`outputs`). Many steps also have a `placement`, a
+//! `condition`, a `connection` or `groups`.
 //!
 //! A method that meets a problem notes a blocker, and returns something harmless.
 
+pub(crate) mod caller;
 mod condition;
 mod connection;
 mod fields;
@@ -13,6 +15,7 @@ mod inputs;
 mod options;
 mod outputs;
 mod placement;
+pub(crate) mod translation;
 
 use anabranch_pipeline::Diagnostic;
 use indexmap::IndexMap;
@@ -20,17 +23,16 @@ use itertools::Itertools;
 use serde_json::Value as Json;
 
 use crate::draft::{Draft, Node, Output};
-use crate::graph::{Caller, Exits};
-use crate::steps;
 use crate::stream::Stream;
 use crate::transformation::Transformation;
 use crate::variables::Scope;
 use crate::xml::Tag;
+use caller::{Caller, Exits};
+use translation::Translation;
 
 pub(crate) use connection::{Connection, Product};
 pub(crate) use fields::Field;
 pub(crate) use outputs::{Fault, Finished};
-pub(crate) use placement::Partitioning;
 
 /// Options of any step that have no bearing on the rows, or that only matter through others.
 const HARMLESS: &str = "GUI attributes custom_distribution remotesteps target_step_partitioning loadbalance length \
@@ -102,14 +104,27 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// `has_senders` is set even if none of them gives rows.
-    pub fn translate(&mut self, inputs: Vec<(&'a str, Stream)>, has_senders: bool) -> Finished {
+    /// `found` is the translation of the step's kind, or else advice. `has_senders` is set even if
+    /// none gives rows.
+    pub fn translate(
+        &mut self,
+        found: Result<&Translation, &str>,
+        inputs: Vec<(&'a str, Stream)>,
+        has_senders: bool,
+    ) -> Finished {
         let kind = self.xml.get("type");
-        let Some(translation) = steps::find(kind.value().unwrap_or_default()) else {
-            let name = kind.value().unwrap_or_default();
-            self.refuse(kind, &format!("is a {name} step, which is not carried over"), steps::advice(name));
-            self.rows = Stream::unknown();
-            return self.finish();
+        let translation = match found {
+            Ok(translation) => translation,
+            Err(advice) => {
+                let name = kind.value().unwrap_or_default();
+                self.refuse(
+                    kind,
+                    &format!("is a {name} step, which is not carried over"),
+                    advice,
+                );
+                self.rows = Stream::unknown();
+                return self.finish();
+            }
         };
         self.is_idle = inputs.is_empty() && (has_senders || translation.needs_rows);
         if self.is_idle {
@@ -119,12 +134,22 @@ impl<'a> Step<'a> {
         self.inputs = inputs;
         (translation.translate)(self);
         if let Some((sender, _)) = self.inputs.first() {
-            self.refuse(kind, &format!("gets rows from `{sender}`, for which it has no use here"), "");
+            self.refuse(
+                kind,
+                &format!("gets rows from `{sender}`, for which it has no use here"),
+                "",
+            );
         }
         let finished = self.finish();
-        self.xml.skip("name|description|distribute|copies|partitioning|cluster_schema");
+        self.xml
+            .skip("name|description|distribute|copies|partitioning|cluster_schema");
         let harmless = HARMLESS.split_whitespace().collect_vec();
-        for option in self.xml.unread(&harmless).into_iter().unique_by(|option| option.name()) {
+        for option in self
+            .xml
+            .unread(&harmless)
+            .into_iter()
+            .unique_by(|option| option.name())
+        {
             self.refuse_option(option, "");
         }
         finished
@@ -137,7 +162,9 @@ impl<'a> Step<'a> {
         if !self.draft.blockers.contains(&blocker) {
             self.draft.blockers.push(blocker);
         }
-        self.draft.blocking_types.insert(self.xml.text("type").unwrap_or_default().to_owned());
+        self.draft
+            .blocking_types
+            .insert(self.xml.text("type").unwrap_or_default().to_owned());
         self.is_blocked = true;
     }
 
@@ -145,14 +172,25 @@ impl<'a> Step<'a> {
     pub fn refuse_option(&mut self, option: Tag<'_>, help: &str) {
         if option.is_set() {
             option.value();
-            self.refuse(option, &format!("has the option `{}`, which is not carried over", option.name()), help);
+            self.refuse(
+                option,
+                &format!(
+                    "has the option `{}`, which is not carried over",
+                    option.name()
+                ),
+                help,
+            );
         }
     }
 
-    /// Notes a blocker for a code that is unknown, or that stands for something which is not carried over.
+    /// Notes a blocker for a code that is unknown, or that stands for something which is not
+    /// carried over.
     pub fn refuse_code(&mut self, option: Tag<'_>, help: &str) {
-        let what =
-            format!("has the {} `{}`, which is not carried over", option.name(), option.value().unwrap_or_default());
+        let what = format!(
+            "has the {} `{}`, which is not carried over",
+            option.name(),
+            option.value().unwrap_or_default()
+        );
         self.refuse(option, &what, help);
     }
 
@@ -166,7 +204,10 @@ impl<'a> Step<'a> {
     }
 
     fn about(&self, what: &str) -> Diagnostic {
-        Diagnostic::new(format!("`{}` {what}", self.xml.text("name").unwrap_or_default()))
+        Diagnostic::new(format!(
+            "`{}` {what}",
+            self.xml.text("name").unwrap_or_default()
+        ))
     }
 
     /// Disowns the verbs so far, which are those of other steps too.
@@ -182,10 +223,19 @@ impl<'a> Step<'a> {
     /// The same, with `others` as further inputs.
     pub fn emit_with(&mut self, verb: &'static str, value: Json, others: &[&Stream]) {
         self.flush();
-        let from =
-            [&self.rows].into_iter().chain(others.iter().copied()).filter_map(|rows| rows.from.clone()).collect();
+        let from = [&self.rows]
+            .into_iter()
+            .chain(others.iter().copied())
+            .filter_map(|rows| rows.from.clone())
+            .collect();
         let name = self.draft.reserve(&format!("{} ({verb})", self.name));
-        self.rows.from = Some(self.draft.add(Node { name, from, verb, value, ..Node::default() }));
+        self.rows.from = Some(self.draft.add(Node {
+            name,
+            from,
+            verb,
+            value,
+            ..Node::default()
+        }));
         self.rows.is_one_row &= matches!(verb, "derive" | "select" | "drop" | "rename");
     }
 
@@ -204,7 +254,8 @@ impl<'a> Step<'a> {
         self.aside(self.rows.clone(), work)
     }
 
-    /// Writes what `prepare` makes of the rows, to the target that it returns. The rows go on as they were.
+    /// Writes what `prepare` makes of the rows, to the target that it returns. The rows go on as
+    /// they were.
     pub fn write(&mut self, prepare: impl FnOnce(&mut Self) -> Json) {
         let written = self.branch(|step| {
             let target = prepare(step);

@@ -10,14 +10,17 @@ use crate::variables::{Part, Template};
 use crate::xml::Tag;
 
 impl Step<'_> {
-    /// The text of `tag` with its variables found. Those that differ between copies are left to the caller.
+    /// The text of `tag` with its variables found. Those that differ between copies are left to the
+    /// caller.
     pub fn template_of_copy(&self, tag: Tag<'_>) -> Template {
         let mut template = self.scope.resolve(tag.value().unwrap_or_default());
         for part in &mut template.0 {
             let Part::OfCopy(what) = part else { continue };
             *part = Part::Text(match what.as_str() {
                 "Name" => self.xml.text("name").unwrap_or_default().to_owned(),
-                "CopyNr" | "Unique.Number" | "Transformation.Number" if !self.is_parallel() => "0".to_owned(),
+                "CopyNr" | "Unique.Number" | "Transformation.Number" if !self.is_parallel() => {
+                    "0".to_owned()
+                }
                 "Unique.Count" | "Size" if !self.is_parallel() => "1".to_owned(),
                 _ => continue,
             });
@@ -27,7 +30,11 @@ impl Step<'_> {
 
     pub fn template(&mut self, tag: Tag<'_>) -> Template {
         let template = self.template_of_copy(tag);
-        if template.0.iter().any(|part| matches!(part, Part::OfCopy(_))) {
+        if template
+            .0
+            .iter()
+            .any(|part| matches!(part, Part::OfCopy(_)))
+        {
             let help = "a `partition` step can add its partition's name, with `column`";
             self.refuse(tag, "has a variable that differs between its copies", help);
         }
@@ -58,7 +65,10 @@ impl Step<'_> {
         });
         for name in template.variables() {
             self.draft.fixed_variables.insert(name.to_owned());
-            self.differs(&format!("has the value of `{name}` built into its `{}`", place.name()));
+            self.differs(&format!(
+                "has the value of `{name}` built into its `{}`",
+                place.name()
+            ));
         }
         text
     }
@@ -78,8 +88,14 @@ impl Step<'_> {
                 *text = text.replace('\\', "/");
             }
         }
-        let current = template.0.first().map(|first| Template(vec![first.clone()]).current().unwrap_or_default());
-        let scheme = current.as_deref().and_then(|start| start.split_once(':')).map(|(scheme, _)| scheme);
+        let current = template
+            .0
+            .first()
+            .map(|first| Template(vec![first.clone()]).current().unwrap_or_default());
+        let scheme = current
+            .as_deref()
+            .and_then(|start| start.split_once(':'))
+            .map(|(scheme, _)| scheme);
         let scheme = scheme.filter(|scheme| scheme.chars().all(|c| c.is_ascii_alphanumeric()));
         match (scheme, template.0.first()) {
             (_, None) => self.refuse(place, "names no file", ""),
@@ -87,8 +103,14 @@ impl Step<'_> {
             (Some(drive), _) if drive.len() == 1 => {
                 self.differs("has a path with a drive letter, which is taken for a folder's name")
             }
-            (Some(scheme), _) => self.refuse(place, &format!("has a `{scheme}:` path"), "use a file, or an s3:// URL"),
-            (None, Some(Part::Text(start))) if !start.starts_with('/') && !self.file.way.as_os_str().is_empty() => {
+            (Some(scheme), _) => self.refuse(
+                place,
+                &format!("has a `{scheme}:` path"),
+                "use a file, or an s3:// URL",
+            ),
+            (None, Some(Part::Text(start)))
+                if !start.starts_with('/') && !self.file.way.as_os_str().is_empty() =>
+            {
                 return format!(
                     "{}/{}",
                     quote::literal(&self.file.way.to_string_lossy()),
@@ -99,7 +121,9 @@ impl Step<'_> {
         }
         let path = template.in_yaml(self.draft);
         // Alone, `-` would be a standard stream.
-        path.strip_prefix("./").filter(|rest| *rest != "-").map_or(path.clone(), str::to_owned)
+        path.strip_prefix("./")
+            .filter(|rest| *rest != "-")
+            .map_or(path.clone(), str::to_owned)
     }
 
     /// The type that `tag` names, unless that is `None`.
@@ -121,7 +145,13 @@ impl Step<'_> {
 
     /// The text of `tag` as a constant with the type and format of `like`. An empty one is null.
     pub fn constant(&mut self, tag: Tag<'_>, like: &Value) -> Value {
-        self.constant_from(&Template(Vec::from_iter(tag.value().map(|text| Part::Text(text.to_owned())))), like, tag)
+        self.constant_from(
+            &Template(Vec::from_iter(
+                tag.value().map(|text| Part::Text(text.to_owned())),
+            )),
+            like,
+            tag,
+        )
     }
 
     /// The same, where Kettle replaces variables.
@@ -136,31 +166,56 @@ impl Step<'_> {
             Some(text) if text.is_empty() => Value::null(like.kind),
             Some(text) if like.kind != Kind::Unknown => self
                 .parsed(&text, like, place)
-                .map_or(Value::null(like.kind), |plain| Value::literal(&plain, like.kind)),
+                .map_or(Value::null(like.kind), |plain| {
+                    Value::literal(&plain, like.kind)
+                }),
             plain => {
-                let text = Value::new(template.in_sql(self.draft), Kind::Text).formatted(format.clone());
-                let text = if plain.is_some() { text } else { text.perhaps_empty() };
+                let text =
+                    Value::new(template.in_sql(self.draft), Kind::Text).formatted(format.clone());
+                let text = if plain.is_some() {
+                    text
+                } else {
+                    text.perhaps_empty()
+                };
                 // A database reads a bound text as the type that its place calls for.
-                let is_bound = matches!(template.0[..], [Part::Variable(..)]) && !like.kind.is_time();
+                let is_bound =
+                    matches!(template.0[..], [Part::Variable(..)]) && !like.kind.is_time();
                 let in_query = is_bound.then(|| text.sql.clone());
                 let converted = match like.kind {
                     Kind::Unknown if !like.sql.is_empty() => {
                         let both = format!("{}, {}", like.sql, text.sql);
-                        like.with(sql::call("java_as_type_of", &both, &[&format.mask, &format.symbols()]))
+                        like.with(sql::call(
+                            "java_as_type_of",
+                            &both,
+                            &[&format.mask, &format.symbols()],
+                        ))
                     }
                     kind => text.to(kind),
                 };
-                Value { in_query, ..converted }
+                Value {
+                    in_query,
+                    ..converted
+                }
             }
         };
         value.formatted(format)
     }
 
-    /// Refuses a regular expression that cannot be used, and counts its groups unless it has a variable.
+    /// Refuses a regular expression that cannot be used, and counts its groups unless it has a
+    /// variable.
     pub fn pattern_groups(&mut self, pattern: &Template, place: Tag<'_>) -> Option<usize> {
         let compiled = Pattern::new(&pattern.plain()?);
-        let refuse = |why| self.refuse(place, &format!("has a regular expression that cannot be used: {why}"), "");
-        compiled.map_err(refuse).ok().map(|pattern| pattern.groups())
+        let refuse = |why| {
+            self.refuse(
+                place,
+                &format!("has a regular expression that cannot be used: {why}"),
+                "",
+            )
+        };
+        compiled
+            .map_err(refuse)
+            .ok()
+            .map(|pattern| pattern.groups())
     }
 
     /// A regular expression as SQL.
@@ -173,13 +228,21 @@ impl Step<'_> {
     pub fn check_locale<'m>(&mut self, locale: Tag<'_>, mut masks: impl Iterator<Item = &'m str>) {
         let is_english = locale.value().is_none_or(|locale| locale.starts_with("en"));
         if !is_english && masks.any(|mask| mask.contains("MMM") || mask.contains("EE")) {
-            self.refuse_code(locale, "months and days are named in English; replace the names before the conversion");
+            self.refuse_code(
+                locale,
+                "months and days are named in English; replace the names before the conversion",
+            );
         }
     }
 
-    /// Gives the step's `encoding` to the options of a `read` or a `write`, unless it is their default.
+    /// Gives the step's `encoding` to the options of a `read` or a `write`, unless it is their
+    /// default.
     pub fn set_encoding(&mut self, options: &mut serde_json::Value) {
-        if self.xml.text("encoding").is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8")) {
+        if self
+            .xml
+            .text("encoding")
+            .is_some_and(|name| !name.eq_ignore_ascii_case("UTF-8"))
+        {
             options["encoding"] = self.in_yaml(self.xml.get("encoding")).into();
         }
     }

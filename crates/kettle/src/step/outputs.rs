@@ -28,7 +28,12 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub fn new(description: &str, fields: String, code: &str) -> Self {
-        Self { count: "1".to_owned(), description: sql::text(description), fields, code: sql::text(code) }
+        Self {
+            count: "1".to_owned(),
+            description: sql::text(description),
+            fields,
+            code: sql::text(code),
+        }
     }
 }
 
@@ -40,23 +45,38 @@ impl<'a> Step<'a> {
             let plain = name.replace("${", "{");
             let mut names = (0..).map(|longer| plain.clone() + &"_".repeat(longer));
             entries.insert(
-                names.find(|it| it != "rest" && !entries.contains_key(it)).unwrap_or_default(),
+                names
+                    .find(|it| it != "rest" && !entries.contains_key(it))
+                    .unwrap_or_default(),
                 condition.into(),
             );
         }
         let names = entries.keys().cloned().collect_vec();
         self.emit("route", entries.into());
         let output = |name: String| {
-            let from = self.rows.from.as_ref().map(|route| Output { node: route.node, name: Some(name) });
-            Stream { from, ..self.rows.clone() }
+            let from = self.rows.from.as_ref().map(|route| Output {
+                node: route.node,
+                name: Some(name),
+            });
+            Stream {
+                from,
+                ..self.rows.clone()
+            }
         };
-        (names.into_iter().map(output).collect(), output("rest".to_owned()))
+        (
+            names.into_iter().map(output).collect(),
+            output("rest".to_owned()),
+        )
     }
 
     /// The step that `tag` names, if a hop leads there.
     pub fn target(&self, tag: Tag<'_>) -> Option<&'a str> {
         let name = tag.value()?;
-        self.exits.targets.iter().copied().find(|target| target.eq_ignore_ascii_case(name))
+        self.exits
+            .targets
+            .iter()
+            .copied()
+            .find(|target| target.eq_ignore_ascii_case(name))
     }
 
     pub fn targets(&self) -> Vec<&'a str> {
@@ -81,26 +101,45 @@ impl<'a> Step<'a> {
 
     /// The same, with work to do on those rows first.
     pub fn reject_with(&mut self, condition: String, describe: impl FnOnce(&mut Self) -> Fault) {
-        let Some((handler, _)) = self.exits.errors else { return };
+        let Some((handler, _)) = self.exits.errors else {
+            return;
+        };
         let (mut failed, rest) = self.route(vec![("failed".to_owned(), condition)]);
         self.rows = rest;
         let rows = self.aside(failed.remove(0), |step| {
-            let Fault { count, description, fields, code } = describe(step);
+            let Fault {
+                count,
+                description,
+                fields,
+                code,
+            } = describe(step);
             let columns = [
                 ("nr_valuename", Value::new(count, Kind::Integer)),
-                ("descriptions_valuename", Value::new(description, Kind::Text)),
+                (
+                    "descriptions_valuename",
+                    Value::new(description, Kind::Text),
+                ),
                 ("fields_valuename", Value::new(fields, Kind::Text)),
                 ("codes_valuename", Value::new(code, Kind::Text)),
             ];
-            for (option, value) in columns.into_iter().filter(|(option, _)| handler.text(option).is_some()) {
+            for (option, value) in columns
+                .into_iter()
+                .filter(|(option, _)| handler.text(option).is_some())
+            {
                 let name = step.fixed(handler.get(option));
                 step.add(&name, value);
             }
             step.tidy();
             if let Ok(most @ 1..) = step.fixed(handler.get("max_errors")).trim().parse::<u64>() {
-                step.emit("check", json!({"totals": {"max_errors": format!("count(*) <= {most}")}}));
+                step.emit(
+                    "check",
+                    json!({"totals": {"max_errors": format!("count(*) <= {most}")}}),
+                );
             }
-            step.refuse_option(handler.get("max_pct_errors"), "use `max_errors`, or a `check` with `totals`");
+            step.refuse_option(
+                handler.get("max_pct_errors"),
+                "use `max_errors`, or a `check` with `totals`",
+            );
         });
         self.rejected.push(rows);
     }
@@ -113,13 +152,22 @@ impl<'a> Step<'a> {
         if !has_targets {
             self.tidy();
         }
-        let main = self.sent.first().map_or(&self.rows, |(_, rows)| rows).from.clone();
+        let main = self
+            .sent
+            .first()
+            .map_or(&self.rows, |(_, rows)| rows)
+            .from
+            .clone();
         let is_own = |output: &Output| output.node >= self.first_node;
-        let shown = self.sink.clone().or(main.filter(is_own)).unwrap_or_else(|| {
-            // Each of Kettle's steps is one of the pipeline's, even if it changes nothing.
-            self.emit("derive", json!({}));
-            self.rows.from.clone().unwrap_or_default()
-        });
+        let shown = self
+            .sink
+            .clone()
+            .or(main.filter(is_own))
+            .unwrap_or_else(|| {
+                // Each of Kettle's steps is one of the pipeline's, even if it changes nothing.
+                self.emit("derive", json!({}));
+                self.rows.from.clone().unwrap_or_default()
+            });
         self.draft.nodes[shown.node].name.clone_from(&self.name);
         self.draft.nodes[shown.node].description = self.xml.text("description").map(str::to_owned);
         if let Some((node, copies)) = self.copies_for(self.first_node) {
@@ -128,14 +176,31 @@ impl<'a> Step<'a> {
 
         let mut sent = std::mem::take(&mut self.sent);
         if self.is_blocked {
-            sent = self.targets().into_iter().map(|target| (target, Stream::unknown())).collect();
+            sent = self
+                .targets()
+                .into_iter()
+                .map(|target| (target, Stream::unknown()))
+                .collect();
         } else if !has_targets {
             sent = self.targets().into_iter().zip(self.distribute()).collect();
         }
-        sent.extend(self.exits.errors.map(|(handler, target)| (target, self.errors(handler))));
-        self.draft.nodes[self.first_node].comments.append(&mut self.differences);
-        let sent = sent.into_iter().map(|(target, rows)| (target.to_owned(), rows)).collect();
-        Finished { sent, shown: Some(shown), returned: self.returns.then(|| self.rows.clone()) }
+        sent.extend(
+            self.exits
+                .errors
+                .map(|(handler, target)| (target, self.errors(handler))),
+        );
+        self.draft.nodes[self.first_node]
+            .comments
+            .append(&mut self.differences);
+        let sent = sent
+            .into_iter()
+            .map(|(target, rows)| (target.to_owned(), rows))
+            .collect();
+        Finished {
+            sent,
+            shown: Some(shown),
+            returned: self.returns.then(|| self.rows.clone()),
+        }
     }
 
     /// The rows for each target: all of them, or one in turn.
@@ -144,21 +209,39 @@ impl<'a> Step<'a> {
         if targets.len() < 2 || self.xml.flag("distribute") == Some(false) {
             return vec![self.rows.clone(); targets.len()];
         }
-        let turn = self
-            .temporary("turn", Value::new(format!("(row_number() over () - 1) % {}", targets.len()), Kind::Integer));
-        let turns =
-            targets.iter().zip(0..).map(|(target, place)| ((*target).to_owned(), format!("{} = {place}", turn.sql)));
+        let turn = self.temporary(
+            "turn",
+            Value::new(
+                format!("(row_number() over () - 1) % {}", targets.len()),
+                Kind::Integer,
+            ),
+        );
+        let turns = targets
+            .iter()
+            .zip(0..)
+            .map(|(target, place)| ((*target).to_owned(), format!("{} = {place}", turn.sql)));
         let (mut streams, rest) = self.route(turns.take(targets.len() - 1).collect());
         streams.push(rest);
-        streams.into_iter().map(|rows| self.aside(rows, Self::tidy)).collect()
+        streams
+            .into_iter()
+            .map(|rows| self.aside(rows, Self::tidy))
+            .collect()
     }
 
     fn errors(&mut self, handler: Tag<'_>) -> Stream {
         if self.rejected.is_empty() && !self.is_blocked {
             let help = "test the rows in a `check` with `on_fail: reject` above it";
-            self.refuse(handler, "has an error hop, which is not carried over for this step", help);
+            self.refuse(
+                handler,
+                "has an error hop, which is not carried over for this step",
+                help,
+            );
         }
         let rejected = std::mem::take(&mut self.rejected);
-        if self.is_blocked { Stream::unknown() } else { self.aside(Stream::default(), |step| step.merge(rejected)) }
+        if self.is_blocked {
+            Stream::unknown()
+        } else {
+            self.aside(Stream::default(), |step| step.merge(rejected))
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! Kettle's steps, and the verbs that each becomes. To add one, write its file and list it in its folder's `STEPS`.
-//! The table in `docs/kettle.md` is the output of `anabranch import --steps`.
+//! Kettle's steps, and the verbs that each becomes. To add one, write its file and list it in its
+//! folder's `STEPS`. The table in `docs/kettle.md` is the output of `anabranch import --steps`.
 
 mod fields;
 mod flow;
@@ -12,7 +12,7 @@ mod targets;
 
 use itertools::Itertools;
 
-use crate::step::Step;
+use crate::step::translation::Translation;
 
 const FAMILIES: [(&str, &[Translation]); 6] = [
     ("Sources", sources::STEPS),
@@ -30,66 +30,91 @@ const ADVICE: [(&str, &str); 12] = [
         "write it as SQL in a `derive`, or as an operator in Rust",
     ),
     ("JavaFilter", "write the condition as SQL in a `filter`"),
-    ("ExecSQL ExecSQLRow DBProc", "run the statement before or after the pipeline; `mode: overwrite` empties a table"),
-    ("SetVariable RowsFromResult RowsToResult", "pass values with --param, and rows through a file or a table"),
+    (
+        "ExecSQL ExecSQLRow DBProc",
+        "run the statement before or after the pipeline; `mode: overwrite` empties a table",
+    ),
+    (
+        "SetVariable RowsFromResult RowsToResult",
+        "pass values with --param, and rows through a file or a table",
+    ),
     (
         "DimensionLookup CombinationLookup",
         "use a `diff` or a `lookup` against the table, and write with `mode: upsert`",
     ),
-    ("SynchronizeAfterMerge", "write with `mode: upsert` and `delete_when`"),
-    ("DBJoin DynamicSQLRow", "read the query's tables, and use a `join`"),
-    ("PGBulkLoader MySQLBulkLoader", "use TableOutput: every `write` to a database loads in bulk"),
-    ("ParquetInput ParquetOutput ParquetFileInput ParquetFileOutput", "`read` and `write` take Parquet"),
-    ("LoadFileInput FileExists", "`files` lists files, with their text if it has `content: true`"),
-    ("SampleRows ReservoirSampling", "use `randomize` and `limit`"),
+    (
+        "SynchronizeAfterMerge",
+        "write with `mode: upsert` and `delete_when`",
+    ),
+    (
+        "DBJoin DynamicSQLRow",
+        "read the query's tables, and use a `join`",
+    ),
+    (
+        "PGBulkLoader MySQLBulkLoader",
+        "use TableOutput: every `write` to a database loads in bulk",
+    ),
+    (
+        "ParquetInput ParquetOutput ParquetFileInput ParquetFileOutput",
+        "`read` and `write` take Parquet",
+    ),
+    (
+        "LoadFileInput FileExists",
+        "`files` lists files, with their text if it has `content: true`",
+    ),
+    (
+        "SampleRows ReservoirSampling",
+        "use `randomize` and `limit`",
+    ),
     (
         "TransExecutor JobExecutor PipelineExecutor WorkflowExecutor MetaInject",
         "chain pipelines with `anabranch job add --after`",
     ),
 ];
 
-pub(crate) struct Translation {
-    /// Its types in both products, with a space between them.
-    types: &'static str,
-    /// For the manual: the verbs that it mostly becomes.
-    verbs: &'static str,
-    pub needs_rows: bool,
-    pub translate: fn(&mut Step<'_>),
-}
-
-impl Translation {
-    const fn new(types: &'static str, verbs: &'static str, translate: fn(&mut Step<'_>)) -> Self {
-        Self { types, verbs, needs_rows: true, translate }
-    }
-
-    /// One that can run with no hop leading to it.
-    const fn source(types: &'static str, verbs: &'static str, translate: fn(&mut Step<'_>)) -> Self {
-        Self { needs_rows: false, ..Self::new(types, verbs, translate) }
-    }
-}
-
 fn is_among(names: &str, name: &str) -> bool {
-    names.split(' ').any(|known| known.eq_ignore_ascii_case(name))
+    names
+        .split(' ')
+        .any(|known| known.eq_ignore_ascii_case(name))
 }
 
 pub(crate) fn find(kind: &str) -> Option<&'static Translation> {
-    FAMILIES.iter().flat_map(|(_, steps)| *steps).find(|step| is_among(step.types, kind))
+    FAMILIES
+        .iter()
+        .flat_map(|(_, steps)| *steps)
+        .find(|step| is_among(step.types, kind))
 }
 
 pub(crate) fn advice(kind: &str) -> &'static str {
     let found = ADVICE.iter().find(|(types, _)| is_among(types, kind));
-    found.map_or("`anabranch import --steps` lists those that are", |(_, advice)| advice)
+    found.map_or(
+        "`anabranch import --steps` lists those that are",
+        |(_, advice)| advice,
+    )
 }
 
 /// The steps that are carried over, as a Markdown table.
 pub fn supported_steps() -> String {
     let rows = FAMILIES.iter().flat_map(|(family, steps)| {
-        steps.iter().zip([*family].into_iter().chain(std::iter::repeat(""))).map(|(step, family)| {
-            let verbs = step.verbs.split(' ').map(|verb| format!("`{verb}`")).join(", ");
-            format!("| {family} | {} | {verbs} |\n", step.types.replace(' ', ", "))
-        })
+        steps
+            .iter()
+            .zip([*family].into_iter().chain(std::iter::repeat("")))
+            .map(|(step, family)| {
+                let verbs = step
+                    .verbs
+                    .split(' ')
+                    .map(|verb| format!("`{verb}`"))
+                    .join(", ");
+                format!(
+                    "| {family} | {} | {verbs} |\n",
+                    step.types.replace(' ', ", ")
+                )
+            })
     });
-    format!("| Family | Step | Becomes |\n|---|---|---|\n{}", rows.format(""))
+    format!(
+        "| Family | Step | Becomes |\n|---|---|---|\n{}",
+        rows.format("")
+    )
 }
 
 #[cfg(test)]
@@ -99,6 +124,9 @@ mod tests {
     #[test]
     fn no_step_that_is_carried_over_has_advice() {
         let advised = ADVICE.iter().flat_map(|(types, _)| types.split(' '));
-        assert_eq!(advised.filter(|kind| find(kind).is_some()).collect_vec(), [""; 0]);
+        assert_eq!(
+            advised.filter(|kind| find(kind).is_some()).collect_vec(),
+            [""; 0]
+        );
     }
 }

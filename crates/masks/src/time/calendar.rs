@@ -1,6 +1,7 @@
 //! What each letter is for a time, and the time that some letters' values mean.
 //!
-//! The calendar is Gregorian for all time. Weeks are American: they start on Sunday, and the first holds the first day.
+//! The calendar is Gregorian for all time. Weeks are American: they start on Sunday, and the first
+//! holds the first day.
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, TimeDelta, Timelike};
 
@@ -47,7 +48,8 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    /// Of letters that say the same thing, one is kept. `None` if the value is out of range for that.
+    /// Of letters that say the same thing, one is kept. `None` if the value is out of range for
+    /// that.
     pub fn set(&mut self, letter: char, value: i64) -> Option<()> {
         let (letter, value) = match letter {
             'L' => ('M', value),
@@ -62,17 +64,25 @@ impl Fields {
     }
 
     fn get(&self, letter: char) -> Option<i64> {
-        self.values.iter().find(|(known, _)| *known == letter).map(|(_, value)| *value)
+        self.values
+            .iter()
+            .find(|(known, _)| *known == letter)
+            .map(|(_, value)| *value)
     }
 
     /// The one of `letters` that was read last.
     fn last_of(&self, letters: &str) -> Option<(char, i64)> {
-        self.values.iter().rfind(|(letter, _)| letters.contains(*letter)).copied()
+        self.values
+            .iter()
+            .rfind(|(letter, _)| letters.contains(*letter))
+            .copied()
     }
 
     /// The time in UTC. Fields that are missing are those of 1970-01-01.
     pub fn resolve(mut self, century_start: NaiveDateTime) -> Option<NaiveDateTime> {
-        let Some((letter, short)) = self.last_of("yY").filter(|_| self.lacks_century) else { return self.time() };
+        let Some((letter, short)) = self.last_of("yY").filter(|_| self.lacks_century) else {
+            return self.time();
+        };
         let first = i64::from(century_start.year());
         let year = first + (short - first).rem_euclid(100);
         self.set(letter, year)?;
@@ -82,33 +92,55 @@ impl Fields {
         self.time()
     }
 
-    /// Builds a time from some of the fields, and then holds all of them to it. That refuses both the 30th of February
-    /// and a Monday that is a Tuesday.
+    /// Builds a time from some of the fields, and then holds all of them to it. That refuses both
+    /// the 30th of February and a Monday that is a Tuesday.
     fn time(&self) -> Option<NaiveDateTime> {
         let or_zero = |letter| self.get(letter).unwrap_or(0);
-        let hour = self.get('H').unwrap_or_else(|| or_zero('K') + 12 * or_zero('a'));
-        let [hour, minute, second, millisecond] = [hour, or_zero('m'), or_zero('s'), or_zero('S')].map(u32::try_from);
+        let hour = self
+            .get('H')
+            .unwrap_or_else(|| or_zero('K') + 12 * or_zero('a'));
+        let [hour, minute, second, millisecond] =
+            [hour, or_zero('m'), or_zero('s'), or_zero('S')].map(u32::try_from);
         let nanosecond = millisecond.ok().filter(|count| *count < 1000)? * 1_000_000;
         let (date, overruled) = self.date()?;
-        let time = date.and_hms_nano_opt(hour.ok()?, minute.ok()?, second.ok()?, nanosecond.max(self.nanoseconds))?;
-        let agrees = |(letter, read): &(char, i64)| overruled.contains(*letter) || value(*letter, time) == *read;
-        self.values.iter().all(agrees).then(|| time.checked_sub_signed(TimeDelta::minutes(self.offset_minutes)))?
+        let time = date.and_hms_nano_opt(
+            hour.ok()?,
+            minute.ok()?,
+            second.ok()?,
+            nanosecond.max(self.nanoseconds),
+        )?;
+        let agrees = |(letter, read): &(char, i64)| {
+            overruled.contains(*letter) || value(*letter, time) == *read
+        };
+        self.values
+            .iter()
+            .all(agrees)
+            .then(|| time.checked_sub_signed(TimeDelta::minutes(self.offset_minutes)))?
     }
 
     /// The date, and the letters that need not agree with it.
     fn date(&self) -> Option<(NaiveDate, &'static str)> {
         let (year_letter, year) = self.last_of("yY").unwrap_or(('y', 1970));
-        let year = i32::try_from(if self.get('G') == Some(0) { 1 - year } else { year }).ok()?;
+        let year = i32::try_from(if self.get('G') == Some(0) {
+            1 - year
+        } else {
+            year
+        })
+        .ok()?;
         let new_year = NaiveDate::from_yo_opt(year, 1)?;
         let weekday = self.get('E').unwrap_or(7) % 7;
-        let to_weekday = |from: NaiveDate| weekday - i64::from(from.weekday().num_days_from_sunday());
-        let in_week = |first: NaiveDate, week: i64| add_days(first, (week - 1) * 7 + to_weekday(first));
+        let to_weekday =
+            |from: NaiveDate| weekday - i64::from(from.weekday().num_days_from_sunday());
+        let in_week =
+            |first: NaiveDate, week: i64| add_days(first, (week - 1) * 7 + to_weekday(first));
         if year_letter == 'Y' {
-            // As in Java, a week's year goes with the week alone, so that `YYYY-MM-dd` gives the start of week 1.
+            // As in Java, a week's year goes with the week alone, so that `YYYY-MM-dd` gives the
+            // start of week 1.
             return Some((in_week(new_year, self.get('w').unwrap_or(1))?, "yMd"));
         }
         let first = new_year.with_month(u32::try_from(self.get('M').unwrap_or(1)).ok()?)?;
-        let nth_weekday = |nth: i64| add_days(first, (nth - 1) * 7 + to_weekday(first).rem_euclid(7));
+        let nth_weekday =
+            |nth: i64| add_days(first, (nth - 1) * 7 + to_weekday(first).rem_euclid(7));
         let date = match self.last_of("dD").or_else(|| self.last_of("wWF")) {
             Some(('d', day)) => add_days(first, day - 1),
             Some(('D', day)) => add_days(new_year, day - 1),

@@ -33,23 +33,37 @@ const NAMED: [(&str, i64); 25] = [
 /// `+0130`, `GMT+1:30` or a name.
 pub(super) fn general(text: &str) -> Option<(i64, &str)> {
     match after_name(text, "GMT") {
-        Some(rest) if rest.starts_with(['+', '-']) => offset(rest, 2, Some(":")).or_else(|| offset(rest, 1, Some(":"))),
+        Some(rest) if rest.starts_with(['+', '-']) => {
+            offset(rest, 2, Some(":")).or_else(|| offset(rest, 1, Some(":")))
+        }
         Some(rest) => Some((0, rest)),
-        None => offset(text, 2, Some(""))
-            .or_else(|| NAMED.iter().find_map(|(name, minutes)| Some((*minutes, after_name(text, name)?)))),
+        None => offset(text, 2, Some("")).or_else(|| {
+            NAMED
+                .iter()
+                .find_map(|(name, minutes)| Some((*minutes, after_name(text, name)?)))
+        }),
     }
 }
 
 /// `Z`, or by the `width` of the field `+01`, `+0130` or `+01:30`.
 pub(super) fn iso(text: &str, width: usize) -> Option<(i64, &str)> {
     let before_minutes = (width > 1).then_some(if width == 2 { "" } else { ":" });
-    text.strip_prefix('Z').map(|rest| (0, rest)).or_else(|| offset(text, 2, before_minutes))
+    text.strip_prefix('Z')
+        .map(|rest| (0, rest))
+        .or_else(|| offset(text, 2, before_minutes))
 }
 
-fn offset<'a>(text: &'a str, hour_digits: usize, before_minutes: Option<&str>) -> Option<(i64, &'a str)> {
+fn offset<'a>(
+    text: &'a str,
+    hour_digits: usize,
+    before_minutes: Option<&str>,
+) -> Option<(i64, &'a str)> {
     let number = |text: &'a str, width| {
         let (digits, rest) = text.split_at_checked(width)?;
-        digits.bytes().all(|digit| digit.is_ascii_digit()).then_some((digits.parse::<i64>().ok()?, rest))
+        digits
+            .bytes()
+            .all(|digit| digit.is_ascii_digit())
+            .then_some((digits.parse::<i64>().ok()?, rest))
     };
     let (hours, rest) = number(text.strip_prefix(['+', '-'])?, hour_digits)?;
     let (minutes, rest) = match before_minutes {

@@ -1,8 +1,9 @@
 //! Keeps the environment's values and passwords out of all output.
 //!
-//! A secret is recognised in two ways. `passwords` finds one by its place in a URL or a connection string, in any text.
-//! [`Secrets`] remembers the values that a pipeline has substituted, and `spelling` finds those again however a message
-//! has escaped them. `source` masks a pipeline file, and `stored_names` holds the older rule for names that targets store.
+//! A secret is recognised in two ways. `passwords` finds one by its place in a URL or a connection
+//! string, in any text. [`Secrets`] remembers the values that a pipeline has substituted, and
+//! `spelling` finds those again however a message has escaped them. `source` masks a pipeline file,
+//! and `stored_names` holds the older rule for names that targets store.
 
 mod passwords;
 mod source;
@@ -16,9 +17,10 @@ use std::ops::Range;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use crate::Diagnostic;
+
 pub(crate) use self::passwords::is_password_name;
 pub use self::source::MaskedSource;
-use crate::Diagnostic;
 
 /// The characters of a long value that a message shows, before `...`.
 pub const ABBREVIATED_LENGTH: usize = 60;
@@ -49,7 +51,8 @@ struct Hidden {
     affixes: BTreeSet<Affixes>,
 }
 
-/// The letters before and after a value in a word. `None` stands for a partition's name, which may be anything.
+/// The letters before and after a value in a word. `None` stands for a partition's name, which may
+/// be anything.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Affixes {
     prefix: Option<String>,
@@ -72,12 +75,15 @@ impl Secrets {
         self.variables.insert(name.to_owned(), value.to_owned());
     }
 
-    /// Remembers the secrets in `value`, which is a value of the pipeline after its `substitutions`.
+    /// Remembers the secrets in `value`, which is a value of the pipeline after its
+    /// `substitutions`.
     pub(crate) fn learn(&mut self, value: &str, substitutions: &[Substitution]) {
         let passwords = passwords::in_value(value);
         for Substitution { range, replacement } in substitutions {
             let inserted = &value[range.clone()];
-            let is_password = passwords.iter().any(|found| found.start <= range.start && range.end <= found.end);
+            let is_password = passwords
+                .iter()
+                .any(|found| found.start <= range.start && range.end <= found.end);
             match replacement {
                 Some(replacement) if is_password => self.hide_password(inserted, replacement),
                 Some(replacement) => self.hide(inserted, replacement),
@@ -90,8 +96,8 @@ impl Secrets {
         }
     }
 
-    /// A password that is an ordinary word is masked by its place alone. To mask `postgres` in `postgres://host` would
-    /// tell the reader what the password is.
+    /// A password that is an ordinary word is masked by its place alone. To mask `postgres` in
+    /// `postgres://host` would tell the reader what the password is.
     pub(crate) fn hide_password(&mut self, password: &str, replacement: &str) {
         if is_distinctive(password) || !password.chars().all(char::is_alphanumeric) {
             self.hide(password, replacement);
@@ -101,13 +107,20 @@ impl Secrets {
     fn hide(&mut self, value: &str, replacement: &str) {
         let value = value.trim();
         let decoded = percent_decode_str(value).decode_utf8_lossy();
-        for value in [value, &decoded].into_iter().filter(|value| value.len() >= MIN_LENGTH) {
-            let hidden = || Hidden { replacement: replacement.to_owned(), affixes: BTreeSet::new() };
+        for value in [value, &decoded]
+            .into_iter()
+            .filter(|value| value.len() >= MIN_LENGTH)
+        {
+            let hidden = || Hidden {
+                replacement: replacement.to_owned(),
+                affixes: BTreeSet::new(),
+            };
             self.hidden.entry(value.to_owned()).or_insert_with(hidden);
         }
     }
 
-    /// Notes the longer words that the secrets in the `inserted` part of `value` have become part of.
+    /// Notes the longer words that the secrets in the `inserted` part of `value` have become part
+    /// of.
     fn learn_affixes(&mut self, value: &str, inserted: &Range<usize>) {
         for (secret, hidden) in &mut self.hidden {
             for found in hidden.places(secret, &value[inserted.clone()]) {
@@ -121,12 +134,18 @@ impl Secrets {
         }
     }
 
-    /// `text` with each value of the environment replaced by the reference to it, and with every password masked.
+    /// `text` with each value of the environment replaced by the reference to it, and with every
+    /// password masked.
     pub fn redact(&self, text: &str) -> String {
         let values = self.hidden.iter().flat_map(|(secret, hidden)| {
-            hidden.places(secret, text).into_iter().map(|place| (place, hidden.replacement.as_str()))
+            hidden
+                .places(secret, text)
+                .into_iter()
+                .map(|place| (place, hidden.replacement.as_str()))
         });
-        let passwords = passwords::in_text(text).into_iter().map(|place| (place, MASK));
+        let passwords = passwords::in_text(text)
+            .into_iter()
+            .map(|place| (place, MASK));
         replace(text, values.chain(passwords).collect())
     }
 
@@ -134,12 +153,17 @@ impl Secrets {
     pub fn redact_diagnostic(&self, diagnostic: Diagnostic) -> Diagnostic {
         let message = self.redact(&diagnostic.message);
         let help = diagnostic.help.map(|help| self.redact(&help));
-        Diagnostic { message, help, ..diagnostic }
+        Diagnostic {
+            message,
+            help,
+            ..diagnostic
+        }
     }
 }
 
 impl Hidden {
-    /// Where `secret` is in `text`, except where it is part of another word by chance, as `prod` is of `products`.
+    /// Where `secret` is in `text`, except where it is part of another word by chance, as `prod` is
+    /// of `products`.
     fn places(&self, secret: &str, text: &str) -> Vec<Range<usize>> {
         if is_distinctive(secret) {
             return spelling::find_in_any_case(secret, text);
@@ -148,10 +172,18 @@ impl Hidden {
         places.retain(|place| {
             let (prefix, suffix) = affixes(text, place);
             // A partition's name may lengthen a known affix.
-            let is_alike = |found: &str, known: &str| found.contains(known) && found.is_empty() == known.is_empty();
+            let is_alike = |found: &str, known: &str| {
+                found.contains(known) && found.is_empty() == known.is_empty()
+            };
             let fits = |known: &Affixes| {
-                known.prefix.as_ref().is_none_or(|known| is_alike(prefix, known))
-                    && known.suffix.as_ref().is_none_or(|known| is_alike(suffix, known))
+                known
+                    .prefix
+                    .as_ref()
+                    .is_none_or(|known| is_alike(prefix, known))
+                    && known
+                        .suffix
+                        .as_ref()
+                        .is_none_or(|known| is_alike(suffix, known))
             };
             prefix.is_empty() && suffix.is_empty() || self.affixes.iter().any(fits)
         });
@@ -159,18 +191,23 @@ impl Hidden {
     }
 }
 
-/// The value of the parameter `name`, with any password in it masked. `None` if it holds no password.
+/// The value of the parameter `name`, with any password in it masked. `None` if it holds no
+/// password.
 pub fn masked_parameter(name: &str, value: &str) -> Option<String> {
     if is_password_name(name) && !value.is_empty() {
         return Some(MASK.to_owned());
     }
-    let places: Vec<_> = passwords::in_value(value).into_iter().map(|place| (place, MASK)).collect();
+    let places: Vec<_> = passwords::in_value(value)
+        .into_iter()
+        .map(|place| (place, MASK))
+        .collect();
     (!places.is_empty()).then(|| replace(value, places))
 }
 
 /// Whether `value` is unlike any word or number that a message could hold by chance.
 fn is_distinctive(value: &str) -> bool {
-    value.len() >= DISTINCTIVE_LENGTH || value.contains(char::is_alphabetic) && value.contains(char::is_numeric)
+    value.len() >= DISTINCTIVE_LENGTH
+        || value.contains(char::is_alphabetic) && value.contains(char::is_numeric)
 }
 
 fn is_word_character(character: char) -> bool {
@@ -185,10 +222,19 @@ fn affixes<'a>(text: &'a str, place: &Range<usize>) -> (&'a str, &'a str) {
     let (earlier, prefix) = before.split_at(before.trim_end_matches(is_word_character).len());
     let suffix = &after[..after.len() - after.trim_start_matches(is_word_character).len()];
     // The end of `%2F` or `\n` is no part of a word.
-    let is_escape = earlier.ends_with('%') && prefix.len() == 2 || earlier.ends_with('\\') && prefix.len() == 1;
+    let is_escape =
+        earlier.ends_with('%') && prefix.len() == 2 || earlier.ends_with('\\') && prefix.len() == 1;
     (
-        if inside.starts_with(is_word_character) && !is_escape { prefix } else { "" },
-        if inside.ends_with(is_word_character) { suffix } else { "" },
+        if inside.starts_with(is_word_character) && !is_escape {
+            prefix
+        } else {
+            ""
+        },
+        if inside.ends_with(is_word_character) {
+            suffix
+        } else {
+            ""
+        },
     )
 }
 

@@ -4,10 +4,18 @@ use crate::{Parameters, RunIdentity};
 /// The secrets of a pipeline that holds `values`, in an environment of `variables`.
 fn secrets_of(variables: &[(&str, &str)], values: &[&str]) -> Secrets {
     let mut environment = Secrets::default();
-    variables.iter().for_each(|(name, value)| environment.insert(name, value));
-    let run = RunIdentity { id: String::new(), start: Default::default(), end: Default::default() };
+    variables
+        .iter()
+        .for_each(|(name, value)| environment.insert(name, value));
+    let run = RunIdentity {
+        id: String::new(),
+        start: Default::default(),
+        end: Default::default(),
+    };
     let parameters = Parameters::built_in(&run, Some(environment));
-    values.iter().for_each(|value| drop(parameters.substitute(value, Some(&[])).unwrap()));
+    values
+        .iter()
+        .for_each(|value| drop(parameters.substitute(value, Some(&[])).unwrap()));
     parameters.secrets()
 }
 
@@ -53,7 +61,12 @@ fn a_password_is_masked_by_its_place_and_nothing_else_is() {
     ];
     for marked in texts {
         let parts: Vec<_> = marked.split(['<', '>']).collect();
-        let expected = parts.iter().step_by(2).copied().collect::<Vec<_>>().join(MASK);
+        let expected = parts
+            .iter()
+            .step_by(2)
+            .copied()
+            .collect::<Vec<_>>()
+            .join(MASK);
         assert_eq!(Secrets::default().redact(&parts.concat()), expected);
         assert_eq!(Secrets::default().redact(&expected), expected);
     }
@@ -75,18 +88,34 @@ fn a_known_value_is_masked_in_every_spelling() {
     for spelling in spellings {
         assert_eq!(secrets.redact(&format!("x{spelling}y")), "x${env.KEY}y");
     }
-    let secrets = secrets_of(&[("URL", "postgres://me:open%20sesame@db/shop")], &["${env.URL}"]);
-    assert_eq!(secrets.redact("postgres://me:open%20sesame@db/shop, open sesame"), "${env.URL}, ***");
+    let secrets = secrets_of(
+        &[("URL", "postgres://me:open%20sesame@db/shop")],
+        &["${env.URL}"],
+    );
+    assert_eq!(
+        secrets.redact("postgres://me:open%20sesame@db/shop, open sesame"),
+        "${env.URL}, ***"
+    );
 }
 
 #[test]
 fn a_word_is_masked_only_where_the_pipeline_can_have_put_it() {
-    let variables = [("STAGE", "prod"), ("OTHER", "STAGE"), ("PASSWORD", "postgres")];
-    let values =
-        ["${env.STAGE}/products.csv", "pre${env.STAGE}_${partition}", "${env.OTHER}", "x://me:${env.PASSWORD}@db"];
+    let variables = [
+        ("STAGE", "prod"),
+        ("OTHER", "STAGE"),
+        ("PASSWORD", "postgres"),
+    ];
+    let values = [
+        "${env.STAGE}/products.csv",
+        "pre${env.STAGE}_${partition}",
+        "${env.OTHER}",
+        "x://me:${env.PASSWORD}@db",
+    ];
     let secrets = secrets_of(&variables, &values);
     assert_eq!(
-        secrets.redact("prod/products.csv, reprod, prod_id, preprod_1, a%2Fprod, postgres://me:postgres@db"),
+        secrets.redact(
+            "prod/products.csv, reprod, prod_id, preprod_1, a%2Fprod, postgres://me:postgres@db"
+        ),
         "${env.STAGE}/products.csv, reprod, prod_id, pre${env.STAGE}_1, a%2F${env.STAGE}, postgres://me:***@db"
     );
 }
@@ -112,20 +141,32 @@ fn a_file_keeps_its_places() {
     ];
     for marked in files {
         let parts: Vec<_> = marked.split(['<', '>']).collect();
-        let masked =
-            |(index, part): (usize, &&str)| if index % 2 == 1 { "*".repeat(part.len()) } else { part.to_string() };
-        assert_eq!(MaskedSource::new(&parts.concat()).text(), String::from_iter(parts.iter().enumerate().map(masked)));
+        let masked = |(index, part): (usize, &&str)| {
+            if index % 2 == 1 {
+                "*".repeat(part.len())
+            } else {
+                part.to_string()
+            }
+        };
+        assert_eq!(
+            MaskedSource::new(&parts.concat()).text(),
+            String::from_iter(parts.iter().enumerate().map(masked))
+        );
     }
 }
 
 #[test]
 fn no_text_makes_the_search_panic() {
-    let pieces =
-        ["x://", ":", "@", "password", "=", " ", "'", "\"", "\\", "é", "${a}", "}", ": {", "1", "&", "%", "\\u"];
+    let pieces = [
+        "x://", ":", "@", "password", "=", " ", "'", "\"", "\\", "é", "${a}", "}", ": {", "1", "&",
+        "%", "\\u",
+    ];
     let secrets = secrets_of(&[("KEY", "é%\\' 1")], &["${env.KEY}"]);
     let mut state = 1_u64;
     let mut piece = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
         pieces[(state >> 33) as usize % pieces.len()]
     };
     for _ in 0..20_000 {

@@ -8,10 +8,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{names, resolve};
-use anabranch_engine::connector::{Result, exclusively};
-use anabranch_engine::distributed::Cluster;
-use anabranch_engine::{Blueprint, Job, Monitor, Registry, Settings, Status};
+use anabranch_commit::exclusively;
+use anabranch_core::columns::names;
+use anabranch_core::names::resolve;
+use anabranch_core::{Monitor, Result};
+use anabranch_driver::distributed::Cluster;
+use anabranch_driver::{Job, Status};
+use anabranch_engine::plan::{Blueprint, Registry, Settings};
 use anabranch_pipeline::{Diagnostic, Period, RunIdentity};
 use chrono::{SubsecRound, Utc};
 use itertools::Itertools;
@@ -19,18 +22,19 @@ use serde::Serialize;
 use twox_hash::XxHash3_64;
 
 use crate::chunk::SECOND;
+use crate::log::prune::time_ranges;
 use crate::log::{Location, Table};
 use crate::policy::{Cut, Layout, Policy, Scheme};
-use crate::prune::time_ranges;
 use crate::segment::Segment;
-use survey::Chunk;
-use verb::{Compact, Order};
+use survey::CompactionUnit;
+use verb::{Compact, CompactionTask};
 
 /// Small chunks share a run and a commit up to these limits, because each run replays the log.
 const BATCH_ROWS: u64 = 2_000_000;
 const BATCH_CHUNKS: usize = 256;
 
-/// What the user asks of a compaction. A `scheme` or a `by` sets the stored policy aside, and the others adjust it.
+/// What the user asks of a compaction. A `scheme` or a `by` sets the stored policy aside, and the
+/// others adjust it.
 #[derive(Default)]
 pub struct Request {
     /// How to cut each chunk.
@@ -102,13 +106,23 @@ impl std::iter::Sum for Size {
 }
 
 fn size(segments: &[&Segment]) -> Size {
-    segments.iter().map(|segment| Size { segments: 1, rows: segment.rows, bytes: segment.bytes() }).sum()
+    segments
+        .iter()
+        .map(|segment| Size {
+            segments: 1,
+            rows: segment.rows,
+            bytes: segment.bytes(),
+        })
+        .sum()
 }
 
 /// Stands for all that decides how a compaction lays a chunk out.
 fn fingerprint(table: &Table, policy: &Policy) -> String {
     let decisive = serde_json::json!([table.settings.chunking(), policy.layout, policy.rollup]);
-    format!("{:016x}", XxHash3_64::oneshot(decisive.to_string().as_bytes()))
+    format!(
+        "{:016x}",
+        XxHash3_64::oneshot(decisive.to_string().as_bytes())
+    )
 }
 
 /// Adds the verb of a compaction's pipeline, which a cluster's executors need to know.
@@ -120,10 +134,22 @@ impl Compaction {
     /// Fails if there is no such table, or if the request does not fit it.
     pub fn new(location: &Location, request: Request) -> Result<Self, Diagnostic> {
         let table = location.table()?;
-        let Request { mut scheme, by, mut rows, mut shards, skip_recent } = request;
-        let mut by: Vec<_> =
-            by.iter().map(|name| resolve(name, names(&table.schema)).map(str::to_owned)).try_collect()?;
-        let stored = table.settings.compaction.clone().filter(|_| scheme.is_none() && by.is_empty());
+        let Request {
+            mut scheme,
+            by,
+            mut rows,
+            mut shards,
+            skip_recent,
+        } = request;
+        let mut by: Vec<_> = by
+            .iter()
+            .map(|name| resolve(name, names(&table.schema)).map(str::to_owned))
+            .try_collect()?;
+        let stored = table
+            .settings
+            .compaction
+            .clone()
+            .filter(|_| scheme.is_none() && by.is_empty());
         if let Some(Policy { layout, .. }) = &stored {
             (scheme, by) = (Some(layout.scheme), layout.by.clone());
             match layout.cut {
@@ -133,8 +159,18 @@ impl Compaction {
             }
         }
         let stored = stored.unwrap_or_default();
-        let layout = Layout::new(scheme, by.into_iter().unique().collect(), rows, shards, &table.schema)?;
-        let policy = Policy { layout, skip_recent: skip_recent.unwrap_or(stored.skip_recent), ..stored };
+        let layout = Layout::new(
+            scheme,
+            by.into_iter().unique().collect(),
+            rows,
+            shards,
+            &table.schema,
+        )?;
+        let policy = Policy {
+            layout,
+            skip_recent: skip_recent.unwrap_or(stored.skip_recent),
+            ..stored
+        };
         policy.check(&table.schema, table.settings.time.as_ref())?;
         table.check_writable(policy.rollup.is_some())?;
         Ok(Self { table, policy })
@@ -142,72 +178,119 @@ impl Compaction {
 
     /// What it does, in words.
     pub fn describe(&self) -> String {
-        let rollup = self.policy.rollup.iter().map(|rollup| format!(", rolled up by the {}", rollup.granularity));
+        let rollup = self
+            .policy
+            .rollup
+            .iter()
+            .map(|rollup| format!(", rolled up by the {}", rollup.granularity));
         format!("{}{}", self.policy.layout, rollup.format(""))
     }
 
     /// Each chunk, with those that are due first and in their order.
     pub fn dry_run(&self) -> Result<Vec<ChunkOutcome>, Diagnostic> {
-        Ok(self.survey()?.into_iter().map(|(_, outcome)| outcome).collect())
+        Ok(self
+            .survey()?
+            .into_iter()
+            .map(|(_, outcome)| outcome)
+            .collect())
     }
 
-    fn survey(&self) -> Result<Vec<(Chunk<'_>, ChunkOutcome)>> {
-        let (fingerprint, recent) = (fingerprint(&self.table, &self.policy), self.start_of_recent()?);
+    fn survey(&self) -> Result<Vec<(CompactionUnit<'_>, ChunkOutcome)>> {
+        let (fingerprint, recent) = (
+            fingerprint(&self.table, &self.policy),
+            self.start_of_recent()?,
+        );
         let chunks = survey::chunks(&self.table)?.into_iter().map(|chunk| {
             let before = size(&chunk.segments);
             let outcome = match chunk.extent.span.as_ref().zip(recent) {
                 _ if chunk.is_finished(&fingerprint) => Outcome::Finished,
                 // A segment with no statistics has no end, and would hold its chunk back for good.
-                Some((span, recent)) if (recent + 1..i64::MAX).contains(&span.end) => Outcome::Recent,
-                _ => Outcome::Due { segments: self.policy.layout.segments(before.rows) },
+                Some((span, recent)) if (recent + 1..i64::MAX).contains(&span.end) => {
+                    Outcome::Recent
+                }
+                _ => Outcome::Due {
+                    segments: self.policy.layout.segments(before.rows),
+                },
             };
-            let outcome = ChunkOutcome { chunk: chunk.extent.label(&self.table), before, outcome };
+            let outcome = ChunkOutcome {
+                chunk: chunk.extent.label(&self.table),
+                before,
+                outcome,
+            };
             (chunk, outcome)
         });
-        let surplus = |ChunkOutcome { before, outcome, .. }: &ChunkOutcome| match outcome {
+        let surplus = |ChunkOutcome {
+                           before, outcome, ..
+                       }: &ChunkOutcome| match outcome {
             Outcome::Due { segments } => Some(before.segments as i64 - *segments as i64),
             _ => None,
         };
-        Ok(chunks.sorted_by_key(|(_, outcome)| Reverse(surplus(outcome))).collect())
+        Ok(chunks
+            .sorted_by_key(|(_, outcome)| Reverse(surplus(outcome)))
+            .collect())
     }
 
     /// Where `skip_recent` begins, if there is one.
     fn start_of_recent(&self) -> Result<Option<i64>> {
         let skipped = i64::from(self.policy.skip_recent.seconds) * SECOND;
-        let Some((column, _)) = self.table.settings.chunking().filter(|_| skipped > 0) else { return Ok(None) };
-        let newest = time_ranges(&self.table, column)?.into_iter().flatten().map(|times| times.end - 1).max();
+        let Some((column, _)) = self.table.settings.chunking().filter(|_| skipped > 0) else {
+            return Ok(None);
+        };
+        let newest = time_ranges(&self.table, column)?
+            .into_iter()
+            .flatten()
+            .map(|times| times.end - 1)
+            .max();
         Ok(newest.map(|newest| newest.min(Utc::now().timestamp_micros()) - skipped))
     }
 
-    /// Compacts the chunks that are due, and goes on past those that fail. Returns every chunk, and the warnings.
+    /// Compacts the chunks that are due, and goes on past those that fail. Returns every chunk, and
+    /// the warnings.
     pub fn run(
         &self,
         settings: &Settings,
         cluster: Option<Arc<dyn Cluster>>,
         monitor: &Arc<Monitor>,
     ) -> Result<(Vec<ChunkOutcome>, Vec<Diagnostic>), Diagnostic> {
-        let registry = register_compaction(crate::register(Registry::default()));
+        let registry = register_compaction(crate::register(anabranch_verbs::built_in()));
         // What recovery has to say is said once, and must not be taken for the fault of a chunk.
-        exclusively(&self.table.location.log(), &registry, || Ok(()))?;
+        exclusively(&self.table.location.log(), &registry.publishers, || Ok(()))?;
         let (chunks, mut outcomes): (Vec<_>, Vec<_>) = self.survey()?.into_iter().unzip();
-        let due = outcomes.iter().take_while(|chunk| matches!(chunk.outcome, Outcome::Due { .. })).enumerate();
-        let batches = due.map(|(at, chunk)| (at..at + 1, chunk.before.rows)).coalesce(|(batch, rows), (next, more)| {
-            match rows + more <= BATCH_ROWS && batch.len() < BATCH_CHUNKS {
-                true => Ok((batch.start..next.end, rows + more)),
-                false => Err(((batch, rows), (next, more))),
-            }
-        });
-        let (mut pending, mut warnings) = (batches.map(|(batch, _)| batch).collect_vec(), Vec::new());
+        let due = outcomes
+            .iter()
+            .take_while(|chunk| matches!(chunk.outcome, Outcome::Due { .. }))
+            .enumerate();
+        let batches = due
+            .map(|(at, chunk)| (at..at + 1, chunk.before.rows))
+            .coalesce(|(batch, rows), (next, more)| {
+                match rows + more <= BATCH_ROWS && batch.len() < BATCH_CHUNKS {
+                    true => Ok((batch.start..next.end, rows + more)),
+                    false => Err(((batch, rows), (next, more))),
+                }
+            });
+        let (mut pending, mut warnings) =
+            (batches.map(|(batch, _)| batch).collect_vec(), Vec::new());
         pending.reverse();
         while let Some(batch) = pending.pop() {
             let blueprint = self.blueprint(&chunks[batch.clone()], settings);
             let run_id = blueprint.run.id.clone();
-            match Job::new(blueprint, registry.clone(), monitor.clone()).on(cluster.clone()).run() {
+            match Job::new(blueprint, registry.clone(), monitor.clone())
+                .on(cluster.clone())
+                .run()
+            {
                 Ok(report) => {
-                    warnings.extend(report.warnings.into_iter().map(|warning| Diagnostic { span: None, ..warning }));
+                    warnings.extend(report.warnings.into_iter().map(|warning| Diagnostic {
+                        span: None,
+                        ..warning
+                    }));
                     self.record(&chunks, batch, &run_id, &mut outcomes)?;
                 }
-                Err(failure) if failure.report.as_ref().is_some_and(|report| report.status == Status::Cancelled) => {
+                Err(failure)
+                    if failure
+                        .report
+                        .as_ref()
+                        .is_some_and(|report| report.status == Status::Cancelled) =>
+                {
                     break;
                 }
                 // Halving finds the chunks that are at fault.
@@ -216,7 +299,12 @@ impl Compaction {
                     pending.extend([middle..batch.end, batch.start..middle]);
                 }
                 Err(failure) => {
-                    let error = failure.errors.iter().join("; ").replacen("step `compact`: ", "", 1);
+                    let error =
+                        failure
+                            .errors
+                            .iter()
+                            .join("; ")
+                            .replacen("step `compact`: ", "", 1);
                     outcomes[batch.start].outcome = Outcome::Failed { error };
                 }
             }
@@ -224,13 +312,27 @@ impl Compaction {
         Ok((outcomes, warnings))
     }
 
-    fn blueprint(&self, chunks: &[Chunk<'_>], settings: &Settings) -> Blueprint {
+    fn blueprint(&self, chunks: &[CompactionUnit<'_>], settings: &Settings) -> Blueprint {
         let Location { name, root } = &self.table.location;
         let chunks = chunks.iter().map(|chunk| chunk.extent.clone()).collect();
-        let order = Order { table: name.clone(), root: root.clone(), chunks, policy: self.policy.clone() };
+        let order = CompactionTask {
+            table: name.clone(),
+            root: root.clone(),
+            chunks,
+            policy: self.policy.clone(),
+        };
         let now = Utc::now().trunc_subsecs(0);
-        let run = RunIdentity { id: uuid::Uuid::now_v7().to_string(), start: now, end: now };
-        let mut blueprint = Blueprint::new(order.pipeline(), "compaction".to_owned(), PathBuf::new(), run);
+        let run = RunIdentity {
+            id: uuid::Uuid::now_v7().to_string(),
+            start: now,
+            end: now,
+        };
+        let mut blueprint = Blueprint::new(
+            order.pipeline(),
+            "compaction".to_owned(),
+            PathBuf::new(),
+            run,
+        );
         blueprint.settings = settings.clone();
         blueprint
     }
@@ -238,28 +340,40 @@ impl Compaction {
     /// Notes what the run of this id has made of each chunk in `batch`.
     fn record(
         &self,
-        chunks: &[Chunk<'_>],
+        chunks: &[CompactionUnit<'_>],
         batch: Range<usize>,
         run_id: &str,
         outcomes: &mut Vec<ChunkOutcome>,
     ) -> Result<()> {
         // Where it has made nothing, another writer has compacted or removed the chunk.
-        outcomes[batch.clone()].iter_mut().for_each(|chunk| chunk.outcome = Outcome::Finished);
+        outcomes[batch.clone()]
+            .iter_mut()
+            .for_each(|chunk| chunk.outcome = Outcome::Finished);
         let table = self.table.location.table()?;
         let placed = survey::extents(&table)?.into_iter().zip(&table.segments);
-        for (extent, segment) in placed.filter(|(_, segment)| segment.compacted().is_some_and(|by| by.run_id == run_id))
+        for (extent, segment) in
+            placed.filter(|(_, segment)| segment.compacted().is_some_and(|by| by.run_id == run_id))
         {
-            let at = batch.clone().find(|&at| chunks[at].extent.overlaps(&extent)).unwrap_or_else(|| {
-                // Rows with no time leave the chunk that they came from.
-                outcomes.push(ChunkOutcome {
-                    chunk: extent.label(&table),
-                    before: Size::default(),
-                    outcome: Outcome::Finished,
+            let at = batch
+                .clone()
+                .find(|&at| chunks[at].extent.overlaps(&extent))
+                .unwrap_or_else(|| {
+                    // Rows with no time leave the chunk that they came from.
+                    outcomes.push(ChunkOutcome {
+                        chunk: extent.label(&table),
+                        before: Size::default(),
+                        outcome: Outcome::Finished,
+                    });
+                    outcomes.len() - 1
                 });
-                outcomes.len() - 1
-            });
-            let so_far = if let Outcome::Compacted { after } = outcomes[at].outcome { after } else { Size::default() };
-            outcomes[at].outcome = Outcome::Compacted { after: [so_far, size(&[segment])].into_iter().sum() };
+            let so_far = if let Outcome::Compacted { after } = outcomes[at].outcome {
+                after
+            } else {
+                Size::default()
+            };
+            outcomes[at].outcome = Outcome::Compacted {
+                after: [so_far, size(&[segment])].into_iter().sum(),
+            };
         }
         Ok(())
     }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use anabranch_engine::columns::{TEXT, cast};
-use anabranch_engine::connector::{Result, hive_folder};
+use anabranch_core::Result;
+use anabranch_core::columns::cast;
+use anabranch_core::types::TEXT;
+use anabranch_formats::files::hive_folder;
 use arrow::array::AsArray;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::log::Table;
-use crate::prune::{bounds, time_ranges};
+use crate::log::prune::{bounds, time_ranges};
 use crate::segment::Segment;
 
 /// A Delta partition, and a stretch of time in it that starts and ends with a chunk.
@@ -20,8 +22,9 @@ pub(crate) struct Extent {
     pub span: Option<Range<i64>>,
 }
 
-/// What is compacted as one: a chunk, or several if another program has written a segment that spans them.
-pub(crate) struct Chunk<'a> {
+/// What is compacted as one: a chunk, or several if another program has written a segment that
+/// spans them.
+pub(crate) struct CompactionUnit<'a> {
     pub extent: Extent,
     pub segments: Vec<&'a Segment>,
 }
@@ -45,7 +48,9 @@ impl Extent {
             },
             None => "null".to_owned(),
         });
-        Some(partition.chain(time).join("/")).filter(|label| !label.is_empty()).unwrap_or_else(|| "all".to_owned())
+        Some(partition.chain(time).join("/"))
+            .filter(|label| !label.is_empty())
+            .unwrap_or_else(|| "all".to_owned())
     }
 }
 
@@ -53,26 +58,41 @@ impl Extent {
 pub(crate) fn extents(table: &Table) -> Result<Vec<Extent>> {
     let mut spans = vec![None; table.segments.len()];
     if let Some((column, unit)) = table.settings.chunking() {
-        for ((span, segment), times) in spans.iter_mut().zip(&table.segments).zip(time_ranges(table, column)?) {
+        for ((span, segment), times) in spans
+            .iter_mut()
+            .zip(&table.segments)
+            .zip(time_ranges(table, column)?)
+        {
             // Statistics do not reach to the far years, and a tag may be of an earlier chunking.
             let tagged = segment
                 .tag
                 .as_ref()
                 .and_then(|tag| tag.chunk.as_ref())
                 .filter(|chunk| chunk.column == table.mapping.physical_name(column));
-            let tagged = tagged.and_then(|chunk| chunk.unit.around(chunk.start?)).unwrap_or(i64::MIN..i64::MAX);
+            let tagged = tagged
+                .and_then(|chunk| chunk.unit.around(chunk.start?))
+                .unwrap_or(i64::MIN..i64::MAX);
             *span = times.map(|times| {
-                let [first, last] =
-                    [times.start.max(tagged.start), times.end.min(tagged.end) - 1].map(|time| unit.around(time));
+                let [first, last] = [times.start.max(tagged.start), times.end.min(tagged.end) - 1]
+                    .map(|time| unit.around(time));
                 first.map_or(i64::MIN, |first| first.start)..last.map_or(i64::MAX, |last| last.end)
             });
         }
     }
-    let mut extents = spans.into_iter().map(|span| Extent { partition: Vec::new(), span }).collect_vec();
+    let mut extents = spans
+        .into_iter()
+        .map(|span| Extent {
+            partition: Vec::new(),
+            span,
+        })
+        .collect_vec();
     for column in table.partition_columns() {
         // Writers spell one value in several ways.
         let values = bounds(table, table.schema.field_with_name(column)?)?.min;
-        for (extent, value) in extents.iter_mut().zip(cast(&values, &TEXT)?.as_string_view()) {
+        for (extent, value) in extents
+            .iter_mut()
+            .zip(cast(&values, &TEXT)?.as_string_view())
+        {
             extent.partition.push(value.map(str::to_owned));
         }
     }
@@ -80,13 +100,21 @@ pub(crate) fn extents(table: &Table) -> Result<Vec<Extent>> {
 }
 
 /// In the order of their partitions and times.
-pub(crate) fn chunks(table: &Table) -> Result<Vec<Chunk<'_>>> {
+pub(crate) fn chunks(table: &Table) -> Result<Vec<CompactionUnit<'_>>> {
     let start = |extent: &Extent| extent.span.as_ref().map(|span| span.start);
     let placed = extents(table)?.into_iter().zip(&table.segments);
-    let mut chunks: Vec<Chunk<'_>> = Vec::new();
-    for (extent, segment) in placed.sorted_by_key(|(extent, _)| (extent.partition.clone(), start(extent))) {
-        let Some(chunk) = chunks.last_mut().filter(|chunk| chunk.extent.overlaps(&extent)) else {
-            chunks.push(Chunk { extent, segments: vec![segment] });
+    let mut chunks: Vec<CompactionUnit<'_>> = Vec::new();
+    for (extent, segment) in
+        placed.sorted_by_key(|(extent, _)| (extent.partition.clone(), start(extent)))
+    {
+        let Some(chunk) = chunks
+            .last_mut()
+            .filter(|chunk| chunk.extent.overlaps(&extent))
+        else {
+            chunks.push(CompactionUnit {
+                extent,
+                segments: vec![segment],
+            });
             continue;
         };
         if let Some((ours, theirs)) = chunk.extent.span.as_mut().zip(extent.span) {
@@ -97,10 +125,14 @@ pub(crate) fn chunks(table: &Table) -> Result<Vec<Chunk<'_>>> {
     Ok(chunks)
 }
 
-impl Chunk<'_> {
+impl CompactionUnit<'_> {
     /// Whether one compaction with this fingerprint made all that it holds.
     pub fn is_finished(&self, fingerprint: &str) -> bool {
-        let made_by = self.segments.iter().map(|segment| segment.compacted()).all_equal_value();
+        let made_by = self
+            .segments
+            .iter()
+            .map(|segment| segment.compacted())
+            .all_equal_value();
         matches!(made_by, Ok(Some(compacted)) if compacted.fingerprint == fingerprint)
     }
 }

@@ -1,13 +1,14 @@
-//! The one step of a compaction's pipeline. As a run like any other, it spills, commits and recovers as they do.
+//! The one step of a compaction's pipeline. As a run like any other, it spills, commits and
+//! recovers as they do.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{
-    Edge, Effect, Expression, Outputs, Planned, Scope, StepPlanner, Target, Verb, aggregate,
-};
+use anabranch_commit::{Effect, Target};
+use anabranch_engine::plan::{Edge, Outputs, Planned, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, Spanned, quote};
+use anabranch_verbs::aggregate::aggregate;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,20 +22,21 @@ use crate::scan::TableSource;
 use crate::schema::Fit;
 use crate::segment::Compacted;
 
-/// An [`Order`] as JSON.
+/// An [`CompactionTask`] as JSON.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Compact(String);
 
-/// It names chunks and not segments, so that a run which another writer has overtaken can plan again.
+/// It names chunks and not segments, so that a run which another writer has overtaken can plan
+/// again.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct CompactionTask {
     pub table: String,
     pub root: PathBuf,
     pub chunks: Vec<survey::Extent>,
     pub policy: Policy,
 }
 
-impl Order {
+impl CompactionTask {
     /// The text of the pipeline that carries it out.
     pub fn pipeline(&self) -> String {
         let order = quote::literal(&serde_json::json!(self).to_string());
@@ -48,10 +50,19 @@ impl Verb for Compact {
     const HAS_MAIN_OUTPUT: bool = false;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
-        let Order { table: name, root, chunks, policy } =
-            serde_json::from_str(&self.0).map_err(|error| Diagnostic::new(error.to_string()))?;
-        let location = Location { name: name.clone(), root };
-        let table = Opened::latest(step, &location)?.0.ok_or_else(|| location.missing())?;
+        let CompactionTask {
+            table: name,
+            root,
+            chunks,
+            policy,
+        } = serde_json::from_str(&self.0).map_err(|error| Diagnostic::new(error.to_string()))?;
+        let location = Location {
+            name: name.clone(),
+            root,
+        };
+        let table = Opened::latest(step, &location)?
+            .0
+            .ok_or_else(|| location.missing())?;
         table.check_writable(policy.rollup.is_some())?;
         policy.check(&table.schema, table.settings.time.as_ref())?;
         if policy.rollup.is_some() && policy.rollup.as_ref() != table.settings.rollup() {
@@ -59,15 +70,27 @@ impl Verb for Compact {
         }
         let fingerprint = fingerprint(&table, &policy);
         let due = survey::chunks(&table)?.into_iter().filter(|chunk| {
-            !chunk.is_finished(&fingerprint) && chunks.iter().any(|extent| extent.overlaps(&chunk.extent))
+            !chunk.is_finished(&fingerprint)
+                && chunks.iter().any(|extent| extent.overlaps(&chunk.extent))
         });
-        let rewritten =
-            due.flat_map(|chunk| chunk.segments).map(|segment| segment.add.path.clone()).sorted().collect_vec();
+        let rewritten = due
+            .flat_map(|chunk| chunk.segments)
+            .map(|segment| segment.add.path.clone())
+            .sorted()
+            .collect_vec();
 
-        let mut rows = TableSource { table: table.clone(), only: Some(rewritten.clone()) }.plan(step, &table.schema);
+        let mut rows = TableSource {
+            table: table.clone(),
+            only: Some(rewritten.clone()),
+        }
+        .plan(step, &table.schema);
         let mut identity = Vec::new();
         if let Some((rollup, time)) = policy.rollup.as_ref().zip(table.settings.time.as_ref()) {
-            identity = [&time.column].into_iter().chain(&rollup.by).cloned().collect();
+            identity = [&time.column]
+                .into_iter()
+                .chain(&rollup.by)
+                .cloned()
+                .collect();
             rows = roll_up(step, &rows, rollup, &identity)?;
         }
         let spec = Arc::new(Spec {
@@ -79,11 +102,18 @@ impl Verb for Compact {
             partition_columns: table.partition_columns().to_vec(),
             settings: table.settings.clone(),
             layout: policy.layout,
-            compacted: Some(Compacted { fingerprint, run_id: step.blueprint.run.id.clone() }),
+            compacted: Some(Compacted {
+                fingerprint,
+                run_id: step.blueprint.run.id.clone(),
+            }),
         });
         let writer = spec.write(step, &rows, &identity)?;
         let change = Change {
-            operation: if policy.rollup.is_some() { Operation::Rollup } else { Operation::Compact },
+            operation: if policy.rollup.is_some() {
+                Operation::Rollup
+            } else {
+                Operation::Compact
+            },
             has_read: true,
             base: Some((table.version, table.metadata.clone())),
             metadata: None,
@@ -98,6 +128,7 @@ impl Verb for Compact {
             destination,
             writer,
             effect: Effect::Replace,
+            sources: None,
         };
         step.targets.push(target);
         Ok(Outputs::default())
@@ -105,31 +136,58 @@ impl Verb for Compact {
 }
 
 /// One row for each value of `keys`, of which the first is the time, in the types that `rows` has.
-fn roll_up(step: &mut StepPlanner<'_, '_>, rows: &Edge, rollup: &Rollup, keys: &[String]) -> Result<Edge, Diagnostic> {
-    let floor = Floor { time: keys[0].clone(), unit: rollup.granularity, column: keys[0].clone() };
+fn roll_up(
+    step: &mut StepPlanner<'_, '_>,
+    rows: &Edge,
+    rollup: &Rollup,
+    keys: &[String],
+) -> Result<Edge, Diagnostic> {
+    let floor = Floor {
+        time: keys[0].clone(),
+        unit: rollup.granularity,
+        column: keys[0].clone(),
+    };
     let rows = step.rows(floor, rows, rows.clone());
     let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     // A row with no count was written before the table had one, and stands for itself.
-    let count = rollup.count.iter().map(|name| (name, format!("sum(coalesce({}, 1))", quoted(name))));
-    let calls = count.chain(
-        rollup
-            .values
-            .iter()
-            .map(|(name, metric)| (name, format!("{}({})", format!("{metric:?}").to_lowercase(), quoted(name)))),
-    );
-    let (span, scope, mut values) = (step.step.name.span, Scope::of(&rows), Vec::new());
+    let count = rollup
+        .count
+        .iter()
+        .map(|name| (name, format!("sum(coalesce({}, 1))", quoted(name))));
+    let calls = count.chain(rollup.values.iter().map(|(name, metric)| {
+        (
+            name,
+            format!("{}({})", format!("{metric:?}").to_lowercase(), quoted(name)),
+        )
+    }));
+    let (span, scope, mut values) = (step.step.name.span, rows.scope(), Vec::new());
     for (name, call) in calls {
-        let (value, stored) = (step.sql.expression(&call, span, &scope)?, rows.type_of(name));
+        let (value, stored) = (
+            step.sql.expression(&call, span, &scope)?,
+            rows.type_of(name),
+        );
         // A sum of floats is rounded in any case. Any other must fit its column exactly.
         values.push((
             name.clone(),
-            Spanned { value: if stored.is_floating() { value.cast(&stored) } else { value }, span },
+            Spanned {
+                value: if stored.is_floating() {
+                    value.cast(&stored)
+                } else {
+                    value
+                },
+                span,
+            },
         ));
     }
-    let keys = keys.iter().map(|key| (key.clone(), Expression::column(&rows, key))).collect();
+    let keys = keys
+        .iter()
+        .map(|key| (key.clone(), rows.column(key)))
+        .collect();
     let totals = aggregate(step, &rows, keys, values)?;
     Ok(step.rows(
-        Fit { help: "that is a sum of the rollup, which needs a table with a wider type" },
+        Fit {
+            help: "that is a sum of the rollup, which needs a table with a wider type",
+        },
         &totals,
         totals.reshaped(rows.visible(), |_| None),
     ))

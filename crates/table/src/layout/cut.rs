@@ -1,10 +1,13 @@
-//! Cuts chunks into segments, and those into row groups. Rows wait in the store, so a chunk may exceed the memory.
+//! Cuts chunks into segments, and those into row groups. Rows wait in the store, so a chunk may
+//! exceed the memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{column, type_name};
-use anabranch_engine::connector::{Error, Held, KeyChanges, Result, Task};
+use anabranch_core::columns::{column, type_name};
+use anabranch_core::{Error, Result};
+use anabranch_engine::operators::keys::KeyChanges;
+use anabranch_engine::runtime::{Held, Task};
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType, UInt32Type};
@@ -17,7 +20,8 @@ use super::{CHUNK, Spec};
 use crate::policy::{Cut, Layout, Scheme};
 
 const MAX_SEGMENTS: usize = 100_000;
-/// A range may end at one of so many places in each segment's worth of rows, which bounds the memory for them.
+/// A range may end at one of so many places in each segment's worth of rows, which bounds the
+/// memory for them.
 const PLACES_TO_CUT: u64 = 256;
 
 /// What all rows of a segment agree on.
@@ -79,12 +83,29 @@ struct Sorted {
 impl Place {
     /// That of the first row.
     pub fn of(batch: &RecordBatch, spec: &Spec) -> Result<Self> {
-        let number = |name| Some(batch.column_by_name(name)?.as_primitive::<UInt32Type>().value(0));
-        let chunk = batch
-            .column_by_name(CHUNK)
-            .and_then(|chunk| chunk.as_primitive::<TimestampMicrosecondType>().iter().next()?);
-        let partition = spec.partition_columns.iter().map(|name| partition_value(name, column(batch, name)?));
-        Ok(Self { partition: partition.try_collect()?, chunk, shard: number(SHARD).zip(number(SHARDS)) })
+        let number = |name| {
+            Some(
+                batch
+                    .column_by_name(name)?
+                    .as_primitive::<UInt32Type>()
+                    .value(0),
+            )
+        };
+        let chunk = batch.column_by_name(CHUNK).and_then(|chunk| {
+            chunk
+                .as_primitive::<TimestampMicrosecondType>()
+                .iter()
+                .next()?
+        });
+        let partition = spec
+            .partition_columns
+            .iter()
+            .map(|name| partition_value(name, column(batch, name)?));
+        Ok(Self {
+            partition: partition.try_collect()?,
+            chunk,
+            shard: number(SHARD).zip(number(SHARDS)),
+        })
     }
 }
 
@@ -93,33 +114,62 @@ fn partition_value(name: &str, values: &dyn Array) -> Result<Option<String>> {
     let format = FormatOptions::new()
         .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"))
         .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"));
-    let text = ArrayFormatter::try_new(values, &format)?.value(0).try_to_string()?;
+    let text = ArrayFormatter::try_new(values, &format)?
+        .value(0)
+        .try_to_string()?;
     let refused = match values.data_type() {
         _ if values.is_null(0) => return Ok(None),
         DataType::Binary => type_name(values.data_type()),
         _ if text.is_empty() => "an empty text, which would be read as null".to_owned(),
         _ => return Ok(Some(text)),
     };
-    Err(Error::user(format!("the table is partitioned by `{name}`, which cannot be {refused}")))
+    Err(Error::user(format!(
+        "the table is partitioned by `{name}`, which cannot be {refused}"
+    )))
 }
 
 impl Cutter {
     pub fn new(spec: &Arc<Spec>, task: &Task, limit: GroupLimit) -> Self {
         let (open, ready, heavy) = Default::default();
-        Self { spec: spec.clone(), task: task.clone(), limit, open, segments: 0, ready, sorted: None, heavy }
+        Self {
+            spec: spec.clone(),
+            task: task.clone(),
+            limit,
+            open,
+            segments: 0,
+            ready,
+            sorted: None,
+            heavy,
+        }
     }
 
     /// Takes rows of one place each, and returns the row groups that are complete.
     pub fn push(&mut self, stretches: Vec<(Place, RecordBatch)>) -> Result<Vec<RowGroup>> {
         for (place, batch) in stretches {
-            if let Layout { scheme: Scheme::Dynamic, cut: Cut::Rows(rows), .. } = self.spec.layout {
-                self.pour(&place, self.task.run.store.hold(batch)?, &mut std::iter::repeat(rows))?;
+            if let Layout {
+                scheme: Scheme::Dynamic,
+                cut: Cut::Rows(rows),
+                ..
+            } = self.spec.layout
+            {
+                self.pour(
+                    &place,
+                    self.task.run.store.hold(batch)?,
+                    &mut std::iter::repeat(rows),
+                )?;
                 continue;
             }
-            if self.sorted.as_ref().is_some_and(|sorted| sorted.place != place) {
+            if self
+                .sorted
+                .as_ref()
+                .is_some_and(|sorted| sorted.place != place)
+            {
                 self.cut_sorted()?;
             }
-            let sorted = self.sorted.take().map_or_else(|| Sorted::new(place, batch.schema_ref(), &self.spec), Ok)?;
+            let sorted = self
+                .sorted
+                .take()
+                .map_or_else(|| Sorted::new(place, batch.schema_ref(), &self.spec), Ok)?;
             let sorted = self.sorted.insert(sorted);
             for start in sorted.changes.starts(&batch)? {
                 sorted.end_key(sorted.total + start as u64, &self.spec.layout);
@@ -133,35 +183,72 @@ impl Cutter {
     /// Returns the remaining row groups.
     pub fn finish(mut self) -> Result<Vec<RowGroup>> {
         self.cut_sorted()?;
-        self.heavy.warning(&self.spec).into_iter().for_each(|warning| self.task.warn(warning));
-        let last = self.open.into_values().map(|filling| filling.group).sorted_by_key(|group| group.segment);
+        self.heavy
+            .warning(&self.spec)
+            .into_iter()
+            .for_each(|warning| self.task.warn(warning));
+        let last = self
+            .open
+            .into_values()
+            .map(|filling| filling.group)
+            .sorted_by_key(|group| group.segment);
         Ok(self.ready.into_iter().chain(last).collect())
     }
 
     fn cut_sorted(&mut self) -> Result<()> {
-        let Some(mut sorted) = self.sorted.take() else { return Ok(()) };
+        let Some(mut sorted) = self.sorted.take() else {
+            return Ok(());
+        };
         let layout = &self.spec.layout;
         sorted.end_key(sorted.total, layout);
         self.heavy.find(&sorted.key_starts, &sorted.rows, layout)?;
-        let sizes = if layout.scheme == Scheme::Range { sorted.range_sizes(layout) } else { vec![sorted.total] };
+        let sizes = if layout.scheme == Scheme::Range {
+            sorted.range_sizes(layout)
+        } else {
+            vec![sorted.total]
+        };
         let mut sizes = sizes.into_iter();
-        sorted.rows.into_iter().try_for_each(|rows| self.pour(&sorted.place, rows, &mut sizes))
+        sorted
+            .rows
+            .into_iter()
+            .try_for_each(|rows| self.pour(&sorted.place, rows, &mut sizes))
     }
 
     /// Adds `rows` to the segments of `place`. Each new one takes as many as the next of `sizes`.
-    fn pour(&mut self, place: &Place, rows: Held, sizes: &mut dyn Iterator<Item = u64>) -> Result<()> {
+    fn pour(
+        &mut self,
+        place: &Place,
+        rows: Held,
+        sizes: &mut dyn Iterator<Item = u64>,
+    ) -> Result<()> {
         let mut rest = Some(rows);
         while let Some(mut rows) = rest.take() {
-            let mut filling = self.open.remove(place).map_or_else(|| self.begin(place, sizes.next()), Ok)?;
+            let mut filling = self
+                .open
+                .remove(place)
+                .map_or_else(|| self.begin(place, sizes.next()), Ok)?;
             if rows.rows() as u64 > filling.room {
-                let (store, room, batch) = (&self.task.run.store, filling.room as usize, rows.into_batch()?);
+                let (store, room, batch) = (
+                    &self.task.run.store,
+                    filling.room as usize,
+                    rows.into_batch()?,
+                );
                 rest = Some(store.hold(batch.slice(room, batch.num_rows() - room))?);
                 rows = store.hold(batch.slice(0, room))?;
             }
-            let Filling { group, filled, room } = &mut filling;
+            let Filling {
+                group,
+                filled,
+                room,
+            } = &mut filling;
             if filled.0 >= self.limit.rows || filled.1 >= self.limit.bytes {
                 let rows = std::mem::take(&mut group.rows);
-                self.ready.push(RowGroup { segment: group.segment, place: place.clone(), rows, is_last: false });
+                self.ready.push(RowGroup {
+                    segment: group.segment,
+                    place: place.clone(),
+                    rows,
+                    is_last: false,
+                });
                 *filled = (0, 0);
             }
             *filled = (filled.0 + rows.rows(), filled.1 + rows.bytes());
@@ -177,39 +264,69 @@ impl Cutter {
 
     fn begin(&mut self, place: &Place, size: Option<u64>) -> Result<Filling> {
         if self.segments == MAX_SEGMENTS {
-            let many = Diagnostic::new(format!("one write cannot make more than {MAX_SEGMENTS} segments"));
-            return Err(many.help("choose a larger `chunk`, more `rows` or fewer `shards`").into());
+            let many = Diagnostic::new(format!(
+                "one write cannot make more than {MAX_SEGMENTS} segments"
+            ));
+            return Err(many
+                .help("choose a larger `chunk`, more `rows` or fewer `shards`")
+                .into());
         }
-        let group = RowGroup { segment: self.segments, place: place.clone(), rows: Vec::new(), is_last: true };
+        let group = RowGroup {
+            segment: self.segments,
+            place: place.clone(),
+            rows: Vec::new(),
+            is_last: true,
+        };
         self.segments += 1;
-        Ok(Filling { group, filled: (0, 0), room: size.ok_or_else(|| Error::Bug("a segment has no size".to_owned()))? })
+        Ok(Filling {
+            group,
+            filled: (0, 0),
+            room: size.ok_or_else(|| Error::Bug("a segment has no size".to_owned()))?,
+        })
     }
 }
 
 impl Sorted {
     fn new(place: Place, schema: &Schema, spec: &Spec) -> Result<Self> {
         let changes = KeyChanges::new(schema, &spec.layout.by)?;
-        Ok(Self { place, changes, rows: Vec::new(), total: 0, key_start: 0, key_starts: vec![0] })
+        Ok(Self {
+            place,
+            changes,
+            rows: Vec::new(),
+            total: 0,
+            key_start: 0,
+            key_starts: vec![0],
+        })
     }
 
     fn end_key(&mut self, end: u64, layout: &Layout) {
-        let Cut::Rows(target) = layout.cut else { return };
+        let Cut::Rows(target) = layout.cut else {
+            return;
+        };
         let start = std::mem::replace(&mut self.key_start, end);
         let last = self.key_starts[self.key_starts.len() - 1];
         if end - last >= target.div_ceil(PLACES_TO_CUT) {
-            self.key_starts.extend([start, end].into_iter().filter(|edge| *edge > last));
+            self.key_starts
+                .extend([start, end].into_iter().filter(|edge| *edge > last));
         }
     }
 
-    /// Each range aims at an equal share of what is left, so that a heavy key does not shrink those after it.
+    /// Each range aims at an equal share of what is left, so that a heavy key does not shrink those
+    /// after it.
     fn range_sizes(&self, layout: &Layout) -> Vec<u64> {
         let (mut sizes, mut start) = (Vec::new(), 0);
         while start < self.total {
             let left = self.total - start;
             let aim = start + left / layout.segments(left);
             let after = self.key_starts.partition_point(|&edge| edge < aim);
-            let near = self.key_starts[after.saturating_sub(1)..].iter().take(2).chain([&self.total]);
-            let end = near.filter(|&&edge| edge > start).min_by_key(|edge| edge.abs_diff(aim)).unwrap_or(&self.total);
+            let near = self.key_starts[after.saturating_sub(1)..]
+                .iter()
+                .take(2)
+                .chain([&self.total]);
+            let end = near
+                .filter(|&&edge| edge > start)
+                .min_by_key(|edge| edge.abs_diff(aim))
+                .unwrap_or(&self.total);
             sizes.push(end - start);
             start = *end;
         }

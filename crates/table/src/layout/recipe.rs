@@ -1,15 +1,21 @@
 //! How a row group is encoded: by rule of thumb for a write, and by trial for a compaction.
 //!
-//! Each row group has its own trial, because one with a few heavy keys wants other choices than one with many light
-//! ones. The trial first looks for columns to sort by within each key, and then for each column's encoding. It works on
-//! a sample, but for dictionaries: whether one pays depends on how many rows share it.
+//! Each row group has its own trial, because one with a few heavy keys wants other choices than one
+//! with many light ones. The trial first looks for columns to sort by within each key, and then for
+//! each column's encoding. It works on a sample, but for dictionaries: whether one pays depends on
+//! how many rows share it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{columns, field, schema_of, with_column};
-use anabranch_engine::connector::encode::{self, Chunk, PAGE_ROWS};
-use anabranch_engine::connector::{KeyChanges, KeyEncoder, Result, SortKey, concat, hash_rows};
+use anabranch_core::Result;
+use anabranch_core::batches::concat;
+use anabranch_core::columns::{columns, schema_of, with_column};
+use anabranch_core::types::field;
+use anabranch_engine::exchange::hash_rows;
+use anabranch_engine::operators::keys::{KeyChanges, KeyEncoder};
+use anabranch_engine::plan::SortKey;
+use anabranch_formats::parquet::encode::{self, ColumnChunk, PAGE_ROWS};
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -22,7 +28,8 @@ const BATCH_ROWS: usize = 8192;
 const COMPACT_DICTIONARY_BYTES: usize = 8 << 20;
 /// A sample is so many stretches of consecutive rows.
 const SAMPLE_STRETCHES: usize = 4;
-/// Orders are compared on an eighth of the rows, if that is not below the first of these, up to the second.
+/// Orders are compared on an eighth of the rows, if that is not below the first of these, up to the
+/// second.
 const ORDER_SAMPLE_ROWS: (usize, usize) = (1024, 8192);
 const MAX_FURTHER_KEYS: usize = 2;
 const MAX_CANDIDATES: usize = 6;
@@ -31,14 +38,14 @@ const ROWS_PER_BYTE_SAVED: usize = 64;
 /// The hidden column that numbers the keys of a row group.
 const KEY: &str = "\0key";
 
-type Chunks = Vec<Chunk>;
+type Chunks = Vec<ColumnChunk>;
 
 fn zstd(level: i32) -> Result<Compression> {
     Ok(Compression::ZSTD(ZstdLevel::try_new(level)?))
 }
 
-pub(super) fn quickly(group: &[RecordBatch]) -> Result<Chunks> {
-    Ok(encode::quickly(group, zstd(QUICK_LEVEL)?)?)
+pub(super) fn encode_row_group(group: &[RecordBatch]) -> Result<Chunks> {
+    Ok(encode::encode_row_group(group, zstd(QUICK_LEVEL)?)?)
 }
 
 /// `group` is sorted by `key`. With none, its rows keep their order.
@@ -50,24 +57,43 @@ pub(super) fn by_trial(group: &[RecordBatch], key: &[String]) -> Result<Chunks> 
         let mut best = encode_column(&group, index, None, COMPACT_LEVEL)?;
         let to_beat = bytes_of(&best).saturating_sub(rows / ROWS_PER_BYTE_SAVED);
         let mut estimates = Vec::new();
-        for &encoding in other_encodings(sample[0].column(index)).iter().filter(|_| to_beat > 0) {
-            let bytes = bytes_of(&encode_column(&sample, index, Some(encoding), COMPACT_LEVEL)?);
+        for &encoding in other_encodings(sample[0].column(index))
+            .iter()
+            .filter(|_| to_beat > 0)
+        {
+            let bytes = bytes_of(&encode_column(
+                &sample,
+                index,
+                Some(encoding),
+                COMPACT_LEVEL,
+            )?);
             estimates.push((bytes * rows / rows_of(&sample), encoding));
         }
-        if let Some((_, encoding)) = estimates.into_iter().min().filter(|(bytes, _)| *bytes < to_beat) {
-            best = std::cmp::min_by_key(best, encode_column(&group, index, Some(encoding), COMPACT_LEVEL)?, bytes_of);
+        if let Some((_, encoding)) = estimates
+            .into_iter()
+            .min()
+            .filter(|(bytes, _)| *bytes < to_beat)
+        {
+            best = std::cmp::min_by_key(
+                best,
+                encode_column(&group, index, Some(encoding), COMPACT_LEVEL)?,
+                bytes_of,
+            );
         }
         chunks.extend(best);
     }
     Ok(chunks)
 }
 
-/// Those beside a dictionary. BYTE_STREAM_SPLIT is left out, because many of Delta's readers lack it.
+/// Those beside a dictionary. BYTE_STREAM_SPLIT is left out, because many of Delta's readers lack
+/// it.
 fn other_encodings(values: &ArrayRef) -> &'static [Encoding] {
     let whole_numbers = &[Encoding::PLAIN, Encoding::DELTA_BINARY_PACKED];
     match values.data_type() {
         DataType::Utf8View | DataType::Binary => &[Encoding::PLAIN, Encoding::DELTA_BYTE_ARRAY],
-        DataType::Decimal128(..=18, _) | DataType::Date32 | DataType::Timestamp(..) => whole_numbers,
+        DataType::Decimal128(..=18, _) | DataType::Date32 | DataType::Timestamp(..) => {
+            whole_numbers
+        }
         other if other.is_integer() => whole_numbers,
         other if other.is_numeric() => &[Encoding::PLAIN],
         _ => &[],
@@ -75,17 +101,24 @@ fn other_encodings(values: &ArrayRef) -> &'static [Encoding] {
 }
 
 /// `None` stands for a dictionary.
-fn encode_column(group: &[RecordBatch], index: usize, encoding: Option<Encoding>, level: i32) -> Result<Chunks> {
+fn encode_column(
+    group: &[RecordBatch],
+    index: usize,
+    encoding: Option<Encoding>,
+    level: i32,
+) -> Result<Chunks> {
     let properties = encode::properties(zstd(level)?);
     let properties = match encoding {
-        Some(encoding) => properties.set_dictionary_enabled(false).set_encoding(encoding),
+        Some(encoding) => properties
+            .set_dictionary_enabled(false)
+            .set_encoding(encoding),
         None => properties.set_dictionary_page_size_limit(COMPACT_DICTIONARY_BYTES),
     };
     Ok(encode::column_with(group, index, properties.build())?)
 }
 
 fn bytes_of(chunks: &Chunks) -> usize {
-    chunks.iter().map(Chunk::bytes).sum()
+    chunks.iter().map(ColumnChunk::bytes).sum()
 }
 
 fn rows_of(group: &[RecordBatch]) -> usize {
@@ -94,11 +127,17 @@ fn rows_of(group: &[RecordBatch]) -> usize {
 
 /// About `rows` of the group's rows, in stretches that are evenly apart.
 fn sample(group: &[RecordBatch], rows: usize) -> Result<RecordBatch> {
-    let (stride, length) = (rows_of(group).div_ceil(SAMPLE_STRETCHES), rows.div_ceil(SAMPLE_STRETCHES));
+    let (stride, length) = (
+        rows_of(group).div_ceil(SAMPLE_STRETCHES),
+        rows.div_ceil(SAMPLE_STRETCHES),
+    );
     let (mut pieces, mut first) = (Vec::new(), 0);
     for batch in group {
         for start in (0..SAMPLE_STRETCHES).map(|stretch| stretch * stride) {
-            let (from, to) = (start.max(first), (start + length.min(stride)).min(first + batch.num_rows()));
+            let (from, to) = (
+                start.max(first),
+                (start + length.min(stride)).min(first + batch.num_rows()),
+            );
             pieces.extend((from < to).then(|| batch.slice(from - first, to - from)));
         }
         first += batch.num_rows();
@@ -107,10 +146,14 @@ fn sample(group: &[RecordBatch], rows: usize) -> Result<RecordBatch> {
 }
 
 pub(super) fn distinct(keys: &[ArrayRef]) -> Result<usize> {
-    Ok(hash_rows(keys, 0)?.into_iter().collect::<HashSet<_>>().len())
+    Ok(hash_rows(keys, 0)?
+        .into_iter()
+        .collect::<HashSet<_>>()
+        .len())
 }
 
-/// The columns by which it pays to sort the rows of each key. One that goes with others turns those into runs too.
+/// The columns by which it pays to sort the rows of each key. One that goes with others turns those
+/// into runs too.
 fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
     let (rows, mut further) = (rows_of(group), Vec::new());
     if key.is_empty() || rows / 8 < ORDER_SAMPLE_ROWS.0 {
@@ -118,51 +161,92 @@ fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
     }
     let sample = sample(group, (rows / 8).min(ORDER_SAMPLE_ROWS.1))?;
     let keys_with = |further: &[String]| distinct(&columns(&sample, &[key, further].concat())?);
-    // The columns that vary within a key: how much, and the bytes that the sample's rows take at most.
+    // The columns that vary within a key: how much, and the bytes that the sample's rows take at
+    // most.
     let (keys, mut varying) = (keys_with(&[])?, Vec::new());
     for (index, column) in sample.schema_ref().fields().iter().enumerate() {
         let split = keys_with(std::slice::from_ref(column.name()))?;
         if split > keys {
-            // Values that hardly repeat in the sample may in the group, and their dictionary suits any order.
+            // Values that hardly repeat in the sample may in the group, and their dictionary suits
+            // any order.
             let is_diverse = distinct(&sample.columns()[index..=index])? > sample.num_rows() / 2;
-            let whole = is_diverse.then(|| encode_column(group, index, None, QUICK_LEVEL)).transpose()?;
-            varying.push((split, index, whole.map_or(usize::MAX, |whole| bytes_of(&whole) * sample.num_rows() / rows)));
+            let whole = is_diverse
+                .then(|| encode_column(group, index, None, QUICK_LEVEL))
+                .transpose()?;
+            varying.push((
+                split,
+                index,
+                whole.map_or(usize::MAX, |whole| {
+                    bytes_of(&whole) * sample.num_rows() / rows
+                }),
+            ));
         }
     }
     let size = |further: &[String]| {
-        let (sorted, mut total) = (sorted_within(std::slice::from_ref(&sample), key, further)?, 0);
+        let (sorted, mut total) = (
+            sorted_within(std::slice::from_ref(&sample), key, further)?,
+            0,
+        );
         for &(_, index, mut least) in &varying {
-            for encoding in other_encodings(sample.column(index)).iter().copied().map(Some).chain([None]) {
-                least = least.min(bytes_of(&encode_column(&sorted, index, encoding, QUICK_LEVEL)?));
+            for encoding in other_encodings(sample.column(index))
+                .iter()
+                .copied()
+                .map(Some)
+                .chain([None])
+            {
+                least = least.min(bytes_of(&encode_column(
+                    &sorted,
+                    index,
+                    encoding,
+                    QUICK_LEVEL,
+                )?));
             }
             total += least;
         }
         Result::<_>::Ok(total)
     };
-    let candidates =
-        varying.iter().sorted().take(MAX_CANDIDATES).map(|(_, index, _)| sample.schema_ref().field(*index).name());
+    let candidates = varying
+        .iter()
+        .sorted()
+        .take(MAX_CANDIDATES)
+        .map(|(_, index, _)| sample.schema_ref().field(*index).name());
     let (candidates, mut bytes) = (candidates.collect_vec(), size(&further)?);
     while further.len() < MAX_FURTHER_KEYS {
         let longer = candidates
             .iter()
             .filter(|name| !further.contains(name))
             .map(|&name| [&further[..], std::slice::from_ref(name)].concat());
-        let best = longer.map(|longer| Ok((size(&longer)?, longer))).collect::<Result<Vec<_>>>()?.into_iter().min();
+        let best = longer
+            .map(|longer| Ok((size(&longer)?, longer)))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .min();
         // Sorting again takes time, so it must save a hundredth.
-        let Some(better) = best.filter(|(fewer, _)| *fewer < bytes - bytes / 100) else { break };
+        let Some(better) = best.filter(|(fewer, _)| *fewer < bytes - bytes / 100) else {
+            break;
+        };
         (bytes, further) = better;
     }
     Ok(further)
 }
 
 /// Sorts the rows of each `key` by `further`. Those that tie keep their order, which is by time.
-fn sorted_within(group: &[RecordBatch], key: &[String], further: &[String]) -> Result<Vec<RecordBatch>> {
+fn sorted_within(
+    group: &[RecordBatch],
+    key: &[String],
+    further: &[String],
+) -> Result<Vec<RecordBatch>> {
     if further.is_empty() {
         return Ok(group.to_vec());
     }
     let stored = group[0].schema_ref();
-    let schema =
-        schema_of(stored.fields().iter().map(|column| (**column).clone()).chain([field(KEY, &DataType::UInt32)]));
+    let schema = schema_of(
+        stored
+            .fields()
+            .iter()
+            .map(|column| (**column).clone())
+            .chain([field(KEY, &DataType::UInt32)]),
+    );
     let (mut changes, mut number) = (KeyChanges::new(stored, key)?, 0);
     let numbered = group.iter().map(|batch| {
         let mut starts = changes.starts(batch)?.into_iter().peekable();
@@ -170,11 +254,25 @@ fn sorted_within(group: &[RecordBatch], key: &[String], further: &[String]) -> R
             number += u32::from(starts.next_if_eq(&row).is_some());
             number
         });
-        with_column(batch, &schema, KEY, Arc::new(UInt32Array::from_iter_values(numbers)))
+        with_column(
+            batch,
+            &schema,
+            KEY,
+            Arc::new(UInt32Array::from_iter_values(numbers)),
+        )
     });
-    let keys = [KEY].into_iter().chain(further.iter().map(String::as_str)).map(SortKey::ascending).collect_vec();
-    let mut sorted =
-        KeyEncoder::new(&schema, &keys)?.sort(&numbered.collect::<Result<Vec<_>>>()?, BATCH_ROWS, usize::MAX)?;
-    sorted.iter_mut().for_each(|batch| drop(batch.remove_column(stored.fields().len())));
+    let keys = [KEY]
+        .into_iter()
+        .chain(further.iter().map(String::as_str))
+        .map(SortKey::ascending)
+        .collect_vec();
+    let mut sorted = KeyEncoder::new(&schema, &keys)?.sort(
+        &numbered.collect::<Result<Vec<_>>>()?,
+        BATCH_ROWS,
+        usize::MAX,
+    )?;
+    sorted
+        .iter_mut()
+        .for_each(|batch| drop(batch.remove_column(stored.fields().len())));
     Ok(sorted)
 }

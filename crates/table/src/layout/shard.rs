@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{assemble, column, columns};
-use anabranch_engine::connector::{
-    Demand, Input, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, hash_rows, listed, only, scale,
-};
+use anabranch_core::Result;
+use anabranch_core::columns::{assemble, column, columns};
+use anabranch_core::wording::listed;
+use anabranch_engine::exchange::{hash_rows, scale};
+use anabranch_engine::operators::keys::KeyEncoder;
+use anabranch_engine::operators::{StreamOperator, only};
+use anabranch_engine::plan::{Demand, SortKey};
+use anabranch_engine::runtime::{Input, Output, Task};
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
@@ -37,12 +41,24 @@ impl StreamOperator for FindShard {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
-        let encoder = KeyEncoder::new(input.schema(), &self.chunks.iter().map(SortKey::ascending).collect_vec())?;
-        let mut census = Census { encoder: (!self.chunks.is_empty()).then_some(encoder), numbers: HashMap::new() };
+        let encoder = KeyEncoder::new(
+            input.schema(),
+            &self.chunks.iter().map(SortKey::ascending).collect_vec(),
+        )?;
+        let mut census = Census {
+            encoder: (!self.chunks.is_empty()).then_some(encoder),
+            numbers: HashMap::new(),
+        };
         let (mut batches, mut waiting, mut rows) = (input.batches(), Vec::new(), Vec::new());
         while let Some(batch) = batches.try_next().await? {
             if let Cut::Shards(shards) = self.layout.cut {
-                output.push(self.sharded(&batch, UInt32Array::from_value(shards, batch.num_rows()), output)?).await?;
+                output
+                    .push(self.sharded(
+                        &batch,
+                        UInt32Array::from_value(shards, batch.num_rows()),
+                        output,
+                    )?)
+                    .await?;
                 continue;
             }
             // The number of shards follows from the rows of the whole chunk.
@@ -52,10 +68,17 @@ impl StreamOperator for FindShard {
             }
             waiting.push(task.run.store.hold(batch)?);
         }
-        let shards = rows.into_iter().map(|rows| self.layout.segments(rows).min(u32::MAX.into()) as u32).collect_vec();
+        let shards = rows
+            .into_iter()
+            .map(|rows| self.layout.segments(rows).min(u32::MAX.into()) as u32)
+            .collect_vec();
         for held in waiting {
             let batch = held.into_batch()?;
-            let shards = census.chunks(&batch)?.into_iter().map(|chunk| shards[chunk]).collect();
+            let shards = census
+                .chunks(&batch)?
+                .into_iter()
+                .map(|chunk| shards[chunk])
+                .collect();
             output.push(self.sharded(&batch, shards, output)?).await?;
         }
         Ok(())
@@ -63,14 +86,24 @@ impl StreamOperator for FindShard {
 }
 
 impl FindShard {
-    fn sharded(&self, batch: &RecordBatch, shards: UInt32Array, output: &Output) -> Result<RecordBatch> {
+    fn sharded(
+        &self,
+        batch: &RecordBatch,
+        shards: UInt32Array,
+        output: &Output,
+    ) -> Result<RecordBatch> {
         let hashes = hash_rows(&columns(batch, &self.layout.by)?, 0)?;
-        let shard = hashes.into_iter().zip(shards.values()).map(|(hash, shards)| scale(hash, *shards as usize));
+        let shard = hashes
+            .into_iter()
+            .zip(shards.values())
+            .map(|(hash, shards)| scale(hash, *shards as usize));
         let shard = UInt32Array::from_iter_values(shard);
-        assemble(output.schema(), batch.num_rows(), |field| match field.name().as_str() {
-            SHARD => Ok(Arc::new(shard.clone())),
-            SHARDS => Ok(Arc::new(shards.clone())),
-            other => column(batch, other).cloned(),
+        assemble(output.schema(), batch.num_rows(), |field| {
+            match field.name().as_str() {
+                SHARD => Ok(Arc::new(shard.clone())),
+                SHARDS => Ok(Arc::new(shards.clone())),
+                other => column(batch, other).cloned(),
+            }
         })
     }
 }
@@ -84,11 +117,16 @@ struct Census {
 
 impl Census {
     fn chunks(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
-        let Some(encoder) = &self.encoder else { return Ok(vec![0; batch.num_rows()]) };
+        let Some(encoder) = &self.encoder else {
+            return Ok(vec![0; batch.num_rows()]);
+        };
         let mut chunks = Vec::with_capacity(batch.num_rows());
         for (rows, key) in encoder.encode(batch)?.iter().dedup_with_count() {
             let next = self.numbers.len();
-            chunks.extend(std::iter::repeat_n(*self.numbers.entry(key.data().into()).or_insert(next), rows));
+            chunks.extend(std::iter::repeat_n(
+                *self.numbers.entry(key.data().into()).or_insert(next),
+                rows,
+            ));
         }
         Ok(chunks)
     }

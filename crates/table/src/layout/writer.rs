@@ -5,13 +5,16 @@ use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{self, abbreviate, batch_of, column, schema_of};
-use anabranch_engine::connector::encode::{Chunk, append_row_group, file_writer};
-use anabranch_engine::connector::{
-    AtPath, Demand, Error, Held, Input, KeyChanges, KeyEncoder, Output, Result, SortKey, StreamOperator, Task, blocks,
-    hive_folder, in_parallel, only,
-};
-use anabranch_engine::storage::Outgoing;
+use anabranch_core::batches::{blocks, in_parallel};
+use anabranch_core::columns::{self, abbreviate, batch_of, column, schema_of};
+use anabranch_core::{AtPath, Error, Result};
+use anabranch_engine::operators::keys::{KeyChanges, KeyEncoder};
+use anabranch_engine::operators::{StreamOperator, only};
+use anabranch_engine::plan::{Demand, SortKey};
+use anabranch_engine::runtime::{Held, Input, Output, Task};
+use anabranch_formats::files::hive_folder;
+use anabranch_formats::parquet::encode::{ColumnChunk, append_row_group, file_writer};
+use anabranch_storage::Outgoing;
 use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Float32Type, Float64Type, Schema, SchemaRef};
@@ -24,16 +27,21 @@ use itertools::Itertools;
 use parquet::file::writer::SerializedFileWriter;
 use uuid::Uuid;
 
-use super::Spec;
 use super::cut::{Cutter, GroupLimit, Place, RowGroup};
-use super::recipe;
+use super::{Spec, recipe};
 use crate::log::{Receipt, Stats};
 use crate::mapping::relabelled;
 use crate::segment::{Tag, TaggedChunk};
 
-const WRITE_GROUP: GroupLimit = GroupLimit { rows: 1 << 17, bytes: 64 << 20 };
+const WRITE_GROUP: GroupLimit = GroupLimit {
+    rows: 1 << 17,
+    bytes: 64 << 20,
+};
 /// More rows share a dictionary, and queries still skip by the page.
-const COMPACT_GROUP: GroupLimit = GroupLimit { rows: 1 << 20, bytes: 192 << 20 };
+const COMPACT_GROUP: GroupLimit = GroupLimit {
+    rows: 1 << 20,
+    bytes: 192 << 20,
+};
 /// The rows that are brought together by chunk, where they come mixed.
 const BLOCK_BYTES: usize = 16 << 20;
 /// Shorter stretches of one chunk cost more to handle than to sort together.
@@ -45,7 +53,7 @@ pub(super) struct WriteSegments(pub Arc<Spec>);
 struct Encoded {
     group: RowGroup,
     rows: usize,
-    chunks: Vec<Chunk>,
+    chunks: Vec<ColumnChunk>,
     keys: [Vec<Option<String>>; 2],
     nan: Vec<String>,
 }
@@ -60,12 +68,23 @@ struct OpenSegment {
 #[async_trait]
 impl StreamOperator for WriteSegments {
     fn describe(&self) -> String {
-        let chunks = self.0.settings.chunking().map(|(time, unit)| format!(" in chunks by the {unit} of {time}"));
-        format!("write table {}{}: {}", self.0.name, chunks.unwrap_or_default(), self.0.layout)
+        let chunks = self
+            .0
+            .settings
+            .chunking()
+            .map(|(time, unit)| format!(" in chunks by the {unit} of {time}"));
+        format!(
+            "write table {}{}: {}",
+            self.0.name,
+            chunks.unwrap_or_default(),
+            self.0.layout
+        )
     }
 
     fn demand(&self, _: &Demand, _: usize, input: &Schema) -> Demand {
-        Demand::everything(input).and(self.0.place_columns()).and([super::SHARDS])
+        Demand::everything(input)
+            .and(self.0.place_columns())
+            .and([super::SHARDS])
     }
 
     fn holds_rows(&self) -> bool {
@@ -74,27 +93,53 @@ impl StreamOperator for WriteSegments {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let spec = &self.0;
-        let (false, Some(staged)) = (task.has_landed(spec.target, &spec.name), task.staged(spec.target)) else {
+        let (false, Some(staged)) = (
+            task.has_landed(spec.target, &spec.name),
+            task.staged(spec.target),
+        ) else {
             return Ok(());
         };
-        let stored = schema_of(spec.columns_in_files().map(|(_, physical)| physical.clone()));
-        let (groups, shared) = (self.row_groups(task, only(inputs)?), (spec.clone(), stored.clone()));
-        let mut groups =
-            task.run.writers.encode(groups, move |group| Encoded::new(group, &shared.0, &shared.1)).boxed();
+        let stored = schema_of(
+            spec.columns_in_files()
+                .map(|(_, physical)| physical.clone()),
+        );
+        let (groups, shared) = (
+            self.row_groups(task, only(inputs)?),
+            (spec.clone(), stored.clone()),
+        );
+        let mut groups = task
+            .run
+            .writers
+            .encode(groups, move |group| {
+                Encoded::new(group, &shared.0, &shared.1)
+            })
+            .boxed();
 
         let (id, mut open, mut receipt) = (Uuid::now_v7(), HashMap::new(), Receipt::default());
-        while let Some(Encoded { group, rows, chunks, keys: [first, last], nan }) = groups.try_next().await? {
+        while let Some(Encoded {
+            group,
+            rows,
+            chunks,
+            keys: [first, last],
+            nan,
+        }) = groups.try_next().await?
+        {
             let mut entry = match open.entry(group.segment) {
                 Entry::Occupied(entry) => entry,
-                Entry::Vacant(entry) => entry.insert_entry(OpenSegment::new(spec, &group, id, staged, &stored)?),
+                Entry::Vacant(entry) => {
+                    entry.insert_entry(OpenSegment::new(spec, &group, id, staged, &stored)?)
+                }
             };
             let OpenSegment { file, tag, .. } = entry.get_mut();
             append_row_group(file, chunks)?;
             tag.nan.extend(nan);
-            tag.keys = (!last.is_empty()).then(|| [tag.keys.take().map_or(first, |[first, _]| first), last]);
+            tag.keys = (!last.is_empty())
+                .then(|| [tag.keys.take().map_or(first, |[first, _]| first), last]);
             output.count_written(rows);
             if group.is_last {
-                receipt.added.push(entry.remove().close(spec, group.place, &stored)?);
+                receipt
+                    .added
+                    .push(entry.remove().close(spec, group.place, &stored)?);
             }
         }
         receipt.leave(staged)
@@ -105,20 +150,36 @@ impl WriteSegments {
     fn row_groups(&self, task: &Task, input: Input) -> BoxStream<'static, Result<RowGroup>> {
         let (spec, writers, width) = (self.0.clone(), &task.run.writers, task.run.writers.width());
         // A compaction may sort a row group once more, which takes about three times its memory.
-        let (most, copies) = if spec.compacted.is_some() { (COMPACT_GROUP, 3) } else { (WRITE_GROUP, 1) };
+        let (most, copies) = if spec.compacted.is_some() {
+            (COMPACT_GROUP, 3)
+        } else {
+            (WRITE_GROUP, 1)
+        };
         let share = task.run.working_memory / (copies * (width + 1));
-        let cutter = Cutter::new(&spec, task, GroupLimit { bytes: writers.share_of(most.bytes).min(share), ..most });
+        let cutter = Cutter::new(
+            &spec,
+            task,
+            GroupLimit {
+                bytes: writers.share_of(most.bytes).min(share),
+                ..most
+            },
+        );
         let block_bytes = writers.share_of(BLOCK_BYTES).min(share / 2);
         let blocks = blocks(input.batches(), move |_, bytes| bytes >= block_bytes);
         let stretches = in_parallel(blocks, width, move |block| stretches(block, &spec)).boxed();
         let groups = stream::try_unfold(Some((cutter, stretches)), |state| async move {
-            let Some((mut cutter, mut stretches)) = state else { return Result::<_>::Ok(None) };
+            let Some((mut cutter, mut stretches)) = state else {
+                return Result::<_>::Ok(None);
+            };
             Ok(Some(match stretches.try_next().await? {
                 Some(block) => (cutter.push(block)?, Some((cutter, stretches))),
                 None => (cutter.finish()?, None),
             }))
         });
-        groups.map_ok(|groups| stream::iter(groups).map(Ok)).try_flatten().boxed()
+        groups
+            .map_ok(|groups| stream::iter(groups).map(Ok))
+            .try_flatten()
+            .boxed()
     }
 }
 
@@ -126,7 +187,10 @@ impl WriteSegments {
 fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, RecordBatch)>> {
     let (schema, columns) = (block[0].schema(), spec.place_columns());
     let mut changes = KeyChanges::new(&schema, &columns)?;
-    let count = block.iter().map(|batch| Ok(changes.starts(batch)?.len())).sum::<Result<usize>>()?;
+    let count = block
+        .iter()
+        .map(|batch| Ok(changes.starts(batch)?.len()))
+        .sum::<Result<usize>>()?;
     let rows: usize = block.iter().map(RecordBatch::num_rows).sum();
     if count > 1 + rows / SHORT_STRETCH {
         let keys = columns.iter().map(SortKey::ascending).collect_vec();
@@ -135,9 +199,13 @@ fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, Rec
     let mut placed = Vec::new();
     for batch in block {
         for mut stretch in changes.stretches(&batch)? {
-            // A few late rows may wait long for their row group, and must not keep their whole batch in memory.
+            // A few late rows may wait long for their row group, and must not keep their whole
+            // batch in memory.
             if stretch.num_rows() < batch.num_rows() / 4 {
-                stretch = take_record_batch(&stretch, &UInt32Array::from_iter_values(0..stretch.num_rows() as u32))?;
+                stretch = take_record_batch(
+                    &stretch,
+                    &UInt32Array::from_iter_values(0..stretch.num_rows() as u32),
+                )?;
             }
             placed.push((Place::of(&stretch, spec)?, stretch));
         }
@@ -148,26 +216,41 @@ fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, Rec
 impl Encoded {
     fn new(mut group: RowGroup, spec: &Spec, stored: &SchemaRef) -> Result<Self> {
         let batches: Vec<_> = group.rows.drain(..).map(Held::into_batch).try_collect()?;
-        let in_file: Vec<_> = batches.iter().map(|batch| as_stored(batch, spec, stored)).try_collect()?;
+        let in_file: Vec<_> = batches
+            .iter()
+            .map(|batch| as_stored(batch, spec, stored))
+            .try_collect()?;
         let by = &spec.layout.by;
         // A partition column is in no file, and has one value in each.
-        let key_in_file = spec.physical_names(by.iter().filter(|name| !spec.partition_columns.contains(name)));
+        let key_in_file = spec.physical_names(
+            by.iter()
+                .filter(|name| !spec.partition_columns.contains(name)),
+        );
         let (first, last) = (&batches[0], &batches[batches.len() - 1]);
         let key = |batch: &RecordBatch, row: usize| {
-            let text =
-                |values: &dyn Array| values.is_valid(row).then(|| array_value_to_string(values, row)).transpose();
-            by.iter().map(|name| Ok(text(column(batch, name)?)?.map(|text| abbreviate(&text)))).collect::<Result<_>>()
+            let text = |values: &dyn Array| {
+                values
+                    .is_valid(row)
+                    .then(|| array_value_to_string(values, row))
+                    .transpose()
+            };
+            by.iter()
+                .map(|name| Ok(text(column(batch, name)?)?.map(|text| abbreviate(&text))))
+                .collect::<Result<_>>()
         };
         let columns = columns::names(first.schema_ref()).enumerate();
-        let nan = columns.filter(|(index, _)| batches.iter().any(|batch| has_nan(batch.column(*index))));
+        let nan =
+            columns.filter(|(index, _)| batches.iter().any(|batch| has_nan(batch.column(*index))));
         Ok(Self {
             keys: [key(first, 0)?, key(last, last.num_rows() - 1)?],
-            nan: nan.map(|(_, name)| spec.mapping.physical_name(name).to_owned()).collect(),
+            nan: nan
+                .map(|(_, name)| spec.mapping.physical_name(name).to_owned())
+                .collect(),
             rows: batches.iter().map(RecordBatch::num_rows).sum(),
             chunks: if spec.compacted.is_some() {
                 recipe::by_trial(&in_file, &key_in_file)
             } else {
-                recipe::quickly(&in_file)
+                recipe::encode_row_group(&in_file)
             }?,
             group,
         })
@@ -177,35 +260,68 @@ impl Encoded {
 /// The columns of `batch` that a file holds, in the `stored` schema.
 fn as_stored(batch: &RecordBatch, spec: &Spec, stored: &SchemaRef) -> Result<RecordBatch> {
     let arrays = spec.columns_in_files().map(|(name, physical)| {
-        let required = |_| Error::user(format!("`{name}` has a null inside it where the table allows none"));
+        let required = |_| {
+            Error::user(format!(
+                "`{name}` has a null inside it where the table allows none"
+            ))
+        };
         relabelled(column(batch, name)?, physical.data_type()).map_err(required)
     });
     batch_of(stored, arrays.collect::<Result<_>>()?, batch.num_rows())
 }
 
 fn has_nan(values: &dyn Array) -> bool {
-    values.as_primitive_opt::<Float64Type>().is_some_and(|values| values.iter().flatten().any(f64::is_nan))
-        || values.as_primitive_opt::<Float32Type>().is_some_and(|values| values.iter().flatten().any(f32::is_nan))
+    values
+        .as_primitive_opt::<Float64Type>()
+        .is_some_and(|values| values.iter().flatten().any(f64::is_nan))
+        || values
+            .as_primitive_opt::<Float32Type>()
+            .is_some_and(|values| values.iter().flatten().any(f32::is_nan))
 }
 
 impl OpenSegment {
     /// `id` rises with the time, so that names sort by chunk and then in the order of writing.
-    fn new(spec: &Spec, group: &RowGroup, id: Uuid, staged: &Path, stored: &SchemaRef) -> Result<Self> {
+    fn new(
+        spec: &Spec,
+        group: &RowGroup,
+        id: Uuid,
+        staged: &Path,
+        stored: &SchemaRef,
+    ) -> Result<Self> {
         let (chunking, start) = (spec.settings.chunking(), group.place.chunk);
-        let chunk = chunking.zip(start).map_or_else(|| "part".to_owned(), |((_, unit), start)| unit.label(start));
+        let chunk = chunking
+            .zip(start)
+            .map_or_else(|| "part".to_owned(), |((_, unit), start)| unit.label(start));
         let name = format!("{chunk}-{}-{:05}.parquet", id.simple(), group.segment);
-        let mut tag = Tag::new(spec.layout.scheme, spec.physical_names(&spec.layout.by), spec.compacted.clone());
+        let mut tag = Tag::new(
+            spec.layout.scheme,
+            spec.physical_names(&spec.layout.by),
+            spec.compacted.clone(),
+        );
         tag.chunk = chunking.map(|(column, unit)| TaggedChunk {
             column: spec.mapping.physical_name(column).to_owned(),
             unit,
             start,
         });
         tag.shard = group.place.shard;
-        let partition = spec.physical_names(&spec.partition_columns).into_iter().zip(&group.place.partition);
-        let path =
-            partition.map(|(column, value)| hive_folder(&column, value.as_deref())).chain([name.clone()]).join("/");
-        let file = Outgoing::create(&staged.join(name), &spec.root.join(&path), spec.name.as_ref())?;
-        Ok(Self { file: file_writer(file, stored)?, path, tag })
+        let partition = spec
+            .physical_names(&spec.partition_columns)
+            .into_iter()
+            .zip(&group.place.partition);
+        let path = partition
+            .map(|(column, value)| hive_folder(&column, value.as_deref()))
+            .chain([name.clone()])
+            .join("/");
+        let file = Outgoing::create(
+            &staged.join(name),
+            &spec.root.join(&path),
+            spec.name.as_ref(),
+        )?;
+        Ok(Self {
+            file: file_writer(file, stored)?,
+            path,
+            tag,
+        })
     }
 
     fn close(mut self, spec: &Spec, place: Place, stored: &Schema) -> Result<Add> {
@@ -214,11 +330,16 @@ impl OpenSegment {
         let keys = spec.physical_names(spec.layout.by.iter().chain(spec.time()));
         Ok(Add {
             path: self.path,
-            partition_values: spec.physical_names(&spec.partition_columns).into_iter().zip(place.partition).collect(),
+            partition_values: spec
+                .physical_names(&spec.partition_columns)
+                .into_iter()
+                .zip(place.partition)
+                .collect(),
             size: self.file.bytes_written() as i64,
             modification_time: chrono::Utc::now().timestamp_millis(),
             stats: Some(
-                serde_json::to_string(&Stats::new(&footer, stored, &keys, &self.tag.nan)?).at_path(&spec.name)?,
+                serde_json::to_string(&Stats::new(&footer, stored, &keys, &self.tag.nan)?)
+                    .at_path(&spec.name)?,
             ),
             tags: Some(self.tag.encode()),
             ..Add::default()

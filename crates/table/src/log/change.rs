@@ -1,12 +1,15 @@
 //! What one write does to a table, and whether it still can after other writers' commits.
 //!
-//! A change and its receipts are a stored format: they wait in the staging folder for whichever run publishes them.
+//! A change and its receipts are a stored format: they wait in the staging folder for whichever run
+//! publishes them.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use anabranch_engine::connector::{AtPath, Condition, Error, Expression, Landing, Result};
-use anabranch_engine::storage::{self, read_versioned, to_json};
+use anabranch_commit::Landing;
+use anabranch_core::{AtPath, Error, Result};
+use anabranch_sql::{Expression, condition_of};
+use anabranch_storage::{read_versioned, to_json};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
@@ -15,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Table;
 use crate::chunk::DAY;
-use crate::prune;
+use crate::log::prune;
 use crate::segment::Segment;
 
 const VERSION: u32 = 1;
@@ -85,37 +88,61 @@ impl Span {
     /// True for the rows inside it, where the column is of `data_type`.
     pub fn holds(&self, data_type: &DataType) -> Expr {
         let [start, end] = self.edges(data_type);
-        Expression::reference(&self.column).gt_eq(start).and(Expression::reference(&self.column).lt(end))
+        Expression::reference(&self.column)
+            .gt_eq(start)
+            .and(Expression::reference(&self.column).lt(end))
     }
 
     /// True for all other rows.
     pub fn excludes(&self, data_type: &DataType) -> Expr {
         let ([start, end], time) = (self.edges(data_type), Expression::reference(&self.column));
-        time.clone().lt(start).or(time.clone().gt_eq(end)).or(time.is_null())
+        time.clone()
+            .lt(start)
+            .or(time.clone().gt_eq(end))
+            .or(time.is_null())
     }
 
     fn edges(&self, data_type: &DataType) -> [Expr; 2] {
         [self.start, self.end].map(|time| match data_type {
-            DataType::Timestamp(_, zone) => lit(ScalarValue::TimestampMicrosecond(Some(time), zone.clone())),
+            DataType::Timestamp(_, zone) => {
+                lit(ScalarValue::TimestampMicrosecond(Some(time), zone.clone()))
+            }
             // A date counts as its first instant.
-            _ => lit(ScalarValue::Date32(Some((time + DAY - 1).div_euclid(DAY) as i32))),
+            _ => lit(ScalarValue::Date32(Some(
+                (time + DAY - 1).div_euclid(DAY) as i32
+            ))),
         })
     }
 
     /// The segments that may have rows inside it: those that have no others, and the rest.
     pub fn split<'a>(&self, table: &'a Table) -> Result<[Vec<&'a Segment>; 2]> {
-        let data_type = table.schema.field_with_name(&self.column).map_or(&DataType::Null, |time| time.data_type());
-        let inside = prune::segments(table, &Condition::of(&self.holds(data_type)))?;
+        let data_type = table
+            .schema
+            .field_with_name(&self.column)
+            .map_or(&DataType::Null, |time| time.data_type());
+        let inside = prune::segments(table, &condition_of(&self.holds(data_type)))?;
         let outside: HashSet<usize> =
-            prune::segments(table, &Condition::of(&self.excludes(data_type)))?.into_iter().collect();
-        let (across, within): (Vec<_>, Vec<_>) = inside.into_iter().partition(|index| outside.contains(index));
-        Ok([within, across].map(|indices| indices.into_iter().map(|index| &table.segments[index]).collect()))
+            prune::segments(table, &condition_of(&self.excludes(data_type)))?
+                .into_iter()
+                .collect();
+        let (across, within): (Vec<_>, Vec<_>) = inside
+            .into_iter()
+            .partition(|index| outside.contains(index));
+        Ok([within, across].map(|indices| {
+            indices
+                .into_iter()
+                .map(|index| &table.segments[index])
+                .collect()
+        }))
     }
 }
 
 impl Receipt {
     pub fn leave(&self, staged: &Path) -> Result<()> {
-        storage::write(&staged.join(format!("{RECEIPT}{}", uuid::Uuid::new_v4())), &to_json(self)?)
+        anabranch_storage::write(
+            &staged.join(format!("{RECEIPT}{}", uuid::Uuid::new_v4())),
+            &to_json(self)?,
+        )
     }
 }
 
@@ -123,18 +150,27 @@ impl Prepared {
     /// Completes `change` with the receipts in `staged`.
     pub fn new(table: &str, landing: Landing, mut change: Change, staged: &Path) -> Result<Self> {
         let mut added = Vec::new();
-        for name in storage::names_in(staged)?.into_iter().filter(|name| name.starts_with(RECEIPT)) {
-            let json = storage::read(&staged.join(name))?.unwrap_or_default();
+        for name in anabranch_storage::names_in(staged)?
+            .into_iter()
+            .filter(|name| name.starts_with(RECEIPT))
+        {
+            let json = anabranch_storage::read(&staged.join(name))?.unwrap_or_default();
             let receipt: Receipt = serde_json::from_slice(&json).at_path(staged)?;
             added.extend(receipt.added);
             change.rewritten.extend(receipt.rewritten);
         }
         added.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(Self { version: VERSION, table: table.to_owned(), landing, change, added })
+        Ok(Self {
+            version: VERSION,
+            table: table.to_owned(),
+            landing,
+            change,
+            added,
+        })
     }
 
     pub fn save(&self, staged: &Path) -> Result<()> {
-        storage::write(&staged.join(FILE), &to_json(self)?)
+        anabranch_storage::write(&staged.join(FILE), &to_json(self)?)
     }
 
     pub fn load(staged: &Path) -> Result<Option<Self>> {
@@ -143,13 +179,25 @@ impl Prepared {
 
     /// The segments to remove from the `current` table, unless the change no longer fits it.
     pub fn removals<'a>(&self, current: Option<&'a Table>) -> Result<Vec<&'a Segment>> {
-        let stale = |what: &str| Err(Error::Stale(format!("another writer has changed {what} of {}", self.table)));
+        let stale = |what: &str| {
+            Err(Error::conflict(format!(
+                "another writer has changed {what} of {}",
+                self.table
+            )))
+        };
         let change = &self.change;
-        if current.map(|table| &table.metadata) != change.base.as_ref().map(|(_, metadata)| metadata) {
+        if current.map(|table| &table.metadata)
+            != change.base.as_ref().map(|(_, metadata)| metadata)
+        {
             return stale("the columns or the settings");
         }
-        let (Some(table), Some((base, _))) = (current, &change.base) else { return Ok(Vec::new()) };
-        if table.check_writable(change.operation.removes_rows()).is_err() {
+        let (Some(table), Some((base, _))) = (current, &change.base) else {
+            return Ok(Vec::new());
+        };
+        if table
+            .check_writable(change.operation.removes_rows())
+            .is_err()
+        {
             return stale("the protocol");
         }
         let allows_appends = match change.operation {
@@ -161,7 +209,8 @@ impl Prepared {
         };
         if let Some(allows_appends) = allows_appends {
             for version in base + 1..=table.version {
-                let is_harmless = |commit: Vec<_>| !changes_rows(&commit) || allows_appends && is_append(&commit);
+                let is_harmless =
+                    |commit: Vec<_>| !changes_rows(&commit) || allows_appends && is_append(&commit);
                 if !table.actions(version)?.is_some_and(is_harmless) {
                     return stale("the rows");
                 }
@@ -185,14 +234,18 @@ impl Prepared {
     }
 }
 
-/// Whether a commit after `base` may have given one of `segments` another deletion vector, which keeps its path.
+/// Whether a commit after `base` may have given one of `segments` another deletion vector, which
+/// keeps its path.
 fn has_deleted_from(table: &Table, base: u64, segments: &HashSet<&String>) -> Result<bool> {
     if segments.is_empty() {
         return Ok(false);
     }
     let is_touched = |action: &Action| matches!(action, Action::Remove(remove) if segments.contains(&remove.path));
     for version in base + 1..=table.version {
-        if table.actions(version)?.is_none_or(|commit| commit.iter().any(is_touched)) {
+        if table
+            .actions(version)?
+            .is_none_or(|commit| commit.iter().any(is_touched))
+        {
             return Ok(true);
         }
     }
@@ -201,7 +254,16 @@ fn has_deleted_from(table: &Table, base: u64, segments: &HashSet<&String>) -> Re
 
 fn changes_rows(commit: &[Action]) -> bool {
     commit.iter().any(|action| {
-        matches!(action, Action::Add(Add { data_change: true, .. }) | Action::Remove(Remove { data_change: true, .. }))
+        matches!(
+            action,
+            Action::Add(Add {
+                data_change: true,
+                ..
+            }) | Action::Remove(Remove {
+                data_change: true,
+                ..
+            })
+        )
     })
 }
 
@@ -210,5 +272,8 @@ fn is_append(commit: &[Action]) -> bool {
         Action::CommitInfo(info) => info.operation_parameters.as_ref()?.get("mode").cloned(),
         _ => None,
     };
-    commit.iter().find_map(mode).is_some_and(|mode| mode == "Append")
+    commit
+        .iter()
+        .find_map(mode)
+        .is_some_and(|mode| mode == "Append")
 }

@@ -1,6 +1,8 @@
-//! Deletion vectors, with which other writers delete some rows of a segment and leave its file as it is.
+//! Deletion vectors, with which other writers delete some rows of a segment and leave its file as
+//! it is.
 
-use anabranch_engine::connector::{Error, Result, guarded};
+use anabranch_core::panics::guarded;
+use anabranch_core::{Error, Result};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use deltalake_core::kernel::StorageType;
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
@@ -15,13 +17,20 @@ impl Table {
             return Ok(vec![RowSelector::select(stored_rows as usize)].into());
         };
         let unreadable = |cause: &str| -> Error {
-            self.location.unreadable(&format!("the deletion vector of {}", segment.add.path), cause)
+            self.location.unreadable(
+                &format!("the deletion vector of {}", segment.add.path),
+                cause,
+            )
         };
         if vector.storage_type == StorageType::AbsolutePath {
-            return Err(unreadable("it has an absolute path, and a path must lead into the table's own folder"));
+            return Err(unreadable(
+                "it has an absolute path, and a path must lead into the table's own folder",
+            ));
         }
         let log = self.delta.log_store();
-        let storage = self.location.wait(async { Ok(log.engine(None).storage_handler()) })?;
+        let storage = self
+            .location
+            .wait(async { Ok(log.engine(None).storage_handler()) })?;
         let read = || {
             let descriptor = DeletionVectorDescriptor {
                 storage_type: vector.storage_type.as_ref().parse()?,
@@ -34,7 +43,9 @@ impl Table {
         };
         let deleted = guarded(read).ok_or_else(|| unreadable("it is damaged"))?;
         let deleted = deleted.map_err(|error| unreadable(&error.to_string()))?;
-        if deleted.len() != vector.cardinality.unsigned_abs() || deleted.max().is_some_and(|last| last >= stored_rows) {
+        if deleted.len() != vector.cardinality.unsigned_abs()
+            || deleted.max().is_some_and(|last| last >= stored_rows)
+        {
             return Err(unreadable("it does not match the segment's rows"));
         }
         let mut start = 0;
@@ -43,6 +54,9 @@ impl Table {
             start = end + 1;
             stretch
         });
-        Ok(RowSelection::from_consecutive_ranges(stretches.filter(|rows| !rows.is_empty()), stored_rows as usize))
+        Ok(RowSelection::from_consecutive_ranges(
+            stretches.filter(|rows| !rows.is_empty()),
+            stored_rows as usize,
+        ))
     }
 }

@@ -1,6 +1,8 @@
 //! The features of the Delta protocol that we have, and the refusal of the others.
 
-use deltalake_core::kernel::{DataType, Metadata, Protocol, StructField, StructType, contains_timestampntz};
+use deltalake_core::kernel::{
+    DataType, Metadata, Protocol, StructField, StructType, contains_timestampntz,
+};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -20,8 +22,14 @@ const LEGACY: [(i32, &str); 7] = [
 ];
 
 fn reader_features(protocol: &Protocol) -> Vec<String> {
-    let named = protocol.reader_features().into_iter().flatten().map(ToString::to_string);
-    named.chain((protocol.min_reader_version() == 2).then(|| "columnMapping".to_owned())).collect()
+    let named = protocol
+        .reader_features()
+        .into_iter()
+        .flatten()
+        .map(ToString::to_string);
+    named
+        .chain((protocol.min_reader_version() == 2).then(|| "columnMapping".to_owned()))
+        .collect()
 }
 
 fn writer_features(protocol: &Protocol) -> Vec<String> {
@@ -36,12 +44,20 @@ fn writer_features(protocol: &Protocol) -> Vec<String> {
 }
 
 fn is_set(metadata: &Metadata, property: &str, off: &str) -> bool {
-    metadata.configuration().get(property).is_some_and(|value| !value.eq_ignore_ascii_case(off))
+    metadata
+        .configuration()
+        .get(property)
+        .is_some_and(|value| !value.eq_ignore_ascii_case(off))
 }
 
 pub(super) fn mapping_mode(protocol: &Protocol, metadata: &Metadata) -> MappingMode {
-    let is_allowed = reader_features(protocol).iter().any(|feature| feature == "columnMapping");
-    let mode = metadata.configuration().get("delta.columnMapping.mode").filter(|_| is_allowed);
+    let is_allowed = reader_features(protocol)
+        .iter()
+        .any(|feature| feature == "columnMapping");
+    let mode = metadata
+        .configuration()
+        .get("delta.columnMapping.mode")
+        .filter(|_| is_allowed);
     match mode.map(|mode| mode.to_lowercase()).as_deref() {
         Some("name") => MappingMode::Name,
         Some("id") => MappingMode::Id,
@@ -56,7 +72,11 @@ pub(super) fn has_widened_columns(columns: &StructType) -> bool {
 /// Whether we do all that `feature` asks of a reader of `columns`.
 fn is_readable(feature: &str, columns: &StructType) -> bool {
     match feature.trim_end_matches("-preview") {
-        TIMESTAMP_NTZ | "v2Checkpoint" | "vacuumProtocolCheck" | "columnMapping" | "deletionVectors" => true,
+        TIMESTAMP_NTZ
+        | "v2Checkpoint"
+        | "vacuumProtocolCheck"
+        | "columnMapping"
+        | "deletionVectors" => true,
         "typeWidening" | "variantType" => true,
         "variantShredding" => !has_variant(columns),
         _ => false,
@@ -65,22 +85,36 @@ fn is_readable(feature: &str, columns: &StructType) -> bool {
 
 fn refuse(lacking: Vec<String>, verb: &str) -> Result<(), String> {
     let plural = if lacking.len() > 1 { "s" } else { "" };
-    let lacking = lacking.iter().sorted().map(|feature| format!("`{feature}`")).join(", ");
+    let lacking = lacking
+        .iter()
+        .sorted()
+        .map(|feature| format!("`{feature}`"))
+        .join(", ");
     if lacking.is_empty() {
         Ok(())
     } else {
-        Err(format!("it uses the Delta feature{plural} {lacking}, which Anabranch cannot {verb}"))
+        Err(format!(
+            "it uses the Delta feature{plural} {lacking}, which Anabranch cannot {verb}"
+        ))
     }
 }
 
 pub(super) fn check_readable(protocol: &Protocol, columns: &StructType) -> Result<(), String> {
-    refuse(reader_features(protocol).into_iter().filter(|feature| !is_readable(feature, columns)).collect(), "read")
+    refuse(
+        reader_features(protocol)
+            .into_iter()
+            .filter(|feature| !is_readable(feature, columns))
+            .collect(),
+        "read",
+    )
 }
 
 pub(super) fn check_writable(table: &Table, removes_rows: bool) -> Result<(), String> {
     let (metadata, columns) = (&table.metadata, &table.stored_schema);
     if removes_rows && is_set(metadata, "delta.appendOnly", "false") {
-        return Err("it has `delta.appendOnly` set, so no row may be changed or removed".to_owned());
+        return Err(
+            "it has `delta.appendOnly` set, so no row may be changed or removed".to_owned(),
+        );
     }
     let is_annotated = |prefix| has_annotation(columns, prefix);
     // A table may allow a feature and make no use of it.
@@ -89,12 +123,21 @@ pub(super) fn check_writable(table: &Table, removes_rows: bool) -> Result<(), St
         "invariants" => is_annotated("delta.invariants"),
         "generatedColumns" => is_annotated("delta.generationExpression"),
         "identityColumns" => is_annotated("delta.identity."),
-        "checkConstraints" => metadata.configuration().keys().any(|key| key.starts_with("delta.constraints.")),
+        "checkConstraints" => metadata
+            .configuration()
+            .keys()
+            .any(|key| key.starts_with("delta.constraints.")),
         "changeDataFeed" => removes_rows && is_set(metadata, "delta.enableChangeDataFeed", "false"),
         "variantType" | "variantType-preview" => has_variant(columns),
         other => !is_readable(other, columns),
     };
-    refuse(writer_features(&table.protocol).into_iter().filter(is_in_the_way).collect(), "write")
+    refuse(
+        writer_features(&table.protocol)
+            .into_iter()
+            .filter(is_in_the_way)
+            .collect(),
+        "write",
+    )
 }
 
 /// Whether `test` holds for `data_type` or for any type inside it.
@@ -103,13 +146,16 @@ fn any_type(data_type: &DataType, test: &dyn Fn(&DataType) -> bool) -> bool {
         || match data_type {
             DataType::Struct(parts) => parts.fields().any(|part| any_type(part.data_type(), test)),
             DataType::Array(list) => any_type(list.element_type(), test),
-            DataType::Map(map) => any_type(map.key_type(), test) || any_type(map.value_type(), test),
+            DataType::Map(map) => {
+                any_type(map.key_type(), test) || any_type(map.value_type(), test)
+            }
             _ => false,
         }
 }
 
 fn has_annotation(columns: &StructType, prefix: &str) -> bool {
-    let is_annotated = |column: &StructField| column.metadata.keys().any(|key| key.starts_with(prefix));
+    let is_annotated =
+        |column: &StructField| column.metadata.keys().any(|key| key.starts_with(prefix));
     any_type(
         &columns.clone().into(),
         &|found| matches!(found, DataType::Struct(parts) if parts.fields().any(is_annotated)),
@@ -117,19 +163,29 @@ fn has_annotation(columns: &StructType, prefix: &str) -> bool {
 }
 
 fn has_variant(columns: &StructType) -> bool {
-    any_type(&columns.clone().into(), &|found| matches!(found, DataType::Variant(_)))
+    any_type(&columns.clone().into(), &|found| {
+        matches!(found, DataType::Variant(_))
+    })
 }
 
 /// The protocol that a table of `schema` needs, unless its `current` one will do.
-pub(crate) fn protocol_for(schema: &StructType, current: Option<&Protocol>) -> serde_json::Result<Option<Protocol>> {
-    let (mut readers, mut writers) =
-        current.map(|has| (reader_features(has), writer_features(has))).unwrap_or_default();
-    if contains_timestampntz(schema.fields()) && !readers.iter().any(|feature| feature == TIMESTAMP_NTZ) {
+pub(crate) fn protocol_for(
+    schema: &StructType,
+    current: Option<&Protocol>,
+) -> serde_json::Result<Option<Protocol>> {
+    let (mut readers, mut writers) = current
+        .map(|has| (reader_features(has), writer_features(has)))
+        .unwrap_or_default();
+    if contains_timestampntz(schema.fields())
+        && !readers.iter().any(|feature| feature == TIMESTAMP_NTZ)
+    {
         readers.push(TIMESTAMP_NTZ.to_owned());
         writers.push(TIMESTAMP_NTZ.to_owned());
-        let protocol =
-            json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
+        let protocol = json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
         return serde_json::from_value(protocol).map(Some);
     }
-    current.is_none().then(|| serde_json::from_value(json!({"minReaderVersion": 1, "minWriterVersion": 2}))).transpose()
+    current
+        .is_none()
+        .then(|| serde_json::from_value(json!({"minReaderVersion": 1, "minWriterVersion": 2})))
+        .transpose()
 }

@@ -1,21 +1,27 @@
-//! A table's log, which deltalake-core replays: one version of it is a [`Table`], and a [`Change`] makes the next.
+//! A table's log, which deltalake-core replays: one version of it is a [`Table`], and a [`Change`]
+//! makes the next.
 
 mod change;
 mod cursors;
 mod deletions;
 mod features;
+pub(crate) mod prune;
 mod publish;
-mod stats;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_engine::columns::{TEXT, cast, column};
-use anabranch_engine::connector::{AtPath, Error, Result, StepPlanner, TABLE_LOG, parquet_footer, wait};
-use anabranch_engine::storage::{self, Blob};
+use anabranch_commit::TABLE_LOG;
+use anabranch_core::columns::{cast, column};
+use anabranch_core::threads::wait;
+use anabranch_core::types::TEXT;
+use anabranch_core::{AtPath, Error, Result};
+use anabranch_engine::plan::StepPlanner;
+use anabranch_formats::parquet::parquet_footer;
 use anabranch_pipeline::Diagnostic;
+use anabranch_storage::Blob;
 use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 use deltalake_core::kernel::{Action, EagerSnapshot, Metadata, Protocol, StructType};
@@ -26,15 +32,15 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::PageIndexPolicy;
 use percent_encoding::percent_decode_str;
 
-pub(crate) use change::{Change, Operation, Receipt, Span};
-pub(crate) use features::protocol_for;
-pub(crate) use publish::{PUBLISHER, destination, publish};
-pub(crate) use stats::Stats;
-
 use crate::mapping::Mapping;
 use crate::policy::{self, Settings};
 use crate::schema::engine_schema;
 use crate::segment::Segment;
+
+pub(crate) use crate::stats::Stats;
+pub(crate) use change::{Change, Operation, Receipt, Span};
+pub(crate) use features::protocol_for;
+pub(crate) use publish::{PUBLISHER, destination, publish};
 
 /// Where a table is, or is to be.
 #[derive(Clone, Debug)]
@@ -67,7 +73,10 @@ pub(crate) struct Opened(Mutex<HashMap<PathBuf, Option<Arc<Table>>>>);
 
 impl Opened {
     /// The latest version, if there is a table, and whether an earlier step has opened it.
-    pub fn latest(step: &mut StepPlanner<'_, '_>, location: &Location) -> Result<(Option<Arc<Table>>, bool)> {
+    pub fn latest(
+        step: &mut StepPlanner<'_, '_>,
+        location: &Location,
+    ) -> Result<(Option<Arc<Table>>, bool)> {
         let opened = step.memo::<Self>();
         let mut tables = opened.0.lock();
         if let Some(table) = tables.get(&location.root) {
@@ -93,10 +102,15 @@ impl Location {
         if name.is_empty() {
             return Err(Diagnostic::new("the table's path is empty"));
         }
-        let root = storage::real_path(&storage::locate(name, folder)?).at_path(name)?;
+        let root = anabranch_storage::real_path(&anabranch_storage::locate(name, folder)?)
+            .at_path(name)?;
         // A commit's journal holds it as text.
-        root.to_str().ok_or_else(|| Diagnostic::new(format!("the path of {name} is not UTF-8")))?;
-        Ok(Self { name: name.to_owned(), root })
+        root.to_str()
+            .ok_or_else(|| Diagnostic::new(format!("the path of {name} is not UTF-8")))?;
+        Ok(Self {
+            name: name.to_owned(),
+            root,
+        })
     }
 
     /// Absolute and without links, or an `s3://` URL.
@@ -106,7 +120,7 @@ impl Location {
 
     /// Whether the folder has a Delta log.
     pub fn has_log(&self) -> Result<bool> {
-        storage::is_folder(&self.log())
+        anabranch_storage::is_folder(&self.log())
     }
 
     pub(crate) fn log(&self) -> PathBuf {
@@ -141,29 +155,43 @@ impl Location {
         if !self.has_log()? {
             return Ok(None);
         }
-        // The library decodes a table's URL twice, which turns `a%20b` into `a b`. So the folder is the store's root.
+        // The library decodes a table's URL twice, which turns `a%20b` into `a b`. So the folder is
+        // the store's root.
         let url = url::Url::parse("file:///").map_err(|error| self.error(error))?;
-        let store = storage::store(&self.root)?;
+        let store = anabranch_storage::store(&self.root)?;
         let loaded = self.wait(async {
-            let mut delta = DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(store, url).build()?;
+            let mut delta = DeltaTableBuilder::from_url(url.clone())?
+                .with_storage_backend(store, url)
+                .build()?;
             match delta.update_incremental(version).await {
                 Err(DeltaTableError::NotATable(_)) => Ok(None),
                 loaded => loaded.map(|()| Some(delta)),
             }
         });
-        loaded?.map(|delta| Table::new(self.clone(), delta)).transpose()
+        loaded?
+            .map(|delta| Table::new(self.clone(), delta))
+            .transpose()
     }
 
     /// Refuses a folder that holds other files, which a vacuum would delete.
     pub(crate) fn check_is_free(&self) -> Result<()> {
-        // A first commit makes the log before it moves anything in. In a bucket, an empty log is not to be seen.
-        let is_ours = |name: &str| storage::is_object(&self.root) && (is_segment_name(name) || name == cursors::FOLDER);
-        let other = storage::names_in(&self.root)?.into_iter().find(|name| !name.starts_with('.') && !is_ours(name));
+        // A first commit makes the log before it moves anything in. In a bucket, an empty log is
+        // not to be seen.
+        let is_ours = |name: &str| {
+            anabranch_storage::is_object(&self.root)
+                && (is_segment_name(name) || name == cursors::FOLDER)
+        };
+        let other = anabranch_storage::names_in(&self.root)?
+            .into_iter()
+            .find(|name| !name.starts_with('.') && !is_ours(name));
         let is_begun = self.has_log()?;
         match other.filter(|_| !is_begun) {
-            Some(name) => Err(Diagnostic::new(format!("{} is no table, and holds `{name}`", self.name))
-                .help("a new table needs an empty folder")
-                .into()),
+            Some(name) => Err(Diagnostic::new(format!(
+                "{} is no table, and holds `{name}`",
+                self.name
+            ))
+            .help("a new table needs an empty folder")
+            .into()),
             None => Ok(()),
         }
     }
@@ -175,9 +203,10 @@ impl Location {
 
     pub(crate) fn file(&self, path: &str) -> Result<Blob> {
         Blob::open(&self.root.join(path), path, None).map_err(|error| match error {
-            Error::File { source, .. } if source.kind() == std::io::ErrorKind::NotFound => {
-                self.error(format!("{path} is missing")).help("a vacuum removes the files of old versions").into()
-            }
+            Error::File { source, .. } if source.kind() == std::io::ErrorKind::NotFound => self
+                .error(format!("{path} is missing"))
+                .help("a vacuum removes the files of old versions")
+                .into(),
             Error::File { source, .. } => self.unreadable(path, source),
             other => other,
         })
@@ -190,11 +219,22 @@ impl Location {
 
 impl Table {
     fn new(location: Location, delta: DeltaTable) -> Result<Self> {
-        let snapshot = delta.snapshot().map_err(|error| location.error(error))?.snapshot().clone();
-        let (metadata, protocol, stored_schema) =
-            (snapshot.metadata().clone(), snapshot.protocol().clone(), snapshot.schema());
-        features::check_readable(&protocol, &stored_schema).map_err(|error| location.error(error))?;
-        let settings = metadata.configuration().get(policy::PROPERTY).map(|property| Settings::decode(property));
+        let snapshot = delta
+            .snapshot()
+            .map_err(|error| location.error(error))?
+            .snapshot()
+            .clone();
+        let (metadata, protocol, stored_schema) = (
+            snapshot.metadata().clone(),
+            snapshot.protocol().clone(),
+            snapshot.schema(),
+        );
+        features::check_readable(&protocol, &stored_schema)
+            .map_err(|error| location.error(error))?;
+        let settings = metadata
+            .configuration()
+            .get(policy::PROPERTY)
+            .map(|property| Settings::decode(property));
         let mut segments = segments(&location, &snapshot)?;
         // The hashes and bounds that a tag vouches for are those of the narrower type.
         if features::has_widened_columns(&stored_schema) {
@@ -204,7 +244,10 @@ impl Table {
             mapping: Mapping::new(&stored_schema, features::mapping_mode(&protocol, &metadata))?,
             version: snapshot.version(),
             schema: engine_schema(&stored_schema)?,
-            settings: settings.transpose().map_err(|error| location.error(error))?.unwrap_or_default(),
+            settings: settings
+                .transpose()
+                .map_err(|error| location.error(error))?
+                .unwrap_or_default(),
             segments,
             transactions: Mutex::default(),
             location,
@@ -223,7 +266,8 @@ impl Table {
         self.segments.iter().map(|segment| segment.rows).sum()
     }
 
-    /// Refuses a table whose rules we would not keep. `removes_rows` is for a change that is more than an addition.
+    /// Refuses a table whose rules we would not keep. `removes_rows` is for a change that is more
+    /// than an addition.
     pub fn check_writable(&self, removes_rows: bool) -> Result<(), Diagnostic> {
         features::check_writable(self, removes_rows).map_err(|error| self.location.error(error))
     }
@@ -236,14 +280,24 @@ impl Table {
         })
     }
 
-    /// How the log spells the path of each segment. A removal counts only if it repeats that letter for letter, and
-    /// writers differ in what they escape.
+    /// How the log spells the path of each segment. A removal counts only if it repeats that letter
+    /// for letter, and writers differ in what they escape.
     fn spelt_paths(&self) -> Result<HashMap<String, String>> {
-        let batches = self.delta.snapshot().and_then(|state| state.add_actions_batches(false));
+        let batches = self
+            .delta
+            .snapshot()
+            .and_then(|state| state.add_actions_batches(false));
         let mut paths = HashMap::new();
         for batch in batches.map_err(|error| self.location.error(error))? {
-            for spelt in cast(column(&batch, "path")?, &TEXT)?.as_string_view().iter().flatten() {
-                paths.insert(percent_decode_str(spelt).decode_utf8_lossy().into_owned(), spelt.to_owned());
+            for spelt in cast(column(&batch, "path")?, &TEXT)?
+                .as_string_view()
+                .iter()
+                .flatten()
+            {
+                paths.insert(
+                    percent_decode_str(spelt).decode_utf8_lossy().into_owned(),
+                    spelt.to_owned(),
+                );
             }
         }
         Ok(paths)
@@ -251,7 +305,7 @@ impl Table {
 
     /// Whether nothing has been committed since.
     fn is_latest(&self) -> Result<bool> {
-        Ok(storage::stamp(&self.location.entry(self.version + 1))?.is_none())
+        Ok(anabranch_storage::stamp(&self.location.entry(self.version + 1))?.is_none())
     }
 
     /// The version that the log records for the transaction `id`.
@@ -260,7 +314,9 @@ impl Table {
             return Ok(*known);
         }
         let log = self.delta.log_store();
-        let version = self.location.wait(async { self.delta.snapshot()?.transaction_version(&*log, id).await })?;
+        let version = self
+            .location
+            .wait(async { self.delta.snapshot()?.transaction_version(&*log, id).await })?;
         self.transactions.lock().insert(id.to_owned(), version);
         Ok(version)
     }
@@ -268,28 +324,43 @@ impl Table {
 
 /// Whether it is the name of a segment of ours: its chunk, the id of its write and a number.
 fn is_segment_name(name: &str) -> bool {
-    name.rsplit('-').nth(1).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok_and(|id| id.get_version_num() == 7))
+    name.rsplit('-')
+        .nth(1)
+        .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok_and(|id| id.get_version_num() == 7))
 }
 
 fn segments(location: &Location, snapshot: &EagerSnapshot) -> Result<Vec<Segment>> {
-    let files = snapshot.try_log_data().map_err(|error| location.error(error))?;
+    let files = snapshot
+        .try_log_data()
+        .map_err(|error| location.error(error))?;
     let segments = files.into_iter().map(|file| {
         #[expect(deprecated, reason = "nothing else gives a file's tags")]
         let add = file.add_action();
         if add.path.contains(":/")
-            || Path::new(&add.path).components().any(|part| !matches!(part, Component::Normal(_)))
+            || Path::new(&add.path)
+                .components()
+                .any(|part| !matches!(part, Component::Normal(_)))
         {
             return Err(location
-                .error(format!("it lists {}, and a path must lead into its own folder", add.path))
+                .error(format!(
+                    "it lists {}, and a path must lead into its own folder",
+                    add.path
+                ))
                 .into());
         }
         let stored_rows = match file.num_records() {
             Some(rows) => rows as u64,
-            None => {
-                location.footer(&add.path, PageIndexPolicy::Skip)?.metadata().file_metadata().num_rows().unsigned_abs()
-            }
+            None => location
+                .footer(&add.path, PageIndexPolicy::Skip)?
+                .metadata()
+                .file_metadata()
+                .num_rows()
+                .unsigned_abs(),
         };
-        let deleted_rows = add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs());
+        let deleted_rows = add
+            .deletion_vector
+            .as_ref()
+            .map_or(0, |vector| vector.cardinality.unsigned_abs());
         Ok(Segment::new(add, stored_rows.saturating_sub(deleted_rows)))
     });
     let mut segments = segments.collect::<Result<Vec<_>>>()?;

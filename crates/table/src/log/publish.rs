@@ -1,7 +1,7 @@
 //! Adds a change to a table's log.
 //!
-//! deltalake-core's own commit neither syncs its file nor knows our rules of conflict, so the entry is written
-//! here. That fails if the version exists, which is all that the protocol asks.
+//! deltalake-core's own commit neither syncs its file nor knows our rules of conflict, so the entry
+//! is written here. That fails if the version exists, which is all that the protocol asks.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,10 +9,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_engine::connector::{
-    AtPath, Content, CursorChanges, Destination, Error, Landing, Ledger, Result, Sink, Trace, Write,
-};
-use anabranch_engine::storage::{self, Upload, sync};
+use anabranch_commit::{Content, CursorChanges, Destination, Landing, Ledger, Sink, Trace, Write};
+use anabranch_core::{AtPath, Error, Result};
+use anabranch_storage::{Upload, sync};
 use chrono::{DateTime, Utc};
 use deltalake_core::checkpoints;
 use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, Transaction};
@@ -36,8 +35,19 @@ struct TableSink {
 }
 
 /// The target that takes `change`, which was planned on `base`.
-pub(crate) fn destination(location: Location, base: Option<Arc<Table>>, change: Change) -> Destination {
-    Destination::Managed(location.log(), Arc::new(TableSink { location, seen: Mutex::new(base), change }))
+pub(crate) fn destination(
+    location: Location,
+    base: Option<Arc<Table>>,
+    change: Change,
+) -> Destination {
+    Destination::Managed(
+        location.log(),
+        Arc::new(TableSink {
+            location,
+            seen: Mutex::new(base),
+            change,
+        }),
+    )
 }
 
 impl TableSink {
@@ -56,7 +66,9 @@ fn transaction_id(write: &Write) -> String {
 }
 
 fn has_landed(table: Option<&Table>, write: &Write) -> Result<bool> {
-    Ok(table.map_or(Ok(None), |table| table.transaction(&transaction_id(write)))?.is_some())
+    Ok(table
+        .map_or(Ok(None), |table| table.transaction(&transaction_id(write)))?
+        .is_some())
 }
 
 impl Ledger for TableSink {
@@ -65,13 +77,29 @@ impl Ledger for TableSink {
     }
 
     fn landed_runs(&self, since: DateTime<Utc>) -> Result<Vec<String>> {
-        let Some(table) = self.current()? else { return Ok(Vec::new()) };
+        let Some(table) = self.current()? else {
+            return Ok(Vec::new());
+        };
         let mut run_ids = Vec::new();
         for version in (0..=table.version).rev() {
-            let Some(actions) = table.actions(version)? else { break };
+            let Some(actions) = table.actions(version)? else {
+                break;
+            };
             for action in actions {
-                let Action::Txn(Transaction { app_id, last_updated, .. }) = action else { continue };
-                let Some(run_id) = app_id.strip_prefix(TRANSACTION_PREFIX).and_then(Write::run_id_in) else { continue };
+                let Action::Txn(Transaction {
+                    app_id,
+                    last_updated,
+                    ..
+                }) = action
+                else {
+                    continue;
+                };
+                let Some(run_id) = app_id
+                    .strip_prefix(TRANSACTION_PREFIX)
+                    .and_then(Write::run_id_in)
+                else {
+                    continue;
+                };
                 if last_updated.is_some_and(|time| time < since.timestamp_millis()) {
                     return Ok(run_ids);
                 }
@@ -82,26 +110,37 @@ impl Ledger for TableSink {
     }
 
     fn content(&self) -> Result<Content> {
-        self.current()?.map_or(Ok(Content::Empty), |table| cursors::content(&table))
+        self.current()?
+            .map_or(Ok(Content::Empty), |table| cursors::content(&table))
     }
 
     fn cursor(&self, name: &str) -> Result<Option<String>> {
-        self.current()?.map_or(Ok(None), |table| cursors::read(&table, name))
+        self.current()?
+            .map_or(Ok(None), |table| cursors::read(&table, name))
     }
 
     fn cursor_names(&self) -> Result<Vec<String>> {
-        self.current()?.map_or(Ok(Vec::new()), |table| cursors::names(&table))
+        self.current()?
+            .map_or(Ok(Vec::new()), |table| cursors::names(&table))
     }
 
     fn trace_of(&self, pipeline: &str) -> Result<Option<Trace>> {
-        let Some(table) = self.current()? else { return Ok(None) };
+        let Some(table) = self.current()? else {
+            return Ok(None);
+        };
         let adds_rows = |action: &Action| matches!(action, Action::Add(add) if add.data_change);
         let is_plain_write = |action: &Action| {
-            let Action::Txn(Transaction { app_id, .. }) = action else { return false };
-            app_id.strip_prefix(TRANSACTION_PREFIX).is_some_and(|id| Write::is_plain_of(id, pipeline))
+            let Action::Txn(Transaction { app_id, .. }) = action else {
+                return false;
+            };
+            app_id
+                .strip_prefix(TRANSACTION_PREFIX)
+                .is_some_and(|id| Write::is_plain_of(id, pipeline))
         };
         for version in (0..=table.version).rev() {
-            let Some(actions) = table.actions(version)? else { break };
+            let Some(actions) = table.actions(version)? else {
+                break;
+            };
             if actions.iter().any(adds_rows) && actions.iter().any(is_plain_write) {
                 return Ok(Some(Trace::PlainWrite));
             }
@@ -116,10 +155,11 @@ impl Ledger for TableSink {
     fn change_cursors(&self, changes: &CursorChanges) -> Result<()> {
         loop {
             let table = self.location.table()?;
-            let info =
-                json!({"commitInfo": {"timestamp": Utc::now().timestamp_millis(), "operation": "change cursor"}});
+            let info = json!({"commitInfo": {"timestamp": Utc::now().timestamp_millis(), "operation": "change cursor"}});
             let changed = cursors::write(&self.location, Some(&table), changes)?;
-            let lines = [info].into_iter().chain(changed.into_iter().map(|action| json!(Action::Txn(action))));
+            let lines = [info]
+                .into_iter()
+                .chain(changed.into_iter().map(|action| json!(Action::Txn(action))));
             if commit(&self.location, Some(table), lines)? {
                 return Ok(());
             }
@@ -141,8 +181,13 @@ impl Sink for TableSink {
 
 pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
     // The staging folder is removed only after its commit.
-    let (Some(prepared), Some(root)) = (Prepared::load(staged)?, log.parent()) else { return Ok(()) };
-    let location = Location { name: prepared.table.clone(), root: root.to_owned() };
+    let (Some(prepared), Some(root)) = (Prepared::load(staged)?, log.parent()) else {
+        return Ok(());
+    };
+    let location = Location {
+        name: prepared.table.clone(),
+        root: root.to_owned(),
+    };
     // Each turn after the first follows a commit of another program's.
     loop {
         let current = location.open(None)?;
@@ -150,7 +195,7 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
             return Ok(());
         }
         let removed = prepared.removals(current.as_ref())?;
-        storage::create_folder(log)?;
+        anabranch_storage::create_folder(log)?;
         move_in(&prepared.added, staged, root)?;
         let mut cursors = cursors::write(&location, current.as_ref(), &prepared.landing.cursors)?;
         if !cursors.is_empty() {
@@ -160,8 +205,12 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
             cursors.push(cursors::note_rows(rows_before + rows_added > rows_removed));
         }
 
-        let spelt =
-            current.as_ref().filter(|_| !removed.is_empty()).map(Table::spelt_paths).transpose()?.unwrap_or_default();
+        let spelt = current
+            .as_ref()
+            .filter(|_| !removed.is_empty())
+            .map(Table::spelt_paths)
+            .transpose()?
+            .unwrap_or_default();
         let line = |action: Action| {
             let mut line = json!(action);
             if let Action::Remove(remove) = action {
@@ -169,7 +218,10 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
             }
             line
         };
-        let lines = actions(&prepared, &removed).into_iter().chain(cursors.into_iter().map(Action::Txn)).map(line);
+        let lines = actions(&prepared, &removed)
+            .into_iter()
+            .chain(cursors.into_iter().map(Action::Txn))
+            .map(line);
         if commit(&location, current, lines)? {
             return Ok(());
         }
@@ -177,39 +229,55 @@ pub(crate) fn publish(staged: &Path, log: &Path) -> Result<()> {
 }
 
 /// Adds the version that follows `current`, unless another writer has.
-fn commit(location: &Location, current: Option<Table>, lines: impl Iterator<Item = Value>) -> Result<bool> {
+fn commit(
+    location: &Location,
+    current: Option<Table>,
+    lines: impl Iterator<Item = Value>,
+) -> Result<bool> {
     let version = current.as_ref().map_or(0, |table| table.version + 1);
     let text: String = lines.map(|line| line.to_string() + "\n").collect();
-    let has_landed = storage::write_new(&location.entry(version), &text)?;
+    let has_landed = anabranch_storage::write_new(&location.entry(version), &text)?;
     // The commit has landed whatever becomes of its checkpoint, and a later one will do as well.
-    current.filter(|_| has_landed).map(|table| checkpoint(table, version));
+    current
+        .filter(|_| has_landed)
+        .map(|table| checkpoint(table, version));
     Ok(has_landed)
 }
 
-/// The files stay in `staged` too, in case a vacuum takes them for orphans before the commit is finished.
+/// The files stay in `staged` too, in case a vacuum takes them for orphans before the commit is
+/// finished.
 fn move_in(added: &[Add], staged: &Path, root: &Path) -> Result<()> {
-    if storage::is_object(root) {
+    if anabranch_storage::is_object(root) {
         return Upload::complete_all(staged);
     }
     let paths = added.iter().map(|add| root.join(&add.path)).collect_vec();
     for path in &paths {
-        let (folder, name) =
-            path.parent().zip(path.file_name()).ok_or_else(|| Error::Bug("a segment has no name".into()))?;
+        let (folder, name) = path
+            .parent()
+            .zip(path.file_name())
+            .ok_or_else(|| Error::Bug("a segment has no name".into()))?;
         fs::create_dir_all(folder).at_path(folder)?;
         match fs::hard_link(staged.join(name), path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             linked => linked.at_path(path)?,
         }
     }
-    let folders = paths.iter().flat_map(|path| path.ancestors().skip(1).take_while(|folder| *folder != root));
+    let folders = paths.iter().flat_map(|path| {
+        path.ancestors()
+            .skip(1)
+            .take_while(|folder| *folder != root)
+    });
     folders.unique().chain([root]).try_for_each(sync)
 }
 
 fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
     let (change, now) = (&prepared.change, Utc::now().timestamp_millis());
     let data_change = change.operation != Operation::Compact;
-    let transaction =
-        Transaction { app_id: transaction_id(&prepared.landing.write), version: 1, last_updated: Some(now) };
+    let transaction = Transaction {
+        app_id: transaction_id(&prepared.landing.write),
+        version: 1,
+        last_updated: Some(now),
+    };
     let removes = removed.iter().map(|Segment { add, .. }| Remove {
         path: add.path.clone(),
         data_change,
@@ -221,18 +289,31 @@ fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
         deletion_vector: add.deletion_vector.clone(),
         ..Remove::default()
     });
-    [Action::CommitInfo(commit_info(prepared, removed, now)), Action::Txn(transaction)]
-        .into_iter()
-        .chain(change.protocol.clone().map(Action::Protocol))
-        .chain(change.metadata.clone().map(Action::Metadata))
-        .chain(removes.map(Action::Remove))
-        .chain(prepared.added.iter().map(|add| Action::Add(Add { data_change, ..add.clone() })))
-        .collect()
+    [
+        Action::CommitInfo(commit_info(prepared, removed, now)),
+        Action::Txn(transaction),
+    ]
+    .into_iter()
+    .chain(change.protocol.clone().map(Action::Protocol))
+    .chain(change.metadata.clone().map(Action::Metadata))
+    .chain(removes.map(Action::Remove))
+    .chain(prepared.added.iter().map(|add| {
+        Action::Add(Add {
+            data_change,
+            ..add.clone()
+        })
+    }))
+    .collect()
 }
 
 /// In the words that Delta's other writers use, with ours beside them.
 fn commit_info(
-    Prepared { change, landing: Landing { write, .. }, added, .. }: &Prepared,
+    Prepared {
+        change,
+        landing: Landing { write, .. },
+        added,
+        ..
+    }: &Prepared,
     removed: &[&Segment],
     now: i64,
 ) -> CommitInfo {
@@ -245,36 +326,57 @@ fn commit_info(
         Operation::Rollup => ("UPDATE", None, "rollup"),
     };
     let rows = added.iter().map(|add| Stats::of(add).rows());
-    let metrics =
-        json!({"numAddedFiles": added.len(), "numRemovedFiles": removed.len(), "numOutputRows": rows.sum::<u64>()});
+    let metrics = json!({"numAddedFiles": added.len(), "numRemovedFiles": removed.len(), "numOutputRows": rows.sum::<u64>()});
     let anabranch = json!({"operation": ours, "pipeline": write.pipeline, "step": write.step, "run_id": write.run_id});
     CommitInfo {
         timestamp: Some(now),
         operation: Some(operation.to_owned()),
-        operation_parameters: Some(mode.map(|mode| ("mode".to_owned(), Value::from(mode))).into_iter().collect()),
+        operation_parameters: Some(
+            mode.map(|mode| ("mode".to_owned(), Value::from(mode)))
+                .into_iter()
+                .collect(),
+        ),
         read_version: change.base.as_ref().map(|(version, _)| *version),
         is_blind_append: Some(change.operation == Operation::Append && !change.has_read),
         engine_info: Some(concat!("anabranch/", env!("CARGO_PKG_VERSION")).to_owned()),
-        info: HashMap::from([("operationMetrics".to_owned(), metrics), ("anabranch".to_owned(), anabranch)]),
+        info: HashMap::from([
+            ("operationMetrics".to_owned(), metrics),
+            ("anabranch".to_owned(), anabranch),
+        ]),
         ..CommitInfo::default()
     }
 }
 
 /// Writes a checkpoint of `version` if one is due, and then drops the entries that have expired.
-fn checkpoint(Table { location, mut delta, .. }: Table, version: u64) -> Result<()> {
+fn checkpoint(
+    Table {
+        location,
+        mut delta,
+        ..
+    }: Table,
+    version: u64,
+) -> Result<()> {
     let was_due = location.wait(async {
         let properties = delta.snapshot()?.table_config().clone();
         if !(version + 1).is_multiple_of(properties.checkpoint_interval().get()) {
             return Ok(None);
         }
         delta.update_incremental(Some(version)).await?;
-        checkpoints::create_checkpoint(&delta, None).await.map(|()| Some(properties))
+        checkpoints::create_checkpoint(&delta, None)
+            .await
+            .map(|()| Some(properties))
     })?;
-    let Some(properties) = was_due else { return Ok(()) };
+    let Some(properties) = was_due else {
+        return Ok(());
+    };
     let log = location.log();
-    [log.join(format!("{version:020}.checkpoint.parquet")), log.join("_last_checkpoint"), log]
-        .iter()
-        .try_for_each(|path| sync(path))?;
+    [
+        log.join(format!("{version:020}.checkpoint.parquet")),
+        log.join("_last_checkpoint"),
+        log,
+    ]
+    .iter()
+    .try_for_each(|path| sync(path))?;
     if properties.enable_expired_log_cleanup() {
         location.wait(checkpoints::cleanup_metadata(&delta, None))?;
     }

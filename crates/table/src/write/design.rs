@@ -1,8 +1,12 @@
 //! What a table is to be after a write: its columns and its settings.
 
-use anabranch_engine::columns::{names, resolve, schema_of, type_name};
-use anabranch_engine::connector::{Edge, Expression, StepPlanner, may_fit};
+use anabranch_core::columns::{names, schema_of, type_name};
+use anabranch_core::names::resolve;
+use anabranch_core::types::may_fit;
+use anabranch_engine::plan::{Edge, StepPlanner};
 use anabranch_pipeline::Diagnostic;
+use anabranch_sql::Expression;
+use anabranch_verbs::tabular::NewColumns;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
@@ -12,7 +16,7 @@ use deltalake_core::kernel::{
 };
 use itertools::Itertools;
 
-use super::{Mode, NewColumns, WriteTable};
+use super::{Mode, WriteTable};
 use crate::log::{Table, protocol_for};
 use crate::mapping::{MAX_COLUMN_ID, Mapping, MappingMode, with_new_ids};
 use crate::policy::{PROPERTY, Settings};
@@ -40,28 +44,44 @@ impl Design {
         table: Option<&Table>,
         deletes: Option<&Expression>,
     ) -> Result<Self, Diagnostic> {
-        let mut fields = table.iter().flat_map(|table| table.stored_schema.fields()).cloned().collect_vec();
+        let mut fields = table
+            .iter()
+            .flat_map(|table| table.stored_schema.fields())
+            .cloned()
+            .collect_vec();
         let (mut sources, errors) = (Vec::new(), step.errors.len());
         for column in input.visible().fields() {
-            let found = match table.map(|table| (table, resolve(column.name(), names(&table.schema)))) {
-                Some((_, Ok(known))) if step.is_blank(column.name()) && column.data_type().is_string() => {
-                    Ok(known.to_owned())
-                }
-                Some((table, Ok(known))) => matching(column, known, table),
-                Some((table, Err(unknown))) if write.new_columns == NewColumns::Fail => {
-                    // A flag that says what to delete need not be stored.
-                    if deletes.is_some_and(|deletes| deletes.columns().contains(&column.name().as_str())) {
-                        continue;
+            let found =
+                match table.map(|table| (table, resolve(column.name(), names(&table.schema)))) {
+                    Some((_, Ok(known)))
+                        if step.is_blank(column.name()) && column.data_type().is_string() =>
+                    {
+                        Ok(known.to_owned())
                     }
-                    Err(NewColumns::refusal(&table.location.name, column.name(), unknown))
-                }
-                _ => {
-                    if step.is_blank(column.name()) && column.data_type().is_string() {
-                        step.warnings.push(NewColumns::blank(column.name()).at(write.table.span));
+                    Some((table, Ok(known))) => matching(column, known, table),
+                    Some((table, Err(unknown))) if write.new_columns == NewColumns::Fail => {
+                        // A flag that says what to delete need not be stored.
+                        if deletes.is_some_and(|deletes| {
+                            deletes.columns().contains(&column.name().as_str())
+                        }) {
+                            continue;
+                        }
+                        Err(NewColumns::refusal(
+                            &table.location.name,
+                            column.name(),
+                            unknown,
+                        ))
                     }
-                    new_column(column).map(|new| fields.push(new)).map(|()| column.name().clone())
-                }
-            };
+                    _ => {
+                        if step.is_blank(column.name()) && column.data_type().is_string() {
+                            step.warnings
+                                .push(NewColumns::blank(column.name()).at(write.table.span));
+                        }
+                        new_column(column)
+                            .map(|new| fields.push(new))
+                            .map(|()| column.name().clone())
+                    }
+                };
             sources.extend(
                 step.recover(found.map_err(|error| error.at(write.table.span)))
                     .map(|name| (column.name().clone(), name)),
@@ -70,31 +90,53 @@ impl Design {
         if step.errors.len() > errors {
             return Err(step.reported());
         }
-        if let Some([(one, _), (other, _)]) =
-            sources.iter().array_combinations().find(|[a, b]| a.1.to_lowercase() == b.1.to_lowercase())
+        if let Some([(one, _), (other, _)]) = sources
+            .iter()
+            .array_combinations()
+            .find(|[a, b]| a.1.to_lowercase() == b.1.to_lowercase())
         {
-            let clash = Diagnostic::new(format!("to a table, `{one}` and `{other}` are the same name"));
+            let clash = Diagnostic::new(format!(
+                "to a table, `{one}` and `{other}` are the same name"
+            ));
             return Err(clash.help("rename or drop one"));
         }
-        let count = write.compaction.as_ref().and_then(|policy| policy.rollup.as_ref()?.count.as_ref());
-        if let Some(count) =
-            count.filter(|count| resolve(count, fields.iter().map(|field| field.name.as_str())).is_err())
+        let count = write
+            .compaction
+            .as_ref()
+            .and_then(|policy| policy.rollup.as_ref()?.count.as_ref());
+        if let Some(count) = count
+            .filter(|count| resolve(count, fields.iter().map(|field| field.name.as_str())).is_err())
         {
             fields.push(StructField::nullable(&count.value, DeltaType::LONG));
         }
         let mode = table.map_or(MappingMode::None, |table| table.mapping.mode);
         let mapped_table = table.filter(|_| mode != MappingMode::None);
-        let last_column_id = mapped_table.map(|table| map_new_columns(&mut fields, table)).transpose()?;
-        let required = fields.iter().filter(|field| !field.nullable).map(|field| field.name.clone()).collect();
-        let stored_schema = StructType::try_new(fields).map_err(|error| Diagnostic::new(error.to_string()))?;
+        let last_column_id = mapped_table
+            .map(|table| map_new_columns(&mut fields, table))
+            .transpose()?;
+        let required = fields
+            .iter()
+            .filter(|field| !field.nullable)
+            .map(|field| field.name.clone())
+            .collect();
+        let stored_schema =
+            StructType::try_new(fields).map_err(|error| Diagnostic::new(error.to_string()))?;
         let schema = engine_schema(&stored_schema)?;
-        let sources = sources
-            .into_iter()
-            .filter_map(|(source, name)| Some((source, schema.field_with_name(&name).ok()?.clone())));
+        let sources = sources.into_iter().filter_map(|(source, name)| {
+            Some((source, schema.field_with_name(&name).ok()?.clone()))
+        });
         let sources = sources.collect();
         let mapping = Mapping::new(&stored_schema, mode)?;
         let settings = settings(write, &schema, table)?;
-        let design = Self { settings, stored_schema, schema, mapping, last_column_id, required, sources };
+        let design = Self {
+            settings,
+            stored_schema,
+            schema,
+            mapping,
+            last_column_id,
+            required,
+            sources,
+        };
         if let Some(given) = &write.compaction
             && design.settings.rollup().is_none()
             && table.is_some_and(|table| table.settings.rollup().is_some())
@@ -110,48 +152,98 @@ impl Design {
     }
 
     /// Warns of the columns that the input lacks, or refuses them if they may not be null.
-    fn note_missing(&self, write: &WriteTable, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
-        let count = self.settings.rollup().and_then(|rollup| rollup.count.as_deref());
-        let missing = names(&self.schema)
-            .filter(|name| count != Some(name) && self.sources.iter().all(|(_, to)| to.name() != name));
+    fn note_missing(
+        &self,
+        write: &WriteTable,
+        step: &mut StepPlanner<'_, '_>,
+    ) -> Result<(), Diagnostic> {
+        let count = self
+            .settings
+            .rollup()
+            .and_then(|rollup| rollup.count.as_deref());
+        let missing = names(&self.schema).filter(|name| {
+            count != Some(name) && self.sources.iter().all(|(_, to)| to.name() != name)
+        });
         let missing = missing.collect_vec();
-        let mut needed = self.settings.time.iter().map(|time| &time.column).chain(&self.required);
+        let mut needed = self
+            .settings
+            .time
+            .iter()
+            .map(|time| &time.column)
+            .chain(&self.required);
         if let Some(name) = needed.find(|name| missing.contains(&name.as_str())) {
-            return Err(Diagnostic::new(format!("the input lacks the table's column `{name}`, which may not be null")));
+            return Err(Diagnostic::new(format!(
+                "the input lacks the table's column `{name}`, which may not be null"
+            )));
         }
         if !missing.is_empty() {
-            let message =
-                format!("the input lacks `{}`, so the new rows of the table have nulls there", missing.join("`, `"));
-            step.warnings
-                .push(write.table.error(message).help("to say that this is meant, add each as null in a `derive`"));
+            let message = format!(
+                "the input lacks `{}`, so the new rows of the table have nulls there",
+                missing.join("`, `")
+            );
+            step.warnings.push(
+                write
+                    .table
+                    .error(message)
+                    .help("to say that this is meant, add each as null in a `derive`"),
+            );
         }
         Ok(())
     }
 
     /// The input's columns under the table's names and types, with an `extra` hidden one.
-    pub fn fit(&self, step: &mut StepPlanner<'_, '_>, input: &Edge, extra: Option<(&str, &Expression)>) -> Edge {
-        let renamed = self.sources.iter().map(|(from, to)| (to.name().clone(), Expression::column(input, from)));
-        let renamed =
-            step.project(input, renamed.chain(extra.map(|(name, value)| (name.to_owned(), value.clone()))).collect());
-        let fitted = renamed
-            .schema
-            .fields()
+    pub fn fit(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        extra: Option<(&str, &Expression)>,
+    ) -> Edge {
+        let renamed = self
+            .sources
             .iter()
-            .map(|column| self.schema.field_with_name(column.name()).unwrap_or(column).clone());
+            .map(|(from, to)| (to.name().clone(), input.column(from)));
+        let renamed = step.project(
+            input,
+            renamed
+                .chain(extra.map(|(name, value)| (name.to_owned(), value.clone())))
+                .collect(),
+        );
+        let fitted = renamed.schema.fields().iter().map(|column| {
+            self.schema
+                .field_with_name(column.name())
+                .unwrap_or(column)
+                .clone()
+        });
         let fitted = schema_of(fitted);
         if fitted == renamed.schema {
             return renamed;
         }
-        let is_unchanged = |name: &str| fitted.field_with_name(name).ok() == renamed.schema.field_with_name(name).ok();
-        let output = renamed.reshaped(fitted.clone(), |name| is_unchanged(name).then(|| name.to_owned()));
-        step.rows(Fit { help: "if it may be rounded, cast it in a `derive`" }, &renamed, output)
+        let is_unchanged = |name: &str| {
+            fitted.field_with_name(name).ok() == renamed.schema.field_with_name(name).ok()
+        };
+        let output = renamed.reshaped(fitted.clone(), |name| {
+            is_unchanged(name).then(|| name.to_owned())
+        });
+        step.rows(
+            Fit {
+                help: "if it may be rounded, cast it in a `derive`",
+            },
+            &renamed,
+            output,
+        )
     }
 
     /// What the commit must set for the `table` to become this.
-    pub fn actions(&self, table: Option<&Table>) -> DeltaResult<(Option<Metadata>, Option<Protocol>)> {
-        let has_settings = table.map_or(&Settings::default(), |table| &table.settings) == &self.settings;
+    pub fn actions(
+        &self,
+        table: Option<&Table>,
+    ) -> DeltaResult<(Option<Metadata>, Option<Protocol>)> {
+        let has_settings =
+            table.map_or(&Settings::default(), |table| &table.settings) == &self.settings;
         let mut metadata = match table {
-            Some(table) if *table.stored_schema == self.stored_schema && has_settings => return Ok((None, None)),
+            Some(table) if *table.stored_schema == self.stored_schema && has_settings => {
+                return Ok((None, None));
+            }
             Some(table) => table.metadata.clone().with_schema(&self.stored_schema)?,
             None => new_metadata(&self.stored_schema, [""; 0], [("", ""); 0])?,
         };
@@ -161,45 +253,79 @@ impl Design {
         if !has_settings {
             metadata = metadata.add_config_key(PROPERTY.to_owned(), self.settings.encode())?;
         }
-        Ok((Some(metadata), protocol_for(&self.stored_schema, table.map(|table| &table.protocol))?))
+        Ok((
+            Some(metadata),
+            protocol_for(&self.stored_schema, table.map(|table| &table.protocol))?,
+        ))
     }
 }
 
 /// The name of the table's column `known`, if it can take the values of `column`.
 fn matching(column: &Field, known: &str, table: &Table) -> Result<String, Diagnostic> {
-    let stored = table.schema.field_with_name(known).map_or(&DataType::Null, Field::data_type);
+    let stored = table
+        .schema
+        .field_with_name(known)
+        .map_or(&DataType::Null, Field::data_type);
     if may_fit(column.data_type(), stored) {
         return Ok(known.to_owned());
     }
-    let (name, ours, theirs) = (&table.location.name, type_name(column.data_type()), type_name(stored));
-    let mismatch = Diagnostic::new(format!("`{known}` is {theirs} in the table {name}, and {ours} in the input"));
-    Err(mismatch.help("give it the table's type, under `columns` in the `read` or with a cast in a `derive`"))
+    let (name, ours, theirs) = (
+        &table.location.name,
+        type_name(column.data_type()),
+        type_name(stored),
+    );
+    let mismatch = Diagnostic::new(format!(
+        "`{known}` is {theirs} in the table {name}, and {ours} in the input"
+    ));
+    Err(mismatch.help(
+        "give it the table's type, under `columns` in the `read` or with a cast in a `derive`",
+    ))
 }
 
 fn new_column(column: &Field) -> Result<StructField, Diagnostic> {
     delta_field(column).ok_or_else(|| {
-        let unfit = format!("`{}` is {}, which a table cannot hold", column.name(), type_name(column.data_type()));
-        Diagnostic::new(unfit).help("give it another type, under `columns` in the `read` or with a cast in a `derive`")
+        let unfit = format!(
+            "`{}` is {}, which a table cannot hold",
+            column.name(),
+            type_name(column.data_type())
+        );
+        Diagnostic::new(unfit).help(
+            "give it another type, under `columns` in the `read` or with a cast in a `derive`",
+        )
     })
 }
 
 /// Gives ids to those of `columns` that the `table` lacks, and returns the greatest id.
 fn map_new_columns(columns: &mut [StructField], table: &Table) -> Result<i64, Diagnostic> {
-    let stored = table.metadata.configuration().get(MAX_COLUMN_ID).and_then(|id| id.parse().ok());
-    let mut last_id =
-        stored.ok_or_else(|| table.location.error(format!("it maps its columns, and lacks `{MAX_COLUMN_ID}`")))?;
+    let stored = table
+        .metadata
+        .configuration()
+        .get(MAX_COLUMN_ID)
+        .and_then(|id| id.parse().ok());
+    let mut last_id = stored.ok_or_else(|| {
+        table
+            .location
+            .error(format!("it maps its columns, and lacks `{MAX_COLUMN_ID}`"))
+    })?;
     for column in columns.iter_mut().skip(table.schema.fields().len()) {
         *column = with_new_ids(column, &mut last_id);
     }
     Ok(last_id)
 }
 
-fn settings(write: &WriteTable, schema: &SchemaRef, table: Option<&Table>) -> Result<Settings, Diagnostic> {
-    let mut settings = table.map(|table| table.settings.clone()).unwrap_or_default();
+fn settings(
+    write: &WriteTable,
+    schema: &SchemaRef,
+    table: Option<&Table>,
+) -> Result<Settings, Diagnostic> {
+    let mut settings = table
+        .map(|table| table.settings.clone())
+        .unwrap_or_default();
     if let Some(given) = &write.time {
         let time = given.resolve(schema, settings.time.as_ref())?;
-        if let Some(stored) =
-            settings.time.filter(|stored| stored.column != time.column && write.mode != Mode::Overwrite)
+        if let Some(stored) = settings
+            .time
+            .filter(|stored| stored.column != time.column && write.mode != Mode::Overwrite)
         {
             return Err(given
                 .column
@@ -211,7 +337,10 @@ fn settings(write: &WriteTable, schema: &SchemaRef, table: Option<&Table>) -> Re
     if let Some(given) = &write.compaction {
         settings.compaction = Some(given.resolve(schema)?);
     }
-    let span = write.compaction.as_ref().map_or(write.table.span, |given| given.span);
+    let span = write
+        .compaction
+        .as_ref()
+        .map_or(write.table.span, |given| given.span);
     settings
         .compaction
         .iter()
@@ -223,7 +352,10 @@ fn settings(write: &WriteTable, schema: &SchemaRef, table: Option<&Table>) -> Re
 /// The column of `rows` that `column` names, or nulls of its type.
 pub(super) fn value_of(rows: &Edge, column: &Field) -> Expression {
     if rows.schema.column_with_name(column.name()).is_some() {
-        return Expression::column(rows, column.name());
+        return rows.column(column.name());
     }
-    Expression::new(lit(ScalarValue::try_from(column.data_type()).unwrap_or(ScalarValue::Null)), column.data_type())
+    Expression::new(
+        lit(ScalarValue::try_from(column.data_type()).unwrap_or(ScalarValue::Null)),
+        column.data_type(),
+    )
 }

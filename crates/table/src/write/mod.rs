@@ -5,11 +5,13 @@ mod upsert;
 
 use std::sync::Arc;
 
-use anabranch_engine::columns::names;
-use anabranch_engine::connector::{
-    Destination, Edge, Effect, Expression, NewColumns, Outputs, Planned, Scope, StepPlanner, Target, Verb, parse_time,
-};
+use anabranch_commit::{Destination, Effect, Target};
+use anabranch_core::columns::names;
+use anabranch_engine::plan::{Edge, Outputs, Planned, StepPlanner, Verb};
+use anabranch_formats::values::parse_time;
 use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Spanned, Sql};
+use anabranch_sql::Expression;
+use anabranch_verbs::tabular::NewColumns;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{lit, when};
 use itertools::Itertools;
@@ -30,7 +32,8 @@ const SHOWN_COLUMNS: usize = 4;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WriteTable {
-    /// The table's folder, or an s3:// URL. With `${partition}`, each partition has a table of its own.
+    /// The table's folder, or an s3:// URL. With `${partition}`, each partition has a table of its
+    /// own.
     table: Spanned<PathTemplate>,
     #[serde(default)]
     mode: Mode,
@@ -48,7 +51,8 @@ pub(crate) struct WriteTable {
     layout: Option<Spanned<LayoutOptions>>,
     /// What `anabranch table compact` does. It is stored with the table, and kept when omitted.
     compaction: Option<Spanned<CompactionOptions>>,
-    /// Whether the rows that reach this sink are published even if the run fails, as for rejects and logs.
+    /// Whether the rows that reach this sink are published even if the run fails, as for rejects
+    /// and logs.
     #[serde(default)]
     keep_on_failure: bool,
 }
@@ -76,14 +80,32 @@ impl Verb for WriteTable {
         step.keep_on_failure(self.keep_on_failure);
         let is_upsert = self.mode == Mode::Upsert;
         let options = [
-            ("between", self.between.as_ref().map(|between| between.span), self.mode == Mode::Replace),
+            (
+                "between",
+                self.between.as_ref().map(|between| between.span),
+                self.mode == Mode::Replace,
+            ),
             ("key", self.key.as_ref().map(|key| key.span), is_upsert),
-            ("delete_when", self.delete_when.as_ref().map(|sql| sql.span), is_upsert),
+            (
+                "delete_when",
+                self.delete_when.as_ref().map(|sql| sql.span),
+                is_upsert,
+            ),
         ];
-        step.refuse_options(&format!("the mode `{:?}`", self.mode).to_lowercase(), &options);
-        let deletes = self.delete_when.as_ref().map(|sql| step.predicate(sql, &Scope::of(&inputs[0])));
+        step.refuse_options(
+            &format!("the mode `{:?}`", self.mode).to_lowercase(),
+            &options,
+        );
+        let deletes = self
+            .delete_when
+            .as_ref()
+            .map(|sql| step.predicate(sql, &inputs[0].scope()));
         let is_per_partition = self.table.is_per_partition();
-        let input = if is_per_partition { step.in_copies(&inputs[0]) } else { step.once(&inputs[0]) };
+        let input = if is_per_partition {
+            step.in_copies(&inputs[0])
+        } else {
+            step.once(&inputs[0])
+        };
         let input = step.pass_through(&input);
         step.count_input_at(&input);
         if is_per_partition && (input.is_placed || step.copies().is_some()) {
@@ -100,8 +122,14 @@ impl Verb for WriteTable {
     fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
         if !self.table.is_per_partition() {
             let name = self.table.fill("");
-            let location = Location::new(&name, &step.blueprint.folder).map_err(|error| error.at(self.table.span))?;
-            self.add_target(step, &name, destination(location, None, Change::default()), 0);
+            let location = Location::new(&name, &step.blueprint.folder)
+                .map_err(|error| error.at(self.table.span))?;
+            self.add_target(
+                step,
+                &name,
+                destination(location, None, Change::default()),
+                0,
+            );
         }
         Ok(())
     }
@@ -117,10 +145,15 @@ impl WriteTable {
     ) -> Result<(), Diagnostic> {
         let at_table = |error: Diagnostic| error.at(self.table.span);
         let location = Location::new(name, &step.blueprint.folder).map_err(at_table)?;
-        let (table, has_read) = Opened::latest(step, &location).map_err(|error| at_table(error.into()))?;
+        let (table, has_read) =
+            Opened::latest(step, &location).map_err(|error| at_table(error.into()))?;
         match &table {
-            Some(table) => table.check_writable(self.mode != Mode::Append).map_err(at_table)?,
-            None => step.pinned(name, |_| location.check_is_free()).map_err(|error| at_table(error.into()))?,
+            Some(table) => table
+                .check_writable(self.mode != Mode::Append)
+                .map_err(at_table)?,
+            None => step
+                .pinned(name, |_| location.check_is_free())
+                .map_err(|error| at_table(error.into()))?,
         }
         let design = Design::new(self, step, input, table.as_deref(), deletes).map_err(at_table)?;
         let spec = Arc::new(Spec {
@@ -130,11 +163,19 @@ impl WriteTable {
             layout: options::layout(self.layout.as_ref(), &design.schema)?,
             schema: design.schema.clone(),
             mapping: design.mapping.clone(),
-            partition_columns: table.iter().flat_map(|table| table.partition_columns()).cloned().collect(),
+            partition_columns: table
+                .iter()
+                .flat_map(|table| table.partition_columns())
+                .cloned()
+                .collect(),
             settings: design.settings.clone(),
             compacted: None,
         });
-        let mut rows = design.fit(step, input, deletes.map(|deletes| (upsert::DELETES, deletes)));
+        let mut rows = design.fit(
+            step,
+            input,
+            deletes.map(|deletes| (upsert::DELETES, deletes)),
+        );
 
         let (mut keys, mut rewritten) = (Vec::new(), Vec::new());
         let operation = match self.mode {
@@ -143,8 +184,10 @@ impl WriteTable {
             Mode::Replace => Operation::Replace(self.span(&design)?),
             Mode::Upsert => {
                 let given = self.key.as_ref().filter(|key| !key.is_empty());
-                keys =
-                    options::columns(given.ok_or_else(|| Diagnostic::new("`upsert` needs `key`"))?, &rows.visible())?;
+                keys = options::columns(
+                    given.ok_or_else(|| Diagnostic::new("`upsert` needs `key`"))?,
+                    &rows.visible(),
+                )?;
                 rows = upsert::merge(step, &rows, &keys, table.as_ref(), &spec)?;
                 Operation::Upsert
             }
@@ -152,12 +195,24 @@ impl WriteTable {
         rows = complete(step, &rows, &design);
         if let Operation::Replace(span) = &operation {
             let time_type = rows.type_of(&span.column);
-            let outside = Diagnostic::new("a row is outside `between`").help("filter the rows, or widen the span");
-            rows = step.require(&rows, span.holds(&time_type), outside, std::slice::from_ref(&span.column));
+            let outside = Diagnostic::new("a row is outside `between`")
+                .help("filter the rows, or widen the span");
+            rows = step.require(
+                &rows,
+                span.holds(&time_type),
+                outside,
+                std::slice::from_ref(&span.column),
+            );
             if let Some(table) = &table {
-                rewritten = span.split(table)?[1].iter().map(|segment| segment.add.path.clone()).collect();
-                let old =
-                    TableSource { table: table.clone(), only: Some(rewritten.clone()) }.plan(step, &design.schema);
+                rewritten = span.split(table)?[1]
+                    .iter()
+                    .map(|segment| segment.add.path.clone())
+                    .collect();
+                let old = TableSource {
+                    table: table.clone(),
+                    only: Some(rewritten.clone()),
+                }
+                .plan(step, &design.schema);
                 let kept = Expression::new(span.excludes(&time_type), &DataType::Boolean);
                 let kept = step.filter(&old, kept.labelled("the row is outside `between`"));
                 spec.write(step, &kept, &[])?;
@@ -165,14 +220,31 @@ impl WriteTable {
         }
         let writer = spec.write(step, &rows, &keys)?;
 
-        let (metadata, protocol) = design.actions(table.as_deref()).map_err(|error| at_table(location.error(error)))?;
-        let base = table.as_ref().map(|table| (table.version, table.metadata.clone()));
-        let change = Change { operation, has_read, base, metadata, protocol, rewritten };
+        let (metadata, protocol) = design
+            .actions(table.as_deref())
+            .map_err(|error| at_table(location.error(error)))?;
+        let base = table
+            .as_ref()
+            .map(|table| (table.version, table.metadata.clone()));
+        let change = Change {
+            operation,
+            has_read,
+            base,
+            metadata,
+            protocol,
+            rewritten,
+        };
         self.add_target(step, name, destination(location, table, change), writer);
         Ok(())
     }
 
-    fn add_target(&self, step: &mut StepPlanner<'_, '_>, name: &str, destination: Destination, writer: usize) {
+    fn add_target(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        name: &str,
+        destination: Destination,
+        writer: usize,
+    ) {
         let target = Target {
             step: step.step.name.clone(),
             span: self.table.span,
@@ -184,14 +256,21 @@ impl WriteTable {
                 Mode::Upsert => Effect::Merge,
                 Mode::Overwrite | Mode::Replace => Effect::Replace,
             },
+            sources: None,
         };
         step.targets.push(target);
     }
 
     fn span(&self, design: &Design) -> Result<Span, Diagnostic> {
-        let between =
-            self.between.as_ref().ok_or_else(|| Diagnostic::new("`replace` needs `between: [start, end]`"))?;
-        let time = design.settings.time.as_ref().ok_or_else(|| between.error("`replace` needs `time`"))?;
+        let between = self
+            .between
+            .as_ref()
+            .ok_or_else(|| Diagnostic::new("`replace` needs `between: [start, end]`"))?;
+        let time = design
+            .settings
+            .time
+            .as_ref()
+            .ok_or_else(|| between.error("`replace` needs `time`"))?;
         let parse = |text: &Name| {
             let invalid = || {
                 text.error(format!("`{}` is not a time", text.value))
@@ -200,7 +279,9 @@ impl WriteTable {
             let time = times(&parse_time(text).ok_or_else(invalid)?)?.value(0);
             match design.settings.rollup().map(|rollup| rollup.granularity) {
                 Some(unit) if unit.around(time).is_none_or(|whole| whole.start != time) => {
-                    Err(text.error(format!("the table is rolled up by the {unit}, so a span cannot end inside one")))
+                    Err(text.error(format!(
+                        "the table is rolled up by the {unit}, so a span cannot end inside one"
+                    )))
                 }
                 _ => Ok(time),
             }
@@ -217,14 +298,19 @@ impl WriteTable {
 
 /// The rows with all of the table's columns, and with no null where it allows none.
 fn complete(step: &mut StepPlanner<'_, '_>, rows: &Edge, design: &Design) -> Edge {
-    let count = design.settings.rollup().and_then(|rollup| rollup.count.as_ref());
+    let count = design
+        .settings
+        .rollup()
+        .and_then(|rollup| rollup.count.as_ref());
     let values = design.schema.fields().iter().map(|field| {
         let mut value = design::value_of(rows, field);
         // Until it is rolled up, a row stands for itself.
         if count == Some(field.name()) {
-            let counted = when(value.expr.clone().is_null(), lit(1_i64)).otherwise(value.expr.clone());
-            value =
-                counted.map_or(value, |counted| Expression::new(counted, &DataType::Int64).labelled("1 for a raw row"));
+            let counted =
+                when(value.expr.clone().is_null(), lit(1_i64)).otherwise(value.expr.clone());
+            value = counted.map_or(value, |counted| {
+                Expression::new(counted, &DataType::Int64).labelled("1 for a raw row")
+            });
         }
         (field.name().clone(), value)
     });
@@ -235,9 +321,16 @@ fn complete(step: &mut StepPlanner<'_, '_>, rows: &Edge, design: &Design) -> Edg
         if rows.schema.column_with_name(upsert::IS_UNCHANGED).is_some() {
             rule = rule.or(Expression::reference(upsert::IS_UNCHANGED));
         }
-        let role = if time == Some(name) { "the table's time" } else { "required by the table" };
+        let role = if time == Some(name) {
+            "the table's time"
+        } else {
+            "required by the table"
+        };
         let refusal = Diagnostic::new(format!("a row has no `{name}`, which is {role}"));
-        let shown = names(&design.schema).take(SHOWN_COLUMNS).map(str::to_owned).collect_vec();
+        let shown = names(&design.schema)
+            .take(SHOWN_COLUMNS)
+            .map(str::to_owned)
+            .collect_vec();
         rows = step.require(
             &rows,
             rule,

@@ -9,12 +9,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anabranch_engine::columns::{self, column, is_hidden, schema_of};
-use anabranch_engine::connector::{
-    Condition, Demand, Distribution, Edge, Expression, Input, JoinKind, Output, Result, Side, StepPlanner,
-    StreamOperator, Task, Test, is_sortable, join, listed, numbered, only, repeated_key, with_whole_keys,
-};
+use anabranch_core::Result;
+use anabranch_core::columns::{self, column, schema_of};
+use anabranch_core::condition::{Condition, Test};
+use anabranch_core::names::is_hidden;
+use anabranch_core::wording::listed;
+use anabranch_engine::operators::keys::is_sortable;
+use anabranch_engine::operators::{StreamOperator, only};
+use anabranch_engine::plan::join::{JoinKind, Side, join};
+use anabranch_engine::plan::{Demand, Distribution, Edge, StepPlanner, numbered};
+use anabranch_engine::runtime::{Input, Output, Task};
 use anabranch_pipeline::Diagnostic;
+use anabranch_sql::Expression;
+use anabranch_verbs::tabular::{repeated_key, with_whole_keys};
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Schema, SchemaRef, UInt32Type};
 use async_trait::async_trait;
@@ -25,8 +32,7 @@ use itertools::Itertools;
 
 use super::design::value_of;
 use crate::layout::Spec;
-use crate::log::{Receipt, Table};
-use crate::prune;
+use crate::log::{Receipt, Table, prune};
 use crate::scan::{SEGMENT, Scan, segment_field};
 
 /// The hidden column that holds the value of `delete_when`.
@@ -40,7 +46,8 @@ fn changed(column: &str) -> String {
     format!("\0new\0{column}")
 }
 
-/// The rows that are to stand for those of the matched segments. `changes` has some of the table's columns.
+/// The rows that are to stand for those of the matched segments. `changes` has some of the table's
+/// columns.
 pub(super) fn merge(
     step: &mut StepPlanner<'_, '_>,
     changes: &Edge,
@@ -56,12 +63,19 @@ pub(super) fn merge(
     if merged.schema.column_with_name(DELETES).is_none() {
         return Ok(merged);
     }
-    let stays = Expression::new(Expression::reference(DELETES).is_not_true(), &DataType::Boolean);
+    let stays = Expression::new(
+        Expression::reference(DELETES).is_not_true(),
+        &DataType::Boolean,
+    );
     Ok(step.filter(&merged, stays.labelled("the row is not deleted")))
 }
 
 /// The same rows, unless a key is null or repeated.
-fn with_unique(step: &mut StepPlanner<'_, '_>, changes: &Edge, keys: &[String]) -> Result<Edge, Diagnostic> {
+fn with_unique(
+    step: &mut StepPlanner<'_, '_>,
+    changes: &Edge,
+    keys: &[String],
+) -> Result<Edge, Diagnostic> {
     if let Some(key) = keys.iter().find(|key| !is_sortable(&changes.type_of(key))) {
         return Err(Diagnostic::new(format!(
             "`{key}` is {}, which cannot be a key",
@@ -71,7 +85,14 @@ fn with_unique(step: &mut StepPlanner<'_, '_>, changes: &Edge, keys: &[String]) 
     let rows = with_whole_keys(step, changes, keys);
     let rows = step.grouped(&rows, keys);
     // No two rows may tie, so nothing need break ties.
-    let rows = step.clustered(&Edge { has_ties: false, ..rows }, keys, &[]);
+    let rows = step.clustered(
+        &Edge {
+            has_ties: false,
+            ..rows
+        },
+        keys,
+        &[],
+    );
     let rows = step.mark_first(&rows, keys, IS_FIRST);
     let rows = step.require(&rows, Expression::reference(IS_FIRST), repeated_key(), keys);
     Ok(step.unordered(&rows))
@@ -84,21 +105,49 @@ fn merge_with(
     table: &Arc<Table>,
     spec: &Spec,
 ) -> Result<Edge, Diagnostic> {
-    let renamed = Expression::all_columns(changes)
-        .map(|(name, value)| (if is_hidden(&name) { name } else { changed(&name) }, value));
+    let renamed = changes.all_columns().map(|(name, value)| {
+        (
+            if is_hidden(&name) {
+                name
+            } else {
+                changed(&name)
+            },
+            value,
+        )
+    });
     let changes = step.project(changes, renamed.collect());
     let new = Side {
         name: "the input".to_owned(),
         edge: changes.clone(),
         keys: keys.iter().map(|key| changed(key)).collect(),
     };
-    let old = |edge| Side { name: "the table".to_owned(), edge, keys: keys.to_vec() };
+    let old = |edge| Side {
+        name: "the table".to_owned(),
+        edge,
+        keys: keys.to_vec(),
+    };
 
-    let key_fields = keys.iter().filter_map(|key| spec.schema.field_with_name(key).ok().cloned());
-    let finder = FindKeys { table: table.clone(), keys: keys.to_vec(), lanes: lanes(step, table) };
-    let candidates = read(step, finder, &changes, schema_of(key_fields.chain([segment_field()])), table);
+    let key_fields = keys
+        .iter()
+        .filter_map(|key| spec.schema.field_with_name(key).ok().cloned());
+    let finder = FindKeys {
+        table: table.clone(),
+        keys: keys.to_vec(),
+        lanes: lanes(step, table),
+    };
+    let candidates = read(
+        step,
+        finder,
+        &changes,
+        schema_of(key_fields.chain([segment_field()])),
+        table,
+    );
     let matches = join(step, [old(candidates), new.clone()], JoinKind::Semi.into())?;
-    let reader = ReadMatched { table: table.clone(), target: spec.target, lanes: lanes(step, table) };
+    let reader = ReadMatched {
+        table: table.clone(),
+        target: spec.target,
+        lanes: lanes(step, table),
+    };
     let matched = read(step, reader, &matches, spec.schema.clone(), table);
     let both = join(step, [old(matched), new], JoinKind::Full.into())?;
 
@@ -109,10 +158,21 @@ fn merge_with(
             return (name.clone(), old);
         }
         let new = Box::new(Expression::reference(&changed(name)));
-        let either = Expr::Case(Case::new(None, vec![(Box::new(is_unchanged.clone()), Box::new(old.expr))], Some(new)));
-        (name.clone(), Expression::new(either, field.data_type()).labelled("the input's value, or else the table's"))
+        let either = Expr::Case(Case::new(
+            None,
+            vec![(Box::new(is_unchanged.clone()), Box::new(old.expr))],
+            Some(new),
+        ));
+        (
+            name.clone(),
+            Expression::new(either, field.data_type())
+                .labelled("the input's value, or else the table's"),
+        )
     });
-    let flag = (IS_UNCHANGED.to_owned(), Expression::new(is_unchanged.clone(), &DataType::Boolean));
+    let flag = (
+        IS_UNCHANGED.to_owned(),
+        Expression::new(is_unchanged.clone(), &DataType::Boolean),
+    );
     let values = values.chain([flag]).collect();
     Ok(step.extend(&both, values))
 }
@@ -121,7 +181,8 @@ fn lanes(step: &StepPlanner<'_, '_>, table: &Table) -> usize {
     step.blueprint.settings.copies().min(table.segments.len())
 }
 
-/// Adds a `reader` of the table, each of whose copies sees all of `input` and then reads a share of the segments.
+/// Adds a `reader` of the table, each of whose copies sees all of `input` and then reads a share of
+/// the segments.
 fn read(
     step: &mut StepPlanner<'_, '_>,
     reader: impl StreamOperator + 'static,
@@ -130,8 +191,16 @@ fn read(
     table: &Table,
 ) -> Edge {
     let copies = numbered(lanes(step, table));
-    let input = step.mirrored(input, copies.clone(), "each copy reads some segments, and must know what to look for");
-    let rows = Edge { partitions: copies, distribution: Distribution::Random, ..Edge::single(schema, table.rows()) };
+    let input = step.mirrored(
+        input,
+        copies.clone(),
+        "each copy reads some segments, and must know what to look for",
+    );
+    let rows = Edge {
+        partitions: copies,
+        distribution: Distribution::Random,
+        ..Edge::single(schema, table.rows())
+    };
     step.stream(reader, &[&input], step.unordered(&rows))
 }
 
@@ -143,11 +212,17 @@ async fn scan(
     output: &mut Output,
 ) -> Result<()> {
     let (columns, batch_rows) = (output.schema().clone(), task.run.settings.batch_rows);
-    let scan = Scan { table: table.clone(), columns, condition: Arc::new(condition), batch_rows };
+    let scan = Scan {
+        table: table.clone(),
+        columns,
+        condition: Arc::new(condition),
+        batch_rows,
+    };
     output.push_all(stream::iter(scan.read(segments))).await
 }
 
-/// Gives the table's keys, each with its segment, but for those beyond the least and the greatest key of its input.
+/// Gives the table's keys, each with its segment, but for those beyond the least and the greatest
+/// key of its input.
 struct FindKeys {
     table: Arc<Table>,
     keys: Vec<String>,
@@ -157,7 +232,11 @@ struct FindKeys {
 #[async_trait]
 impl StreamOperator for FindKeys {
     fn describe(&self) -> String {
-        format!("read {} from the segments of {} that may match", listed(&self.keys), self.table.location.name)
+        format!(
+            "read {} from the segments of {} that may match",
+            listed(&self.keys),
+            self.table.location.name
+        )
     }
 
     fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
@@ -169,8 +248,16 @@ impl StreamOperator for FindKeys {
         for key in &self.keys {
             let data_type = input.schema().field_with_name(&changed(key))?.data_type();
             if !data_type.is_floating() && !data_type.is_nested() {
-                ends.push((key, Operator::GtEq, Box::new(MinAccumulator::try_new(data_type)?)));
-                ends.push((key, Operator::LtEq, Box::new(MaxAccumulator::try_new(data_type)?)));
+                ends.push((
+                    key,
+                    Operator::GtEq,
+                    Box::new(MinAccumulator::try_new(data_type)?),
+                ));
+                ends.push((
+                    key,
+                    Operator::LtEq,
+                    Box::new(MaxAccumulator::try_new(data_type)?),
+                ));
             }
         }
         let (mut batches, mut has_rows) = (input.batches(), false);
@@ -180,13 +267,30 @@ impl StreamOperator for FindKeys {
                 end.update_batch(std::slice::from_ref(column(&batch, &changed(key))?))?;
             }
         }
-        let within = ends
-            .into_iter()
-            .map(|(key, op, mut end)| Ok(Condition::Column(key.clone(), Test::Compare(None, op, end.evaluate()?))));
+        let within = ends.into_iter().map(|(key, op, mut end)| {
+            Ok(Condition::Column(
+                key.clone(),
+                Test::Compare(None, op, end.evaluate()?),
+            ))
+        });
         let within = Condition::all(within.collect::<Result<Vec<_>>>()?);
-        let segments = if has_rows { prune::segments(&self.table, &within)? } else { Vec::new() };
-        scan(task, &self.table, segments.into_iter().skip(task.copy).step_by(self.lanes).collect(), within, output)
-            .await
+        let segments = if has_rows {
+            prune::segments(&self.table, &within)?
+        } else {
+            Vec::new()
+        };
+        scan(
+            task,
+            &self.table,
+            segments
+                .into_iter()
+                .skip(task.copy)
+                .step_by(self.lanes)
+                .collect(),
+            within,
+            output,
+        )
+        .await
     }
 }
 
@@ -200,7 +304,10 @@ struct ReadMatched {
 #[async_trait]
 impl StreamOperator for ReadMatched {
     fn describe(&self) -> String {
-        format!("read the segments of {} that match", self.table.location.name)
+        format!(
+            "read the segments of {} that match",
+            self.table.location.name
+        )
     }
 
     fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
@@ -208,15 +315,30 @@ impl StreamOperator for ReadMatched {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let Some(staged) = task.staged(self.target) else { return Ok(()) };
+        let Some(staged) = task.staged(self.target) else {
+            return Ok(());
+        };
         let (mut batches, mut matched) = (only(inputs)?.batches(), BTreeSet::new());
         while let Some(batch) = batches.try_next().await? {
-            let segments = column(&batch, SEGMENT)?.as_primitive::<UInt32Type>().values();
+            let segments = column(&batch, SEGMENT)?
+                .as_primitive::<UInt32Type>()
+                .values();
             matched.extend(segments.iter().dedup().map(|segment| *segment as usize));
         }
-        let segments = matched.into_iter().skip(task.copy).step_by(self.lanes).collect_vec();
-        let rewritten = segments.iter().map(|segment| self.table.segments[*segment].add.path.clone()).collect();
-        Receipt { rewritten, ..Receipt::default() }.leave(staged)?;
+        let segments = matched
+            .into_iter()
+            .skip(task.copy)
+            .step_by(self.lanes)
+            .collect_vec();
+        let rewritten = segments
+            .iter()
+            .map(|segment| self.table.segments[*segment].add.path.clone())
+            .collect();
+        Receipt {
+            rewritten,
+            ..Receipt::default()
+        }
+        .leave(staged)?;
         scan(task, &self.table, segments, Condition::ALWAYS, output).await
     }
 }

@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anabranch_cluster::DEFAULT_SCHEDULER;
-use anabranch_engine::{Failure, FailureKind};
+use anabranch_driver::Failure;
+use anabranch_engine::plan::FailureKind;
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use serde::{Deserialize, Deserializer};
@@ -15,7 +16,7 @@ use crate::error::Origin;
 use crate::pipeline::read_text;
 
 #[derive(Subcommand)]
-pub(in crate::cli) enum ClusterCommand {
+pub(crate) enum ClusterCommand {
     /// Start a scheduler, which executors join and runs are sent to
     #[command(after_help = "\
 Examples:
@@ -55,7 +56,9 @@ Example:
         process: ProcessArgs,
     },
     /// List each executor's health, slots, memory and running tasks
-    #[command(after_help = "Example:\n  anabranch cluster status --scheduler 10.0.0.1:50050 --json")]
+    #[command(
+        after_help = "Example:\n  anabranch cluster status --scheduler 10.0.0.1:50050 --json"
+    )]
     Status {
         /// The scheduler to ask
         #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_SCHEDULER", default_value = DEFAULT_SCHEDULER)]
@@ -67,7 +70,8 @@ Example:
         #[arg(long)]
         json: bool,
     },
-    /// Make the secret that a cluster's machines share, unless it exists, and print the path of its file
+    /// Make the secret that a cluster's machines share, unless it exists, and print the path of its
+    /// file
     #[command(after_help = "\
 Examples:
   anabranch cluster key
@@ -80,7 +84,7 @@ Examples:
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct ProcessArgs {
+pub(crate) struct ProcessArgs {
     /// Read the settings that no flag or variable gives from this YAML file
     #[arg(long, value_name = "FILE", env = "ANABRANCH_CLUSTER_CONFIG")]
     config: Option<PathBuf>,
@@ -94,14 +98,14 @@ pub(in crate::cli) struct ProcessArgs {
 
 #[derive(Args, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(in crate::cli) struct SchedulerArgs {
+pub(crate) struct SchedulerArgs {
     /// Where the scheduler listens; port 0 is any that is free [default: 127.0.0.1:50050]
     #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_SCHEDULER_LISTEN")]
     listen: Option<String>,
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct ExecutorArgs {
+pub(crate) struct ExecutorArgs {
     /// The scheduler to join [default: 127.0.0.1:50050]
     #[arg(long, value_name = "HOST:PORT", env = "ANABRANCH_SCHEDULER")]
     pub scheduler: Option<String>,
@@ -116,14 +120,15 @@ pub(in crate::cli) struct ExecutorArgs {
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct Resources {
+pub(crate) struct Resources {
     /// Give each of an executor's tasks so many threads [default: one for each core]
     #[arg(long, value_name = "N", env = "ANABRANCH_EXECUTOR_THREADS")]
     pub threads: Option<NonZeroUsize>,
     /// Let an executor run so many tasks at once [default: 2]
     #[arg(long, value_name = "N", env = "ANABRANCH_EXECUTOR_SLOTS")]
     pub slots: Option<NonZeroUsize>,
-    /// Let an executor's slots hold so much data between them, such as 8GB [default: half of the machine's]
+    /// Let an executor's slots hold so much data between them, such as 8GB [default: half of the
+    /// machine's]
     #[arg(long, value_name = "SIZE", env = "ANABRANCH_EXECUTOR_MEMORY")]
     pub memory: Option<ByteSize>,
     /// Keep shuffled and spilled rows below this folder [default: the temporary folder]
@@ -155,7 +160,9 @@ struct ExecutorConfig {
 
 fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ByteSize>, D::Error> {
     let text = String::deserialize(from)?;
-    text.parse().map(Some).map_err(|_| serde::de::Error::custom(format!("`{text}` is not a size, such as 8GB")))
+    text.parse()
+        .map(Some)
+        .map_err(|_| serde::de::Error::custom(format!("`{text}` is not a size, such as 8GB")))
 }
 
 impl ProcessArgs {
@@ -164,21 +171,31 @@ impl ProcessArgs {
         if let Some(path) = &self.config {
             let text = read_text(path)?;
             config = anabranch_pipeline::decode_settings(&text).map_err(|errors| {
-                let failure = Failure { kind: FailureKind::Invalid, errors, report: None };
+                let failure = Failure {
+                    kind: FailureKind::Invalid,
+                    errors,
+                    report: None,
+                };
                 Error::new(failure, Origin::new(&path.to_string_lossy(), &text))
             })?;
             let beside_config = |relative| path.with_file_name("").join(relative);
             config.key = config.key.map(beside_config);
             config.executor.work_dir = config.executor.work_dir.map(beside_config);
         }
-        Ok(Config { key: self.key.clone().or(config.key), ..config })
+        Ok(Config {
+            key: self.key.clone().or(config.key),
+            ..config
+        })
     }
 }
 
 impl Config {
     /// Where the scheduler listens.
     pub fn scheduler(&self, given: SchedulerArgs) -> String {
-        given.listen.or(self.scheduler.listen.clone()).unwrap_or_else(|| DEFAULT_SCHEDULER.to_owned())
+        given
+            .listen
+            .or(self.scheduler.listen.clone())
+            .unwrap_or_else(|| DEFAULT_SCHEDULER.to_owned())
     }
 
     /// What is `given`, and where that is silent, the file's settings.

@@ -15,20 +15,36 @@ use crate::cli::listing::Listing;
 #[derive(Args)]
 pub(super) struct StateArgs {
     /// A SQLite file or a postgres:// URL [default: ~/.local/state/anabranch/state.db]
-    #[arg(long, global = true, value_name = "FILE|URL", env = "ANABRANCH_STATE", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE|URL",
+        env = "ANABRANCH_STATE",
+        hide_env_values = true
+    )]
     pub state: Option<String>,
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct ServeArgs {
+pub(crate) struct ServeArgs {
     /// Listen here. Callers need the token that `anabranch job token` prints
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8420")]
     pub(super) listen: String,
     /// Serve HTTPS with this certificate, and any chain after it, in PEM
-    #[arg(long, value_name = "FILE", env = "ANABRANCH_TLS_CERT", requires = "tls_key")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "ANABRANCH_TLS_CERT",
+        requires = "tls_key"
+    )]
     pub(super) tls_cert: Option<PathBuf>,
     /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", env = "ANABRANCH_TLS_KEY", requires = "tls_cert")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "ANABRANCH_TLS_KEY",
+        requires = "tls_cert"
+    )]
     pub(super) tls_key: Option<PathBuf>,
     /// Take no runs
     #[arg(long, conflicts_with_all = ["name", "memory", "slots"])]
@@ -38,7 +54,7 @@ pub(in crate::cli) struct ServeArgs {
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct WorkerArgs {
+pub(crate) struct WorkerArgs {
     /// The worker's name [default: the host's name and the process's id]
     #[arg(long)]
     pub(super) name: Option<String>,
@@ -53,7 +69,7 @@ pub(in crate::cli) struct WorkerArgs {
 }
 
 #[derive(Args)]
-pub(in crate::cli) struct JobArgs {
+pub(crate) struct JobArgs {
     #[command(subcommand)]
     pub(super) command: JobCommand,
     #[command(flatten)]
@@ -80,8 +96,11 @@ Examples:
         #[arg(long)]
         wait: bool,
     },
-    /// Queue a run for each scheduled interval that starts in a span of time and is over, and print their ids
-    #[command(after_help = "Example:\n  anabranch job backfill orders --from 2026-03-01 --to 2026-04-01")]
+    /// Queue a run for each scheduled interval that starts in a span of time and is over, and print
+    /// their ids
+    #[command(
+        after_help = "Example:\n  anabranch job backfill orders --from 2026-03-01 --to 2026-04-01"
+    )]
     Backfill {
         /// The job
         name: String,
@@ -187,7 +206,8 @@ pub(super) struct AddArgs {
     /// The zone of the cron line [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "schedule")]
     pub timezone: Option<String>,
-    /// Give missed ticks one run that covers them all, a run each, or only the latest a run [default: merge]
+    /// Give missed ticks one run that covers them all, a run each, or only the latest a run
+    /// [default: merge]
     #[arg(long, requires = "schedule", value_parser = one_of::<Missed>(&["merge", "each", "skip"]))]
     pub missed: Option<Missed>,
     /// Queue a run whenever one of this job succeeds

@@ -4,46 +4,89 @@ use std::path::Path;
 use std::time::Duration;
 
 use anabranch_jobs::{JobKind, JobSpec, Queue, Run, RunFilter, Status, WorkerHealth};
-use anabranch_pipeline::Period;
+use anabranch_pipeline::{Diagnostic, Period};
 use anabranch_table::Location;
 
 use super::args::{AddArgs, JobArgs, JobCommand};
 use super::{absolute, engine, refusal, serve};
 use crate::cli::console;
 use crate::cli::listing::{Listing, size};
-use crate::{Diagnostic, Error, Registry};
+use crate::{Error, Registry};
 
 const SHOWN_RUNS: usize = 20;
 const PAGE: usize = 5000;
 const POLL: Duration = Duration::from_millis(100);
 
-pub(in crate::cli) fn execute(JobArgs { command, state }: JobArgs, registry: Registry) -> Result<(), Error> {
+pub(crate) fn execute(
+    JobArgs { command, state }: JobArgs,
+    registry: Registry,
+) -> Result<(), Error> {
     let store = state.store()?;
     let queue = Queue::new(store.clone());
     match command {
         JobCommand::Add(arguments) => add(&queue, *arguments, registry),
         JobCommand::Run { name, params, wait } => {
-            let id = queue.submit(&name, &params.params.into_iter().collect()).map_err(refusal)?;
+            let id = queue
+                .submit(&name, &params.params.into_iter().collect())
+                .map_err(refusal)?;
             console::data(|out| writeln!(out, "{id}"))?;
-            if wait { wait_for(&queue, &id) } else { queue.run(&id).map(|run| note_reason(&run)).map_err(refusal) }
+            if wait {
+                wait_for(&queue, &id)
+            } else {
+                queue.run(&id).map(|run| note_reason(&run)).map_err(refusal)
+            }
         }
         JobCommand::Backfill { name, from, to } => {
             let ids = queue.backfill(&name, &from, &to).map_err(refusal)?;
             console::data(|out| ids.iter().try_for_each(|id| writeln!(out, "{id}")))
         }
         JobCommand::List(listing) => list_jobs(&queue, &listing),
-        JobCommand::Runs { name, status, limit, listing } => {
-            name.iter().try_for_each(|name| queue.job(name).map(drop)).map_err(refusal)?;
+        JobCommand::Runs {
+            name,
+            status,
+            limit,
+            listing,
+        } => {
+            name.iter()
+                .try_for_each(|name| queue.job(name).map(drop))
+                .map_err(refusal)?;
             let limit = limit.unwrap_or(if listing.json { usize::MAX } else { SHOWN_RUNS });
-            let runs = runs(&queue, RunFilter { job: name, status, ..RunFilter::default() }, limit)?;
-            listing.print(&runs, ["id", "job", "status", "queued", ">attempts", "worker", ""], describe)
+            let runs = runs(
+                &queue,
+                RunFilter {
+                    job: name,
+                    status,
+                    ..RunFilter::default()
+                },
+                limit,
+            )?;
+            listing.print(
+                &runs,
+                ["id", "job", "status", "queued", ">attempts", "worker", ""],
+                describe,
+            )
         }
         JobCommand::Workers(listing) => {
-            let headings = ["name", "health", ">runs", ">reserved", ">used", ">threshold"];
+            let headings = [
+                "name",
+                "health",
+                ">runs",
+                ">reserved",
+                ">used",
+                ">threshold",
+            ];
             listing.print(&queue.workers().map_err(refusal)?, headings, |worker| {
-                let [reserved, used, threshold] = [worker.reserved, worker.used, worker.memory].map(size);
+                let [reserved, used, threshold] =
+                    [worker.reserved, worker.used, worker.memory].map(size);
                 let runs = format!("{} of {}", worker.running.len(), worker.slots);
-                [worker.name.clone(), worker.health.name().to_owned(), runs, reserved, used, threshold]
+                [
+                    worker.name.clone(),
+                    worker.health.name().to_owned(),
+                    runs,
+                    reserved,
+                    used,
+                    threshold,
+                ]
             })
         }
         JobCommand::Logs { run, attempt } => logs(&queue, &run, attempt),
@@ -61,7 +104,10 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
     let (kind, pipeline) = match location.has_log().unwrap_or(false) {
         true => (JobKind::Compaction, location.path()),
         // A link stays one, so that it can be pointed at a new release of the pipeline.
-        false => (JobKind::Pipeline, absolute(&given.pipeline)?.to_string_lossy().into_owned()),
+        false => (
+            JobKind::Pipeline,
+            absolute(&given.pipeline)?.to_string_lossy().into_owned(),
+        ),
     };
     let plain = JobSpec::new(given.name, pipeline);
     let spec = JobSpec {
@@ -86,12 +132,21 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
         let (origin, warnings) = engine::check(&spec, registry)?;
         console::warnings(&origin, &warnings);
     }
-    let done = if queue.job(&spec.name).is_ok() { "replaced" } else { "added" };
-    let job = queue.add_job(&spec, given.replace).and_then(|()| queue.job(&spec.name)).map_err(refusal)?;
+    let done = if queue.job(&spec.name).is_ok() {
+        "replaced"
+    } else {
+        "added"
+    };
+    let job = queue
+        .add_job(&spec, given.replace)
+        .and_then(|()| queue.job(&spec.name))
+        .map_err(refusal)?;
     let next = match job.next_tick {
         _ if job.paused => "; it is paused".to_owned(),
         Some(tick) if has_worker(queue)? => format!("; its next tick is at {tick}"),
-        Some(tick) => format!("; its next tick is at {tick}, but no worker is running; `anabranch serve` starts one"),
+        Some(tick) => format!(
+            "; its next tick is at {tick}, but no worker is running; `anabranch serve` starts one"
+        ),
         None => String::new(),
     };
     console::note(&format!("{done} the job `{}`{next}\n", job.name));
@@ -99,11 +154,17 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
 }
 
 fn has_worker(queue: &Queue) -> Result<bool, Error> {
-    Ok(queue.workers().map_err(refusal)?.iter().any(|worker| worker.health == WorkerHealth::Ready))
+    Ok(queue
+        .workers()
+        .map_err(refusal)?
+        .iter()
+        .any(|worker| worker.health == WorkerHealth::Ready))
 }
 
 fn note_reason(run: &Run) {
-    run.reason.iter().for_each(|reason| console::note(&format!("the run waits: {reason}\n")));
+    run.reason
+        .iter()
+        .for_each(|reason| console::note(&format!("the run waits: {reason}\n")));
 }
 
 /// Says on the way why the run waits. It outlasts an outage of the database, as the run does.
@@ -120,12 +181,18 @@ fn wait_for(queue: &Queue, id: &str) -> Result<(), Error> {
                     .and_then(|attempt| attempt.error.as_ref())
                     .filter(|_| run.status == Status::Failed);
                 return Err(Error::failed(
-                    cause.map_or("the run was cancelled".to_owned(), |cause| format!("the run has failed: {cause}")),
+                    cause.map_or("the run was cancelled".to_owned(), |cause| {
+                        format!("the run has failed: {cause}")
+                    }),
                 ));
             }
             Ok(run) => match (run.reason, run.attempts.last()) {
-                (Some(reason), Some(last)) if let Some(cause) = &last.error => Some(format!("{cause}\n{reason}")),
-                (reason, last) => reason.or(last.map(|attempt| format!("it runs on `{}`", attempt.worker))),
+                (Some(reason), Some(last)) if let Some(cause) = &last.error => {
+                    Some(format!("{cause}\n{reason}"))
+                }
+                (reason, last) => {
+                    reason.or(last.map(|attempt| format!("it runs on `{}`", attempt.worker)))
+                }
             },
             Err(anabranch_jobs::Error::Unavailable(cause)) => Some(cause),
             Err(error) => return Err(Error::failed(error)),
@@ -138,22 +205,40 @@ fn wait_for(queue: &Queue, id: &str) -> Result<(), Error> {
 }
 
 fn list_jobs(queue: &Queue, listing: &Listing) -> Result<(), Error> {
-    let headings = ["name", "last status", "schedule", "next tick", ">memory", ">retries", "timeout", "pipeline"];
+    let headings = [
+        "name",
+        "last status",
+        "schedule",
+        "next tick",
+        ">memory",
+        ">retries",
+        "timeout",
+        "pipeline",
+    ];
     listing.print(&queue.jobs().map_err(refusal)?, headings, |job| {
         let spec = &job.spec;
         let after = spec.after.as_ref().map(|before| format!("after {before}"));
         [
             job.name.clone(),
             job.last_status.map_or("", Status::name).to_owned(),
-            [&spec.schedule, &spec.timezone, &after].into_iter().flatten().cloned().collect::<Vec<_>>().join(", "),
+            [&spec.schedule, &spec.timezone, &after]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(", "),
             if job.paused {
                 "paused".to_owned()
             } else {
-                job.next_tick.map(|tick| tick.to_string()).unwrap_or_default()
+                job.next_tick
+                    .map(|tick| tick.to_string())
+                    .unwrap_or_default()
             },
             size(spec.memory),
             spec.retries.to_string(),
-            spec.timeout.map(|seconds| Period { seconds }.to_string()).unwrap_or_default(),
+            spec.timeout
+                .map(|seconds| Period { seconds }.to_string())
+                .unwrap_or_default(),
             spec.pipeline.clone(),
         ]
     })
@@ -173,8 +258,13 @@ fn runs(queue: &Queue, mut filter: RunFilter, limit: usize) -> Result<Vec<Run>, 
 
 fn describe(run: &Run) -> [String; 7] {
     let last = run.attempts.last();
-    let remark = run.reason.as_deref().or_else(|| last?.error.as_deref()?.lines().next());
-    let worker = last.map(|attempt| attempt.worker.clone()).unwrap_or_default();
+    let remark = run
+        .reason
+        .as_deref()
+        .or_else(|| last?.error.as_deref()?.lines().next());
+    let worker = last
+        .map(|attempt| attempt.worker.clone())
+        .unwrap_or_default();
     let (status, attempts) = (run.status.name().to_owned(), run.attempts.len().to_string());
     [
         run.id.clone(),
@@ -189,29 +279,51 @@ fn describe(run: &Run) -> [String; 7] {
 
 /// The run that has this id, or the latest of the job that has this name.
 fn find_run(queue: &Queue, wanted: &str) -> Result<Run, Error> {
-    let latest = runs(queue, RunFilter { job: Some(wanted.to_owned()), ..RunFilter::default() }, 1)?.pop();
+    let latest = runs(
+        queue,
+        RunFilter {
+            job: Some(wanted.to_owned()),
+            ..RunFilter::default()
+        },
+        1,
+    )?
+    .pop();
     if latest.is_none() && queue.job(wanted).is_ok() {
         return Err(Error::invalid(format!("the job `{wanted}` has no run")));
     }
-    latest.map_or_else(|| queue.run(wanted), Ok).map_err(|error| match error {
-        anabranch_jobs::Error::Missing(message) => Error::invalid_because(
-            Diagnostic::new(message).help("give a job's name, or an id from `anabranch job runs`"),
-        ),
-        other => refusal(other),
-    })
+    latest
+        .map_or_else(|| queue.run(wanted), Ok)
+        .map_err(|error| match error {
+            anabranch_jobs::Error::Missing(message) => Error::invalid_because(
+                Diagnostic::new(message)
+                    .help("give a job's name, or an id from `anabranch job runs`"),
+            ),
+            other => refusal(other),
+        })
 }
 
 fn logs(queue: &Queue, wanted: &str, only: Option<u32>) -> Result<(), Error> {
     let run = find_run(queue, wanted)?;
-    only.iter().try_for_each(|number| queue.attempt(&run.id, *number).map(drop)).map_err(refusal)?;
-    for attempt in run.attempts.iter().filter(|attempt| only.is_none_or(|number| number == attempt.number)) {
+    only.iter()
+        .try_for_each(|number| queue.attempt(&run.id, *number).map(drop))
+        .map_err(refusal)?;
+    for attempt in run
+        .attempts
+        .iter()
+        .filter(|attempt| only.is_none_or(|number| number == attempt.number))
+    {
         let log = queue.attempt(&run.id, attempt.number).map_err(refusal)?.log;
         let outcome = attempt.outcome.map_or("running", |outcome| outcome.name());
         // What the worker or the queue has found is in no log.
-        let cause = attempt.error.as_ref().filter(|error| error.lines().any(|line| !log.contains(line)));
+        let cause = attempt
+            .error
+            .as_ref()
+            .filter(|error| error.lines().any(|line| !log.contains(line)));
         let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
-        let title =
-            format!("attempt {} on `{}` at {}, {outcome}{cause}", attempt.number, attempt.worker, attempt.started);
+        let title = format!(
+            "attempt {} on `{}` at {}, {outcome}{cause}",
+            attempt.number, attempt.worker, attempt.started
+        );
         console::data(|out| write!(out, "--- {title}\n{log}"))?;
     }
     note_reason(&run);

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anabranch_jobs::{Chunk, Engine, JobKind, JobSpec, Parameter, Savings, Segment, TableDetail};
-use anabranch_pipeline::{Document, RunIdentity, masked_parameter};
+use anabranch_pipeline::{Diagnostic, Document, RunIdentity, masked_parameter};
 use anabranch_table::{Compaction, Location, Request, SegmentView};
 use chrono::{DateTime, Utc};
 
 use crate::error::Origin;
-use crate::{Diagnostic, Error, Pipeline, Registry};
+use crate::{Error, Pipeline, Registry};
 
 /// What compaction has saved is added up over so many of the latest commits.
 const HISTORY: usize = 1000;
@@ -20,14 +20,19 @@ pub(super) fn pipeline(job: &JobSpec, registry: Registry) -> Result<Pipeline, Er
     if std::fs::metadata(&job.pipeline).is_ok_and(|found| !found.is_file()) {
         return Err(Error::invalid(format!("{} is no file", job.pipeline)));
     }
-    let mut pipeline = Pipeline::load(&job.pipeline)?.registry(registry).memory(job.memory as usize);
+    let mut pipeline = Pipeline::load(&job.pipeline)?
+        .registry(registry)
+        .memory(job.memory as usize);
     pipeline.blueprint.params.extend(job.params.clone());
     pipeline.translated()
 }
 
 pub(super) fn compaction(job: &JobSpec) -> Result<Compaction, Error> {
-    Compaction::new(&location(&job.pipeline).map_err(Error::invalid_because)?, Request::default())
-        .map_err(Error::invalid_because)
+    Compaction::new(
+        &location(&job.pipeline).map_err(Error::invalid_because)?,
+        Request::default(),
+    )
+    .map_err(Error::invalid_because)
 }
 
 fn location(path: &str) -> Result<Location, Diagnostic> {
@@ -39,7 +44,9 @@ pub(super) fn check(job: &JobSpec, registry: Registry) -> Result<(Origin, Vec<Di
     match job.kind {
         JobKind::Pipeline => {
             let mut pipeline = pipeline(job, registry)?;
-            pipeline.interval = job.last_interval().map_or([None; 2], |ticks| ticks.map(|tick| Some(tick.utc())));
+            pipeline.interval = job
+                .last_interval()
+                .map_or([None; 2], |ticks| ticks.map(|tick| Some(tick.utc())));
             Ok((pipeline.origin.clone(), pipeline.check()?))
         }
         JobKind::Compaction => compaction(job).map(|_| (Origin::hidden(), Vec::new())),
@@ -48,14 +55,17 @@ pub(super) fn check(job: &JobSpec, registry: Registry) -> Result<(Origin, Vec<Di
 
 impl Engine for Local {
     fn check(&self, job: &JobSpec) -> anabranch_jobs::Result<()> {
-        check(job, self.0.clone()).map(drop).map_err(|error| anabranch_jobs::Error::Invalid(error.causes()))
+        check(job, self.0.clone())
+            .map(drop)
+            .map_err(|error| anabranch_jobs::Error::Invalid(error.causes()))
     }
 
     fn parameters(&self, job: &JobSpec) -> anabranch_jobs::Result<Vec<Parameter>> {
         if job.kind == JobKind::Compaction {
             return Ok(Vec::new());
         }
-        let pipeline = pipeline(job, self.0.clone()).map_err(|error| anabranch_jobs::Error::Missing(error.causes()))?;
+        let pipeline = pipeline(job, self.0.clone())
+            .map_err(|error| anabranch_jobs::Error::Missing(error.causes()))?;
         Ok(parameters(&pipeline.blueprint.text))
     }
 
@@ -67,10 +77,17 @@ impl Engine for Local {
 /// A default that differs between two made-up runs depends on the run.
 fn parameters(text: &str) -> Vec<Parameter> {
     let [one, other] = [DateTime::UNIX_EPOCH, Utc::now()].map(|time| {
-        let run = RunIdentity { id: time.to_string(), start: time, end: time };
+        let run = RunIdentity {
+            id: time.to_string(),
+            start: time,
+            end: time,
+        };
         Document::parse(text, &Default::default(), &run, None, &[], &mut Vec::new()).params
     });
-    let declared = one.iter().zip(other.iter()).filter(|((_, parameter), _)| parameter.span.is_some());
+    let declared = one
+        .iter()
+        .zip(other.iter())
+        .filter(|((_, parameter), _)| parameter.span.is_some());
     let secrets = one.secrets();
     let shown = |name, value| {
         let value = secrets.redact(value);
@@ -78,14 +95,25 @@ fn parameters(text: &str) -> Vec<Parameter> {
     };
     let parameters = declared.map(|((name, first), (_, second))| Parameter {
         name: name.to_owned(),
-        default: first.text.as_deref().filter(|_| first.text == second.text).map(|value| shown(name, value)),
+        default: first
+            .text
+            .as_deref()
+            .filter(|_| first.text == second.text)
+            .map(|value| shown(name, value)),
     });
     parameters.collect()
 }
 
 fn table(path: &str) -> Result<TableDetail, Diagnostic> {
     let location = location(path)?;
-    let segment = |SegmentView { path, scheme, rows, bytes, compacted, .. }: &SegmentView| Segment {
+    let segment = |SegmentView {
+                       path,
+                       scheme,
+                       rows,
+                       bytes,
+                       compacted,
+                       ..
+                   }: &SegmentView| Segment {
         path: path.clone(),
         scheme: scheme.clone(),
         rows: *rows,
@@ -94,7 +122,10 @@ fn table(path: &str) -> Result<TableDetail, Diagnostic> {
     };
     let segments = anabranch_table::segments(&location)?;
     let chunks = segments.chunk_by(|a, b| a.chunk == b.chunk);
-    let chunks = chunks.map(|all| Chunk { chunk: all[0].chunk.clone(), segments: all.iter().map(segment).collect() });
+    let chunks = chunks.map(|all| Chunk {
+        chunk: all[0].chunk.clone(),
+        segments: all.iter().map(segment).collect(),
+    });
     let mut savings = Savings::default();
     for commit in anabranch_table::history(&location, HISTORY)? {
         if matches!(commit.operation.as_deref(), Some("compact" | "rollup")) {

@@ -12,19 +12,29 @@ use crate::{Error, Registry, private};
 const TOKEN: &str = "ANABRANCH_TOKEN";
 const STANDARD_OUTPUT: &str = "/proc/self/fd/1";
 
-pub(in crate::cli) fn serve(arguments: ServeArgs, registry: Registry) -> Result<(), Error> {
+pub(crate) fn serve(arguments: ServeArgs, registry: Registry) -> Result<(), Error> {
     let server = bind(&arguments)?;
     let drain = process::stop_token()?;
     let store = arguments.worker.state.store()?;
     // Whoever has set a token knows it, and may not expect it in a log.
-    let link_token = given_token().is_none().then(|| store.token()).transpose().map_err(refusal)?;
+    let link_token = given_token()
+        .is_none()
+        .then(|| store.token())
+        .transpose()
+        .map_err(refusal)?;
     let queue = Queue::new(store.clone());
     let _upkeep = Upkeep::start(&queue).map_err(refusal)?;
-    let worker = (!arguments.no_worker).then(|| arguments.worker.join(&queue)).transpose()?;
+    let worker = (!arguments.no_worker)
+        .then(|| arguments.worker.join(&queue))
+        .transpose()?;
     announce(&server, link_token)?;
 
     // The server goes on while the worker drains.
-    let stop = if worker.is_some() { Default::default() } else { drain.clone() };
+    let stop = if worker.is_some() {
+        Default::default()
+    } else {
+        drain.clone()
+    };
     std::thread::scope(|scope| {
         let working = worker.map(|worker| {
             scope.spawn(|| {
@@ -35,14 +45,20 @@ pub(in crate::cli) fn serve(arguments: ServeArgs, registry: Registry) -> Result<
         let served = server.run(store, Box::new(engine::Local(registry)), stop.clone());
         drain.cancel();
         let worked = working.map_or(Ok(Ok(())), |working| working.join());
-        served.and(worked.map_err(|_| Error::failed("the worker has panicked"))?).map_err(refusal)
+        served
+            .and(worked.map_err(|_| Error::failed("the worker has panicked"))?)
+            .map_err(refusal)
     })
 }
 
 /// `anabranch job token`: prints the token that `serve` would take in this environment.
 pub(super) fn print_token(store: &Store, renew: bool) -> Result<(), Error> {
     let token = match given_token() {
-        Some(_) if renew => return Err(Error::invalid(format!("the token is set by {TOKEN}; change it there"))),
+        Some(_) if renew => {
+            return Err(Error::invalid(format!(
+                "the token is set by {TOKEN}; change it there"
+            )));
+        }
         Some(given) => given,
         None if renew => store.renew_token().map_err(refusal)?,
         None => store.token().map_err(refusal)?,
@@ -56,17 +72,26 @@ fn given_token() -> Option<String> {
 
 fn bind(arguments: &ServeArgs) -> Result<Server, Error> {
     let server = Server::bind(&arguments.listen, given_token()).map_err(refusal)?;
-    let (Some(certificates), Some(key)) = (&arguments.tls_cert, &arguments.tls_key) else { return Ok(server) };
+    let (Some(certificates), Some(key)) = (&arguments.tls_cert, &arguments.tls_key) else {
+        return Ok(server);
+    };
     let certificates = std::fs::read(certificates).map_err(|error| {
-        Error::failed(format!("the certificate {} cannot be read: {error}", certificates.display()))
+        Error::failed(format!(
+            "the certificate {} cannot be read: {error}",
+            certificates.display()
+        ))
     })?;
-    server.with_tls(&certificates, &private::read_secret(key)?).map_err(refusal)
+    server
+        .with_tls(&certificates, &private::read_secret(key)?)
+        .map_err(refusal)
 }
 
 /// Prints the server's address, and a link that signs in if there is a `link_token`.
 fn announce(server: &Server, link_token: Option<String>) -> Result<(), Error> {
     if server.is_exposed().map_err(refusal)? {
-        console::note("warning: the token crosses the network unencrypted; --tls-cert and --tls-key serve HTTPS\n");
+        console::note(
+            "warning: the token crosses the network unencrypted; --tls-cert and --tls-key serve HTTPS\n",
+        );
     }
     let url = server.url().map_err(refusal)?;
     let sign_in = match link_token {
@@ -86,7 +111,9 @@ fn keep_output_private() -> bool {
     }
     let restricted = private::restrict(output);
     if let Ok(true) = restricted {
-        console::note("the file of standard output will hold the token, so only its owner can read it now\n");
+        console::note(
+            "the file of standard output will hold the token, so only its owner can read it now\n",
+        );
     }
     restricted.is_ok()
 }

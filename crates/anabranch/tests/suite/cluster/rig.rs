@@ -51,8 +51,16 @@ impl Process {
     /// Starts a process that ends its first line with an address, and returns that too.
     pub fn listening(command: &mut Command) -> (Self, String) {
         let (mut process, mut line) = (Self::start(command.stdout(Stdio::piped())), String::new());
-        BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        (process, line.split_whitespace().last().expect("it did not start").to_owned())
+        BufReader::new(process.0.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        (
+            process,
+            line.split_whitespace()
+                .last()
+                .expect("it did not start")
+                .to_owned(),
+        )
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -91,16 +99,27 @@ impl Rig {
 
     /// The executors know the object store that `sandbox` does.
     pub fn near(sandbox: &Sandbox, executors: usize) -> Self {
-        let store = sandbox.variables.iter().filter(|(name, _)| name.starts_with("AWS_"));
+        let store = sandbox
+            .variables
+            .iter()
+            .filter(|(name, _)| name.starts_with("AWS_"));
         Self::start(Path::new(PROGRAM), executors, store.cloned().collect())
     }
 
     fn start(program: &Path, executors: usize, variables: Vec<(&'static str, String)>) -> Self {
         let folder = TempDir::new().unwrap();
         let (scheduler, address) = start_scheduler(folder.path(), "127.0.0.1:0");
-        let mut rig =
-            Self { address, scheduler, executors: Vec::new(), folder, program: program.to_owned(), variables };
-        rig.executors = (0..executors).map(|index| rig.start_executor(index)).collect();
+        let mut rig = Self {
+            address,
+            scheduler,
+            executors: Vec::new(),
+            folder,
+            program: program.to_owned(),
+            variables,
+        };
+        rig.executors = (0..executors)
+            .map(|index| rig.start_executor(index))
+            .collect();
         rig.wait_until_ready(executors);
         rig
     }
@@ -112,8 +131,21 @@ impl Rig {
     pub fn start_executor(&self, index: usize) -> Process {
         let name = format!("w{index}");
         let mut command = command(&self.program);
-        command.args(["cluster", "executor", "--scheduler", &self.address, "--name", &name, "--threads", "2"]);
-        command.arg("--work-dir").arg(self.work_dir(index)).current_dir("/").stderr(log(self.folder.path()));
+        command.args([
+            "cluster",
+            "executor",
+            "--scheduler",
+            &self.address,
+            "--name",
+            &name,
+            "--threads",
+            "2",
+        ]);
+        command
+            .arg("--work-dir")
+            .arg(self.work_dir(index))
+            .current_dir("/")
+            .stderr(log(self.folder.path()));
         Process::start(command.envs(NO_STORE).envs(self.variables.iter().cloned()))
     }
 
@@ -137,32 +169,66 @@ impl Rig {
     }
 
     pub fn wait_until_ready(&self, executors: usize) {
-        let is_ready = || self.status().iter().filter(|executor| executor["health"] == "ready").count() == executors;
+        let is_ready = || {
+            self.status()
+                .iter()
+                .filter(|executor| executor["health"] == "ready")
+                .count()
+                == executors
+        };
         eventually("the executors are ready", || is_ready().then_some(()));
     }
 
     /// Waits until no task runs, and no work folder holds a file.
     pub fn wait_until_clear(&self) {
-        let is_idle = || self.status().iter().all(|executor| executor["tasks"] == Value::Array(Vec::new()));
-        let is_empty = || (0..self.executors.len()).all(|index| files_below(&self.work_dir(index)).is_empty());
-        eventually("the cluster is clear", || (is_idle() && is_empty()).then_some(()));
+        let is_idle = || {
+            self.status()
+                .iter()
+                .all(|executor| executor["tasks"] == Value::Array(Vec::new()))
+        };
+        let is_empty =
+            || (0..self.executors.len()).all(|index| files_below(&self.work_dir(index)).is_empty());
+        eventually("the cluster is clear", || {
+            (is_idle() && is_empty()).then_some(())
+        });
     }
 }
 
 pub fn status(command: &mut Command) -> Vec<Value> {
-    let status: Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap_or_default();
+    let status: Value =
+        serde_json::from_slice(&command.output().unwrap().stdout).unwrap_or_default();
     status["executors"].as_array().cloned().unwrap_or_default()
 }
 
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_file() { vec![path] } else { files_below(&path) }).collect()
+    let entries = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    entries
+        .flat_map(|path| {
+            if path.is_file() {
+                vec![path]
+            } else {
+                files_below(&path)
+            }
+        })
+        .collect()
 }
 
 fn start_scheduler(folder: &Path, address: &str) -> (Process, String) {
-    Process::listening(command(PROGRAM).args(["cluster", "scheduler", "--listen", address]).stderr(log(folder)))
+    Process::listening(
+        command(PROGRAM)
+            .args(["cluster", "scheduler", "--listen", address])
+            .stderr(log(folder)),
+    )
 }
 
 fn log(folder: &Path) -> File {
-    File::options().create(true).append(true).open(folder.join("log")).unwrap()
+    File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join("log"))
+        .unwrap()
 }

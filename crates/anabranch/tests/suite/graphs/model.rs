@@ -20,8 +20,16 @@ pub struct Table {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = self.t.as_deref().map_or("", |text| if text.is_empty() { "\"\"" } else { text });
-        write!(f, "{},{text},{}", self.k.map_or(String::new(), |k| k.to_string()), self.v)
+        let text = self
+            .t
+            .as_deref()
+            .map_or("", |text| if text.is_empty() { "\"\"" } else { text });
+        write!(
+            f,
+            "{},{text},{}",
+            self.k.map_or(String::new(), |k| k.to_string()),
+            self.v
+        )
     }
 }
 
@@ -32,11 +40,17 @@ pub fn nulls_last<T>(value: Option<T>) -> (bool, Option<T>) {
 
 impl Table {
     pub fn open(rows: impl IntoIterator<Item = Row>) -> Self {
-        Self { rows: rows.into_iter().collect(), is_ordered: false }
+        Self {
+            rows: rows.into_iter().collect(),
+            is_ordered: false,
+        }
     }
 
     pub fn row_wise(&self, change: impl FnMut(Row) -> Option<Row>) -> Self {
-        Self { rows: self.rows.iter().cloned().filter_map(change).collect(), is_ordered: self.is_ordered }
+        Self {
+            rows: self.rows.iter().cloned().filter_map(change).collect(),
+            is_ordered: self.is_ordered,
+        }
     }
 
     pub fn filter(&self, mut keeps: impl FnMut(&Row) -> bool) -> Self {
@@ -46,7 +60,10 @@ impl Table {
     pub fn sorted_by<K: Ord>(&self, key: impl Fn(&Row) -> K) -> Self {
         let mut rows = self.rows.clone();
         rows.sort_by_cached_key(key);
-        Self { rows, is_ordered: true }
+        Self {
+            rows,
+            is_ordered: true,
+        }
     }
 
     /// `[v desc, k, t]`.
@@ -56,7 +73,9 @@ impl Table {
 
     pub fn groups<K: Ord>(&self, key: impl Fn(&Row) -> K) -> BTreeMap<K, Vec<&Row>> {
         let mut groups = BTreeMap::<K, Vec<&Row>>::new();
-        self.rows.iter().for_each(|row| groups.entry(key(row)).or_default().push(row));
+        self.rows
+            .iter()
+            .for_each(|row| groups.entry(key(row)).or_default().push(row));
         groups
     }
 
@@ -68,7 +87,11 @@ impl Table {
     /// How many pairs have equal `k`.
     pub fn matches(&self, right: &Self) -> usize {
         let right = right.groups(|row| row.k);
-        self.rows.iter().filter_map(|row| row.k.and(right.get(&row.k))).map(Vec::len).sum()
+        self.rows
+            .iter()
+            .filter_map(|row| row.k.and(right.get(&row.k)))
+            .map(Vec::len)
+            .sum()
     }
 
     /// A join on `k` and `condition`. A pair has the left `t`, and the sum of the two `v`.
@@ -76,12 +99,16 @@ impl Table {
         let unmatched = |ours: &Self, theirs: &Self, is_pair: &dyn Fn(&Row, &Row) -> bool| {
             let theirs = theirs.groups(|row| row.k);
             ours.filter(|row| {
-                !row.k.and(theirs.get(&row.k)).is_some_and(|others| others.iter().any(|other| is_pair(row, other)))
+                !row.k
+                    .and(theirs.get(&row.k))
+                    .is_some_and(|others| others.iter().any(|other| is_pair(row, other)))
             })
             .rows
         };
-        let (lone_left, lone_right) =
-            (unmatched(self, right, &condition), unmatched(right, self, &|right, left| condition(left, right)));
+        let (lone_left, lone_right) = (
+            unmatched(self, right, &condition),
+            unmatched(right, self, &|right, left| condition(left, right)),
+        );
         let by_key = right.groups(|row| row.k);
         let partners = |left: &Row| {
             left.k
@@ -92,8 +119,12 @@ impl Table {
                 .map(|right| right.v)
                 .collect::<Vec<_>>()
         };
-        let pairs =
-            self.rows.iter().flat_map(|left| partners(left).into_iter().map(|v| Row { v: left.v + v, ..left.clone() }));
+        let pairs = self.rows.iter().flat_map(|left| {
+            partners(left).into_iter().map(|v| Row {
+                v: left.v + v,
+                ..left.clone()
+            })
+        });
         let lone_right = lone_right.into_iter().map(|row| Row { t: None, ..row });
         match kind {
             "inner" => Self::open(pairs),

@@ -1,4 +1,5 @@
-//! Incremental reads of database servers: transactions that commit late, and servers that get another address.
+//! Incremental reads of database servers: transactions that commit late, and servers that get
+//! another address.
 
 use std::fs;
 
@@ -19,20 +20,32 @@ fn insert(server: &Server, first: u32, last: u32) {
 }
 
 fn assert_is_in_step(server: &Server) {
-    let mut loaded: Vec<u32> = server.sandbox.rows("out").iter().map(|id| id.parse().unwrap()).collect();
+    let mut loaded: Vec<u32> = server
+        .sandbox
+        .rows("out")
+        .iter()
+        .map(|id| id.parse().unwrap())
+        .collect();
     loaded.sort_unstable();
-    let source: Vec<u32> = server.query("select id from events order by id").lines().flat_map(str::parse).collect();
+    let source: Vec<u32> = server
+        .query("select id from events order by id")
+        .lines()
+        .flat_map(str::parse)
+        .collect();
     assert_eq!(loaded, source);
 }
 
 /// The rows that the server has sent to a run.
 fn run(server: &Server) -> u64 {
-    let sent = server.sandbox.run(LOAD, "")["sources"][0]["rows"].as_u64().unwrap();
+    let sent = server.sandbox.run(LOAD, "")["sources"][0]["rows"]
+        .as_u64()
+        .unwrap();
     assert_is_in_step(server);
     sent
 }
 
-/// Thousands of rows pass the open transaction, which is more than a cursor otherwise knows one by one.
+/// Thousands of rows pass the open transaction, which is more than a cursor otherwise knows one by
+/// one.
 fn a_late_commit_loads_once(kind: Kind) {
     let server = Server::start(kind);
     server.query("create table events (id int primary key)");
@@ -79,7 +92,9 @@ fn a_late_commit_loads_once_for_a_user_who_may_only_select() {
     server.query("grant select on shop.events to reader@'127.0.0.1'");
     server.sandbox.write("load.yaml", LOAD);
     let run = || {
-        server.sandbox.printed("DB=mysql://reader@${DB#*@} anabranch run load.yaml");
+        server
+            .sandbox
+            .printed("DB=mysql://reader@${DB#*@} anabranch run load.yaml");
         assert_is_in_step(&server);
     };
     let open = server.begin("insert into events values (1)");
@@ -99,7 +114,9 @@ fn a_source_at_another_host_or_port_is_not_loaded_again() {
     run(&server);
     let changes: [fn(&mut Server); 2] = [
         |server| {
-            let url = server.sandbox.printed("printf %s \"${DB/127.0.0.1/localhost}\"");
+            let url = server
+                .sandbox
+                .printed("printf %s \"${DB/127.0.0.1/localhost}\"");
             server.sandbox.variables.push(("DB", url));
         },
         Server::move_to_another_port,
@@ -107,7 +124,11 @@ fn a_source_at_another_host_or_port_is_not_loaded_again() {
     for (id, change) in (3..).zip(changes) {
         change(&mut server);
         insert(&server, id, id);
-        settle(&server.sandbox, &server.sandbox.refused("anabranch run pipeline.yaml"), "adopt");
+        settle(
+            &server.sandbox,
+            &server.sandbox.refused("anabranch run pipeline.yaml"),
+            "adopt",
+        );
         run(&server);
     }
 }
@@ -118,14 +139,20 @@ fn rows_that_reuse_the_ids_of_a_truncated_table_are_not_lost() {
     for old_rows in [2, 3000] {
         let server = Server::start(Kind::Postgres);
         let fill = |note: &str, rows: usize| {
-            server.query(&format!("insert into events (note) select '{note}' from generate_series(1, {rows})"))
+            server.query(&format!(
+                "insert into events (note) select '{note}' from generate_series(1, {rows})"
+            ))
         };
         server.query("create table events (id serial, note text)");
         fill("old", old_rows);
         server.sandbox.run(LOAD, "");
         server.query("truncate events restart identity");
         fill("new", 3);
-        settle(&server.sandbox, &server.sandbox.refused("anabranch run pipeline.yaml"), "reset");
+        settle(
+            &server.sandbox,
+            &server.sandbox.refused("anabranch run pipeline.yaml"),
+            "reset",
+        );
         server.sandbox.run(LOAD, "");
         assert_eq!(server.sandbox.rows("out").len(), old_rows + 3);
     }
@@ -134,15 +161,23 @@ fn rows_that_reuse_the_ids_of_a_truncated_table_are_not_lost() {
 #[test]
 fn a_target_that_moves_to_another_schema_is_not_loaded_again() {
     let server = Server::start(Kind::Postgres);
-    let into =
-        |table: &str| LOAD.replace("path: out/, format: csv", &format!("database: '${{env.DB}}', table: {table}"));
+    let into = |table: &str| {
+        LOAD.replace(
+            "path: out/, format: csv",
+            &format!("database: '${{env.DB}}', table: {table}"),
+        )
+    };
     server.query("create table events (id int primary key); create schema dw");
     insert(&server, 1, 2);
     server.sandbox.run(&into("loaded"), "");
     server.query("alter table loaded set schema dw");
     insert(&server, 3, 3);
     server.sandbox.write("pipeline.yaml", into("dw.loaded"));
-    settle(&server.sandbox, &server.sandbox.refused("anabranch run pipeline.yaml"), "adopt");
+    settle(
+        &server.sandbox,
+        &server.sandbox.refused("anabranch run pipeline.yaml"),
+        "adopt",
+    );
     server.sandbox.printed("anabranch run pipeline.yaml");
     assert_eq!(server.query("select count(*) from dw.loaded"), "3");
 }
@@ -158,15 +193,19 @@ fn each_user_that_a_parameter_names_has_a_cursor() {
     }
     let read = "database: 'postgres://${user}:pw@${env.AT}', query: select * from events";
     let load = LOAD.replace("database: '${env.DB}', table: events", read);
-    server.sandbox.write("load.yaml", format!("params: {{user: east}}{load}"));
-    let shell = |command: &str| format!("export AT=${{DB#*@}}; {command}");
-    server.sandbox.printed(&shell("anabranch run load.yaml"));
-    let refusal = server.sandbox.refused(&shell("anabranch run load.yaml -p user=west"));
-    let reset = "anabranch cursor reset load.yaml --step rows --param user=west";
-    assert!(refusal.contains(reset), "{refusal}");
     server
         .sandbox
-        .printed(&shell(&format!("{reset} && anabranch run load.yaml -p user=west && anabranch run load.yaml")));
+        .write("load.yaml", format!("params: {{user: east}}{load}"));
+    let shell = |command: &str| format!("export AT=${{DB#*@}}; {command}");
+    server.sandbox.printed(&shell("anabranch run load.yaml"));
+    let refusal = server
+        .sandbox
+        .refused(&shell("anabranch run load.yaml -p user=west"));
+    let reset = "anabranch cursor reset load.yaml --step rows --param user=west";
+    assert!(refusal.contains(reset), "{refusal}");
+    server.sandbox.printed(&shell(&format!(
+        "{reset} && anabranch run load.yaml -p user=west && anabranch run load.yaml"
+    )));
     assert_eq!(server.sandbox.rows("out").len(), 2);
 }
 
@@ -175,16 +214,27 @@ fn the_nightly_example_follows_a_postgres_table() {
     let server = Server::start(Kind::Postgres);
     let (sandbox, example) = (&server.sandbox, repository().join("examples/nightly"));
     server.query(&fs::read_to_string(example.join("orders.sql")).unwrap());
-    sandbox.write("orders.yaml", fs::read(example.join("orders.yaml")).unwrap());
+    sandbox.write(
+        "orders.yaml",
+        fs::read(example.join("orders.yaml")).unwrap(),
+    );
     // The rows that the database sends in a night, and then those of the table.
     let night = || {
         sandbox.printed("DATABASE_URL=$DB anabranch run -q orders.yaml --report report.json");
         let report: serde_json::Value = serde_json::from_str(&sandbox.read("report.json")).unwrap();
         let query = "anabranch sql 'select id, status, total from t order by id' --table t=out/orders --format csv";
-        let rows = sandbox.printed(query).lines().skip(1).collect::<Vec<_>>().join(" ");
+        let rows = sandbox
+            .printed(query)
+            .lines()
+            .skip(1)
+            .collect::<Vec<_>>()
+            .join(" ");
         (report["sources"][0]["rows"].as_u64().unwrap(), rows)
     };
-    assert_eq!(night(), (3, "1,shipped,120.00 2,open,35.50 3,open,8.25".to_owned()));
+    assert_eq!(
+        night(),
+        (3, "1,shipped,120.00 2,open,35.50 3,open,8.25".to_owned())
+    );
 
     // Order 4 is older than the cursor, as if its transaction had been open during the first run.
     server.query(
@@ -197,6 +247,10 @@ fn the_nightly_example_follows_a_postgres_table() {
 
     let cursor = sandbox.printed("DATABASE_URL=$DB anabranch cursor show orders.yaml --json");
     assert!(cursor.contains("2026-03-02T10:00:00Z"), "{cursor}");
-    assert_eq!(sandbox.shell("grep -r s3cr out report.json").status.code(), Some(1), "the password is stored");
+    assert_eq!(
+        sandbox.shell("grep -r s3cr out report.json").status.code(),
+        Some(1),
+        "the password is stored"
+    );
     assert!(!cursor.contains("s3cr"), "{cursor}");
 }

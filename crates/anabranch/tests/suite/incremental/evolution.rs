@@ -1,5 +1,6 @@
-//! A project with several reads and targets goes through random changes. After each, every target holds exactly the
-//! rows that a plain model gives it, or the run is refused, changes nothing, and names a command that puts things right.
+//! A project with several reads and targets goes through random changes. After each, every target
+//! holds exactly the rows that a plain model gives it, or the run is refused, changes nothing, and
+//! names a command that puts things right.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -119,11 +120,24 @@ impl<'a> Project<'a> {
             let step = project.new_name("read");
             let name = project.new_name("source");
             match kind {
-                SourceKind::Log => project.sandbox().write(&project.path(&format!("{name}.csv")), "id\n"),
-                SourceKind::Inbox => fs::create_dir_all(project.sandbox().path(&project.path(&name))).unwrap(),
-                SourceKind::Postgres => drop(server.query(&format!("create table s{seed}.{name} (id bigint)"))),
+                SourceKind::Log => project
+                    .sandbox()
+                    .write(&project.path(&format!("{name}.csv")), "id\n"),
+                SourceKind::Inbox => {
+                    fs::create_dir_all(project.sandbox().path(&project.path(&name))).unwrap()
+                }
+                SourceKind::Postgres => {
+                    drop(server.query(&format!("create table s{seed}.{name} (id bigint)")))
+                }
             }
-            project.sources.push(Source { kind, step, name, prefix: "", ids: BTreeSet::new(), late: Vec::new() });
+            project.sources.push(Source {
+                kind,
+                step,
+                name,
+                prefix: "",
+                ids: BTreeSet::new(),
+                late: Vec::new(),
+            });
             project.add_rows(project.sources.len() - 1);
         }
         project.add_target();
@@ -181,20 +195,27 @@ impl<'a> Project<'a> {
         match kind {
             SourceKind::Log => {
                 let file = self.path(&format!("{name}.csv"));
-                self.sandbox().write(&file, self.sandbox().read(&file) + &lines);
+                self.sandbox()
+                    .write(&file, self.sandbox().read(&file) + &lines);
             }
-            SourceKind::Inbox => {
-                self.sandbox().write(&self.path(&format!("{name}/{}.csv", ids[0])), format!("id\n{lines}"))
-            }
+            SourceKind::Inbox => self.sandbox().write(
+                &self.path(&format!("{name}/{}.csv", ids[0])),
+                format!("id\n{lines}"),
+            ),
             SourceKind::Postgres => {
-                self.server.query(&format!("insert into s{}.{name} select unnest(array{ids:?})", self.seed));
+                self.server.query(&format!(
+                    "insert into s{}.{name} select unnest(array{ids:?})",
+                    self.seed
+                ));
             }
         }
         self.sources[index].ids.extend(ids);
     }
 
     fn add_rows(&mut self, source: usize) -> String {
-        let ids: Vec<u32> = (0..self.rng.random_range(1..5)).map(|_| self.new_number()).collect();
+        let ids: Vec<u32> = (0..self.rng.random_range(1..5))
+            .map(|_| self.new_number())
+            .collect();
         self.deliver(source, &ids);
         format!("{ids:?} arrive in source {source}")
     }
@@ -203,7 +224,10 @@ impl<'a> Project<'a> {
         let id = self.new_number();
         let source = &mut self.sources[index];
         let insert = format!("insert into s{}.{} values ({id})", self.seed, source.name);
-        source.late.push((id, (source.kind == SourceKind::Postgres).then(|| self.server.begin(&insert))));
+        source.late.push((
+            id,
+            (source.kind == SourceKind::Postgres).then(|| self.server.begin(&insert)),
+        ));
         format!("{id} is late, and {}", self.add_rows(index))
     }
 
@@ -225,7 +249,9 @@ impl<'a> Project<'a> {
         let arrived = self.add_rows(source);
         self.write_pipeline();
         let mut command = self.sandbox().command(PROGRAM);
-        command.args(["run", "-q", &self.path(&self.file)]).stderr(Stdio::null());
+        command
+            .args(["run", "-q", &self.path(&self.file)])
+            .stderr(Stdio::null());
         let mut run = Process::start(&mut command);
         std::thread::sleep(self.run_time.mul_f64(self.rng.random_range(0.5..1.0)));
         run.kill();
@@ -255,7 +281,11 @@ impl<'a> Project<'a> {
     fn respell(&mut self, index: usize) -> String {
         let source = &mut self.sources[index];
         if source.kind == SourceKind::Postgres {
-            self.host = if self.host == "localhost" { "127.0.0.1" } else { "localhost" };
+            self.host = if self.host == "localhost" {
+                "127.0.0.1"
+            } else {
+                "localhost"
+            };
         } else {
             source.prefix = if source.prefix.is_empty() { "./" } else { "" };
         }
@@ -268,11 +298,15 @@ impl<'a> Project<'a> {
         let new = self.new_name("source");
         let old = std::mem::replace(&mut self.sources[index].name, new.clone());
         match self.sources[index].kind {
-            SourceKind::Log => self.rename(&self.path(&format!("{old}.csv")), &self.path(&format!("{new}.csv"))),
+            SourceKind::Log => self.rename(
+                &self.path(&format!("{old}.csv")),
+                &self.path(&format!("{new}.csv")),
+            ),
             SourceKind::Inbox => self.rename(&self.path(&old), &self.path(&new)),
-            SourceKind::Postgres => {
-                drop(self.server.query(&format!("alter table s{}.{old} rename to {new}", self.seed)))
-            }
+            SourceKind::Postgres => drop(
+                self.server
+                    .query(&format!("alter table s{}.{old} rename to {new}", self.seed)),
+            ),
         }
         format!("the late rows arrive, and source {index} is renamed")
     }
@@ -280,17 +314,25 @@ impl<'a> Project<'a> {
     /// Runs `statement` in the database of a target, where `TABLE` stands for that.
     fn query(&self, target: &Target, statement: &str) -> String {
         if target.kind == TargetKind::Postgres {
-            return self.server.query(&statement.replace("TABLE", &format!("s{}.{}", self.seed, target.name)));
+            return self
+                .server
+                .query(&statement.replace("TABLE", &format!("s{}.{}", self.seed, target.name)));
         }
         let statement = statement.replace("TABLE", &target.name);
-        self.sandbox().printed(&format!("sqlite3 {} \"{statement}\"", self.path("out.db")))
+        self.sandbox()
+            .printed(&format!("sqlite3 {} \"{statement}\"", self.path("out.db")))
     }
 
     fn exists(&self, target: &Target) -> bool {
         match target.kind {
             TargetKind::Folder => self.sandbox().path(&self.path(&target.name)).exists(),
-            TargetKind::Table => self.sandbox().path(&self.path(&format!("{}/_delta_log", target.name))).exists(),
-            TargetKind::Sqlite => !self.query(target, "select 1 from sqlite_master where name = 'TABLE'").is_empty(),
+            TargetKind::Table => self
+                .sandbox()
+                .path(&self.path(&format!("{}/_delta_log", target.name)))
+                .exists(),
+            TargetKind::Sqlite => !self
+                .query(target, "select 1 from sqlite_master where name = 'TABLE'")
+                .is_empty(),
             TargetKind::Postgres => self.query(target, "select to_regclass('TABLE')") != "NULL",
         }
     }
@@ -300,7 +342,9 @@ impl<'a> Project<'a> {
         let target = &self.targets[index];
         match target.kind {
             _ if !self.exists(target) => {}
-            TargetKind::Folder | TargetKind::Table => self.rename(&self.path(&target.name), &self.path(&new)),
+            TargetKind::Folder | TargetKind::Table => {
+                self.rename(&self.path(&target.name), &self.path(&new))
+            }
             _ => drop(self.query(target, &format!("alter table TABLE rename to {new}"))),
         }
         self.targets[index].name = new;
@@ -313,7 +357,12 @@ impl<'a> Project<'a> {
             self.delete_target(index);
             self.targets.remove(index);
         }
-        let kinds = [TargetKind::Folder, TargetKind::Table, TargetKind::Sqlite, TargetKind::Postgres];
+        let kinds = [
+            TargetKind::Folder,
+            TargetKind::Table,
+            TargetKind::Sqlite,
+            TargetKind::Postgres,
+        ];
         let count = self.rng.random_range(1..=self.sources.len());
         let target = Target {
             kind: *kinds.choose(&mut self.rng).unwrap(),
@@ -323,7 +372,10 @@ impl<'a> Project<'a> {
             divisor: self.rng.random_range(1..=2),
             is_in_pipeline: true,
         };
-        let added = format!("{}, a {:?} of {:?}, is added", target.name, target.kind, target.sources);
+        let added = format!(
+            "{}, a {:?} of {:?}, is added",
+            target.name, target.kind, target.sources
+        );
         self.targets.push(target);
         added
     }
@@ -336,9 +388,9 @@ impl<'a> Project<'a> {
     fn delete_target(&mut self, index: usize) -> String {
         let target = &self.targets[index];
         match target.kind {
-            TargetKind::Folder | TargetKind::Table => {
-                self.sandbox().printed(&format!("rm -rf {}", self.path(&target.name)))
-            }
+            TargetKind::Folder | TargetKind::Table => self
+                .sandbox()
+                .printed(&format!("rm -rf {}", self.path(&target.name))),
             _ => self.query(target, "drop table if exists TABLE"),
         };
         format!("target {index} is deleted")
@@ -352,8 +404,12 @@ impl<'a> Project<'a> {
             TargetKind::Folder => drop(self.sandbox().printed(&format!("rm -f {path}/part*"))),
             TargetKind::Table => {
                 let steps = "none: {rows: {columns: {id: bigint}, values: []}}";
-                self.sandbox()
-                    .run(&format!("steps: {{{steps}, out: {{write: {{table: {path}, mode: overwrite}}}}}}"), "");
+                self.sandbox().run(
+                    &format!(
+                        "steps: {{{steps}, out: {{write: {{table: {path}, mode: overwrite}}}}}}"
+                    ),
+                    "",
+                );
             }
             _ => drop(self.query(target, "delete from TABLE")),
         }
@@ -362,29 +418,65 @@ impl<'a> Project<'a> {
 
     fn reorder_targets(&mut self) -> String {
         self.targets.shuffle(&mut self.rng);
-        format!("the targets are now {:?}", self.targets.iter().map(|target| &target.name).collect::<Vec<_>>())
+        format!(
+            "the targets are now {:?}",
+            self.targets
+                .iter()
+                .map(|target| &target.name)
+                .collect::<Vec<_>>()
+        )
     }
 
     fn write_pipeline(&mut self) {
         if self.targets.iter().all(|target| !target.is_in_pipeline) {
             self.targets[0].is_in_pipeline = true;
         }
-        let url = self.sandbox().printed("printf %s \"$DB\"").replace("127.0.0.1", self.host);
+        let url = self
+            .sandbox()
+            .printed("printf %s \"$DB\"")
+            .replace("127.0.0.1", self.host);
         let in_postgres = |name: &str| format!("database: '{url}', table: s{}.{name}", self.seed);
         let targets = self.targets.iter().filter(|target| target.is_in_pipeline);
         let mut text = "steps:\n".to_owned();
-        for index in targets.clone().flat_map(|target| &target.sources).collect::<BTreeSet<_>>() {
-            let Source { kind, step, name, prefix, .. } = &self.sources[*index];
+        for index in targets
+            .clone()
+            .flat_map(|target| &target.sources)
+            .collect::<BTreeSet<_>>()
+        {
+            let Source {
+                kind,
+                step,
+                name,
+                prefix,
+                ..
+            } = &self.sources[*index];
             let read = match kind {
                 SourceKind::Log => format!("path: {prefix}{name}.csv, incremental: {{column: id}}"),
                 SourceKind::Inbox => format!("path: {prefix}{name}/, incremental: {{files: once}}"),
-                SourceKind::Postgres => format!("{}, incremental: {{column: id}}", in_postgres(name)),
+                SourceKind::Postgres => {
+                    format!("{}, incremental: {{column: id}}", in_postgres(name))
+                }
             };
             text += &format!("  {step}: {{read: {{{read}}}}}\n");
         }
-        for Target { kind, step, name, sources, divisor, .. } in targets {
-            let from: Vec<_> = sources.iter().map(|index| self.sources[*index].step.as_str()).collect();
-            let gather = if from.len() > 1 { "union: {}" } else { "select: [id]" };
+        for Target {
+            kind,
+            step,
+            name,
+            sources,
+            divisor,
+            ..
+        } in targets
+        {
+            let from: Vec<_> = sources
+                .iter()
+                .map(|index| self.sources[*index].step.as_str())
+                .collect();
+            let gather = if from.len() > 1 {
+                "union: {}"
+            } else {
+                "select: [id]"
+            };
             let write = match kind {
                 TargetKind::Folder => format!("path: {name}/, format: csv"),
                 TargetKind::Table => format!("table: {name}"),
@@ -392,7 +484,9 @@ impl<'a> Project<'a> {
                 TargetKind::Postgres => in_postgres(name),
             };
             text += &format!("  all_{step}: {{from: [{}], {gather}}}\n", from.join(", "));
-            text += &format!("  some_{step}: {{filter: id % {divisor} = 0}}\n  {step}: {{write: {{{write}}}}}\n");
+            text += &format!(
+                "  some_{step}: {{filter: id % {divisor} = 0}}\n  {step}: {{write: {{{write}}}}}\n"
+            );
         }
         self.sandbox().write(&self.path(&self.file), text);
     }
@@ -404,7 +498,9 @@ impl<'a> Project<'a> {
             TargetKind::Folder => self.sandbox().rows(&path).join("\n"),
             TargetKind::Table => self
                 .sandbox()
-                .printed(&format!("anabranch sql 'select id from t' --table t={path} --format csv"))
+                .printed(&format!(
+                    "anabranch sql 'select id from t' --table t={path} --format csv"
+                ))
                 .replace("id\n", ""),
             _ => self.query(target, "select id from TABLE"),
         };
@@ -412,33 +508,59 @@ impl<'a> Project<'a> {
     }
 
     fn expected_in(&self, target: &Target) -> Vec<u32> {
-        let all = target.sources.iter().flat_map(|index| &self.sources[*index].ids);
+        let all = target
+            .sources
+            .iter()
+            .flat_map(|index| &self.sources[*index].ids);
         sorted(all.copied().filter(|id| id % target.divisor == 0).collect())
     }
 
-    /// Returns how often the run was refused first. Every change leaves the load the same one, so cursors are adopted.
+    /// Returns how often the run was refused first. Every change leaves the load the same one, so
+    /// cursors are adopted.
     fn run_and_check(&mut self) -> usize {
         self.write_pipeline();
         let mut refusals = 0;
         let mut before = None;
         loop {
             let started = Instant::now();
-            let output = self.sandbox().shell(&format!("anabranch run -q {}", self.path(&self.file)));
+            let output = self
+                .sandbox()
+                .shell(&format!("anabranch run -q {}", self.path(&self.file)));
             if output.status.success() {
                 self.run_time = started.elapsed();
                 break;
             }
             let refusal = String::from_utf8_lossy(&output.stderr).into_owned();
-            self.history.push(format!("refused: {}", refusal.lines().next().unwrap_or_default()));
-            let rows: Vec<_> = self.targets.iter().map(|target| self.rows_of(target)).collect();
-            assert_eq!(*before.get_or_insert_with(|| rows.clone()), rows, "a refused run has written");
+            self.history.push(format!(
+                "refused: {}",
+                refusal.lines().next().unwrap_or_default()
+            ));
+            let rows: Vec<_> = self
+                .targets
+                .iter()
+                .map(|target| self.rows_of(target))
+                .collect();
+            assert_eq!(
+                *before.get_or_insert_with(|| rows.clone()),
+                rows,
+                "a refused run has written"
+            );
             refusals += 1;
-            assert!(refusals <= MAX_TARGETS * self.sources.len(), "the command does not help:\n{refusal}");
+            assert!(
+                refusals <= MAX_TARGETS * self.sources.len(),
+                "the command does not help:\n{refusal}"
+            );
             settle(self.sandbox(), &refusal, "adopt");
         }
         self.history.push("a run succeeds".to_owned());
         for target in self.targets.iter().filter(|target| target.is_in_pipeline) {
-            assert_eq!(self.rows_of(target), self.expected_in(target), "{}, a {:?}", target.name, target.kind);
+            assert_eq!(
+                self.rows_of(target),
+                self.expected_in(target),
+                "{}, a {:?}",
+                target.name,
+                target.kind
+            );
         }
         refusals
     }
@@ -447,8 +569,13 @@ impl<'a> Project<'a> {
 impl Drop for Project<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let pipeline = fs::read_to_string(self.sandbox().path(&self.path(&self.file))).unwrap_or_default();
-            eprintln!("seed {}:\n{}\n{pipeline}", self.seed, self.history.join("\n"));
+            let pipeline =
+                fs::read_to_string(self.sandbox().path(&self.path(&self.file))).unwrap_or_default();
+            eprintln!(
+                "seed {}:\n{}\n{pipeline}",
+                self.seed,
+                self.history.join("\n")
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! However often an incremental load is killed while rows arrive, each row lands once in each kind of target.
+//! However often an incremental load is killed while rows arrive, each row lands once in each kind
+//! of target.
 
 use std::fs;
 use std::process::Stdio;
@@ -18,7 +19,8 @@ const KILLS: &str = "TEST_KILLS";
 const DEFAULT_KILLS: u64 = 20;
 const ROWS_IN_FILE: usize = 5;
 
-/// Both kinds of cursor read one inbox, so each row lands once as it is, and once with its id negated.
+/// Both kinds of cursor read one inbox, so each row lands once as it is, and once with its id
+/// negated.
 const READS: &str = "
 steps:
   by_column: {read: {path: inbox/, incremental: {column: at, name: rows}}}
@@ -79,9 +81,18 @@ struct Load<'a> {
 }
 
 fn with_load(target: Target, server: &[Kind], test: impl FnOnce(Load<'_>)) {
-    let (server, plain) = (server.first().map(|kind| Server::start(*kind)), Sandbox::new());
+    let (server, plain) = (
+        server.first().map(|kind| Server::start(*kind)),
+        Sandbox::new(),
+    );
     let sandbox = server.as_ref().map_or(&plain, |server| &server.sandbox);
-    test(Load { sandbox, server: server.as_ref(), target, name: "loaded".to_owned(), rows: 0 });
+    test(Load {
+        sandbox,
+        server: server.as_ref(),
+        target,
+        name: "loaded".to_owned(),
+        rows: 0,
+    });
 }
 
 impl Load<'_> {
@@ -90,7 +101,15 @@ impl Load<'_> {
     }
 
     fn place(&self) -> String {
-        format!("{}{}", if self.is_in_bucket() { "s3://lake/" } else { "" }, self.name)
+        format!(
+            "{}{}",
+            if self.is_in_bucket() {
+                "s3://lake/"
+            } else {
+                ""
+            },
+            self.name
+        )
     }
 
     /// Writes the pipeline, with `other_sink` above its own.
@@ -100,7 +119,9 @@ impl Load<'_> {
             Target::Table => format!("table: '{}'", self.place()),
             Target::Database => format!("database: '${{env.DB}}', table: {}", self.name),
         };
-        let text = format!("name: {pipeline}{READS}\n  {other_sink}\n  out: {{from: both, write: {{{write}}}}}");
+        let text = format!(
+            "name: {pipeline}{READS}\n  {other_sink}\n  out: {{from: both, write: {{{write}}}}}"
+        );
         self.sandbox.write("load.yaml", text);
     }
 
@@ -110,36 +131,62 @@ impl Load<'_> {
             id if id % 9 == 0 => format!("{id},"),
             id => format!("{id},{}", id / 12),
         };
-        self.sandbox.write("inbox/.new", csv("id,at", ROWS_IN_FILE, row));
-        fs::rename(self.sandbox.path("inbox/.new"), self.sandbox.path(&format!("inbox/{:06}.csv", self.rows))).unwrap();
+        self.sandbox
+            .write("inbox/.new", csv("id,at", ROWS_IN_FILE, row));
+        fs::rename(
+            self.sandbox.path("inbox/.new"),
+            self.sandbox.path(&format!("inbox/{:06}.csv", self.rows)),
+        )
+        .unwrap();
         self.rows += ROWS_IN_FILE;
     }
 
     /// Does for a dead run's locks what ten seconds would. The tests in `s3` wait for those.
     fn silence_locks(&self) {
-        let all = if self.is_in_bucket() { keys(self.sandbox, &self.name) } else { Vec::new() };
-        for lock in all.iter().filter(|key| key.ends_with("/held") || key.ends_with("/.anabranch-lock")) {
-            self.sandbox.printed(&format!("client lake/{lock} -X DELETE"));
+        let all = if self.is_in_bucket() {
+            keys(self.sandbox, &self.name)
+        } else {
+            Vec::new()
+        };
+        for lock in all
+            .iter()
+            .filter(|key| key.ends_with("/held") || key.ends_with("/.anabranch-lock"))
+        {
+            self.sandbox
+                .printed(&format!("client lake/{lock} -X DELETE"));
         }
     }
 
     fn run(&self, flags: &str) {
-        self.sandbox.printed(&format!("anabranch run -q load.yaml {flags}"));
+        self.sandbox
+            .printed(&format!("anabranch run -q load.yaml {flags}"));
     }
 
     fn assert_has_each_row_once(&self, when: &str) {
-        let ids = match self.server.filter(|_| matches!(self.target, Target::Database)) {
+        let ids = match self
+            .server
+            .filter(|_| matches!(self.target, Target::Database))
+        {
             Some(server) => server.query(&format!("select id from {}", self.name)),
             None => {
-                let query = format!("anabranch sql 'select id from t' --format csv --table t={}", self.place());
+                let query = format!(
+                    "anabranch sql 'select id from t' --format csv --table t={}",
+                    self.place()
+                );
                 self.sandbox.printed(&query).replacen("id\n", "", 1)
             }
         };
-        assert_eq!(sorted(ids.lines().map(|id| id.parse::<i64>().unwrap()).collect()), self.ids(), "{when}");
+        assert_eq!(
+            sorted(ids.lines().map(|id| id.parse::<i64>().unwrap()).collect()),
+            self.ids(),
+            "{when}"
+        );
     }
 
     fn ids(&self) -> Vec<i64> {
-        (-(self.rows as i64)..=self.rows as i64).filter(|id| *id != 0).collect()
+        (-(self.rows as i64)..=self.rows as i64)
+            .filter(|id| *id != 0)
+            .collect()
     }
 }
 
@@ -151,9 +198,12 @@ fn kill_at_random(mut load: Load<'_>) {
     load.define("load", "");
     load.arrive();
     while kills < wanted {
-        let [arrival, end] = [rng.random_range(0.0..0.3), rng.random_range(0.3..1.1)].map(|part| span.mul_f64(part));
+        let [arrival, end] =
+            [rng.random_range(0.0..0.3), rng.random_range(0.3..1.1)].map(|part| span.mul_f64(part));
         let (mut command, started) = (load.sandbox.command(PROGRAM), Instant::now());
-        command.args(["run", "-q", "load.yaml", "--run-id", &run_id.to_string()]).stdin(Stdio::null());
+        command
+            .args(["run", "-q", "load.yaml", "--run-id", &run_id.to_string()])
+            .stdin(Stdio::null());
         let mut run = Process::start(&mut command);
         std::thread::sleep(arrival);
         load.arrive();
@@ -168,7 +218,11 @@ fn kill_at_random(mut load: Load<'_>) {
             (span, run_id) = ((span + started.elapsed()) / 2, run_id + 1);
         } else {
             // Half of the killed runs are retried under their own id.
-            (span, kills, run_id) = (span.mul_f64(1.15), kills + 1, run_id + rng.random_range(0..2));
+            (span, kills, run_id) = (
+                span.mul_f64(1.15),
+                kills + 1,
+                run_id + rng.random_range(0..2),
+            );
             load.silence_locks();
         }
     }
@@ -195,22 +249,31 @@ fn kill_at_each_step(mut load: Load<'_>, test: &str) {
             load.arrive();
             if let Some(flags) = retry {
                 load.run(flags);
-                // The next killed run has that id too, and would do nothing if the cursors still named it.
+                // The next killed run has that id too, and would do nothing if the cursors still
+                // named it.
                 load.arrive();
             }
             load.run("");
         }
         load.assert_has_each_row_once(&format!("killed at step {step}"));
         let copied = load.sandbox.rows(&format!("copy_{step}"));
-        let copied = copied.iter().map(|row| row.split(',').next().unwrap().parse().unwrap());
-        assert_eq!(sorted(copied.collect::<Vec<i64>>()), load.ids(), "the copy, killed at step {step}");
+        let copied = copied
+            .iter()
+            .map(|row| row.split(',').next().unwrap().parse().unwrap());
+        assert_eq!(
+            sorted(copied.collect::<Vec<i64>>()),
+            load.ids(),
+            "the copy, killed at step {step}"
+        );
     }
 }
 
 #[test]
 fn loads_at_the_same_time_take_each_row_once() {
     let (database, store) = (&[Kind::Sqlite][..], &[Kind::S3][..]);
-    let all = [Target::Folder, Target::Table].into_iter().flat_map(|target| [(target, &[][..]), (target, store)]);
+    let all = [Target::Folder, Target::Table]
+        .into_iter()
+        .flat_map(|target| [(target, &[][..]), (target, store)]);
     for (target, server) in all.chain([(Target::Database, database)]) {
         with_load(target, server, |mut load| {
             load.define("load", "");

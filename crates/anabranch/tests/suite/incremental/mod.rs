@@ -1,4 +1,5 @@
-//! Incremental loads take each row once. `tests/scripts/cursors.md` has the cases that need only a shell.
+//! Incremental loads take each row once. `tests/scripts/cursors.md` has the cases that need only a
+//! shell.
 
 mod databases;
 mod evolution;
@@ -8,6 +9,10 @@ use crate::sandbox::Sandbox;
 
 /// Runs the `anabranch cursor` command called `name` that `refusal` names.
 fn settle(sandbox: &Sandbox, refusal: &str, name: &str) {
-    let command = refusal.split('`').find(|part| part.starts_with(&format!("anabranch cursor {name} ")));
-    sandbox.printed(command.unwrap_or_else(|| panic!("the refusal names no `cursor {name}`:\n{refusal}")));
+    let command = refusal
+        .split('`')
+        .find(|part| part.starts_with(&format!("anabranch cursor {name} ")));
+    sandbox.printed(
+        command.unwrap_or_else(|| panic!("the refusal names no `cursor {name}`:\n{refusal}")),
+    );
 }

@@ -23,14 +23,23 @@ steps:
 ";
 
 pub fn every_row_lands_once(rig: Rig) {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (runs, mut random) = (setting("JOB_RUNS", 40), StdRng::seed_from_u64(setting("JOB_SEED", 0)));
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (runs, mut random) = (
+        setting("JOB_RUNS", 40),
+        StdRng::seed_from_u64(setting("JOB_SEED", 0)),
+    );
     rig.sandbox().write("load.yaml", PIPELINE);
     for megabytes in [200, 400, 900] {
-        rig.job(&format!("add {megabytes} load.yaml --memory {megabytes}MB --retries 0"));
+        rig.job(&format!(
+            "add {megabytes} load.yaml --memory {megabytes}MB --retries 0"
+        ));
     }
     for n in 0..runs {
-        rig.job(&format!("run {} -p n={n}", [200, 200, 400, 900][random.random_range(0..4)]));
+        rig.job(&format!(
+            "run {} -p n={n}",
+            [200, 200, 400, 900][random.random_range(0..4)]
+        ));
     }
 
     let start = |index: usize| rig.start(&format!("worker --name w{index} --memory {THRESHOLD}"));
@@ -45,12 +54,20 @@ pub fn every_row_lands_once(rig: Rig) {
                 *worker = start(index);
                 kills += 1;
             }
-            // Half of the freezes outlast the lease, and half take the attempts' processes with them.
+            // Half of the freezes outlast the lease, and half take the attempts' processes with
+            // them.
             ((worker, frozen), 1) => {
                 worker.signal(Signal::STOP);
-                let children = if random.random() { rig.children(worker) } else { String::new() };
+                let children = if random.random() {
+                    rig.children(worker)
+                } else {
+                    String::new()
+                };
                 rig.sandbox().shell(&format!("kill -STOP {children}"));
-                *frozen = Some((Instant::now() + Duration::from_secs(if random.random() { 13 } else { 1 }), children));
+                *frozen = Some((
+                    Instant::now() + Duration::from_secs(if random.random() { 13 } else { 1 }),
+                    children,
+                ));
                 freezes += 1;
             }
             _ => {}
@@ -61,8 +78,15 @@ pub fn every_row_lands_once(rig: Rig) {
                 worker.signal(Signal::CONT);
             }
         }
-        let open = rig.query("select count(*) from runs where ended is null").parse().unwrap();
-        progress = if open < progress.0 { (open, Instant::now()) } else { progress };
+        let open = rig
+            .query("select count(*) from runs where ended is null")
+            .parse()
+            .unwrap();
+        progress = if open < progress.0 {
+            (open, Instant::now())
+        } else {
+            progress
+        };
         assert!(progress.1.elapsed() < HUNG, "{}", rig.job("runs"));
     }
     for (_, children) in workers.iter().flat_map(|(_, frozen)| frozen) {
@@ -77,7 +101,15 @@ pub fn every_row_lands_once(rig: Rig) {
     );
     let expected = sorted(Vec::from_iter((0..runs).map(|n| n.to_string())));
     assert_eq!(sorted(rig.sandbox().rows("folder")), expected);
-    assert_eq!(sorted(rig.sandbox().printed("client1 'select n from landed'").lines().collect()), expected);
+    assert_eq!(
+        sorted(
+            rig.sandbox()
+                .printed("client1 'select n from landed'")
+                .lines()
+                .collect()
+        ),
+        expected
+    );
     let most: u64 = rig
         .query(
             "select max(held) from (select sum(b.memory) as held from attempts a join attempts b

@@ -1,4 +1,5 @@
-//! The job queue, with real workers. Each test that is listed here runs with its state in SQLite and in PostgreSQL.
+//! The job queue, with real workers. Each test that is listed here runs with its state in SQLite
+//! and in PostgreSQL.
 
 mod api;
 mod campaign;
@@ -8,6 +9,7 @@ mod rig;
 mod schedules;
 
 use crate::servers::Kind;
+
 pub use queue::receive;
 pub use rig::Rig;
 

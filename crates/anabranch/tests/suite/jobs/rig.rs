@@ -57,7 +57,9 @@ impl Rig {
         server.sandbox.variables.push(("ANABRANCH_STATE", state));
         server.sandbox.write("gated.yaml", GATED);
         server.sandbox.write("endless.yaml", ENDLESS);
-        server.sandbox.write("numbers.csv", csv("n", 300_000, |n| n.to_string()));
+        server
+            .sandbox
+            .write("numbers.csv", csv("n", 300_000, |n| n.to_string()));
         Self { server, kind }
     }
 
@@ -67,7 +69,10 @@ impl Rig {
 
     /// What `anabranch job` prints.
     pub fn job(&self, arguments: &str) -> String {
-        self.sandbox().printed(&format!("anabranch job {arguments}")).trim_end().to_owned()
+        self.sandbox()
+            .printed(&format!("anabranch job {arguments}"))
+            .trim_end()
+            .to_owned()
     }
 
     pub fn listed(&self, arguments: &str) -> Vec<Value> {
@@ -76,12 +81,22 @@ impl Rig {
 
     /// Asks the state's database through its own client.
     pub fn query(&self, sql: &str) -> String {
-        self.server
-            .query(&format!("{}{sql}", if self.kind == Kind::Postgres { "set search_path = anabranch; " } else { "" }))
+        self.server.query(&format!(
+            "{}{sql}",
+            if self.kind == Kind::Postgres {
+                "set search_path = anabranch; "
+            } else {
+                ""
+            }
+        ))
     }
 
     fn command(&self, arguments: &str) -> std::process::Command {
-        let log = File::options().create(true).append(true).open(self.sandbox().path(".log")).unwrap();
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.sandbox().path(".log"))
+            .unwrap();
         let mut command = self.sandbox().command(PROGRAM);
         command.args(arguments.split_whitespace()).stderr(log);
         command
@@ -95,7 +110,10 @@ impl Rig {
     pub fn worker(&self, name: &str, flags: &str) -> Process {
         let worker = self.start(&format!("worker --name {name} {flags}"));
         eventually("a worker joins", || {
-            self.listed("workers").iter().any(|it| it["pid"] == worker.0.id()).then_some(())
+            self.listed("workers")
+                .iter()
+                .any(|it| it["pid"] == worker.0.id())
+                .then_some(())
         });
         worker
     }
@@ -106,7 +124,10 @@ impl Rig {
     }
 
     pub fn run(&self, id: &str) -> Value {
-        self.listed("runs").into_iter().find(|run| run["id"] == id).unwrap()
+        self.listed("runs")
+            .into_iter()
+            .find(|run| run["id"] == id)
+            .unwrap()
     }
 
     /// Waits until a run is as `wanted`.
@@ -129,8 +150,14 @@ impl Rig {
     /// Waits until a process reads the gate. That gets one row, `row`, when the file is dropped.
     pub fn reach(&self, gate: &str, row: &str) -> File {
         use rustix::fs::{Mode, OFlags, open};
-        let opened =
-            || open(self.sandbox().path(gate), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok();
+        let opened = || {
+            open(
+                self.sandbox().path(gate),
+                OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+            .ok()
+        };
         let mut pipe = File::from(eventually("a run reaches its gate", opened));
         pipe.write_all(format!("word\n{row}\n").as_bytes()).unwrap();
         pipe
@@ -145,13 +172,21 @@ impl Rig {
     /// The ids of the processes of a worker's attempts.
     pub fn children(&self, worker: &Process) -> String {
         self.sandbox()
-            .printed(&format!("cat /proc/[0-9]*/stat 2>/dev/null | awk '$4 == {} {{print $1}}' | xargs", worker.0.id()))
+            .printed(&format!(
+                "cat /proc/[0-9]*/stat 2>/dev/null | awk '$4 == {} {{print $1}}' | xargs",
+                worker.0.id()
+            ))
             .trim()
             .to_owned()
     }
 
     pub fn until_gone(&self, pid: &str) {
-        let is_alive = || self.sandbox().shell(&format!("grep -q '^State:.[^Z]' /proc/{pid}/status")).status.success();
+        let is_alive = || {
+            self.sandbox()
+                .shell(&format!("grep -q '^State:.[^Z]' /proc/{pid}/status"))
+                .status
+                .success()
+        };
         eventually("an attempt's process ends", || (!is_alive()).then_some(()));
     }
 
@@ -159,7 +194,11 @@ impl Rig {
     pub fn freeze(&self, worker: &Process) {
         worker.signal(Signal::STOP);
         while self.kind == Kind::Sqlite
-            && !self.sandbox().shell("sqlite3 -cmd '.timeout 500' shop 'begin immediate'").status.success()
+            && !self
+                .sandbox()
+                .shell("sqlite3 -cmd '.timeout 500' shop 'begin immediate'")
+                .status
+                .success()
         {
             worker.signal(Signal::CONT);
             self.query("begin immediate");
@@ -171,7 +210,10 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", fs::read_to_string(self.sandbox().path(".log")).unwrap_or_default());
+            eprintln!(
+                "{}",
+                fs::read_to_string(self.sandbox().path(".log")).unwrap_or_default()
+            );
         }
     }
 }

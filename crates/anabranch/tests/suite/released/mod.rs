@@ -3,10 +3,11 @@
 //! Each release has a folder in `tests/releases`, with two archives that never change:
 //!
 //! - `manual.tar.gz`, from `git archive --format=tar.gz RELEASE README.md 'docs/*.md' examples`.
-//! - `stored.tar.gz`: four pipelines and their inputs, with the tables, folders, database and job state that the
-//!   release's program has made of them. `stored` says what those hold.
+//! - `stored.tar.gz`: four pipelines and their inputs, with the tables, folders, database and job
+//!   state that the release's program has made of them. `stored` says what those hold.
 //!
-//! To add a release, make the two archives in a new folder, and name that folder in `releases!` below.
+//! To add a release, make the two archives in a new folder, and name that folder in `releases!`
+//! below.
 
 mod manual;
 mod stored;
@@ -42,6 +43,12 @@ fn unpacked(release: &str, archive: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let archive = repository().join(RELEASES).join(release).join(archive);
     let mut tar = sandbox.command("tar");
-    assert!(tar.args(["--no-same-owner", "-xzf"]).arg(archive).status().unwrap().success());
+    assert!(
+        tar.args(["--no-same-owner", "-xzf"])
+            .arg(archive)
+            .status()
+            .unwrap()
+            .success()
+    );
     sandbox
 }

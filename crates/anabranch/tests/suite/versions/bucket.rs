@@ -1,4 +1,5 @@
-//! The same in a bucket, on MinIO. Amazon's rule for uploads that overlap is a mock in front of MinIO.
+//! The same in a bucket, on MinIO. Amazon's rule for uploads that overlap is a mock in front of
+//! MinIO.
 
 use std::process::Stdio;
 
@@ -16,7 +17,10 @@ const COMPLETION: [&str; 3] = ["POST", "1/part-1", "uploadId="];
 fn behind_relay(winner: Winner) -> (Server, Relay) {
     let mut server = Server::start(Kind::S3);
     let relay = Relay::new(server.port, winner);
-    server.sandbox.variables.push(("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", relay.port)));
+    server.sandbox.variables.push((
+        "AWS_ENDPOINT_URL",
+        format!("http://127.0.0.1:{}", relay.port),
+    ));
     server.sandbox.write("writer.yaml", writer(FOLDER));
     (server, relay)
 }
@@ -27,7 +31,12 @@ fn write(sandbox: &Sandbox, flags: &str) {
 
 fn start_writing(sandbox: &Sandbox, flags: &str) -> Process {
     let mut command = sandbox.command(PROGRAM);
-    Process::start(command.args(["run", "-q", "writer.yaml"]).args(flags.split(' ')).stdout(Stdio::null()))
+    Process::start(
+        command
+            .args(["run", "-q", "writer.yaml"])
+            .args(flags.split(' '))
+            .stdout(Stdio::null()),
+    )
 }
 
 fn reading(source: &str) -> String {
@@ -36,46 +45,79 @@ fn reading(source: &str) -> String {
 }
 
 fn read(sandbox: &Sandbox, source: &str) -> Vec<String> {
-    sandbox.printed(&reading(source)).lines().skip(1).map(str::to_owned).collect()
+    sandbox
+        .printed(&reading(source))
+        .lines()
+        .skip(1)
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn objects_that_change_after_planning_are_read_again() {
     let server = Server::start(Kind::S3);
     let (sandbox, rig) = (&server.sandbox, Rig::near(&server.sandbox, 2));
-    for (target, flag) in [(FOLDER, String::new()), (FOLDER, rig.flag()), ("s3://lake/one.csv", rig.flag())] {
+    for (target, flag) in [
+        (FOLDER, String::new()),
+        (FOLDER, rig.flag()),
+        ("s3://lake/one.csv", rig.flag()),
+    ] {
         let pipeline = writer(target);
         let to_file = pipeline.replace(", partition_by: [half]", "");
-        sandbox.write("writer.yaml", if target == FOLDER { pipeline } else { to_file });
+        sandbox.write(
+            "writer.yaml",
+            if target == FOLDER { pipeline } else { to_file },
+        );
         write(sandbox, "");
         let overwrite = || write(sandbox, "-p version=new -p parts=1");
-        let run = changed_after_planning(sandbox, target, &format!("anabranch run {flag}"), overwrite);
-        assert_eq!(summary_of(sandbox, &run), [whole("new", 600)], "{target} {flag}");
+        let run =
+            changed_after_planning(sandbox, target, &format!("anabranch run {flag}"), overwrite);
+        assert_eq!(
+            summary_of(sandbox, &run),
+            [whole("new", 600)],
+            "{target} {flag}"
+        );
     }
 }
 
 #[test]
 fn readers_and_writers_race_on_a_folder() {
-    race(&Server::start(Kind::S3).sandbox, FOLDER, &[FOLDER, "s3://lake/", "s3://lake/o*/half=*/*.csv"], 9);
+    race(
+        &Server::start(Kind::S3).sandbox,
+        FOLDER,
+        &[FOLDER, "s3://lake/", "s3://lake/o*/half=*/*.csv"],
+        9,
+    );
 }
 
 #[test]
 fn a_reader_never_sees_half_of_a_commit() {
     let (server, relay) = behind_relay(Winner::CompletedLast);
     let sandbox = &server.sandbox;
-    let has_object =
-        |text: &str| sandbox.shell(&format!("client lake/out/half%3D0/part-0.csv | grep {text}")).status.success();
+    let has_object = |text: &str| {
+        sandbox
+            .shell(&format!(
+                "client lake/out/half%3D0/part-0.csv | grep {text}"
+            ))
+            .status
+            .success()
+    };
     write(sandbox, "");
 
     // It passes over the objects of an append.
     let gate = relay.hold(&COMPLETION);
     let mut appending = start_writing(sandbox, "-p version=more -p mode=append");
     let held = gate.recv().unwrap();
-    eventually("objects arrive", || (keys(sandbox, "out/half").len() > 6).then_some(()));
+    eventually("objects arrive", || {
+        (keys(sandbox, "out/half").len() > 6).then_some(())
+    });
     assert_eq!(read(sandbox, FOLDER), [whole("old", 600)]);
     held.release();
     assert!(appending.wait().success());
-    assert_eq!(read(sandbox, FOLDER), [whole("more", 600), whole("old", 600)]);
+    assert_eq!(
+        read(sandbox, FOLDER),
+        [whole("more", 600), whole("old", 600)]
+    );
 
     // It waits for an overwrite.
     let gate = relay.hold(&COMPLETION);
@@ -86,7 +128,9 @@ fn a_reader_never_sees_half_of_a_commit() {
     std::thread::scope(|scope| {
         let before = looks();
         let reader = scope.spawn(|| read(sandbox, "s3://lake/out/half=1/"));
-        eventually("the reader waits", || (looks() > before || reader.is_finished()).then_some(()));
+        eventually("the reader waits", || {
+            (looks() > before || reader.is_finished()).then_some(())
+        });
         held.release();
         assert_eq!(reader.join().unwrap(), ["new,300,89700"]);
     });
@@ -101,7 +145,10 @@ fn a_reader_never_sees_half_of_a_commit() {
     drop(held);
     assert_eq!(read(sandbox, FOLDER), [whole("last", 600)]);
     write(sandbox, "-p version=more -p mode=append");
-    assert_eq!(read(sandbox, FOLDER), [whole("last", 600), whole("more", 600)]);
+    assert_eq!(
+        read(sandbox, FOLDER),
+        [whole("last", 600), whole("more", 600)]
+    );
 }
 
 #[test]
@@ -112,13 +159,21 @@ fn a_folder_that_is_left_half_replaced_is_refused_until_it_is_overwritten() {
     let gate = relay.hold(&COMPLETION);
     let mut dying = start_writing(sandbox, "-p version=new --run-id second");
     let held = gate.recv().unwrap();
-    eventually("one upload is left", || (crate::s3::uploads(sandbox).len() == 1).then_some(()));
+    eventually("one upload is left", || {
+        (crate::s3::uploads(sandbox).len() == 1).then_some(())
+    });
     dying.kill();
     drop(held);
     let id = "$(client 'lake?uploads=' | grep -o '<UploadId>[^<]*' | cut -c11-)";
-    sandbox.printed(&format!("client \"lake/out/half%3D1/part-1.csv?uploadId={id}\" -X DELETE"));
+    sandbox.printed(&format!(
+        "client \"lake/out/half%3D1/part-1.csv?uploadId={id}\" -X DELETE"
+    ));
 
-    assert!(sandbox.refused(&reading(FOLDER)).contains("holds parts of two commits"));
+    assert!(
+        sandbox
+            .refused(&reading(FOLDER))
+            .contains("holds parts of two commits")
+    );
     write(sandbox, "-p version=new --run-id second");
     assert_eq!(read(sandbox, FOLDER), [whole("new", 600)]);
 }
@@ -137,15 +192,27 @@ fn overtake(winner: Winner) {
     };
     overtaken("-p version=slow -p parts=5", &["-p version=quick"]);
     assert_eq!(read(sandbox, FOLDER), [whole("slow", 600)]);
-    overtaken("-p version=slower -p mode=replace", &["-p version=quick -p parts=1"]);
+    overtaken(
+        "-p version=slower -p mode=replace",
+        &["-p version=quick -p parts=1"],
+    );
     assert_eq!(read(sandbox, FOLDER), [whole("slower", 600)]);
 
     // The keys come and go, and so look untouched.
-    sandbox.write("writer.yaml", writer("s3://lake/other/").replace("n % 2 as half", "$parts as half"));
-    overtaken("-p version=slow", &["-p version=quick", "-p version=quick -p parts=1"]);
+    sandbox.write(
+        "writer.yaml",
+        writer("s3://lake/other/").replace("n % 2 as half", "$parts as half"),
+    );
+    overtaken(
+        "-p version=slow",
+        &["-p version=quick", "-p version=quick -p parts=1"],
+    );
     assert_eq!(read(sandbox, "s3://lake/other/"), [whole("slow", 600)]);
 
-    sandbox.write("writer.yaml", writer("s3://lake/one.csv").replace(", partition_by: [half]", ""));
+    sandbox.write(
+        "writer.yaml",
+        writer("s3://lake/one.csv").replace(", partition_by: [half]", ""),
+    );
     for slow in ["first", "second"] {
         overtaken(&format!("-p version={slow}"), &["-p version=quick"]);
         assert_eq!(read(sandbox, "s3://lake/one.csv"), [whole(slow, 600)]);

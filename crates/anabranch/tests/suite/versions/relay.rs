@@ -1,4 +1,5 @@
-//! Stands between the program and MinIO. It can hold a request back, and can mock a rule of Amazon S3 that MinIO lacks.
+//! Stands between the program and MinIO. It can hold a request back, and can mock a rule of Amazon
+//! S3 that MinIO lacks.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -10,7 +11,8 @@ use std::sync::{Arc, Mutex, mpsc};
 pub enum Winner {
     /// MinIO's own rule.
     CompletedLast,
-    /// Amazon's. An upload that began before the last write or deletion of its key is completed with no effect.
+    /// Amazon's. An upload that began before the last write or deletion of its key is completed
+    /// with no effect.
     BegunLast,
 }
 
@@ -48,7 +50,10 @@ impl Held {
 impl Relay {
     pub fn new(store: u16, winner: Winner) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let relay = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         let state = relay.state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -62,13 +67,22 @@ impl Relay {
     /// Holds the next request whose first line has all of `parts`.
     pub fn hold(&self, parts: &[&'static str]) -> mpsc::Receiver<Held> {
         let (arrived, held) = mpsc::channel();
-        self.state.lock().unwrap().gate = Some(Gate { parts: parts.to_vec(), arrived });
+        self.state.lock().unwrap().gate = Some(Gate {
+            parts: parts.to_vec(),
+            arrived,
+        });
         held
     }
 
     /// How many requests have had all of `parts` in their first line.
     pub fn count(&self, parts: &[&str]) -> usize {
-        self.state.lock().unwrap().requests.iter().filter(|line| has_all(line, parts)).count()
+        self.state
+            .lock()
+            .unwrap()
+            .requests
+            .iter()
+            .filter(|line| has_all(line, parts))
+            .count()
     }
 }
 
@@ -77,19 +91,44 @@ fn has_all(line: &str, parts: &[&str]) -> bool {
 }
 
 fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
-    xml.split(&format!("<{name}>")).skip(1).filter_map(|rest| rest.split('<').next()).collect()
+    xml.split(&format!("<{name}>"))
+        .skip(1)
+        .filter_map(|rest| rest.split('<').next())
+        .collect()
 }
 
 /// Answers one request, and closes the connection.
-fn serve(mut client: TcpStream, store: u16, winner: Winner, state: &Mutex<State>) -> io::Result<()> {
+fn serve(
+    mut client: TcpStream,
+    store: u16,
+    winner: Winner,
+    state: &Mutex<State>,
+) -> io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
-    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let Some(line) = head.first() else { return Ok(()) };
-    let length = head.iter().find_map(|field| field.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let head: Vec<String> = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let Some(line) = head.first() else {
+        return Ok(());
+    };
+    let length = head.iter().find_map(|field| {
+        field
+            .to_lowercase()
+            .strip_prefix("content-length: ")?
+            .parse()
+            .ok()
+    });
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
 
-    let gate = state.lock().unwrap().gate.take_if(|gate| has_all(line, &gate.parts));
+    let gate = state
+        .lock()
+        .unwrap()
+        .gate
+        .take_if(|gate| has_all(line, &gate.parts));
     if let Some(gate) = gate {
         let (release, released) = mpsc::channel();
         gate.arrived.send(Held(release)).unwrap();
@@ -104,7 +143,12 @@ fn serve(mut client: TcpStream, store: u16, winner: Winner, state: &Mutex<State>
     known.requests.push(line.clone());
     if let Some(id) = query.strip_prefix("uploadId=").filter(|_| is_post) {
         let begun = known.begun[id];
-        if winner == Winner::BegunLast && known.written.get(path).is_some_and(|written| *written > begun) {
+        if winner == Winner::BegunLast
+            && known
+                .written
+                .get(path)
+                .is_some_and(|written| *written > begun)
+        {
             let xml = "<CompleteMultipartUploadResult><ETag>\"overtaken-1\"</ETag></CompleteMultipartUploadResult>";
             return write!(
                 client,
@@ -115,12 +159,22 @@ fn serve(mut client: TcpStream, store: u16, winner: Winner, state: &Mutex<State>
         known.written.insert(path.to_owned(), begun);
     } else if is_post && query.starts_with("delete") {
         let keys = String::from_utf8_lossy(&body);
-        known.written.extend(elements(&keys, "Key").into_iter().map(|key| (format!("/lake/{key}"), now)));
+        known.written.extend(
+            elements(&keys, "Key")
+                .into_iter()
+                .map(|key| (format!("/lake/{key}"), now)),
+        );
     }
     drop(known);
 
     let mut upstream = TcpStream::connect(("127.0.0.1", store))?;
-    upstream.write_all(&[(head.join("\r\n") + "\r\nConnection: close\r\n\r\n").as_bytes(), &body].concat())?;
+    upstream.write_all(
+        &[
+            (head.join("\r\n") + "\r\nConnection: close\r\n\r\n").as_bytes(),
+            &body,
+        ]
+        .concat(),
+    )?;
     let mut answer = Vec::new();
     upstream.read_to_end(&mut answer)?;
     if is_post && query.starts_with("uploads") {

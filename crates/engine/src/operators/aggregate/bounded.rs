@@ -1,8 +1,12 @@
 //! Takes one copy's rows through a table of groups, in bounded memory.
 //!
-//! A first stage passes a full table's states on, and starts afresh. A last stage cuts them into buckets by key, which
-//! wait in the store, and then combines each bucket on its own, or else cuts it again.
+//! A first stage passes a full table's states on, and starts afresh. A last stage cuts them into
+//! buckets by key, which wait in the store, and then combines each bucket on its own, or else cuts
+//! it again.
 
+use anabranch_core::Result;
+use anabranch_core::batches::slices;
+use anabranch_core::error::out_of_memory;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::aggregates::AggregateMode;
@@ -11,16 +15,16 @@ use itertools::Itertools;
 
 use super::Aggregate;
 use super::table::Table;
-use crate::error::{Result, out_of_memory};
 use crate::exchange::scatter;
 use crate::operators::bridge::{ceiling, relabel};
 use crate::operators::buckets::{BUCKETS, buckets_of};
-use crate::operators::{released, slices};
+use crate::operators::released;
 use crate::runtime::{Batches, Held, Output, Task};
 
 /// After this many cuts, a bucket that is still too large is so because of one group.
 const MAX_CUTS: u64 = 4;
-/// A first stage gives up when, of at least this many rows, more than four in five have begun a group.
+/// A first stage gives up when, of at least this many rows, more than four in five have begun a
+/// group.
 const TRIAL_ROWS: usize = 100_000;
 
 pub(super) struct Bounded<'a> {
@@ -31,7 +35,11 @@ pub(super) struct Bounded<'a> {
 
 impl<'a> Bounded<'a> {
     pub fn new(stage: &'a Aggregate, task: &'a Task) -> Result<Self> {
-        Ok(Self { stage, task, states: stage.aggregation.fed_schema(AggregateMode::Final)? })
+        Ok(Self {
+            stage,
+            task,
+            states: stage.aggregation.fed_schema(AggregateMode::Final)?,
+        })
     }
 
     pub async fn run(&self, batches: Batches, output: &mut Output) -> Result<()> {
@@ -42,7 +50,10 @@ impl<'a> Bounded<'a> {
         };
         let mut pending = self.finish(batches, add, 0, output).await?;
         while let Some((bucket, cuts)) = pending.pop() {
-            pending.extend(self.finish(released(bucket), Table::add_states, cuts, output).await?);
+            pending.extend(
+                self.finish(released(bucket), Table::add_states, cuts, output)
+                    .await?,
+            );
         }
         Ok(())
     }
@@ -68,7 +79,8 @@ impl<'a> Bounded<'a> {
         self.push(table.take_states()?, output).await
     }
 
-    /// Gives out the groups' results if they fit. If not, it returns their buckets, with the cuts that made each.
+    /// Gives out the groups' results if they fit. If not, it returns their buckets, with the cuts
+    /// that made each.
     async fn finish(
         &self,
         mut batches: Batches,
@@ -87,11 +99,16 @@ impl<'a> Bounded<'a> {
             }
         }
         if buckets.iter().all(Vec::is_empty) {
-            self.push(table.into_results(&self.stage.output)?, output).await?;
+            self.push(table.into_results(&self.stage.output)?, output)
+                .await?;
         } else {
             self.cut(table.take_states()?, cuts, &mut buckets)?;
         }
-        Ok(buckets.into_iter().filter(|bucket| !bucket.is_empty()).map(|bucket| (bucket, cuts + 1)).collect())
+        Ok(buckets
+            .into_iter()
+            .filter(|bucket| !bucket.is_empty())
+            .map(|bucket| (bucket, cuts + 1))
+            .collect())
     }
 
     /// A table takes up to twice its size while it grows, or is given out.
@@ -101,7 +118,11 @@ impl<'a> Bounded<'a> {
 
     fn cut(&self, states: RecordBatch, cuts: u64, buckets: &mut [Vec<Held>]) -> Result<()> {
         for states in slices(states, BUCKETS * self.task.run.settings.batch_rows) {
-            let places = buckets_of(&states.columns()[..self.stage.aggregation.keys.len()], states.num_rows(), cuts)?;
+            let places = buckets_of(
+                &states.columns()[..self.stage.aggregation.keys.len()],
+                states.num_rows(),
+                cuts,
+            )?;
             for (bucket, part) in scatter(&states, &places, BUCKETS)? {
                 buckets[bucket].push(self.task.run.store.hold(part)?);
             }

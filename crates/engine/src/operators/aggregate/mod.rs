@@ -1,7 +1,8 @@
 //! Groups rows, in one stage or in two with an exchange between them.
 //!
-//! The calls are DataFusion's accumulators. Its operator runs them where there is no key, or where a call wants its
-//! rows in order. Otherwise our own `table` does, which is quicker and spills to the store.
+//! The calls are DataFusion's accumulators. Its operator runs them where there is no key, or where
+//! a call wants its rows in order. Otherwise our own `table` does, which is quicker and spills to
+//! the store.
 
 mod bounded;
 mod folds;
@@ -9,6 +10,10 @@ mod table;
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
+use anabranch_core::columns::{self, Conformer, schema_of};
+use anabranch_core::types::field;
+use anabranch_core::wording::listed;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::DFSchema;
@@ -27,15 +32,11 @@ use itertools::Itertools;
 use self::bounded::Bounded;
 use super::bridge::{self, Feed, relabel};
 use super::{StreamOperator, only};
-use crate::columns::{self, Conformer, field, schema_of};
-use crate::error::Result;
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
-use crate::sql;
-use crate::words::listed;
 
 /// What the stages of one aggregation share.
-pub(crate) struct Aggregation {
+pub struct Aggregation {
     keys: Vec<String>,
     /// The columns that the keys and the calls read.
     raw: SchemaRef,
@@ -43,8 +44,9 @@ pub(crate) struct Aggregation {
     filters: Vec<Option<Arc<dyn PhysicalExpr>>>,
 }
 
-/// One stage. Its input and output are laid out as DataFusion's are: the keys, then each call's state or result.
-pub(crate) struct Aggregate {
+/// One stage. Its input and output are laid out as DataFusion's are: the keys, then each call's
+/// state or result.
+pub struct Aggregate {
     aggregation: Arc<Aggregation>,
     mode: AggregateMode,
     input: SchemaRef,
@@ -53,29 +55,50 @@ pub(crate) struct Aggregate {
 
 impl Aggregation {
     pub fn new(input: &Schema, keys: &[String], calls: &[Expr]) -> Result<Arc<Self>> {
-        let read = Demand::of(keys).and(calls.iter().flat_map(Expr::column_refs).map(|column| &column.name));
+        let read = Demand::of(keys).and(
+            calls
+                .iter()
+                .flat_map(Expr::column_refs)
+                .map(|column| &column.name),
+        );
         let raw = columns::retain(input, |name| read.columns.contains(name));
-        let (logical, props, context) =
-            (DFSchema::try_from(raw.clone())?, sql::props(), PhysicalPlanningContext::default());
-        let lowered =
-            calls.iter().map(|call| LoweredAggregateBuilder::new(call, &logical, &raw, &props, &context).build());
-        let (calls, filters) = lowered.map_ok(|lowered| (lowered.aggregate, lowered.filter)).try_collect()?;
-        Ok(Arc::new(Self { keys: keys.to_vec(), raw, calls, filters }))
+        let (logical, props, context) = (
+            DFSchema::try_from(raw.clone())?,
+            anabranch_sql::props(),
+            PhysicalPlanningContext::default(),
+        );
+        let lowered = calls.iter().map(|call| {
+            LoweredAggregateBuilder::new(call, &logical, &raw, &props, &context).build()
+        });
+        let (calls, filters) = lowered
+            .map_ok(|lowered| (lowered.aggregate, lowered.filter))
+            .try_collect()?;
+        Ok(Arc::new(Self {
+            keys: keys.to_vec(),
+            raw,
+            calls,
+            filters,
+        }))
     }
 
     /// The only stage. `names` are those of the calls' results.
     pub fn whole(self: &Arc<Self>, names: &[String]) -> Result<Aggregate> {
-        self.stage(AggregateMode::Single, self.raw.clone(), |call| names[call].clone())
+        self.stage(AggregateMode::Single, self.raw.clone(), |call| {
+            names[call].clone()
+        })
     }
 
-    /// A stage that reduces each copy's rows to states, and one that combines the states of equal keys.
+    /// A stage that reduces each copy's rows to states, and one that combines the states of equal
+    /// keys.
     pub fn halves(
         self: &Arc<Self>,
         names: &[String],
         mut state_name: impl FnMut() -> String,
     ) -> Result<[Aggregate; 2]> {
         let partial = self.stage(AggregateMode::Partial, self.raw.clone(), |_| state_name())?;
-        let last = self.stage(AggregateMode::Final, partial.output.clone(), |call| names[call].clone())?;
+        let last = self.stage(AggregateMode::Final, partial.output.clone(), |call| {
+            names[call].clone()
+        })?;
         Ok([partial, last])
     }
 
@@ -85,36 +108,75 @@ impl Aggregation {
         input: SchemaRef,
         mut name: impl FnMut(usize) -> String,
     ) -> Result<Aggregate> {
-        let schema = self.plan(mode, Arc::new(EmptyExec::new(self.fed_schema(mode)?)))?.schema();
+        let schema = self
+            .plan(mode, Arc::new(EmptyExec::new(self.fed_schema(mode)?)))?
+            .schema();
         let fields = schema.fields().iter().enumerate().map(|(index, column)| {
-            field(self.keys.get(index).cloned().unwrap_or_else(|| name(index - self.keys.len())), column.data_type())
+            field(
+                self.keys
+                    .get(index)
+                    .cloned()
+                    .unwrap_or_else(|| name(index - self.keys.len())),
+                column.data_type(),
+            )
         });
-        Ok(Aggregate { aggregation: self.clone(), mode, input, output: schema_of(fields) })
+        Ok(Aggregate {
+            aggregation: self.clone(),
+            mode,
+            input,
+            output: schema_of(fields),
+        })
     }
 
     /// DataFusion's names and types for the input of a stage.
     fn fed_schema(&self, mode: AggregateMode) -> Result<SchemaRef> {
         match mode {
-            AggregateMode::Final => {
-                Ok(self.plan(AggregateMode::Partial, Arc::new(EmptyExec::new(self.raw.clone())))?.schema())
-            }
+            AggregateMode::Final => Ok(self
+                .plan(
+                    AggregateMode::Partial,
+                    Arc::new(EmptyExec::new(self.raw.clone())),
+                )?
+                .schema()),
             _ => Ok(self.raw.clone()),
         }
     }
 
-    fn plan(&self, mode: AggregateMode, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let keys = self.keys.iter().map(|key| Ok((col(key, &input.schema())?, key.clone())));
+    fn plan(
+        &self,
+        mode: AggregateMode,
+        input: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let keys = self
+            .keys
+            .iter()
+            .map(|key| Ok((col(key, &input.schema())?, key.clone())));
         let keys = PhysicalGroupBy::new_single(keys.collect::<Result<_>>()?);
-        let filters = if mode == AggregateMode::Final { vec![None; self.calls.len()] } else { self.filters.clone() };
+        let filters = if mode == AggregateMode::Final {
+            vec![None; self.calls.len()]
+        } else {
+            self.filters.clone()
+        };
         let over = |input| {
-            AggregateExec::try_new(mode, keys.clone(), self.calls.clone(), filters.clone(), input, self.raw.clone())
+            AggregateExec::try_new(
+                mode,
+                keys.clone(),
+                self.calls.clone(),
+                filters.clone(),
+                input,
+                self.raw.clone(),
+            )
         };
         let plan = over(input.clone())?;
         // A call such as `string_agg(x order by y)` may need the rows sorted.
-        Ok(Arc::new(match plan.required_input_ordering().into_iter().flatten().next() {
-            Some(order) => over(Arc::new(SortExec::new(LexOrdering::from(order.into_single()), input)))?,
-            None => plan,
-        }))
+        Ok(Arc::new(
+            match plan.required_input_ordering().into_iter().flatten().next() {
+                Some(order) => over(Arc::new(SortExec::new(
+                    LexOrdering::from(order.into_single()),
+                    input,
+                )))?,
+                None => plan,
+            },
+        ))
     }
 }
 
@@ -127,7 +189,11 @@ impl StreamOperator for Aggregate {
             _ => "aggregate",
         };
         let keys = &self.aggregation.keys;
-        if keys.is_empty() { stage.to_owned() } else { format!("{stage} by {}", listed(keys)) }
+        if keys.is_empty() {
+            stage.to_owned()
+        } else {
+            format!("{stage} by {}", listed(keys))
+        }
     }
 
     fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
@@ -139,14 +205,29 @@ impl StreamOperator for Aggregate {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let (fed, mut conformer) = (self.aggregation.fed_schema(self.mode)?, Conformer::new(self.input.clone()));
+        let (fed, mut conformer) = (
+            self.aggregation.fed_schema(self.mode)?,
+            Conformer::new(self.input.clone()),
+        );
         let schema = fed.clone();
-        let batches = only(inputs)?.batches().map(move |batch| relabel(&conformer.conform(&batch?)?, &schema));
-        if !self.aggregation.keys.is_empty() && self.aggregation.calls.iter().all(|call| call.order_bys().is_empty()) {
+        let batches = only(inputs)?
+            .batches()
+            .map(move |batch| relabel(&conformer.conform(&batch?)?, &schema));
+        if !self.aggregation.keys.is_empty()
+            && self
+                .aggregation
+                .calls
+                .iter()
+                .all(|call| call.order_bys().is_empty())
+        {
             return Bounded::new(self, task)?.run(batches.boxed(), output).await;
         }
-        let plan = self.aggregation.plan(self.mode, Feed::once(&fed, batches.boxed()).into_plan()?)?;
+        let plan = self
+            .aggregation
+            .plan(self.mode, Feed::once(&fed, batches.boxed()).into_plan()?)?;
         let results = bridge::execute(task, plan, Some(task.run.working_memory))?;
-        output.push_all(results.map(|batch| relabel(&batch?, &self.output))).await
+        output
+            .push_all(results.map(|batch| relabel(&batch?, &self.output)))
+            .await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Result;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
@@ -11,7 +12,6 @@ use itertools::Itertools;
 
 use super::Aggregation;
 use super::folds::Folds;
-use crate::error::Result;
 use crate::operators::bridge::label;
 use crate::operators::groups::Groups;
 
@@ -42,8 +42,17 @@ impl Table {
                 is_folded: folds.adopt(call)?,
             })
         });
-        let (calls, keys) = (calls.collect::<Result<_>>()?, Groups::new(states, &aggregation.keys)?);
-        Ok(Self { aggregation: aggregation.clone(), states: states.clone(), keys, calls, folds })
+        let (calls, keys) = (
+            calls.collect::<Result<_>>()?,
+            Groups::new(states, &aggregation.keys)?,
+        );
+        Ok(Self {
+            aggregation: aggregation.clone(),
+            states: states.clone(),
+            keys,
+            calls,
+            folds,
+        })
     }
 
     pub fn groups(&self) -> usize {
@@ -51,7 +60,13 @@ impl Table {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.bytes() + self.folds.bytes() + self.calls.iter().map(|call| call.accumulator.size()).sum::<usize>()
+        self.keys.bytes()
+            + self.folds.bytes()
+            + self
+                .calls
+                .iter()
+                .map(|call| call.accumulator.size())
+                .sum::<usize>()
     }
 
     pub fn add_rows(&mut self, rows: &RecordBatch) -> Result<()> {
@@ -59,9 +74,17 @@ impl Table {
         for (index, call) in self.calls.iter_mut().enumerate() {
             let (values, filter) = arguments(&self.aggregation, index, rows)?;
             if call.is_folded {
-                folded.extend(call.accumulator.convert_to_state(&values, filter.as_ref())?);
+                folded.extend(
+                    call.accumulator
+                        .convert_to_state(&values, filter.as_ref())?,
+                );
             } else {
-                call.accumulator.update_batch(&values, &groups, filter.as_ref(), self.keys.count())?;
+                call.accumulator.update_batch(
+                    &values,
+                    &groups,
+                    filter.as_ref(),
+                    self.keys.count(),
+                )?;
             }
         }
         self.folds.add(&folded, &groups, self.keys.count())
@@ -69,13 +92,16 @@ impl Table {
 
     pub fn add_states(&mut self, states: &RecordBatch) -> Result<()> {
         let (groups, mut folded) = (self.keys.number(states)?, Vec::new());
-        let mut columns = states.columns()[self.aggregation.keys.len()..].iter().cloned();
+        let mut columns = states.columns()[self.aggregation.keys.len()..]
+            .iter()
+            .cloned();
         for call in &mut self.calls {
             let state = columns.by_ref().take(call.width).collect_vec();
             if call.is_folded {
                 folded.extend(state);
             } else {
-                call.accumulator.merge_batch(&state, &groups, self.keys.count())?;
+                call.accumulator
+                    .merge_batch(&state, &groups, self.keys.count())?;
             }
         }
         self.folds.add(&folded, &groups, self.keys.count())
@@ -86,7 +112,10 @@ impl Table {
         let mut columns = self.keys.keys_of(rows)?;
         for (index, call) in self.calls.iter().enumerate() {
             let (values, filter) = arguments(&self.aggregation, index, rows)?;
-            columns.extend(call.accumulator.convert_to_state(&values, filter.as_ref())?);
+            columns.extend(
+                call.accumulator
+                    .convert_to_state(&values, filter.as_ref())?,
+            );
         }
         label(&columns, &self.states, rows.num_rows())
     }
@@ -94,12 +123,16 @@ impl Table {
     /// Empties the table.
     pub fn take_states(&mut self) -> Result<RecordBatch> {
         let full = std::mem::replace(self, Self::new(&self.aggregation, &self.states)?);
-        full.into_batch(&self.states, |accumulator| Ok(accumulator.state(EmitTo::All)?))
+        full.into_batch(&self.states, |accumulator| {
+            Ok(accumulator.state(EmitTo::All)?)
+        })
     }
 
     /// The keys, then each call's result.
     pub fn into_results(self, schema: &SchemaRef) -> Result<RecordBatch> {
-        self.into_batch(schema, |accumulator| Ok(vec![accumulator.evaluate(EmitTo::All)?]))
+        self.into_batch(schema, |accumulator| {
+            Ok(vec![accumulator.evaluate(EmitTo::All)?])
+        })
     }
 
     fn into_batch(
@@ -112,10 +145,22 @@ impl Table {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let mut columns = self.keys.into_keys()?;
-        let (mut folded, each_group) = (self.folds.into_states()?.into_iter(), (0..groups).collect_vec());
-        for Call { mut accumulator, width, is_folded } in self.calls {
+        let (mut folded, each_group) = (
+            self.folds.into_states()?.into_iter(),
+            (0..groups).collect_vec(),
+        );
+        for Call {
+            mut accumulator,
+            width,
+            is_folded,
+        } in self.calls
+        {
             if is_folded {
-                accumulator.merge_batch(&folded.by_ref().take(width).collect_vec(), &each_group, groups)?;
+                accumulator.merge_batch(
+                    &folded.by_ref().take(width).collect_vec(),
+                    &each_group,
+                    groups,
+                )?;
             }
             columns.extend(emit(accumulator.as_mut())?);
         }
@@ -128,7 +173,9 @@ fn accumulator(call: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumu
         return Ok(call.create_groups_accumulator()?);
     }
     let call = call.clone();
-    Ok(Box::new(GroupsAccumulatorAdapter::new(move || call.create_accumulator())))
+    Ok(Box::new(GroupsAccumulatorAdapter::new(move || {
+        call.create_accumulator()
+    })))
 }
 
 /// The values that a call takes from `rows`, and which rows its `filter` lets through.
@@ -137,9 +184,17 @@ fn arguments(
     call: usize,
     rows: &RecordBatch,
 ) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
-    let evaluate = |expression: &Arc<dyn PhysicalExpr>| expression.evaluate(rows)?.into_array(rows.num_rows());
-    let filter = aggregation.filters[call].as_ref().map(evaluate).transpose()?;
-    let values = aggregation.calls[call].expressions().iter().map(evaluate).try_collect()?;
+    let evaluate =
+        |expression: &Arc<dyn PhysicalExpr>| expression.evaluate(rows)?.into_array(rows.num_rows());
+    let filter = aggregation.filters[call]
+        .as_ref()
+        .map(evaluate)
+        .transpose()?;
+    let values = aggregation.calls[call]
+        .expressions()
+        .iter()
+        .map(evaluate)
+        .try_collect()?;
     Ok((values, filter.map(|filter| filter.as_boolean().clone())))
 }
 
@@ -158,10 +213,14 @@ mod tests {
     use super::*;
 
     fn batch(random: &mut StdRng) -> RecordBatch {
-        let (rows, present) = (random.random_range(1..700), *[1.0, 1.0, 0.3].choose(random).unwrap());
+        let (rows, present) = (
+            random.random_range(1..700),
+            *[1.0, 1.0, 0.3].choose(random).unwrap(),
+        );
         let mut column = |data_type| {
-            let values =
-                (0..rows).map(|_| Some(random.random_range(-150..150)).filter(|_| random.random_bool(present)));
+            let values = (0..rows).map(|_| {
+                Some(random.random_range(-150..150)).filter(|_| random.random_bool(present))
+            });
             cast(&values.collect::<Int64Array>(), &data_type).unwrap()
         };
         let types = [
@@ -169,16 +228,26 @@ mod tests {
             ("whole", DataType::Int64),
             ("double", DataType::Float64),
             ("decimal", DataType::Decimal128(30, 20)),
-            ("time", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))),
+            (
+                "time",
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            ),
         ];
-        RecordBatch::try_from_iter_with_nullable(types.map(|(name, data_type)| (name, column(data_type), true)))
-            .unwrap()
+        RecordBatch::try_from_iter_with_nullable(
+            types.map(|(name, data_type)| (name, column(data_type), true)),
+        )
+        .unwrap()
     }
 
     #[test]
     fn folds_give_the_results_of_datafusions_accumulators() {
-        let mut calls =
-            vec![median(col("double")), sum(col("whole")).filter(col("double").gt(lit(0.0))).build().unwrap()];
+        let mut calls = vec![
+            median(col("double")),
+            sum(col("whole"))
+                .filter(col("double").gt(lit(0.0)))
+                .build()
+                .unwrap(),
+        ];
         calls.extend(
             ["whole", "double", "decimal", "time"]
                 .iter()
@@ -188,20 +257,31 @@ mod tests {
         for seed in 0..30 {
             let random = &mut StdRng::seed_from_u64(seed);
             let batches = [(); 3].map(|()| batch(random));
-            let aggregation = Aggregation::new(batches[0].schema_ref(), &["key".to_owned()], &calls).unwrap();
+            let aggregation =
+                Aggregation::new(batches[0].schema_ref(), &["key".to_owned()], &calls).unwrap();
             let states = aggregation.fed_schema(AggregateMode::Final).unwrap();
-            let [mut first, mut last, mut plain] = [(); 3].map(|()| Table::new(&aggregation, &states).unwrap());
+            let [mut first, mut last, mut plain] =
+                [(); 3].map(|()| Table::new(&aggregation, &states).unwrap());
             assert_eq!(first.calls.iter().filter(|call| !call.is_folded).count(), 3);
             plain.folds = Folds::default();
-            plain.calls.iter_mut().for_each(|call| call.is_folded = false);
+            plain
+                .calls
+                .iter_mut()
+                .for_each(|call| call.is_folded = false);
             for batch in &batches {
                 plain.add_rows(batch).unwrap();
                 first.add_rows(batch).unwrap();
                 last.add_states(&first.take_states().unwrap()).unwrap();
             }
-            let output =
-                aggregation.whole(&(0..calls.len()).map(|call| call.to_string()).collect_vec()).unwrap().output;
-            assert_eq!(last.into_results(&output).unwrap(), plain.into_results(&output).unwrap(), "seed {seed}");
+            let output = aggregation
+                .whole(&(0..calls.len()).map(|call| call.to_string()).collect_vec())
+                .unwrap()
+                .output;
+            assert_eq!(
+                last.into_results(&output).unwrap(),
+                plain.into_results(&output).unwrap(),
+                "seed {seed}"
+            );
         }
     }
 }

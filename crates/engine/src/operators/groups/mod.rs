@@ -1,7 +1,11 @@
-//! Gives each distinct key a number, by hashing. Nulls are equal here, and so are all NaNs and both zeros.
+//! Gives each distinct key a number, by hashing. Nulls are equal here, and so are all NaNs and both
+//! zeros.
 
 mod packed;
 
+use anabranch_core::Result;
+use anabranch_core::columns::{cast, column, names};
+use anabranch_core::types::comparable;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::logical_expr::EmitTo;
@@ -10,25 +14,38 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use itertools::Itertools;
 
 use self::packed::{Width, is_narrow, packed_keys};
-use super::keys::comparable;
-use crate::columns::{cast, column, names};
-use crate::error::Result;
 
 pub(super) struct Groups {
     keys: SchemaRef,
     values: Box<dyn GroupValues>,
-    /// While all values fit in 32 bits, `values` has smaller slots, and this table waits for one that does not.
+    /// While all values fit in 32 bits, `values` has smaller slots, and this table waits for one
+    /// that does not.
     wide: Option<Box<dyn GroupValues>>,
 }
 
 impl Groups {
     pub fn new(schema: &Schema, keys: &[String]) -> Result<Self> {
-        let keys = schema.project(&keys.iter().map(|key| schema.index_of(key)).try_collect::<_, Vec<_>, _>()?)?;
+        let keys = schema.project(
+            &keys
+                .iter()
+                .map(|key| schema.index_of(key))
+                .try_collect::<_, Vec<_>, _>()?,
+        )?;
         let keys = SchemaRef::from(keys);
-        Ok(match packed_keys(&keys, Width::Narrow).zip(packed_keys(&keys, Width::Whole)) {
-            Some((values, wide)) => Self { keys, values, wide: Some(wide) },
-            None => Self { values: new_group_values(keys.clone(), &GroupOrdering::None)?, keys, wide: None },
-        })
+        Ok(
+            match packed_keys(&keys, Width::Narrow).zip(packed_keys(&keys, Width::Whole)) {
+                Some((values, wide)) => Self {
+                    keys,
+                    values,
+                    wide: Some(wide),
+                },
+                None => Self {
+                    values: new_group_values(keys.clone(), &GroupOrdering::None)?,
+                    keys,
+                    wide: None,
+                },
+            },
+        )
     }
 
     /// Each row's group. The groups are numbered from 0, with no gaps.
@@ -45,7 +62,8 @@ impl Groups {
     /// The key columns, with one spelling for each value.
     pub fn keys_of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let keys = names(&self.keys).map(|name| column(batch, name));
-        keys.map(|key| key.and_then(|key| cast(&comparable(key)?, key.data_type()))).collect()
+        keys.map(|key| key.and_then(|key| cast(&comparable(key)?, key.data_type())))
+            .collect()
     }
 
     pub fn count(&self) -> usize {
@@ -79,33 +97,60 @@ mod tests {
     #[test]
     fn groups_are_those_of_datafusion() {
         use arrow::datatypes::DataType::*;
-        let types = [Int8, UInt16, Int32, Int64, Float32, Float64, Date32, Decimal128(20, 2)];
+        let types = [
+            Int8,
+            UInt16,
+            Int32,
+            Int64,
+            Float32,
+            Float64,
+            Date32,
+            Decimal128(20, 2),
+        ];
         let mut widths = Vec::new();
         for seed in 0..60 {
             let random = &mut StdRng::seed_from_u64(seed);
-            let fields =
-                (0..1 + seed % 3).map(|key| Field::new(key.to_string(), types.choose(random).unwrap().clone(), true));
+            let fields = (0..1 + seed % 3).map(|key| {
+                Field::new(key.to_string(), types.choose(random).unwrap().clone(), true)
+            });
             let schema = Arc::new(Schema::new(fields.collect_vec()));
-            let mut ours = Groups::new(&schema, &names(&schema).map(str::to_owned).collect_vec()).unwrap();
+            let mut ours =
+                Groups::new(&schema, &names(&schema).map(str::to_owned).collect_vec()).unwrap();
             if ours.wide.is_none() {
                 continue;
             }
             let mut theirs = GroupValuesRows::try_new(schema.clone()).unwrap();
             let range = *[2, 30, 5000].choose(random).unwrap();
             for _ in 0..3 {
-                let (rows, shift) = (random.random_range(0..1500), *[0, 0, 0, 31, 40].choose(random).unwrap());
+                let (rows, shift) = (
+                    random.random_range(0..1500),
+                    *[0, 0, 0, 31, 40].choose(random).unwrap(),
+                );
                 let columns = schema.fields().iter().map(|field| {
                     // A null has a value too, which must not count.
-                    let values = (0..rows + 3).map(|_| random.random_range(-range..range) << shift).collect_vec();
+                    let values = (0..rows + 3)
+                        .map(|_| random.random_range(-range..range) << shift)
+                        .collect_vec();
                     let nulls = (0..rows + 3).map(|_| random.random_bool(0.9)).collect();
-                    cast(&Int64Array::new(values.into(), Some(nulls)), field.data_type()).unwrap().slice(3, rows)
+                    cast(
+                        &Int64Array::new(values.into(), Some(nulls)),
+                        field.data_type(),
+                    )
+                    .unwrap()
+                    .slice(3, rows)
                 });
                 let (columns, mut expected) = (columns.collect_vec(), Vec::new());
-                let found = ours.number(&RecordBatch::try_new(schema.clone(), columns.clone()).unwrap()).unwrap();
+                let found = ours
+                    .number(&RecordBatch::try_new(schema.clone(), columns.clone()).unwrap())
+                    .unwrap();
                 theirs.intern(&columns, &mut expected).unwrap();
                 assert_eq!(found, expected, "seed {seed}");
             }
-            assert_eq!(ours.into_keys().unwrap(), theirs.emit(EmitTo::All).unwrap(), "seed {seed}");
+            assert_eq!(
+                ours.into_keys().unwrap(),
+                theirs.emit(EmitTo::All).unwrap(),
+                "seed {seed}"
+            );
             widths.push(schema.fields().len());
         }
         assert_eq!(widths.into_iter().unique().count(), 3);

@@ -1,8 +1,10 @@
 //! Numbers the groups of a key that is a few numbers, dates or times.
 //!
-//! Such a key fits in the hash table's own slot, so a lookup waits for memory once, where DataFusion's waits for the
-//! table and then for each column. The first slots of a stretch of rows are fetched together, so those waits overlap.
+//! Such a key fits in the hash table's own slot, so a lookup waits for memory once, where
+//! DataFusion's waits for the table and then for each column. The first slots of a stretch of rows
+//! are fetched together, so those waits overlap.
 
+use anabranch_core::hashing::{STRETCH, prefetch, stir};
 use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, new_empty_array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{ArrowNativeType, DataType, Schema};
@@ -10,8 +12,6 @@ use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use itertools::Itertools;
-
-use crate::hashing::{STRETCH, prefetch, stir};
 
 const MIN_SLOTS: usize = 256;
 const VACANT: u32 = u32::MAX;
@@ -26,7 +26,9 @@ pub(super) enum Width {
 
 impl Width {
     fn words_of(self, data_type: &DataType) -> Option<usize> {
-        let bytes = data_type.primitive_width().filter(|_| !matches!(data_type, DataType::Interval(_)))?;
+        let bytes = data_type
+            .primitive_width()
+            .filter(|_| !matches!(data_type, DataType::Interval(_)))?;
         Some(match self {
             Self::Narrow => 1,
             Self::Whole => bytes.div_ceil(4),
@@ -34,10 +36,19 @@ impl Width {
     }
 }
 
-/// `None` if the key is too wide, or has a column of no fixed width. Groups are numbered in the order of their first rows.
+/// `None` if the key is too wide, or has a column of no fixed width. Groups are numbered in the
+/// order of their first rows.
 pub(super) fn packed_keys(keys: &Schema, width: Width) -> Option<Box<dyn GroupValues>> {
-    let types = keys.fields().iter().map(|field| field.data_type().clone()).collect_vec();
-    match types.iter().map(|data_type| width.words_of(data_type)).sum::<Option<usize>>()? {
+    let types = keys
+        .fields()
+        .iter()
+        .map(|field| field.data_type().clone())
+        .collect_vec();
+    match types
+        .iter()
+        .map(|data_type| width.words_of(data_type))
+        .sum::<Option<usize>>()?
+    {
         1..=2 => Some(Box::new(PackedKeys::<2>::new(types, width))),
         3..=4 => Some(Box::new(PackedKeys::<4>::new(types, width))),
         5..=6 => Some(Box::new(PackedKeys::<6>::new(types, width))),
@@ -47,7 +58,11 @@ pub(super) fn packed_keys(keys: &Schema, width: Width) -> Option<Box<dyn GroupVa
 
 pub(super) fn is_narrow(column: &ArrayRef) -> bool {
     fn all_fit<T: ArrowNativeType + TryInto<i32>>(data: &ArrayData) -> bool {
-        data.buffer::<T>(0)[..data.len()].iter().filter(|&&value| value.try_into().is_err()).count() == 0
+        data.buffer::<T>(0)[..data.len()]
+            .iter()
+            .filter(|&&value| value.try_into().is_err())
+            .count()
+            == 0
     }
     match column.data_type().primitive_width() {
         Some(8) => all_fit::<i64>(&column.to_data()),
@@ -66,11 +81,20 @@ struct Slot<const WORDS: usize> {
 }
 
 impl<const WORDS: usize> Slot<WORDS> {
-    const VACANT: Self = Self { words: [0; WORDS], nulls: 0, group: VACANT };
+    const VACANT: Self = Self {
+        words: [0; WORDS],
+        nulls: 0,
+        group: VACANT,
+    };
 
     /// Where the search starts among `slots`, a power of two.
     fn home(&self, slots: usize) -> usize {
-        let pairs = self.words.as_chunks().0.iter().map(|&[low, high]| u64::from(low) | u64::from(high) << 32);
+        let pairs = self
+            .words
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[low, high]| u64::from(low) | u64::from(high) << 32);
         stir(pairs.fold(0, |hash, pair| stir(hash ^ pair))) as usize & (slots - 1)
     }
 
@@ -91,13 +115,22 @@ struct PackedKeys<const WORDS: usize> {
 
 impl<const WORDS: usize> PackedKeys<WORDS> {
     fn new(types: Vec<DataType>, width: Width) -> Self {
-        Self { types, width, slots: vec![Slot::VACANT; MIN_SLOTS], groups: 0, firsts: Vec::new() }
+        Self {
+            types,
+            width,
+            slots: vec![Slot::VACANT; MIN_SLOTS],
+            groups: 0,
+            firsts: Vec::new(),
+        }
     }
 
     fn pack(&self, columns: &[ArrayRef]) -> Vec<Slot<WORDS>> {
         let (mut keys, mut first) = (vec![Slot::VACANT; columns[0].len()], 0);
         for (index, column) in columns.iter().enumerate() {
-            let (data, words) = (column.to_data(), first..first + self.width.words_of(column.data_type()).unwrap_or(0));
+            let (data, words) = (
+                column.to_data(),
+                first..first + self.width.words_of(column.data_type()).unwrap_or(0),
+            );
             for (shift, word) in (0..).step_by(32).zip(words.clone()) {
                 let slots = keys.iter_mut().map(|key| &mut key.words[word]);
                 match column.data_type().primitive_width() {
@@ -144,7 +177,9 @@ fn fill<'a, T: ArrowNativeType>(
     data: &ArrayData,
     word_of: impl Fn(T) -> u32,
 ) {
-    words.zip(data.buffer::<T>(0)).for_each(|(word, &value)| *word = word_of(value));
+    words
+        .zip(data.buffer::<T>(0))
+        .for_each(|(word, &value)| *word = word_of(value));
 }
 
 impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
@@ -157,25 +192,39 @@ impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
                 *home = key.home(self.slots.len());
                 prefetch(&self.slots[*home]);
             }
-            groups.extend((groups.len() as u32..).zip(keys.iter().zip(homes)).map(|(row, (key, home))| {
-                let at = self.find(key, home);
-                if self.slots[at].group == VACANT {
-                    self.slots[at] = Slot { group: self.groups as u32, ..*key };
-                    self.groups += 1;
-                    firsts.push(row);
-                }
-                self.slots[at].group as usize
-            }));
+            groups.extend((groups.len() as u32..).zip(keys.iter().zip(homes)).map(
+                |(row, (key, home))| {
+                    let at = self.find(key, home);
+                    if self.slots[at].group == VACANT {
+                        self.slots[at] = Slot {
+                            group: self.groups as u32,
+                            ..*key
+                        };
+                        self.groups += 1;
+                        firsts.push(row);
+                    }
+                    self.slots[at].group as usize
+                },
+            ));
         }
         if !firsts.is_empty() {
             let firsts = UInt32Array::from(firsts);
-            self.firsts.push(columns.iter().map(|column| take(column, &firsts, None)).try_collect()?);
+            self.firsts.push(
+                columns
+                    .iter()
+                    .map(|column| take(column, &firsts, None))
+                    .try_collect()?,
+            );
         }
         Ok(())
     }
 
     fn size(&self) -> usize {
-        let key_bytes: usize = self.types.iter().filter_map(DataType::primitive_width).sum();
+        let key_bytes: usize = self
+            .types
+            .iter()
+            .filter_map(DataType::primitive_width)
+            .sum();
         self.slots.len() * size_of::<Slot<WORDS>>() + self.groups * key_bytes
     }
 
@@ -195,7 +244,13 @@ impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
         self.clear_shrink(0);
         let columns = self.types.iter().enumerate().map(|(index, data_type)| {
             let empty = new_empty_array(data_type);
-            concat(&firsts.iter().map(|columns| columns[index].as_ref()).chain([empty.as_ref()]).collect_vec())
+            concat(
+                &firsts
+                    .iter()
+                    .map(|columns| columns[index].as_ref())
+                    .chain([empty.as_ref()])
+                    .collect_vec(),
+            )
         });
         Ok(columns.try_collect()?)
     }

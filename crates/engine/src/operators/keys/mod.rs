@@ -2,16 +2,15 @@
 
 mod packed;
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use anabranch_core::Result;
+use anabranch_core::columns::{batch_of, column};
+use anabranch_core::types::comparable;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{interleave, partition};
-use arrow::datatypes::{DataType, Float64Type, Schema};
+use arrow::datatypes::{DataType, Schema};
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use itertools::Itertools;
 
-use crate::columns::{batch_of, cast, column};
-use crate::error::Result;
 use crate::plan::SortKey;
 
 /// How much of a key is searched for the bytes that tell rows apart.
@@ -32,11 +31,18 @@ impl KeyEncoder {
     pub fn new(schema: &Schema, keys: &[SortKey]) -> Result<Self> {
         let fields = keys.iter().map(|key| {
             let data_type = schema.field_with_name(&key.column)?.data_type();
-            let data_type = if data_type.is_floating() { DataType::Float64 } else { data_type.clone() };
+            let data_type = if data_type.is_floating() {
+                DataType::Float64
+            } else {
+                data_type.clone()
+            };
             Ok(SortField::new_with_options(data_type, key.options))
         });
         let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
-        Ok(Self { keys: keys.to_vec(), converter })
+        Ok(Self {
+            keys: keys.to_vec(),
+            converter,
+        })
     }
 
     pub fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
@@ -44,17 +50,34 @@ impl KeyEncoder {
     }
 
     pub fn key(&self, batch: &RecordBatch, row: usize) -> Result<OwnedRow> {
-        let arrays = self.keys.iter().map(|key| comparable(&column(batch, &key.column)?.slice(row, 1)));
-        Ok(self.converter.convert_columns(&arrays.collect::<Result<Vec<_>>>()?)?.row(0).owned())
+        let arrays = self
+            .keys
+            .iter()
+            .map(|key| comparable(&column(batch, &key.column)?.slice(row, 1)));
+        Ok(self
+            .converter
+            .convert_columns(&arrays.collect::<Result<Vec<_>>>()?)?
+            .row(0)
+            .owned())
     }
 
     fn arrays(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.keys.iter().map(|key| comparable(column(batch, &key.column)?)).collect()
+        self.keys
+            .iter()
+            .map(|key| comparable(column(batch, &key.column)?))
+            .collect()
     }
 
     /// The first `limit` rows of `batches` in order, `chunk_rows` at a time. Ties keep their order.
-    pub fn sort(&self, batches: &[RecordBatch], chunk_rows: usize, limit: usize) -> Result<Vec<RecordBatch>> {
-        let Some(first) = batches.first() else { return Ok(Vec::new()) };
+    pub fn sort(
+        &self,
+        batches: &[RecordBatch],
+        chunk_rows: usize,
+        limit: usize,
+    ) -> Result<Vec<RecordBatch>> {
+        let Some(first) = batches.first() else {
+            return Ok(Vec::new());
+        };
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         let order = self.order(batches, rows)?;
         let mut places = Vec::with_capacity(rows);
@@ -62,13 +85,23 @@ impl KeyEncoder {
             places.extend((0..batch.num_rows() as u32).map(|row| (index, row)));
         }
 
-        let place = |&row: &u32| (places[row as usize].0 as usize, places[row as usize].1 as usize);
-        let chunks = order[..rows.min(limit)].chunks(chunk_rows).map(|rows| rows.iter().map(place).collect_vec());
+        let place = |&row: &u32| {
+            (
+                places[row as usize].0 as usize,
+                places[row as usize].1 as usize,
+            )
+        };
+        let chunks = order[..rows.min(limit)]
+            .chunks(chunk_rows)
+            .map(|rows| rows.iter().map(place).collect_vec());
         let chunks = chunks.collect_vec();
         // One column at a time stays in the cache while its rows are picked.
         let mut sorted = vec![Vec::new(); chunks.len()];
         for index in 0..first.num_columns() {
-            let arrays = batches.iter().map(|batch| batch.column(index).as_ref()).collect_vec();
+            let arrays = batches
+                .iter()
+                .map(|batch| batch.column(index).as_ref())
+                .collect_vec();
             for (columns, chunk) in sorted.iter_mut().zip(&chunks) {
                 columns.push(interleave(&arrays, chunk)?);
             }
@@ -85,9 +118,9 @@ impl KeyEncoder {
             return Ok(order);
         }
         let mut keys = self.converter.empty_rows(rows, 0);
-        batches
-            .iter()
-            .try_for_each(|batch| Result::<_>::Ok(self.converter.append(&mut keys, &self.arrays(batch)?)?))?;
+        batches.iter().try_for_each(|batch| {
+            Result::<_>::Ok(self.converter.append(&mut keys, &self.arrays(batch)?)?)
+        })?;
         Ok(order_of(&keys))
     }
 }
@@ -100,42 +133,49 @@ pub struct KeyChanges {
 
 impl KeyChanges {
     pub fn new(schema: &Schema, keys: &[String]) -> Result<Self> {
-        Ok(Self { encoder: KeyEncoder::new(schema, &keys.iter().map(SortKey::ascending).collect_vec())?, last: None })
+        Ok(Self {
+            encoder: KeyEncoder::new(schema, &keys.iter().map(SortKey::ascending).collect_vec())?,
+            last: None,
+        })
     }
 
-    /// The rows whose key differs from that of the row before, if there is one. `batch` must have rows.
+    /// The rows whose key differs from that of the row before, if there is one. `batch` must have
+    /// rows.
     pub fn starts(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
         if self.encoder.keys.is_empty() {
             return Ok(Vec::new());
         }
-        let before = self.last.replace(self.encoder.key(batch, batch.num_rows() - 1)?);
+        let before = self
+            .last
+            .replace(self.encoder.key(batch, batch.num_rows() - 1)?);
         let first = (before != Some(self.encoder.key(batch, 0)?)).then_some(0);
-        let others = partition(&self.encoder.arrays(batch)?)?.ranges().into_iter().skip(1).map(|rows| rows.start);
+        let others = partition(&self.encoder.arrays(batch)?)?
+            .ranges()
+            .into_iter()
+            .skip(1)
+            .map(|rows| rows.start);
         Ok(first.into_iter().chain(others).collect())
     }
 
     /// `batch` cut wherever the key changes.
     pub fn stretches(&mut self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
-        let edges = [0].into_iter().chain(self.starts(batch)?).chain([batch.num_rows()]).dedup();
-        Ok(edges.tuple_windows().map(|(start, end)| batch.slice(start, end - start)).collect())
+        let edges = [0]
+            .into_iter()
+            .chain(self.starts(batch)?)
+            .chain([batch.num_rows()])
+            .dedup();
+        Ok(edges
+            .tuple_windows()
+            .map(|(start, end)| batch.slice(start, end - start))
+            .collect())
     }
-}
-
-/// Makes floating-point numbers that are equal in SQL equal in their bits.
-pub(crate) fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
-    if !array.data_type().is_floating() {
-        return Ok(array.clone());
-    }
-    let doubles = cast(array, &DataType::Float64)?;
-    let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
-    Ok(Arc::new(doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)))
 }
 
 /// The rows' numbers in the order of their keys.
 ///
-/// Most bytes of an encoded key are the same in every row: null markers, padding, the high bytes of numbers. The first
-/// twelve that differ, with the row's number below them, make an integer that sorts with no indirection. Only rows that
-/// tie on those need their keys compared.
+/// Most bytes of an encoded key are the same in every row: null markers, padding, the high bytes of
+/// numbers. The first twelve that differ, with the row's number below them, make an integer that
+/// sorts with no indirection. Only rows that tie on those need their keys compared.
 fn order_of(keys: &Rows) -> Vec<u32> {
     let window = |row: usize| {
         let (key, mut window) = (keys.row(row).data(), [0; WINDOW]);
@@ -150,7 +190,10 @@ fn order_of(keys: &Rows) -> Vec<u32> {
     }
     let varying = (0..WINDOW).filter(|&at| all[at] != any[at]).collect_vec();
     let packed = keys.iter().zip(0_u32..).map(|(key, row)| {
-        let bytes = varying.iter().take(PREFIX).map(|&at| key.data().get(at).copied().unwrap_or(0));
+        let bytes = varying
+            .iter()
+            .take(PREFIX)
+            .map(|&at| key.data().get(at).copied().unwrap_or(0));
         bytes.fold(0, |prefix, byte| prefix << 8 | u128::from(byte)) << 32 | u128::from(row)
     });
     let mut packed = packed.collect_vec();

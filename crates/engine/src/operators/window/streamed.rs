@@ -1,11 +1,15 @@
 //! Works out one large group as its rows come.
 //!
-//! DataFusion appends each batch to what it still needs of those before, and views would then keep all their text alive.
-//! So it gets only the columns that the calls read, with text in plain arrays, and the rows wait here for its results.
+//! DataFusion appends each batch to what it still needs of those before, and views would then keep
+//! all their text alive. So it gets only the columns that the calls read, with text in plain
+//! arrays, and the rows wait here for its results.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use anabranch_core::columns::{self, schema_of};
+use anabranch_core::types::TEXT;
+use anabranch_core::{Error, Result};
 use arrow::array::{ArrayRef, NullArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::DFSchema;
@@ -18,8 +22,6 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Window;
-use crate::columns::{self, TEXT, schema_of};
-use crate::error::{Error, Result};
 use crate::operators::bridge::{self, Feed, label};
 use crate::plan::Demand;
 use crate::runtime::{Batches, Output, Task};
@@ -50,8 +52,9 @@ pub(super) async fn push_group(
     let (queue, labels) = (waiting.clone(), fed.clone());
     let rows = group.map(move |batch| {
         let batch = batch?;
-        let mut values: Vec<_> =
-            columns::names(&read).map(|name| columns::column(&batch, name).cloned()).try_collect()?;
+        let mut values: Vec<_> = columns::names(&read)
+            .map(|name| columns::column(&batch, name).cloned())
+            .try_collect()?;
         let rows = batch.num_rows();
         values.push(Arc::new(NullArray::new(rows)));
         queue.lock().push_back(batch);
@@ -65,11 +68,14 @@ pub(super) async fn push_group(
         let mut done = 0;
         while done < batch.num_rows() {
             let rows = take_first(&mut waiting.lock(), batch.num_rows() - done)?;
-            let results =
-                batch.columns()[fed.fields().len()..].iter().map(|result| result.slice(done, rows.num_rows()));
+            let results = batch.columns()[fed.fields().len()..]
+                .iter()
+                .map(|result| result.slice(done, rows.num_rows()));
             let values: Vec<ArrayRef> = rows.columns().iter().cloned().chain(results).collect();
             done += rows.num_rows();
-            output.push(label(&values, widened, rows.num_rows())?).await?;
+            output
+                .push(label(&values, widened, rows.num_rows())?)
+                .await?;
         }
     }
     Ok(())
@@ -82,19 +88,31 @@ fn on_plain_text(window: &Window, schema: &SchemaRef) -> Result<Window> {
     let adapt = |part: Expr| match (is_text(&part), part) {
         (true, column @ Expr::Column(_)) => Ok(Transformed::yes(cast(column, TEXT))),
         (true, Expr::WindowFunction(mut call)) => {
-            let texts = call.params.args.iter_mut().filter(|value| value.any_column_refs() && is_text(value));
+            let texts = call
+                .params
+                .args
+                .iter_mut()
+                .filter(|value| value.any_column_refs() && is_text(value));
             texts.for_each(|value| *value = cast(value.clone(), PLAIN_TEXT));
             Ok(Transformed::yes(Expr::WindowFunction(call)))
         }
         (_, part) => Ok(Transformed::no(part)),
     };
-    let calls = window.calls.iter().map(|(name, call)| Ok((name.clone(), call.clone().transform_up(adapt)?.data)));
-    Ok(Window { groups: Vec::new(), calls: calls.collect::<Result<_>>()? })
+    let calls = window
+        .calls
+        .iter()
+        .map(|(name, call)| Ok((name.clone(), call.clone().transform_up(adapt)?.data)));
+    Ok(Window {
+        groups: Vec::new(),
+        calls: calls.collect::<Result<_>>()?,
+    })
 }
 
 /// Takes up to `most` rows from the first batch.
 fn take_first(waiting: &mut VecDeque<RecordBatch>, most: usize) -> Result<RecordBatch> {
-    let first = waiting.pop_front().ok_or_else(|| Error::Bug("a window has more results than rows".to_owned()))?;
+    let first = waiting
+        .pop_front()
+        .ok_or_else(|| Error::Bug("a window has more results than rows".to_owned()))?;
     if first.num_rows() > most {
         waiting.push_front(first.slice(most, first.num_rows() - most));
     }

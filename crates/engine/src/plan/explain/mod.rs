@@ -5,12 +5,13 @@ mod cluster;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use anabranch_core::columns::type_name;
+use anabranch_core::names::shown;
 use anabranch_pipeline::Secrets;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Edge, Plan, Terminal, Work};
-use crate::columns::{shown, type_name};
 use cluster::ClusterView;
 
 /// The plan of a pipeline. It displays as text, and serialises as JSON.
@@ -69,14 +70,17 @@ struct ColumnView {
 
 impl Explanation {
     /// `workers` are those of the cluster, if the plan is for one.
-    pub(crate) fn new(plan: &Plan, secrets: &Secrets, workers: Option<Vec<String>>) -> Self {
-        let running: BTreeSet<usize> = plan.instances.iter().map(|instance| instance.node).collect();
+    pub fn new(plan: &Plan, secrets: &Secrets, workers: Option<Vec<String>>) -> Self {
+        let running: BTreeSet<usize> = plan
+            .instances
+            .iter()
+            .map(|instance| instance.node)
+            .collect();
         let mut nodes: BTreeMap<usize, NodeView> = BTreeMap::new();
         for id in running {
             let node = &plan.nodes[id];
             let step = &plan.steps[node.step];
-            let is_staged =
-                |input: usize| matches!(&plan.nodes[input].work, Work::Exchange(exchange) if exchange.is_staged);
+            let is_staged = |input: usize| matches!(&plan.nodes[input].work, Work::Exchange(exchange) if exchange.is_staged);
             let output = step.outputs.iter().find(|(_, output)| *output == id);
             let view = NodeView {
                 id,
@@ -97,7 +101,8 @@ impl Explanation {
                     .max()
                     .unwrap_or(1),
                 inputs: node.inputs.clone(),
-                output: output.map(|(name, _)| [&step.name.value].into_iter().chain(name).join(".")),
+                output: output
+                    .map(|(name, _)| [&step.name.value].into_iter().chain(name).join(".")),
                 edge: EdgeView::new(&node.edge, secrets),
             };
             nodes.insert(id, view);
@@ -106,12 +111,24 @@ impl Explanation {
             pipeline: secrets.redact_stored_name(&plan.name),
             consolidate: plan.is_consolidated,
             passes: passes(plan),
-            phases: nodes.values().map(|node| node.phase).max().unwrap_or_default(),
+            phases: nodes
+                .values()
+                .map(|node| node.phase)
+                .max()
+                .unwrap_or_default(),
             nodes: nodes.into_values().collect(),
             cluster: None,
         };
-        let targets = || plan.targets.iter().map(|target| secrets.redact(&target.name)).collect();
-        Self { cluster: workers.map(|workers| ClusterView::new(plan, &local, targets(), workers)), ..local }
+        let targets = || {
+            plan.targets
+                .iter()
+                .map(|target| secrets.redact(&target.name))
+                .collect()
+        };
+        Self {
+            cluster: workers.map(|workers| ClusterView::new(plan, &local, targets(), workers)),
+            ..local
+        }
     }
 
     /// The plan as a Mermaid flowchart.
@@ -123,9 +140,16 @@ impl Explanation {
         for phase in 1..=self.phases {
             lines.push(format!("  subgraph phase{phase} [\"phase {phase}\"]"));
             for node in self.nodes.iter().filter(|node| node.phase == phase) {
-                let label =
-                    [&node.step, &node.does].into_iter().chain(&node.reason).map(|line| escape(line)).join("<br/>");
-                let (open, close) = if node.kind == "exchange" { ("{{", "}}") } else { ("[", "]") };
+                let label = [&node.step, &node.does]
+                    .into_iter()
+                    .chain(&node.reason)
+                    .map(|line| escape(line))
+                    .join("<br/>");
+                let (open, close) = if node.kind == "exchange" {
+                    ("{{", "}}")
+                } else {
+                    ("[", "]")
+                };
                 lines.push(format!("    n{}{open}\"{label}\"{close}", node.id));
             }
             lines.push("  end".to_owned());
@@ -133,7 +157,11 @@ impl Explanation {
         for node in &self.nodes {
             for input in &node.inputs {
                 let edge = &self.node(*input).edge;
-                let label = format!("{}<br/>{}", escape(&edge.summary), escape(&edge.list_columns()));
+                let label = format!(
+                    "{}<br/>{}",
+                    escape(&edge.summary),
+                    escape(&edge.list_columns())
+                );
                 lines.push(format!("  n{input} -->|\"{label}\"| n{}", node.id));
             }
         }
@@ -155,10 +183,16 @@ fn passes(plan: &Plan) -> Vec<Pass> {
         if node.terminal == Some(Terminal::Sink) {
             fed.insert(node.step);
         }
-        instance.inputs.iter().for_each(|(input, _)| sinks[*input].extend(&fed));
+        instance
+            .inputs
+            .iter()
+            .for_each(|(input, _)| sinks[*input].extend(&fed));
         if matches!(node.work, Work::Source(_)) {
             let name = |step: usize| plan.steps[step].name.value.clone();
-            passes.push(Pass { source: name(node.step), sinks: fed.into_iter().map(name).collect() });
+            passes.push(Pass {
+                source: name(node.step),
+                sinks: fed.into_iter().map(name).collect(),
+            });
         }
     }
     passes.reverse();
@@ -168,57 +202,129 @@ fn passes(plan: &Plan) -> Vec<Pass> {
 /// Keeps a user's text from being read as Mermaid or HTML.
 fn escape(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || " _,.:/()*+-='".contains(c);
-    text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+    text.chars()
+        .map(|c| {
+            if is_plain(c) {
+                c.to_string()
+            } else {
+                format!("#{};", u32::from(c))
+            }
+        })
+        .collect()
 }
 
 impl EdgeView {
     fn new(edge: &Edge, secrets: &Secrets) -> Self {
-        let column = |name: &str, data_type| ColumnView { name: secrets.redact(name), type_name: type_name(data_type) };
-        let copies = if edge.copies() > 1 { format!(" x{}", edge.copies()) } else { String::new() };
+        let column = |name: &str, data_type| ColumnView {
+            name: secrets.redact(name),
+            type_name: type_name(data_type),
+        };
+        let copies = if edge.copies() > 1 {
+            format!(" x{}", edge.copies())
+        } else {
+            String::new()
+        };
         Self {
-            columns: edge.visible().fields().iter().map(|field| column(field.name(), field.data_type())).collect(),
+            columns: edge
+                .visible()
+                .fields()
+                .iter()
+                .map(|field| column(field.name(), field.data_type()))
+                .collect(),
             distribution: edge.distribution.kind(),
-            keys: edge.distribution.keys().iter().map(|key| secrets.redact(shown(key))).collect(),
-            partitions: edge.partitions.iter().map(|name| secrets.redact(name)).collect(),
+            keys: edge
+                .distribution
+                .keys()
+                .iter()
+                .map(|key| secrets.redact(shown(key)))
+                .collect(),
+            partitions: edge
+                .partitions
+                .iter()
+                .map(|name| secrets.redact(name))
+                .collect(),
             order: secrets.redact(&edge.describe_order()),
-            summary: secrets.redact(&format!("{}{copies}; order: {}", edge.distribution, edge.describe_order())),
+            summary: secrets.redact(&format!(
+                "{}{copies}; order: {}",
+                edge.distribution,
+                edge.describe_order()
+            )),
         }
     }
 
     fn list_columns(&self) -> String {
-        self.columns.iter().map(|column| format!("{} {}", column.name, column.type_name)).join(", ")
+        self.columns
+            .iter()
+            .map(|column| format!("{} {}", column.name, column.type_name))
+            .join(", ")
     }
 }
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "pipeline {} (consolidation {})", self.pipeline, if self.consolidate { "on" } else { "off" })?;
+        writeln!(
+            f,
+            "pipeline {} (consolidation {})",
+            self.pipeline,
+            if self.consolidate { "on" } else { "off" }
+        )?;
         for Pass { source, sinks } in &self.passes {
             writeln!(
                 f,
                 "  one pass over {source} feeds {}",
-                if sinks.is_empty() { "no sink".to_owned() } else { sinks.join(", ") }
+                if sinks.is_empty() {
+                    "no sink".to_owned()
+                } else {
+                    sinks.join(", ")
+                }
             )?;
         }
         for phase in 1..=self.phases {
             writeln!(f, "\nphase {phase}")?;
-            for (step, nodes) in &self.nodes.iter().filter(|node| node.phase == phase).chunk_by(|node| &node.step) {
+            for (step, nodes) in &self
+                .nodes
+                .iter()
+                .filter(|node| node.phase == phase)
+                .chunk_by(|node| &node.step)
+            {
                 writeln!(f, "  {step}")?;
                 for node in nodes {
-                    let from = node.inputs.iter().map(|input| format!(" #{input}")).join(",");
-                    writeln!(f, "    #{} {}{}{from}", node.id, node.does, if from.is_empty() { "" } else { " <-" })?;
-                    node.reason.iter().try_for_each(|reason| writeln!(f, "       added because {reason}"))?;
+                    let from = node
+                        .inputs
+                        .iter()
+                        .map(|input| format!(" #{input}"))
+                        .join(",");
+                    writeln!(
+                        f,
+                        "    #{} {}{}{from}",
+                        node.id,
+                        node.does,
+                        if from.is_empty() { "" } else { " <-" }
+                    )?;
+                    node.reason
+                        .iter()
+                        .try_for_each(|reason| writeln!(f, "       added because {reason}"))?;
                     if node.kind == "sink" {
                         continue;
                     }
-                    let named = node.output.iter().filter(|output| *output != step).map(|output| format!("{output}: "));
+                    let named = node
+                        .output
+                        .iter()
+                        .filter(|output| *output != step)
+                        .map(|output| format!("{output}: "));
                     writeln!(f, "       {}{}", named.format(""), node.edge.summary)?;
-                    if node.inputs.first().is_none_or(|input| self.node(*input).edge.columns != node.edge.columns) {
+                    if node
+                        .inputs
+                        .first()
+                        .is_none_or(|input| self.node(*input).edge.columns != node.edge.columns)
+                    {
                         writeln!(f, "       columns: {}", node.edge.list_columns())?;
                     }
                 }
             }
         }
-        self.cluster.iter().try_for_each(|cluster| cluster.write_text(f, self))
+        self.cluster
+            .iter()
+            .try_for_each(|cluster| cluster.write_text(f, self))
     }
 }

@@ -17,19 +17,35 @@ pub(super) fn translate(step: &mut Step<'_>) {
     // It has the options of TextFileOutput, and writes no file.
     xml.skip("file|format|compression|encoding|fileNameInField|fileNameField");
     own.skip("targetFieldLength");
-    let texts = cells.iter().map(|(_, cell)| enclosure.around(&cell.sql, cell.kind)).collect_vec();
+    let texts = cells
+        .iter()
+        .map(|(_, cell)| enclosure.around(&cell.sql, cell.kind))
+        .collect_vec();
     let text = match xml.is("skip_value_empty") {
-        true => format!("concat_ws({}, {})", sql::text(&enclosure.separator), texts.join(", ")),
+        true => format!(
+            "concat_ws({}, {})",
+            sql::text(&enclosure.separator),
+            texts.join(", ")
+        ),
         false => joined(texts, &enclosure.separator),
     };
     let name = step.field_name(own.get("targetFieldName"));
-    let removed = cells.iter().map(|(name, _)| name).filter(|_| own.is("removeSelectedFields")).collect_vec();
+    let removed = cells
+        .iter()
+        .map(|(name, _)| name)
+        .filter(|_| own.is("removeSelectedFields"))
+        .collect_vec();
     let is_replaced = |removed: &String| removed.eq_ignore_ascii_case(&name);
-    let value =
-        Value { length: own.number("targetFieldLength").filter(|length| *length > 0), ..Value::new(text, Kind::Text) };
+    let value = Value {
+        length: own.number("targetFieldLength").filter(|length| *length > 0),
+        ..Value::new(text, Kind::Text)
+    };
     match removed.iter().any(|removed| is_replaced(removed)) {
         true => step.set(&name, value.perhaps_empty()),
         false => step.add(&name, value.perhaps_empty()),
     };
-    removed.into_iter().filter(|removed| !is_replaced(removed)).for_each(|removed| step.discard(removed));
+    removed
+        .into_iter()
+        .filter(|removed| !is_replaced(removed))
+        .for_each(|removed| step.discard(removed));
 }

@@ -13,10 +13,14 @@ mod sequence;
 mod splitter;
 mod strings;
 
-use super::Translation;
+use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
-    Translation::new("SelectValues", "select drop derive rename", select::translate),
+    Translation::new(
+        "SelectValues",
+        "select drop derive rename",
+        select::translate,
+    ),
     Translation::new("Constant", "derive", constant::translate),
     Translation::new("Calculator", "derive", calculator::translate),
     Translation::new("Sequence", "derive", sequence::counter),

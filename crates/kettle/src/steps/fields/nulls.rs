@@ -10,25 +10,56 @@ use crate::value::{Format, Kind, Value};
 
 pub(super) fn coalesce(step: &mut Step<'_>) {
     step.begin();
-    let (skips_empty, mut results, mut removed) = (step.xml.is("empty_is_null"), Vec::new(), Vec::new());
+    let (skips_empty, mut results, mut removed) =
+        (step.xml.is("empty_is_null"), Vec::new(), Vec::new());
     for tag in step.xml.all("fields/field") {
         let (name, list) = (step.field_name(tag.get("name")), tag.get("input"));
-        let inputs =
-            list.value().unwrap_or_default().split(',').map(|name| step.field_called(name.trim(), list)).collect_vec();
-        let common = inputs.iter().map(|(_, value)| value.kind).reduce(Kind::common).unwrap_or_default();
+        let inputs = list
+            .value()
+            .unwrap_or_default()
+            .split(',')
+            .map(|name| step.field_called(name.trim(), list))
+            .collect_vec();
+        let common = inputs
+            .iter()
+            .map(|(_, value)| value.kind)
+            .reduce(Kind::common)
+            .unwrap_or_default();
         let kind = step.kind(tag.get("type")).unwrap_or(common);
         let values = inputs
             .iter()
-            .map(|(_, value)| if skips_empty { value.or_null() } else { value.clone() }.to(kind))
+            .map(|(_, value)| {
+                if skips_empty {
+                    value.or_null()
+                } else {
+                    value.clone()
+                }
+                .to(kind)
+            })
             .collect_vec();
-        let sql = format!("coalesce({})", values.iter().map(|value| &value.sql).join(", "));
+        let sql = format!(
+            "coalesce({})",
+            values.iter().map(|value| &value.sql).join(", ")
+        );
         results.push((
             name,
-            Value { may_be_empty: values.iter().any(|value| value.may_be_empty), ..Value::new(sql, kind) },
+            Value {
+                may_be_empty: values.iter().any(|value| value.may_be_empty),
+                ..Value::new(sql, kind)
+            },
         ));
-        removed.extend(inputs.into_iter().map(|(name, _)| name).filter(|_| tag.is("remove")));
+        removed.extend(
+            inputs
+                .into_iter()
+                .map(|(name, _)| name)
+                .filter(|_| tag.is("remove")),
+        );
     }
-    removed.retain(|input| !results.iter().any(|(name, _)| name.eq_ignore_ascii_case(input)));
+    removed.retain(|input| {
+        !results
+            .iter()
+            .any(|(name, _)| name.eq_ignore_ascii_case(input))
+    });
     step.set_together(results);
     removed.iter().for_each(|name| step.discard(name));
 }
@@ -56,11 +87,20 @@ pub(super) fn if_null(step: &mut Step<'_>) {
         }
         return;
     }
-    let kinds = [Kind::Text, Kind::Integer, Kind::Number, Kind::BigNumber, Kind::Date, Kind::Timestamp, Kind::Boolean];
+    let kinds = [
+        Kind::Text,
+        Kind::Integer,
+        Kind::Number,
+        Kind::BigNumber,
+        Kind::Date,
+        Kind::Timestamp,
+        Kind::Boolean,
+    ];
     let default = |step: &mut Step<'_>, like: &Value| {
         if by_type {
             let is_for = |tag: &crate::xml::Tag<'_>| {
-                Kind::named(&tag.code("name")).is_some_and(|kind| kind.column_type() == like.kind.column_type())
+                Kind::named(&tag.code("name"))
+                    .is_some_and(|kind| kind.column_type() == like.kind.column_type())
             };
             return xml
                 .all("valuetypes/valuetype")
@@ -68,32 +108,61 @@ pub(super) fn if_null(step: &mut Step<'_>) {
                 .find(is_for)
                 .map(|tag| replacement(step, tag, like, true));
         }
-        let mask = xml.text("replaceAllMask").filter(|_| like.kind.is_time()).unwrap_or_default().to_owned();
-        let (text, format) =
-            (step.template(xml.get("replaceAllByValue")), Format { mask, ..Format::default() }.or(&like.format));
+        let mask = xml
+            .text("replaceAllMask")
+            .filter(|_| like.kind.is_time())
+            .unwrap_or_default()
+            .to_owned();
+        let (text, format) = (
+            step.template(xml.get("replaceAllByValue")),
+            Format {
+                mask,
+                ..Format::default()
+            }
+            .or(&like.format),
+        );
         // Kettle reads the text only when it meets a null, so it need not fit every type.
-        let fits = text.plain().is_none_or(|text| text.is_empty() || like.kind.parse(&text, &format).is_ok());
+        let fits = text
+            .plain()
+            .is_none_or(|text| text.is_empty() || like.kind.parse(&text, &format).is_ok());
         match xml.is("setEmptyStringAll") {
             true => (like.kind == Kind::Text).then(|| Value::literal("", Kind::Text)),
-            false if fits => {
-                Some(step.constant_from(&text, &like.clone().formatted(format), xml.get("replaceAllByValue")))
-            }
+            false if fits => Some(step.constant_from(
+                &text,
+                &like.clone().formatted(format),
+                xml.get("replaceAllByValue"),
+            )),
             false => {
                 step.differs("leaves a null where its text does not fit the field's type, and Kettle would fail");
                 None
             }
         }
     };
-    if !step.rows.is_open && step.rows.fields.values().all(|value| value.kind != Kind::Unknown) {
+    if !step.rows.is_open
+        && step
+            .rows
+            .fields
+            .values()
+            .all(|value| value.kind != Kind::Unknown)
+    {
         for (name, old) in step.rows.fields.clone() {
-            default(step, &old).into_iter().for_each(|default| drop(step.set(&name, or_else(&old, &default))));
+            default(step, &old)
+                .into_iter()
+                .for_each(|default| drop(step.set(&name, or_else(&old, &default))));
         }
         return;
     }
     let mut entries = Map::new();
     for kind in kinds {
-        let Some(default) = default(step, &Value::new("", kind)).filter(|default| !default.is_null()) else { continue };
-        let old = Value { may_be_empty: kind == Kind::Text, ..Value::new("value", kind) };
+        let Some(default) =
+            default(step, &Value::new("", kind)).filter(|default| !default.is_null())
+        else {
+            continue;
+        };
+        let old = Value {
+            may_be_empty: kind == Kind::Text,
+            ..Value::new("value", kind)
+        };
         let types: &[&str] = match kind {
             Kind::Integer => &["int", "bigint"],
             // Kettle reads most of a database's decimals as Numbers.
@@ -103,8 +172,19 @@ pub(super) fn if_null(step: &mut Step<'_>) {
             _ => &[kind.column_type()],
         };
         let typed = default.with(format!("java_as_type_of(value, {})", default.sql));
-        let new = or_else(&old, if types.len() > 1 || kind == Kind::BigNumber { &typed } else { &default });
-        entries.extend(types.iter().map(|name| ((*name).to_owned(), new.sql.clone().into())));
+        let new = or_else(
+            &old,
+            if types.len() > 1 || kind == Kind::BigNumber {
+                &typed
+            } else {
+                &default
+            },
+        );
+        entries.extend(
+            types
+                .iter()
+                .map(|name| ((*name).to_owned(), new.sql.clone().into())),
+        );
     }
     step.emit("derive_each", entries.into());
     step.rows.forget_order();
@@ -118,7 +198,13 @@ pub(super) fn null_if(step: &mut Step<'_>) {
         let new = match old.key() {
             _ if marker.is_null() => old.or_null(),
             key if key == old.sql => old.with(format!("nullif({key}, {})", marker.sql)),
-            key => old.with(sql::case([(format!("{key} <> {}", old.comparable(&marker)), old.sql.clone())], None)),
+            key => old.with(sql::case(
+                [(
+                    format!("{key} <> {}", old.comparable(&marker)),
+                    old.sql.clone(),
+                )],
+                None,
+            )),
         };
         step.set(&name, new);
     }

@@ -8,7 +8,10 @@ pub(super) fn translate(step: &mut Step<'_>) {
     for tag in step.xml.all("fields/field") {
         let (sql, kind) = match tag.code("type").as_str() {
             "random number" => ("random()", Kind::Number),
-            "random integer" => ("cast(floor(random() * 4294967296) as bigint) - 2147483648", Kind::Integer),
+            "random integer" => (
+                "cast(floor(random() * 4294967296) as bigint) - 2147483648",
+                Kind::Integer,
+            ),
             "random string" => ("substr(md5(uuid()), 1, 13)", Kind::Text),
             "random uuid" | "random uuid4" => ("uuid()", Kind::Text),
             "random machmacmd5" => ("md5(uuid())", Kind::Text),

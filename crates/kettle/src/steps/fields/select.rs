@@ -12,36 +12,52 @@ use crate::xml::Tag;
 pub(super) fn translate(step: &mut Step<'_>) {
     step.begin();
     choose(step);
-    let removed = step.fields("fields/remove/name").into_iter().map(|(name, _)| name).collect_vec();
+    let removed = step
+        .fields("fields/remove/name")
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect_vec();
     step.remove(&removed);
     convert(step);
 }
 
 fn new_name(step: &mut Step<'_>, tag: Tag<'_>, old: &str) -> String {
-    tag.text("rename").map_or_else(|| old.to_owned(), |_| step.field_name(tag.get("rename")))
+    tag.text("rename")
+        .map_or_else(|| old.to_owned(), |_| step.field_name(tag.get("rename")))
 }
 
 fn with_length(value: Value, tag: Tag<'_>) -> Value {
     match tag.number("length") {
         None | Some(-2) => value,
-        length => Value { length: length.filter(|length| *length >= 0), ..value },
+        length => Value {
+            length: length.filter(|length| *length >= 0),
+            ..value
+        },
     }
 }
 
 fn choose(step: &mut Step<'_>) {
-    let (tags, keeps_others) = (step.xml.all("fields/field"), step.xml.is("fields/select_unspecified"));
+    let (tags, keeps_others) = (
+        step.xml.all("fields/field"),
+        step.xml.is("fields/select_unspecified"),
+    );
     if tags.is_empty() {
         return;
     }
-    let sources = tags.iter().map(|tag| step.field(tag.get("name"))).collect_vec();
+    let sources = tags
+        .iter()
+        .map(|tag| step.field(tag.get("name")))
+        .collect_vec();
     let chosen = sources
         .iter()
         .zip(&tags)
         .map(|((name, value), tag)| (new_name(step, *tag, name), with_length(value.clone(), *tag)));
     let mut chosen = chosen.collect_vec();
     if keeps_others {
-        let others =
-            step.all_fields().into_iter().filter(|(name, _)| !sources.iter().any(|(source, _)| source == name));
+        let others = step
+            .all_fields()
+            .into_iter()
+            .filter(|(name, _)| !sources.iter().any(|(source, _)| source == name));
         chosen.extend(others.sorted_by(|a, b| a.0.cmp(&b.0)));
     }
     step.select(chosen);
@@ -51,24 +67,36 @@ fn convert(step: &mut Step<'_>) {
     let (mut values, mut renames, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for tag in step.xml.all("fields/meta") {
         let (name, old) = step.field(tag.get("name"));
-        let (format, kind) = (Format::of(tag).or(&old.format), step.kind(tag.get("type")).unwrap_or(old.kind));
-        step.check_locale(tag.get("date_format_locale"), [format.mask.as_str()].into_iter());
+        let (format, kind) = (
+            Format::of(tag).or(&old.format),
+            step.kind(tag.get("type")).unwrap_or(old.kind),
+        );
+        step.check_locale(
+            tag.get("date_format_locale"),
+            [format.mask.as_str()].into_iter(),
+        );
         tag.skip("date_format_lenient|lenient_string_to_number");
         if ["", "utf-8"].contains(&tag.code("encoding").as_str())
             || ![kind, old.kind].contains(&crate::value::Kind::Binary)
         {
             tag.skip("encoding");
         }
-        let (old, zone) =
-            (old.formatted(format), tag.text("date_format_timezone").filter(|zone| !["UTC", "GMT"].contains(zone)));
+        let (old, zone) = (
+            old.formatted(format),
+            tag.text("date_format_timezone")
+                .filter(|zone| !["UTC", "GMT"].contains(zone)),
+        );
         let new = match zone.map(sql::text) {
             Some(zone) if kind.is_time() && old.kind.may_be_text() => {
                 let local = old.to(kind);
                 local.with(format!("as_timestamp({} at time zone {zone})", local.sql))
             }
-            Some(zone) if old.kind.is_time() && kind.may_be_text() => {
-                old.with(format!("to_local_time({} at time zone 'UTC' at time zone {zone})", old.sql)).to(kind)
-            }
+            Some(zone) if old.kind.is_time() && kind.may_be_text() => old
+                .with(format!(
+                    "to_local_time({} at time zone 'UTC' at time zone {zone})",
+                    old.sql
+                ))
+                .to(kind),
             _ => old.to(kind),
         };
         if old.try_to(kind).sql != old.to(kind).sql {
@@ -78,14 +106,17 @@ fn convert(step: &mut Step<'_>) {
         values.push((name, with_length(new, tag)));
     }
     if step.has_error_hop() {
-        let any = Some(failures.iter().map(|(condition, _)| condition).join(" or ")).filter(|any| !any.is_empty());
+        let any = Some(failures.iter().map(|(condition, _)| condition).join(" or "))
+            .filter(|any| !any.is_empty());
         step.reject(
             any.unwrap_or_else(|| "false".to_owned()),
             Fault::new(UNREADABLE, sql::case(failures, Some("''")), "SELECT001"),
         );
     }
-    let renames =
-        values.into_iter().zip(renames).map(|((name, value), (_, new))| ((name.clone(), step.set(&name, value)), new));
+    let renames = values
+        .into_iter()
+        .zip(renames)
+        .map(|((name, value), (_, new))| ((name.clone(), step.set(&name, value)), new));
     let renames = renames.collect();
     step.rename(renames);
 }

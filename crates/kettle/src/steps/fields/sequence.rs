@@ -6,10 +6,12 @@ use crate::value::{Kind, Value};
 /// The `max_value` that a new step has, which stands for no end.
 const ENDLESS: i128 = 999_999_999;
 
-/// `first`, and then `increment` more for each row of the `window`, starting again after `period` rows.
+/// `first`, and then `increment` more for each row of the `window`, starting again after `period`
+/// rows.
 fn counted(first: &str, increment: i64, window: &str, period: Option<i128>) -> Value {
-    let rows_before = period
-        .map_or(format!("(row_number() {window} - 1)"), |period| format!("(row_number() {window} - 1) % {period}"));
+    let rows_before = period.map_or(format!("(row_number() {window} - 1)"), |period| {
+        format!("(row_number() {window} - 1) % {period}")
+    });
     let sql = match (first, increment, period) {
         ("1", 1, None) => format!("row_number() {window}"),
         ("0", 1, _) => rows_before,
@@ -22,33 +24,62 @@ fn counted(first: &str, increment: i64, window: &str, period: Option<i128>) -> V
 pub(super) fn counter(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    step.refuse_option(xml.get("use_database"), "leave the column out, so that the table's default numbers the rows");
+    step.refuse_option(
+        xml.get("use_database"),
+        "leave the column out, so that the table's default numbers the rows",
+    );
     xml.skip("use_counter|connection|schema|seqname");
     let name = step.field_name(xml.get("valuename"));
     let counter = xml.text("counter_name").unwrap_or(&name);
-    if !step.draft.counters.insert(format!("{}{counter}", step.caller.prefix)) {
+    if !step
+        .draft
+        .counters
+        .insert(format!("{}{counter}", step.caller.prefix))
+    {
         step.differs(&format!(
             "counts its own rows, where Kettle would share the counter `{counter}` with another step"
         ));
     }
-    let (increment, most) =
-        (step.fixed_number("increment_by").unwrap_or(1), step.fixed_number("max_value").map(i128::from));
+    let (increment, most) = (
+        step.fixed_number("increment_by").unwrap_or(1),
+        step.fixed_number("max_value").map(i128::from),
+    );
     let (first, period) = match most.filter(|most| *most < ENDLESS || increment < 0) {
         Some(most) => {
             let first = step.fixed_number("start_at").unwrap_or(1);
             let span = most - i128::from(first);
-            (first.to_string(), (span.signum() * i128::from(increment) > 0).then(|| span / i128::from(increment) + 1))
+            (
+                first.to_string(),
+                (span.signum() * i128::from(increment) > 0)
+                    .then(|| span / i128::from(increment) + 1),
+            )
         }
         None if xml.text("start_at").is_none() => ("1".to_owned(), None),
-        None => (step.variable_constant(xml.get("start_at"), &Value::new("", Kind::Integer)).sql, None),
+        None => (
+            step.variable_constant(xml.get("start_at"), &Value::new("", Kind::Integer))
+                .sql,
+            None,
+        ),
     };
-    step.add(&name, counted(&first, increment, "over ()", period.filter(|period| *period < ENDLESS)));
+    step.add(
+        &name,
+        counted(
+            &first,
+            increment,
+            "over ()",
+            period.filter(|period| *period < ENDLESS),
+        ),
+    );
 }
 
 pub(super) fn within_runs(step: &mut Step<'_>) {
     step.begin();
-    let (keys, name) = (step.fields_or_all("fields/field/name"), step.field_name(step.xml.get("resultfieldName")));
-    let [first, increment] = ["start", "increment"].map(|option| step.fixed_number(option).unwrap_or(1));
+    let (keys, name) = (
+        step.fields_or_all("fields/field/name"),
+        step.field_name(step.xml.get("resultfieldName")),
+    );
+    let [first, increment] =
+        ["start", "increment"].map(|option| step.fixed_number(option).unwrap_or(1));
     let window = Step::over(&step.runs(&keys), "");
     step.add(&name, counted(&first.to_string(), increment, &window, None));
 }

@@ -27,28 +27,49 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let parts = step
         .temporary(
             "parts",
-            Value::new(sql::call("split", &text.sql, &[&delimiter, &enclosure, &escape]), Kind::Unknown),
+            Value::new(
+                sql::call("split", &text.sql, &[&delimiter, &enclosure, &escape]),
+                Kind::Unknown,
+            ),
         )
         .sql;
-    let has_ids = fields.first().is_some_and(|field| field.tag.text("id").is_some());
+    let has_ids = fields
+        .first()
+        .is_some_and(|field| field.tag.text("id").is_some());
     let values = fields.iter().zip(1..).map(|(field, place)| {
-        let (id, removes_id) = (field.tag.text("id").unwrap_or_default(), field.tag.is("idrem"));
+        let (id, removes_id) = (
+            field.tag.text("id").unwrap_or_default(),
+            field.tag.is("idrem"),
+        );
         let part = match has_ids {
             false => format!("{parts}[{place}]"),
             true => {
                 let id = Pattern::quote(id);
-                let part = if removes_id { format!(r"{id}([^\x1f]*)") } else { format!(r"({id}[^\x1f]*)") };
+                let part = if removes_id {
+                    format!(r"{id}([^\x1f]*)")
+                } else {
+                    format!(r"({id}[^\x1f]*)")
+                };
                 let pattern = sql::text(&format!(r"(?s)(?:.*?\x1f)??{part}.*"));
                 format!("match_groups(array_to_string({parts}, chr(31)), {pattern})[1]")
             }
         };
-        (field.name.clone(), field.value(&field.prepared(&Value::new(part, Kind::Text).perhaps_empty()), OnError::Fail))
+        (
+            field.name.clone(),
+            field.value(
+                &field.prepared(&Value::new(part, Kind::Text).perhaps_empty()),
+                OnError::Fail,
+            ),
+        )
     });
     let values = values.collect_vec();
 
     let keeps_source = xml.is("keep_split_field");
     if keeps_source || step.rows.is_open {
-        let is_replaced = !keeps_source && values.iter().any(|(name, _)| name.eq_ignore_ascii_case(&source));
+        let is_replaced = !keeps_source
+            && values
+                .iter()
+                .any(|(name, _)| name.eq_ignore_ascii_case(&source));
         for (name, value) in values {
             if is_replaced && name.eq_ignore_ascii_case(&source) {
                 step.set(&name, value)
@@ -62,6 +83,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
         return;
     }
     // The parts take the place of their source.
-    let in_place = |field: crate::step::Field| if field.0 == source { values.clone() } else { vec![field] };
+    let in_place = |field: crate::step::Field| {
+        if field.0 == source {
+            values.clone()
+        } else {
+            vec![field]
+        }
+    };
     step.select(before.into_iter().flat_map(in_place).collect());
 }

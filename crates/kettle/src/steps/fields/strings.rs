@@ -12,7 +12,9 @@ pub(super) fn operation(code: &str, text: &str) -> Option<String> {
         "lower" => format!("lower({text})"),
         "upper" => format!("upper({text})"),
         // Kettle takes `_` for part of a word, as it does a digit.
-        "init_cap" => format!("replace(initcap(replace({text}, '_', '0\u{661}0')), '0\u{661}0', '_')"),
+        "init_cap" => {
+            format!("replace(initcap(replace({text}, '_', '0\u{661}0')), '0\u{661}0', '_')")
+        }
         "escapexml" | "mask_xml" => format!("escape_xml({text})"),
         "unescapexml" | "unescape_xml" => format!("unescape_xml({text})"),
         "cdata" | "use_cdata" => format!("'<![CDATA[' || {operand} || ']]>'"),
@@ -28,15 +30,21 @@ pub(super) fn operation(code: &str, text: &str) -> Option<String> {
     })
 }
 
-/// Applies `change` to the field of each entry, as the row had it, and puts the result in its place or in a new field.
+/// Applies `change` to the field of each entry, as the row had it, and puts the result in its place
+/// or in a new field.
 fn change_each(step: &mut Step<'_>, change: fn(&mut Step<'_>, Tag<'_>, &Value) -> String) {
     step.begin();
     let (mut results, mut names): (Vec<Field>, _) = (Vec::new(), step.rows.clone());
     for tag in step.xml.all("fields/field") {
         let (name, old) = step.field(tag.get("in_stream_name"));
-        let new = Value { kind: Kind::Text, ..old.with(change(step, tag, &old)) }.perhaps_empty();
-        let name =
-            tag.text("out_stream_name").map_or(name, |_| names.free(&step.field_name(tag.get("out_stream_name"))));
+        let new = Value {
+            kind: Kind::Text,
+            ..old.with(change(step, tag, &old))
+        }
+        .perhaps_empty();
+        let name = tag.text("out_stream_name").map_or(name, |_| {
+            names.free(&step.field_name(tag.get("out_stream_name")))
+        });
         names.put(&name, Value::default());
         results.retain(|(earlier, _)| *earlier != name);
         results.push((name, new));
@@ -50,21 +58,38 @@ pub(super) fn operations(step: &mut Step<'_>) {
     change_each(step, |step, tag, old| {
         let mut text = sql::trimmed(&old.sql, &tag.code("trim_type"));
         let [filler, length] = ["pad_char", "pad_len"].map(|option| step.fixed(tag.get(option)));
-        let stages = ["lower_upper", "padding_type", "init_cap", "mask_xml", "digits", "remove_special_characters"];
+        let stages = [
+            "lower_upper",
+            "padding_type",
+            "init_cap",
+            "mask_xml",
+            "digits",
+            "remove_special_characters",
+        ];
         for option in stages.into_iter().filter(|option| tag.get(option).is_set()) {
-            text = match (option, tag.code(option).as_str(), length.trim().parse::<u32>()) {
-                ("padding_type", side @ ("left" | "right"), Ok(length @ 1..)) if !filler.is_empty() => {
-                    let (function, filled) =
-                        (if side == "left" { "lpad" } else { "rpad" }, format!("nullif({text}, '')"));
-                    format!("{function}({filled}, greatest({length}, length({filled})), {})", sql::text(&filler))
+            text = match (
+                option,
+                tag.code(option).as_str(),
+                length.trim().parse::<u32>(),
+            ) {
+                ("padding_type", side @ ("left" | "right"), Ok(length @ 1..))
+                    if !filler.is_empty() =>
+                {
+                    let (function, filled) = (
+                        if side == "left" { "lpad" } else { "rpad" },
+                        format!("nullif({text}, '')"),
+                    );
+                    format!(
+                        "{function}({filled}, greatest({length}, length({filled})), {})",
+                        sql::text(&filler)
+                    )
                 }
                 ("padding_type", "left" | "right", _) => text,
-                (_, code, _) => {
-                    operation(if option == "init_cap" { option } else { code }, &text).unwrap_or_else(|| {
+                (_, code, _) => operation(if option == "init_cap" { option } else { code }, &text)
+                    .unwrap_or_else(|| {
                         step.refuse_code(tag.get(option), "use `replace` in a `derive`");
                         String::new()
-                    })
-                }
+                    }),
             };
         }
         text
@@ -73,13 +98,23 @@ pub(super) fn operations(step: &mut Step<'_>) {
 
 pub(super) fn cut(step: &mut Step<'_>) {
     change_each(step, |step, tag, old| {
-        let [from, to] = ["cut_from", "cut_to"]
-            .map(|option| i64::from(step.fixed(tag.get(option)).trim().parse::<i32>().unwrap_or(0)));
+        let [from, to] = ["cut_from", "cut_to"].map(|option| {
+            i64::from(
+                step.fixed(tag.get(option))
+                    .trim()
+                    .parse::<i32>()
+                    .unwrap_or(0),
+            )
+        });
         let text = &old.sql;
         match (from, to) {
             (0, 1..) => format!("left({text}, {to})"),
             (0, ..=-1) => format!("right({text}, {})", -to),
-            (1.., 0..) => format!("nullif(substr({text}, {}, {}), '')", from + 1, (to - from).max(0)),
+            (1.., 0..) => format!(
+                "nullif(substr({text}, {}, {}), '')",
+                from + 1,
+                (to - from).max(0)
+            ),
             (..=-1, ..=-1) => format!("nullif(left(right({text}, {}), {from}), '')", -to),
             _ => text.clone(),
         }

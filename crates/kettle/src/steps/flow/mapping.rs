@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 
-use crate::graph::{self, Caller};
 use crate::step::Step;
+use crate::step::caller::Caller;
 use crate::stream::Stream;
 use crate::transformation::Transformation;
 use crate::xml::Tag;
@@ -26,16 +26,38 @@ pub(super) fn call(step: &mut Step<'_>) {
     };
     let (inputs, renamed_back) = inputs(step);
     let parameters = xml.all("mappings/parameters/variablemapping").into_iter();
-    let passed =
-        parameters.filter_map(|it| Some((it.text("variable")?.to_owned(), step.template(it.get("input"))))).collect();
-    let scope = step.scope.of_callee(&file, passed, xml.is("mappings/parameters/inherit_all_vars"));
+    let passed = parameters
+        .filter_map(|it| {
+            Some((
+                it.text("variable")?.to_owned(),
+                step.template(it.get("input")),
+            ))
+        })
+        .collect();
+    let scope = step.scope.of_callee(
+        &file,
+        passed,
+        xml.is("mappings/parameters/inherit_all_vars"),
+    );
 
     let before = [step.draft.blockers.len(), step.draft.differences.len()];
-    let caller = Caller { depth: step.caller.depth + 1, prefix: format!("{}/", step.name), inputs };
-    let outcome = graph::translate(&file, &scope, step.draft, caller);
+    let translate = step.caller.translate;
+    let caller = Caller {
+        depth: step.caller.depth + 1,
+        prefix: format!("{}/", step.name),
+        inputs,
+        translate,
+    };
+    let outcome = translate(&file, &scope, step.draft, caller);
     // The places of its messages are in another file.
-    for found in step.draft.blockers[before[0]..].iter_mut().chain(&mut step.draft.differences[before[1]..]) {
-        let line = text[..found.span.map_or(0, |span| span.start).min(text.len())].matches('\n').count() + 1;
+    for found in step.draft.blockers[before[0]..]
+        .iter_mut()
+        .chain(&mut step.draft.differences[before[1]..])
+    {
+        let line = text[..found.span.map_or(0, |span| span.start).min(text.len())]
+            .matches('\n')
+            .count()
+            + 1;
         let name = file.path.file_name().unwrap_or_default().display();
         *found = Diagnostic {
             message: format!("in {name}:{line}, {}", found.message),
@@ -50,24 +72,50 @@ pub(super) fn call(step: &mut Step<'_>) {
 fn load(step: &mut Step<'_>) -> Option<(Transformation, String)> {
     let (xml, place) = (step.xml, step.xml.get("filename"));
     if !["", "filename"].contains(&xml.code("specification_method").as_str()) {
-        step.refuse_code(xml.get("specification_method"), "export the repository to files");
+        step.refuse_code(
+            xml.get("specification_method"),
+            "export the repository to files",
+        );
         return None;
     }
     if step.caller.depth == MAX_DEPTH {
-        step.refuse(place, &format!("is more than {MAX_DEPTH} sub-transformations deep"), "");
+        step.refuse(
+            place,
+            &format!("is more than {MAX_DEPTH} sub-transformations deep"),
+            "",
+        );
         return None;
     }
     let name = step.fixed(place);
-    let path = step.file.folder().join(name.strip_prefix("file://").unwrap_or(&name));
+    let path = step
+        .file
+        .folder()
+        .join(name.strip_prefix("file://").unwrap_or(&name));
     let folder = path.parent().unwrap_or(Path::new(""));
-    let way =
-        folder.strip_prefix(step.file.folder()).map_or_else(|_| folder.to_owned(), |below| step.file.way.join(below));
+    let way = folder
+        .strip_prefix(step.file.folder())
+        .map_or_else(|_| folder.to_owned(), |below| step.file.way.join(below));
     let loaded = match path.is_file() {
-        true => Transformation::read(&path)
-            .and_then(|text| Ok((Transformation::parse(&path, &text, PathBuf::from_iter(&way))?, text))),
-        false => Err(Diagnostic::new(format!("there is no file {}", path.display()))),
+        true => Transformation::read(&path).and_then(|text| {
+            Ok((
+                Transformation::parse(&path, &text, PathBuf::from_iter(&way))?,
+                text,
+            ))
+        }),
+        false => Err(Diagnostic::new(format!(
+            "there is no file {}",
+            path.display()
+        ))),
     };
-    loaded.map_err(|error| step.refuse(place, &format!("cannot load its sub-transformation: {error}"), "")).ok()
+    loaded
+        .map_err(|error| {
+            step.refuse(
+                place,
+                &format!("cannot load its sub-transformation: {error}"),
+                "",
+            )
+        })
+        .ok()
 }
 
 /// A mapping's renames, which all go from `parent` to `child`, whichever side has which name.
@@ -75,16 +123,26 @@ fn rename(step: &mut Step<'_>, mapping: Tag<'_>) -> Renames {
     let pairs = mapping
         .all("connector")
         .into_iter()
-        .map(|it| (step.field(it.get("parent")), step.field_name(it.get("child"))))
+        .map(|it| {
+            (
+                step.field(it.get("parent")),
+                step.field_name(it.get("child")),
+            )
+        })
         .collect_vec();
     step.rename(pairs.clone());
-    pairs.into_iter().map(|((old, _), new)| (new, old)).collect()
+    pairs
+        .into_iter()
+        .map(|((old, _), new)| (new, old))
+        .collect()
 }
 
 /// The rows for each MappingInput, and the renames that are undone on the way out.
 fn inputs(step: &mut Step<'_>) -> (Vec<(Option<String>, Stream)>, Renames) {
     let mut mappings = step.xml.all("mappings/input/mapping");
-    let sender = |mapping: Tag<'_>| mapping.text("input_step|input_transform").is_some() && !mapping.is("main_path");
+    let sender = |mapping: Tag<'_>| {
+        mapping.text("input_step|input_transform").is_some() && !mapping.is("main_path")
+    };
     mappings.sort_by_key(|mapping| !sender(*mapping));
     mappings.extend((mappings.is_empty()).then(|| step.xml.get("mappings/input/mapping")));
     let (mut inputs, mut renamed_back) = (Vec::new(), Vec::new());
@@ -98,13 +156,26 @@ fn inputs(step: &mut Step<'_>) -> (Vec<(Option<String>, Stream)>, Renames) {
             continue;
         }
         let undone = rename(step, mapping);
-        renamed_back.extend(undone.into_iter().filter(|_| mapping.is("rename_on_output")));
-        inputs.push((mapping.text("output_step|output_transform").map(str::to_owned), step.rows.clone()));
+        renamed_back.extend(
+            undone
+                .into_iter()
+                .filter(|_| mapping.is("rename_on_output")),
+        );
+        inputs.push((
+            mapping
+                .text("output_step|output_transform")
+                .map(str::to_owned),
+            step.rows.clone(),
+        ));
     }
     (inputs, renamed_back)
 }
 
-fn outputs(step: &mut Step<'_>, returned: Vec<(String, Stream)>, renamed_back: &[(String, String)]) {
+fn outputs(
+    step: &mut Step<'_>,
+    returned: Vec<(String, Stream)>,
+    renamed_back: &[(String, String)],
+) {
     let mut mappings = step.xml.all("mappings/output/mapping");
     mappings.extend((mappings.is_empty()).then(|| step.xml.get("mappings/output/mapping")));
     let has_several = mappings.len() > 1;
@@ -112,8 +183,9 @@ fn outputs(step: &mut Step<'_>, returned: Vec<(String, Stream)>, renamed_back: &
     for mapping in &mappings {
         let source = mapping.text("input_step|input_transform");
         let target = step.target(mapping.get("output_step|output_transform"));
-        let Some((_, rows)) =
-            returned.iter().find(|(name, _)| source.is_none_or(|source| source.eq_ignore_ascii_case(name)))
+        let Some((_, rows)) = returned
+            .iter()
+            .find(|(name, _)| source.is_none_or(|source| source.eq_ignore_ascii_case(name)))
         else {
             if step.targets().is_empty() {
                 step.source("generate", serde_json::json!({"rows": 0}));
@@ -128,23 +200,47 @@ fn outputs(step: &mut Step<'_>, returned: Vec<(String, Stream)>, renamed_back: &
         };
         step.rows = rows.clone();
         step.rename(
-            renamed_back.iter().filter_map(|(inner, outer)| Some((rows.field(inner)?, outer.clone()))).collect(),
+            renamed_back
+                .iter()
+                .filter_map(|(inner, outer)| Some((rows.field(inner)?, outer.clone())))
+                .collect(),
         );
         rename(step, *mapping);
-        let is_named = |other: &&str| mappings.iter().any(|it| it.text("output_step|output_transform") == Some(other));
+        let is_named = |other: &&str| {
+            mappings
+                .iter()
+                .any(|it| it.text("output_step|output_transform") == Some(other))
+        };
         let targets = target.map_or_else(
-            || step.targets().into_iter().filter(|other| !is_named(other)).collect(),
+            || {
+                step.targets()
+                    .into_iter()
+                    .filter(|other| !is_named(other))
+                    .collect()
+            },
             |target| vec![target],
         );
-        targets.into_iter().filter(|_| has_several).for_each(|target| step.send(target, step.rows.clone()));
+        targets
+            .into_iter()
+            .filter(|_| has_several)
+            .for_each(|target| step.send(target, step.rows.clone()));
     }
 }
 
 pub(super) fn input(step: &mut Step<'_>) {
     let (xml, name) = (step.xml, step.xml.text("name").unwrap_or_default());
-    let is_own = |wanted: &Option<String>| wanted.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(name));
-    let streams =
-        step.caller.inputs.iter().filter(|(wanted, _)| is_own(wanted)).map(|(_, rows)| rows.clone()).collect_vec();
+    let is_own = |wanted: &Option<String>| {
+        wanted
+            .as_ref()
+            .is_none_or(|wanted| wanted.eq_ignore_ascii_case(name))
+    };
+    let streams = step
+        .caller
+        .inputs
+        .iter()
+        .filter(|(wanted, _)| is_own(wanted))
+        .map(|(_, rows)| rows.clone())
+        .collect_vec();
     if step.caller.depth == 0 {
         xml.skip("fields");
         return step.refuse(
@@ -157,7 +253,10 @@ pub(super) fn input(step: &mut Step<'_>) {
     xml.skip("fields/field/type");
     let mut declared = step.fields("fields/field/name");
     if xml.is("fields/select_unspecified") {
-        let others = step.all_fields().into_iter().filter(|(name, _)| !declared.iter().any(|(known, _)| known == name));
+        let others = step
+            .all_fields()
+            .into_iter()
+            .filter(|(name, _)| !declared.iter().any(|(known, _)| known == name));
         let others = others.sorted_by(|a, b| a.0.cmp(&b.0)).collect_vec();
         declared.extend(others);
         step.select(declared);

@@ -19,7 +19,10 @@ pub(super) fn blocking(step: &mut Step<'_>) {
     step.xml.skip("directory|prefix|cache_size|compress");
     if !step.xml.is("pass_all_rows") {
         let number = step.temporary("row", Value::new("row_number() over ()", Kind::Integer));
-        let next = step.temporary("next row", Value::new(format!("lead({}) over ()", number.sql), Kind::Integer));
+        let next = step.temporary(
+            "next row",
+            Value::new(format!("lead({}) over ()", number.sql), Kind::Integer),
+        );
         step.emit("filter", format!("{} is null", next.sql).into());
     }
 }

@@ -6,7 +6,7 @@ mod mapping;
 mod merging;
 mod validator;
 
-use super::Translation;
+use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::new("Dummy", "derive union", |step| step.begin()),
@@ -15,9 +15,17 @@ pub(super) const STEPS: &[Translation] = &[
     Translation::new("Validator", "check route", validator::translate),
     Translation::new("Abort", "check", branching::abort),
     Translation::new("Append", "union", merging::append),
-    Translation::new("BlockingStep BlockingTransform", "filter", merging::blocking),
+    Translation::new(
+        "BlockingStep BlockingTransform",
+        "filter",
+        merging::blocking,
+    ),
     Translation::new("CloneRow", "explode", cloning::translate),
-    Translation::new("StreamSchema StreamSchemaStep", "union", merging::stream_schema),
+    Translation::new(
+        "StreamSchema StreamSchemaStep",
+        "union",
+        merging::stream_schema,
+    ),
     Translation::source("Mapping SimpleMapping", "rename", mapping::call),
     Translation::source("MappingInput", "derive", mapping::input),
     Translation::new("MappingOutput", "derive", mapping::output),

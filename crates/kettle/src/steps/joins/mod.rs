@@ -4,7 +4,7 @@ mod diff;
 mod join;
 mod lookup;
 
-use super::Translation;
+use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::new("MergeJoin", "join", join::merge),

@@ -7,7 +7,11 @@ use crate::xml::Tag;
 
 /// A sum or a mean has the type of its subject, if that is a number.
 fn numeric(subject: &Value) -> Value {
-    if subject.kind.is_numeric() || subject.kind == Kind::Unknown { subject.clone() } else { subject.to(Kind::Number) }
+    if subject.kind.is_numeric() || subject.kind == Kind::Unknown {
+        subject.clone()
+    } else {
+        subject.to(Kind::Number)
+    }
 }
 
 /// The aggregate over the rows that the `filter` clause lets through.
@@ -20,18 +24,42 @@ pub(super) fn aggregate(
 ) -> Option<Value> {
     let (x, number) = (subject.or_null(), numeric(subject));
     let only = |condition: Option<String>| {
-        let all: Vec<_> = filter.map(str::to_owned).into_iter().chain(condition).collect();
-        if all.is_empty() { String::new() } else { format!(" filter (where {})", all.join(" and ")) }
+        let all: Vec<_> = filter
+            .map(str::to_owned)
+            .into_iter()
+            .chain(condition)
+            .collect();
+        if all.is_empty() {
+            String::new()
+        } else {
+            format!(" filter (where {})", all.join(" and "))
+        }
     };
-    let (all, given) = (only(None), only(Some(format!("{} is not null", x.operand()))));
+    let (all, given) = (
+        only(None),
+        only(Some(format!("{} is not null", x.operand()))),
+    );
     let (count, double) = (format!("count({}){all}", x.sql), x.to(Kind::Number).sql);
-    let percentile =
-        |fraction: String, method| format!("array_percentile(array_agg({double}){all}, {fraction}, '{method}')");
-    let or_nan = |sql: String| Value::new(format!("coalesce({sql}, cast('NaN' as double))"), Kind::Number);
-    let joined = |separator: String| Value::new(format!("string_agg({}, {separator}){all}", x.text()), Kind::Text);
+    let percentile = |fraction: String, method| {
+        format!("array_percentile(array_agg({double}){all}, {fraction}, '{method}')")
+    };
+    let or_nan = |sql: String| {
+        Value::new(
+            format!("coalesce({sql}, cast('NaN' as double))"),
+            Kind::Number,
+        )
+    };
+    let joined = |separator: String| {
+        Value::new(
+            format!("string_agg({}, {separator}){all}", x.text()),
+            Kind::Text,
+        )
+    };
     Some(match code {
         "sum" => number.with(summed(&number, format!("sum({}){all}", number.sql))),
-        "average" if number.kind == Kind::Integer => number.with(format!("sum({}){all} // {count}", number.sql)),
+        "average" if number.kind == Kind::Integer => {
+            number.with(format!("sum({}){all} // {count}", number.sql))
+        }
         "average" => {
             if number.kind == Kind::Unknown {
                 step.differs(&format!(
@@ -52,21 +80,32 @@ pub(super) fn aggregate(
         "count_any" => Value::new(format!("count(*){all}"), Kind::Integer),
         "count_distinct" => Value::new(format!("count(distinct {}){all}", x.sql), Kind::Integer),
         "first" | "last" => x.with(format!("{code}_value({}){given}", x.sql)),
-        "first_incl_null" | "last_incl_null" => {
-            subject.with(format!("{}_value({}){all}", code.split('_').next()?, subject.sql))
-        }
+        "first_incl_null" | "last_incl_null" => subject.with(format!(
+            "{}_value({}){all}",
+            code.split('_').next()?,
+            subject.sql
+        )),
         "median" => or_nan(format!("median({double}){all}")),
         "percentile" | "percentile_nearest_rank" => {
-            let percent = step.variable_constant(argument, &Value::new("", Kind::Number)).sql;
+            let percent = step
+                .variable_constant(argument, &Value::new("", Kind::Number))
+                .sql;
             or_nan(percentile(
                 format!("{percent} / 100"),
-                if code == "percentile" { "exclusive" } else { "nearest_rank" },
+                if code == "percentile" {
+                    "exclusive"
+                } else {
+                    "nearest_rank"
+                },
             ))
         }
         "std_dev" => Value::new(format!("stddev_pop({double}){all}"), Kind::Number),
         "std_dev_sample" => {
             let of_one = (format!("{count} = 1"), "cast('NaN' as double)".to_owned());
-            Value::new(sql::case([of_one], Some(&format!("stddev_samp({double}){all}"))), Kind::Number)
+            Value::new(
+                sql::case([of_one], Some(&format!("stddev_samp({double}){all}"))),
+                Kind::Number,
+            )
         }
         "concat_comma" => joined(sql::text(", ")),
         "concat_string" => joined(step.in_sql(argument)),
@@ -75,9 +114,16 @@ pub(super) fn aggregate(
         "concat_distinct" => {
             let values = format!(
                 "array_sort(array_agg(distinct {}){given})",
-                if x.kind.is_numeric() { x.sql.clone() } else { x.text() }
+                if x.kind.is_numeric() {
+                    x.sql.clone()
+                } else {
+                    x.text()
+                }
             );
-            Value::new(format!("array_to_string({values}, {})", step.in_sql(argument)), Kind::Text)
+            Value::new(
+                format!("array_to_string({values}, {})", step.in_sql(argument)),
+                Kind::Text,
+            )
         }
         _ => return None,
     })
@@ -85,7 +131,11 @@ pub(super) fn aggregate(
 
 /// A sum of decimals has more digits, and a mean more places.
 fn summed(number: &Value, sql: String) -> String {
-    if number.kind == Kind::BigNumber { format!("as_decimal({sql})") } else { sql }
+    if number.kind == Kind::BigNumber {
+        format!("as_decimal({sql})")
+    } else {
+        sql
+    }
 }
 
 /// One that has a value for each row, from the rows up to it that agree on `columns`.
@@ -96,13 +146,21 @@ pub(super) fn running(
     argument: Tag<'_>,
     columns: &[String],
 ) -> Option<Value> {
-    let (number, so_far) = (numeric(subject), Step::over(columns, "rows unbounded preceding"));
+    let (number, so_far) = (
+        numeric(subject),
+        Step::over(columns, "rows unbounded preceding"),
+    );
     let double = number.to(Kind::Number).sql;
     Some(match code {
         "cum_sum" => number.with(summed(&number, format!("sum({}) {so_far}", number.sql))),
         "cum_avg" => Value::new(format!("avg({double}) {so_far}"), Kind::Number),
         "moving_avg" => {
-            let rows = step.fixed(argument).trim().parse::<u32>().ok().filter(|rows| *rows > 0)?;
+            let rows = step
+                .fixed(argument)
+                .trim()
+                .parse::<u32>()
+                .ok()
+                .filter(|rows| *rows > 0)?;
             // The nulls are set apart, so that they take no place in the window.
             let apart: Vec<_> = columns
                 .iter()
@@ -111,7 +169,13 @@ pub(super) fn running(
                 .collect();
             let window = sql::over(&apart, &format!("rows {} preceding", rows - 1));
             Value::new(
-                sql::case([(format!("count({double}) {window} = {rows}"), format!("avg({double}) {window}"))], None),
+                sql::case(
+                    [(
+                        format!("count({double}) {window} = {rows}"),
+                        format!("avg({double}) {window}"),
+                    )],
+                    None,
+                ),
                 Kind::Number,
             )
         }

@@ -8,7 +8,7 @@ mod sort;
 mod split;
 mod unique;
 
-use super::Translation;
+use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::new("SortRows", "sort", sort::rows),
@@ -22,5 +22,9 @@ pub(super) const STEPS: &[Translation] = &[
     Translation::new("Normaliser", "unpivot", pivot::normalise),
     Translation::new("Denormaliser", "runs aggregate", pivot::denormalise),
     Translation::new("Flattener Flatterner", "aggregate", pivot::flatten),
-    Translation::new("SplitFieldToRows3 SplitFieldToRows", "explode", split::translate),
+    Translation::new(
+        "SplitFieldToRows3 SplitFieldToRows",
+        "explode",
+        split::translate,
+    ),
 ];

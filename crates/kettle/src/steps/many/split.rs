@@ -6,9 +6,15 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    let (text, delimiter) = (step.field(xml.get("splitfield")).1.text(), step.template(xml.get("delimiter")));
+    let (text, delimiter) = (
+        step.field(xml.get("splitfield")).1.text(),
+        step.template(xml.get("delimiter")),
+    );
     let parts = match xml.is("delimiter_is_regex") {
-        true => format!("regexp_split({text}, {})", step.pattern(&delimiter, xml.get("delimiter"))),
+        true => format!(
+            "regexp_split({text}, {})",
+            step.pattern(&delimiter, xml.get("delimiter"))
+        ),
         false if delimiter.0.is_empty() => format!("regexp_split({text}, '')"),
         false => format!("split({text}, {})", delimiter.in_sql(step.draft)),
     };

@@ -22,14 +22,23 @@ pub(super) fn translate(step: &mut Step<'_>) {
     }
     let (fields, path) = (step.parsed_fields(), step.template(xml.get("filename")));
     let (names, has_header) = (names(step, &fields), xml.is("header"));
-    let (separator, enclosure) = (step.fixed(xml.get("separator")), step.fixed(xml.get("enclosure")));
-    let dialect = is_plain_dialect(&separator, &enclosure).then_some((separator.as_str(), enclosure.as_str()));
+    let (separator, enclosure) = (
+        step.fixed(xml.get("separator")),
+        step.fixed(xml.get("enclosure")),
+    );
+    let dialect = is_plain_dialect(&separator, &enclosure)
+        .then_some((separator.as_str(), enclosure.as_str()));
     let mut options = json!({"path": step.path(path, xml.get("filename"))});
     set_dialect(step, &mut options, dialect);
     if !has_header {
         options["header"] = false.into();
     }
-    options["match_by"] = if has_header && dialect.is_some() { "kettle" } else { "position" }.into();
+    options["match_by"] = if has_header && dialect.is_some() {
+        "kettle"
+    } else {
+        "position"
+    }
+    .into();
     options["skip_empty_rows"] = dialect.is_none().into();
 
     let file_field = xml.text_if("include_filename", "filename_field");
@@ -39,10 +48,18 @@ pub(super) fn translate(step: &mut Step<'_>) {
         step.empty_is_null();
     } else {
         read_texts(step, options, &[LINE.to_owned()], file.as_deref());
-        split_lines(step, &fields.iter().map(|field| &field.name).collect_vec(), [&separator, &enclosure, ""]);
+        split_lines(
+            step,
+            &fields.iter().map(|field| &field.name).collect_vec(),
+            [&separator, &enclosure, ""],
+        );
     }
     step.parse_or_reject(&fields, "CSVINPUT001");
     step.add_if_named(file_field, file.as_deref().unwrap_or_default(), Kind::Text);
-    step.add_if_named(xml.text("rownum_field"), "row_number() over ()", Kind::Integer);
+    step.add_if_named(
+        xml.text("rownum_field"),
+        "row_number() over ()",
+        Kind::Integer,
+    );
     step.place_source();
 }

@@ -16,7 +16,12 @@ pub(super) fn set_dialect(step: &mut Step<'_>, options: &mut Json, dialect: Opti
     options["format"] = "csv".into();
     options["delimiter"] = if separator == "\t" { "tab" } else { separator }.into();
     if enclosure != "\"" {
-        options["quote"] = if enclosure.is_empty() { "none" } else { enclosure }.into();
+        options["quote"] = if enclosure.is_empty() {
+            "none"
+        } else {
+            enclosure
+        }
+        .into();
     }
     step.set_encoding(options);
 }

@@ -19,29 +19,53 @@ const ROW: &str = "sheet_row_";
 
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
-    refuse_names_in_field(step, "accept_filenames", "accept_field|accept_stepname|accept_transform_name");
+    refuse_names_in_field(
+        step,
+        "accept_filenames",
+        "accept_field|accept_stepname|accept_transform_name",
+    );
     xml.skip("encoding");
     skip_idle_options(xml);
     let (fields, sheets) = (step.parsed_fields(), xml.all("sheets/sheet"));
     names(step, &fields);
     if sheets.is_empty() {
-        step.refuse(xml.get("sheets"), "reads every sheet", "list the sheets in the step");
+        step.refuse(
+            xml.get("sheets"),
+            "reads every sheet",
+            "list the sheets in the step",
+        );
     }
     if matches!(xml.code("spreadsheet_type").as_str(), "jxl" | "ods") {
-        step.refuse_code(xml.get("spreadsheet_type"), "save the workbook as .xlsx, and choose POI");
+        step.refuse_code(
+            xml.get("spreadsheet_type"),
+            "save the workbook as .xlsx, and choose POI",
+        );
     }
     let is_numbered = xml.is("stoponempty") || xml.text("sheetrownumfield").is_some();
     let file = file_column(step, xml.text("filefield").is_some() || is_numbered);
-    let choices = choices(step).into_iter().cartesian_product(0..sheets.len()).map(|(mut choice, sheet)| {
-        choice["sheet"] = sheet.into();
-        choice
-    });
+    let choices = choices(step)
+        .into_iter()
+        .cartesian_product(0..sheets.len())
+        .map(|(mut choice, sheet)| {
+            choice["sheet"] = sheet.into();
+            choice
+        });
     let choices = choices.collect_vec();
     let paths = || choices.iter().filter_map(|choice| choice["path"].as_str());
-    if paths().any(|path| [".xls", ".ods"].iter().any(|old| path.to_lowercase().ends_with(old))) {
-        step.refuse(xml.get("file"), "reads an .xls or an .ods file", "save the workbook as .xlsx");
+    if paths().any(|path| {
+        [".xls", ".ods"]
+            .iter()
+            .any(|old| path.to_lowercase().ends_with(old))
+    }) {
+        step.refuse(
+            xml.get("file"),
+            "reads an .xls or an .ods file",
+            "save the workbook as .xlsx",
+        );
     }
-    let has_mask = choices.iter().any(|choice| choice.get("matching").is_some());
+    let has_mask = choices
+        .iter()
+        .any(|choice| choice.get("matching").is_some());
     if has_mask && sheets.len() > 1 {
         step.differs("gives its rows sheet by sheet, where Kettle would go file by file");
     }
@@ -54,10 +78,18 @@ pub(super) fn translate(step: &mut Step<'_>) {
         step.parse_columns(&fields, OnError::Fail);
     });
     step.apply_limit(xml.get("limit"));
-    step.add_if_named(xml.text("filefield"), file.as_deref().unwrap_or_default(), Kind::Text);
+    step.add_if_named(
+        xml.text("filefield"),
+        file.as_deref().unwrap_or_default(),
+        Kind::Text,
+    );
     step.add_if_named(xml.text("sheetfield"), SHEET, Kind::Text);
     step.add_if_named(xml.text("sheetrownumfield"), ROW, Kind::Integer);
-    step.add_if_named(xml.text("rownumfield"), "row_number() over ()", Kind::Integer);
+    step.add_if_named(
+        xml.text("rownumfield"),
+        "row_number() over ()",
+        Kind::Integer,
+    );
     describe_file(step, file.as_deref());
     step.place_source();
 }
@@ -70,13 +102,29 @@ fn read_sheet(
     file: Option<&str>,
 ) {
     let (xml, name) = (step.xml, step.fixed(sheet.get("name")));
-    let skipped = sheet.number("startrow").unwrap_or(0).clamp(0, 1 << 20) + i64::from(xml.is("header"));
-    let unused =
-        (0..sheet.number("startcol").unwrap_or(0).min(1 << 14)).map(|column| (format!("unused_{column}_"), Kind::Text));
+    let skipped =
+        sheet.number("startrow").unwrap_or(0).clamp(0, 1 << 20) + i64::from(xml.is("header"));
+    let unused = (0..sheet.number("startcol").unwrap_or(0).min(1 << 14))
+        .map(|column| (format!("unused_{column}_"), Kind::Text));
     // A cell's number is a double, which Kettle rounds for an Integer.
-    let read_as = |field: &Parsed<'_>| if field.kind == Kind::Integer { Kind::Number } else { field.kind };
-    let columns = unused.chain(fields.iter().map(|field| (field.name.clone(), read_as(field)))).collect_vec();
-    let (stops, is_numbered) = (xml.is("stoponempty"), xml.text("sheetrownumfield").is_some());
+    let read_as = |field: &Parsed<'_>| {
+        if field.kind == Kind::Integer {
+            Kind::Number
+        } else {
+            field.kind
+        }
+    };
+    let columns = unused
+        .chain(
+            fields
+                .iter()
+                .map(|field| (field.name.clone(), read_as(field))),
+        )
+        .collect_vec();
+    let (stops, is_numbered) = (
+        xml.is("stoponempty"),
+        xml.text("sheetrownumfield").is_some(),
+    );
     let skips_empty = xml.is("noempty");
     let more = json!({
         "format": "xlsx",
@@ -92,32 +140,60 @@ fn read_sheet(
         .as_object_mut()
         .into_iter()
         .for_each(|options| options.extend(more.as_object().cloned().unwrap_or_default()));
-    file.iter().for_each(|column| options["file_name"] = (*column).into());
+    file.iter()
+        .for_each(|column| options["file_name"] = (*column).into());
     step.source("read", options);
-    step.rows = Stream { from: step.rows.from.take(), ..Stream::default() };
-    for (name, kind) in columns.iter().cloned().chain(file.map(|column| (column.to_owned(), Kind::Text))) {
+    step.rows = Stream {
+        from: step.rows.from.take(),
+        ..Stream::default()
+    };
+    for (name, kind) in columns
+        .iter()
+        .cloned()
+        .chain(file.map(|column| (column.to_owned(), Kind::Text)))
+    {
         step.rows.put(&name, Value::new("", kind));
     }
 
-    let is_empty = columns.iter().map(|(name, _)| format!("{} is null", sql::name(name))).join(" and ");
+    let is_empty = columns
+        .iter()
+        .map(|(name, _)| format!("{} is null", sql::name(name)))
+        .join(" and ");
     let in_file = Vec::from_iter(file.map(str::to_owned));
     if xml.text("sheetfield").is_some() {
         step.set(SHEET, Value::new(sql::text(&name), Kind::Text));
         step.discard(SHEET);
     }
     if is_numbered {
-        step.set(ROW, Value::new(format!("row_number() {} + {skipped}", Step::over(&in_file, "")), Kind::Integer));
+        step.set(
+            ROW,
+            Value::new(
+                format!("row_number() {} + {skipped}", Step::over(&in_file, "")),
+                Kind::Integer,
+            ),
+        );
         step.discard(ROW);
     }
     if stops {
         let frame = Step::over(&in_file, "rows between unbounded preceding and 1 preceding");
-        step.set("empty_above_", Value::new(format!("count(case when {is_empty} then 1 end) {frame}"), Kind::Integer));
+        step.set(
+            "empty_above_",
+            Value::new(
+                format!("count(case when {is_empty} then 1 end) {frame}"),
+                Kind::Integer,
+            ),
+        );
         step.emit("filter", "empty_above_ = 0".into());
         step.discard("empty_above_");
     }
     if skips_empty && (stops || is_numbered) {
         step.emit("filter", format!("not ({is_empty})").into());
     }
-    let kept = step.rows.fields.clone().into_iter().skip(columns.len() - fields.len());
+    let kept = step
+        .rows
+        .fields
+        .clone()
+        .into_iter()
+        .skip(columns.len() - fields.len());
     step.select(kept.collect());
 }

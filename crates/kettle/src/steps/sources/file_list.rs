@@ -19,7 +19,8 @@ pub(super) fn refuse_names_in_field(step: &mut Step<'_>, flag: &str, details: &s
     step.xml.skip(details);
 }
 
-/// For each entry of the step's list of files, the options of a `read` or a `files` that choose its files.
+/// For each entry of the step's list of files, the options of a `read` or a `files` that choose its
+/// files.
 pub(super) fn choices(step: &mut Step<'_>) -> Vec<Json> {
     // Kettle lists all entries side by side in one element, and Hop has come to give each its own.
     let lists = [step.xml.all("file"), step.xml.all("files/file")].concat();
@@ -29,8 +30,14 @@ pub(super) fn choices(step: &mut Step<'_>) -> Vec<Json> {
         if list.code("type_filter") != "only_folders" {
             list.skip("type_filter");
         }
-        let named = list.all("name").into_iter().enumerate().filter(|(_, name)| name.value().is_some());
-        choices.extend(named.map(|(index, name)| choice(step, name, |option| list.all(option).get(index).copied())));
+        let named = list
+            .all("name")
+            .into_iter()
+            .enumerate()
+            .filter(|(_, name)| name.value().is_some());
+        choices.extend(named.map(|(index, name)| {
+            choice(step, name, |option| list.all(option).get(index).copied())
+        }));
     }
     if choices.is_empty() && step.draft.blockers.is_empty() {
         step.refuse(step.xml.get("file"), "names no file", "");
@@ -38,18 +45,29 @@ pub(super) fn choices(step: &mut Step<'_>) -> Vec<Json> {
     choices
 }
 
-fn choice<'a>(step: &mut Step<'_>, name: Tag<'_>, beside: impl Fn(&str) -> Option<Tag<'a>>) -> Json {
+fn choice<'a>(
+    step: &mut Step<'_>,
+    name: Tag<'_>,
+    beside: impl Fn(&str) -> Option<Tag<'a>>,
+) -> Json {
     let template = step.template(name);
     let path = step.path(template, name);
-    let is_file = path.rsplit('/').next().is_some_and(|name| name.trim_matches('.').contains('.'));
+    let is_file = path
+        .rsplit('/')
+        .next()
+        .is_some_and(|name| name.trim_matches('.').contains('.'));
     let mut choice = json!({"path": path});
     for (option, mask) in [("matching", "filemask"), ("excluding", "exclude_filemask")] {
-        let Some(tag) = beside(mask).filter(|tag| tag.value().is_some()) else { continue };
+        let Some(tag) = beside(mask).filter(|tag| tag.value().is_some()) else {
+            continue;
+        };
         let pattern = step.template(tag);
         step.pattern_groups(&pattern, tag);
         choice[option] = pattern.in_yaml(step.draft).into();
     }
-    if !beside("include_subfolders").is_some_and(Tag::is_set) && (!is_file || choice.get("matching").is_some()) {
+    if !beside("include_subfolders").is_some_and(Tag::is_set)
+        && (!is_file || choice.get("matching").is_some())
+    {
         choice["subfolders"] = false.into();
     }
     choice
@@ -66,9 +84,15 @@ pub(super) fn skip_idle_options(xml: Tag<'_>) {
 }
 
 /// Starts from what `read` makes of each choice, one after the other.
-pub(super) fn read_each(step: &mut Step<'_>, choices: Vec<Json>, mut read: impl FnMut(&mut Step<'_>, Json)) {
-    let streams: Vec<_> =
-        choices.into_iter().map(|choice| step.aside(Stream::default(), |step| read(step, choice))).collect();
+pub(super) fn read_each(
+    step: &mut Step<'_>,
+    choices: Vec<Json>,
+    mut read: impl FnMut(&mut Step<'_>, Json),
+) {
+    let streams: Vec<_> = choices
+        .into_iter()
+        .map(|choice| step.aside(Stream::default(), |step| read(step, choice)))
+        .collect();
     if streams.is_empty() {
         step.rows = Stream::unknown();
     } else {
@@ -76,16 +100,27 @@ pub(super) fn read_each(step: &mut Step<'_>, choices: Vec<Json>, mut read: impl 
     }
 }
 
-/// Starts from a `read` that gives each of `fields` as text, and the file's name if there is a column for that.
-pub(super) fn read_texts(step: &mut Step<'_>, mut options: Json, fields: &[String], file: Option<&str>) {
+/// Starts from a `read` that gives each of `fields` as text, and the file's name if there is a
+/// column for that.
+pub(super) fn read_texts(
+    step: &mut Step<'_>,
+    mut options: Json,
+    fields: &[String],
+    file: Option<&str>,
+) {
     options["columns"] = fields.iter().map(|name| (name.clone(), "text")).collect();
     // Kettle reads a last row of totals as any other.
     if options.get("skip_footer").is_none() && fields.len() > 1 {
         options["skip_footer"] = 0.into();
     }
-    file.iter().for_each(|column| options["file_name"] = (*column).into());
+    file.iter()
+        .for_each(|column| options["file_name"] = (*column).into());
     step.source("read", options);
-    fields.iter().map(String::as_str).chain(file).for_each(|name| step.rows.put(name, Value::new("", Kind::Text)));
+    fields
+        .iter()
+        .map(String::as_str)
+        .chain(file)
+        .for_each(|name| step.rows.put(name, Value::new("", Kind::Text)));
 }
 
 pub(super) fn names(step: &mut Step<'_>, fields: &[Parsed<'_>]) -> Vec<String> {
@@ -95,21 +130,32 @@ pub(super) fn names(step: &mut Step<'_>, fields: &[Parsed<'_>]) -> Vec<String> {
     fields.iter().map(|field| field.name.clone()).collect()
 }
 
-/// The options that name the fields which describe a row's file, in their order, with each one's SQL over the path.
+/// The options that name the fields which describe a row's file, in their order, with each one's
+/// SQL over the path.
 const DESCRIPTIONS: [(&str, &str); 3] = [
     ("shortFileFieldName", "regexp_replace({}, '.*/', '')"),
-    ("extensionFieldName", "regexp_replace({}, '.*/[^/]*[.]|^[^/]*[.]|.*', '')"),
+    (
+        "extensionFieldName",
+        "regexp_replace({}, '.*/[^/]*[.]|^[^/]*[.]|.*', '')",
+    ),
     ("pathFieldName", "regexp_replace({}, '/?[^/]*$', '')"),
 ];
 
 /// A column for the name of each row's file, if the step `wants` it or describes the file.
 pub(super) fn file_column(step: &mut Step<'_>, wants: bool) -> Option<String> {
-    (wants || DESCRIPTIONS.iter().any(|(option, _)| step.xml.text(option).is_some()))
-        .then(|| step.temporary_name("file"))
+    (wants
+        || DESCRIPTIONS
+            .iter()
+            .any(|(option, _)| step.xml.text(option).is_some()))
+    .then(|| step.temporary_name("file"))
 }
 
 pub(super) fn describe_file(step: &mut Step<'_>, column: Option<&str>) {
     for (option, value) in DESCRIPTIONS {
-        step.add_if_named(step.xml.text(option), &value.replace("{}", column.unwrap_or_default()), Kind::Text);
+        step.add_if_named(
+            step.xml.text(option),
+            &value.replace("{}", column.unwrap_or_default()),
+            Kind::Text,
+        );
     }
 }

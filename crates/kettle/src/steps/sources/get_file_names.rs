@@ -15,9 +15,17 @@ const FIELDS: [(&str, &str, Kind); 13] = [
     ("ishidden", "false", Kind::Boolean),
     ("isreadable", "true", Kind::Boolean),
     ("iswriteable", "true", Kind::Boolean),
-    ("lastmodifiedtime", "date_trunc('millisecond', as_timestamp(modified))", Kind::Date),
+    (
+        "lastmodifiedtime",
+        "date_trunc('millisecond', as_timestamp(modified))",
+        Kind::Date,
+    ),
     ("size", "bytes", Kind::Integer),
-    ("extension", "nullif(regexp_replace(name, '.*[.]|.*', ''), '')", Kind::Text),
+    (
+        "extension",
+        "nullif(regexp_replace(name, '.*[.]|.*', ''), '')",
+        Kind::Text,
+    ),
     ("uri", "'file://' || path", Kind::Text),
     ("rooturi", "'file:///'", Kind::Text),
 ];
@@ -31,19 +39,33 @@ pub(super) fn translate(step: &mut Step<'_>) {
     );
     xml.skip("doNotFailIfNoFile");
     match xml.code("filter/filterfiletype").as_str() {
-        "only_folders" => step.refuse_code(xml.get("filter/filterfiletype"), "`files` gives each file's `folder`"),
+        "only_folders" => step.refuse_code(
+            xml.get("filter/filterfiletype"),
+            "`files` gives each file's `folder`",
+        ),
         "all_files" => step.differs("lists no folders"),
         _ => {}
     }
     let choices = choices(step);
     read_each(step, choices, |step, choice| {
         step.source("files", choice);
-        step.select(FIELDS.map(|(name, sql, kind)| (name.to_owned(), Value::new(sql, kind))).into());
+        step.select(
+            FIELDS
+                .map(|(name, sql, kind)| (name.to_owned(), Value::new(sql, kind)))
+                .into(),
+        );
     });
     if xml.is("raiseAnExceptionIfNoFile") {
-        step.emit("check", json!({"totals": {"there is a file": "count(*) > 0"}}));
+        step.emit(
+            "check",
+            json!({"totals": {"there is a file": "count(*) > 0"}}),
+        );
     }
     step.apply_limit(xml.get("limit"));
-    step.add_if_named(xml.text_if("rownum", "rownum_field"), "row_number() over ()", Kind::Integer);
+    step.add_if_named(
+        xml.text_if("rownum", "rownum_field"),
+        "row_number() over ()",
+        Kind::Integer,
+    );
     step.place_source();
 }

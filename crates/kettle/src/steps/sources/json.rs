@@ -12,21 +12,33 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     xml.skip("doNotFailIfNoFile|includeNulls");
-    let (mut fields, file_field) = (step.parsed_fields(), xml.text_if("include", "include_field"));
+    let (mut fields, file_field) = (
+        step.parsed_fields(),
+        xml.text_if("include", "include_field"),
+    );
     names(step, &fields);
     let is_in_field = xml.is("IsInFields");
     let file = file_column(step, file_field.is_some()).filter(|_| !is_in_field);
-    let document = if is_in_field { from_field(step) } else { from_files(step, file.as_deref()) };
+    let document = if is_in_field {
+        from_field(step)
+    } else {
+        from_files(step, file.as_deref())
+    };
 
     let keeps_places = xml.flag("defaultPathLeafToNull") != Some(false);
     for field in &mut fields {
         let path = step.template(field.tag.get("path"));
-        // A variable's `$[...]` is no path, so only one that has a parameter is taken with its variables.
+        // A variable's `$[...]` is no path, so only one that has a parameter is taken with its
+        // variables.
         let written = field.tag.text("path").unwrap_or_default().trim();
         let call = match written.rsplit_once('.') {
-            _ if written.contains("${") => format!("json_values({document}, {})", path.in_sql(step.draft)),
+            _ if written.contains("${") => {
+                format!("json_values({document}, {})", path.in_sql(step.draft))
+            }
             Some((parent, key))
-                if keeps_places && !parent.ends_with('.') && !key.contains(['[', ']', '*', '(', ')']) =>
+                if keeps_places
+                    && !parent.ends_with('.')
+                    && !key.contains(['[', ']', '*', '(', ')']) =>
             {
                 sql::call("json_values", &document, &[parent, key])
             }
@@ -36,20 +48,38 @@ pub(super) fn translate(step: &mut Step<'_>) {
         step.set(&field.name, Value::new(call, Kind::Text).perhaps_empty());
     }
     check_lists(step, &fields);
-    step.explode(&fields.iter().map(|field| field.name.clone()).collect_vec(), None, true);
+    step.explode(
+        &fields.iter().map(|field| field.name.clone()).collect_vec(),
+        None,
+        true,
+    );
     // JSON spells a number in one way, whatever the field's mask.
     for field in fields.iter().filter(|field| field.kind.is_numeric()) {
         let text = field.prepared(&Value::new(sql::name(&field.name), Kind::Text).perhaps_empty());
         let by_mask = text.to(field.kind).sql;
         let number = format!("upper({})", text.sql);
         let direct = Value::new(number, Kind::Text).try_to(field.kind).sql;
-        let is_number = format!("matches({}, '-?[0-9]+([.][0-9]+)?([eE]-?[0-9]+)?')", text.sql);
-        step.set(&field.name, Value::new(sql::case([(is_number, direct)], Some(&by_mask)), field.kind));
+        let is_number = format!(
+            "matches({}, '-?[0-9]+([.][0-9]+)?([eE]-?[0-9]+)?')",
+            text.sql
+        );
+        step.set(
+            &field.name,
+            Value::new(sql::case([(is_number, direct)], Some(&by_mask)), field.kind),
+        );
     }
     step.parse_columns(&fields, OnError::Fail);
     step.apply_limit(xml.get("limit"));
-    step.add_if_named(file_field, file.as_deref().unwrap_or("cast(null as text)"), Kind::Text);
-    step.add_if_named(xml.text_if("rownum", "rownum_field"), "row_number() over ()", Kind::Integer);
+    step.add_if_named(
+        file_field,
+        file.as_deref().unwrap_or("cast(null as text)"),
+        Kind::Text,
+    );
+    step.add_if_named(
+        xml.text_if("rownum", "rownum_field"),
+        "row_number() over ()",
+        Kind::Integer,
+    );
     describe_file(step, file.as_deref().or(Some("cast(null as text)")));
     if !is_in_field {
         step.place_source();
@@ -67,7 +97,8 @@ fn from_field(step: &mut Step<'_>) -> String {
 }
 
 fn from_files(step: &mut Step<'_>, file: Option<&str>) -> String {
-    step.xml.skip("valueField|removeSourceField|IsAFile|readurl");
+    step.xml
+        .skip("valueField|removeSourceField|IsAFile|readurl");
     let (choices, document) = (choices(step), step.temporary_name("json"));
     read_each(step, choices, |step, mut choice| {
         choice["content"] = true.into();
@@ -75,7 +106,11 @@ fn from_files(step: &mut Step<'_>, file: Option<&str>) -> String {
         step.rows.is_open = true;
         let columns = [(Some(document.as_str()), "content"), (file, "path")].into_iter();
         step.select(
-            columns.filter_map(|(name, column)| Some((name?.to_owned(), Value::new(column, Kind::Text)))).collect(),
+            columns
+                .filter_map(|(name, column)| {
+                    Some((name?.to_owned(), Value::new(column, Kind::Text)))
+                })
+                .collect(),
         );
     });
     if step.xml.is("IsIgnoreEmptyFile") {
@@ -86,8 +121,10 @@ fn from_files(step: &mut Step<'_>, file: Option<&str>) -> String {
 
 /// Kettle lays the lists side by side, and refuses those that do not fit.
 fn check_lists(step: &mut Step<'_>, fields: &[Parsed<'_>]) {
-    let lengths =
-        fields.iter().map(|field| format!("nullif(cardinality({}), 0)", sql::name(&field.name))).collect_vec();
+    let lengths = fields
+        .iter()
+        .map(|field| format!("nullif(cardinality({}), 0)", sql::name(&field.name)))
+        .collect_vec();
     let mut rules = Map::new();
     if lengths.len() > 1 {
         let all = lengths.join(", ");
@@ -97,10 +134,14 @@ fn check_lists(step: &mut Step<'_>, fields: &[Parsed<'_>]) {
         );
     }
     if !step.xml.is("ignoreMissingPath") {
-        let finds = |field: &Parsed<'_>| format!("array_any_value({}) is not null", sql::name(&field.name));
-        rules.extend(
-            fields.iter().map(|field| (format!("{} is found", field.name.replace(',', " ")), finds(field).into())),
-        );
+        let finds =
+            |field: &Parsed<'_>| format!("array_any_value({}) is not null", sql::name(&field.name));
+        rules.extend(fields.iter().map(|field| {
+            (
+                format!("{} is found", field.name.replace(',', " ")),
+                finds(field).into(),
+            )
+        }));
     }
     if !rules.is_empty() {
         step.emit("check", json!({"rules": rules}));

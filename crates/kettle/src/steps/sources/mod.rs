@@ -13,13 +13,17 @@ mod table;
 mod text;
 mod variables;
 
-use super::Translation;
+use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::source("DataGrid", "rows", grid::data_grid),
     Translation::source("RowGenerator", "generate derive", grid::row_generator),
     Translation::source("CsvInput", "read derive", csv::translate),
-    Translation::source("TextFileInput TextFileInput2 OldTextFileInput", "read derive", text::translate),
+    Translation::source(
+        "TextFileInput TextFileInput2 OldTextFileInput",
+        "read derive",
+        text::translate,
+    ),
     Translation::source("ExcelInput", "read", excel::translate),
     Translation::source("JsonInput", "files derive explode", json::translate),
     Translation::source("TableInput", "read", table::translate),

@@ -1,4 +1,5 @@
-//! A query as Kettle has it, with variables and `?` in its text, and the same with bound parameters.
+//! A query as Kettle has it, with variables and `?` in its text, and the same with bound
+//! parameters.
 
 use sqlparser::ast::{Expr, SelectItem, SetExpr, Statement};
 use sqlparser::dialect::GenericDialect;
@@ -6,8 +7,7 @@ use sqlparser::parser::Parser;
 
 use crate::draft::Draft;
 use crate::sql;
-use crate::step::Product;
-use crate::step::Step;
+use crate::step::{Product, Step};
 use crate::variables::{Part, Template, declare};
 use crate::xml::Tag;
 
@@ -30,7 +30,8 @@ struct Scan {
     arguments: Vec<String>,
 }
 
-/// Binds each variable that stands for a value. Any other is part of the SQL itself, and keeps the value that it has now.
+/// Binds each variable that stands for a value. Any other is part of the SQL itself, and keeps the
+/// value that it has now.
 pub(super) fn bound(
     step: &mut Step<'_>,
     query: &Template,
@@ -39,37 +40,62 @@ pub(super) fn bound(
     place: Tag<'_>,
 ) -> String {
     arguments.reverse();
-    let mut scan = Scan { product, out: String::new(), within: Within::Code, literal: Template::default(), arguments };
+    let mut scan = Scan {
+        product,
+        out: String::new(),
+        within: Within::Code,
+        literal: Template::default(),
+        arguments,
+    };
     for (index, part) in query.0.iter().enumerate() {
         let before = scan.out.trim_end();
         let ends_with = |word: &&str| {
-            before.get(before.len().saturating_sub(word.len())..).is_some_and(|end| end.eq_ignore_ascii_case(word))
+            before
+                .get(before.len().saturating_sub(word.len())..)
+                .is_some_and(|end| end.eq_ignore_ascii_case(word))
         };
         let is_whole_word = match query.0.get(index + 1) {
-            Some(Part::Text(next)) => !next.starts_with(|c: char| c.is_alphanumeric() || "_.".contains(c)),
+            Some(Part::Text(next)) => {
+                !next.starts_with(|c: char| c.is_alphanumeric() || "_.".contains(c))
+            }
             next => next.is_none(),
         };
         match (part, scan.within) {
             // A typed literal cannot be bound.
-            (Part::Variable(..), Within::Text) if !["date", "time", "timestamp", "interval"].iter().any(ends_with) => {
+            (Part::Variable(..), Within::Text)
+                if !["date", "time", "timestamp", "interval"]
+                    .iter()
+                    .any(ends_with) =>
+            {
                 scan.literal.0.push(part.clone());
             }
             (Part::Variable(name, value), Within::Code)
-                if is_whole_word && before.ends_with(['=', '<', '>']) && may_be_number(value.as_ref()) =>
+                if is_whole_word
+                    && before.ends_with(['=', '<', '>'])
+                    && may_be_number(value.as_ref()) =>
             {
-                scan.out.extend(["$", &declare(name, value.as_ref(), true, step.draft)]);
+                scan.out
+                    .extend(["$", &declare(name, value.as_ref(), true, step.draft)]);
             }
             _ => scan.copy(&step.fix(&Template(vec![part.clone()]), place), step.draft),
         }
     }
     if scan.within == Within::Text || !scan.arguments.is_empty() {
-        step.refuse(place, "has a query with a quote that is not closed, or with fewer `?` than it gets values", "");
+        step.refuse(
+            place,
+            "has a query with a quote that is not closed, or with fewer `?` than it gets values",
+            "",
+        );
     }
     scan.out.replace("\r\n", "\n").trim().to_owned()
 }
 
 fn may_be_number(value: Option<&Template>) -> bool {
-    value.is_none_or(|value| value.current().is_ok_and(|text| text.trim().parse::<f64>().is_ok()))
+    value.is_none_or(|value| {
+        value
+            .current()
+            .is_ok_and(|text| text.trim().parse::<f64>().is_ok())
+    })
 }
 
 impl Scan {
@@ -85,7 +111,9 @@ impl Scan {
                 (Within::Code, '\'') => self.within = Within::Text,
                 (Within::Code, _) => {
                     let hash = (self.product == Product::MySql).then_some(("#", "\n"));
-                    let mut brackets = [("--", "\n"), ("/*", "*/"), ("\"", "\""), ("`", "`")].into_iter().chain(hash);
+                    let mut brackets = [("--", "\n"), ("/*", "*/"), ("\"", "\""), ("`", "`")]
+                        .into_iter()
+                        .chain(hash);
                     if let Some((open, close)) = brackets.find(|(open, _)| rest.starts_with(open)) {
                         (self.within, length) = (Within::Until(close), open.len());
                     }
@@ -102,7 +130,8 @@ impl Scan {
                 (true, ..) => self.end_literal(draft),
                 (_, Within::Text, _) => {}
                 (_, Within::Code, _) if next == '?' && !self.arguments.is_empty() => {
-                    self.out.extend(self.arguments.pop().map(|argument| sql::operand(&argument)));
+                    self.out
+                        .extend(self.arguments.pop().map(|argument| sql::operand(&argument)));
                 }
                 _ => self.out.push_str(taken),
             }
@@ -110,7 +139,8 @@ impl Scan {
         }
     }
 
-    /// One with variables is bound whole, so that the database gives it the type that its place calls for.
+    /// One with variables is bound whole, so that the database gives it the type that its place
+    /// calls for.
     fn end_literal(&mut self, draft: &mut Draft) {
         let mut literal = std::mem::take(&mut self.literal);
         if let Some(text) = literal.plain() {
@@ -123,7 +153,12 @@ impl Scan {
         }
         let name = match &literal.0[..] {
             [Part::Variable(name, value)] => declare(name, value.as_ref(), true, draft),
-            _ => declare(&format!("text {}", draft.parameters.len() + 1), Some(&literal), true, draft),
+            _ => declare(
+                &format!("text {}", draft.parameters.len() + 1),
+                Some(&literal),
+                true,
+                draft,
+            ),
         };
         self.out.extend(["$", &name]);
     }
@@ -135,7 +170,11 @@ pub(super) fn columns(query: &str, product: Product) -> Option<Vec<String>> {
     if query.len() > 20_000 {
         return None;
     }
-    let Statement::Query(query) = Parser::parse_sql(&GenericDialect, query).ok()?.into_iter().next()? else {
+    let Statement::Query(query) = Parser::parse_sql(&GenericDialect, query)
+        .ok()?
+        .into_iter()
+        .next()?
+    else {
         return None;
     };
     let mut body = &*query.body;
@@ -144,12 +183,17 @@ pub(super) fn columns(query: &str, product: Product) -> Option<Vec<String>> {
     }
     let name = |item: &SelectItem| {
         let name = match item {
-            SelectItem::ExprWithAlias { alias: name, .. } | SelectItem::UnnamedExpr(Expr::Identifier(name)) => name,
+            SelectItem::ExprWithAlias { alias: name, .. }
+            | SelectItem::UnnamedExpr(Expr::Identifier(name)) => name,
             SelectItem::UnnamedExpr(Expr::CompoundIdentifier(names)) => names.last()?,
             _ => return None,
         };
         let is_folded = product == Product::Postgres && name.quote_style.is_none();
-        Some(if is_folded { name.value.to_lowercase() } else { name.value.clone() })
+        Some(if is_folded {
+            name.value.to_lowercase()
+        } else {
+            name.value.clone()
+        })
     };
     body.as_select()?.projection.iter().map(name).collect()
 }

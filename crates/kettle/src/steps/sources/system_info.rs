@@ -11,14 +11,21 @@ pub(super) fn translate(step: &mut Step<'_>) {
     for field in step.xml.all("fields/field") {
         let (name, code) = (step.field_name(field.get("name")), field.code("type"));
         let text = |text: &str| Some(Value::new(sql::text(text), Kind::Text));
-        let value = match code.strip_prefix("type_system_info_").unwrap_or(&code).replace('_', " ").as_str() {
+        let value = match code
+            .strip_prefix("type_system_info_")
+            .unwrap_or(&code)
+            .replace('_', " ")
+            .as_str()
+        {
             "system date (variable)" | "system date" => {
                 step.differs("gives the run's start as the time of every row");
                 Some(Value::new(NOW, Kind::Date))
             }
             "system date (fixed)" | "system start" => Some(Value::new(NOW, Kind::Date)),
             "transformation name" | "pipeline name" => text(step.file.name()),
-            "transformation file name" | "pipeline file name" | "filename" => text(&step.file.path.to_string_lossy()),
+            "transformation file name" | "pipeline file name" | "filename" => {
+                text(&step.file.path.to_string_lossy())
+            }
             "user modified" => text(step.file.xml().text("info/modified_user").unwrap_or("-")),
             "copy of step" | "copy of transform" | "copynr" if !step.is_parallel() => {
                 Some(Value::new("0", Kind::Integer))
@@ -35,7 +42,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     }
 }
 
-/// The first or the last millisecond of a period, such as `last month end`. A week starts on Monday, unless it is `us`.
+/// The first or the last millisecond of a period, such as `last month end`. A week starts on
+/// Monday, unless it is `us`.
 fn boundary(code: &str) -> Option<String> {
     let words: Vec<&str> = code.split(' ').collect();
     let (offset, unit, edge) = match words[..] {
@@ -48,15 +56,27 @@ fn boundary(code: &str) -> Option<String> {
         _ => return None,
     };
     let start = match (unit, edge) {
-        ("week", [_, "us"]) => format!("date_add('day', -1, date_trunc('week', date_add('day', 1, {NOW})))"),
-        ("day" | "week" | "month" | "quarter" | "year", [_]) => format!("date_trunc('{unit}', {NOW})"),
+        ("week", [_, "us"]) => {
+            format!("date_add('day', -1, date_trunc('week', date_add('day', 1, {NOW})))")
+        }
+        ("day" | "week" | "month" | "quarter" | "year", [_]) => {
+            format!("date_trunc('{unit}', {NOW})")
+        }
         _ => return None,
     };
-    let shifted =
-        |periods: i32| if periods == 0 { start.clone() } else { format!("date_add('{unit}', {periods}, {start})") };
+    let shifted = |periods: i32| {
+        if periods == 0 {
+            start.clone()
+        } else {
+            format!("date_add('{unit}', {periods}, {start})")
+        }
+    };
     match edge[0] {
         "start" => Some(shifted(offset)),
-        "end" => Some(format!("date_add('millisecond', -1, {})", shifted(offset + 1))),
+        "end" => Some(format!(
+            "date_add('millisecond', -1, {})",
+            shifted(offset + 1)
+        )),
         _ => None,
     }
 }

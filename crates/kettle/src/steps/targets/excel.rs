@@ -12,7 +12,10 @@ pub(super) fn translate(step: &mut Step<'_>) {
     xml.skip("template/filename|sheetname|hidden");
     file.skip("if_sheet_exists|stream_data|autosizecolums|password|protected_by|filename_field");
     if file.code("if_file_exists") == "reuse" {
-        step.refuse_code(file.get("if_file_exists"), "a workbook is written whole, with one sheet");
+        step.refuse_code(
+            file.get("if_file_exists"),
+            "a workbook is written whole, with one sheet",
+        );
     }
     if !["", "a1"].contains(&xml.code("startingCell").as_str()) {
         step.refuse_code(xml.get("startingCell"), "start at A1");
@@ -34,11 +37,20 @@ pub(super) fn translate(step: &mut Step<'_>) {
             .map(|tag| {
                 let (name, value) = step.field(tag.get("name"));
                 tag.skip("type");
-                if tag.all("format|styleCell|titleStyleCell").into_iter().filter_map(|style| style.value()).count() > 0
+                if tag
+                    .all("format|styleCell|titleStyleCell")
+                    .into_iter()
+                    .filter_map(|style| style.value())
+                    .count()
+                    > 0
                 {
                     step.differs("writes its cells in the plain style of their types");
                 }
-                (tag.text("title").map_or(name, |_| step.field_name(tag.get("title"))), value.or_null())
+                (
+                    tag.text("title")
+                        .map_or(name, |_| step.field_name(tag.get("title"))),
+                    value.or_null(),
+                )
             })
             .collect();
         if !columns.is_empty() {

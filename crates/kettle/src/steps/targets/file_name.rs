@@ -25,7 +25,10 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
         file.get("append"),
         "write to a folder with `mode: append`, which lands once however often it is run",
     );
-    step.refuse_option(file.get("splitevery"), "write to a folder, with a `partition` step or `partition_by`");
+    step.refuse_option(
+        file.get("splitevery"),
+        "write to a folder, with a `partition` step or `partition_by`",
+    );
     let template = step.template_of_copy(file.get("name"));
     let is_partitioned = step.is_partitioned();
     if template
@@ -40,14 +43,23 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
     let mut name = step.path(template, file.get("name"));
 
     let (has_date, has_time) = (file.is("add_date"), file.is("add_time"));
-    match file.text_if("SpecifyFormat", "date_time_format").map(strftime) {
+    match file
+        .text_if("SpecifyFormat", "date_time_format")
+        .map(strftime)
+    {
         Some(Some(format)) => name += &format!("${{run_start:{format}}}"),
-        Some(None) => step.refuse_code(file.get("date_time_format"), "write it as `${run_start:%Y%m%d}`"),
+        Some(None) => step.refuse_code(
+            file.get("date_time_format"),
+            "write it as `${run_start:%Y%m%d}`",
+        ),
         None => name.extend(
-            [(has_date, "_${run_start:%Y%m%d}"), (has_time, "_${run_start:%H%M%S}")]
-                .iter()
-                .filter(|it| it.0)
-                .map(|it| it.1),
+            [
+                (has_date, "_${run_start:%Y%m%d}"),
+                (has_time, "_${run_start:%H%M%S}"),
+            ]
+            .iter()
+            .filter(|it| it.0)
+            .map(|it| it.1),
         ),
     }
     let (has_copy, has_partition) = (file.is("split"), file.is("haspartno"));
@@ -62,7 +74,11 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
         );
     }
     let extension = step.in_yaml(file.get("extention|extension"));
-    if extension.is_empty() { name } else { format!("{name}.{extension}") }
+    if extension.is_empty() {
+        name
+    } else {
+        format!("{name}.{extension}")
+    }
 }
 
 fn strftime(mut mask: &str) -> Option<String> {
@@ -70,7 +86,11 @@ fn strftime(mut mask: &str) -> Option<String> {
     while let Some(next) = mask.chars().next() {
         let run = &mask[..mask.find(|other| other != next).unwrap_or(mask.len())];
         let is_plain = !next.is_ascii_alphabetic() && !"'%}$".contains(next);
-        format += if is_plain { run } else { TIME_PARTS.iter().find(|(java, _)| *java == run)?.1 };
+        format += if is_plain {
+            run
+        } else {
+            TIME_PARTS.iter().find(|(java, _)| *java == run)?.1
+        };
         mask = &mask[run.len()..];
     }
     Some(format)

@@ -12,14 +12,22 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
     xml.skip("displayHeader");
-    let limit = xml.number("limitRowsNumber").filter(|_| xml.is("limitRows")).unwrap_or(MOST_ROWS);
+    let limit = xml
+        .number("limitRowsNumber")
+        .filter(|_| xml.is("limitRows"))
+        .unwrap_or(MOST_ROWS);
     let (mut fields, level) = (step.fields("fields/field/name"), xml.code("loglevel"));
     xml.skip("limitRows|logmessage");
     // Kettle shows none of these at its usual level.
-    if ["nothing", "detailed", "debug", "rowlevel"].iter().any(|quiet| level.ends_with(quiet)) {
+    if ["nothing", "detailed", "debug", "rowlevel"]
+        .iter()
+        .any(|quiet| level.ends_with(quiet))
+    {
         return;
     }
-    let message = xml.text("logmessage").map(|_| Value::new(step.in_sql(xml.get("logmessage")), Kind::Text));
+    let message = xml
+        .text("logmessage")
+        .map(|_| Value::new(step.in_sql(xml.get("logmessage")), Kind::Text));
     let options = json!({"rows": limit.clamp(0, MOST_ROWS)});
     if fields.is_empty() && message.is_none() {
         return step.emit("log", options);
@@ -27,10 +35,15 @@ pub(super) fn translate(step: &mut Step<'_>) {
     step.branch(|step| {
         let name = step.rows.free("message");
         if fields.is_empty() {
-            message.into_iter().for_each(|message| drop(step.set(&name, message)));
+            message
+                .into_iter()
+                .for_each(|message| drop(step.set(&name, message)));
         } else {
             fields.splice(..0, message.map(|message| (name, message)));
-            step.select(itertools::Itertools::unique_by(fields.into_iter(), |(name, _)| name.clone()).collect());
+            step.select(
+                itertools::Itertools::unique_by(fields.into_iter(), |(name, _)| name.clone())
+                    .collect(),
+            );
         }
         step.emit("log", options);
     });

@@ -7,7 +7,7 @@ mod log;
 mod table;
 mod text;
 
-use super::Translation;
+use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::new("TextFileOutput", "select write", text::translate),

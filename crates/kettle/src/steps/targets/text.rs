@@ -13,12 +13,17 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    step.refuse_option(xml.get("fileNameInField"), "write to a folder with `partition_by`");
+    step.refuse_option(
+        xml.get("fileNameInField"),
+        "write to a folder with `partition_by`",
+    );
     xml.skip("fileNameField");
     let mut options = json!({"path": file_name::of(step), "format": "csv"});
     match xml.code("compression").as_str() {
         "" | "none" => {}
-        "gzip" => options["path"] = format!("{}.gz", options["path"].as_str().unwrap_or_default()).into(),
+        "gzip" => {
+            options["path"] = format!("{}.gz", options["path"].as_str().unwrap_or_default()).into()
+        }
         _ => step.refuse_code(xml.get("compression"), "use GZip"),
     }
     match xml.code("format").as_str() {
@@ -29,8 +34,13 @@ pub(super) fn translate(step: &mut Step<'_>) {
     }
     step.set_encoding(&mut options);
     let enclosure = Enclosure::of(step);
-    let (has_header, has_footer, ending) = (xml.is("header"), xml.is("footer"), step.fixed(xml.get("endedLine")));
-    let is_delimiter = enclosure.separator.len() == 1 && !enclosure.separator.contains(['"', '\n', '\r', '\0']);
+    let (has_header, has_footer, ending) = (
+        xml.is("header"),
+        xml.is("footer"),
+        step.fixed(xml.get("endedLine")),
+    );
+    let is_delimiter =
+        enclosure.separator.len() == 1 && !enclosure.separator.contains(['"', '\n', '\r', '\0']);
     step.write(|step| {
         if is_delimiter && !has_footer && ending.is_empty() {
             as_columns(step, &enclosure, &mut options);
@@ -38,7 +48,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
                 options["header"] = false.into();
             }
         } else {
-            as_lines(step, &enclosure, [has_header, has_footer], ending.trim_end_matches(['\r', '\n']));
+            as_lines(
+                step,
+                &enclosure,
+                [has_header, has_footer],
+                ending.trim_end_matches(['\r', '\n']),
+            );
             (options["header"], options["quote"]) = (false.into(), "none".into());
         }
         options
@@ -46,7 +61,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
 }
 
 fn as_columns(step: &mut Step<'_>, enclosure: &Enclosure, options: &mut Json) {
-    options["delimiter"] = if enclosure.separator == "\t" { "tab" } else { &enclosure.separator }.into();
+    options["delimiter"] = if enclosure.separator == "\t" {
+        "tab"
+    } else {
+        &enclosure.separator
+    }
+    .into();
     let is_as_ours = enclosure.mark == "\"" && enclosure.is_where_needed && !enclosure.is_forced;
     let has_none = !enclosure.is_where_needed && !enclosure.is_forced;
     if !is_as_ours {
@@ -56,30 +76,60 @@ fn as_columns(step: &mut Step<'_>, enclosure: &Enclosure, options: &mut Json) {
         for (name, value) in step.rows.fields.clone() {
             step.set(&name, value.to(Kind::Text));
         }
-        return step.emit("derive_each", json!({"other": "nullif(as_text(value), '')"}));
+        return step.emit(
+            "derive_each",
+            json!({"other": "nullif(as_text(value), '')"}),
+        );
     }
-    let cells = step.cells().into_iter().map(|(name, cell)| match is_as_ours {
-        true => (name, cell),
-        false => (enclosure.around_name(&name, cell.kind), cell.with(enclosure.around(&cell.sql, cell.kind))),
-    });
+    let cells = step
+        .cells()
+        .into_iter()
+        .map(|(name, cell)| match is_as_ours {
+            true => (name, cell),
+            false => (
+                enclosure.around_name(&name, cell.kind),
+                cell.with(enclosure.around(&cell.sql, cell.kind)),
+            ),
+        });
     step.select(cells.collect());
 }
 
 /// For what `write` has no option for, each line is made whole.
-fn as_lines(step: &mut Step<'_>, enclosure: &Enclosure, [has_header, has_footer]: [bool; 2], ending: &str) {
+fn as_lines(
+    step: &mut Step<'_>,
+    enclosure: &Enclosure,
+    [has_header, has_footer]: [bool; 2],
+    ending: &str,
+) {
     let cells = step.cells();
-    let names = cells.iter().map(|(name, cell)| enclosure.around_name(name, cell.kind)).join(&enclosure.separator);
-    let line = joined(cells.iter().map(|(_, cell)| enclosure.around(&cell.sql, cell.kind)), &enclosure.separator);
+    let names = cells
+        .iter()
+        .map(|(name, cell)| enclosure.around_name(name, cell.kind))
+        .join(&enclosure.separator);
+    let line = joined(
+        cells
+            .iter()
+            .map(|(_, cell)| enclosure.around(&cell.sql, cell.kind)),
+        &enclosure.separator,
+    );
     step.select(vec![("line".to_owned(), Value::new(line, Kind::Text))]);
     let rows = step.rows.clone();
     let mut fixed = |is_there: bool, text: &str| {
         is_there.then(|| {
             step.aside(Stream::default(), |step| {
-                step.source("rows", json!({"columns": {"line": "text"}, "values": [[quote::literal(text)]]}));
+                step.source(
+                    "rows",
+                    json!({"columns": {"line": "text"}, "values": [[quote::literal(text)]]}),
+                );
                 step.rows.put("line", Value::new("", Kind::Text));
             })
         })
     };
-    let streams = [fixed(has_header, &names), Some(rows), fixed(has_footer, &names), fixed(!ending.is_empty(), ending)];
+    let streams = [
+        fixed(has_header, &names),
+        Some(rows),
+        fixed(has_footer, &names),
+        fixed(!ending.is_empty(), ending),
+    ];
     step.merge(streams.into_iter().flatten().collect());
 }

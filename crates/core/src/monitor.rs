@@ -1,0 +1,93 @@
+//! A caller's hold on a running job.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{BoxError, Error, Result};
+
+type Fence = dyn Fn() -> Result<(), BoxError> + Send + Sync;
+
+/// Lets other threads watch a job and stop it.
+#[derive(Default)]
+pub struct Monitor {
+    cancellation: CancellationToken,
+    rows_read: AtomicU64,
+    fence: Option<Box<Fence>>,
+}
+
+impl Monitor {
+    /// A monitor that calls `fence` before each lasting step of a commit. An error stops the commit
+    /// there.
+    pub fn with_fence(fence: impl Fn() -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
+        Self {
+            fence: Some(Box::new(fence)),
+            ..Self::default()
+        }
+    }
+
+    /// Makes the job fail soon and change nothing, unless its commit is decided: then that is
+    /// finished.
+    pub fn cancel(&self) {
+        self.cancellation.cancel();
+    }
+
+    /// The rows that the sources have given so far.
+    pub fn rows_read(&self) -> u64 {
+        self.rows_read.load(Relaxed)
+    }
+
+    pub fn count_rows(&self, rows: usize) {
+        self.rows_read.fetch_add(rows as u64, Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancellation.is_cancelled()
+    }
+
+    pub async fn cancelled(&self) {
+        self.cancellation.cancelled().await;
+    }
+
+    /// A token that is cancelled with the job, and can be on its own.
+    pub fn token(&self) -> CancellationToken {
+        self.cancellation.child_token()
+    }
+
+    fn check_is_wanted(&self) -> Result<()> {
+        if self.is_cancelled() {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Calls `attempt` after each `pause` until it gives something, unless the job is cancelled
+    /// first.
+    pub fn wait_for<T>(
+        &self,
+        pause: Duration,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        loop {
+            if let Some(got) = attempt()? {
+                return Ok(got);
+            }
+            self.check_is_wanted()?;
+            std::thread::sleep(pause);
+        }
+    }
+
+    pub fn check_fence(&self) -> Result<()> {
+        self.fence.as_ref().map_or(Ok(()), |fence| {
+            fence().map_err(|error| Error::user(error.to_string()))
+        })
+    }
+
+    /// Whether a commit that is not yet decided may go on.
+    pub fn proceed(&self) -> Result<()> {
+        self.check_is_wanted().and_then(|()| self.check_fence())
+    }
+}

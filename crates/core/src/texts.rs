@@ -1,0 +1,194 @@
+//! Makes arrays of text, quicker than Arrow's builder and its `gc` do.
+
+use arrow::array::{Array, NullBufferBuilder, StringViewArray};
+use arrow::buffer::{Buffer, NullBuffer};
+
+use crate::hashing::stir;
+
+/// The longest text that a view holds itself.
+const INLINE: usize = 12;
+/// Bounds the offsets, and what growing a buffer copies.
+const BUFFER_BYTES: usize = 1 << 20;
+const MEMO_SLOTS: usize = 256;
+
+/// Up to eight bytes as a little-endian number. Two reads that overlap cost less than a copy of any
+/// length.
+#[inline]
+pub fn word(bytes: &[u8]) -> u64 {
+    let length = bytes.len();
+    if let Some((first, last)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        return u64::from(u32::from_le_bytes(*first))
+            | u64::from(u32::from_le_bytes(*last)) << (8 * (length - 4));
+    }
+    let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+    if length == 0 {
+        0
+    } else {
+        byte(0) | byte(length / 2) | byte(length - 1)
+    }
+}
+
+/// Remembers what was worked out for recent views of one array. A join or a dictionary repeats
+/// views, and not just texts.
+pub struct Memo<T>([(u128, T); MEMO_SLOTS]);
+
+impl<T: Copy + Default> Default for Memo<T> {
+    fn default() -> Self {
+        // No text is that long.
+        Self([(u128::MAX, T::default()); MEMO_SLOTS])
+    }
+}
+
+impl<T: Copy + Default> Memo<T> {
+    #[inline]
+    pub fn get(&mut self, view: u128, work_out: impl FnOnce() -> T) -> T {
+        let slot = &mut self.0[stir(view as u64 ^ (view >> 64) as u64) as usize % MEMO_SLOTS];
+        if slot.0 != view {
+            *slot = (view, work_out());
+        }
+        slot.1
+    }
+}
+
+#[derive(Default)]
+struct Buffers {
+    full: Vec<Buffer>,
+    open: Vec<u8>,
+}
+
+impl Buffers {
+    /// A view of `text`, which is kept here if it is long.
+    #[inline(always)]
+    fn view(&mut self, text: &str) -> u128 {
+        let (bytes, length) = (text.as_bytes(), text.len() as u128);
+        match bytes.split_first_chunk::<8>() {
+            None => length | u128::from(word(bytes)) << 32,
+            Some((head, rest)) if bytes.len() <= INLINE => {
+                length | u128::from(u64::from_le_bytes(*head)) << 32 | u128::from(word(rest)) << 96
+            }
+            Some((head, _)) => {
+                assert!(u32::try_from(length).is_ok(), "a record is far smaller");
+                if self.open.len() >= BUFFER_BYTES {
+                    self.close();
+                }
+                let place = self.full.len() as u128 | (self.open.len() as u128) << 32;
+                self.open.extend_from_slice(bytes);
+                length | u128::from(u64::from_le_bytes(*head) as u32) << 32 | place << 64
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        self.open.shrink_to_fit();
+        self.full.extend(
+            (!self.open.is_empty()).then(|| Buffer::from_vec(std::mem::take(&mut self.open))),
+        );
+    }
+
+    /// Each of `views` must be zero, or have come from [`Self::view`] or a short text of another
+    /// array.
+    #[expect(
+        unsafe_code,
+        reason = "checking each view would cost more than making it"
+    )]
+    fn into_array(mut self, views: Vec<u128>, nulls: Option<NullBuffer>) -> StringViewArray {
+        self.close();
+        debug_assert!(
+            StringViewArray::try_new(views.clone().into(), self.full.clone(), nulls.clone())
+                .is_ok()
+        );
+        // SAFETY: each view holds a whole `str`, or the place of its copy in these buffers. Both
+        // callers give a view for each bit of `nulls`.
+        unsafe { StringViewArray::new_unchecked(views.into(), self.full, nulls) }
+    }
+}
+
+pub struct TextBuilder {
+    views: Vec<u128>,
+    nulls: NullBufferBuilder,
+    buffers: Buffers,
+}
+
+impl TextBuilder {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self {
+            views: Vec::with_capacity(rows),
+            nulls: NullBufferBuilder::new(rows),
+            buffers: Buffers::default(),
+        }
+    }
+
+    pub fn append(&mut self, texts: &[Option<&str>]) {
+        self.views.extend(
+            texts
+                .iter()
+                .map(|text| self.buffers.view(text.unwrap_or_default())),
+        );
+        if texts.iter().all(Option::is_some) {
+            self.nulls.append_n_non_nulls(texts.len());
+        } else {
+            texts
+                .iter()
+                .for_each(|text| self.nulls.append(text.is_some()));
+        }
+    }
+
+    pub fn into_array(mut self) -> StringViewArray {
+        self.views.shrink_to_fit();
+        self.buffers.into_array(self.views, self.nulls.finish())
+    }
+}
+
+/// A copy that keeps none of the old buffers alive. Rows that shared a text mostly still do.
+pub(crate) fn copied(array: &StringViewArray) -> StringViewArray {
+    let (mut buffers, mut memo) = (Buffers::default(), Memo::default());
+    buffers
+        .open
+        .reserve(array.total_buffer_bytes_used().min(BUFFER_BYTES));
+    let views = array
+        .views()
+        .iter()
+        .enumerate()
+        .map(|(row, &view)| match view as u32 as usize {
+            ..=INLINE => view,
+            _ => memo.get(view, || buffers.view(array.value(row))),
+        });
+    let views = views.collect();
+    buffers.into_array(views, array.nulls().cloned())
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::AsArray;
+    use arrow::array::UInt32Array;
+    use arrow::compute::take;
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn arrays_are_those_of_arrow() {
+        let letters = "abcdefghijklmnopqrstuvwxyzé".repeat(BUFFER_BYTES / 40);
+        let short = (0..=26).map(|length| Some(&letters[26 - length..26]));
+        let texts = short
+            .chain([None, Some("é"), Some(&letters[..])])
+            .cycle()
+            .take(100)
+            .collect_vec();
+        let mut builder = TextBuilder::with_capacity(0);
+        texts.chunks(7).for_each(|texts| builder.append(texts));
+        let (built, expected) = (builder.into_array(), StringViewArray::from(texts));
+        assert!(built == expected && built.data_buffers().len() == 2);
+
+        let rows = UInt32Array::from(vec![20, 20, 27, 3, 14, 20]);
+        let copy = copied(take(&built, &rows, None).unwrap().as_string_view());
+        assert_eq!(
+            &copy,
+            take(&expected, &rows, None).unwrap().as_string_view()
+        );
+        assert_eq!(
+            copy.data_buffers().iter().map(Buffer::len).sum::<usize>(),
+            20 + 14
+        );
+    }
+}

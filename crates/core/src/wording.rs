@@ -1,0 +1,15 @@
+//! Wording that messages share.
+
+use itertools::Itertools;
+
+use crate::names::shown;
+
+/// `1 row` or `2 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Column names as a message lists them.
+pub fn listed(columns: &[String]) -> String {
+    columns.iter().map(|column| shown(column)).join(", ")
+}

@@ -1,0 +1,232 @@
+//! The table in which a schema notes what has landed in its tables, their cursors, and the commits
+//! that are under way.
+//!
+//! A stored format: a text for each target, kind and id, in numbered parts.
+
+use anabranch_core::types::TEXT;
+use anabranch_core::{Error, Result};
+use arrow::datatypes::DataType;
+use itertools::Itertools;
+use twox_hash::XxHash3_128;
+
+use crate::connection::Connection;
+use crate::table_name::{STATE, TableName};
+
+/// The least that a server's messages are limited to is four times this.
+const PART_BYTES: usize = 1 << 20;
+/// A longer id is stored as a hash.
+const ID_BYTES: usize = 200;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// By pipeline, step and run: the attempt that has landed.
+    Landed,
+    /// By name.
+    Cursor,
+    /// With no id, if the table showed rows when its cursors last moved.
+    HadRows,
+    /// By attempt, as are all below: the first of its targets here, which keeps what follows.
+    Attempt,
+    /// Its loads.
+    Loads,
+    /// What it takes to finish its commit.
+    Journal,
+    Published,
+    /// What it has added to this target, outside its transaction.
+    Altered,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Landed => "landed",
+            Self::Cursor => "cursor",
+            Self::HadRows => "had rows",
+            Self::Attempt => "attempt",
+            Self::Loads => "loads",
+            Self::Journal => "journal",
+            Self::Published => "published",
+            Self::Altered => "altered",
+        }
+    }
+}
+
+/// The rows about one target.
+pub(super) struct State<'a> {
+    connection: &'a mut dyn Connection,
+    target: &'a TableName,
+    /// The table's name in SQL, once it has been found.
+    table: String,
+    /// What stands for a statement's first four values.
+    marks: [String; 4],
+}
+
+impl<'a> State<'a> {
+    pub fn of(connection: &'a mut dyn Connection, target: &'a TableName) -> Self {
+        let marks = [1, 2, 3, 4].map(|at| connection.mark(at, &TEXT));
+        Self {
+            connection,
+            target,
+            table: String::new(),
+            marks,
+        }
+    }
+
+    /// Finds the table, and says whether it is there.
+    fn is_there(&mut self) -> Result<bool> {
+        let (table, exists) = self.connection.locate_state(self.target)?;
+        self.table = self.connection.table(&table);
+        Ok(exists)
+    }
+
+    /// Makes the table if it is missing, and refuses a user who could not finish a commit's work on
+    /// it.
+    pub fn create(&mut self) -> Result<()> {
+        let columns = [
+            ("target", TEXT),
+            ("kind", TEXT),
+            ("id", TEXT),
+            ("part", DataType::Int32),
+            ("content", TEXT),
+        ]
+        .map(|(name, data_type)| {
+            self.connection
+                .new_column(name, &data_type, name != "content")
+        });
+        let definition = format!(
+            "{}, PRIMARY KEY (target, kind, id, part)",
+            self.connection.definitions(&columns)
+        );
+        let created = self
+            .connection
+            .create_state(self.target, &definition)
+            .and_then(|()| {
+                self.is_there()?;
+                self.connection
+                    .execute(&format!("EXPLAIN DELETE FROM {} WHERE 1 = 0", self.table))
+            });
+        created.map_err(|error| match error {
+            Error::User(refusal) if refusal.help.is_none() => {
+                let schema = &self.target.schema;
+                refusal
+                    .help(format!("a write creates, fills and empties `{STATE}` and its staging tables in `{schema}`"))
+                    .into()
+            }
+            other => other,
+        })
+    }
+
+    fn filter(&self, by_id: bool) -> String {
+        let tests = ["target", "kind", "id"]
+            .iter()
+            .zip(&self.marks)
+            .take(2 + usize::from(by_id));
+        format!(
+            "FROM {} WHERE {}",
+            self.table,
+            tests
+                .map(|(column, mark)| format!("{column} = {mark}"))
+                .join(" AND ")
+        )
+    }
+
+    pub fn get(&mut self, kind: Kind, id: &str) -> Result<Option<String>> {
+        if !self.is_there()? {
+            return Ok(None);
+        }
+        let sql = format!("SELECT content {} ORDER BY part", self.filter(true));
+        let parts = self
+            .connection
+            .query(&sql, &[&self.target.name, kind.name(), &short(id)])?;
+        Ok((!parts.is_empty()).then(|| parts.concat().concat()))
+    }
+
+    /// Each id and its text, where those are short.
+    pub fn all(&mut self, kind: Kind) -> Result<Vec<(String, String)>> {
+        if !self.is_there()? {
+            return Ok(Vec::new());
+        }
+        let sql = format!("SELECT id, content {} ORDER BY id", self.filter(false));
+        Ok(self
+            .connection
+            .query(&sql, &[&self.target.name, kind.name()])?
+            .into_iter()
+            .flatten()
+            .tuples()
+            .collect())
+    }
+
+    /// Each id of this kind in the whole schema, after the name of its target.
+    pub fn ids_in_schema(&mut self, kind: Kind) -> Result<Vec<(String, String)>> {
+        if !self.is_there()? {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "SELECT target, id FROM {} WHERE kind = {} AND part = 0",
+            self.table, self.marks[0]
+        );
+        Ok(self
+            .connection
+            .query(&sql, &[kind.name()])?
+            .into_iter()
+            .flatten()
+            .tuples()
+            .sorted()
+            .collect())
+    }
+
+    /// A long text is whole only if this is part of a transaction.
+    pub fn put(&mut self, kind: Kind, id: &str, mut text: &str) -> Result<()> {
+        self.delete(kind, id)?;
+        let [target, kind_mark, id_mark, content] = &self.marks;
+        for part in 0.. {
+            let start;
+            (start, text) = text.split_at(text.floor_char_boundary(PART_BYTES));
+            let sql = format!(
+                "INSERT INTO {} (target, kind, id, part, content) VALUES ({target}, {kind_mark}, {id_mark}, {part}, {content})",
+                self.table
+            );
+            self.connection
+                .query(&sql, &[&self.target.name, kind.name(), &short(id), start])?;
+            if text.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete(&mut self, kind: Kind, id: &str) -> Result<()> {
+        self.delete_found(true, &[&self.target.name, kind.name(), &short(id)])
+    }
+
+    pub fn delete_all(&mut self, kind: Kind) -> Result<()> {
+        self.delete_found(false, &[&self.target.name, kind.name()])
+    }
+
+    /// Each row goes by its whole key. For a range or a missing row, InnoDB may lock the gap around
+    /// it, into which another run is adding its own, and the two would deadlock.
+    fn delete_found(&mut self, by_id: bool, values: &[&str]) -> Result<()> {
+        if !self.is_there()? {
+            return Ok(());
+        }
+        let found = self
+            .connection
+            .query(&format!("SELECT id {}", self.filter(by_id)), values)?;
+        for (parts, id) in found.into_iter().flatten().sorted().dedup_with_count() {
+            // From the last, so that those which a kill leaves are still numbered from 0.
+            for part in (0..parts).rev() {
+                let sql = format!("DELETE {} AND part = {part}", self.filter(true));
+                self.connection.query(&sql, &[values[0], values[1], &id])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn short(id: &str) -> String {
+    if id.len() <= ID_BYTES && !id.contains('\0') {
+        id.to_owned()
+    } else {
+        format!("{:032x}", XxHash3_128::oneshot(id.as_bytes()))
+    }
+}

@@ -1,0 +1,80 @@
+//! Makes a job's plan. An incremental pipeline is planned twice: once to find its targets, and
+//! again with their cursors.
+
+use anabranch_engine::plan::{self, FailureKind, Goal, Plan, Starts};
+use anabranch_incremental::Cursors;
+use anabranch_pipeline::Diagnostic;
+
+use super::Job;
+use crate::failure::Failure;
+
+impl Job {
+    /// Plans with the cursors that the targets hold now.
+    pub(super) fn plan(&mut self, goal: &Goal) -> Result<Plan, Failure> {
+        // A salvage keeps the starts of the run that has failed.
+        if self.blueprint.salvaged.is_empty() {
+            self.blueprint.starts = self.ignores_cursors.then(Starts::default);
+        }
+        self.cursors = Cursors::default();
+        let first = self.plan_once(goal)?;
+        if first.readings.is_empty() || self.ignores_cursors {
+            return Ok(first.without_idle_targets());
+        }
+        // A step can be previewed before its pipeline has a valid sink.
+        let whole = if first.is_preview {
+            self.plan_once(&Goal::Run)
+        } else {
+            Ok(first)
+        };
+        let cursors = whole
+            .as_ref()
+            .map_or_else(|_| Ok(Cursors::default()), anabranch_incremental::load);
+        let cursors = cursors.map_err(|error| self.failure(error))?;
+        match goal {
+            Goal::Preview(preview, _) => {
+                self.blueprint.starts = Some(cursors.starts.narrowed_to(&preview.step))
+            }
+            Goal::Run => {
+                self.blueprint.starts = Some(cursors.starts.clone());
+                self.cursors = cursors;
+            }
+        }
+        let mut plan = self.plan_once(goal).map_err(|failure| Failure {
+            kind: FailureKind::Failed,
+            ..failure
+        })?;
+        let unknown =
+            "no cursor was looked up, because the pipeline cannot run; `anabranch check` says why";
+        plan.warnings
+            .extend(whole.is_err().then(|| Diagnostic::new(unknown)));
+        Ok(plan.without_idle_targets())
+    }
+
+    /// Plans with the starts that the blueprint has, if any.
+    pub(super) fn plan_once(&mut self, goal: &Goal) -> Result<Plan, Failure> {
+        let plan = || {
+            plan::plan(
+                &self.blueprint,
+                &self.registry,
+                &self.scratch,
+                &self.seen_files,
+                goal,
+                None,
+            )
+        };
+        let (plan, secrets) = self
+            .seen_files
+            .while_planning(plan, |(plan, _)| plan.is_err());
+        self.secrets = secrets;
+        let mut plan = plan.map_err(|error| Failure {
+            kind: error.kind,
+            errors: self.redact(error.errors),
+            report: None,
+        })?;
+        anabranch_incremental::note_sources(&mut plan);
+        Ok(Plan {
+            warnings: [&self.warnings[..], &plan.warnings].concat(),
+            ..plan
+        })
+    }
+}

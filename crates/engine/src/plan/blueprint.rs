@@ -1,0 +1,58 @@
+//! Everything that a plan is made from, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anabranch_formats::Shape;
+use anabranch_pipeline::RunIdentity;
+use serde::{Deserialize, Serialize};
+
+use super::Starts;
+use super::settings::Settings;
+
+/// A pipeline and the circumstances of one run. The same blueprint over the same files always gives
+/// the same plan, and it holds references to secrets, never their values.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Blueprint {
+    /// The pipeline file's text.
+    pub text: String,
+    /// The pipeline's name, unless the text gives one.
+    pub name: String,
+    /// What a command would call the pipeline's file.
+    pub file: String,
+    /// Where relative paths start.
+    pub folder: PathBuf,
+    /// The values given for parameters.
+    pub params: BTreeMap<String, String>,
+    /// The values of the built-in parameters.
+    pub run: RunIdentity,
+    /// How to use the machine.
+    pub settings: Settings,
+    /// By step, what earlier passes have learnt about the values beyond a source's sample.
+    pub shapes: BTreeMap<String, Shape>,
+    /// The steps whose text files an earlier pass could not cut between workers.
+    pub undivided: BTreeSet<String>,
+    /// After a failure, the sinks that are kept, and that alone are planned.
+    pub salvaged: BTreeSet<String>,
+    /// Where the incremental reads go on from, once a first plan has found the targets.
+    pub starts: Option<Starts>,
+}
+
+impl Blueprint {
+    /// A blueprint with no parameters and the default settings.
+    pub fn new(text: String, name: String, folder: PathBuf, run: RunIdentity) -> Self {
+        Self {
+            text,
+            file: name.clone(),
+            name,
+            folder,
+            params: BTreeMap::new(),
+            run,
+            settings: Settings::default(),
+            shapes: BTreeMap::new(),
+            undivided: BTreeSet::new(),
+            salvaged: BTreeSet::new(),
+            starts: None,
+        }
+    }
+}

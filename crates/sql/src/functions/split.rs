@@ -1,0 +1,101 @@
+//! Cuts a text into a list.
+
+use arrow::array::{ArrayRef, StringViewBuilder};
+use datafusion::common::{Result, exec_err};
+
+use super::arguments::list_of_text;
+use super::{Arguments, Function, Kind};
+
+const TEXT: (&str, Kind) = ("text", Kind::Text);
+
+pub(super) const FUNCTIONS: &[Function] = &[Function::new(
+    "split",
+    &[
+        TEXT,
+        ("delimiter", Kind::Text),
+        ("quote", Kind::Text),
+        ("escape", Kind::Text),
+    ],
+    list_of_text,
+    split,
+)
+.requiring(2)];
+
+/// The quote and the escape are empty where there is none.
+struct Marks<'a> {
+    delimiter: &'a str,
+    quote: &'a str,
+    escape: &'a str,
+}
+
+/// What follows `mark`, if there is such a mark and `text` starts with it.
+fn after<'a>(text: &'a str, mark: &str) -> Option<&'a str> {
+    text.strip_prefix(mark).filter(|_| !mark.is_empty())
+}
+
+impl<'a> Marks<'a> {
+    fn new([delimiter, quote, escape]: [&'a str; 3]) -> Result<Self> {
+        if delimiter.is_empty() || delimiter == quote || delimiter == escape {
+            return exec_err!(
+                "the delimiter of split must not be empty, and must differ from its quote and escape"
+            );
+        }
+        // A quote that escapes itself is the doubled quote.
+        Ok(Self {
+            delimiter,
+            quote,
+            escape: if escape == quote { "" } else { escape },
+        })
+    }
+
+    fn split(&self, text: &str, parts: &mut StringViewBuilder) {
+        if self.quote.is_empty() && self.escape.is_empty() {
+            return parts.extend(text.split(self.delimiter).map(Some));
+        }
+        let (mut rest, mut part) = (Some(text), String::new());
+        while let Some(text) = rest {
+            part.clear();
+            rest = self.read_part(text, &mut part);
+            parts.append_value(&part);
+        }
+    }
+
+    /// Gives what follows the part's delimiter, unless the text ends first.
+    fn read_part<'t>(&self, text: &'t str, part: &mut String) -> Option<&'t str> {
+        let (mut rest, mut in_quotes) =
+            after(text, self.quote).map_or((text, false), |rest| (rest, true));
+        loop {
+            let escaped = after(rest, self.escape).and_then(|rest| {
+                [self.delimiter, self.quote, self.escape]
+                    .into_iter()
+                    .find_map(|mark| Some((mark, after(rest, mark)?)))
+            });
+            let closed = after(rest, self.quote).filter(|_| in_quotes);
+            let doubled = closed.and_then(|rest| Some((self.quote, after(rest, self.quote)?)));
+            if let Some((mark, later)) = escaped.or(doubled) {
+                part.push_str(mark);
+                rest = later;
+            } else if let Some(later) = closed {
+                (rest, in_quotes) = (later, false);
+            } else if let Some(later) = after(rest, self.delimiter).filter(|_| !in_quotes) {
+                return Some(later);
+            } else {
+                let mut characters = rest.chars();
+                part.push(characters.next()?);
+                rest = characters.as_str();
+            }
+        }
+    }
+}
+
+fn split(arguments: &Arguments) -> Result<ArrayRef> {
+    let (texts, mut marks) = (
+        arguments.texts(0),
+        arguments.setting([1, 2, 3], Marks::new)?,
+    );
+    arguments.each_list(|row, parts| {
+        marks
+            .at(row)
+            .map(|marks| marks.split(texts.value(row), parts))
+    })
+}

@@ -1,0 +1,112 @@
+//! Casts that involve a struct, and keys of maps.
+//!
+//! DataFusion's casts match fields by position where names differ, and drop those that are left.
+
+use anabranch_core::columns::type_name;
+use anabranch_core::types::{self, canonical, may_fit, parts};
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, exec_datafusion_err, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+
+pub(crate) fn has_struct(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Struct(_))
+        || parts(data_type)
+            .iter()
+            .any(|part| has_struct(part.data_type()))
+}
+
+/// `value` in the type `to`, with the fields of its structs matched by name.
+pub(crate) fn by_name(value: Expr, to: &DataType) -> Expr {
+    ScalarUDF::new_from_impl(ByName(to.clone(), Signature::any(1, Volatility::Immutable)))
+        .call(vec![value])
+}
+
+/// Has each cast that coercion has put around a struct go by name, and refuses one that would lose
+/// or change a field.
+pub(crate) fn cast_by_name(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|part| {
+        let Expr::Cast(cast) = &part else {
+            return Ok(Transformed::no(part));
+        };
+        let to = cast.field.data_type();
+        let Some(from) = has_struct(to)
+            .then(|| cast.expr.get_type(schema))
+            .transpose()?
+            .filter(has_struct)
+        else {
+            return Ok(Transformed::no(part));
+        };
+        if !may_fit(&from, to) {
+            let [from, to] = [&from, to].map(|data_type| type_name(&canonical(data_type)));
+            return plan_err!(
+                "{from} does not fit {to}; fields are matched by name, and keep their kind"
+            );
+        }
+        Ok(Transformed::yes(by_name((*cast.expr).clone(), to)))
+    })
+}
+
+/// Gives the key in each `map[key]` the type of the map's keys. DataFusion compares the two as they
+/// are.
+pub(crate) fn fit_map_keys(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|mut part| {
+        let Expr::ScalarFunction(call) = &mut part else {
+            return Ok(Transformed::no(part));
+        };
+        let ("get_field", [base, keys @ ..]) = (call.func.name(), &mut call.args[..]) else {
+            return Ok(Transformed::no(part));
+        };
+        let mut outer = base.get_type(schema)?;
+        for key in keys {
+            let Expr::Literal(key, _) = key else { break };
+            let inner = match (&outer, &parts(&outer)[..]) {
+                (DataType::Map(..), [keys, values]) => {
+                    let fitted = key.cast_to(keys.data_type())?;
+                    if fitted.cast_to(&key.data_type())? != *key {
+                        return plan_err!(
+                            "`{key}` is no key of a {}",
+                            type_name(&canonical(&outer))
+                        );
+                    }
+                    *key = fitted;
+                    Some(*values)
+                }
+                (_, fields) => fields
+                    .iter()
+                    .copied()
+                    .find(|field| key.try_as_str() == Some(Some(field.name()))),
+            };
+            outer = inner.map_or(DataType::Null, |inner| inner.data_type().clone());
+        }
+        Ok(Transformed::yes(part))
+    })
+}
+
+/// It has no name, so messages and plans show it as a pair of brackets.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ByName(DataType, Signature);
+
+impl ScalarUDFImpl for ByName {
+    fn name(&self) -> &str {
+        ""
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.1
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.0.clone())
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let values = types::cast(&args.args[0].to_array(args.number_rows)?, &self.0);
+        values
+            .map(ColumnarValue::Array)
+            .map_err(|error| exec_datafusion_err!("{error}"))
+    }
+}

@@ -1,0 +1,57 @@
+//! What the `write` of a table and that of a database have in common.
+
+use anabranch_engine::plan::{Edge, StepPlanner};
+use anabranch_pipeline::Diagnostic;
+use anabranch_sql::Expression;
+use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// What a column that the table lacks does.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NewColumns {
+    /// Makes the pipeline invalid.
+    #[default]
+    Fail,
+    /// Joins the table, with nulls in the old rows.
+    Add,
+}
+
+impl NewColumns {
+    /// `unknown` may suggest the column that was meant.
+    pub fn refusal(table: &str, column: &str, unknown: Diagnostic) -> Diagnostic {
+        let help = unknown
+            .help
+            .into_iter()
+            .chain(["to add it, set `new_columns: add`".to_owned()])
+            .join("\n");
+        Diagnostic::new(format!("the table {table} has no column `{column}`")).help(help)
+    }
+
+    /// The warning for a new column whose type was inferred from no values.
+    pub fn blank(column: &str) -> Diagnostic {
+        Diagnostic::new(format!(
+            "`{column}` has no values yet, so it is text in the table for good"
+        ))
+        .help("give its type under `columns` in the `read`")
+    }
+}
+
+/// The same rows, unless one of `keys` is null.
+pub fn with_whole_keys(step: &mut StepPlanner<'_, '_>, rows: &Edge, keys: &[String]) -> Edge {
+    match keys
+        .iter()
+        .map(|key| Expression::reference(key).is_not_null())
+        .reduce(Expr::and)
+    {
+        Some(is_whole) => step.require(rows, is_whole, Diagnostic::new("a key is null"), keys),
+        None => rows.clone(),
+    }
+}
+
+pub fn repeated_key() -> Diagnostic {
+    Diagnostic::new("a key is repeated")
+        .help("keep one row of each with `distinct`, by the key and in an order")
+}
