@@ -207,10 +207,8 @@ impl Origin {
         else {
             return shown.into();
         };
-        let (line_start, line_rest) = (
-            before.rsplit('\n').next().unwrap_or_default(),
-            after.lines().next().unwrap_or_default(),
-        );
+        let line_start = before.rsplit('\n').next().unwrap_or_default();
+        let line_rest = after.lines().next().unwrap_or_default();
         if line_start.len() + line_rest.len() > MAX_QUOTED_LINE {
             shown.message = format!(
                 "{}:{}:{}: {message}",

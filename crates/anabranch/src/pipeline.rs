@@ -61,10 +61,8 @@ impl Pipeline {
         } else {
             read_text(path)?
         };
-        let (name, folder) = (
-            path.file_stem().unwrap_or_default().to_string_lossy(),
-            path.parent().unwrap_or(path),
-        );
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        let folder = path.parent().unwrap_or(path);
         Ok(Self {
             foreign,
             ..Self::new(text, &name, &path.to_string_lossy(), folder.to_owned())

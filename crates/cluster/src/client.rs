@@ -62,10 +62,8 @@ impl Connection {
         let least = |of: fn(&ExecutorStatus) -> usize| {
             self.workers.iter().map(of).min().unwrap_or_default()
         };
-        let (threads, memory) = (
-            least(|worker| worker.threads),
-            least(|worker| worker.memory_limit / worker.slots),
-        );
+        let threads = least(|worker| worker.threads);
+        let memory = least(|worker| worker.memory_limit / worker.slots);
         Settings {
             threads,
             memory,
@@ -75,8 +73,9 @@ impl Connection {
 
     /// Waits for at least one executor that takes runs.
     async fn ready(&self) -> Result<(Vec<ExecutorStatus>, SchedulerClient), Diagnostic> {
-        let (scheduler, mut deadline, mut has_waited) =
-            (&self.scheduler, Instant::now() + PATIENCE, false);
+        let scheduler = &self.scheduler;
+        let mut deadline = Instant::now() + PATIENCE;
+        let mut has_waited = false;
         let mut cause = Refusal::Passing("it is silent".to_owned()).explain(scheduler);
         while let Ok(answer) = timeout_at(deadline, status::ask(scheduler, &self.key)).await {
             cause = match answer {

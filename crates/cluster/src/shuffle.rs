@@ -161,7 +161,8 @@ impl Shuffle for Blocks {
     }
 
     async fn get(&self, worker: usize, block: BlockId) -> Result<Vec<RecordBatch>> {
-        let (name, remote) = (self.name(worker, block), self.peers[worker].clone());
+        let name = self.name(worker, block);
+        let remote = self.peers[worker].clone();
         let fetched = match self
             .home
             .as_ref()

@@ -211,10 +211,8 @@ impl SchedulerClient {
         grpc.ready()
             .await
             .map_err(|error| Status::from_error(error.into()))?;
-        let (method, codec) = (
-            http::uri::PathAndQuery::from_static(METHOD),
-            ProstCodec::<String, String>::default(),
-        );
+        let method = http::uri::PathAndQuery::from_static(METHOD);
+        let codec = ProstCodec::<String, String>::default();
         let replies = grpc
             .server_streaming(request, method, codec)
             .await?
@@ -275,10 +273,8 @@ impl<D: Handler> Service<http::Request<Body>> for HandlerService<D> {
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let grpc = tonic::server::Grpc::new(ProstCodec::<String, String>::default());
-        let (mut grpc, method) = (
-            grpc.max_decoding_message_size(MAX_MESSAGE_BYTES),
-            Method(self.0.clone()),
-        );
+        let mut grpc = grpc.max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let method = Method(self.0.clone());
         async move { Ok(grpc.server_streaming(method, request).await) }.boxed()
     }
 }

@@ -34,7 +34,8 @@ pub(crate) fn prepare(staged: &Path, folder: &Path, targets: &[Target]) -> Resul
 /// Moves what is left in `staged` to `folder`.
 pub(crate) fn publish(staged: &Path, folder: &Path) -> Result<()> {
     for name in anabranch_storage::names_in(staged)? {
-        let (new, place) = (staged.join(&name), folder.join(&name));
+        let new = staged.join(&name);
+        let place = folder.join(&name);
         if new.is_dir() && place.is_dir() {
             publish(&new, &place)?;
         } else {

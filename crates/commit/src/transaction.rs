@@ -126,7 +126,8 @@ impl<'a> Transaction<'a> {
     }
 
     fn stage(&mut self, index: usize, open: &[usize]) -> Result<Stage> {
-        let (target, attempt) = (&self.request.targets[index], &self.staging.attempt);
+        let target = &self.request.targets[index];
+        let attempt = &self.staging.attempt;
         if let Destination::Database(database, ..) = &target.destination {
             let (indices, names): (Vec<_>, Vec<_>) =
                 self.targets_in(database, open).into_iter().unzip();
@@ -282,14 +283,16 @@ impl<'a> Transaction<'a> {
         locks: &Locks,
         published: &mut Published,
     ) -> Result<Journal> {
-        let (targets, Staging { attempt, stages }) = (self.request.targets, &self.staging);
+        let targets = self.request.targets;
+        let Staging { attempt, stages } = &self.staging;
         let landing = |index: usize| Landing {
             write: targets[index].write(self.request.pipeline, self.request.run_id),
             cursors: changes[index].clone().unwrap_or_default(),
         };
         let mut open = self.open_targets()?;
         open.retain(|&index| stages[index] != Stage::Landed && changes[index].is_some());
-        let (mut entries, mut owners) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut owners = Vec::new();
         for &index in &open {
             let target = &targets[index];
             entries.push(match (&target.destination, &stages[index]) {
@@ -430,7 +433,8 @@ fn complete(
 /// Makes the folder for the new content, and finds out now whether the file system will be able to
 /// publish it.
 fn prepare_folder(staging: &Path, target: &Path) -> Result<()> {
-    let (data, probe) = (staging.join(DATA), staging.join("probe"));
+    let data = staging.join(DATA);
+    let probe = staging.join("probe");
     [&data, &probe]
         .into_iter()
         .try_for_each(|folder| access::create_private_folder(folder))

@@ -59,7 +59,9 @@ pub fn blocks(
     futures::stream::try_unfold(
         futures::StreamExt::fuse(batches),
         move |mut batches| async move {
-            let (mut block, mut rows, mut bytes) = (Vec::new(), 0, 0);
+            let mut block = Vec::new();
+            let mut rows = 0;
+            let mut bytes = 0;
             while let Some(batch) = batches.try_next().await? {
                 // What a filter has dropped would otherwise stay in memory, uncounted.
                 let batch = crate::memory::compact(&batch, 4)?;

@@ -60,7 +60,8 @@ impl Buffers {
     /// A view of `text`, which is kept here if it is long.
     #[inline(always)]
     fn view(&mut self, text: &str) -> u128 {
-        let (bytes, length) = (text.as_bytes(), text.len() as u128);
+        let bytes = text.as_bytes();
+        let length = text.len() as u128;
         match bytes.split_first_chunk::<8>() {
             None => length | u128::from(word(bytes)) << 32,
             Some((head, rest)) if bytes.len() <= INLINE => {
@@ -141,7 +142,8 @@ impl TextBuilder {
 
 /// A copy that keeps none of the old buffers alive. Rows that shared a text mostly still do.
 pub(crate) fn copied(array: &StringViewArray) -> StringViewArray {
-    let (mut buffers, mut memo) = (Buffers::default(), Memo::default());
+    let mut buffers = Buffers::default();
+    let mut memo = Memo::default();
     buffers
         .open
         .reserve(array.total_buffer_bytes_used().min(BUFFER_BYTES));
@@ -177,7 +179,8 @@ mod tests {
             .collect_vec();
         let mut builder = TextBuilder::with_capacity(0);
         texts.chunks(7).for_each(|texts| builder.append(texts));
-        let (built, expected) = (builder.into_array(), StringViewArray::from(texts));
+        let built = builder.into_array();
+        let expected = StringViewArray::from(texts);
         assert!(built == expected && built.data_buffers().len() == 2);
 
         let rows = UInt32Array::from(vec![20, 20, 27, 3, 14, 20]);

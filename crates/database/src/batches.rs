@@ -205,10 +205,8 @@ mod tests {
 
     #[test]
     fn a_late_batch_takes_no_more_memory_than_the_first() {
-        let (columns, mut sizes) = (
-            [Column::new("note", "text", DataType::Utf8View)],
-            Vec::new(),
-        );
+        let columns = [Column::new("note", "text", DataType::Utf8View)];
+        let mut sizes = Vec::new();
         let mut deliver = |batch: RecordBatch| {
             sizes.push(batch.get_array_memory_size());
             Ok(())

@@ -161,7 +161,8 @@ impl Column {
 
     /// The error for a value of the database's that the pipeline's type does not have.
     pub fn unreadable(&self, value: &str) -> Error {
-        let (name, kind) = (&self.name, type_name(&self.data_type));
+        let name = &self.name;
+        let kind = type_name(&self.data_type);
         let refusal = Diagnostic::new(format!(
             "`{name}` holds {value}, which is no value of the type {kind}"
         ));

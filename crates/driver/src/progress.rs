@@ -70,10 +70,8 @@ impl Progress {
                     .iter()
                     .find(|(_, exit)| *exit == input)
                     .and_then(|(name, _)| name.clone());
-                let (from, to) = (
-                    from.name.value.clone(),
-                    plan.steps[node.step].name.value.clone(),
-                );
+                let from = from.name.value.clone();
+                let to = plan.steps[node.step].name.value.clone();
                 edges.insert(
                     (node.step, input),
                     Edge {

@@ -154,8 +154,9 @@ impl Report {
             .iter()
             .map(|instance| instance.node)
             .collect();
-        let (mut sources, mut exchanges, mut warnings) =
-            (Vec::new(), Vec::new(), plan.warnings.clone());
+        let mut sources = Vec::new();
+        let mut exchanges = Vec::new();
+        let mut warnings = plan.warnings.clone();
         for (id, node) in plan.nodes.iter().enumerate() {
             let step = plan.steps[node.step].name.value.clone();
             match &node.work {
@@ -313,7 +314,8 @@ fn step_figures(
     step: &PlannedStep,
     secrets: &Secrets,
 ) -> Vec<PartitionReport> {
-    let (entry, metrics) = (&plan.nodes[step.entry], &run.metrics);
+    let entry = &plan.nodes[step.entry];
+    let metrics = &run.metrics;
     let mut rows_out = vec![0; entry.edge.copies()];
     let has_same_copies = step
         .exits
@@ -357,22 +359,23 @@ fn targets(plan: &Plan, metrics: &Metrics, secrets: &Secrets) -> Vec<TargetRepor
 
 /// The partition with the most `rows`, and how many times the mean it has, if that is skew.
 pub(crate) fn fullest(rows: &[u64]) -> Option<(usize, f64)> {
-    let (total, (fullest, &most)) = (
-        rows.iter().sum::<u64>(),
-        rows.iter().enumerate().max_by_key(|(_, rows)| **rows)?,
-    );
+    let total = rows.iter().sum::<u64>();
+    let (fullest, &most) = rows.iter().enumerate().max_by_key(|(_, rows)| **rows)?;
     let ratio = most as f64 * rows.len() as f64 / total as f64;
     (total >= SKEW_ROWS && ratio > SKEW).then_some((fullest, ratio))
 }
 
 fn skew(plan: &Plan, metrics: &Metrics, exchange: NodeId) -> Option<Diagnostic> {
-    let (node, rows) = (&plan.nodes[exchange], metrics.rows_in(exchange));
+    let node = &plan.nodes[exchange];
+    let rows = metrics.rows_in(exchange);
     let (fullest, ratio) = fullest(&rows).filter(|_| node.edge.is_placed)?;
-    let (most, total) = (rows[fullest], rows.iter().sum::<u64>());
+    let most = rows[fullest];
+    let total = rows.iter().sum::<u64>();
     let sample = metrics.key_sample(exchange);
     let sample = sample.lock();
     let (key, share) = sample.heaviest(fullest)?;
-    let (step, partition) = (&plan.steps[node.step].name, &node.edge.partitions[fullest]);
+    let step = &plan.steps[node.step].name;
+    let partition = &node.edge.partitions[fullest];
     let message = format!(
         "step `{}` is skewed: partition `{partition}` has {most} of {total} rows, {ratio:.1} times the mean; \
          its heaviest key is {key}, with about {:.0}% of its rows",

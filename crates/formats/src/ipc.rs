@@ -57,12 +57,12 @@ fn describe(file: &InputFile) -> Result<(SchemaRef, u64)> {
 
 fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> {
     let batches = part.has_start().then(|| open(file)).transpose()?;
-    let (file, batch_rows, mut rows) = (file.clone(), request.batch_rows, 0);
+    let file = file.clone();
+    let batch_rows = request.batch_rows;
+    let mut rows = 0;
     Ok(Box::new(batches.into_iter().flatten().map(move |batch| {
-        let (batch, rows_before) = (
-            batch.map_err(|cause| unreadable(&file, ARROW, cause))?,
-            rows,
-        );
+        let batch = batch.map_err(|cause| unreadable(&file, ARROW, cause))?;
+        let rows_before = rows;
         rows += batch.num_rows() as u64;
         Ok(Piece {
             rows_before,

@@ -80,7 +80,8 @@ impl AttemptOrder {
     /// or was cancelled before the first step. After that one, the commit may be decided, and must
     /// not be left half done for a cancellation.
     pub fn fence(&self, queue: Queue) -> impl Fn() -> Result<()> + use<> {
-        let (id, has_begun) = (self.claim.id.clone(), AtomicBool::new(false));
+        let id = self.claim.id.clone();
+        let has_begun = AtomicBool::new(false);
         move || match patiently(|| queue.held(&id))? {
             None => Err(Error::Conflict(
                 "this attempt has been given up, and commits nothing".to_owned(),
@@ -116,10 +117,8 @@ impl Channel {
     /// Takes the order from standard input, which is then empty, so that a pipeline that reads it
     /// cannot get at the socket.
     pub fn open() -> Result<(Self, AttemptOrder)> {
-        let (socket, mut line) = (
-            UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?),
-            String::new(),
-        );
+        let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+        let mut line = String::new();
         BufReader::new(&socket).read_line(&mut line)?;
         rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(Error::failed)?;
         Ok((Self(Mutex::new(socket)), serde_json::from_str(&line)?))
@@ -133,7 +132,8 @@ impl Channel {
         queue: Queue,
         stop: impl FnOnce() + Send + 'static,
     ) -> Result<()> {
-        let (mut socket, order) = (self.0.lock().try_clone()?, order.clone());
+        let mut socket = self.0.lock().try_clone()?;
+        let order = order.clone();
         socket.set_read_timeout(Some(HEARTBEAT))?;
         let is_given_up = move || {
             order.purpose == Purpose::Run && matches!(queue.held(&order.claim.id), Ok(None))

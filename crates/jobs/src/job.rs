@@ -131,11 +131,9 @@ impl JobSpec {
         let (kind, params, missed) = Default::default();
         let (timeout, schedule, timezone, after, exclusive, cluster, on_success, on_failure) =
             Default::default();
-        let (memory, retries, keep) = (
-            Self::default_memory(),
-            Self::default_retries(),
-            Self::default_keep(),
-        );
+        let memory = Self::default_memory();
+        let retries = Self::default_retries();
+        let keep = Self::default_keep();
         Self {
             name,
             pipeline,

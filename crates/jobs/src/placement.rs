@@ -168,11 +168,9 @@ mod tests {
             job: "old".to_owned(),
             memory: size * GB,
         });
-        let (name, reserved, running) = (
-            name.to_owned(),
-            runs.iter().sum::<u64>() * GB,
-            running.collect(),
-        );
+        let name = name.to_owned();
+        let reserved = runs.iter().sum::<u64>() * GB;
+        let running = running.collect();
         WorkerView {
             name,
             pid: 0,

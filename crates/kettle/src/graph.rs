@@ -42,7 +42,8 @@ fn translate(
     draft: &mut Draft,
     caller: Caller,
 ) -> Outcome {
-    let (mut outcome, steps) = (Outcome::default(), running_steps(file, draft));
+    let mut outcome = Outcome::default();
+    let steps = running_steps(file, draft);
     draft.translated += steps.len();
     if draft.translated > MAX_STEPS {
         draft.blockers.push(Diagnostic::new(format!(
@@ -60,10 +61,8 @@ fn translate(
         .filter(|(from, to)| steps.contains_key(from) && steps.contains_key(to))
         .unique()
         .collect_vec();
-    let (targets, senders) = (
-        hops.iter().copied().into_group_map(),
-        hops.iter().map(|&(from, to)| (to, from)).into_group_map(),
-    );
+    let targets = hops.iter().copied().into_group_map();
+    let senders = hops.iter().map(|&(from, to)| (to, from)).into_group_map();
     let handlers = file
         .xml()
         .all("step_error_handling|transform_error_handling/error")
@@ -83,15 +82,14 @@ fn translate(
         .collect_vec();
     let mut sources: BTreeSet<usize> = awaited.iter().positions(|count| *count == 0).collect();
     // A step follows its input at once where it can, so that the pipeline reads as the data flows.
-    let (mut ready, mut arrived) = (Vec::new(), HashMap::<(&str, String), Stream>::new());
+    let mut ready = Vec::new();
+    let mut arrived = HashMap::<(&str, String), Stream>::new();
     while let Some(index) = ready.pop().or_else(|| sources.pop_first()) {
         let (name, xml) = steps
             .get_index(index)
             .map_or(("", file.xml()), |(name, xml)| (name, *xml));
-        let (senders, all) = (
-            senders.get(name).map_or(&[][..], Vec::as_slice),
-            targets.get(name).cloned().unwrap_or_default(),
-        );
+        let senders = senders.get(name).map_or(&[][..], Vec::as_slice);
+        let all = targets.get(name).cloned().unwrap_or_default();
         let inputs = senders
             .iter()
             .filter_map(|from| Some((*from, arrived.remove(&(*from, name.to_owned()))?)))

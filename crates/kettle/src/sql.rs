@@ -44,7 +44,8 @@ pub(crate) fn call(function: &str, value: &str, options: &[&str]) -> String {
 
 /// In brackets, unless it is one word, one literal or one call.
 pub(crate) fn operand(sql: &str) -> String {
-    let (mut depth, mut quote) = (0, None);
+    let mut depth = 0;
+    let mut quote = None;
     let is_compound = sql.chars().any(|c| {
         match (quote, c) {
             (Some(open), _) if c == open => quote = None,

@@ -241,7 +241,8 @@ impl Value {
 
     /// The constant that [`Kind::parse`] has given.
     pub fn literal(plain: &str, kind: Kind) -> Self {
-        let (quoted, is_empty) = (sql::text(plain), plain.is_empty());
+        let quoted = sql::text(plain);
+        let is_empty = plain.is_empty();
         let sql = match kind {
             Kind::Unknown | Kind::Text => quoted.clone(),
             Kind::Integer | Kind::Boolean => plain.to_owned(),
@@ -365,7 +366,8 @@ impl Value {
             };
         }
         let Format { mask, rounding, .. } = &self.format;
-        let (symbols, from_text) = (self.format.symbols(), self.kind.may_be_text());
+        let symbols = self.format.symbols();
+        let from_text = self.kind.may_be_text();
         let options: &[&str] = match (self.kind, kind) {
             (Kind::Boolean | Kind::Binary, _) | (_, Kind::Boolean | Kind::Binary) => &[],
             (Kind::Timestamp, Kind::Text) if mask.is_empty() => &["yyyy/MM/dd HH:mm:ss.SSSSSSSSS"],

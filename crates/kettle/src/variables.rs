@@ -142,7 +142,8 @@ impl<'a> Scope<'a> {
     }
 
     fn expand(&self, mut text: &str, depth: usize, count: &mut usize) -> Template {
-        let (mut parts, mut plain) = (Vec::new(), String::new());
+        let mut parts = Vec::new();
+        let mut plain = String::new();
         while let Some(first) = text.chars().next() {
             // No name is long, so a text full of `${` is not searched over and over.
             let near = &text[..text.floor_char_boundary(300)];

@@ -46,7 +46,8 @@ pub(crate) struct Tag<'a> {
 pub(crate) fn parse(text: &str) -> Result<Element, Diagnostic> {
     // The reader's positions start after a byte order mark.
     let body = text.trim_start_matches('\u{feff}');
-    let (mut reader, mut open) = (Reader::from_str(body), vec![Element::default()]);
+    let mut reader = Reader::from_str(body);
+    let mut open = vec![Element::default()];
     let place = |start: u64, end: u64| {
         let [start, end] =
             [start, end].map(|at| text.floor_char_boundary(at as usize + text.len() - body.len()));
@@ -54,7 +55,8 @@ pub(crate) fn parse(text: &str) -> Result<Element, Diagnostic> {
     };
     reader.config_mut().expand_empty_elements = true;
     loop {
-        let (start, event) = (reader.buffer_position(), reader.read_event());
+        let start = reader.buffer_position();
+        let event = reader.read_event();
         let span = place(start, reader.buffer_position());
         let broken =
             |cause: String| Diagnostic::new(format!("the XML is broken: {cause}")).at(span);
@@ -122,7 +124,8 @@ pub(crate) fn without_passwords(text: &str) -> String {
     };
     // A parameter's default and a connection's attribute are secret by the name that comes before
     // them.
-    let (mut is_in_secret, mut is_named_secret) = (false, false);
+    let mut is_in_secret = false;
+    let mut is_named_secret = false;
     let pieces = text.split('<').map(|piece| {
         let (tag, content) = piece.split_once('>').unwrap_or((piece, ""));
         if is_in_secret && !tag.starts_with('/') {

@@ -46,7 +46,9 @@ fn marks(pattern: &str) -> Result<Vec<Mark>, String> {
     if pattern.chars().nth(MAX_MASK_LENGTH).is_some() {
         return Err(format!("it is longer than {MAX_MASK_LENGTH} characters"));
     }
-    let (mut marks, mut in_quotes, mut rest) = (Vec::new(), false, pattern.chars().peekable());
+    let mut marks = Vec::new();
+    let mut in_quotes = false;
+    let mut rest = pattern.chars().peekable();
     while let Some(next) = rest.next() {
         match next {
             '\'' if rest.next_if_eq(&'\'').is_some() => marks.push(Mark::Quoted(next)),

@@ -67,7 +67,8 @@ impl Pattern {
 
     /// The parts of `text` between the matches. An empty match at either end parts nothing.
     pub fn split<'t>(&self, text: &'t str) -> Vec<&'t str> {
-        let (mut parts, mut start) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut start = 0;
         for found in self
             .anywhere
             .find_iter(text)
@@ -83,7 +84,9 @@ impl Pattern {
     /// Replaces each match, even an empty one that follows another. In `template`, `$1` and
     /// `${name}` are groups, and a backslash makes the next character plain.
     pub fn replace_all(&self, text: &str, template: &str) -> Result<String, String> {
-        let (mut result, mut copied, mut from) = (String::new(), 0, 0);
+        let mut result = String::new();
+        let mut copied = 0;
+        let mut from = 0;
         while let Some(found) = (from <= text.len())
             .then(|| self.anywhere.captures_at(text, from))
             .flatten()
@@ -109,7 +112,8 @@ impl Pattern {
         out: &mut String,
     ) -> Result<(), String> {
         while let Some(at) = template.find(['$', '\\']) {
-            let (after, is_escape) = (&template[at + 1..], template[at..].starts_with('\\'));
+            let after = &template[at + 1..];
+            let is_escape = template[at..].starts_with('\\');
             out.push_str(&template[..at]);
             // A number goes on for as long as there is such a group.
             let is_group = |length: &usize| {
@@ -159,8 +163,10 @@ impl Pattern {
 
 /// The same pattern as the `regex` crate spells it.
 fn respelt(pattern: &str) -> Result<String, String> {
-    let (mut ours, mut rest, mut class_depth, mut is_unicode) =
-        (String::new(), pattern, 0_usize, false);
+    let mut ours = String::new();
+    let mut rest = pattern;
+    let mut class_depth = 0_usize;
+    let mut is_unicode = false;
     while let Some(next) = rest.chars().next() {
         rest = &rest[next.len_utf8()..];
         match next {

@@ -94,7 +94,8 @@ impl Input {
 
 /// Decodes a YAML file of settings, by the rules of a pipeline file.
 pub fn decode_settings<T: DeserializeOwned>(text: &str) -> Result<T, Vec<Diagnostic>> {
-    let (root, mut errors) = (yaml::parse(text).map_err(|error| vec![error])?, Vec::new());
+    let root = yaml::parse(text).map_err(|error| vec![error])?;
+    let mut errors = Vec::new();
     decode(&root, &Parameters::default(), &mut errors).ok_or(errors)
 }
 

@@ -77,7 +77,8 @@ impl FromStr for ColumnType {
 fn decimal(arguments: &str) -> Option<ColumnType> {
     let arguments = arguments.trim().strip_prefix('(')?.strip_suffix(')')?;
     let (precision, scale) = arguments.split_once(',').unwrap_or((arguments, "0"));
-    let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+    let precision = precision.trim().parse().ok()?;
+    let scale = scale.trim().parse().ok()?;
     ((1..=38).contains(&precision) && scale <= precision)
         .then_some(ColumnType::Decimal(precision, scale))
 }

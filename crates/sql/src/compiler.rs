@@ -160,7 +160,8 @@ impl Compiler {
                 self.state.execution_props().query_execution_start_time,
             );
         let simplifier = ExprSimplifier::new(context.build());
-        let ([first, later @ ..], schema) = (dialect::REWRITES, &scope.schema);
+        let [first, later @ ..] = dialect::REWRITES;
+        let schema = &scope.schema;
         let mut expr = first(expr.unalias_nested().data, schema)?.data;
         for rewrite in later {
             expr = rewrite(simplifier.coerce(expr, schema)?, schema)?.data;

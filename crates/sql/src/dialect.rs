@@ -140,7 +140,8 @@ impl AnalyzerRule for AtEachNode {
 
 /// Rewrites the expressions of `node`, which keep their names.
 fn in_expressions(node: LogicalPlan, rewrite: Rewrite) -> Result<LogicalPlan> {
-    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let schema = merge_schema(&node.inputs());
+    let names = NamePreserver::new(&node);
     let named = |expr: Expr| {
         let name = names.save(&expr);
         Ok(rewrite(expr, &schema)?.update_data(|expr| name.restore(expr)))

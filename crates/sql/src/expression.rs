@@ -189,11 +189,9 @@ impl Expression {
         values: impl IntoIterator<Item = &'a Self>,
         input: &SchemaRef,
     ) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
-        let (schema, props, context) = (
-            DFSchema::try_from(input.clone())?,
-            crate::dialect::props(),
-            PhysicalPlanningContext::default(),
-        );
+        let schema = DFSchema::try_from(input.clone())?;
+        let props = crate::dialect::props();
+        let context = PhysicalPlanningContext::default();
         values
             .into_iter()
             .map(|value| {

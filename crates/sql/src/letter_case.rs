@@ -29,10 +29,8 @@ pub(crate) fn matching_case<T>(
         let Some((missing, scope)) = missing_column(&error) else {
             return Err(Error::from(error).into_diagnostic());
         };
-        let (meant, mut places) = (
-            meant(missing, scope, inputs, &tokens)?,
-            tokens.places_of(&missing.name),
-        );
+        let meant = meant(missing, scope, inputs, &tokens)?;
+        let mut places = tokens.places_of(&missing.name);
         if inputs.contains(&missing.name.as_str()) {
             let qualifier = missing.relation.as_ref().map(|relation| relation.table());
             places.retain(|&place| tokens.qualifier_at(place) == qualifier);

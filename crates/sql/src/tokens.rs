@@ -248,7 +248,8 @@ impl Tokens {
     /// Whether the word at `place` is a whole key of an `order by`, and is an alias somewhere.
     pub fn may_sort_by_alias(&self, place: usize) -> bool {
         use Keyword::{AS, ASC, BY, DESC, GROUP, LIMIT, NULLS, OFFSET, ORDER, PARTITION, SELECT};
-        let (before, after) = (self.before(place), self.at(place + 1));
+        let before = self.before(place);
+        let after = self.at(place + 1);
         let clause = || {
             (0..place)
                 .map(|at| keyword(self.at(at)))

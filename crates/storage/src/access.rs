@@ -137,7 +137,8 @@ impl Access {
         if has_mode && (has_group || !self.depends_on_group()) {
             return Ok(());
         }
-        let (place, group) = (place.display(), self.group);
+        let place = place.display();
+        let group = self.group;
         let refusal = Diagnostic::new(format!(
             "{place} cannot keep its group {group} and its mode {mode:o}"
         ));

@@ -107,10 +107,8 @@ impl Download {
     }
 
     fn start(&self, range: Range<u64>) -> Result<Fetch> {
-        let (object, version) = (
-            self.object.clone(),
-            Some(&self.stamp.version).filter(|tag| !tag.is_empty()),
-        );
+        let object = self.object.clone();
+        let version = Some(&self.stamp.version).filter(|tag| !tag.is_empty());
         let options = GetOptions::new()
             .with_range(Some(range))
             .with_if_match(version);

@@ -59,7 +59,8 @@ impl ObjectLease {
             object,
             version: Mutex::new(Some(version)),
         });
-        let ((beating, stopped), beaten) = (mpsc::channel(), held.clone());
+        let (beating, stopped) = mpsc::channel();
+        let beaten = held.clone();
         let beat = move || {
             while stopped.recv_timeout(BEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
                 // The next may get through.

@@ -67,7 +67,8 @@ impl Outgoing {
         };
         let replaces = object.head()?.as_ref().map(identity);
         let id = object.call(object.bucket.create_multipart(&object.key))?;
-        let (destination, parts) = (destination.to_owned(), Vec::new());
+        let destination = destination.to_owned();
+        let parts = Vec::new();
         let upload = Upload {
             version: VERSION,
             destination,
@@ -121,10 +122,8 @@ impl Write for Outgoing {
 impl Uploading {
     /// Sends the part at hand, and waits until no more than `left` are on their way.
     fn send(&mut self, left: usize) -> Result<()> {
-        let (index, part) = (
-            self.upload.parts.len() + self.sending.len(),
-            std::mem::take(&mut self.part),
-        );
+        let index = self.upload.parts.len() + self.sending.len();
+        let part = std::mem::take(&mut self.part);
         if index == MAX_PARTS {
             return Err(Error::user(format!(
                 "an object holds {} GiB at most",
@@ -132,7 +131,8 @@ impl Uploading {
             )));
         }
         self.upload.bytes += part.len() as u64;
-        let (object, id) = (self.object.clone(), self.upload.id.clone());
+        let object = self.object.clone();
+        let id = self.upload.id.clone();
         let sent = async move {
             object
                 .bucket

@@ -115,12 +115,10 @@ impl RowOperator for Floor {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (name, unit, added, output) = (
-            self.time.clone(),
-            self.unit,
-            self.column.clone(),
-            output.clone(),
-        );
+        let name = self.time.clone();
+        let unit = self.unit;
+        let added = self.column.clone();
+        let output = output.clone();
         Ok(Box::new(move |batch| {
             let last = std::cell::RefCell::new(0..0);
             let starts: TimestampMicrosecondArray =

@@ -171,7 +171,8 @@ impl Layout {
             .iter()
             .find(|field| by.contains(field.name()) && !is_key(field.data_type()))
         {
-            let (name, found) = (key.name(), type_name(key.data_type()));
+            let name = key.name();
+            let found = type_name(key.data_type());
             return refuse(format!(
                 "`{name}` is {found}, which cannot be a key of `{scheme}`"
             ));

@@ -162,7 +162,8 @@ impl Morsel {
             rows,
             ..
         } = self;
-        let (location, path) = (&scan.table.location, &scan.table.segments[segment].add.path);
+        let location = &scan.table.location;
+        let path = &scan.table.segments[segment].add.path;
         let roots =
             columns::names(&scan.columns).filter_map(|name| scan.position(footer.schema(), name));
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
@@ -301,7 +302,8 @@ impl Source for TableSource {
             Err(error) => return vec![Box::new(std::iter::once(Err(error)))],
         };
         segments.retain(|index| self.has(&self.table.segments[*index].add.path));
-        let (table, condition) = (self.table.clone(), task.condition.clone());
+        let table = self.table.clone();
+        let condition = task.condition.clone();
         let scan = Arc::new(Scan {
             table,
             columns: columns.clone(),
@@ -318,7 +320,8 @@ impl Source for TableSource {
                 Some(std::mem::replace(end, *end + weight)..*end)
             })
             .collect_vec();
-        let (mine, mut files_read) = (part.clone(), 0);
+        let mine = part.clone();
+        let mut files_read = 0;
         let near = segments
             .into_iter()
             .zip(spans)

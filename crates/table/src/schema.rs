@@ -91,7 +91,8 @@ impl RowOperator for Fit {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (output, help) = (output.clone(), self.help);
+        let output = output.clone();
+        let help = self.help;
         Ok(Box::new(move |batch| {
             assemble(&output, batch.num_rows(), |to| {
                 fit(column(&batch, to.name())?, to.data_type())?.map_err(

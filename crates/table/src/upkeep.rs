@@ -124,7 +124,8 @@ pub fn stored_layout(location: &Location) -> Result<Option<String>, Diagnostic> 
 
 /// The last `limit` commits that the log still has, the newest first.
 pub fn history(location: &Location, limit: usize) -> Result<Vec<CommitView>, Diagnostic> {
-    let (table, mut commits) = (location.table()?, Vec::new());
+    let table = location.table()?;
+    let mut commits = Vec::new();
     for version in (0..=table.version).rev().take(limit) {
         let Some(actions) = table.actions(version)? else {
             break;
@@ -203,15 +204,13 @@ impl Vacuum {
     pub fn run(&self, location: &Location) -> Result<Vec<Vacuumed>, Diagnostic> {
         let sweep = || {
             let table = location.table()?;
-            let (mut vacuum, mut needed) = (
-                table
-                    .delta
-                    .clone()
-                    .vacuum()
-                    .with_mode(VacuumMode::Full)
-                    .with_dry_run(true),
-                HashSet::new(),
-            );
+            let mut vacuum = table
+                .delta
+                .clone()
+                .vacuum()
+                .with_mode(VacuumMode::Full)
+                .with_dry_run(true);
+            let mut needed = HashSet::new();
             if let Some(retain) = self
                 .retain
                 .map(|retain| TimeDelta::seconds(retain.seconds.into()))

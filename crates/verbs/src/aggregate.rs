@@ -49,7 +49,8 @@ impl Verb for Aggregate {
                 ))
                 .help("name a column"));
         }
-        let (keys, scope) = (step.named_terms(&self.by, &inputs[0]), inputs[0].scope());
+        let keys = step.named_terms(&self.by, &inputs[0]);
+        let scope = inputs[0].scope();
         let mut values = Vec::new();
         for (name, sql) in self.values.iter() {
             if keys.iter().any(|(key, _)| *key == name.value) {
@@ -66,7 +67,8 @@ impl Verb for Aggregate {
         if !self.keep_order || !inputs[0].has_ordinal() {
             return Ok(aggregate(step, &inputs[0], keys, values)?.into());
         }
-        let (place, mut first) = (step.hidden("order"), inputs[0].column(ORDINAL));
+        let place = step.hidden("order");
+        let mut first = inputs[0].column(ORDINAL);
         first.expr = min(first.expr);
         values.push((
             place.clone(),
@@ -108,7 +110,8 @@ pub fn aggregate(
         .map(|((name, _), column)| (name.clone(), input.column(column)))
         .collect_vec();
 
-    let (mut calls, mut results) = (IndexSet::new(), Vec::new());
+    let mut calls = IndexSet::new();
+    let mut results = Vec::new();
     for (name, Spanned { value, span }) in values {
         let value =
             value.extract(

@@ -189,7 +189,9 @@ fn holds_for_no_rows(step: &mut StepPlanner<'_, '_>, sql: &Spanned<Sql>) -> bool
 
 impl Check {
     fn check_totals(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) -> Result<(), Diagnostic> {
-        let (scope, mut values, mut rules) = (input.scope(), Vec::new(), Vec::new());
+        let scope = input.scope();
+        let mut values = Vec::new();
+        let mut rules = Vec::new();
         for (name, sql) in self.totals.iter() {
             let condition = step
                 .expression(sql, &scope)
@@ -253,9 +255,11 @@ struct Verdicts {
 
 impl Verdicts {
     fn new(step: &mut StepPlanner<'_, '_>, input: &Edge, rules: Vec<(String, Expression)>) -> Self {
-        let (mut columns, mut verdicts) = (input.all_columns().collect_vec(), Vec::new());
+        let mut columns = input.all_columns().collect_vec();
+        let mut verdicts = Vec::new();
         for (name, rule) in rules {
-            let (column, label) = (step.hidden(&name), rule.to_string());
+            let column = step.hidden(&name);
+            let label = rule.to_string();
             columns.push((
                 column.clone(),
                 Expression::new(rule.expr.is_true(), &DataType::Boolean).labelled(&label),
@@ -312,7 +316,8 @@ impl Verdicts {
         is_fatal: bool,
         subject: &'static str,
     ) {
-        let (failing, failed) = (self.failing(step), step.hidden(FAILED_RULES));
+        let failing = self.failing(step);
+        let failed = step.hidden(FAILED_RULES);
         let failing = step.extend(&failing, vec![(failed.clone(), self.failed_rules())]);
         let failing = step.single(&failing, "failures are reported in order");
         step.terminal(

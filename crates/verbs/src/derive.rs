@@ -23,7 +23,8 @@ impl Verb for Derive {
         let mut edge = inputs[0].clone();
         // Entries are compiled over `known`, and worked out together until one reads another's
         // result.
-        let (mut known, mut pending) = (edge.clone(), Pending::default());
+        let mut known = edge.clone();
+        let mut pending = Pending::default();
         for (name, sql) in self.0.iter() {
             let value = step.expression(sql, &known.scope());
             if value
@@ -77,10 +78,8 @@ impl Pending {
         value: Expression,
         span: Span,
     ) -> Result<Expression, Diagnostic> {
-        let (calls, mut columns) = (
-            value.calls(|part| matches!(part, Expr::WindowFunction(_))),
-            Vec::new(),
-        );
+        let calls = value.calls(|part| matches!(part, Expr::WindowFunction(_)));
+        let mut columns = Vec::new();
         if calls.is_empty() {
             return Ok(value);
         }
@@ -88,11 +87,10 @@ impl Pending {
             let Expr::WindowFunction(function) = call else {
                 continue;
             };
-            let (column, function) = (step.hidden(function.fun.name()), (**function).clone());
-            let (partition_by, order_by) = (
-                function.params.partition_by.clone(),
-                function.params.order_by.clone(),
-            );
+            let column = step.hidden(function.fun.name());
+            let function = (**function).clone();
+            let partition_by = function.params.partition_by.clone();
+            let order_by = function.params.order_by.clone();
             let is_drawn = partition_by
                 .iter()
                 .chain(order_by.iter().map(|key| &key.expr))
@@ -199,10 +197,8 @@ fn window(
         groups: groups.clone(),
         calls: calls.collect(),
     };
-    let (results, is_volatile) = (
-        operator.results(&input.schema)?,
-        operator.calls.iter().any(|(_, call)| call.is_volatile()),
-    );
+    let results = operator.results(&input.schema)?;
+    let is_volatile = operator.calls.iter().any(|(_, call)| call.is_volatile());
     Ok(step.in_groups(&input, &groups, &within, |step, sorted| {
         let output = results.iter().fold(sorted.clone(), |edge, result| {
             edge.with_column(result.name(), result.data_type())

@@ -93,7 +93,8 @@ impl Verb for Diff {
             },
         )?;
 
-        let (column, scope) = (|name: &String| Expression::reference(name), joined.scope());
+        let column = |name: &String| Expression::reference(name);
+        let scope = joined.scope();
         let lacks = |version: &Version| column(&version.keys[version.keys.len() - 1]).is_null();
         let typed = |step: &StepPlanner<'_, '_>, value: datafusion::common::Result<Expr>, label| {
             Ok::<_, Error>(step.sql.prepare(value?, &scope)?.labelled(label))
@@ -157,7 +158,8 @@ impl Diff {
         input: &Edge,
         added: &Map<Sql>,
     ) -> (Edge, Version) {
-        let (mut outputs, all) = (Vec::new(), input.visible_columns().collect_vec());
+        let mut outputs = Vec::new();
+        let all = input.visible_columns().collect_vec();
         let compared = self
             .compare
             .as_ref()
@@ -175,7 +177,8 @@ impl Diff {
             };
             values.into_iter().map(hide).collect_vec()
         });
-        let (hidden, column) = (step.project(input, outputs), step.hidden("repeat"));
+        let hidden = step.project(input, outputs);
+        let column = step.hidden("repeat");
         let grouped = step.grouped(&hidden, &keys);
         let sorted = step.clustered(&grouped, &keys, &[]);
         let output = step.unordered(&sorted.with_column(&column, &DataType::Int64));

@@ -51,7 +51,8 @@ impl Verb for Files {
     const INPUTS: RangeInclusive<usize> = 0..=0;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
-        let (matching, excluding) = (self.matching.as_ref(), self.excluding.as_ref());
+        let matching = self.matching.as_ref();
+        let excluding = self.excluding.as_ref();
         let filter = NameFilter {
             path: &self.path,
             matching,
@@ -65,10 +66,8 @@ impl Verb for Files {
         let columns = COLUMNS
             .into_iter()
             .chain(self.content.then_some(("content", ColumnType::Text)));
-        let (schema, rows) = (
-            schema_of(columns.map(|(name, kind)| field(name, &arrow_type(kind)))),
-            files.len(),
-        );
+        let schema = schema_of(columns.map(|(name, kind)| field(name, &arrow_type(kind))));
+        let rows = files.len();
         Ok(step.source(Listed(files), schema, 1, rows as u64).into())
     }
 }
@@ -88,15 +87,14 @@ impl Source for Listed {
         _: Arc<SourceMetrics>,
     ) -> Vec<Lane> {
         let lane = |copy: usize| -> Lane {
-            let (columns, files) = (
-                columns.clone(),
-                self.0
-                    .clone()
-                    .into_iter()
-                    .zip(0..)
-                    .skip(copy)
-                    .step_by(share.of),
-            );
+            let columns = columns.clone();
+            let files = self
+                .0
+                .clone()
+                .into_iter()
+                .zip(0..)
+                .skip(copy)
+                .step_by(share.of);
             Box::new(files.map(move |(file, place)| {
                 assemble(&columns, 1, |column| value(&file, place, column.name()))
             }))

@@ -33,10 +33,8 @@ impl Verb for Generate {
                 .iter()
                 .map(|name| field(name.as_str(), &DataType::Int64)),
         );
-        let (rows, pieces) = (
-            self.rows,
-            self.rows / (4 * step.blueprint.settings.batch_rows as u64),
-        );
+        let rows = self.rows;
+        let pieces = self.rows / (4 * step.blueprint.settings.batch_rows as u64);
         Ok(step.source(self, schema, pieces as usize, rows).into())
     }
 }
@@ -53,16 +51,12 @@ impl Source for Generate {
         share: &Share,
         _: Arc<SourceMetrics>,
     ) -> Vec<Lane> {
-        let (rows, batch_rows) = (
-            self.rows.min(task.rows_wanted.unwrap_or(u64::MAX)),
-            task.run.settings.batch_rows,
-        );
+        let rows = self.rows.min(task.rows_wanted.unwrap_or(u64::MAX));
+        let batch_rows = task.run.settings.batch_rows;
         // The copies take batches in turn, so that none must wait long for a merge.
         let lane = |copy: usize| -> Lane {
-            let (columns, starts) = (
-                columns.clone(),
-                ((copy * batch_rows) as u64..rows).step_by(batch_rows * share.of),
-            );
+            let columns = columns.clone();
+            let starts = ((copy * batch_rows) as u64..rows).step_by(batch_rows * share.of);
             Box::new(starts.map(move |start| {
                 let end = rows.min(start.saturating_add(batch_rows as u64));
                 assemble(

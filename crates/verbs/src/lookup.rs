@@ -112,24 +112,20 @@ impl Verb for Lookup {
         let preference = self.preference(step, &mut table);
         // With equal keys alone, the matches are the same for every row, and are ranked once. Else
         // each row ranks its own.
-        let (row, is_first) = (
-            condition.is_some().then(|| step.hidden("row")),
-            step.hidden("the first match"),
-        );
+        let row = condition.is_some().then(|| step.hidden("row"));
+        let is_first = step.hidden("the first match");
         match &row {
             Some(row) => rows.edge = step.with_row_number(&rows.edge, row),
             None => {
                 table.edge = self.ranked(step, &table.edge, &table.keys, &preference, &is_first)
             }
         }
-        let (keys, kind) = (
-            rows.keys.clone(),
-            if self.missing == Missing::Drop {
-                JoinKind::Inner
-            } else {
-                JoinKind::Left
-            },
-        );
+        let keys = rows.keys.clone();
+        let kind = if self.missing == Missing::Drop {
+            JoinKind::Inner
+        } else {
+            JoinKind::Left
+        };
         let open_since = rows.edge.open_since.clone();
         let pairing = Pairing {
             kind,
@@ -165,13 +161,15 @@ impl Verb for Lookup {
                 step.row_expression(sql, &inputs[0].scope())
             });
             let data_type = common_type(&value.data_type, &default.data_type).ok_or_else(|| {
-                let (ours, theirs) = (type_name(&value.data_type), type_name(&default.data_type));
+                let ours = type_name(&value.data_type);
+                let theirs = type_name(&default.data_type);
                 name.error(format!(
                     "`{}` is {ours}, and its default is {theirs}",
                     name.value
                 ))
             })?;
-            let (label, value) = (value.to_string(), value.cast(&data_type).expr);
+            let label = value.to_string();
+            let value = value.cast(&data_type).expr;
             let either =
                 when(Expression::reference(&found), value).otherwise(default.cast(&data_type).expr);
             outputs.push((

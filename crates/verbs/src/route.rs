@@ -29,7 +29,8 @@ impl Verb for Route {
                 "give at least one output and its condition",
             ));
         }
-        let (input, scope) = (step.in_copies(&inputs[0]), inputs[0].scope());
+        let input = step.in_copies(&inputs[0]);
+        let scope = inputs[0].scope();
         let conditions = self
             .0
             .iter()

@@ -41,7 +41,8 @@ impl Verb for Rows {
             .map(|(name, column_type)| (name.value.clone(), column_type.value))
             .collect_vec();
         let batch = literal_rows(step, &columns, &self.values)?;
-        let (schema, rows) = (batch.schema(), batch.num_rows() as u64);
+        let schema = batch.schema();
+        let rows = batch.num_rows() as u64;
         Ok(step.source(Literal(batch), schema, 1, rows).into())
     }
 }
@@ -103,17 +104,16 @@ impl Source for Literal {
     ) -> Vec<Lane> {
         let rows = self.0.num_rows();
         let lane = |lane: usize| -> Lane {
-            let (start, end) = (rows * lane / share.of, rows * (lane + 1) / share.of);
+            let start = rows * lane / share.of;
+            let end = rows * (lane + 1) / share.of;
             let ordinals = Arc::new(UInt64Array::from_iter_values(start as u64..end as u64));
-            let (own, batch_rows) = (
-                with_column(
-                    &self.0.slice(start, end - start),
-                    columns,
-                    ORDINAL,
-                    ordinals,
-                ),
-                task.run.settings.batch_rows,
+            let own = with_column(
+                &self.0.slice(start, end - start),
+                columns,
+                ORDINAL,
+                ordinals,
             );
+            let batch_rows = task.run.settings.batch_rows;
             Box::new(std::iter::once(own.map(|own| slices(own, batch_rows))).flatten_ok())
         };
         share.copies.clone().map(lane).collect()

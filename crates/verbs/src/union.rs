@@ -135,7 +135,8 @@ pub(crate) fn all_columns(
             match common_type(ours, column.data_type()) {
                 Some(common) => *ours = common,
                 None => {
-                    let (name, theirs) = (column.name(), type_name(column.data_type()));
+                    let name = column.name();
+                    let theirs = type_name(column.data_type());
                     let message = format!(
                         "`{name}` is {theirs} in `{}`, and {} in the inputs before it",
                         reference.step,

@@ -41,7 +41,8 @@ impl Verb for Unpivot {
                 let column = input.resolve(old)?;
                 let own = input.type_of(&column);
                 *data_type = common_type(data_type, &own).ok_or_else(|| {
-                    let (own, others) = (type_name(&own), type_name(data_type));
+                    let own = type_name(&own);
+                    let others = type_name(data_type);
                     old.error(format!(
                         "`{column}` is {own}, and the other sources of `{}` are {others}",
                         new.value
@@ -79,7 +80,8 @@ impl Verb for Unpivot {
             outputs.push((name.value.clone(), list.labelled("a list of the values")));
             lists.push(name.value.clone());
         }
-        let (listed, position) = (step.project(input, outputs), step.hidden("position"));
+        let listed = step.project(input, outputs);
+        let position = step.hidden("position");
         Ok(explode(step, &listed, lists, position, false)?.into())
     }
 }

@@ -98,7 +98,8 @@ fn way(from: &Path, to: &Path) -> io::Result<PathBuf> {
         });
         io::Result::Ok(found.unwrap_or(whole))
     };
-    let (from, to) = (real(from)?, real(to)?);
+    let from = real(from)?;
+    let to = real(to)?;
     let shared = from
         .iter()
         .zip(&to)
@@ -137,9 +138,11 @@ fn folder(source: &Path, arguments: &ImportArgs) -> Result<(), Error> {
         .into_iter()
         .try_collect()
         .map_err(Error::failed)?;
-    let (mut lines, mut blocked_by, mut taken) =
-        (Vec::new(), BTreeMap::<String, usize>::new(), HashSet::new());
-    let (mut converted, mut blocked) = (0, 0);
+    let mut lines = Vec::new();
+    let mut blocked_by = BTreeMap::<String, usize>::new();
+    let mut taken = HashSet::new();
+    let mut converted = 0;
+    let mut blocked = 0;
     for path in all.iter().map(DirEntry::path).filter(|path| path.is_file()) {
         let name = path.strip_prefix(source).unwrap_or(path);
         if path

@@ -71,7 +71,8 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             Ok(())
         }
         Command::Check { pipeline } => {
-            let (name, pipeline) = (pipeline.file.path.clone(), pipeline.load(registry)?);
+            let name = pipeline.file.path.clone();
+            let pipeline = pipeline.load(registry)?;
             console::warnings(&pipeline.origin.clone(), &pipeline.check()?);
             console::note(&format!("{} is valid\n", name.display()));
             Ok(())

@@ -73,10 +73,8 @@ fn prepare_to(stop: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         let _entered = runtime.enter();
         signal(kind).map_err(Error::failed)
     };
-    let (mut interrupt, mut terminate) = (
-        listen(SignalKind::interrupt())?,
-        listen(SignalKind::terminate())?,
-    );
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     // With a handler, going past a limit on file size is an error like a full disk, and not the end
     // of the process.
     drop(listen(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);

@@ -16,9 +16,13 @@ const TABLE_ROWS: usize = 10_000;
 
 /// Returns the number of rows.
 pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Error> {
-    let (schema, csv, mut rows) = (previewed.schema.clone(), CsvRows::PLAIN, 0);
+    let schema = previewed.schema.clone();
+    let csv = CsvRows::PLAIN;
+    let mut rows = 0;
     console::data(|out| {
-        let (mut text, mut page, mut page_rows) = (String::new(), Vec::new(), 0);
+        let mut text = String::new();
+        let mut page = Vec::new();
+        let mut page_rows = 0;
         if format == RowFormat::Csv {
             csv.header(&schema, &mut text);
         }

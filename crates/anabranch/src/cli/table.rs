@@ -210,23 +210,19 @@ pub(super) fn execute(command: TableCommand) -> Result<(), Error> {
             force,
             dry_run,
         } => {
-            let (vacuum, location) = (
-                Vacuum {
-                    retain,
-                    is_forced: force,
-                    is_dry_run: dry_run,
-                },
-                table.location()?,
-            );
+            let vacuum = Vacuum {
+                retain,
+                is_forced: force,
+                is_dry_run: dry_run,
+            };
+            let location = table.location()?;
             vacuum.check(&location).map_err(Error::invalid_because)?;
             let files = vacuum.run(&location).map_err(Error::failed)?;
             table.listing.print(&files, [">size", "path"], |file| {
                 [size(file.bytes), file.path.clone()]
             })?;
-            let (verb, bytes) = (
-                if dry_run { "would delete" } else { "deleted" },
-                files.iter().map(|file| file.bytes).sum(),
-            );
+            let verb = if dry_run { "would delete" } else { "deleted" };
+            let bytes = files.iter().map(|file| file.bytes).sum();
             console::note(&format!(
                 "{verb} {}, {}\n",
                 counted(files.len() as u64, "file"),
@@ -273,7 +269,9 @@ pub(super) fn compact(
         },
     )?;
 
-    let (mut done, mut due, mut failures) = (Vec::new(), 0, Vec::new());
+    let mut done = Vec::new();
+    let mut due = 0;
+    let mut failures = Vec::new();
     for ChunkOutcome {
         chunk,
         before,

@@ -99,7 +99,8 @@ fn a_kill_at_any_step_is_made_good(kind: Kind) {
         );
     }
     let test = format!("databases::{kind:?}::a_kill_at_any_step_is_made_good").to_lowercase();
-    let (server, mut published) = (Server::start(kind), BTreeSet::new());
+    let server = Server::start(kind);
+    let mut published = BTreeSet::new();
     let sandbox = &server.sandbox;
     let is_killed_at = |step| {
         sandbox.printed("rm -rf out; for client in client client1; do $client 'drop table if exists appended; drop table if exists merged'; done");
@@ -358,7 +359,8 @@ fn no_output_holds_the_password(kind: Kind) {
 
 #[test]
 fn a_freeze_does_not_count_against_the_time_to_connect() {
-    let (sandbox, mute) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = Sandbox::new();
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     for (scheme, option) in [
         ("postgres", "connect_timeout"),
         ("mysql", "connect-timeout"),

@@ -119,7 +119,8 @@ fn replication_of_all_tables_goes_on_and_a_crash_loses_nothing() {
 /// Starts pgbouncer with a pool called after each mode, and returns its URL, in which `POOL` stands
 /// for that name.
 fn start_pooler(server: &Server, round_robin: u8) -> (Process, String) {
-    let (port, folder) = (server.port, server.folder().display());
+    let port = server.port;
+    let folder = server.folder().display();
     let script = format!(
         r#"echo '"tester" "{PASSWORD}"' >users
         cat >pooler.ini <<END

@@ -13,7 +13,8 @@ fn key(row: usize) -> usize {
 /// Runs `steps` below a source of 25 MB, and returns the last one's `id` and `key`, and whether it
 /// had to spill.
 fn run(steps: &str) -> (Vec<String>, bool) {
-    let (sandbox, padding) = (Sandbox::new(), "p".repeat(240));
+    let sandbox = Sandbox::new();
+    let padding = "p".repeat(240);
     sandbox.write(
         "in.csv",
         csv("id,key,wide", ROWS, |id| {

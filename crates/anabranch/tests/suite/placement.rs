@@ -88,7 +88,9 @@ fn randomize_is_repeatable_and_uniform() {
 
         // Each tenth of the input against each partition, and against each tenth of the place in a
         // partition.
-        let (mut placement, mut position, mut neighbours) = ([0; 40], [0; 100], [0; 16]);
+        let mut placement = [0; 40];
+        let mut position = [0; 100];
+        let mut neighbours = [0; 16];
         let mut partition_of = vec![0; ROWS];
         for (partition, ids) in partitions.iter().enumerate() {
             for (place, id) in ids

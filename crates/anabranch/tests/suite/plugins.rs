@@ -15,7 +15,8 @@ pub fn example_program(name: &str) -> (PathBuf, PathBuf) {
 
 /// What an example prints, given `command` and its pipeline file.
 fn example(name: &str, command: Option<&str>) -> String {
-    let (sandbox, (program, pipeline)) = (Sandbox::new(), example_program(name));
+    let sandbox = Sandbox::new();
+    let (program, pipeline) = example_program(name);
     let output = sandbox
         .command(program)
         .args(command)

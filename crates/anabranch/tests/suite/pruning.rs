@@ -115,11 +115,10 @@ impl Column {
     }
 
     fn test(&self, rng: &mut StdRng) -> String {
-        let (name, op) = (
-            self.name,
-            ["=", "=", "<>", "<", "<=", ">", ">="].choose(rng).unwrap(),
-        );
-        let (one, other) = (self.literal(rng), self.literal(rng));
+        let name = self.name;
+        let op = ["=", "=", "<>", "<", "<=", ">", ">="].choose(rng).unwrap();
+        let one = self.literal(rng);
+        let other = self.literal(rng);
         match (rng.random_range(0..10), self.sql_type) {
             (0, _) => format!("{name} is null"),
             (1, _) => format!(
@@ -214,11 +213,9 @@ impl Store {
 }
 
 fn check(seed: usize, store: Store) {
-    let (rng, all, sandbox) = (
-        &mut StdRng::seed_from_u64(seed as u64),
-        columns(),
-        Sandbox::new(),
-    );
+    let rng = &mut StdRng::seed_from_u64(seed as u64);
+    let all = columns();
+    let sandbox = Sandbox::new();
     let key = [&all[seed % all.len()], &all[(seed + 3) % all.len()]];
     let key = &key[..rng.random_range(1..=2)];
     let mut cell = |column: &Column| {
@@ -278,7 +275,8 @@ fn check(seed: usize, store: Store) {
         let report = sandbox.run(&json!({"steps": steps}).to_string(), "");
         (sorted(sandbox.rows("found.csv")), report)
     };
-    let ((expected, _), (pruned, report)) = (found(json!("plain.arrow")), found(source));
+    let (expected, _) = found(json!("plain.arrow"));
+    let (pruned, report) = found(source);
     for (index, filter) in filters.iter().enumerate() {
         let of = |rows: &[String]| {
             rows.iter()

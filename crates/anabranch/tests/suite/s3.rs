@@ -109,11 +109,9 @@ fn a_kill_at_any_step_is_made_good() {
     at_each_step(|step| {
         run(sandbox, step, "--param batch=old");
         assert!(is_killed_at(sandbox, TEST, step));
-        let (killed, found, new) = (
-            Instant::now(),
-            batches(sandbox, step),
-            ["new", "new old", "new old"],
-        );
+        let killed = Instant::now();
+        let found = batches(sandbox, step);
+        let new = ["new", "new old", "new old"];
         let fresh = (0..3)
             .take_while(|&target| found[target] == new[target])
             .count();
@@ -198,10 +196,8 @@ fn a_frozen_run_that_is_taken_for_dead_spoils_nothing() {
 #[test]
 fn an_upload_that_the_store_has_dropped_is_made_again() {
     const DECIDED: usize = STEPS / 2;
-    let (abort, spoil) = (
-        "uploadId=ID' -X DELETE",
-        "partNumber=1&uploadId=ID' -X PUT --data-binary other",
-    );
+    let abort = "uploadId=ID' -X DELETE";
+    let spoil = "partNumber=1&uploadId=ID' -X PUT --data-binary other";
     // Another run can only report the loss.
     let cases = [
         ("file.csv", abort, true),
@@ -270,7 +266,8 @@ fn a_listing_goes_past_a_thousand_objects() {
 #[test]
 fn a_large_object_goes_in_parts_or_not_at_all() {
     let server = Server::start(Kind::S3);
-    let (sandbox, rig) = (&server.sandbox, Rig::near(&server.sandbox, 2));
+    let sandbox = &server.sandbox;
+    let rig = Rig::near(&server.sandbox, 2);
     sandbox.write(
         "rows.csv",
         csv("n,padding", 40_000, |n| format!("{n},{n:x>1000}")),
@@ -304,7 +301,8 @@ fn a_large_object_goes_in_parts_or_not_at_all() {
 #[test]
 fn a_store_that_cannot_be_used_is_a_clear_error() {
     let server = Server::start(Kind::S3);
-    let (sandbox, mute) = (&server.sandbox, TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = &server.sandbox;
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let [(_, _), (_, secret), (_, nowhere)] = NO_STORE;
     let faults = [
         (

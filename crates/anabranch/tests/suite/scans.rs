@@ -18,7 +18,8 @@ steps:
 
 /// The report's `scans`, and the bytes that the process read as a multiple of the file's size.
 fn passes(first_line: &str, environment: &str, flags: &str) -> (u64, f64) {
-    let (sandbox, note) = (Sandbox::new(), "n".repeat(80));
+    let sandbox = Sandbox::new();
+    let note = "n".repeat(80);
     let events = csv("id,shop,amount,note", ROWS, |id| {
         format!("{id},{},{},{note}", id % 2, id % 1000)
     });

@@ -95,7 +95,8 @@ fn free_port() -> u16 {
 
 impl Server {
     pub fn start(kind: Kind) -> Self {
-        let (sandbox, folder) = (Sandbox::new(), TempDir::new().unwrap());
+        let sandbox = Sandbox::new();
+        let folder = TempDir::new().unwrap();
         let mut server = Self {
             sandbox,
             port: 0,
@@ -188,7 +189,8 @@ impl Server {
 
     /// A script that runs in the server's folder, as the server's user.
     pub fn shell(&self, script: &str) -> Command {
-        let (mut command, log) = (Command::new("bash"), self.folder.path().join("log"));
+        let mut command = Command::new("bash");
+        let log = self.folder.path().join("log");
         let log = File::options().create(true).append(true).open(log).unwrap();
         command
             .args(["-ec", script])
@@ -236,7 +238,8 @@ impl Server {
 
     /// Says whether the server has got its port.
     fn listen(&mut self, port: u16) -> bool {
-        let ([(_, user), (_, secret), _], logged) = (NO_STORE, self.log_length());
+        let [(_, user), (_, secret), _] = NO_STORE;
+        let logged = self.log_length();
         // The zones and the modes are not those that a careless client would assume.
         let (script, is_ready) = match self.kind {
             Kind::Postgres => (
@@ -295,7 +298,8 @@ impl Server {
 
     /// Tells the sandbox where the server is.
     fn introduce(&mut self) {
-        let (port, file) = (self.port, self.sandbox.path("shop").display().to_string());
+        let port = self.port;
+        let file = self.sandbox.path("shop").display().to_string();
         let (base, client) = match self.kind {
             Kind::Postgres => (
                 format!("postgres://tester:{PASSWORD_IN_URL}@127.0.0.1:{port}/shop"),

@@ -128,10 +128,8 @@ fn overtaken(ours: &str, theirs: &str) -> String {
 fn a_write_that_is_overtaken_loses_nothing() {
     let upsert = |rows| write(rows, "mode: upsert, key: id");
     let append = write("[[3, 2026-01-01, theirs], [4, 2026-01-02, theirs]]", "");
-    let (update, insert) = (
-        upsert("[[1, 2026-01-01, ours]]"),
-        upsert("[[3, 2026-01-01, ours]]"),
-    );
+    let update = upsert("[[1, 2026-01-01, ours]]");
+    let insert = upsert("[[3, 2026-01-01, ours]]");
     assert_eq!(overtaken(&update, "table compact t"), "1,ours 2,old");
     assert_eq!(
         overtaken(&update, &upsert("[[2, 2026-01-02, theirs]]")),

@@ -191,7 +191,8 @@ fn a_change_that_hides_from_the_size_or_the_time_is_read_again() {
 
 #[test]
 fn each_format_gives_one_version_or_fails() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     sandbox.write("old.csv", version("old", ROWS));
     sandbox.write("new.csv", version("new", ROWS + 1));
     for format in [
@@ -244,7 +245,8 @@ fn each_format_gives_one_version_or_fails() {
 
 #[test]
 fn a_log_that_grows_is_read_up_to_a_whole_line() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     let grow = format!("printf 'log,{MANY_ROWS}\\nlog,2' >> log.csv");
     sandbox.write("log.csv", version("log", MANY_ROWS));
     assert_eq!(
@@ -298,7 +300,8 @@ fn a_log_that_grows_is_read_up_to_a_whole_line() {
 
 #[test]
 fn a_folder_is_read_as_one_commit() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     sandbox.write("writer.yaml", writer("lake/out/"));
     let write = |flags: &str| {
         drop(sandbox.printed(&format!("anabranch run -q writer.yaml -p parts=31 {flags}")))

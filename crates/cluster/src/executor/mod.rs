@@ -135,10 +135,8 @@ impl Process<'_> {
         let own = listen
             .advertised(scheduler)
             .map_err(|error| Refusal::Passing(error.message))?;
-        let (id, address) = (
-            uuid::Uuid::new_v4().to_string(),
-            SocketAddr::new(own, self.port),
-        );
+        let id = uuid::Uuid::new_v4().to_string();
+        let address = SocketAddr::new(own, self.port);
         let member = Member {
             id,
             name: name.clone(),

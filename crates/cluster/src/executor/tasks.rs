@@ -155,10 +155,8 @@ impl Task {
             monitor,
         }: &Engagement,
     ) -> Outcome {
-        let (mut told, mut ended) = (
-            monitor.rows_read(),
-            std::pin::pin!(assignment.run(self.id.stage)),
-        );
+        let mut told = monitor.rows_read();
+        let mut ended = std::pin::pin!(assignment.run(self.id.stage));
         loop {
             let outcome = timeout(PROGRESS_INTERVAL, &mut ended).await;
             let rows = monitor.rows_read();
@@ -191,7 +189,8 @@ impl Task {
             engaged,
             ..
         } = self.tasks.clone();
-        let (worker, entry) = (self.id.worker, (self.key.clone(), self.id.worker));
+        let worker = self.id.worker;
+        let entry = (self.key.clone(), self.id.worker);
         if let Some(engagement) = engaged.lock().get(&entry) {
             return Ok(engagement.clone());
         }

@@ -57,13 +57,15 @@ fn bind(graph: &mut ExecutionGraphBox, free: &mut HashMap<String, u32>) -> Optio
     if graph.running_stages().is_empty() {
         return None;
     }
-    let (job_id, session_id) = (graph.job_id().clone(), graph.session_id().to_owned());
+    let job_id = graph.job_id().clone();
+    let session_id = graph.session_id().to_owned();
     // After a loss, Ballista offers stages and tasks again. They stay unbound until the attempt is
     // cancelled.
     let running = graph
         .fetch_running_stage(&[])
         .filter(|running| running.stage_attempt_num == 0)?;
-    let (plan, mut bound) = (running.plan.clone(), Vec::new());
+    let plan = running.plan.clone();
+    let mut bound = Vec::new();
     let stage = Stage::of(&*plan)?;
     let mut pending = running.pending.next_slice(usize::MAX);
     pending.retain(|&partition| {

@@ -104,10 +104,8 @@ impl SchedulerHandler {
             finished_job_state_clean_up_interval_seconds: 1,
             ..SchedulerConfig::default()
         });
-        let (cluster, metrics) = (
-            BallistaCluster::new_from_config(&config).await?,
-            default_metrics_collector()?,
-        );
+        let cluster = BallistaCluster::new_from_config(&config).await?;
+        let metrics = default_metrics_collector()?;
         let mut ballista = Ballista::new(
             address.to_string(),
             cluster,
@@ -121,10 +119,8 @@ impl SchedulerHandler {
             .create_or_update_session("anabranch", &default_config_producer())
             .await?;
 
-        let (roster, mut changes) = (
-            Arc::<Mutex<Roster>>::default(),
-            ballista.cluster_state_events().await?,
-        );
+        let roster = Arc::<Mutex<Roster>>::default();
+        let mut changes = ballista.cluster_state_events().await?;
         let handler = Self {
             ballista,
             session,
@@ -142,10 +138,8 @@ impl SchedulerHandler {
     }
 
     fn attend(self, member: Member) -> Result<Replies<String>, Status> {
-        let (id, line) = (
-            member.id.clone(),
-            format!("executor `{}` joins from {}", member.name, member.address),
-        );
+        let id = member.id.clone();
+        let line = format!("executor `{}` joins from {}", member.name, member.address);
         let membership = self.roster.lock().admit(member)?;
         tracing::info!("{line}");
         let wake_ups = stream::unfold(self.stage_starts.clone(), async |mut starts| {

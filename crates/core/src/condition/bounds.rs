@@ -98,12 +98,10 @@ fn evaluate(condition: &Condition, bounds: &HashMap<&str, Bounds>, total: usize)
 impl Bounds {
     /// Of files in each of which the column has one of `values` throughout.
     pub fn constant(values: &ArrayRef) -> Self {
-        let (files, nulls) = (
-            values.len(),
-            (0..values.len())
-                .map(|file| u64::from(values.is_null(file)))
-                .collect(),
-        );
+        let files = values.len();
+        let nulls = (0..values.len())
+            .map(|file| u64::from(values.is_null(file)))
+            .collect();
         Self {
             lengths: vec![1; files],
             min: values.clone(),
@@ -164,7 +162,8 @@ fn may_compare(
                 .unary::<_, Float64Type>(|x| if x == 0.0 { zero } else { x }),
         ))
     };
-    let (min, max) = (widened(min, -0.0)?, widened(max, 0.0)?);
+    let min = widened(min, -0.0)?;
+    let max = widened(max, 0.0)?;
     let value = Scalar::new(cast(&value.to_array()?, min.data_type())?);
     match op {
         Operator::Eq => and_kleene(&cmp::lt_eq(&min, &value)?, &cmp::gt_eq(&max, &value)?),

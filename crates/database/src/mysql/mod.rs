@@ -265,7 +265,8 @@ impl Connection for MySql {
     }
 
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
-        let (values, failed) = (bound(query)?, |cause| error(&self.address, &cause));
+        let values = bound(query)?;
+        let failed = |cause| error(&self.address, &cause);
         call(&self.stop, async {
             let mut rows = self
                 .connection
@@ -389,7 +390,9 @@ impl Connection for MySql {
             .join(", ");
         let start = format!("INSERT INTO {} ({names})", self.table(table));
         let most_bytes = STATEMENT_BYTES.min(self.packet_bytes / 2);
-        let (mut pending, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut pending = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         for batch in batches {
             let batch = batch?;
             let encoded = columns

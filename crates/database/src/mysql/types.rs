@@ -33,7 +33,9 @@ const BIT: &str = "bit";
 
 /// A column as a statement's description gives it, which does not say how it was declared.
 pub(super) fn column(wire: &mysql_async::Column) -> Column {
-    let (name, length, decimals) = (wire.name_str(), wire.column_length(), wire.decimals());
+    let name = wire.name_str();
+    let length = wire.column_length();
+    let decimals = wire.decimals();
     let is_unsigned = wire.flags().contains(ColumnFlags::UNSIGNED_FLAG);
     let plain = |data_type| Column::new(&name, "", data_type);
     let fraction = Some(Limit::Fraction(decimals.into()));

@@ -55,14 +55,14 @@ struct Server {
 
 pub(crate) fn login(url: &str, folder: &Path) -> Result<Arc<dyn Login>, Diagnostic> {
     let mut url = ServerUrl::parse(url, folder)?;
-    let (host, port) = (
-        url.take("host").unwrap_or("localhost".into()),
-        url.number("port")?.unwrap_or(3306),
-    );
+    let host = url.take("host").unwrap_or("localhost".into());
+    let port = url.number("port")?.unwrap_or(3306);
     let name = url
         .take("dbname")
         .ok_or_else(|| Diagnostic::new("the URL names no database"))?;
-    let (user, socket, authority) = (url.take("user"), url.path("socket"), url.path("ssl-ca"));
+    let user = url.take("user");
+    let socket = url.path("socket");
+    let authority = url.path("ssl-ca");
     let socket = socket.map(|path| path.to_string_lossy().into_owned());
     let default = if authority.is_some() {
         Mode::VerifyIssuer

@@ -64,12 +64,11 @@ pub(super) fn encoder<'a>(column: &Column, values: &'a ArrayRef) -> Encoder<'a> 
                 .map(i64::to_be_bytes)
         }),
         DataType::Decimal128(_, scale) => {
-            let (values, is_padded) = (
-                values.as_primitive::<Decimal128Type>(),
-                column.data_type == ANY_NUMERIC,
-            );
+            let values = values.as_primitive::<Decimal128Type>();
+            let is_padded = column.data_type == ANY_NUMERIC;
             each(move |row, out| {
-                let (mut value, mut scale) = (values.value(row), scale.unsigned_abs().into());
+                let mut value = values.value(row);
+                let mut scale = scale.unsigned_abs().into();
                 // A `numeric` with no scale of its own would keep the zeros that reading one has
                 // added.
                 while is_padded && scale > 0 && value % 10 == 0 {
@@ -103,10 +102,13 @@ pub(super) fn encoder<'a>(column: &Column, values: &'a ArrayRef) -> Encoder<'a> 
 }
 
 fn write_numeric(value: i128, scale: u32, out: &mut Vec<u8>) {
-    let (mut rest, mut digits, mut count) = (value.unsigned_abs(), [0_u16; 12], 0);
+    let mut rest = value.unsigned_abs();
+    let mut digits = [0_u16; 12];
+    let mut count = 0;
     // The point must fall between two digits, so the last one may be padded with zeros.
     let padding = 10_u16.pow(scale.next_multiple_of(4) - scale);
-    let (mut divisor, mut factor) = (BASE / padding, padding);
+    let mut divisor = BASE / padding;
+    let mut factor = padding;
     while rest > 0 {
         let digit;
         (rest, digit) = match u64::try_from(rest) {
@@ -207,13 +209,12 @@ fn read_numeric(bytes: &[u8], scale: i32) -> Option<i128> {
         .0
         .iter()
         .map(|word| u16::from_be_bytes(*word));
-    let (_count, weight, sign, _shown) = (
-        words.next()?,
-        words.next()?.cast_signed(),
-        words.next()?,
-        words.next()?,
-    );
-    let (mut value, mut power) = (0_i128, 4 * i32::from(weight) + scale);
+    let _count = words.next()?;
+    let weight = words.next()?.cast_signed();
+    let sign = words.next()?;
+    let _shown = words.next()?;
+    let mut value = 0_i128;
+    let mut power = 4 * i32::from(weight) + scale;
     for digit in words.map(i128::from) {
         let unit = 10_i128.checked_pow(power.unsigned_abs());
         value = value.checked_add(match power {

@@ -257,10 +257,8 @@ impl Connection for Postgres {
 
     fn fetch(&mut self, query: &Statement, batches: &mut Batches<'_>) -> Result<()> {
         let values = query.values.iter().map(|value| {
-            let (column, mut bytes) = (
-                types::new_column("a parameter", value.data_type()),
-                Vec::new(),
-            );
+            let column = types::new_column("a parameter", value.data_type());
+            let mut bytes = Vec::new();
             let value = column.fit(value)?;
             binary::encoder(&column, &value)(0, &mut bytes)
                 .ok_or_else(|| column.cannot_hold(&value, 0))?;

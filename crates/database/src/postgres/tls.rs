@@ -69,10 +69,8 @@ impl Tls {
             None if self.check == Check::Nothing => Vec::new(),
             None => rustls_native_certs::load_native_certs().certs,
         };
-        let (provider, mut roots) = (
-            Arc::new(aws_lc_rs::default_provider()),
-            RootCertStore::empty(),
-        );
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         let verifier = Verifier {
             check: self.check,

@@ -41,7 +41,8 @@ pub(super) fn column(name: &str, kind: &Type, modifier: i32, declared: String) -
         Type::NUMERIC if modifier < HEADER => plain(ANY_NUMERIC),
         Type::NUMERIC => {
             // The scale has 11 bits and a sign. It may lie outside the precision, on either side.
-            let (precision, scale) = ((modifier - HEADER) >> 16, (modifier - HEADER) << 21 >> 21);
+            let precision = (modifier - HEADER) >> 16;
+            let scale = (modifier - HEADER) << 21 >> 21;
             match u8::try_from(precision)
                 .ok()
                 .filter(|digits| *digits <= DECIMAL128_MAX_PRECISION)

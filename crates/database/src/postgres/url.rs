@@ -63,11 +63,10 @@ pub fn postgres_opener(
 }
 
 fn parse(url: &str, folder: &Path) -> Result<Server, Diagnostic> {
-    let (mut url, mut config) = (ServerUrl::parse(url, folder)?, Config::new());
-    let (host, port) = (
-        url.take("host").unwrap_or("localhost".into()),
-        url.number("port")?.unwrap_or(5432),
-    );
+    let mut url = ServerUrl::parse(url, folder)?;
+    let mut config = Config::new();
+    let host = url.take("host").unwrap_or("localhost".into());
+    let port = url.number("port")?.unwrap_or(5432);
     let user = url.take("user");
     let name = url
         .take("dbname")
@@ -101,7 +100,8 @@ fn parse(url: &str, folder: &Path) -> Result<Server, Diagnostic> {
         .map(|binding| config.channel_binding(binding));
     url.choice("target_session_attrs", &SESSIONS)?
         .map(|session| config.target_session_attrs(session));
-    let (tls, timeout) = (Tls::new(&mut url, check)?, url.timeout("connect_timeout")?);
+    let tls = Tls::new(&mut url, check)?;
+    let timeout = url.timeout("connect_timeout")?;
     url.finish()?;
     Ok(Server {
         address: format!("postgres://{host}:{port}/{name}"),

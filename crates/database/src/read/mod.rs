@@ -342,7 +342,8 @@ fn extremes(
         &values,
         &Condition::ALWAYS,
     )?;
-    let (columns, mut found) = ([column.clone(), column.clone()], None);
+    let columns = [column.clone(), column.clone()];
+    let mut found = None;
     let mut keep = |row: RecordBatch| {
         found = Some([row.column(0).clone(), row.column(1).clone()]);
         Ok(())

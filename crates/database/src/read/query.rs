@@ -65,8 +65,11 @@ impl Query {
                 .nth((column as usize).saturating_sub(1))
                 .map_or(sql.len(), |(at, _)| start + at)
         };
-        let (mut parts, mut arguments, mut done) = (Vec::new(), Vec::new(), 0);
-        let (mut depth, mut outermost) = (0, Vec::new());
+        let mut parts = Vec::new();
+        let mut arguments = Vec::new();
+        let mut done = 0;
+        let mut depth = 0;
+        let mut outermost = Vec::new();
         let mut is_field = false;
         for token in &tokens {
             depth +=

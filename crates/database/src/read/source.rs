@@ -111,7 +111,8 @@ impl Source for DatabaseSource {
             all_columns: self.columns.clone(),
             task: task.clone(),
         };
-        let (first, lanes) = (senders[0].clone(), conditions.zip(senders).collect());
+        let first = senders[0].clone();
+        let lanes = conditions.zip(senders).collect();
         if let Err(error) = thread::Builder::new().spawn(move || pass.run(lanes)) {
             first.send(Err(thread_refused(error))).ok();
         }
@@ -136,7 +137,8 @@ fn lane(batches: Receiver<Message>, schema: SchemaRef, stop: CancellationToken) 
     let mut rows = 0;
     Box::new(
         std::iter::from_fn(move || tokio::task::block_in_place(&next)).map(move |batch| {
-            let (batch, first) = (batch?, rows);
+            let batch = batch?;
+            let first = rows;
             rows += batch.num_rows() as u64;
             with_column(
                 &batch,

@@ -48,7 +48,8 @@ impl File {
 
     /// Removes the locks that killed runs have left.
     pub fn clear_locks(&self) -> Result<()> {
-        let (ours, folder) = (self.beside(""), parent(&self.path));
+        let ours = self.beside("");
+        let folder = parent(&self.path);
         for entry in fs::read_dir(folder).at_path(folder)? {
             let path = entry.at_path(folder)?.path();
             if path

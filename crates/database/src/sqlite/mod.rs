@@ -99,7 +99,8 @@ impl Sqlite {
             .and_then(|opened| opened.busy_timeout(BUSY_TIMEOUT).map(|()| opened))
             .map_err(|error| self.error(error))?,
         };
-        let (database, stop) = (self.opened.insert(database), self.stop.clone());
+        let database = self.opened.insert(database);
+        let stop = self.stop.clone();
         let handle = database.get_interrupt_handle();
         let watch = network()?.spawn(async move {
             stop.cancelled().await;
@@ -266,7 +267,8 @@ impl Connection for Sqlite {
             if let Some(column) = types::column(name, declared) {
                 return Ok(column);
             }
-            let (name_in_sql, text) = (self.quote(name), &query.text);
+            let name_in_sql = self.quote(name);
+            let text = &query.text;
             let sql =
                 format!("SELECT DISTINCT typeof({name_in_sql}) FROM ({text} LIMIT {SAMPLE_ROWS})");
             Ok(types::sampled(
@@ -337,7 +339,8 @@ impl Connection for Sqlite {
     }
 
     fn enter(&mut self, attempt: &str) -> Result<Option<String>> {
-        let (path, schema) = (self.file.beside(attempt), room(attempt));
+        let path = self.file.beside(attempt);
+        let schema = room(attempt);
         if !self.attached.contains(&schema) {
             self.query(&format!("ATTACH ? AS {schema}"), &[&path.to_string_lossy()])?;
             self.attached.push(schema.clone());

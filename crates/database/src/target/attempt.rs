@@ -196,10 +196,8 @@ impl StagedAttempt {
 
     /// Changes the targets in a transaction, which it leaves open.
     pub fn apply(&self, connection: &mut dyn Connection, commit: &Commit) -> Result<()> {
-        let (room, landings) = (
-            connection.enter(&self.id)?,
-            self.landing(commit).collect_vec(),
-        );
+        let room = connection.enter(&self.id)?;
+        let landings = self.landing(commit).collect_vec();
         let rolls_back = connection.rolls_back_definitions();
         if rolls_back {
             connection.begin()?;

@@ -131,10 +131,8 @@ impl Load {
             .iter()
             .filter(|column| column.parsed_as.is_some())
         {
-            let (text, value) = (
-                format!("new_row.{}", connection.quote(&column.name)),
-                staged_value(connection, column),
-            );
+            let text = format!("new_row.{}", connection.quote(&column.name));
+            let value = staged_value(connection, column);
             let changes = connection
                 .would_change(column, &text, &value)
                 .unwrap_or("1 = 0".to_owned());
@@ -268,7 +266,8 @@ impl Load {
         connection: &mut dyn Connection,
         additions: &Additions,
     ) -> Result<()> {
-        let (table, missing) = (connection.table(&self.table), self.additions(connection)?);
+        let table = connection.table(&self.table);
+        let missing = self.additions(connection)?;
         let is_empty = |connection: &mut dyn Connection, test: &str| {
             connection
                 .query(&format!("SELECT 1 FROM {table} WHERE {test} LIMIT 1"), &[])

@@ -290,7 +290,8 @@ impl TransactionalTarget for Database {
                 .collect(),
         );
         self.in_session(|session| {
-            let (connection, first) = (&mut *session.connection, &attempt.loads[0]);
+            let connection = &mut *session.connection;
+            let first = &attempt.loads[0];
             connection.heed(stop.clone());
             connection.create_database()?;
             attempt

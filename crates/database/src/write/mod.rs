@@ -90,10 +90,8 @@ impl Verb for WriteDatabase {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         step.keep_on_failure(self.keep_on_failure);
-        let (has_key, mode) = (
-            self.mode.has_key(),
-            format!("`{:?}`", self.mode).to_lowercase(),
-        );
+        let has_key = self.mode.has_key();
+        let mode = format!("`{:?}`", self.mode).to_lowercase();
         let options = [
             ("key", self.key.as_ref().map(|key| key.span), has_key),
             (
@@ -173,8 +171,9 @@ impl Verb for WriteDatabase {
         });
         let (table, exists) =
             found.map_err(|error| error.into_diagnostic().at(self.database.span))?;
-        let (number, mode, (columns, added, keys, flag, exceptions)) =
-            (step.targets.len(), self.mode, Default::default());
+        let number = step.targets.len();
+        let mode = self.mode;
+        let (columns, added, keys, flag, exceptions) = Default::default();
         let load = Load {
             table,
             number,
@@ -234,10 +233,8 @@ impl WriteDatabase {
             sources.push(flag);
         }
         load.is_parallel = rows.copies() > 1;
-        let (load, name) = (
-            Arc::new(load),
-            format!("{}/{}", database.address(), self.table.fill(partition)),
-        );
+        let load = Arc::new(load);
+        let name = format!("{}/{}", database.address(), self.table.fill(partition));
         let sender = SendRows {
             name: name.clone(),
             database: database.clone(),
@@ -325,13 +322,13 @@ impl WriteDatabase {
                 .table
                 .error(format!("there is no table `{table}` to update")));
         }
-        let (mut sources, mut columns, mut added, errors) =
-            (Vec::new(), Vec::new(), Vec::new(), step.errors.len());
+        let mut sources = Vec::new();
+        let mut columns = Vec::new();
+        let mut added = Vec::new();
+        let errors = step.errors.len();
         for (field, made) in input.visible().fields().iter().zip(made) {
-            let (name, is_blank) = (
-                field.name(),
-                step.is_blank(field.name()) && *field.data_type() == TEXT,
-            );
+            let name = field.name();
+            let is_blank = step.is_blank(field.name()) && *field.data_type() == TEXT;
             let column = match existing.as_deref().map(|existing| named(existing, name)) {
                 // The database computes it.
                 Some(Ok(column))
@@ -385,17 +382,17 @@ impl WriteDatabase {
                 .position(|source| source == key)
                 .map(|at| columns[at].name.clone())
         };
-        let (keys, flag) = (
-            changes.keys.iter().filter_map(in_table).collect(),
-            changes.deletes.is_some().then_some(flag),
-        );
+        let keys = changes.keys.iter().filter_map(in_table).collect();
+        let flag = changes.deletes.is_some().then_some(flag);
         let exceptions = Exceptions {
             insert_only: changes.insert_only.iter().filter_map(in_table).collect(),
             ignores_missing: self
                 .missing
                 .is_some_and(|missing| missing.value == Missing::Ignore),
         };
-        let (number, mode, is_new) = (step.targets.len(), self.mode, existing.is_none());
+        let number = step.targets.len();
+        let mode = self.mode;
+        let is_new = existing.is_none();
         Ok((
             sources,
             Load {
@@ -515,7 +512,8 @@ fn check_type(field: &Field, column: &Column) -> Result<(), Diagnostic> {
     if may_convert(field.data_type(), &column.data_type) {
         return Ok(());
     }
-    let (name, kind) = (field.name(), type_name(field.data_type()));
+    let name = field.name();
+    let kind = type_name(field.data_type());
     Err(Diagnostic::new(format!(
         "`{name}` is {kind} here, and {} in the table",
         column.declared

@@ -47,9 +47,10 @@ impl StreamOperator for SendRows {
         if task.has_landed(self.load.number, &self.name) {
             return Ok(());
         }
-        let ((sender, receiver), (report, outcome)) =
-            (mpsc::channel(BATCHES_AHEAD), oneshot::channel());
-        let (own, task) = (self.clone(), task.clone());
+        let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
+        let (report, outcome) = oneshot::channel();
+        let own = self.clone();
+        let task = task.clone();
         std::thread::Builder::new()
             .spawn(move || report.send(own.send(&task, receiver)))
             .map_err(thread_refused)?;

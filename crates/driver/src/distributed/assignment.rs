@@ -127,7 +127,8 @@ impl Worker {
                 continue;
             }
             rustix::fs::access(folder, Access::WRITE_OK).map_err(|error| {
-                let (name, place) = (&target.name, folder.parent().unwrap_or(folder).display());
+                let name = &target.name;
+                let place = folder.parent().unwrap_or(folder).display();
                 Diagnostic::new(format!(
                     "`{name}` is staged in {place}, which is not shared or not writable: {error}"
                 ))
@@ -143,13 +144,11 @@ impl Worker {
     }
 
     fn run(&self, plan: &Plan, stage: usize) -> Result<Outcome> {
-        let (task, settings) = (
-            TaskId {
-                stage,
-                worker: self.index,
-            },
-            &self.order.blueprint.settings,
-        );
+        let task = TaskId {
+            stage,
+            worker: self.index,
+        };
+        let settings = &self.order.blueprint.settings;
         let threads = threads::pool(settings.threads)?;
         let opened = threads.block_on(async {
             tokio::select! {

@@ -114,10 +114,8 @@ impl Job {
     /// The plan, and the warnings.
     pub fn explain(self) -> Result<(Explanation, Vec<Diagnostic>), Failure> {
         self.on_own_thread(|job| {
-            let (plan, workers) = (
-                job.plan(&Goal::Run)?,
-                job.cluster.as_ref().map(|cluster| cluster.workers()),
-            );
+            let plan = job.plan(&Goal::Run)?;
+            let workers = job.cluster.as_ref().map(|cluster| cluster.workers());
             Ok((
                 Explanation::new(&plan, &job.secrets, workers),
                 job.redact(plan.warnings),

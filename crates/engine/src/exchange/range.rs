@@ -52,7 +52,9 @@ impl StreamOperator for Sample {
     async fn run(&self, _: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let size = (self.partitions * SAMPLE_PER_PARTITION).min(MAX_SAMPLE);
         let schema = output.schema().clone();
-        let (mut kept, mut rows, mut threshold) = (Vec::new(), 0, u64::MAX);
+        let mut kept = Vec::new();
+        let mut rows = 0;
+        let mut threshold = u64::MAX;
         let mut batches = only(inputs)?.batches();
         while let Some(batch) = batches.try_next().await? {
             let ranks = column(&batch, &self.rank)?.as_primitive::<Int64Type>();
@@ -108,7 +110,9 @@ impl StreamOperator for ChooseBounds {
         let starts = (1..order.len())
             .filter(|&at| keys.row(order[at - 1]) != keys.row(order[at]))
             .collect_vec();
-        let (mut bounds, mut unused, mut start) = (Vec::new(), starts.as_slice(), 0);
+        let mut bounds = Vec::new();
+        let mut unused = starts.as_slice();
+        let mut start = 0;
         // Each range aims at an equal share of what is left, so that one heavy key leaves no
         // partition empty.
         for remaining in (2..=self.partitions).rev() {

@@ -46,7 +46,8 @@ impl Router {
     /// The parts that are not empty, each with its receiver. Rows keep their order.
     pub fn route(&mut self, input: RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
         let batch = self.conformer.conform(&input)?;
-        let (rows, receivers) = (batch.num_rows(), self.receivers);
+        let rows = batch.num_rows();
+        let receivers = self.receivers;
         let each = receivers / self.turns.len();
         let workers = self.spread.as_ref().map(|spread| {
             Result::<_>::Ok(hash::workers_of(

@@ -112,10 +112,8 @@ pub(super) fn execute(
     plan: Arc<dyn ExecutionPlan>,
     memory: Option<usize>,
 ) -> Result<Batches> {
-    let (mut runtime, mut config) = (
-        RuntimeEnvBuilder::new(),
-        anabranch_sql::config().with_batch_size(task.run.settings.batch_rows),
-    );
+    let mut runtime = RuntimeEnvBuilder::new();
+    let mut config = anabranch_sql::config().with_batch_size(task.run.settings.batch_rows);
     if let Some(memory) = memory {
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))

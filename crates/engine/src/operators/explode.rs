@@ -36,7 +36,8 @@ impl StreamOperator for Explode {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let (mut batches, schema) = (only(inputs)?.batches(), output.schema().clone());
+        let mut batches = only(inputs)?.batches();
+        let schema = output.schema().clone();
         while let Some(batch) = batches.try_next().await? {
             let lists = columns(&batch, &self.lists)?
                 .iter()

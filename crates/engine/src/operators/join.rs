@@ -56,13 +56,12 @@ impl StreamOperator for Join {
         let terms = keys
             .chain(self.condition.iter().map(Expression::to_string))
             .join(" and ");
-        let (kind, table) = (
-            self.kind
-                .to_string()
-                .to_lowercase()
-                .replace("left", "left "),
-            ["left", "right"][self.build],
-        );
+        let kind = self
+            .kind
+            .to_string()
+            .to_lowercase()
+            .replace("left", "left ");
+        let table = ["left", "right"][self.build];
         let on = if terms.is_empty() { "" } else { " on " };
         format!(
             "{} join{on}{terms}, holding the {table} side",
@@ -97,7 +96,8 @@ impl StreamOperator for Join {
         let (left, right) = pair(inputs)?;
         let schemas = [left.schema().clone(), right.schema().clone()];
         let mut sides = [left.batches(), right.batches()];
-        let (mut table, mut bytes) = (Vec::new(), 0);
+        let mut table = Vec::new();
+        let mut bytes = 0;
         while bytes <= task.run.working_memory {
             let Some(batch) = sides[self.build].try_next().await? else {
                 sides[self.build] = released(table);
@@ -149,10 +149,8 @@ impl Join {
             .collect_vec();
         // Many batches are cut as one, or else each cut would leave the parts smaller, and soon all
         // overhead.
-        let (most_rows, most_bytes) = (
-            BUCKETS * task.run.settings.batch_rows,
-            task.run.working_memory / 8,
-        );
+        let most_rows = BUCKETS * task.run.settings.batch_rows;
+        let most_bytes = task.run.working_memory / 8;
         let sides = sides.into_iter().enumerate().map(|(side, batches)| {
             let blocks = blocks(batches, move |rows, bytes| {
                 rows >= most_rows || bytes >= most_bytes
@@ -197,11 +195,10 @@ impl Join {
         } else {
             (right, left, self.kind.swap())
         };
-        let (table_schema, probe_schema) = (&schemas[build], &schemas[1 - build]);
-        let (table, probe) = (
-            Feed::once(table_schema, table).into_plan()?,
-            Feed::once(probe_schema, probe).into_plan()?,
-        );
+        let table_schema = &schemas[build];
+        let probe_schema = &schemas[1 - build];
+        let table = Feed::once(table_schema, table).into_plan()?;
+        let probe = Feed::once(probe_schema, probe).into_plan()?;
 
         let filter = self
             .condition

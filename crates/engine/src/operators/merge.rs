@@ -162,7 +162,8 @@ impl MergeInput {
         else {
             return Ok(());
         };
-        let (mut due, mut not_due) = (0, batch.num_rows() - 1);
+        let mut due = 0;
+        let mut not_due = batch.num_rows() - 1;
         while not_due - due > 1 {
             let middle = due.midpoint(not_due);
             *(if is_due(&encoder.key(&batch, middle)?) {

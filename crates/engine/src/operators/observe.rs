@@ -86,10 +86,8 @@ impl StreamOperator for Audit {
             {
                 let rules = rules.unwrap_or_default().split(',');
                 if self.is_fatal {
-                    let (rules, values) = (
-                        rules.format("`, `"),
-                        describe_row(&batch, &self.shown, row)?,
-                    );
+                    let rules = rules.format("`, `");
+                    let values = describe_row(&batch, &self.shown, row)?;
                     return Err(Diagnostic::new(format!(
                         "{} failed `{rules}`: {values}",
                         self.subject
@@ -190,7 +188,8 @@ impl StreamOperator for Deliver {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, _: &mut Output) -> Result<()> {
         let mut conformer = Conformer::new(self.rows.lock().0.clone());
-        let (mut batches, mut left) = (only(inputs)?.batches(), self.limit.unwrap_or(u64::MAX));
+        let mut batches = only(inputs)?.batches();
+        let mut left = self.limit.unwrap_or(u64::MAX);
         while left > 0 {
             let Some(batch) = batches.try_next().await? else {
                 return Ok(());

@@ -73,7 +73,8 @@ pub(crate) fn plan(
     step: &mut StepPlanner<'_, '_>,
     inputs: &[Edge],
 ) -> Planned {
-    let (Needs { together, order }, verb) = (operator.needs(), step.step.verb.clone());
+    let Needs { together, order } = operator.needs();
+    let verb = step.step.verb.clone();
     let visible = inputs[0].visible();
     let schema = operator
         .schema(&visible)
@@ -164,10 +165,8 @@ impl<T: Operator> StreamOperator for Plugin<T> {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let failed = |error: BoxError| Error::user(error.to_string());
-        let (mut copy, mut conformer) = (
-            self.operator.start(&task.partition).map_err(failed)?,
-            Conformer::new(self.visible.clone()),
-        );
+        let mut copy = self.operator.start(&task.partition).map_err(failed)?;
+        let mut conformer = Conformer::new(self.visible.clone());
         let mut batches = only(inputs)?.batches();
         loop {
             let next = batches.try_next().await?;

@@ -67,7 +67,8 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let (operator, mut held) = (reservation.consumer(), self.held.lock());
+        let operator = reservation.consumer();
+        let mut held = self.held.lock();
         let wanted = held.values().sum::<usize>() + bytes;
         let its_own = held.entry(operator.id()).or_default();
         // An operator that sorts or merges has several reservations, and one that fills its table

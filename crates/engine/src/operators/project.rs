@@ -71,7 +71,8 @@ impl RowOperator for Project {
             .iter()
             .filter(|(name, _)| wanted.contains(name))
             .map(|(_, value)| value);
-        let (values, output) = (Expression::bind_all(used, input)?, output.clone());
+        let values = Expression::bind_all(used, input)?;
+        let output = output.clone();
         Ok(Box::new(move |batch| {
             let mut values = values.iter();
             assemble(&output, batch.num_rows(), |_| {
@@ -102,8 +103,8 @@ impl RowOperator for Filter {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (predicate, mut conformer) =
-            (self.predicate.bind(input)?, Conformer::new(output.clone()));
+        let predicate = self.predicate.bind(input)?;
+        let mut conformer = Conformer::new(output.clone());
         Ok(Box::new(move |batch| {
             let passes = predicate.evaluate(&batch)?.into_array(batch.num_rows())?;
             Ok(filter_record_batch(

@@ -147,7 +147,8 @@ fn steady(
             projection.input().clone(),
         )?)
     } else if let Some(sort) = node.downcast_ref::<SortExec>() {
-        let (mut keys, schema) = (sort.expr().clone(), sort.schema());
+        let mut keys = sort.expr().clone();
+        let schema = sort.schema();
         let others = schema
             .fields()
             .iter()

@@ -35,10 +35,12 @@ impl StreamOperator for DropRepeats {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
-        let (schema, mut batches) = (input.schema().clone(), input.batches());
+        let schema = input.schema().clone();
+        let mut batches = input.batches();
         let mut known = Groups::new(&schema, &self.keys)?;
         while let Some(batch) = batches.try_next().await? {
-            let (before, groups) = (known.count(), known.number(&batch)?);
+            let before = known.count();
+            let groups = known.number(&batch)?;
             let mut is_unseen = vec![true; known.count() - before];
             let is_first = groups
                 .iter()

@@ -27,11 +27,9 @@ impl RowOperator for Require {
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, _: &SchemaRef) -> Result<Transform> {
-        let (rule, refusal, shown) = (
-            self.rule.bind(input)?,
-            self.refusal.clone(),
-            self.shown.clone(),
-        );
+        let rule = self.rule.bind(input)?;
+        let refusal = self.refusal.clone();
+        let shown = self.shown.clone();
         Ok(Box::new(move |batch| {
             let holds = rule.evaluate(&batch)?.into_array(batch.num_rows())?;
             let Some(row) = (!holds.as_boolean().values()).set_indices().next() else {

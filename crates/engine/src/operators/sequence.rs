@@ -31,7 +31,9 @@ impl RowOperator for Number {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (name, output, mut next) = (self.column.clone(), output.clone(), 1);
+        let name = self.column.clone();
+        let output = output.clone();
+        let mut next = 1;
         Ok(Box::new(move |batch| {
             let first = next;
             next += batch.num_rows() as i64;
@@ -128,11 +130,9 @@ fn by_first_rows(
     output: &SchemaRef,
     mut make: impl FnMut(Vec<bool>) -> ArrayRef + Send + 'static,
 ) -> Result<Transform> {
-    let (name, output, mut changes) = (
-        column.to_owned(),
-        output.clone(),
-        KeyChanges::new(input, keys)?,
-    );
+    let name = column.to_owned();
+    let output = output.clone();
+    let mut changes = KeyChanges::new(input, keys)?;
     Ok(Box::new(move |batch| {
         let mut is_first = vec![false; batch.num_rows()];
         changes
@@ -180,7 +180,8 @@ impl RowOperator for Renumber {
             return Ok(Box::new(move |batch| conformer.conform(&batch)));
         }
         let keys = self.keys.iter().map(SortKey::ascending).collect_vec();
-        let (encoder, output) = (KeyEncoder::new(input, &keys)?, output.clone());
+        let encoder = KeyEncoder::new(input, &keys)?;
+        let output = output.clone();
         Ok(Box::new(move |batch| {
             with_column(
                 &batch,
@@ -234,8 +235,9 @@ impl RowOperator for NamePartition {
     }
 
     fn start(&self, task: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (name, output, partition) =
-            (self.column.clone(), output.clone(), task.partition.clone());
+        let name = self.column.clone();
+        let output = output.clone();
+        let partition = task.partition.clone();
         Ok(Box::new(move |batch| {
             let names = StringViewArray::from_iter_values(std::iter::repeat_n(
                 &partition,
@@ -266,12 +268,12 @@ impl RowOperator for Draw {
     }
 
     fn start(&self, _: &Task, _: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
-        let (rank, partition, place) = (
-            self.rank.clone(),
-            self.partition.clone(),
-            self.place.clone(),
-        );
-        let (seed, partitions, output) = (mix(0, self.seed), self.partitions, output.clone());
+        let rank = self.rank.clone();
+        let partition = self.partition.clone();
+        let place = self.place.clone();
+        let seed = mix(0, self.seed);
+        let partitions = self.partitions;
+        let output = output.clone();
         Ok(Box::new(move |batch| {
             let ranks = column(&batch, &rank)?.as_primitive::<Int64Type>();
             let places: UInt64Array = ranks.unary(|rank| mix(seed, mix(0, rank as u64)));

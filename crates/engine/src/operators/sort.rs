@@ -167,7 +167,8 @@ impl Sorter {
 
     /// Sorts the input into no more runs than one merge can take.
     async fn runs(&self, input: Input) -> Result<Vec<SortedRun>> {
-        let (sorter, block_bytes) = (self.clone(), self.budget.min(MAX_BLOCK_BYTES));
+        let sorter = self.clone();
+        let block_bytes = self.budget.min(MAX_BLOCK_BYTES);
         let blocks = blocks(input.batches(), move |_, bytes| bytes >= block_bytes);
         let mut runs: Vec<_> =
             in_parallel(blocks, self.width, move |block| sorter.sort_block(&block))
@@ -224,10 +225,8 @@ impl Sorter {
             .max()
             .unwrap_or(1);
         let streams = runs.into_iter().map(released).collect();
-        let (rounds, encoder) = (
-            rounds(self.encoder.clone(), streams, chunk_rows),
-            self.encoder.clone(),
-        );
+        let rounds = rounds(self.encoder.clone(), streams, chunk_rows);
+        let encoder = self.encoder.clone();
         let sorted = in_parallel(rounds, self.width, move |round| {
             sort_round(&encoder, round, chunk_rows)
         });

@@ -80,7 +80,9 @@ impl StreamOperator for WriteFiles {
         let Some(staged) = task.staged(self.first_target + own) else {
             return Ok(());
         };
-        let (input, name, path) = (only(inputs)?, Path::new(&self.shown), &self.paths[own]);
+        let input = only(inputs)?;
+        let name = Path::new(&self.shown);
+        let path = &self.paths[own];
         let hive_keys = if let Layout::Folder { hive_keys, .. } = &self.layout {
             &hive_keys[..]
         } else {

@@ -113,7 +113,9 @@ pub fn join(
     if !pairing.keeps_order {
         return unordered_join(step, sides, pairing);
     }
-    let (mut places, mut open_since, mut has_ties) = (Vec::new(), None, false);
+    let mut places = Vec::new();
+    let mut open_since = None;
+    let mut has_ties = false;
     for Side { edge, .. } in &mut sides[..if pairing.kind.is_left_only() { 1 } else { 2 }] {
         (open_since, has_ties) = (
             open_since.or(edge.open_since.clone()),
@@ -218,10 +220,8 @@ fn arrange(
         .into_iter()
         .filter(|side| kind.may_repeat(*side))
         .find(|&side| {
-            let (rows, other_rows) = (
-                sides[side].edge.estimated_rows,
-                sides[1 - side].edge.estimated_rows,
-            );
+            let rows = sides[side].edge.estimated_rows;
+            let other_rows = sides[1 - side].edge.estimated_rows;
             let is_small = rows <= other_rows
                 && rows.saturating_mul(partitions.len() as u64) <= other_rows.max(SMALL_ROWS);
             // The user's copies each get the rows of their own keys.

@@ -87,10 +87,8 @@ impl StepPlanner<'_, '_> {
             Some(copies)
                 if copies != input.copies() && input.distribution == Distribution::Full =>
             {
-                let (once, reason) = (
-                    self.once(input),
-                    format!("the step keeps the mirror in {copies} copies"),
-                );
+                let once = self.once(input);
+                let reason = format!("the step keeps the mirror in {copies} copies");
                 self.mirrored(&once, numbered(copies), &reason)
             }
             // The lanes of a source are no substitute for copies: a small file would leave some of
@@ -185,7 +183,8 @@ impl StepPlanner<'_, '_> {
     }
 
     fn why_regrouped(&self, input: &Edge, keys: &[String], copies: usize) -> String {
-        let (verb, distribution) = (&self.step.verb.value, &input.distribution);
+        let verb = &self.step.verb.value;
+        let distribution = &input.distribution;
         if keys.is_empty() {
             format!("`{verb}` needs all rows in one copy")
         } else if input.keeps_together(keys) && input.copies() != copies {

@@ -354,13 +354,16 @@ impl<'a> Planner<'a> {
         inputs: Option<Vec<Edge>>,
         is_unread: impl Fn(&str) -> bool,
     ) -> Vec<Outputs> {
-        let (index, first_node, registry) = (self.steps.len(), self.nodes.len(), self.registry);
+        let index = self.steps.len();
+        let first_node = self.nodes.len();
+        let registry = self.registry;
         let is_null = |column: &FieldRef| column.data_type().is_null();
         let has_nulls = inputs
             .iter()
             .flatten()
             .any(|input| input.schema.fields().iter().any(is_null));
-        let (errors_before, mut planner) = (self.errors.len(), StepPlanner::new(self, step, index));
+        let errors_before = self.errors.len();
+        let mut planner = StepPlanner::new(self, step, index);
         let outputs = registry.plan(&mut planner, inputs);
         // A faulty expression above stands as null, which is no fault of this step.
         if has_nulls && errors_before > 0 {

@@ -60,7 +60,8 @@ impl Entry {
         name_target: fn(T, &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic>,
     ) -> Self {
         let plan = move |step: &mut StepPlanner<'_, '_>, inputs: Option<Vec<Edge>>| {
-            let (document, value) = (step.document, &step.step.value);
+            let document = step.document;
+            let value = &step.step.value;
             let options = document.decode(value, &mut step.errors)?;
             if inputs.is_none() && step.idleness.is_some() {
                 let named = name_target(options, step);

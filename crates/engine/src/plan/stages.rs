@@ -229,7 +229,8 @@ fn connect(count: usize, edges: impl Iterator<Item = (usize, usize)>) -> Vec<usi
         item
     };
     for (a, b) in edges {
-        let (a, b) = (root(&mut first, a), root(&mut first, b));
+        let a = root(&mut first, a);
+        let b = root(&mut first, b);
         first[a.max(b)] = a.min(b);
     }
     (0..count).map(|item| root(&mut first, item)).collect()

@@ -167,7 +167,8 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         let Some(since) = &input.open_since else {
             return;
         };
-        let (name, verb) = (&self.step.name.value, &self.step.verb);
+        let name = &self.step.name.value;
+        let verb = &self.step.verb;
         let warning = verb.error(format!(
             "{what} depends on the order of the rows, which `{since}` leaves open"
         ));

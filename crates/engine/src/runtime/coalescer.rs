@@ -68,9 +68,8 @@ mod tests {
 
     #[test]
     fn slivers_keep_their_order_and_let_go_of_their_batches() {
-        let (mut coalescer, text) = (BatchCoalescer::new(8192), |number: usize| {
-            format!("{number:01000}")
-        });
+        let mut coalescer = BatchCoalescer::new(8192);
+        let text = |number: usize| format!("{number:01000}");
         for number in 0..100 {
             let texts: ArrayRef = Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(
                 text(number),

@@ -124,7 +124,8 @@ impl Queues {
         is_staged: bool,
     ) -> (Inlet, Vec<Sender>) {
         let mut state = self.state.lock();
-        let (inlet, first) = (state.inlets.len(), state.queues.len());
+        let inlet = state.inlets.len();
+        let first = state.queues.len();
         let capacity = if is_staged {
             usize::MAX
         } else {

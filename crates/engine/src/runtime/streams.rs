@@ -139,7 +139,8 @@ impl Streams {
         shuffle: Arc<dyn Shuffle>,
         memory: usize,
     ) -> Result<Self> {
-        let (mut feeders, mut concerned) = (Vec::new(), vec![task]);
+        let mut feeders = Vec::new();
+        let mut concerned = vec![task];
         for (index, cut @ Cut { from, to, .. }) in plan.stages.cuts.iter().enumerate() {
             if plan.stages.stage(*to) < task.stage {
                 shuffle.discard(FIRST_CUT + index);
@@ -289,14 +290,12 @@ impl StreamWriter {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (
-            batches,
-            StreamId {
-                group,
-                sender,
-                receiver,
-            },
-        ) = (std::mem::take(&mut self.batches), self.next.stream);
+        let batches = std::mem::take(&mut self.batches);
+        let StreamId {
+            group,
+            sender,
+            receiver,
+        } = self.next.stream;
         self.streams.shuffle.put(self.next, &batches)?;
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         self.streams

@@ -44,7 +44,8 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
     let mut tasks = Vec::new();
     // Going upstream, every queue exists before the task that fills it.
     for (index, instance) in plan.instances.iter().enumerate().rev() {
-        let (node, copies) = (&plan.nodes[instance.node], plan.copies_in(index, run.part));
+        let node = &plan.nodes[instance.node];
+        let copies = plan.copies_in(index, run.part);
         let lanes = match &node.work {
             Work::Rows(_) => continue,
             Work::Source(source) if !copies.is_empty() => {
@@ -81,14 +82,12 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                 wiring.branches(index, copy)?,
             );
             let on_failure = wiring.on_failure[index];
-            let (lane, operator) = (
-                lanes.next(),
-                if let Work::Stream(operator) = &node.work {
-                    Some(operator.clone())
-                } else {
-                    None
-                },
-            );
+            let lane = lanes.next();
+            let operator = if let Work::Stream(operator) = &node.work {
+                Some(operator.clone())
+            } else {
+                None
+            };
             tasks.push(
                 async move {
                     let result = match (lane, operator) {
@@ -159,7 +158,8 @@ impl<'a> Wiring<'a> {
         copy: usize,
         reader: &Ticket,
     ) -> Result<Input> {
-        let (plan, instance) = (self.plan, &self.plan.instances[index]);
+        let plan = self.plan;
+        let instance = &self.plan.instances[index];
         let (from, schema) = &instance.inputs[position];
         let (senders, schema, is_staged) = match &plan.nodes[instance.node].work {
             // The sender's router has dropped the columns that only it needed.
@@ -200,7 +200,8 @@ impl<'a> Wiring<'a> {
         let Some(&cut) = self.cuts.get(&port) else {
             return Ok(self.outlets.remove(&(port, sender)).unwrap_or_default());
         };
-        let (plan, streams) = (self.plan, self.streams()?);
+        let plan = self.plan;
+        let streams = self.streams()?;
         let receivers = plan.receivers(&plan.stages.cuts[cut], sender);
         let distinct = receivers
             .map(|receiver| StreamId::new(plan, cut, sender, receiver))
@@ -221,11 +222,10 @@ impl<'a> Wiring<'a> {
             .collect();
         while let Some((depth, port @ (index, position))) = pending.pop() {
             let instance = &self.plan.instances[index];
-            let (schema, node) = (
-                &instance.inputs[position].1,
-                &self.plan.nodes[instance.node],
-            );
-            let (task, outlets) = (self.task(index, copy), self.outlets(port, copy)?);
+            let schema = &instance.inputs[position].1;
+            let node = &self.plan.nodes[instance.node];
+            let task = self.task(index, copy);
+            let outlets = self.outlets(port, copy)?;
             let action = match &node.work {
                 Work::Rows(operator) => {
                     pending.extend(
@@ -311,10 +311,8 @@ async fn read(task: &Task, lane: Lane, on_failure: OnFailure, output: &mut Outpu
 /// The receiving end of an exchange.
 async fn receive(task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
     for input in inputs {
-        let (mut batches, mut coalescer) = (
-            input.merged(),
-            BatchCoalescer::new(task.run.settings.batch_rows),
-        );
+        let mut batches = input.merged();
+        let mut coalescer = BatchCoalescer::new(task.run.settings.batch_rows);
         while let Some(batch) = batches.try_next().await? {
             for ready in coalescer.add(batch)? {
                 output.push(ready).await?;

@@ -108,7 +108,9 @@ impl Decoder {
         let mut records = Records::default();
         let mut misfits = Vec::new();
         let mut found = BTreeMap::<usize, Found<'_>>::new();
-        let (mut from, mut rows, mut has_empty_rows) = (self.from, 0, false);
+        let mut from = self.from;
+        let mut rows = 0;
+        let mut has_empty_rows = false;
         let data_end = self.ending.data(text).len();
         while rows < wanted && from < text.len() {
             from = layout.read_block(&mut records, text, from, wanted - rows);

@@ -159,7 +159,9 @@ fn read(
             .map_ok(|morsel| morsel.decode(usize::MAX))
             .flatten_ok()
         {
-            let (decoded, first, mut json) = (decoded??, rows.len(), Vec::new());
+            let decoded = decoded??;
+            let first = rows.len();
+            let mut json = Vec::new();
             JsonRows.rows(&decoded.batch, "\n", &mut json)?;
             rows.extend(String::from_utf8(json).unwrap().lines().map(str::to_owned));
             for fault in decoded.faults {

@@ -59,8 +59,10 @@ impl Scanner {
             .fold(quotes, |parity, shift| parity ^ parity << shift)
             ^ self.inside;
         let outside = |byte| bits_of(window, byte) & !inside;
-        let (feeds, returns) = (outside(b'\n'), outside(b'\r'));
-        let (separators, closing) = (outside(self.syntax.delimiter) | feeds, quotes & !inside);
+        let feeds = outside(b'\n');
+        let returns = outside(b'\r');
+        let separators = outside(self.syntax.delimiter) | feeds;
+        let closing = quotes & !inside;
         let after = |bits: u64, before: u64| bits << 1 | before >> 63;
         let strays = quotes & inside & !after(separators, self.before[0])
             | after(closing, self.before[1]) & !(separators | returns)
@@ -72,7 +74,8 @@ impl Scanner {
 
 /// The end of the last line of `bytes`, if they are regular and have one.
 pub(super) fn last_boundary(bytes: &[u8], syntax: Syntax) -> Option<usize> {
-    let (mut scanner, mut last) = (Scanner::new(syntax), 0);
+    let mut scanner = Scanner::new(syntax);
+    let mut last = 0;
     for at in (0..bytes.len()).step_by(WINDOW) {
         let (_, feeds) = scanner.scan(window(bytes, at))?;
         last = std::hint::select_unpredictable(
@@ -107,8 +110,11 @@ impl Grid {
     ) -> Option<usize> {
         (self.rows, self.width, self.quote) = (0, width, syntax.quote);
         self.starts.resize(count * width + 2 * WINDOW, 0);
-        let (starts, mut scanner) = (&mut self.starts[..], Scanner::new(syntax));
-        let (mut at, mut filled, mut lines) = (from, 1, 0);
+        let starts = &mut self.starts[..];
+        let mut scanner = Scanner::new(syntax);
+        let mut at = from;
+        let mut filled = 1;
+        let mut lines = 0;
         starts[0] = from as u32;
         while lines < count && at < bytes.len() {
             let (mut separators, feeds) = scanner.scan(window(bytes, at))?;
@@ -156,11 +162,9 @@ impl Grid {
 
     /// Appends the text of one field of each row, or `None` where it is empty and has no quotes.
     pub fn column<'a>(&self, text: &'a str, position: usize, cells: &mut Vec<Option<&'a str>>) {
-        let (bytes, starts, is_last) = (
-            text.as_bytes(),
-            &self.starts[position..],
-            position + 1 == self.width,
-        );
+        let bytes = text.as_bytes();
+        let starts = &self.starts[position..];
+        let is_last = position + 1 == self.width;
         cells.extend((0..self.rows).map(|row| {
             let field =
                 starts[row * self.width] as usize..starts[row * self.width + 1] as usize - 1;
@@ -205,9 +209,12 @@ mod tests {
             "\"quoted\"",
         ];
         let flaws = [",", "\n", "\r", "\"", "5\" nail", "\"a\"\"b\"", "\"a\" "];
-        let (random, mut grid, mut grids) = (&mut StdRng::seed_from_u64(1), Grid::default(), 0);
+        let random = &mut StdRng::seed_from_u64(1);
+        let mut grid = Grid::default();
+        let mut grids = 0;
         for _ in 0..3000 {
-            let (width, count) = (random.random_range(2..6), random.random_range(1..12));
+            let width = random.random_range(2..6);
+            let count = random.random_range(1..12);
             let syntax = Syntax {
                 delimiter: b',',
                 quote: Some(b'"').filter(|_| random.random_bool(0.9)),

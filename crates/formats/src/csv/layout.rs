@@ -326,7 +326,9 @@ impl Layout {
         shape: &mut Shape,
         is_past_sample: bool,
     ) -> usize {
-        let (mut records, mut from, mut rows) = (Records::default(), 0, 0);
+        let mut records = Records::default();
+        let mut from = 0;
+        let mut rows = 0;
         while from < text.len() && rows < most {
             from = self.read_block(&mut records, text, from, most - rows);
             rows += records.records.len();

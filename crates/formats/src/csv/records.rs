@@ -98,7 +98,9 @@ impl Syntax {
     }
 
     fn last_irregular_boundary(self, bytes: &[u8]) -> Option<usize> {
-        let (mut quoted, mut settled, mut found) = (Vec::new(), 0, None);
+        let mut quoted = Vec::new();
+        let mut settled = 0;
+        let mut found = None;
         if let Some(quote) = self.quote {
             let mut quotes = memchr_iter(quote, bytes);
             while let Some(open) = quotes
@@ -194,9 +196,12 @@ impl Records {
         self.unescaped.clear();
         self.grid.clear();
         let bytes = text.as_bytes();
-        let (mut marks, mut start) = (Marks::new(bytes, from, syntax), from);
+        let mut marks = Marks::new(bytes, from, syntax);
+        let mut start = from;
         while start < bytes.len() && self.records.len() < count {
-            let (record_start, first_field, mut flaw) = (start, self.fields.len(), None);
+            let record_start = start;
+            let first_field = self.fields.len();
+            let mut flaw = None;
             let (end, line_break) = loop {
                 let (mut end, mut mark) = marks.next();
                 if Some(mark) != syntax.quote {
@@ -316,9 +321,11 @@ impl Records {
         marks: &mut Marks<'_>,
         flaw: &mut Option<Flaw>,
     ) -> (usize, u8) {
-        let (bytes, start) = (text.as_bytes(), before_quote.start);
+        let bytes = text.as_bytes();
+        let start = before_quote.start;
         let quote = bytes[before_quote.end];
-        let (mut close, mut kind) = (start, Kind::Quoted);
+        let mut close = start;
+        let mut kind = Kind::Quoted;
         while before_quote.is_empty() {
             let (at, mark) = marks.next();
             close = at;
@@ -410,9 +417,12 @@ mod tests {
     }
 
     fn csv_core(text: &str) -> Vec<Vec<String>> {
-        let (mut reader, mut input, mut output) =
-            (csv_core::Reader::new(), text.as_bytes(), [0; 1024]);
-        let (mut records, mut record, mut field) = (Vec::new(), Vec::new(), Vec::new());
+        let mut reader = csv_core::Reader::new();
+        let mut input = text.as_bytes();
+        let mut output = [0; 1024];
+        let mut records = Vec::new();
+        let mut record = Vec::new();
+        let mut field = Vec::new();
         loop {
             let (result, read, written) = reader.read_field(input, &mut output);
             input = &input[read..];
@@ -445,7 +455,8 @@ mod tests {
             "\"",
             "padding-padding",
         ];
-        let (mut random, mut compared) = (StdRng::seed_from_u64(1), 0);
+        let mut random = StdRng::seed_from_u64(1);
+        let mut compared = 0;
         for _ in 0..1500 {
             let text: String = (0..random.random_range(0..30))
                 .map(|_| pieces[random.random_range(0..pieces.len())])

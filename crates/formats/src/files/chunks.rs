@@ -131,7 +131,8 @@ impl TextChunks {
     }
 
     fn new(file: &Arc<InputFile>, reader: Box<dyn Read + Send>, line: Line) -> Self {
-        let (file, pending) = (file.clone(), Vec::new());
+        let file = file.clone();
+        let pending = Vec::new();
         Self {
             file,
             reader,
@@ -199,7 +200,8 @@ impl TextChunks {
         part: &Part,
         cut: impl Fn(&[u8]) -> Option<usize> + Send + 'static,
     ) -> Result<Self> {
-        let (file, mut head) = (self.file.clone(), Vec::new());
+        let file = self.file.clone();
+        let mut head = Vec::new();
         if part.is_whole()
             || !part.cuts_text
             || self.encoding.is_some()
@@ -392,7 +394,8 @@ impl TextChunk {
 impl Text {
     /// A function from offsets, which must not descend, to their lines.
     pub fn lines(&self) -> impl FnMut(usize) -> u64 {
-        let (mut line, mut counted) = (self.line.clone(), 0);
+        let mut line = self.line.clone();
+        let mut counted = 0;
         move |offset| {
             line.counted += line_breaks(&self.text.as_bytes()[counted..offset]);
             counted = offset;

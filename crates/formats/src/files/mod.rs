@@ -161,7 +161,8 @@ impl InputFile {
 
     /// Refuses a file that is not the one that was listed, which may have been on another machine.
     pub fn check_is_unchanged(&self) -> Result<()> {
-        let (name, path) = (&self.name, self.path.display());
+        let name = &self.name;
+        let path = self.path.display();
         match anabranch_storage::stamp(&self.path)? {
             Some(_) if self.snapshot.is_some() && self.open().is_ok() => Ok(()),
             Some(found) if self.snapshot.is_none() && found == self.stamp => Ok(()),

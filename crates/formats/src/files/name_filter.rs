@@ -21,10 +21,8 @@ impl NameFilter<'_> {
             Pattern::new(pattern)
                 .map_err(|why| pattern.error(format!("this is no regular expression: {why}")))
         };
-        let (matching, excluding) = (
-            self.matching.map(compile).transpose()?,
-            self.excluding.map(compile).transpose()?,
-        );
+        let matching = self.matching.map(compile).transpose()?;
+        let excluding = self.excluding.map(compile).transpose()?;
         if self.subfolders == Some(false) && self.path.contains("**") {
             return Err(self
                 .path

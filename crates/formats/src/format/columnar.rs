@@ -198,8 +198,9 @@ impl Column {
             .cloned()
             .or_else(|| common_type(&self.data_type, &theirs))
             .ok_or_else(|| {
-                let (name, ours, theirs) =
-                    (&self.name, type_name(&self.data_type), type_name(&theirs));
+                let name = &self.name;
+                let ours = type_name(&self.data_type);
+                let theirs = type_name(&theirs);
                 Diagnostic::new(format!(
                     "the column `{name}` is {theirs} in {file}, and {ours} in the files before it"
                 ))
@@ -219,13 +220,16 @@ impl Reader for ColumnarReader {
         let mut pieces = self
             .container
             .guard(file, || (self.container.cut)(file, part, request))?;
-        let (file, request) = (file.clone(), request.clone());
+        let file = file.clone();
+        let request = request.clone();
         Ok(Box::new(std::iter::from_fn(move || {
             let piece = self
                 .container
                 .guard(&file, || pieces.next().transpose())
                 .transpose()?;
-            let (reader, file, request) = (self.clone(), file.clone(), request.clone());
+            let reader = self.clone();
+            let file = file.clone();
+            let request = request.clone();
             Some(piece.map(|piece| {
                 Box::new(ColumnarMorsel {
                     reader,
@@ -285,7 +289,8 @@ impl ColumnarReader {
         let mut arrays = Vec::new();
         let mut faults = BTreeMap::new();
         for (index, column) in wanted.fields().iter().enumerate() {
-            let (name, to) = (column.name(), column.data_type());
+            let name = column.name();
+            let to = column.data_type();
             let is_in_place = schema
                 .fields()
                 .get(index)
@@ -298,7 +303,8 @@ impl ColumnarReader {
                 arrays.push(new_null_array(to, batch.num_rows()));
                 continue;
             };
-            let (from, values) = (schema.field(at), batch.column(at));
+            let from = schema.field(at);
+            let values = batch.column(at);
             if values.data_type() == to && !to.is_nested() {
                 arrays.push(values.clone());
                 continue;

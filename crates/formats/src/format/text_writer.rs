@@ -21,7 +21,8 @@ pub(crate) const COMPRESSIONS: &[Compression] =
 const BLOCK_BYTES: usize = 1 << 20;
 
 pub(crate) async fn delimited(outlet: Outlet<'_>, writing: &Writing, rows: Rows<'_>) -> Result<()> {
-    let (csv, mut header) = (writing.csv, String::new());
+    let csv = writing.csv;
+    let mut header = String::new();
     if writing.header {
         csv.header(outlet.schema, &mut header);
     }

@@ -74,7 +74,8 @@ mod tests {
 
     #[tokio::test]
     async fn writers_take_turns_and_keep_their_order() {
-        let (writers, encoded) = (WriteBudget::new(16, 2), Arc::new(AtomicUsize::new(0)));
+        let writers = WriteBudget::new(16, 2);
+        let encoded = Arc::new(AtomicUsize::new(0));
         let write = async |_| {
             let counter = encoded.clone();
             let blocks = writers.encode(stream::iter(0..50).map(Ok), move |block| {

@@ -153,7 +153,8 @@ impl Shape {
         else {
             return Ok(());
         };
-        let (value, wider_type) = (abbreviate(cell), widened.column_type);
+        let value = abbreviate(cell);
+        let wider_type = widened.column_type;
         let cause = format!(
             "`{value}` does not fit the rows above it, so the column is read as {wider_type}"
         );

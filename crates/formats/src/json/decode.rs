@@ -159,7 +159,8 @@ impl Batch<'_> {
             let mut wider = node.clone();
             wider.observe(raw, &rules, markup, 0);
             if wider != *node && wider.build(&[Some(raw)], &rules, markup)?.1.is_empty() {
-                let (value, found) = (abbreviate(raw), type_name(&wider.data_type(&rules)));
+                let value = abbreviate(raw);
+                let found = type_name(&wider.data_type(&rules));
                 let cause = format!(
                     "`{value}` does not fit the rows above it, so the column is read as {found}"
                 );

@@ -85,7 +85,9 @@ pub(crate) fn inspect(
         syntax,
         shape: Shape::default(),
     };
-    let (mut sampled, mut bytes, mut rows) = (Shape::default(), 0, 0);
+    let mut sampled = Shape::default();
+    let mut bytes = 0;
+    let mut rows = 0;
     for file in files {
         let Opened {
             framing,
@@ -133,7 +135,8 @@ pub(crate) fn inspect(
             .into());
     }
 
-    let (mut fields, mut hints) = (Vec::new(), reader.shape.causes());
+    let mut fields = Vec::new();
+    let mut hints = reader.shape.causes();
     let no_evidence = Spellings::new(reader.markup(), Framing::Lines, String::new());
     for (name, node) in &reader.shape.columns {
         let rules = reader.rules(name, &no_evidence, false);
@@ -337,7 +340,9 @@ impl Reader for JsonReader {
         let request = request.clone();
         Ok(Box::new(std::iter::from_fn(move || {
             let chunk = chunks.next(request.chunk_bytes, cut).transpose()?;
-            let (reader, request, spellings) = (self.clone(), request.clone(), spellings.clone());
+            let reader = self.clone();
+            let request = request.clone();
+            let spellings = spellings.clone();
             Some(chunk.map(|chunk| {
                 Box::new(JsonMorsel {
                     reader,

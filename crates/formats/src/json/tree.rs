@@ -165,7 +165,8 @@ fn build_structs(
         .positions(|(cell, is_object)| cell.is_some() && !is_object)
         .collect_vec();
     misfits.extend(strays.into_iter().map(|(row, _)| row));
-    let (mut names, mut arrays) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut arrays = Vec::new();
     for ((name, node), cells) in fields.iter().zip(columns) {
         let (array, bad) = node.build(&cells, rules, markup)?;
         misfits.extend(bad);
@@ -188,7 +189,8 @@ pub(super) fn by_key<'a>(
     fields: &IndexMap<String, Node>,
     objects: impl ExactSizeIterator<Item = Option<Members<'a>>>,
 ) -> (Vec<Cells<'a>>, Vec<(usize, Cow<'a, str>)>) {
-    let (mut columns, mut strays) = (vec![vec![None; objects.len()]; fields.len()], Vec::new());
+    let mut columns = vec![vec![None; objects.len()]; fields.len()];
+    let mut strays = Vec::new();
     for (row, object) in objects.enumerate() {
         for (position, (key, raw)) in object
             .map(|object| object.0)

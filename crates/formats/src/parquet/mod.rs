@@ -70,13 +70,16 @@ fn describe(file: &InputFile) -> Result<(SchemaRef, u64)> {
 }
 
 fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> {
-    let (footer, file, batch_rows) = (footer_of(file)?, file.clone(), request.batch_rows);
+    let footer = footer_of(file)?;
+    let file = file.clone();
+    let batch_rows = request.batch_rows;
     let roots = columns::names(&request.columns).filter_map(|name| position(footer.schema(), name));
     let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
     let wanted =
         wanted_groups(&footer, request).map_err(|cause| unreadable(&file, PARQUET, cause))?;
     // Workers share out the rows that are left.
-    let (total, mut end) = (wanted.iter().map(|group| group.rows).sum(), 0);
+    let total = wanted.iter().map(|group| group.rows).sum();
+    let mut end = 0;
     let is_mine = |group: &Group| {
         end += group.rows;
         part.has((end - group.rows).midpoint(end), total)
@@ -88,7 +91,9 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
                   rows_before,
                   ..
               }| {
-            let (file, footer, mask) = (file.clone(), footer.clone(), mask.clone());
+            let file = file.clone();
+            let footer = footer.clone();
+            let mask = mask.clone();
             let batches = move || {
                 let batches = row_group(file.open()?, footer, group, mask)?
                     .with_batch_size(batch_rows)

@@ -49,10 +49,8 @@ fn bounds(footer: &ArrowReaderMetadata, column: &Field) -> Result<Option<Bounds>
     }
     let stats =
         StatisticsConverter::try_new(column.name(), footer.schema(), footer.parquet_schema())?;
-    let (stats, metadata) = (
-        stats.with_missing_null_counts_as_zero(false),
-        footer.metadata(),
-    );
+    let stats = stats.with_missing_null_counts_as_zero(false);
+    let metadata = footer.metadata();
     let (Some(leaf), groups) = (stats.parquet_column_index(), metadata.row_groups()) else {
         return Ok(None);
     };
@@ -90,11 +88,9 @@ fn bounds(footer: &ArrowReaderMetadata, column: &Field) -> Result<Option<Bounds>
     else {
         return Ok(None);
     };
-    let (min, max, rows) = (
-        cast(&min, column.data_type())?,
-        cast(&max, column.data_type())?,
-        rows.values().to_vec(),
-    );
+    let min = cast(&min, column.data_type())?;
+    let max = cast(&max, column.data_type())?;
+    let rows = rows.values().to_vec();
     Ok(Some(Bounds {
         lengths: rows.iter().map(|rows| *rows as usize).collect(),
         min,

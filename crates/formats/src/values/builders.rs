@@ -120,7 +120,8 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     quick: impl Fn(&[u8]) -> Option<T::Native> + 'a,
     parse: impl Fn(&str) -> Option<T::Native> + 'a,
 ) -> Box<dyn Builder + 'a> {
-    let (values, nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
+    let values = Vec::with_capacity(rows);
+    let nulls = NullBufferBuilder::new(rows);
     Box::new(Primitive::<T, _, _> {
         data_type,
         values,
@@ -137,7 +138,8 @@ where
     F: Fn(&str) -> Option<T::Native>,
 {
     fn extend(&mut self, cells: &[Option<&str>], misfits: &mut Vec<usize>) {
-        let (start, mut marked) = (self.values.len(), 0);
+        let start = self.values.len();
+        let mut marked = 0;
         self.values
             .resize(start + cells.len(), T::Native::default());
         for (position, (value, cell)) in self.values[start..].iter_mut().zip(cells).enumerate() {

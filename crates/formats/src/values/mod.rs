@@ -85,7 +85,8 @@ impl Reading {
 
     /// The column, and the positions of its misfits.
     pub fn parse(self, cells: &[Option<&str>], notation: &Notation) -> (ArrayRef, Vec<usize>) {
-        let (mut builder, mut misfits) = (self.builder(notation, cells.len()), Vec::new());
+        let mut builder = self.builder(notation, cells.len());
+        let mut misfits = Vec::new();
         builder.extend(cells, &mut misfits);
         (builder.finish(), misfits)
     }
@@ -113,7 +114,8 @@ impl Reading {
 
     /// Why `text` is a misfit, and the option that would make it fit.
     pub fn refusal(self, text: &str) -> Diagnostic {
-        let (shown, column_type) = (abbreviate(text), self.column_type);
+        let shown = abbreviate(text);
+        let column_type = self.column_type;
         let refusal = Diagnostic::new(format!("`{shown}` cannot be read as {column_type}"));
         let fits = |mark| {
             Self {

@@ -106,7 +106,8 @@ fn short_scaled(bytes: &[u8], scale: usize) -> Option<i64> {
     if !bytes.first()?.is_ascii_digit() || bytes.len() + scale > 18 {
         return None;
     }
-    let (mut value, mut decimals) = (0, None);
+    let mut value = 0;
+    let mut decimals = None;
     for (at, byte) in bytes.iter().enumerate() {
         match byte {
             b'0'..=b'9' => value = value * 10 + i64::from(byte & 15),

@@ -61,7 +61,8 @@ fn days(year: u32, month: u32, day: u32) -> Option<i32> {
         return NaiveDate::from_ymd_opt(year as i32, month, day).map(|date| date.to_epoch_days());
     }
     // Years that start in March have the leap day last. One more cycle of 400 keeps them positive.
-    let (year, month) = (year + 400 - u32::from(month < 3), (month + 9) % 12);
+    let year = year + 400 - u32::from(month < 3);
+    let month = (month + 9) % 12;
     Some(
         (365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) as i32
             - 865_566,

@@ -145,7 +145,8 @@ fn spell_time(time: &ExcelDateTime) -> String {
         };
     }
     let millis = (time.as_f64().abs() * 86_400_000.0).round() as u64;
-    let (hours, fraction) = (millis / 3_600_000, format!(".{:03}", millis % 1000));
+    let hours = millis / 3_600_000;
+    let fraction = format!(".{:03}", millis % 1000);
     let clock = |hours: u64| {
         format!(
             "{hours:02}:{:02}:{:02}{}",

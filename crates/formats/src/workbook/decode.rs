@@ -114,7 +114,8 @@ impl SheetMorsel {
             let raw = cells
                 .map(|cell| cell.as_ref().map_or("", |cell| &cell.text))
                 .join(",");
-            let (line, column) = (rows[row].number, column.map(str::to_owned));
+            let line = rows[row].number;
+            let column = column.map(str::to_owned);
             faults.entry(row).or_insert(Fault {
                 row,
                 line,
@@ -153,7 +154,8 @@ impl SheetMorsel {
                     *cell = None;
                 }
             }
-            let (column_type, mark) = (column.reading.column_type, column.rules.spelling.mark);
+            let column_type = column.reading.column_type;
+            let mark = column.rules.spelling.mark;
             let texts = cells
                 .iter()
                 .map(|cell| cell.map(|cell| cell.spelt_for(column_type, mark)))

@@ -115,11 +115,9 @@ impl Table for Sheet {
         Ok(Box::new(std::iter::from_fn(move || {
             let rows = self.by_ref().take(size).try_collect::<_, Vec<_>, _>();
             let rows = Some(rows).filter(|rows| !rows.as_ref().is_ok_and(Vec::is_empty))?;
-            let (reading, file_name, spellings) = (
-                reading.clone(),
-                self.file_name.clone(),
-                self.spellings.clone(),
-            );
+            let reading = reading.clone();
+            let file_name = self.file_name.clone();
+            let spellings = self.spellings.clone();
             let warnings = std::mem::take(&mut self.warnings);
             Some(rows.map(|rows| {
                 Box::new(SheetMorsel {

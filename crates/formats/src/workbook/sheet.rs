@@ -67,7 +67,9 @@ impl Sheet {
 
         // A blank row may set a title off, and more than one says no more. A blank column says
         // nothing.
-        let (used, mut grid, mut indices) = (used_columns(&head), Vec::new(), Vec::new());
+        let used = used_columns(&head);
+        let mut grid = Vec::new();
+        let mut indices = Vec::new();
         for (index, line) in head.iter().enumerate() {
             if index > 0 && line.number > head[index - 1].number + 1 {
                 grid.push(vec![String::new(); used.len()]);

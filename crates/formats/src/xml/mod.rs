@@ -42,7 +42,8 @@ pub(crate) fn records(file: &Arc<InputFile>, options: &ReadOptions) -> Result<Te
         .map_or_else(|| declared_encoding(file), |given| Ok(Some(given)))?;
     let mut chunks = TextChunks::open(file, encoding)?;
     chunks.skip_lines(options.skip_rows.unwrap_or(0))?;
-    let (name, path) = (file.name.clone(), options.records.clone());
+    let name = file.name.clone();
+    let path = options.records.clone();
     chunks.rewritten(move |text, line, out| rewrite(&name, path.as_deref(), text, line, out))
 }
 

@@ -41,7 +41,8 @@ pub(super) fn put(tx: &mut Tx<'_>, spec: &JobSpec) -> Result<()> {
     if old.is_some_and(|old| (&old.schedule, &old.timezone) == (&spec.schedule, &spec.timezone)) {
         return Ok(());
     }
-    let (schedule, now) = (spec.schedule()?, tx.now);
+    let schedule = spec.schedule()?;
+    let now = tx.now;
     let (last, next) = schedule
         .map(|schedule| (schedule.latest(now).unwrap_or(now), schedule.after(now)))
         .unzip();

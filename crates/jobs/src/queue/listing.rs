@@ -108,10 +108,8 @@ impl Queue {
 
     /// The newest runs that `filter` lets through.
     pub fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
-        let (limit, status) = (
-            filter.limit.unwrap_or(DEFAULT_LIMIT),
-            filter.status.map(Status::name),
-        );
+        let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
+        let status = filter.status.map(Status::name);
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(Error::Invalid(format!(
                 "`limit` must be from 1 to {MAX_LIMIT}"

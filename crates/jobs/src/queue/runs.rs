@@ -85,7 +85,8 @@ pub(super) fn end(
     status: Status,
     outline: Option<&str>,
 ) -> Result<()> {
-    let (now, has_succeeded) = (tx.now, status == Status::Succeeded);
+    let now = tx.now;
+    let has_succeeded = status == Status::Succeeded;
     tx.execute(
         "UPDATE runs SET status = $2, ended = $3, expires = $4, cancelling = 0 WHERE id = $1",
         &[
@@ -147,7 +148,8 @@ impl Queue {
         let schedule = spec.schedule()?.ok_or_else(|| {
             Error::Conflict(format!("`{job}` has no schedule, and so no intervals"))
         })?;
-        let (from, to) = (schedule.moment(from)?, schedule.moment(to)?);
+        let from = schedule.moment(from)?;
+        let to = schedule.moment(to)?;
         let intervals = schedule
             .intervals(from)
             .take_while(|(start, end)| *start < to && *end <= now);

@@ -53,7 +53,8 @@ pub(super) fn note(tx: &mut Tx<'_>, table: &WrittenTable, writer: &JobSpec) -> R
     {
         name += &format!("-{id}");
     }
-    let (schedule, cluster) = (Some(COMPACTION_SCHEDULE.to_owned()), writer.cluster.clone());
+    let schedule = Some(COMPACTION_SCHEDULE.to_owned());
+    let cluster = writer.cluster.clone();
     let plain = JobSpec::new(name, table.path.clone());
     jobs::put(
         tx,
@@ -70,10 +71,8 @@ pub(super) fn note(tx: &mut Tx<'_>, table: &WrittenTable, writer: &JobSpec) -> R
 impl Queue {
     pub(crate) fn tables(&self) -> Result<Vec<KnownTable>> {
         self.store.read(|tx| {
-            let (jobs, tables) = (
-                compactions(tx)?,
-                tx.all::<KnownTable>("SELECT * FROM known_tables ORDER BY path", &[])?,
-            );
+            let jobs = compactions(tx)?;
+            let tables = tx.all::<KnownTable>("SELECT * FROM known_tables ORDER BY path", &[])?;
             let job_of = |path: &str| {
                 jobs.iter()
                     .find(|job| job.pipeline == path)

@@ -19,7 +19,8 @@ type Service = Box<dyn FnMut(&Queue) -> Result<()> + Send>;
 impl Upkeep {
     /// Starts them all.
     pub fn start(queue: &Queue) -> Result<Self> {
-        let (mut reaper, mut webhooks) = (reaper::Reaper::default(), webhooks::Webhooks::new()?);
+        let mut reaper = reaper::Reaper::default();
+        let mut webhooks = webhooks::Webhooks::new()?;
         let services: [(u64, Service); 4] = [
             (250, Box::new(Queue::fire_ticks)),
             (500, Box::new(move |queue| reaper.turn(queue))),
@@ -27,8 +28,9 @@ impl Upkeep {
             (1000, Box::new(Queue::remove_expired)),
         ];
         let running = services.into_iter().map(|(milliseconds, mut service)| {
-            let ((running, dropped), queue, mut complaints) =
-                (mpsc::channel(), queue.clone(), Complaints::default());
+            let (running, dropped) = mpsc::channel();
+            let queue = queue.clone();
+            let mut complaints = Complaints::default();
             std::thread::Builder::new().spawn(move || {
                 while dropped.recv_timeout(Duration::from_millis(milliseconds))
                     == Err(RecvTimeoutError::Timeout)

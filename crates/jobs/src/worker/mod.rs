@@ -138,7 +138,8 @@ impl Worker {
     }
 
     fn claim(&mut self) -> Result<()> {
-        let (started, claims) = (Instant::now(), self.queue.claim(&self.member)?);
+        let started = Instant::now();
+        let claims = self.queue.claim(&self.member)?;
         if claims.is_empty() {
             self.next_look = Instant::now() + (started.elapsed() * REST).min(HEARTBEAT);
         }
@@ -237,6 +238,7 @@ impl Worker {
 }
 
 fn describe(process: &Process) -> String {
-    let (id, job) = (&process.claim.id, &process.claim.spec.name);
+    let id = &process.claim.id;
+    let job = &process.claim.spec.name;
     format!("attempt {} of run {} of `{job}`", id.number, id.run)
 }

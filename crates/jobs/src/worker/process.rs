@@ -50,14 +50,13 @@ pub(super) struct Process {
 impl Process {
     /// It wakes this thread when it ends.
     pub fn start(program: &Program, claim: Claim, purpose: Purpose) -> Result<Self> {
-        let ((mut socket, theirs), (printed, output)) = (UnixStream::pair()?, io::pipe()?);
+        let (mut socket, theirs) = UnixStream::pair()?;
+        let (printed, output) = io::pipe()?;
         let heard = Arc::<Mutex<(News, Option<Ending>)>>::default();
-        let (events, lines, worker, listened) = (
-            heard.clone(),
-            heard.clone(),
-            thread::current(),
-            socket.try_clone()?,
-        );
+        let events = heard.clone();
+        let lines = heard.clone();
+        let worker = thread::current();
+        let listened = socket.try_clone()?;
         let listeners = [
             thread::Builder::new().spawn(move || {
                 let sent = BufReader::new(listened)
@@ -205,7 +204,8 @@ impl Drop for Process {
 
 /// Passes on the start of what is `printed`, and reads the rest to its end.
 fn keep_log(printed: impl Read, keep: impl Fn(&str)) {
-    let (mut start, mut line) = (BufReader::new(printed).take(MAX_LOG_BYTES), Vec::new());
+    let mut start = BufReader::new(printed).take(MAX_LOG_BYTES);
+    let mut line = Vec::new();
     while start
         .read_until(b'\n', &mut line)
         .is_ok_and(|bytes| bytes > 0)

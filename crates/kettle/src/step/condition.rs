@@ -12,7 +12,8 @@ use crate::xml::Tag;
 impl Step<'_> {
     /// `None` if the condition is empty.
     pub fn condition(&mut self, tag: Tag<'_>) -> Option<String> {
-        let (children, is_negated) = (tag.all("conditions/condition"), tag.is("negated"));
+        let children = tag.all("conditions/condition");
+        let is_negated = tag.is("negated");
         tag.skip("operator");
         let condition = if children.is_empty() {
             self.comparison(tag)?
@@ -29,7 +30,8 @@ impl Step<'_> {
 
     /// Kettle works from left to right, with no precedence.
     fn combination(&mut self, children: &[Tag<'_>]) -> String {
-        let (mut result, mut last) = (String::new(), "");
+        let mut result = String::new();
+        let mut last = "";
         for child in children {
             let right = self.condition(*child).unwrap_or_else(|| "false".to_owned());
             let is_simple = child.all("conditions/condition").is_empty()
@@ -82,7 +84,8 @@ impl Step<'_> {
             tag.skip("leftvalue|rightvalue|value");
             return (function == "true").then(|| "true".to_owned());
         }
-        let ((_, left), given) = (self.field(tag.get("leftvalue")), tag.get("value"));
+        let (_, left) = self.field(tag.get("leftvalue"));
+        let given = tag.get("value");
         let constant = given.text("text").filter(|_| !given.is("isnull"));
         let kind = self.kind(given.get("type")).unwrap_or(Kind::Text);
         tag.skip("rightvalue|value");
@@ -104,11 +107,11 @@ impl Step<'_> {
             (None, Some(_)) => self.field(tag.get("rightvalue")).1,
             (None, None) => Value::null(left.kind),
         };
-        let (a, b) = (
-            sql::operand(&left.key()),
-            sql::operand(&left.comparable(&right)),
-        );
-        let (text, part, is_known) = (left.plain_text(), right.plain_text(), constant.is_some());
+        let a = sql::operand(&left.key());
+        let b = sql::operand(&left.comparable(&right));
+        let text = left.plain_text();
+        let part = right.plain_text();
+        let is_known = constant.is_some();
         // Null equals null, and is less than any value, except that Hop's `<` and `<=` are false
         // for it.
         Some(match function.as_str() {

@@ -189,7 +189,8 @@ impl Step<'_> {
     }
 
     fn url_options(&mut self, attributes: &Json, product: &str) -> String {
-        let (prefix, mut options) = (format!("EXTRA_OPTION_{product}."), Vec::new());
+        let prefix = format!("EXTRA_OPTION_{product}.");
+        let mut options = Vec::new();
         for (code, value) in attributes.as_object().into_iter().flatten() {
             let (Some(option), Some(value)) = (code.strip_prefix(&prefix), value.as_str()) else {
                 continue;

@@ -68,7 +68,8 @@ impl Step<'_> {
             .iter()
             .filter_map(|name| self.rows.field(name))
             .collect_vec();
-        let (last, mut options) = (last.collect_vec(), json!({}));
+        let last = last.collect_vec();
+        let mut options = json!({});
         self.flush();
         self.replace_fields([keys, last.clone()].concat());
         let (mut entries, mut wanted): (Map<_, _>, _) = Default::default();

@@ -68,7 +68,8 @@ impl Step<'_> {
 
     /// Returns the partitions' names, if they have any.
     fn partition(&mut self, column: Option<&str>) -> Option<Vec<String>> {
-        let (tag, before) = (self.xml.get("partitioning"), self.rows.partitioning.take());
+        let tag = self.xml.get("partitioning");
+        let before = self.rows.partitioning.take();
         if let Some(cluster) = self.xml.text("cluster_schema") {
             let note = format!(
                 "the steps of the cluster schema `{cluster}` run on this machine, unless --cluster is given"

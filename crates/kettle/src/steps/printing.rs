@@ -21,14 +21,10 @@ pub(super) struct Enclosure {
 impl Enclosure {
     pub fn of(step: &mut Step<'_>) -> Self {
         let xml = step.xml;
-        let (mark, separator) = (
-            step.fixed(xml.get("enclosure")),
-            step.fixed(xml.get("separator")),
-        );
-        let (is_forced, is_padded) = (
-            xml.is("enclosure_forced|force_enclosure"),
-            xml.is("file/pad"),
-        );
+        let mark = step.fixed(xml.get("enclosure"));
+        let separator = step.fixed(xml.get("separator"));
+        let is_forced = xml.is("enclosure_forced|force_enclosure");
+        let is_padded = xml.is("file/pad");
         Self {
             is_forced: is_forced && !is_padded && !mark.is_empty(),
             is_where_needed: xml.flag("enclosure_fix_disabled") == Some(false) && !mark.is_empty(),
@@ -85,7 +81,8 @@ impl Step<'_> {
     /// The fields at `fields/field`, or else all, each as SQL for its text. They keep the type that
     /// they had.
     pub(super) fn cells(&mut self) -> Vec<Field> {
-        let (listed, is_plain) = (self.xml.all("fields/field"), self.xml.is("file/fast_dump"));
+        let listed = self.xml.all("fields/field");
+        let is_plain = self.xml.is("file/fast_dump");
         // A file's cells are filled to their lengths whatever `pad` says. Only Hop's ConcatFields
         // asks.
         let pads = !self.file.is_hop()

@@ -39,7 +39,8 @@ impl Transformation {
 
     pub fn parse(path: &Path, text: &str, way: PathBuf) -> Result<Self, Diagnostic> {
         let root = xml::parse(text)?;
-        let (name, span) = (root.tag().name(), root.tag().span);
+        let name = root.tag().name();
+        let span = root.tag().span;
         match name {
             "transformation" | "pipeline" => {}
             "job" | "workflow" => {

@@ -115,7 +115,8 @@ impl NumberMask {
         }: Exponent,
         text: &mut String,
     ) {
-        let (pattern, is_zero) = (&self.pattern, number.digits.is_empty());
+        let pattern = &self.pattern;
+        let is_zero = number.digits.is_empty();
         // `##0.0E0` keeps the exponent to multiples of three.
         let whole = match most_whole > pattern.least_whole.max(1) {
             true if is_zero => 1,

@@ -95,7 +95,8 @@ impl NumberMask {
     fn read_digits<'a>(&self, text: &'a str) -> Option<(Digits, &'a str)> {
         let has_groups = (self.is_default || self.pattern.group.is_some())
             && self.grouping_mark != self.decimal_mark;
-        let (mut digits, mut rest) = (Vec::new(), text);
+        let mut digits = Vec::new();
+        let mut rest = text;
         loop {
             // A grouping mark with no digit after it belongs to the suffix.
             let (group, after) = split_digits(

@@ -43,8 +43,9 @@ struct Part {
 
 impl Part {
     fn new(marks: &[Mark], currency: &str) -> Result<Self, String> {
-        let (mut part, mut follows_body, mut rest) =
-            (Self::default(), false, marks.iter().copied().peekable());
+        let mut part = Self::default();
+        let mut follows_body = false;
+        let mut rest = marks.iter().copied().peekable();
         while let Some(mark) = rest.next() {
             let affix = if part.body.is_empty() {
                 &mut part.affixes.prefix
@@ -128,7 +129,8 @@ impl Pattern {
         }
 
         let count = |text: &str, symbol: char| text.matches(symbol).count() as i64;
-        let (mut least_whole, mut least_places) = (count(whole, '0'), count(fraction, '0'));
+        let mut least_whole = count(whole, '0');
+        let mut least_places = count(fraction, '0');
         let most_whole = least_whole + count(whole, '#');
         if body.contains('.') && !body.contains('0') {
             // Java reads `#.#` as `0.#`, and `.#` as `.0`.

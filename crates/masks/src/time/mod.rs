@@ -90,7 +90,8 @@ impl Field {
     }
 
     fn format(self, time: NaiveDateTime) -> String {
-        let (width, value) = (self.width, calendar::value(self.letter, time));
+        let width = self.width;
+        let value = calendar::value(self.letter, time);
         if let Some((names, first)) = self.names() {
             let name = names[(value - first) as usize];
             return if width < 4 { abbreviated(name) } else { name }.to_owned();

@@ -128,16 +128,12 @@ fn type_of_sum(given: &[DataType]) -> DataType {
 }
 
 fn date_add(arguments: &Arguments) -> Result<ArrayRef> {
-    let (mut unit, counts) = (
-        arguments.setting([0], Unit::named)?,
-        arguments.primitives::<Int64Type>(1),
-    );
+    let mut unit = arguments.setting([0], Unit::named)?;
+    let counts = arguments.primitives::<Int64Type>(1);
     arguments.each::<TimestampMicrosecondArray, _>(|row| {
-        let (count, time, [name]) = (
-            counts.value(row),
-            time_at(arguments, 2, row)?,
-            unit.texts(row),
-        );
+        let count = counts.value(row);
+        let time = time_at(arguments, 2, row)?;
+        let [name] = unit.texts(row);
         let sum = unit.at(row)?.add(count, time);
         let sum = sum.ok_or_else(|| {
             exec_datafusion_err!("overflow: {time} plus {count} of `{name}` is no time")

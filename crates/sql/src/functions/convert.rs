@@ -210,7 +210,9 @@ fn text(arguments: &Arguments) -> Result<ArrayRef> {
     if values.data_type().is_numeric() {
         let mut masks = arguments.setting([1, 2], number_mask)?;
         return arguments.each::<StringViewArray, _>(|row| {
-            let (value, mask, mode) = (Value::at(values, row), masks.at(row)?, *mode.at(row)?);
+            let value = Value::at(values, row);
+            let mask = masks.at(row)?;
+            let mode = *mode.at(row)?;
             let text = match value {
                 Value::Double(value) => mask.format_double(value, mode),
                 Value::Decimal(unscaled, scale) => mask.format_decimal(unscaled, scale, mode),
@@ -272,10 +274,8 @@ impl<T, M, const N: usize> Target<T, M, N> {
                 converted => Ok(converted),
             });
         }
-        let (texts, mut masks) = (
-            arguments.texts(0),
-            arguments.setting(std::array::from_fn(|at| at + 1), self.mask)?,
-        );
+        let texts = arguments.texts(0);
+        let mut masks = arguments.setting(std::array::from_fn(|at| at + 1), self.mask)?;
         arguments.each::<A, T>(|row| {
             let text = texts.value(row);
             match (self.from_text)(masks.at(row)?, text) {

@@ -69,9 +69,12 @@ fn standard_form(path: &str) -> Result<String, String> {
     if path.chars().nth(MAX_LENGTH).is_some() {
         return Err(format!("it is longer than {MAX_LENGTH} characters"));
     }
-    let (mut standard, mut rest) = (String::new(), path.trim());
+    let mut standard = String::new();
+    let mut rest = path.trim();
     // For each open bracket, how many selectors it has so far.
-    let (mut open, mut choices, mut searches) = (Vec::new(), 1_usize, 0);
+    let mut open = Vec::new();
+    let mut choices = 1_usize;
+    let mut searches = 0;
     while let Some(next) = rest.chars().next() {
         let mut length = next.len_utf8();
         match next {

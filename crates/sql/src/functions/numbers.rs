@@ -56,10 +56,13 @@ pub(super) fn decimals(unscaled: &ArrayRef, data_type: &DataType) -> ArrayRef {
 }
 
 fn round_by(arguments: &Arguments) -> Result<ArrayRef> {
-    let (numbers, places) = (arguments.array(0), arguments.primitives::<Int64Type>(1));
+    let numbers = arguments.array(0);
+    let places = arguments.primitives::<Int64Type>(1);
     let mut mode = arguments.setting([2], rounding)?;
     let mut rounded = |row| {
-        let (number, places, mode) = (Value::at(numbers, row), places.value(row), *mode.at(row)?);
+        let number = Value::at(numbers, row);
+        let places = places.value(row);
+        let mode = *mode.at(row)?;
         let rounded = number
             .digits()
             .and_then(|digits| digits.round(places, mode));
@@ -67,7 +70,8 @@ fn round_by(arguments: &Arguments) -> Result<ArrayRef> {
             .ok_or_else(|| exec_datafusion_err!("{number} needs rounding to have {places} places"))
     };
     let overflow = |row| {
-        let (number, data_type) = (Value::at(numbers, row), type_name(numbers.data_type()));
+        let number = Value::at(numbers, row);
+        let data_type = type_name(numbers.data_type());
         exec_datafusion_err!("overflow: once rounded, {number} does not fit in {data_type}")
     };
     match *numbers.data_type() {
@@ -103,10 +107,8 @@ fn round_by(arguments: &Arguments) -> Result<ArrayRef> {
 type Method = fn(&[f64], f64) -> Option<f64>;
 
 fn percentile(arguments: &Arguments) -> Result<ArrayRef> {
-    let (lists, fractions) = (
-        arguments.array(0).as_list::<i32>(),
-        arguments.primitives::<Float64Type>(1),
-    );
+    let lists = arguments.array(0).as_list::<i32>();
+    let fractions = arguments.primitives::<Float64Type>(1);
     let mut method = arguments.setting([2], |[method]| match method {
         "exclusive" => Ok(exclusive as Method),
         "nearest_rank" => Ok(nearest_rank as Method),
@@ -116,7 +118,8 @@ fn percentile(arguments: &Arguments) -> Result<ArrayRef> {
         ),
     })?;
     arguments.each::<Float64Array, _>(|row| {
-        let (fraction, method) = (fractions.value(row), method.at(row)?);
+        let fraction = fractions.value(row);
+        let method = method.at(row)?;
         if !(0.0..=1.0).contains(&fraction) {
             return exec_err!("a percentile's fraction must be from 0 to 1, and is {fraction}");
         }

@@ -31,12 +31,14 @@ fn compile([pattern]: [&str; 1]) -> Result<Pattern> {
 }
 
 fn matches(arguments: &Arguments) -> Result<ArrayRef> {
-    let (texts, mut pattern) = (arguments.texts(0), arguments.setting([1], compile)?);
+    let texts = arguments.texts(0);
+    let mut pattern = arguments.setting([1], compile)?;
     arguments.each::<BooleanArray, _>(|row| Ok(Some(pattern.at(row)?.matches(texts.value(row)))))
 }
 
 fn match_groups(arguments: &Arguments) -> Result<ArrayRef> {
-    let (texts, mut pattern) = (arguments.texts(0), arguments.setting([1], compile)?);
+    let texts = arguments.texts(0);
+    let mut pattern = arguments.setting([1], compile)?;
     arguments.each_list(|row, groups| {
         pattern
             .at(row)
@@ -45,7 +47,8 @@ fn match_groups(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn regexp_split(arguments: &Arguments) -> Result<ArrayRef> {
-    let (texts, mut pattern) = (arguments.texts(0), arguments.setting([1], compile)?);
+    let texts = arguments.texts(0);
+    let mut pattern = arguments.setting([1], compile)?;
     arguments.each_list(|row, parts| {
         pattern
             .at(row)
@@ -54,7 +57,8 @@ fn regexp_split(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn replace_all(arguments: &Arguments) -> Result<ArrayRef> {
-    let (texts, mut pattern) = (arguments.texts(0), arguments.setting([1], compile)?);
+    let texts = arguments.texts(0);
+    let mut pattern = arguments.setting([1], compile)?;
     arguments.each::<StringViewArray, _>(|row| {
         let replacement = arguments.texts(2).value(row);
         let replaced = pattern.at(row)?.replace_all(texts.value(row), replacement);

@@ -52,7 +52,8 @@ impl<'a> Marks<'a> {
         if self.quote.is_empty() && self.escape.is_empty() {
             return parts.extend(text.split(self.delimiter).map(Some));
         }
-        let (mut rest, mut part) = (Some(text), String::new());
+        let mut rest = Some(text);
+        let mut part = String::new();
         while let Some(text) = rest {
             part.clear();
             rest = self.read_part(text, &mut part);
@@ -89,10 +90,8 @@ impl<'a> Marks<'a> {
 }
 
 fn split(arguments: &Arguments) -> Result<ArrayRef> {
-    let (texts, mut marks) = (
-        arguments.texts(0),
-        arguments.setting([1, 2, 3], Marks::new)?,
-    );
+    let texts = arguments.texts(0);
+    let mut marks = arguments.setting([1, 2, 3], Marks::new)?;
     arguments.each_list(|row, parts| {
         marks
             .at(row)

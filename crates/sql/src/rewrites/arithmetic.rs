@@ -160,10 +160,8 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (left, right) = (
-            args.args[0].to_array(args.number_rows)?,
-            args.args[1].to_array(args.number_rows)?,
-        );
+        let left = args.args[0].to_array(args.number_rows)?;
+        let right = args.args[1].to_array(args.number_rows)?;
         let kernel: fn(&dyn Datum, &dyn Datum) -> _ = match self.operator {
             Operator::Plus => numeric::add,
             Operator::Minus => numeric::sub,

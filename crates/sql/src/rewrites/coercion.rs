@@ -85,7 +85,8 @@ pub(crate) fn in_node(node: LogicalPlan) -> Result<LogicalPlan> {
             LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?)
         }
         LogicalPlan::Join(mut join) => {
-            let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
+            let left_schema = join.left.schema();
+            let right_schema = join.right.schema();
             for (left, right) in &mut join.on {
                 if let Some(common) = common_type(
                     &[left.get_type(left_schema)?, right.get_type(right_schema)?],

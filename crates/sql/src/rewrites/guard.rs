@@ -24,10 +24,8 @@ struct Guarded {
 pub fn guard(expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
     let guarded = expr.transform_up(|expr| match expr.downcast_ref::<BinaryExpr>() {
         Some(both) if both.op().is_logic_operator() && can_fail(both.right())? => {
-            let (is_and, operands) = (
-                *both.op() == Operator::And,
-                [both.left().clone(), both.right().clone()],
-            );
+            let is_and = *both.op() == Operator::And;
+            let operands = [both.left().clone(), both.right().clone()];
             Ok(Transformed::yes(Arc::new(Guarded { is_and, operands }) as _))
         }
         _ => Ok(Transformed::no(expr)),

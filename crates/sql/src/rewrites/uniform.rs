@@ -34,7 +34,8 @@ struct Uniform(Arc<ScalarUDF>, Signature);
 
 impl ScalarUDFImpl for Uniform {
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        let (float, time) = (widest_float(given), common_time(given));
+        let float = widest_float(given);
+        let time = common_time(given);
         let fields = given.iter().map(|given| {
             let chosen = match given {
                 number if number.is_numeric() => float,

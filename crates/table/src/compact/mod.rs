@@ -196,10 +196,8 @@ impl Compaction {
     }
 
     fn survey(&self) -> Result<Vec<(CompactionUnit<'_>, ChunkOutcome)>> {
-        let (fingerprint, recent) = (
-            fingerprint(&self.table, &self.policy),
-            self.start_of_recent()?,
-        );
+        let fingerprint = fingerprint(&self.table, &self.policy);
+        let recent = self.start_of_recent()?;
         let chunks = survey::chunks(&self.table)?.into_iter().map(|chunk| {
             let before = size(&chunk.segments);
             let outcome = match chunk.extent.span.as_ref().zip(recent) {
@@ -268,8 +266,8 @@ impl Compaction {
                     false => Err(((batch, rows), (next, more))),
                 }
             });
-        let (mut pending, mut warnings) =
-            (batches.map(|(batch, _)| batch).collect_vec(), Vec::new());
+        let mut pending = batches.map(|(batch, _)| batch).collect_vec();
+        let mut warnings = Vec::new();
         pending.reverse();
         while let Some(batch) = pending.pop() {
             let blueprint = self.blueprint(&chunks[batch.clone()], settings);

@@ -160,12 +160,12 @@ fn roll_up(
             format!("{}({})", format!("{metric:?}").to_lowercase(), quoted(name)),
         )
     }));
-    let (span, scope, mut values) = (step.step.name.span, rows.scope(), Vec::new());
+    let span = step.step.name.span;
+    let scope = rows.scope();
+    let mut values = Vec::new();
     for (name, call) in calls {
-        let (value, stored) = (
-            step.sql.expression(&call, span, &scope)?,
-            rows.type_of(name),
-        );
+        let value = step.sql.expression(&call, span, &scope)?;
+        let stored = rows.type_of(name);
         // A sum of floats is rounded in any case. Any other must fit its column exactly.
         values.push((
             name.clone(),

@@ -228,11 +228,9 @@ impl Cutter {
                 .remove(place)
                 .map_or_else(|| self.begin(place, sizes.next()), Ok)?;
             if rows.rows() as u64 > filling.room {
-                let (store, room, batch) = (
-                    &self.task.run.store,
-                    filling.room as usize,
-                    rows.into_batch()?,
-                );
+                let store = &self.task.run.store;
+                let room = filling.room as usize;
+                let batch = rows.into_batch()?;
                 rest = Some(store.hold(batch.slice(room, batch.num_rows() - room))?);
                 rows = store.hold(batch.slice(0, room))?;
             }
@@ -314,7 +312,8 @@ impl Sorted {
     /// Each range aims at an equal share of what is left, so that a heavy key does not shrink those
     /// after it.
     fn range_sizes(&self, layout: &Layout) -> Vec<u64> {
-        let (mut sizes, mut start) = (Vec::new(), 0);
+        let mut sizes = Vec::new();
+        let mut start = 0;
         while start < self.total {
             let left = self.total - start;
             let aim = start + left / layout.segments(left);

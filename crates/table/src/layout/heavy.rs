@@ -38,11 +38,13 @@ impl HeavyKeys {
             {
                 continue;
             }
-            let (middle, mut first) = (start.midpoint(end), 0);
+            let middle = start.midpoint(end);
+            let mut first = 0;
             for held in rows {
                 let after = first + held.rows() as u64;
                 if after > middle {
-                    let (from, to) = (start.max(first), end.min(after));
+                    let from = start.max(first);
+                    let to = end.min(after);
                     self.heaviest = Some((
                         end - start,
                         held.batch()?

@@ -104,7 +104,8 @@ impl Spec {
             };
             rows = step.rows(floor, &rows, rows.with_column(CHUNK, &TIME));
         }
-        let (chunks, is_dynamic) = (self.chunk_columns(), self.layout.scheme == Scheme::Dynamic);
+        let chunks = self.chunk_columns();
+        let is_dynamic = self.layout.scheme == Scheme::Dynamic;
         // Which of a source's threads gets a row is chance, so only copies that the user asked for
         // write apart. A cluster's workers take whole chunks, which gives the segments that one
         // writer would.

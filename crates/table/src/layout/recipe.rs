@@ -52,7 +52,8 @@ pub(super) fn encode_row_group(group: &[RecordBatch]) -> Result<Chunks> {
 pub(super) fn by_trial(group: &[RecordBatch], key: &[String]) -> Result<Chunks> {
     let group = sorted_within(group, key, &further_keys(group, key)?)?;
     let sample = [sample(&group, PAGE_ROWS)?];
-    let (rows, mut chunks) = (rows_of(&group), Vec::new());
+    let rows = rows_of(&group);
+    let mut chunks = Vec::new();
     for index in 0..sample[0].num_columns() {
         let mut best = encode_column(&group, index, None, COMPACT_LEVEL)?;
         let to_beat = bytes_of(&best).saturating_sub(rows / ROWS_PER_BYTE_SAVED);
@@ -127,17 +128,14 @@ fn rows_of(group: &[RecordBatch]) -> usize {
 
 /// About `rows` of the group's rows, in stretches that are evenly apart.
 fn sample(group: &[RecordBatch], rows: usize) -> Result<RecordBatch> {
-    let (stride, length) = (
-        rows_of(group).div_ceil(SAMPLE_STRETCHES),
-        rows.div_ceil(SAMPLE_STRETCHES),
-    );
-    let (mut pieces, mut first) = (Vec::new(), 0);
+    let stride = rows_of(group).div_ceil(SAMPLE_STRETCHES);
+    let length = rows.div_ceil(SAMPLE_STRETCHES);
+    let mut pieces = Vec::new();
+    let mut first = 0;
     for batch in group {
         for start in (0..SAMPLE_STRETCHES).map(|stretch| stretch * stride) {
-            let (from, to) = (
-                start.max(first),
-                (start + length.min(stride)).min(first + batch.num_rows()),
-            );
+            let from = start.max(first);
+            let to = (start + length.min(stride)).min(first + batch.num_rows());
             pieces.extend((from < to).then(|| batch.slice(from - first, to - from)));
         }
         first += batch.num_rows();
@@ -155,7 +153,8 @@ pub(super) fn distinct(keys: &[ArrayRef]) -> Result<usize> {
 /// The columns by which it pays to sort the rows of each key. One that goes with others turns those
 /// into runs too.
 fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
-    let (rows, mut further) = (rows_of(group), Vec::new());
+    let rows = rows_of(group);
+    let mut further = Vec::new();
     if key.is_empty() || rows / 8 < ORDER_SAMPLE_ROWS.0 {
         return Ok(further);
     }
@@ -163,7 +162,8 @@ fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
     let keys_with = |further: &[String]| distinct(&columns(&sample, &[key, further].concat())?);
     // The columns that vary within a key: how much, and the bytes that the sample's rows take at
     // most.
-    let (keys, mut varying) = (keys_with(&[])?, Vec::new());
+    let keys = keys_with(&[])?;
+    let mut varying = Vec::new();
     for (index, column) in sample.schema_ref().fields().iter().enumerate() {
         let split = keys_with(std::slice::from_ref(column.name()))?;
         if split > keys {
@@ -183,10 +183,8 @@ fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
         }
     }
     let size = |further: &[String]| {
-        let (sorted, mut total) = (
-            sorted_within(std::slice::from_ref(&sample), key, further)?,
-            0,
-        );
+        let sorted = sorted_within(std::slice::from_ref(&sample), key, further)?;
+        let mut total = 0;
         for &(_, index, mut least) in &varying {
             for encoding in other_encodings(sample.column(index))
                 .iter()
@@ -210,7 +208,8 @@ fn further_keys(group: &[RecordBatch], key: &[String]) -> Result<Vec<String>> {
         .sorted()
         .take(MAX_CANDIDATES)
         .map(|(_, index, _)| sample.schema_ref().field(*index).name());
-    let (candidates, mut bytes) = (candidates.collect_vec(), size(&further)?);
+    let candidates = candidates.collect_vec();
+    let mut bytes = size(&further)?;
     while further.len() < MAX_FURTHER_KEYS {
         let longer = candidates
             .iter()
@@ -247,7 +246,8 @@ fn sorted_within(
             .map(|column| (**column).clone())
             .chain([field(KEY, &DataType::UInt32)]),
     );
-    let (mut changes, mut number) = (KeyChanges::new(stored, key)?, 0);
+    let mut changes = KeyChanges::new(stored, key)?;
+    let mut number = 0;
     let numbered = group.iter().map(|batch| {
         let mut starts = changes.starts(batch)?.into_iter().peekable();
         let numbers = (0..batch.num_rows()).map(|row| {

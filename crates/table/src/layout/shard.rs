@@ -49,7 +49,9 @@ impl StreamOperator for FindShard {
             encoder: (!self.chunks.is_empty()).then_some(encoder),
             numbers: HashMap::new(),
         };
-        let (mut batches, mut waiting, mut rows) = (input.batches(), Vec::new(), Vec::new());
+        let mut batches = input.batches();
+        let mut waiting = Vec::new();
+        let mut rows = Vec::new();
         while let Some(batch) = batches.try_next().await? {
             if let Cut::Shards(shards) = self.layout.cut {
                 output

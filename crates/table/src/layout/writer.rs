@@ -103,10 +103,8 @@ impl StreamOperator for WriteSegments {
             spec.columns_in_files()
                 .map(|(_, physical)| physical.clone()),
         );
-        let (groups, shared) = (
-            self.row_groups(task, only(inputs)?),
-            (spec.clone(), stored.clone()),
-        );
+        let groups = self.row_groups(task, only(inputs)?);
+        let shared = (spec.clone(), stored.clone());
         let mut groups = task
             .run
             .writers
@@ -115,7 +113,9 @@ impl StreamOperator for WriteSegments {
             })
             .boxed();
 
-        let (id, mut open, mut receipt) = (Uuid::now_v7(), HashMap::new(), Receipt::default());
+        let id = Uuid::now_v7();
+        let mut open = HashMap::new();
+        let mut receipt = Receipt::default();
         while let Some(Encoded {
             group,
             rows,
@@ -148,7 +148,9 @@ impl StreamOperator for WriteSegments {
 
 impl WriteSegments {
     fn row_groups(&self, task: &Task, input: Input) -> BoxStream<'static, Result<RowGroup>> {
-        let (spec, writers, width) = (self.0.clone(), &task.run.writers, task.run.writers.width());
+        let spec = self.0.clone();
+        let writers = &task.run.writers;
+        let width = task.run.writers.width();
         // A compaction may sort a row group once more, which takes about three times its memory.
         let (most, copies) = if spec.compacted.is_some() {
             (COMPACT_GROUP, 3)
@@ -185,7 +187,8 @@ impl WriteSegments {
 
 /// The rows of `block` in stretches of one place each. Those of one place keep their order.
 fn stretches(mut block: Vec<RecordBatch>, spec: &Spec) -> Result<Vec<(Place, RecordBatch)>> {
-    let (schema, columns) = (block[0].schema(), spec.place_columns());
+    let schema = block[0].schema();
+    let columns = spec.place_columns();
     let mut changes = KeyChanges::new(&schema, &columns)?;
     let count = block
         .iter()
@@ -226,7 +229,8 @@ impl Encoded {
             by.iter()
                 .filter(|name| !spec.partition_columns.contains(name)),
         );
-        let (first, last) = (&batches[0], &batches[batches.len() - 1]);
+        let first = &batches[0];
+        let last = &batches[batches.len() - 1];
         let key = |batch: &RecordBatch, row: usize| {
             let text = |values: &dyn Array| {
                 values
@@ -288,7 +292,8 @@ impl OpenSegment {
         staged: &Path,
         stored: &SchemaRef,
     ) -> Result<Self> {
-        let (chunking, start) = (spec.settings.chunking(), group.place.chunk);
+        let chunking = spec.settings.chunking();
+        let start = group.place.chunk;
         let chunk = chunking
             .zip(start)
             .map_or_else(|| "part".to_owned(), |((_, unit), start)| unit.label(start));

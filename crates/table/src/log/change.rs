@@ -95,7 +95,8 @@ impl Span {
 
     /// True for all other rows.
     pub fn excludes(&self, data_type: &DataType) -> Expr {
-        let ([start, end], time) = (self.edges(data_type), Expression::reference(&self.column));
+        let [start, end] = self.edges(data_type);
+        let time = Expression::reference(&self.column);
         time.clone()
             .lt(start)
             .or(time.clone().gt_eq(end))

@@ -134,10 +134,8 @@ pub(super) fn write(
     current: Option<&Table>,
     changes: &CursorChanges,
 ) -> Result<Vec<Transaction>> {
-    let (folder, next) = (
-        location.root.join(FOLDER),
-        current.map_or(0, |table| table.version + 1) as i64 + 1,
-    );
+    let folder = location.root.join(FOLDER);
+    let next = current.map_or(0, |table| table.version + 1) as i64 + 1;
     let change = |(name, cursor): (&String, &Option<String>)| {
         anabranch_storage::create_folder(&folder)?;
         let in_force = path(location, name, number(current, name)?);

@@ -110,7 +110,8 @@ pub(super) fn check_readable(protocol: &Protocol, columns: &StructType) -> Resul
 }
 
 pub(super) fn check_writable(table: &Table, removes_rows: bool) -> Result<(), String> {
-    let (metadata, columns) = (&table.metadata, &table.stored_schema);
+    let metadata = &table.metadata;
+    let columns = &table.stored_schema;
     if removes_rows && is_set(metadata, "delta.appendOnly", "false") {
         return Err(
             "it has `delta.appendOnly` set, so no row may be changed or removed".to_owned(),

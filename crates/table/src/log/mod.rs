@@ -224,11 +224,9 @@ impl Table {
             .map_err(|error| location.error(error))?
             .snapshot()
             .clone();
-        let (metadata, protocol, stored_schema) = (
-            snapshot.metadata().clone(),
-            snapshot.protocol().clone(),
-            snapshot.schema(),
-        );
+        let metadata = snapshot.metadata().clone();
+        let protocol = snapshot.protocol().clone();
+        let stored_schema = snapshot.schema();
         features::check_readable(&protocol, &stored_schema)
             .map_err(|error| location.error(error))?;
         let settings = metadata

@@ -59,7 +59,9 @@ pub(crate) fn bounds(table: &Table, column: &Field) -> Result<Bounds> {
     let name = table.mapping.physical_name(column.name());
     let data_type = column.data_type();
     let is_partition = table.partition_columns().contains(column.name());
-    let (mut min, mut max, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
+    let mut min = Vec::new();
+    let mut max = Vec::new();
+    let mut nulls = Vec::new();
     for segment in &table.segments {
         let value = segment.partition_value(name);
         let [least, mut greatest] = match data_type {
@@ -89,7 +91,8 @@ pub(crate) fn bounds(table: &Table, column: &Field) -> Result<Bounds> {
         true => Ok(new_null_array(data_type, texts.len())),
         false => cast(&StringArray::from(texts), data_type),
     };
-    let (min, mut max) = (typed(min)?, typed(max)?);
+    let min = typed(min)?;
+    let mut max = typed(max)?;
     if let Some(times) = max.as_primitive_opt::<TimestampMicrosecondType>() {
         let unfloored: TimestampMicrosecondArray = times.unary(|time| {
             if time % 1000 == 0 {
@@ -167,10 +170,8 @@ fn allowed(condition: &Condition, column: &Field) -> Option<HashSet<ScalarValue>
 /// For each segment, the times that it may hold, or `None` if it holds only nulls.
 pub(crate) fn time_ranges(table: &Table, column: &str) -> Result<Vec<Option<Range<i64>>>> {
     let bounds = bounds(table, table.schema.field_with_name(column)?)?;
-    let (min, max) = (
-        crate::chunk::times(&bounds.min)?,
-        crate::chunk::times(&bounds.max)?,
-    );
+    let min = crate::chunk::times(&bounds.min)?;
+    let max = crate::chunk::times(&bounds.max)?;
     let ranges = min.iter().zip(&max).map(|(min, max)| {
         min.unwrap_or(i64::MIN)..max.map_or(i64::MAX, |max| max.saturating_add(1))
     });

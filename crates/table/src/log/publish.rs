@@ -271,7 +271,8 @@ fn move_in(added: &[Add], staged: &Path, root: &Path) -> Result<()> {
 }
 
 fn actions(prepared: &Prepared, removed: &[&Segment]) -> Vec<Action> {
-    let (change, now) = (&prepared.change, Utc::now().timestamp_millis());
+    let change = &prepared.change;
+    let now = Utc::now().timestamp_millis();
     let data_change = change.operation != Operation::Compact;
     let transaction = Transaction {
         app_id: transaction_id(&prepared.landing.write),

@@ -49,7 +49,8 @@ impl Design {
             .flat_map(|table| table.stored_schema.fields())
             .cloned()
             .collect_vec();
-        let (mut sources, errors) = (Vec::new(), step.errors.len());
+        let mut sources = Vec::new();
+        let errors = step.errors.len();
         for column in input.visible().fields() {
             let found =
                 match table.map(|table| (table, resolve(column.name(), names(&table.schema)))) {
@@ -269,11 +270,9 @@ fn matching(column: &Field, known: &str, table: &Table) -> Result<String, Diagno
     if may_fit(column.data_type(), stored) {
         return Ok(known.to_owned());
     }
-    let (name, ours, theirs) = (
-        &table.location.name,
-        type_name(column.data_type()),
-        type_name(stored),
-    );
+    let name = &table.location.name;
+    let ours = type_name(column.data_type());
+    let theirs = type_name(stored);
     let mismatch = Diagnostic::new(format!(
         "`{known}` is {theirs} in the table {name}, and {ours} in the input"
     ));

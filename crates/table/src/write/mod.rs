@@ -177,7 +177,8 @@ impl WriteTable {
             deletes.map(|deletes| (upsert::DELETES, deletes)),
         );
 
-        let (mut keys, mut rewritten) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut rewritten = Vec::new();
         let operation = match self.mode {
             Mode::Append => Operation::Append,
             Mode::Overwrite => Operation::Overwrite,

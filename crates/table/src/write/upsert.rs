@@ -153,7 +153,8 @@ fn merge_with(
 
     let is_unchanged = Expression::reference(&changed(&keys[0])).is_null();
     let values = spec.schema.fields().iter().map(|field| {
-        let (name, old) = (field.name(), value_of(&both, field));
+        let name = field.name();
+        let old = value_of(&both, field);
         if both.schema.column_with_name(&changed(name)).is_none() {
             return (name.clone(), old);
         }
@@ -211,7 +212,8 @@ async fn scan(
     condition: Condition,
     output: &mut Output,
 ) -> Result<()> {
-    let (columns, batch_rows) = (output.schema().clone(), task.run.settings.batch_rows);
+    let columns = output.schema().clone();
+    let batch_rows = task.run.settings.batch_rows;
     let scan = Scan {
         table: table.clone(),
         columns,
@@ -244,7 +246,8 @@ impl StreamOperator for FindKeys {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let (input, mut ends) = (only(inputs)?, Vec::<(_, _, Box<dyn Accumulator>)>::new());
+        let input = only(inputs)?;
+        let mut ends = Vec::<(_, _, Box<dyn Accumulator>)>::new();
         for key in &self.keys {
             let data_type = input.schema().field_with_name(&changed(key))?.data_type();
             if !data_type.is_floating() && !data_type.is_nested() {
@@ -260,7 +263,8 @@ impl StreamOperator for FindKeys {
                 ));
             }
         }
-        let (mut batches, mut has_rows) = (input.batches(), false);
+        let mut batches = input.batches();
+        let mut has_rows = false;
         while let Some(batch) = batches.try_next().await? {
             has_rows = true;
             for (key, _, end) in &mut ends {
@@ -318,7 +322,8 @@ impl StreamOperator for ReadMatched {
         let Some(staged) = task.staged(self.target) else {
             return Ok(());
         };
-        let (mut batches, mut matched) = (only(inputs)?.batches(), BTreeSet::new());
+        let mut batches = only(inputs)?.batches();
+        let mut matched = BTreeSet::new();
         while let Some(batch) = batches.try_next().await? {
             let segments = column(&batch, SEGMENT)?
                 .as_primitive::<UInt32Type>()

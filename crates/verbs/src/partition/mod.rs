@@ -54,7 +54,8 @@ impl Verb for Partition {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         self.check_options(step);
-        let (keys, spread) = (self.keys(step, &inputs[0]), self.spread(step, &inputs[0]));
+        let keys = self.keys(step, &inputs[0]);
+        let spread = self.spread(step, &inputs[0]);
         let workers = spread.as_ref().map_or(1, |spread| spread.workers);
         let partitions = self.partitions(step, workers);
         let (Some(keys), Some(partitions)) = (keys, step.recover(partitions)) else {
@@ -100,14 +101,12 @@ impl Verb for Partition {
                 Distribution::Spread(spread.keys.iter().chain(keys).unique().cloned().collect())
             }
         };
-        let (input, exchange) = (
-            step.left_open(input),
-            Exchange {
-                routing,
-                is_staged: self.stage,
-                spread,
-            },
-        );
+        let input = step.left_open(input);
+        let exchange = Exchange {
+            routing,
+            is_staged: self.stage,
+            spread,
+        };
         let mut edge = step.place(&input, exchange, partitions, distribution);
         if let Some(column) = &self.column {
             edge = step.rows(
@@ -236,16 +235,15 @@ impl Partition {
                 "a mirror has every row on every worker, so it takes no `spread_by`",
             )));
         }
-        let (keys, workers) = (
-            step.columns(names, input),
-            step.blueprint.settings.workers(),
-        );
+        let keys = step.columns(names, input);
+        let workers = step.blueprint.settings.workers();
         (workers > 1 && !keys.is_empty()).then_some(Spread { keys, workers })
     }
 
     /// `None` after an error.
     fn keys(&self, step: &mut StepPlanner<'_, '_>, input: &Edge) -> Option<Vec<String>> {
-        let (method, by) = (*self.method, self.by.as_ref().map_or(&[][..], |by| by));
+        let method = *self.method;
+        let by = self.by.as_ref().map_or(&[][..], |by| by);
         if by.is_empty() && method.needs_key() {
             return step.recover(Err(self
                 .method
@@ -286,7 +284,8 @@ impl Partition {
         let partitions = partitions(step, count, self.schema.as_ref())?;
         let ranges = partitions.len() / workers;
         if ranges != implied.get() {
-            let (needed, given) = (counted(ranges as u64 - 1, "bound"), bounds.len());
+            let needed = counted(ranges as u64 - 1, "bound");
+            let given = bounds.len();
             return Err(bounds.error(format!("{ranges} partitions need {needed}, not {given}")));
         }
         Ok(partitions)
@@ -308,10 +307,8 @@ impl Partition {
                     ));
                     return Err(error.help("divide with `//`, or cast it to bigint"));
                 }
-                let (keys, column) = (
-                    number.columns().sorted().map(str::to_owned).collect(),
-                    step.hidden("partition"),
-                );
+                let keys = number.columns().sorted().map(str::to_owned).collect();
+                let column = step.hidden("partition");
                 let numbered =
                     step.extend(input, vec![(column.clone(), number.cast(&DataType::Int64))]);
                 Ok((numbered, Routing::by_number("custom", column, keys)))

@@ -23,10 +23,8 @@ pub(super) fn locate(
     bounds: Option<&Spanned<Vec<Bound>>>,
     partitions: usize,
 ) -> Result<(Edge, String), Diagnostic> {
-    let (order, column) = (
-        keys.iter().map(SortKey::ascending).collect_vec(),
-        step.hidden("range"),
-    );
+    let order = keys.iter().map(SortKey::ascending).collect_vec();
+    let column = step.hidden("range");
     let output = input.with_column(&column, &DataType::Int64);
     if let Some(bounds) = bounds {
         let given_bounds = Some(given_bounds(step, input, &order, bounds)?);
@@ -50,7 +48,8 @@ pub(super) fn locate(
             .map(|key| (key.clone(), input.column(key)))
             .collect(),
     );
-    let (rank, key_rows) = (step.hidden("rank"), step.unordered(&only_keys));
+    let rank = step.hidden("rank");
+    let key_rows = step.unordered(&only_keys);
     let ranked = step.with_row_number(&only_keys, &rank);
     let one_stream = Edge::single(key_rows.schema, 0);
     let sample = step.stream(

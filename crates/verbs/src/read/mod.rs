@@ -315,7 +315,8 @@ impl Options {
     fn list(&self, step: &mut StepPlanner<'_, '_>, pattern: &Name) -> Result<Listing, Diagnostic> {
         let at_path = |error: Error| error.into_diagnostic().at(pattern.span);
         let listing = step.pinned("files", |step| step.list_files(pattern));
-        let (matching, excluding) = (self.matching.as_ref(), self.excluding.as_ref());
+        let matching = self.matching.as_ref();
+        let excluding = self.excluding.as_ref();
         let filter = NameFilter {
             path: pattern,
             matching,

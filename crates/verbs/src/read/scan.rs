@@ -83,8 +83,10 @@ impl FileSource {
             ))
         });
         let per_file = per_file.collect::<Result<_>>()?;
-        let (reader, stored) = (inspected.reader.clone(), inspected.schema.clone());
-        let (pattern, files) = (pattern.to_owned(), files.into());
+        let reader = inspected.reader.clone();
+        let stored = inspected.schema.clone();
+        let pattern = pattern.to_owned();
+        let files = files.into();
         let found = inspected.found.clone();
         Ok(Self {
             pattern,
@@ -187,10 +189,8 @@ impl Source for FileSource {
     ) -> Vec<Lane> {
         // Whether a row is rejected must not depend on which of its columns are used, nor on the
         // filters below.
-        let (wanted, rejects) = (
-            Demand::of(columns::names(columns)).columns,
-            self.max_errors.is_some(),
-        );
+        let wanted = Demand::of(columns::names(columns)).columns;
+        let rejects = self.max_errors.is_some();
         let stored = columns::retain(&self.stored, |name| rejects || wanted.contains(name));
         let condition = if rejects {
             Arc::new(Condition::ALWAYS)
@@ -304,7 +304,8 @@ impl LaneReader {
             let Some(morsel) = self.pass.next_morsel(&mut queue)? else {
                 break;
             };
-            let (file, next_ordinal) = (queue.files - 1, queue.morsels << 32);
+            let file = queue.files - 1;
+            let next_ordinal = queue.morsels << 32;
             drop(queue);
             self.current = Some(Current {
                 file,
@@ -389,7 +390,8 @@ impl Pass {
         file: usize,
         first_ordinal: u64,
     ) -> Result<RecordBatch> {
-        let (source, rows) = (&self.source, batch.num_rows());
+        let source = &self.source;
+        let rows = batch.num_rows();
         let name = &source.files[file].name;
         for warning in warnings {
             self.task.warn(Diagnostic {

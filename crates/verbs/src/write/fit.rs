@@ -353,7 +353,9 @@ impl FolderWrite<'_> {
     }
 
     fn mismatch(&self, column: &FolderColumn, given: &DataType) -> Diagnostic {
-        let (name, theirs, ours) = (&column.name, type_name(&column.data_type), type_name(given));
+        let name = &column.name;
+        let theirs = type_name(&column.data_type);
+        let ours = type_name(given);
         let mismatch = Diagnostic::new(format!(
             "`{name}` is {theirs} in the folder {}, and {ours} in the input",
             self.name

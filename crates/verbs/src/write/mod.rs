@@ -84,12 +84,15 @@ impl Verb for Write {
     const IS_SINK: bool = true;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
-        let (options, input) = (self.0.0, &inputs[0]);
+        let options = self.0.0;
+        let input = &inputs[0];
         let shown = options.path.fill("${partition}");
         let is_folder = shown.ends_with('/');
         let writing = options.writing(step, &shown, is_folder);
         let hive_keys = options.hive_keys(step, input, is_folder);
-        let (mut writing, hive_keys, mode) = (writing?, hive_keys?, options.mode(step, is_folder)?);
+        let mut writing = writing?;
+        let hive_keys = hive_keys?;
+        let mode = options.mode(step, is_folder)?;
         writing.uuids.clone_from(&input.uuids);
         writing
             .stored_schema(&input.visible())
@@ -100,7 +103,8 @@ impl Verb for Write {
         let mut file_keys = options.file_keys(step, input, is_folder)?;
         let mut input = input.clone();
         if writing.format.family == Family::Workbook && !is_folder && !is_per_partition {
-            let (plan, span) = (writing.sheets.remove(0), options.path.span);
+            let plan = writing.sheets.remove(0);
+            let span = options.path.span;
             let sheet = Sheet {
                 plan,
                 rows: input,

@@ -138,7 +138,8 @@ fn unite(step: &mut StepPlanner<'_, '_>, sheets: Vec<Sheet>) -> Result<Book, Dia
         {
             let known = types.entry(stored.clone()).or_insert(DataType::Null);
             *known = common_type(known, &rows.type_of(own)).ok_or_else(|| {
-                let (ours, theirs) = (type_name(&rows.type_of(own)), type_name(known));
+                let ours = type_name(&rows.type_of(own));
+                let theirs = type_name(known);
                 Diagnostic::new(format!(
                     "`{own}` is {ours} here, and {theirs} in the workbook's other sheets"
                 ))

@@ -32,8 +32,8 @@ impl Local {
     /// Runs until `stop` is cancelled or the scheduler ends. An executor that ends is not replaced.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
         // Children stop when this pipe closes, and so also if this process is killed.
-        let (mut children, (lifeline, held)) =
-            (Vec::new(), std::io::pipe().map_err(Error::failed)?);
+        let mut children = Vec::new();
+        let (lifeline, held) = std::io::pipe().map_err(Error::failed)?;
         let result = stop
             .run_until_cancelled(self.serve(&mut children, &lifeline))
             .await
@@ -59,7 +59,8 @@ impl Local {
             .stdout(Stdio::piped())
             .spawn()
             .map_err(Error::failed)?;
-        let (printed, mut line) = (scheduler.stdout.take(), String::new());
+        let printed = scheduler.stdout.take();
+        let mut line = String::new();
         children.push(scheduler);
         if let Some(printed) = printed {
             BufReader::new(printed)

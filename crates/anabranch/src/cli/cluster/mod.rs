@@ -48,7 +48,8 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
         ClusterCommand::Executor { executor, process } => {
             let config = process.config()?;
             let settings = executor_settings(config.executor(executor), KeyFile::new(config.key)?)?;
-            let (runtime, drain) = (start(&process)?, process::stop_token()?);
+            let runtime = start(&process)?;
+            let drain = process::stop_token()?;
             let registry = anabranch_table::register_compaction(registry.0);
             runtime
                 .block_on(anabranch_cluster::serve_executor(
@@ -63,10 +64,8 @@ pub(super) fn execute(command: ClusterCommand, registry: Registry) -> Result<(),
             process,
         } => {
             let config = process.config()?;
-            let (listen, each) = (
-                config.scheduler(scheduler),
-                Share::new(config.resources(each), executors.into())?,
-            );
+            let listen = config.scheduler(scheduler);
+            let each = Share::new(config.resources(each), executors.into())?;
             Listen::new(&listen).map_err(Error::invalid_because)?;
             let file = KeyFile::new(config.key)?;
             let key = file.read_or_make_default()?;
@@ -193,18 +192,13 @@ fn executor_settings(given: ExecutorArgs, key_file: KeyFile) -> Result<ExecutorS
         None => Listen::towards(&scheduler),
     };
     let name = process::name(given.name)?;
-    let (
-        listen,
-        Share {
-            threads,
-            slots,
-            memory,
-            work_dir,
-        },
-    ) = (
-        listen.map_err(Error::invalid_because)?,
-        Share::new(given.resources, 1)?,
-    );
+    let listen = listen.map_err(Error::invalid_because)?;
+    let Share {
+        threads,
+        slots,
+        memory,
+        work_dir,
+    } = Share::new(given.resources, 1)?;
     // An executor may start before a scheduler on its machine, but a key that it made for a remote
     // one would be wrong.
     let is_scheduler_here = Listen::new(&scheduler).is_ok_and(Listen::is_loopback);

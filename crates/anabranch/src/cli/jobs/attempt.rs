@@ -68,7 +68,8 @@ fn carry_out(
 ) -> Result<Option<Report>, Error> {
     let job = order.job();
     let machine = || {
-        let (cluster, memory) = (job.cluster.clone(), Some(bytesize::ByteSize(job.memory)));
+        let cluster = job.cluster.clone();
+        let memory = Some(bytesize::ByteSize(job.memory));
         MachineArgs {
             cluster,
             memory,
@@ -77,7 +78,8 @@ fn carry_out(
         .resolve()
     };
     if job.kind == JobKind::Compaction {
-        let (compaction, (settings, cluster)) = (engine::compaction(job)?, machine()?);
+        let compaction = engine::compaction(job)?;
+        let (settings, cluster) = machine()?;
         return table::compact(
             &Listing { json: false },
             &compaction,

@@ -265,7 +265,8 @@ fn describe(run: &Run) -> [String; 7] {
     let worker = last
         .map(|attempt| attempt.worker.clone())
         .unwrap_or_default();
-    let (status, attempts) = (run.status.name().to_owned(), run.attempts.len().to_string());
+    let status = run.status.name().to_owned();
+    let attempts = run.attempts.len().to_string();
     [
         run.id.clone(),
         run.job.clone(),

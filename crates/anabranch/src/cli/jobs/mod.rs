@@ -48,7 +48,8 @@ impl WorkerArgs {
             .slots
             .unwrap_or(FEWEST_SLOTS.max(machine.threads as u32));
         // It is this very program, even after an upgrade has replaced the file.
-        let (path, arguments) = ("/proc/self/exe".into(), vec!["attempt".into()]);
+        let path = "/proc/self/exe".into();
+        let arguments = vec!["attempt".into()];
         let program = Program {
             path,
             arguments,

@@ -250,7 +250,8 @@ fn the_tasks_end_with_their_client() {
 
 #[test]
 fn a_users_error_is_not_tried_again() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     let pipeline = "
 steps:
   in: {rows: {columns: {id: int, n: text}, values: [[0, '1'], [1, '${env.ANABRANCH_TEST_SECRET}']]}}

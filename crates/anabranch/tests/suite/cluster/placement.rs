@@ -37,7 +37,8 @@ fn copies(sandbox: &Sandbox, step: &str) -> Value {
 
 #[test]
 fn per_worker_gives_each_executor_its_partitions() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     assert_eq!(
         fruit(&sandbox, &rig, "run --report report.json", "per_worker"),
         SUMS
@@ -61,7 +62,8 @@ fn per_worker_gives_each_executor_its_partitions() {
 
 #[test]
 fn every_method_picks_the_copy_inside_the_worker() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(3));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(3);
     let workers = [1, 1, 0, 1, 1, 2, 1, 1, 2, 0, 0, 1];
     let turn = |k: usize| {
         workers[..k]
@@ -94,7 +96,8 @@ steps:
 
 #[test]
 fn a_join_does_not_take_spread_rows_for_hashed_ones() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     let pipeline = "
 partition_schemas: {two: {per_worker: 2}}
 steps:
@@ -118,7 +121,8 @@ steps:
 
 #[test]
 fn explain_counts_the_streams_of_each_stage() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     let plan: Value =
         serde_json::from_str(&fruit(&sandbox, &rig, "explain --format json", "wrong_key")).unwrap();
     let stages = plan["cluster"]["stages"].as_array().unwrap().iter();
@@ -156,7 +160,8 @@ fn explain_counts_the_streams_of_each_stage() {
 
 #[test]
 fn the_large_side_of_a_join_waits_for_the_small_one_and_is_not_shuffled() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     sandbox.write(
         "large.csv",
         crate::sandbox::csv("k,n", 100_000, |row| format!("{},{row}", row % 2)),

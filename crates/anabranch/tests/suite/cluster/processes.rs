@@ -66,7 +66,8 @@ fn a_local_cluster_stops_with_the_command_that_started_it() {
 
 #[test]
 fn a_flag_overrides_the_environment_which_overrides_the_file() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(0));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(0);
     let config = "executor: {scheduler: ADDRESS, name: filed, threads: 5, slots: 5, memory: 1GB, work_dir: work}";
     sandbox.write(
         "etc/cluster.yaml",
@@ -101,7 +102,8 @@ fn a_flag_overrides_the_environment_which_overrides_the_file() {
 
 #[test]
 fn an_executor_must_see_the_sources() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(1));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(1);
     sandbox.write("in.csv", "n\n1\n");
     // That is another folder for each process.
     sandbox.write(
@@ -124,7 +126,9 @@ fn an_executor_must_see_the_sources() {
 
 #[test]
 fn another_version_is_refused() {
-    let (sandbox, rig, version) = (Sandbox::new(), Rig::new(1), env!("CARGO_PKG_VERSION"));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(1);
+    let version = env!("CARGO_PKG_VERSION");
     let other = version.replace(|c: char| c.is_ascii_digit(), "9");
     sandbox.printed(&format!(
         "LC_ALL=C sed 's/anabranch {version}/anabranch {other}/g' '{PROGRAM}' > other; chmod +x other"
@@ -157,7 +161,8 @@ fn plug_ins_run_on_executors_that_have_them() {
     ];
     for (name, expected, missing) in examples {
         let (program, pipeline) = example_program(name);
-        let (with, without) = (Rig::of(&program, 2), Rig::new(1));
+        let with = Rig::of(&program, 2);
+        let without = Rig::new(1);
         let run = |rig: &Rig| {
             format!(
                 "'{}' run '{}' {}",

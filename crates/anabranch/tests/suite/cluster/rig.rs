@@ -50,7 +50,8 @@ impl Process {
 
     /// Starts a process that ends its first line with an address, and returns that too.
     pub fn listening(command: &mut Command) -> (Self, String) {
-        let (mut process, mut line) = (Self::start(command.stdout(Stdio::piped())), String::new());
+        let mut process = Self::start(command.stdout(Stdio::piped()));
+        let mut line = String::new();
         BufReader::new(process.0.stdout.take().unwrap())
             .read_line(&mut line)
             .unwrap();

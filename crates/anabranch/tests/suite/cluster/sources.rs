@@ -26,7 +26,8 @@ fn copy(sandbox: &Sandbox, rig: &Rig, read: &str) -> (Value, usize) {
 
 #[test]
 fn files_as_people_save_them_are_cut_between_workers() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(3));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(3);
     let clean = csv("id,note", ROWS, |id| format!("{id},né {id}"));
     let lines = (0..ROWS)
         .map(|id| format!("{{\"id\": {id}, \"note\": \"né {id}\"}}"))
@@ -70,7 +71,8 @@ fn files_as_people_save_them_are_cut_between_workers() {
 
 #[test]
 fn row_groups_segments_and_files_are_shared_out() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(3));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(3);
     let clean = csv("id,note", 60_000, |id| format!("{id},{}", "n".repeat(100)));
     sandbox.write("in.csv", &clean);
     // Little memory makes small row groups.
@@ -100,7 +102,8 @@ steps:
 
 #[test]
 fn a_cut_inside_quotes_is_found_out() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(3));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(3);
     // Seen from inside, the first note is good rows, and the second is bad ones.
     for line in ["7,x\n", "no id\n"] {
         let note = |id| {
@@ -119,7 +122,8 @@ fn a_cut_inside_quotes_is_found_out() {
 
 #[test]
 fn bad_rows_keep_their_lines_and_their_limit() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(3));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(3);
     let file = |bad: &[usize]| {
         csv("id,n", ROWS, |id| {
             format!("{id},{}", if bad.contains(&id) { "x" } else { "1" })
@@ -157,7 +161,8 @@ fn bad_rows_keep_their_lines_and_their_limit() {
 
 #[test]
 fn late_keys_do_not_follow_the_worker_that_met_one_first() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     let record = |row| match row {
         9_900 => r#"{"z": 1, "in": {"z": 1, "y": 2}, "y": 3}"#,
         10_100 => r#"{"z": 2, "in": {"z": 1, "x": 4}, "x": 5}"#,
@@ -179,7 +184,8 @@ fn late_keys_do_not_follow_the_worker_that_met_one_first() {
 
 #[test]
 fn a_preview_stops_reading_when_it_has_its_rows() {
-    let (sandbox, rig) = (Sandbox::new(), Rig::new(2));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
     sandbox.write(
         "in.csv",
         csv("id", ROWS * 10, |id| {
@@ -204,7 +210,9 @@ fn a_preview_stops_reading_when_it_has_its_rows() {
 
 #[test]
 fn a_fan_out_reads_its_source_once_and_not_through_the_client() {
-    let (sandbox, rig, note) = (Sandbox::new(), Rig::new(2), "n".repeat(80));
+    let sandbox = Sandbox::new();
+    let rig = Rig::new(2);
+    let note = "n".repeat(80);
     let events = csv("id,shop,amount,note", 100_000, |id| {
         format!("{id},{},{},{note}", id % 2, id % 1000)
     });

@@ -25,7 +25,8 @@ pub struct Graph {
 impl Graph {
     /// Sources have up to `rows` rows, whose text is longer by `padding`.
     pub fn random(seed: u64, rows: usize, padding: usize, sandbox: &Sandbox) -> Self {
-        let (text, random) = ("steps:\n".to_owned(), StdRng::seed_from_u64(seed));
+        let text = "steps:\n".to_owned();
+        let random = StdRng::seed_from_u64(seed);
         let mut graph = Self {
             text,
             random,
@@ -115,10 +116,8 @@ impl Graph {
                     ])
                     .to_owned()
                     + &"x".repeat(padding);
-                let (k, v) = (
-                    self.random.random_range(-3..rows as i64 / 3),
-                    self.random.random_range(0..100),
-                );
+                let k = self.random.random_range(-3..rows as i64 / 3);
+                let v = self.random.random_range(0..100);
                 table.rows.push(Row {
                     k: self.random.random_bool(0.9).then_some(k),
                     t: self.random.random_bool(0.9).then_some(text),
@@ -243,10 +242,8 @@ impl Graph {
                 );
             }
             3 => {
-                let (k, t) = (
-                    input.rows.iter().filter_map(|row| row.k).min(),
-                    input.rows.iter().filter_map(|row| row.t.clone()).min(),
-                );
+                let k = input.rows.iter().filter_map(|row| row.k).min();
+                let t = input.rows.iter().filter_map(|row| row.t.clone()).min();
                 let all = Table {
                     rows: vec![Row {
                         k,
@@ -300,10 +297,8 @@ impl Graph {
                 },
             ));
         }
-        let (kind, has_condition) = (
-            self.one_of(&["inner", "left", "right", "full", "semi", "anti"]),
-            self.random.random_bool(0.3),
-        );
+        let kind = self.one_of(&["inner", "left", "right", "full", "semi", "anti"]);
+        let has_condition = self.random.random_bool(0.3);
         let condition = if has_condition {
             ", where: v <= v_right"
         } else {
@@ -392,10 +387,8 @@ impl Graph {
     }
 
     fn add_exchange(&mut self, from: &str, input: &Table) {
-        let (count, stage) = (
-            self.random.random_range(1..=4),
-            self.random.random_bool(0.3),
-        );
+        let count = self.random.random_range(1..=4);
+        let stage = self.random.random_bool(0.3);
         let open = Table::open(input.rows.clone());
         match self.random.random_range(0..8) {
             0 => self.add(from, &format!("gather: {{stage: {stage}}}"), input.clone()),

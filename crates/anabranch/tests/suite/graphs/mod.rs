@@ -17,10 +17,8 @@ fn check(seed: u64, source_rows: usize, padding: usize, settings: &[&str]) -> u6
         let report = sandbox.run(&graph.text, flags);
         spilled += report["spilled_bytes"].as_u64().unwrap();
         for (path, table) in &graph.sinks {
-            let (mut actual, mut expected) = (
-                sandbox.rows(path),
-                table.rows.iter().map(ToString::to_string).collect(),
-            );
+            let mut actual = sandbox.rows(path);
+            let mut expected = table.rows.iter().map(ToString::to_string).collect();
             if !table.is_ordered {
                 (actual, expected) = (sorted(actual), sorted(expected));
             }
@@ -78,10 +76,8 @@ fn small_graphs_of_odd_seeds() {
 fn graphs_on_a_cluster() {
     let rig = Rig::new(2);
     let on_rig = |flags: &str| format!("{flags} {}", rig.flag());
-    let (tiny, apart) = (
-        on_rig("--batch-size 3 --memory 16MiB"),
-        on_rig("--threads 1 --batch-size 8 --no-consolidate"),
-    );
+    let tiny = on_rig("--batch-size 3 --memory 16MiB");
+    let apart = on_rig("--threads 1 --batch-size 8 --no-consolidate");
     for seed in 0..graphs() / 2 {
         check(seed, 120, 0, &[&tiny, &apart]);
     }

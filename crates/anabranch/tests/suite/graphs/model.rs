@@ -105,10 +105,8 @@ impl Table {
             })
             .rows
         };
-        let (lone_left, lone_right) = (
-            unmatched(self, right, &condition),
-            unmatched(right, self, &|right, left| condition(left, right)),
-        );
+        let lone_left = unmatched(self, right, &condition);
+        let lone_right = unmatched(right, self, &|right, left| condition(left, right));
         let by_key = right.groups(|row| row.k);
         let partners = |left: &Row| {
             left.k

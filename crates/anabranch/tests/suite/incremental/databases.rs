@@ -212,7 +212,8 @@ fn each_user_that_a_parameter_names_has_a_cursor() {
 #[test]
 fn the_nightly_example_follows_a_postgres_table() {
     let server = Server::start(Kind::Postgres);
-    let (sandbox, example) = (&server.sandbox, repository().join("examples/nightly"));
+    let sandbox = &server.sandbox;
+    let example = repository().join("examples/nightly");
     server.query(&fs::read_to_string(example.join("orders.sql")).unwrap());
     sandbox.write(
         "orders.yaml",

@@ -81,10 +81,8 @@ struct Load<'a> {
 }
 
 fn with_load(target: Target, server: &[Kind], test: impl FnOnce(Load<'_>)) {
-    let (server, plain) = (
-        server.first().map(|kind| Server::start(*kind)),
-        Sandbox::new(),
-    );
+    let server = server.first().map(|kind| Server::start(*kind));
+    let plain = Sandbox::new();
     let sandbox = server.as_ref().map_or(&plain, |server| &server.sandbox);
     test(Load {
         sandbox,
@@ -193,14 +191,18 @@ impl Load<'_> {
 fn kill_at_random(mut load: Load<'_>) {
     let wanted = std::env::var(KILLS).map_or(DEFAULT_KILLS, |kills| kills.parse().unwrap());
     // `span` follows the time that a whole run takes.
-    let (mut rng, mut span) = (StdRng::seed_from_u64(wanted), Duration::from_millis(200));
-    let (mut kills, mut runs, mut run_id) = (0, 0, 0);
+    let mut rng = StdRng::seed_from_u64(wanted);
+    let mut span = Duration::from_millis(200);
+    let mut kills = 0;
+    let mut runs = 0;
+    let mut run_id = 0;
     load.define("load", "");
     load.arrive();
     while kills < wanted {
         let [arrival, end] =
             [rng.random_range(0.0..0.3), rng.random_range(0.3..1.1)].map(|part| span.mul_f64(part));
-        let (mut command, started) = (load.sandbox.command(PROGRAM), Instant::now());
+        let mut command = load.sandbox.command(PROGRAM);
+        let started = Instant::now();
         command
             .args(["run", "-q", "load.yaml", "--run-id", &run_id.to_string()])
             .stdin(Stdio::null());
@@ -270,7 +272,8 @@ fn kill_at_each_step(mut load: Load<'_>, test: &str) {
 
 #[test]
 fn loads_at_the_same_time_take_each_row_once() {
-    let (database, store) = (&[Kind::Sqlite][..], &[Kind::S3][..]);
+    let database = &[Kind::Sqlite][..];
+    let store = &[Kind::S3][..];
     let all = [Target::Folder, Target::Table]
         .into_iter()
         .flat_map(|target| [(target, &[][..]), (target, store)]);

@@ -25,10 +25,8 @@ steps:
 pub fn every_row_lands_once(rig: Rig) {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (runs, mut random) = (
-        setting("JOB_RUNS", 40),
-        StdRng::seed_from_u64(setting("JOB_SEED", 0)),
-    );
+    let runs = setting("JOB_RUNS", 40);
+    let mut random = StdRng::seed_from_u64(setting("JOB_SEED", 0));
     rig.sandbox().write("load.yaml", PIPELINE);
     for megabytes in [200, 400, 900] {
         rig.job(&format!(
@@ -44,7 +42,9 @@ pub fn every_row_lands_once(rig: Rig) {
 
     let start = |index: usize| rig.start(&format!("worker --name w{index} --memory {THRESHOLD}"));
     let mut workers = [0, 1, 2].map(|index| (start(index), None));
-    let (mut kills, mut freezes, mut progress) = (0, 0, (runs, Instant::now()));
+    let mut kills = 0;
+    let mut freezes = 0;
+    let mut progress = (runs, Instant::now());
     while progress.0 > 0 {
         std::thread::sleep(Duration::from_millis(random.random_range(100..1500)));
         let index = random.random_range(0..3);

@@ -13,12 +13,11 @@ const OUTAGE: Duration = Duration::from_secs(12);
 
 pub fn a_killed_workers_run_moves(rig: Rig) {
     rig.job("add gated gated.yaml --no-check --retries 0");
-    let (mut first, id) = (rig.worker("a", ""), rig.queue_gated("gated", "gate"));
-    let (_held, _second, child) = (
-        rig.reach("gate", "old"),
-        rig.worker("b", ""),
-        rig.children(&first),
-    );
+    let mut first = rig.worker("a", "");
+    let id = rig.queue_gated("gated", "gate");
+    let _held = rig.reach("gate", "old");
+    let _second = rig.worker("b", "");
+    let child = rig.children(&first);
     rig.remove_gate("gate", "new");
     first.kill();
     rig.until_gone(&child);
@@ -37,12 +36,11 @@ pub fn a_killed_workers_run_moves(rig: Rig) {
 
 pub fn a_worker_that_wakes_up_late_commits_nothing(rig: Rig) {
     rig.job("add gated gated.yaml --no-check");
-    let (first, id) = (rig.worker("a", ""), rig.queue_gated("gated", "gate"));
-    let (held, _second, child) = (
-        rig.reach("gate", "late"),
-        rig.worker("b", ""),
-        rig.children(&first),
-    );
+    let first = rig.worker("a", "");
+    let id = rig.queue_gated("gated", "gate");
+    let held = rig.reach("gate", "late");
+    let _second = rig.worker("b", "");
+    let child = rig.children(&first);
     rig.freeze(&first);
     rig.sandbox().printed(&format!("kill -STOP {child}"));
     drop(held);
@@ -90,7 +88,8 @@ pub fn runs_outlast_an_outage_of_the_database(mut rig: Rig) {
 
 pub fn what_a_killed_run_has_staged_goes(rig: Rig) {
     rig.job("add endless endless.yaml --retries 0 --keep 5s");
-    let (worker, id) = (rig.worker("w", ""), rig.job("run endless"));
+    let worker = rig.worker("w", "");
+    let id = rig.job("run endless");
     let has_staged = || !rig.sandbox().shell("ls -A out").stdout.is_empty();
     eventually("it has staged", || {
         rig.sandbox()
@@ -121,7 +120,8 @@ fn a_process_waits_for_the_database_at_its_start() {
     rig.job("add gated gated.yaml --no-check --retries 0 -p gate=word.csv");
     rig.sandbox().write("word.csv", "word\nonce\n");
     rig.job("pause gated");
-    let (_worker, id) = (rig.worker("w", ""), rig.job("run gated"));
+    let _worker = rig.worker("w", "");
+    let id = rig.job("run gated");
     // The connections that are open stay.
     let allow =
         |verdict| format!("client 'alter database shop allow_connections {verdict}' postgres");

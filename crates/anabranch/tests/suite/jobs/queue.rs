@@ -41,10 +41,8 @@ pub fn a_run_waits_for_room_and_is_not_starved(rig: Rig) {
 
     // Only a run that has not waited long is passed.
     rig.job("pause two");
-    let (five, two) = (
-        rig.queue_gated("five", "five"),
-        rig.queue_gated("two", "two"),
-    );
+    let five = rig.queue_gated("five", "five");
+    let two = rig.queue_gated("two", "two");
     rig.query(&format!(
         "update runs set due = due - 60000 where id = '{two}'"
     ));
@@ -226,8 +224,10 @@ pub fn a_run_is_cancelled_or_times_out(rig: Rig) {
 
 pub fn a_cancelled_run_commits_nothing_before_its_worker_knows(rig: Rig) {
     rig.job("add gated gated.yaml --no-check");
-    let (worker, id) = (rig.worker("w", ""), rig.queue_gated("gated", "gate"));
-    let (held, child) = (rig.reach("gate", "unwanted"), rig.children(&worker));
+    let worker = rig.worker("w", "");
+    let id = rig.queue_gated("gated", "gate");
+    let held = rig.reach("gate", "unwanted");
+    let child = rig.children(&worker);
     rig.freeze(&worker);
     rig.job(&format!("cancel {id}"));
     drop(held);

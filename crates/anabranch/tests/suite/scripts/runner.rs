@@ -30,7 +30,9 @@ pub fn run_script_of(
         .unwrap();
     assert!(copied.success());
     install(sandbox, settings, &rig.map(Rig::flag).unwrap_or_default());
-    let (mut lines, mut above, mut failures) = (script.lines(), "", Vec::new());
+    let mut lines = script.lines();
+    let mut above = "";
+    let mut failures = Vec::new();
     while let Some(line) = lines.next() {
         let Some(language) = line.strip_prefix("```") else {
             above = if line.is_empty() { above } else { line };
@@ -73,7 +75,8 @@ exec '{PROGRAM}' "$@"
 
 /// Runs a command, and says how its output differs from the lines below it.
 fn check(sandbox: &Sandbox, exchange: &[&str]) -> Option<String> {
-    let (command, expected) = (exchange[0].strip_prefix("$ ").unwrap(), &exchange[1..]);
+    let command = exchange[0].strip_prefix("$ ").unwrap();
+    let expected = &exchange[1..];
     let output = sandbox.shell(&format!(
         "unset -f anabranch; LC_ALL=C; exec 2>&1; {command}"
     ));

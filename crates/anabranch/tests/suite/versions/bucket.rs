@@ -56,7 +56,8 @@ fn read(sandbox: &Sandbox, source: &str) -> Vec<String> {
 #[test]
 fn objects_that_change_after_planning_are_read_again() {
     let server = Server::start(Kind::S3);
-    let (sandbox, rig) = (&server.sandbox, Rig::near(&server.sandbox, 2));
+    let sandbox = &server.sandbox;
+    let rig = Rig::near(&server.sandbox, 2);
     for (target, flag) in [
         (FOLDER, String::new()),
         (FOLDER, rig.flag()),

@@ -59,7 +59,8 @@ impl<'a> Bounded<'a> {
     }
 
     async fn reduce(&self, mut batches: Batches, output: &mut Output) -> Result<()> {
-        let (mut table, mut rows) = (Table::new(&self.stage.aggregation, &self.states)?, 0);
+        let mut table = Table::new(&self.stage.aggregation, &self.states)?;
+        let mut rows = 0;
         let mut earlier_groups = 0;
         while let Some(batch) = batches.try_next().await? {
             table.add_rows(&batch)?;

@@ -129,7 +129,8 @@ impl Folds {
             return Ok(false);
         };
         for (state, working_type) in states.iter().zip(working) {
-            let (data_type, offset) = (state.data_type().clone(), self.blank.len());
+            let data_type = state.data_type().clone();
+            let offset = self.blank.len();
             self.blank.extend(operation.identity(&working_type));
             self.folds.push(Fold {
                 operation,

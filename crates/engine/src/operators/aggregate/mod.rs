@@ -62,11 +62,9 @@ impl Aggregation {
                 .map(|column| &column.name),
         );
         let raw = columns::retain(input, |name| read.columns.contains(name));
-        let (logical, props, context) = (
-            DFSchema::try_from(raw.clone())?,
-            anabranch_sql::props(),
-            PhysicalPlanningContext::default(),
-        );
+        let logical = DFSchema::try_from(raw.clone())?;
+        let props = anabranch_sql::props();
+        let context = PhysicalPlanningContext::default();
         let lowered = calls.iter().map(|call| {
             LoweredAggregateBuilder::new(call, &logical, &raw, &props, &context).build()
         });
@@ -205,10 +203,8 @@ impl StreamOperator for Aggregate {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let (fed, mut conformer) = (
-            self.aggregation.fed_schema(self.mode)?,
-            Conformer::new(self.input.clone()),
-        );
+        let fed = self.aggregation.fed_schema(self.mode)?;
+        let mut conformer = Conformer::new(self.input.clone());
         let schema = fed.clone();
         let batches = only(inputs)?
             .batches()

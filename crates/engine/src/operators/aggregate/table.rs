@@ -42,10 +42,8 @@ impl Table {
                 is_folded: folds.adopt(call)?,
             })
         });
-        let (calls, keys) = (
-            calls.collect::<Result<_>>()?,
-            Groups::new(states, &aggregation.keys)?,
-        );
+        let calls = calls.collect::<Result<_>>()?;
+        let keys = Groups::new(states, &aggregation.keys)?;
         Ok(Self {
             aggregation: aggregation.clone(),
             states: states.clone(),
@@ -70,7 +68,8 @@ impl Table {
     }
 
     pub fn add_rows(&mut self, rows: &RecordBatch) -> Result<()> {
-        let (groups, mut folded) = (self.keys.number(rows)?, Vec::new());
+        let groups = self.keys.number(rows)?;
+        let mut folded = Vec::new();
         for (index, call) in self.calls.iter_mut().enumerate() {
             let (values, filter) = arguments(&self.aggregation, index, rows)?;
             if call.is_folded {
@@ -91,7 +90,8 @@ impl Table {
     }
 
     pub fn add_states(&mut self, states: &RecordBatch) -> Result<()> {
-        let (groups, mut folded) = (self.keys.number(states)?, Vec::new());
+        let groups = self.keys.number(states)?;
+        let mut folded = Vec::new();
         let mut columns = states.columns()[self.aggregation.keys.len()..]
             .iter()
             .cloned();
@@ -145,10 +145,8 @@ impl Table {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let mut columns = self.keys.into_keys()?;
-        let (mut folded, each_group) = (
-            self.folds.into_states()?.into_iter(),
-            (0..groups).collect_vec(),
-        );
+        let mut folded = self.folds.into_states()?.into_iter();
+        let each_group = (0..groups).collect_vec();
         for Call {
             mut accumulator,
             width,
@@ -213,10 +211,8 @@ mod tests {
     use super::*;
 
     fn batch(random: &mut StdRng) -> RecordBatch {
-        let (rows, present) = (
-            random.random_range(1..700),
-            *[1.0, 1.0, 0.3].choose(random).unwrap(),
-        );
+        let rows = random.random_range(1..700);
+        let present = *[1.0, 1.0, 0.3].choose(random).unwrap();
         let mut column = |data_type| {
             let values = (0..rows).map(|_| {
                 Some(random.random_range(-150..150)).filter(|_| random.random_bool(present))

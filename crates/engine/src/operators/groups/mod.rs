@@ -50,7 +50,8 @@ impl Groups {
 
     /// Each row's group. The groups are numbered from 0, with no gaps.
     pub fn number(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
-        let (keys, mut groups) = (self.keys_of(batch)?, Vec::with_capacity(batch.num_rows()));
+        let keys = self.keys_of(batch)?;
+        let mut groups = Vec::with_capacity(batch.num_rows());
         if let Some(wide) = self.wide.take_if(|_| !keys.iter().all(is_narrow)) {
             let known = std::mem::replace(&mut self.values, wide).emit(EmitTo::All)?;
             self.values.intern(&known, &mut groups)?;
@@ -122,10 +123,8 @@ mod tests {
             let mut theirs = GroupValuesRows::try_new(schema.clone()).unwrap();
             let range = *[2, 30, 5000].choose(random).unwrap();
             for _ in 0..3 {
-                let (rows, shift) = (
-                    random.random_range(0..1500),
-                    *[0, 0, 0, 31, 40].choose(random).unwrap(),
-                );
+                let rows = random.random_range(0..1500);
+                let shift = *[0, 0, 0, 31, 40].choose(random).unwrap();
                 let columns = schema.fields().iter().map(|field| {
                     // A null has a value too, which must not count.
                     let values = (0..rows + 3)
@@ -139,7 +138,8 @@ mod tests {
                     .unwrap()
                     .slice(3, rows)
                 });
-                let (columns, mut expected) = (columns.collect_vec(), Vec::new());
+                let columns = columns.collect_vec();
+                let mut expected = Vec::new();
                 let found = ours
                     .number(&RecordBatch::try_new(schema.clone(), columns.clone()).unwrap())
                     .unwrap();

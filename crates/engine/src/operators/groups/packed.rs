@@ -125,12 +125,11 @@ impl<const WORDS: usize> PackedKeys<WORDS> {
     }
 
     fn pack(&self, columns: &[ArrayRef]) -> Vec<Slot<WORDS>> {
-        let (mut keys, mut first) = (vec![Slot::VACANT; columns[0].len()], 0);
+        let mut keys = vec![Slot::VACANT; columns[0].len()];
+        let mut first = 0;
         for (index, column) in columns.iter().enumerate() {
-            let (data, words) = (
-                column.to_data(),
-                first..first + self.width.words_of(column.data_type()).unwrap_or(0),
-            );
+            let data = column.to_data();
+            let words = first..first + self.width.words_of(column.data_type()).unwrap_or(0);
             for (shift, word) in (0..).step_by(32).zip(words.clone()) {
                 let slots = keys.iter_mut().map(|key| &mut key.words[word]);
                 match column.data_type().primitive_width() {
@@ -184,7 +183,8 @@ fn fill<'a, T: ArrowNativeType>(
 
 impl<const WORDS: usize> GroupValues for PackedKeys<WORDS> {
     fn intern(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<()> {
-        let (mut homes, mut firsts) = ([0; STRETCH], Vec::new());
+        let mut homes = [0; STRETCH];
+        let mut firsts = Vec::new();
         groups.clear();
         for keys in self.pack(columns).chunks(STRETCH) {
             self.reserve(keys.len());

@@ -178,11 +178,13 @@ impl KeyChanges {
 /// sorts with no indirection. Only rows that tie on those need their keys compared.
 fn order_of(keys: &Rows) -> Vec<u32> {
     let window = |row: usize| {
-        let (key, mut window) = (keys.row(row).data(), [0; WINDOW]);
+        let key = keys.row(row).data();
+        let mut window = [0; WINDOW];
         window[..key.len().min(WINDOW)].copy_from_slice(&key[..key.len().min(WINDOW)]);
         window
     };
-    let (mut all, mut any) = ([u8::MAX; WINDOW], [0; WINDOW]);
+    let mut all = [u8::MAX; WINDOW];
+    let mut any = [0; WINDOW];
     for key in (0..keys.num_rows()).map(window) {
         for at in 0..WINDOW {
             (all[at], any[at]) = (all[at] & key[at], any[at] | key[at]);

@@ -32,7 +32,8 @@ pub(super) fn order_of(
     rows: usize,
 ) -> Result<Option<Vec<u32>>> {
     let row_bits = bits_of(rows as u64);
-    let (mut columns, mut bits) = (Vec::new(), row_bits);
+    let mut columns = Vec::new();
+    let mut bits = row_bits;
     for key in keys {
         let is_text = column(&batches[0], &key.column)?.data_type() == &TEXT;
         let codes = if is_text {
@@ -62,7 +63,8 @@ where
     T: Copy + Ord + From<u64> + Into<u128> + Shl<u32, Output = T> + BitOr<Output = T>,
 {
     let row_bits = bits_of(rows as u64);
-    let (mut packed, mut shift) = ((0..rows as u64).map(T::from).collect_vec(), row_bits);
+    let mut packed = (0..rows as u64).map(T::from).collect_vec();
+    let mut shift = row_bits;
     for Codes { codes, bits } in columns.iter().rev().filter(|column| column.bits > 0) {
         packed
             .iter_mut()
@@ -105,9 +107,11 @@ fn ranks(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Option<C
 }
 
 fn distances(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Option<Codes>> {
-    let (mut numbers, mut nulls) = (Vec::with_capacity(rows), Vec::new());
+    let mut numbers = Vec::with_capacity(rows);
+    let mut nulls = Vec::new();
     for batch in batches {
-        let (array, start) = (column(batch, &key.column)?, numbers.len());
+        let array = column(batch, &key.column)?;
+        let start = numbers.len();
         if !append_numbers(array, &mut numbers)? {
             return Ok(None);
         }
@@ -127,14 +131,12 @@ fn distances(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Opti
     else {
         return Ok(None);
     };
-    let (origin, nulls_first) = (
-        if key.options.descending {
-            greatest
-        } else {
-            least
-        },
-        key.options.nulls_first,
-    );
+    let origin = if key.options.descending {
+        greatest
+    } else {
+        least
+    };
+    let nulls_first = key.options.nulls_first;
     let first = u64::from(nulls_first && !nulls.is_empty());
     let mut codes = numbers
         .into_iter()
@@ -225,15 +227,11 @@ mod tests {
         let mut packed = 0;
         for seed in 0..300 {
             let random = &mut StdRng::seed_from_u64(seed);
-            let (rows, names) = (
-                random.random_range(1..600),
-                &["a", "b", "c"][..random.random_range(1..=3)],
-            );
+            let rows = random.random_range(1..600);
+            let names = &["a", "b", "c"][..random.random_range(1..=3)];
             let columns = names.iter().map(|name| {
-                let (range, shift) = (
-                    *[1, 4, 5000].choose(random).unwrap(),
-                    *[0, 0, 30, 61].choose(random).unwrap(),
-                );
+                let range = *[1, 4, 5000].choose(random).unwrap();
+                let shift = *[0, 0, 30, 61].choose(random).unwrap();
                 let values = (0..rows)
                     .map(|_| random.random_range(-range..range) << shift)
                     .collect_vec();

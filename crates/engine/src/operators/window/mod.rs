@@ -54,11 +54,9 @@ impl Window {
     }
 
     fn bind(&self, input: &SchemaRef) -> Result<Vec<Arc<dyn WindowExpr>>> {
-        let (schema, props, context) = (
-            DFSchema::try_from(input.clone())?,
-            anabranch_sql::props(),
-            PhysicalPlanningContext::default(),
-        );
+        let schema = DFSchema::try_from(input.clone())?;
+        let props = anabranch_sql::props();
+        let context = PhysicalPlanningContext::default();
         let calls = self
             .calls
             .iter()
@@ -96,7 +94,8 @@ impl StreamOperator for Window {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
-        let (schema, calls) = (input.schema().clone(), self.bind(input.schema())?);
+        let schema = input.schema().clone();
+        let calls = self.bind(input.schema())?;
         let widened = schema_of(
             schema
                 .fields()
@@ -114,9 +113,11 @@ impl StreamOperator for Window {
 
         let mut batches = input.batches();
         // The rows of the one group that may go on in the next batch.
-        let (mut open, mut open_bytes) = (Vec::new(), 0);
+        let mut open = Vec::new();
+        let mut open_bytes = 0;
         while let Some(batch) = batches.try_next().await? {
-            let (mut ended, mut start) = (Vec::new(), 0);
+            let mut ended = Vec::new();
+            let mut start = 0;
             let is_first = open.is_empty();
             for end in changes
                 .starts(&batch)?

@@ -49,7 +49,8 @@ pub(super) async fn push_group(
     let calls = on_plain_text(window, schema)?.bind(&fed)?;
 
     let waiting = Arc::new(Mutex::new(VecDeque::new()));
-    let (queue, labels) = (waiting.clone(), fed.clone());
+    let queue = waiting.clone();
+    let labels = fed.clone();
     let rows = group.map(move |batch| {
         let batch = batch?;
         let mut values: Vec<_> = columns::names(&read)

@@ -355,7 +355,8 @@ impl Reader for Grid {
             return Ok(Box::new(std::iter::empty()));
         }
         let mut tables = self.tables(file)?;
-        let (file, request) = (file.clone(), request.clone());
+        let file = file.clone();
+        let request = request.clone();
         let morsels_of = move |table: Result<Box<dyn Table>>, part: &Part| {
             let table = table?;
             let (mut slots, lacking) = self.slots(table.heading(), &file)?;

@@ -211,7 +211,8 @@ fn column(
     let stored = ArrowSchemaConverter::new()
         .convert(batches[0].schema_ref())?
         .column(0);
-    let (physical, width) = (stored.physical_type(), stored.type_length() as usize);
+    let physical = stored.physical_type();
+    let width = stored.type_length() as usize;
     let column = Column {
         pages: &paged(&batches),
         stored,
@@ -246,7 +247,8 @@ fn paged(batches: &[RecordBatch]) -> Vec<Vec<ArrayRef>> {
         (sums.0 + batch.num_rows(), sums.1 + bytes_of(batch))
     });
     let page_rows = (rows * PAGE_BYTES / bytes).clamp(1, PAGE_ROWS);
-    let (mut pages, mut position) = (vec![Vec::new(); rows.div_ceil(page_rows)], 0);
+    let mut pages = vec![Vec::new(); rows.div_ceil(page_rows)];
+    let mut position = 0;
     for array in batches.iter().map(|batch| batch.column(0)) {
         let start = position;
         while position < start + array.len() {
@@ -306,7 +308,8 @@ impl<'a> Column<'a> {
                 map_valid(texts, texts.views(), values, |row, _| Text::at(texts, row));
             },
             |array, dictionary, ids| {
-                let (texts, mut memo) = (array.as_string_view(), Memo::default());
+                let texts = array.as_string_view();
+                let mut memo = Memo::default();
                 map_valid(texts, texts.views(), ids, |row, view| {
                     memo.get(view, || dictionary.id(Text::at(texts, row)))
                 });
@@ -322,7 +325,8 @@ impl<'a> Column<'a> {
         number: impl Fn(&'a ArrayRef, &mut Dictionary<T>, &mut Vec<u32>),
     ) -> Result<ColumnChunk> {
         let rows = self.pages.iter().flatten().map(|array| array.len()).sum();
-        let (mut dictionary, mut values) = (Dictionary::new(rows), Vec::new());
+        let mut dictionary = Dictionary::new(rows);
+        let mut values = Vec::new();
         let numbered = self.pages.iter().map(|page| {
             page.iter()
                 .try_fold(Vec::with_capacity(rows.min(PAGE_ROWS)), |mut ids, array| {

@@ -28,7 +28,8 @@ fn width_of(number: u64) -> usize {
 /// has more.
 fn pack<T: Copy + Into<u64>>(numbers: &[T], count: usize, width: usize, body: &mut Vec<u8>) {
     let end = body.len() + count * width / 8;
-    let (mut word, mut filled) = (0_u64, 0);
+    let mut word = 0_u64;
+    let mut filled = 0;
     let mut add = |bits: u64, width: usize| {
         word |= bits << filled;
         filled += width;
@@ -81,7 +82,8 @@ pub(super) fn levels(arrays: &[ArrayRef], body: &mut Vec<u8>) {
 pub(super) fn ids(ids: &[u32], entries: usize, body: &mut Vec<u8>) {
     let width = width_of(entries as u64 - 1).max(1);
     body.push(width as u8);
-    let (stretches, mut written) = (ids.as_chunks::<STRETCH>().0, 0);
+    let stretches = ids.as_chunks::<STRETCH>().0;
+    let mut written = 0;
     let write_packed = |ids: &[u32], body: &mut Vec<u8>| {
         if !ids.is_empty() {
             varint((ids.len().div_ceil(8) as u64) << 1 | 1, body);
@@ -123,8 +125,10 @@ pub(super) fn differences<T: Copy + Into<i64>>(
         .chunks(BLOCK)
         .zip(values.get(1..).unwrap_or_default().chunks(BLOCK))
     {
-        let (mut steps, mut excess) = ([0; BLOCK], [0; BLOCK]);
-        let (steps, excess) = (&mut steps[..later.len()], &mut excess[..later.len()]);
+        let mut steps = [0; BLOCK];
+        let mut excess = [0; BLOCK];
+        let steps = &mut steps[..later.len()];
+        let excess = &mut excess[..later.len()];
         for ((step, &later), &earlier) in steps.iter_mut().zip(later).zip(earlier) {
             *step = subtract(later, earlier).into();
         }

@@ -56,7 +56,8 @@ impl<T: Value> Pages<T> {
         entries
             .iter()
             .for_each(|entry| entry.write_plain(&mut self.body));
-        let (num_values, encoding) = (entries.len() as u32, Encoding::PLAIN);
+        let num_values = entries.len() as u32;
+        let encoding = Encoding::PLAIN;
         let written = self.write(|buf| Page::DictionaryPage {
             buf,
             num_values,

@@ -29,17 +29,13 @@ const TYPES: [DataType; 10] = [
 
 /// Few or many distinct numbers of any width, in runs or not, with none, some or only nulls.
 fn numbers(random: &mut StdRng, rows: usize) -> Vec<Option<i64>> {
-    let (shift, distinct) = (
-        random.random_range(0..64),
-        *[1, 2, 300, 100_000].choose(random).unwrap(),
-    );
+    let shift = random.random_range(0..64);
+    let distinct = *[1, 2, 300, 100_000].choose(random).unwrap();
     let pool = (0..distinct.min(rows))
         .map(|_| random.random::<i64>() >> shift)
         .collect_vec();
-    let (longest, present) = (
-        *[1, 1, 100].choose(random).unwrap(),
-        *[1.0, 1.0, 0.8, 0.0].choose(random).unwrap(),
-    );
+    let longest = *[1, 1, 100].choose(random).unwrap();
+    let present = *[1.0, 1.0, 0.8, 0.0].choose(random).unwrap();
     let runs = std::iter::repeat_with(|| {
         let value = pool
             .choose(random)
@@ -120,7 +116,8 @@ fn the_library_reads_the_rows_and_would_give_the_same_bounds() {
         GZIP(Default::default()),
         ZSTD(Default::default()),
     ];
-    let (mut with_dictionary, mut indexes) = (0, 0);
+    let mut with_dictionary = 0;
+    let mut indexes = 0;
     for seed in 0..400 {
         let random = &mut StdRng::seed_from_u64(seed);
         let rows = if seed % 13 == 0 {
@@ -178,14 +175,11 @@ fn the_library_reads_the_rows_and_would_give_the_same_bounds() {
         };
         assert_eq!(described(&ours), described(&theirs), "seed {seed}");
         let by_page = |footer: &ParquetMetaData| {
-            let (stored, offsets) = (
-                footer.file_metadata().schema_descr(),
-                footer.offset_index()?,
-            );
-            let (column, index) = (
-                StatisticsConverter::try_new("values", batch.schema_ref(), stored).unwrap(),
-                footer.column_index()?,
-            );
+            let stored = footer.file_metadata().schema_descr();
+            let offsets = footer.offset_index()?;
+            let column =
+                StatisticsConverter::try_new("values", batch.schema_ref(), stored).unwrap();
+            let index = footer.column_index()?;
             let bounds = [
                 column.data_page_mins(index, offsets, &[0]),
                 column.data_page_maxes(index, offsets, &[0]),

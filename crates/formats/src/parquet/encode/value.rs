@@ -218,7 +218,8 @@ impl Value for Text<'_> {
         let Some([min, max]) = bounds.map(|bounds| bounds.map(|bound| bound.text)) else {
             return exact::<ByteArray>(None, nulls).into();
         };
-        let (low, high) = (start_of(min), above(max));
+        let low = start_of(min);
+        let high = above(max);
         exact(
             Some([
                 ByteArray::from(low),

@@ -42,7 +42,8 @@ impl<'a> Members<'a> {
         let after = |at: usize, mark: u8| {
             (bytes.get(at) == Some(&mark)).then(|| skip(bytes, at + 1, |byte| byte == b' '))
         };
-        let (mut members, mut at) = (Vec::with_capacity(16), after(0, b'{')?);
+        let mut members = Vec::with_capacity(16);
+        let mut at = after(0, b'{')?;
         loop {
             let key_end = string_end(bytes, at)?;
             let start = after(key_end, b':')?;

@@ -158,10 +158,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     step.begin();
     step.xml.skip("failIfNoFile");
     for tag in step.xml.all("calculation") {
-        let (name, wanted) = (
-            step.field_name(tag.get("field_name")),
-            step.kind(tag.get("value_type")),
-        );
+        let name = step.field_name(tag.get("field_name"));
+        let wanted = step.kind(tag.get("value_type"));
         let code = tag.code("calc_type").to_uppercase();
         let result = Calculation { step, tag, wanted }.result(&code);
         tag.skip("field_a|field_b|field_c");
@@ -169,10 +167,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
             step.refuse_code(tag.get("calc_type"), "write it as SQL in a `derive`");
             Default::default()
         });
-        let (name, length) = (
-            step.rows.free(&name),
-            tag.number("value_length").filter(|length| *length >= 0),
-        );
+        let name = step.rows.free(&name);
+        let length = tag.number("value_length").filter(|length| *length >= 0);
         step.set(
             &name,
             Value {
@@ -354,7 +350,8 @@ impl Calculation<'_, '_> {
             self.step
                 .differs(&format!("{how} {} is an integer in the database", a.sql));
         }
-        let (a, by) = (a.to(kind).operand(), if is_whole { "//" } else { "/" });
+        let a = a.to(kind).operand();
+        let by = if is_whole { "//" } else { "/" };
         let mut next = |letter| self.operand(letter).to(kind).operand();
         let (sql, is_double) = match code {
             "ADD" => (format!("{a} + {}", next('b')), false),

@@ -10,7 +10,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
     xml.skip("oldChecksumBehaviour");
-    let (bytes, method) = (hashed_text(step), xml.code("checksumtype"));
+    let bytes = hashed_text(step);
+    let method = xml.code("checksumtype");
     let digest = match method.as_str() {
         "md5" => format!("decode(md5({bytes}), 'hex')"),
         "crc32" | "adler32" | "sha-1" | "sha-256" | "sha-384" | "sha-512" => {
@@ -43,7 +44,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
 }
 
 fn hashed_text(step: &mut Step<'_>) -> String {
-    let (xml, fields) = (step.xml, step.fields_or_all("fields/field/name"));
+    let xml = step.xml;
+    let fields = step.fields_or_all("fields/field/name");
     let method = xml.code("evaluationMethod");
     let texts = fields
         .iter()

@@ -8,7 +8,8 @@ use crate::steps::printing::{Enclosure, joined};
 use crate::value::{Kind, Value};
 
 pub(super) fn translate(step: &mut Step<'_>) {
-    let (xml, own) = (step.xml, step.xml.get("ConcatFields"));
+    let xml = step.xml;
+    let own = step.xml.get("ConcatFields");
     step.begin();
     let mut enclosure = Enclosure::of(step);
     // Hop encloses nothing unless it is told to.

@@ -39,10 +39,8 @@ pub(super) fn replacement(
     like: &Value,
     has_variables: bool,
 ) -> Value {
-    let (own, given) = (
-        like.clone().formatted(Format::of(tag).or(&like.format)),
-        tag.get("value"),
-    );
+    let own = like.clone().formatted(Format::of(tag).or(&like.format));
+    let given = tag.get("value");
     given.value();
     let value = match (tag.is("set_empty_string"), has_variables) {
         (true, _) if like.kind == Kind::Text => Value::literal("", Kind::Text),
@@ -75,10 +73,8 @@ pub(super) fn set_to_constant(step: &mut Step<'_>) {
 pub(super) fn set_to_field(step: &mut Step<'_>) {
     step.begin();
     for tag in step.xml.all("fields/field") {
-        let ((name, old), (_, new)) = (
-            step.field(tag.get("name")),
-            step.field(tag.get("replaceby")),
-        );
+        let (name, old) = step.field(tag.get("name"));
+        let (_, new) = step.field(tag.get("replaceby"));
         step.set(
             &name,
             Value {

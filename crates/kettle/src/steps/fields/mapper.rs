@@ -31,10 +31,8 @@ pub(super) fn values(step: &mut Step<'_>) {
         );
     }
     let has_default = xml.text("non_match_default").is_some();
-    let (text, for_null) = (
-        old.or_null().with(old.or_null().plain_text()).operand(),
-        entries.shift_remove(&None),
-    );
+    let text = old.or_null().with(old.or_null().plain_text()).operand();
+    let for_null = entries.shift_remove(&None);
     let for_null = for_null
         .or_else(|| has_default.then(|| "null".to_owned()))
         .map(|value| (format!("{text} is null"), value));

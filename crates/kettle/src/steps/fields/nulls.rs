@@ -10,10 +10,12 @@ use crate::value::{Format, Kind, Value};
 
 pub(super) fn coalesce(step: &mut Step<'_>) {
     step.begin();
-    let (skips_empty, mut results, mut removed) =
-        (step.xml.is("empty_is_null"), Vec::new(), Vec::new());
+    let skips_empty = step.xml.is("empty_is_null");
+    let mut results = Vec::new();
+    let mut removed = Vec::new();
     for tag in step.xml.all("fields/field") {
-        let (name, list) = (step.field_name(tag.get("name")), tag.get("input"));
+        let name = step.field_name(tag.get("name"));
+        let list = tag.get("input");
         let inputs = list
             .value()
             .unwrap_or_default()
@@ -77,7 +79,8 @@ fn or_else(old: &Value, default: &Value) -> Value {
 pub(super) fn if_null(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    let (by_field, by_type) = (xml.is("selectFields"), xml.is("selectValuesType"));
+    let by_field = xml.is("selectFields");
+    let by_type = xml.is("selectValuesType");
     xml.skip("fields|valuetypes|replaceAllByValue|replaceAllMask|setEmptyStringAll");
     if by_field {
         for tag in xml.all("fields/field") {
@@ -113,14 +116,12 @@ pub(super) fn if_null(step: &mut Step<'_>) {
             .filter(|_| like.kind.is_time())
             .unwrap_or_default()
             .to_owned();
-        let (text, format) = (
-            step.template(xml.get("replaceAllByValue")),
-            Format {
-                mask,
-                ..Format::default()
-            }
-            .or(&like.format),
-        );
+        let text = step.template(xml.get("replaceAllByValue"));
+        let format = Format {
+            mask,
+            ..Format::default()
+        }
+        .or(&like.format);
         // Kettle reads the text only when it meets a null, so it need not fit every type.
         let fits = text
             .plain()

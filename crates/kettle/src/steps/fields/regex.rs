@@ -57,17 +57,17 @@ pub(super) fn replace(step: &mut Step<'_>) {
 }
 
 fn replaced(step: &mut Step<'_>, tag: Tag<'_>, text: &str) -> String {
-    let (place, by) = (tag.get("replace_string"), tag.get("replace_by_string"));
-    let (sought, mut template) = (step.template(place), step.template(by));
+    let place = tag.get("replace_string");
+    let by = tag.get("replace_by_string");
+    let sought = step.template(place);
+    let mut template = step.template(by);
     let [is_regex, is_word, minds_case, is_unicode] =
         ["use_regex", "whole_word", "case_sensitive", "is_unicode"].map(|it| tag.is(it));
     let field = tag
         .text("replace_field_by_string")
         .map(|_| step.field(tag.get("replace_field_by_string")).1.text());
-    let (field, is_emptied) = (
-        field.filter(|_| !tag.is("set_empty_string")),
-        tag.is("set_empty_string"),
-    );
+    let field = field.filter(|_| !tag.is("set_empty_string"));
+    let is_emptied = tag.is("set_empty_string");
     template.0.retain(|_| !is_emptied);
     let is_plain = field.is_none()
         && template
@@ -84,14 +84,12 @@ fn replaced(step: &mut Step<'_>, tag: Tag<'_>, text: &str) -> String {
         );
     }
     let sought = if is_regex { sought } else { quoted(sought) };
-    let (edge, flags) = (
-        if is_word { r"\b" } else { "" },
-        flags(
-            (!minds_case)
-                .then_some('i')
-                .into_iter()
-                .chain(is_unicode.then_some('U')),
-        ),
+    let edge = if is_word { r"\b" } else { "" };
+    let flags = flags(
+        (!minds_case)
+            .then_some('i')
+            .into_iter()
+            .chain(is_unicode.then_some('U')),
     );
     let pattern = step.pattern(&wrapped(&format!("{flags}{edge}"), sought, edge), place);
     // To Hop, a backslash is a backslash.
@@ -129,7 +127,8 @@ pub(super) fn evaluate(step: &mut Step<'_>) {
             .filter(|(option, _)| xml.is(option))
             .map(|(_, letter)| letter),
     );
-    let (script, text) = (xml.get("script"), step.field(xml.get("matcher")).1.text());
+    let script = xml.get("script");
+    let text = step.field(xml.get("matcher")).1.text();
     let written = Template(vec![Part::Text(
         script.value().unwrap_or_default().to_owned(),
     )]);
@@ -142,11 +141,10 @@ pub(super) fn evaluate(step: &mut Step<'_>) {
         },
         "",
     );
-    let (count, pattern) = (
-        step.pattern_groups(&pattern, script),
-        pattern.in_sql(step.draft),
-    );
-    let (replaces, captures) = (xml.is("replacefields"), xml.is("allowcapturegroups"));
+    let count = step.pattern_groups(&pattern, script);
+    let pattern = pattern.in_sql(step.draft);
+    let replaces = xml.is("replacefields");
+    let captures = xml.is("allowcapturegroups");
     let put = |step: &mut Step<'_>, name: &str, value| {
         if replaces {
             step.set(name, value)

@@ -37,10 +37,8 @@ fn with_length(value: Value, tag: Tag<'_>) -> Value {
 }
 
 fn choose(step: &mut Step<'_>) {
-    let (tags, keeps_others) = (
-        step.xml.all("fields/field"),
-        step.xml.is("fields/select_unspecified"),
-    );
+    let tags = step.xml.all("fields/field");
+    let keeps_others = step.xml.is("fields/select_unspecified");
     if tags.is_empty() {
         return;
     }
@@ -64,13 +62,13 @@ fn choose(step: &mut Step<'_>) {
 }
 
 fn convert(step: &mut Step<'_>) {
-    let (mut values, mut renames, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut renames = Vec::new();
+    let mut failures = Vec::new();
     for tag in step.xml.all("fields/meta") {
         let (name, old) = step.field(tag.get("name"));
-        let (format, kind) = (
-            Format::of(tag).or(&old.format),
-            step.kind(tag.get("type")).unwrap_or(old.kind),
-        );
+        let format = Format::of(tag).or(&old.format);
+        let kind = step.kind(tag.get("type")).unwrap_or(old.kind);
         step.check_locale(
             tag.get("date_format_locale"),
             [format.mask.as_str()].into_iter(),
@@ -81,11 +79,10 @@ fn convert(step: &mut Step<'_>) {
         {
             tag.skip("encoding");
         }
-        let (old, zone) = (
-            old.formatted(format),
-            tag.text("date_format_timezone")
-                .filter(|zone| !["UTC", "GMT"].contains(zone)),
-        );
+        let old = old.formatted(format);
+        let zone = tag
+            .text("date_format_timezone")
+            .filter(|zone| !["UTC", "GMT"].contains(zone));
         let new = match zone.map(sql::text) {
             Some(zone) if kind.is_time() && old.kind.may_be_text() => {
                 let local = old.to(kind);

@@ -40,10 +40,8 @@ pub(super) fn counter(step: &mut Step<'_>) {
             "counts its own rows, where Kettle would share the counter `{counter}` with another step"
         ));
     }
-    let (increment, most) = (
-        step.fixed_number("increment_by").unwrap_or(1),
-        step.fixed_number("max_value").map(i128::from),
-    );
+    let increment = step.fixed_number("increment_by").unwrap_or(1);
+    let most = step.fixed_number("max_value").map(i128::from);
     let (first, period) = match most.filter(|most| *most < ENDLESS || increment < 0) {
         Some(most) => {
             let first = step.fixed_number("start_at").unwrap_or(1);
@@ -74,10 +72,8 @@ pub(super) fn counter(step: &mut Step<'_>) {
 
 pub(super) fn within_runs(step: &mut Step<'_>) {
     step.begin();
-    let (keys, name) = (
-        step.fields_or_all("fields/field/name"),
-        step.field_name(step.xml.get("resultfieldName")),
-    );
+    let keys = step.fields_or_all("fields/field/name");
+    let name = step.field_name(step.xml.get("resultfieldName"));
     let [first, increment] =
         ["start", "increment"].map(|option| step.fixed_number(option).unwrap_or(1));
     let window = Step::over(&step.runs(&keys), "");

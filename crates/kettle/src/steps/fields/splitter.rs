@@ -11,7 +11,8 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    let ((source, text), fields) = (step.field(xml.get("splitfield")), step.parsed_fields());
+    let (source, text) = step.field(xml.get("splitfield"));
+    let fields = step.parsed_fields();
     let [delimiter, enclosure, escape] =
         ["delimiter", "enclosure", "escape_string"].map(|option| step.fixed(xml.get(option)));
     if delimiter.is_empty() {
@@ -37,10 +38,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
         .first()
         .is_some_and(|field| field.tag.text("id").is_some());
     let values = fields.iter().zip(1..).map(|(field, place)| {
-        let (id, removes_id) = (
-            field.tag.text("id").unwrap_or_default(),
-            field.tag.is("idrem"),
-        );
+        let id = field.tag.text("id").unwrap_or_default();
+        let removes_id = field.tag.is("idrem");
         let part = match has_ids {
             false => format!("{parts}[{place}]"),
             true => {

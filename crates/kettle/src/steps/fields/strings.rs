@@ -75,10 +75,8 @@ pub(super) fn operations(step: &mut Step<'_>) {
                 ("padding_type", side @ ("left" | "right"), Ok(length @ 1..))
                     if !filler.is_empty() =>
                 {
-                    let (function, filled) = (
-                        if side == "left" { "lpad" } else { "rpad" },
-                        format!("nullif({text}, '')"),
-                    );
+                    let function = if side == "left" { "lpad" } else { "rpad" };
+                    let filled = format!("nullif({text}, '')");
                     format!(
                         "{function}({filled}, greatest({length}, length({filled})), {})",
                         sql::text(&filler)

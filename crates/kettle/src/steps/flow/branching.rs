@@ -46,10 +46,8 @@ pub(super) fn switch(step: &mut Step<'_>) {
         step.kind(xml.get("case_value_type")).unwrap_or(Kind::Text),
     )
     .formatted(Format::of(xml));
-    let (value, is_contained) = (
-        step.field(xml.get("fieldname")).1.to(like.kind).or_null(),
-        xml.is("use_contains"),
-    );
+    let value = step.field(xml.get("fieldname")).1.to(like.kind).or_null();
+    let is_contained = xml.is("use_contains");
     // For each test, the steps that get its rows. Those of a case whose hop is disabled go nowhere.
     let mut cases = IndexMap::<String, Vec<&str>>::new();
     for case in xml.all("cases/case") {

@@ -70,7 +70,8 @@ pub(super) fn call(step: &mut Step<'_>) {
 }
 
 fn load(step: &mut Step<'_>) -> Option<(Transformation, String)> {
-    let (xml, place) = (step.xml, step.xml.get("filename"));
+    let xml = step.xml;
+    let place = step.xml.get("filename");
     if !["", "filename"].contains(&xml.code("specification_method").as_str()) {
         step.refuse_code(
             xml.get("specification_method"),
@@ -145,7 +146,8 @@ fn inputs(step: &mut Step<'_>) -> (Vec<(Option<String>, Stream)>, Renames) {
     };
     mappings.sort_by_key(|mapping| !sender(*mapping));
     mappings.extend((mappings.is_empty()).then(|| step.xml.get("mappings/input/mapping")));
-    let (mut inputs, mut renamed_back) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut renamed_back = Vec::new();
     for mapping in mappings {
         if sender(mapping) {
             step.rows = step.take(mapping.get("input_step|input_transform"));
@@ -228,7 +230,8 @@ fn outputs(
 }
 
 pub(super) fn input(step: &mut Step<'_>) {
-    let (xml, name) = (step.xml, step.xml.text("name").unwrap_or_default());
+    let xml = step.xml;
+    let name = step.xml.text("name").unwrap_or_default();
     let is_own = |wanted: &Option<String>| {
         wanted
             .as_ref()

@@ -22,7 +22,8 @@ struct Test {
 }
 
 pub(super) fn translate(step: &mut Step<'_>) {
-    let (xml, mut sources) = (step.xml, HashMap::new());
+    let xml = step.xml;
+    let mut sources = HashMap::new();
     let rules = xml.all("validator_field");
     for sender in rules
         .iter()
@@ -38,10 +39,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
         .iter()
         .flat_map(|rule| tests_of(step, *rule, &sources))
         .collect_vec();
-    let (reports_all, separator) = (
-        xml.is("validate_all"),
-        sql::text(xml.text("concat_separator").unwrap_or_default()),
-    );
+    let reports_all = xml.is("validate_all");
+    let separator = sql::text(xml.text("concat_separator").unwrap_or_default());
     let is_one_row = xml.is("concat_errors") || !reports_all;
     if !step.has_error_hop() {
         let mut rules = Map::new();
@@ -65,10 +64,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
         .iter()
         .zip(1..)
         .map(|(test, number)| sql::case([(test.fails.clone(), format!("{number}"))], Some("0")));
-    let (column, numbers) = (
-        step.temporary_name("failed"),
-        numbers.chain(["0".to_owned()]).join(", "),
-    );
+    let column = step.temporary_name("failed");
+    let numbers = numbers.chain(["0".to_owned()]).join(", ");
     let failed = step
         .set(
             &column,
@@ -130,7 +127,8 @@ fn tests_of(
     let (name, value) = step.field(rule.get("name"));
     let declared = step.kind(rule.get("data_type"));
     let like = Value::new("", declared.unwrap_or(value.kind)).formatted(Format::of(rule));
-    let (key, text) = (sql::operand(&value.key()), value.or_null().text());
+    let key = sql::operand(&value.key());
+    let text = value.or_null().text();
     let mut found: Vec<(u8, String, String)> = Vec::new();
     if !rule.is("null_allowed") {
         found.push((1, format!("{key} is null"), "is null".to_owned()));
@@ -238,10 +236,8 @@ fn look_up(step: &mut Step<'_>, field: &Field, source: &Stream, rule: Tag<'_>) -
         let allowed = step.field(rule.get("sourcing_field"));
         theirs = step.column_for(&allowed, field.1.comparable(&allowed.1));
     });
-    let (ours, found) = (
-        step.column_for(field, field.1.key()),
-        step.temporary_name("is allowed"),
-    );
+    let ours = step.column_for(field, field.1.key());
+    let found = step.temporary_name("is allowed");
     step.emit_with(
         "lookup",
         json!({"on": {ours: theirs}, "values": {&found: "true"}, "pick": "first"}),

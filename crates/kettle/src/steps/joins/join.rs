@@ -140,7 +140,8 @@ fn restore_key_order(step: &mut Step<'_>, keys: &[Field], kind: &str) {
 }
 
 pub(super) fn merge(step: &mut Step<'_>) {
-    let (xml, kind) = (step.xml, kind(step));
+    let xml = step.xml;
+    let kind = kind(step);
     let [left, right] =
         ["step1|transform1", "step2|transform2"].map(|option| step.take(xml.get(option)));
     step.begin_with(vec![left]);
@@ -155,7 +156,8 @@ pub(super) fn merge(step: &mut Step<'_>) {
 }
 
 pub(super) fn multiway(step: &mut Step<'_>) {
-    let (xml, kind) = (step.xml, kind(step));
+    let xml = step.xml;
+    let kind = kind(step);
     xml.skip("number_input");
     let sides = xml
         .all("keys/key")
@@ -189,7 +191,8 @@ pub(super) fn multiway(step: &mut Step<'_>) {
 }
 
 pub(super) fn cross(step: &mut Step<'_>) {
-    let (xml, mut streams) = (step.xml, step.take_all());
+    let xml = step.xml;
+    let mut streams = step.take_all();
     xml.skip("cache_size|directory|prefix");
     let main = xml.text("main").and_then(|main| {
         streams

@@ -13,11 +13,9 @@ pub(super) fn in_stream(step: &mut Step<'_>) {
     xml.skip("input_sorted|preserve_memory|sorted_list|integer_pair");
     let table = step.take(xml.get("from"));
     step.begin();
-    let (mut options, keys, mut theirs) = (
-        json!({"on": {}, "nulls_match": true}),
-        xml.all("lookup/key"),
-        Vec::new(),
-    );
+    let mut options = json!({"on": {}, "nulls_match": true});
+    let keys = xml.all("lookup/key");
+    let mut theirs = Vec::new();
     let table = step.aside(table, |step| {
         theirs = keys
             .iter()
@@ -86,7 +84,8 @@ fn look_up(step: &mut Step<'_>, table: &Stream, mut options: Json) {
 }
 
 pub(super) fn in_table(step: &mut Step<'_>) {
-    let (xml, lookup) = (step.xml, step.xml.get("lookup"));
+    let xml = step.xml;
+    let lookup = step.xml.get("lookup");
     xml.skip("cache|cache_load_all|cache_size");
     step.begin();
     let connection = step.connection();
@@ -94,10 +93,8 @@ pub(super) fn in_table(step: &mut Step<'_>) {
     let source = match lookup.text("orderby") {
         None => json!({"database": connection.url, "table": name}),
         Some(_) => {
-            let (table, order) = (
-                step.table_in_query(lookup, &connection),
-                step.fixed(lookup.get("orderby")),
-            );
+            let table = step.table_in_query(lookup, &connection);
+            let order = step.fixed(lookup.get("orderby"));
             json!({"database": connection.url, "query": format!("select * from {table} order by {order}")})
         }
     };
@@ -111,7 +108,8 @@ pub(super) fn in_table(step: &mut Step<'_>) {
         );
     }
 
-    let (mut options, mut conditions) = (json!({}), Vec::new());
+    let mut options = json!({});
+    let mut conditions = Vec::new();
     let table_name = sql::name(
         &table
             .from
@@ -120,7 +118,8 @@ pub(super) fn in_table(step: &mut Step<'_>) {
             .unwrap_or_default(),
     );
     for key in lookup.all("key") {
-        let (column, sign) = (step.field_name(key.get("field")), key.code("condition"));
+        let column = step.field_name(key.get("field"));
+        let sign = key.code("condition");
         let qualified = format!("{table_name}.{}", sql::name(&column));
         key.skip("name|name2");
         let mut value = |option| step.field(key.get(option)).1.or_null().operand();

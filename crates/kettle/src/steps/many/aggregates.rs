@@ -22,7 +22,8 @@ pub(super) fn aggregate(
     argument: Tag<'_>,
     filter: Option<&str>,
 ) -> Option<Value> {
-    let (x, number) = (subject.or_null(), numeric(subject));
+    let x = subject.or_null();
+    let number = numeric(subject);
     let only = |condition: Option<String>| {
         let all: Vec<_> = filter
             .map(str::to_owned)
@@ -35,11 +36,10 @@ pub(super) fn aggregate(
             format!(" filter (where {})", all.join(" and "))
         }
     };
-    let (all, given) = (
-        only(None),
-        only(Some(format!("{} is not null", x.operand()))),
-    );
-    let (count, double) = (format!("count({}){all}", x.sql), x.to(Kind::Number).sql);
+    let all = only(None);
+    let given = only(Some(format!("{} is not null", x.operand())));
+    let count = format!("count({}){all}", x.sql);
+    let double = x.to(Kind::Number).sql;
     let percentile = |fraction: String, method| {
         format!("array_percentile(array_agg({double}){all}, {fraction}, '{method}')")
     };
@@ -146,10 +146,8 @@ pub(super) fn running(
     argument: Tag<'_>,
     columns: &[String],
 ) -> Option<Value> {
-    let (number, so_far) = (
-        numeric(subject),
-        Step::over(columns, "rows unbounded preceding"),
-    );
+    let number = numeric(subject);
+    let so_far = Step::over(columns, "rows unbounded preceding");
     let double = number.to(Kind::Number).sql;
     Some(match code {
         "cum_sum" => number.with(summed(&number, format!("sum({}) {so_far}", number.sql))),

@@ -7,11 +7,10 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let keys = step.fields("group/field/name");
     let window = Step::over(&step.runs(&keys), "");
     for tag in step.xml.all("fields/field") {
-        let (name, (_, subject)) = (
-            step.field_name(tag.get("aggregate")),
-            step.field(tag.get("subject")),
-        );
-        let (function, rows) = (tag.code("type"), tag.number("valuefield").unwrap_or(0));
+        let name = step.field_name(tag.get("aggregate"));
+        let (_, subject) = step.field(tag.get("subject"));
+        let function = tag.code("type");
+        let rows = tag.number("valuefield").unwrap_or(0);
         if !["lead", "lag"].contains(&function.as_str()) {
             step.refuse_code(tag.get("type"), "");
         }

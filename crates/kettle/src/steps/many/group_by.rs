@@ -67,11 +67,9 @@ fn subject(step: &mut Step<'_>, tag: Tag<'_>) -> Value {
 
 /// The aggregate of the whole group that `tag` describes.
 fn whole(step: &mut Step<'_>, tag: Tag<'_>, filter: Option<&str>) -> Field {
-    let (name, subject, code) = (
-        step.field_name(tag.get("aggregate")),
-        subject(step, tag),
-        tag.code("type"),
-    );
+    let name = step.field_name(tag.get("aggregate"));
+    let subject = subject(step, tag);
+    let code = tag.code("type");
     let value = match aggregate(step, &code, &subject, tag.get("valuefield"), filter) {
         Some(value)
             if value.kind.is_numeric()
@@ -168,7 +166,8 @@ fn beside_each_row(step: &mut Step<'_>, columns: &[String], filter: Option<&str>
     }
     let mut wholes = wholes.into_iter();
     for tag in tags {
-        let (name, code) = (step.field_name(tag.get("aggregate")), tag.code("type"));
+        let name = step.field_name(tag.get("aggregate"));
+        let code = tag.code("type");
         let value = if is_running(&code) {
             let subject = subject(step, tag);
             let subject = filter.map_or(subject.clone(), |filter| {

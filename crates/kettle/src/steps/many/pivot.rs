@@ -12,13 +12,13 @@ use crate::value::{Format, Kind, Value};
 
 pub(super) fn normalise(step: &mut Step<'_>) {
     step.begin();
-    let (label, mut rows) = (step.field_name(step.xml.get("typefield")), json!({}));
-    let (mut made, mut sources) = (IndexMap::<String, Value>::new(), Vec::new());
+    let label = step.field_name(step.xml.get("typefield"));
+    let mut rows = json!({});
+    let mut made = IndexMap::<String, Value>::new();
+    let mut sources = Vec::new();
     for tag in step.xml.all("fields/field") {
-        let (source, name) = (
-            step.field(tag.get("name")),
-            step.field_name(tag.get("norm")),
-        );
+        let source = step.field(tag.get("name"));
+        let name = step.field_name(tag.get("norm"));
         let first = made
             .entry(name.clone())
             .or_insert_with(|| source.1.with(""));
@@ -41,20 +41,16 @@ pub(super) fn normalise(step: &mut Step<'_>) {
 pub(super) fn denormalise(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    let ((key_name, key), groups, mut kept) = (
-        step.field(xml.get("key_field")),
-        step.fields("group/field/name"),
-        step.all_fields(),
-    );
+    let (key_name, key) = step.field(xml.get("key_field"));
+    let groups = step.fields("group/field/name");
+    let mut kept = step.all_fields();
     kept.retain(|(name, _)| *name != key_name);
     let mut values = Vec::new();
     for tag in xml.all("fields/field") {
         let (source, value) = step.field(tag.get("field_name"));
         kept.retain(|(name, _)| *name != source);
-        let (kind, format) = (
-            step.kind(tag.get("target_type")).unwrap_or(value.kind),
-            Format::of(tag),
-        );
+        let kind = step.kind(tag.get("target_type")).unwrap_or(value.kind);
+        let format = Format::of(tag);
         let value = match tag
             .text("target_null_string")
             .filter(|_| !step.file.is_hop())
@@ -115,7 +111,8 @@ pub(super) fn denormalise(step: &mut Step<'_>) {
 
 pub(super) fn flatten(step: &mut Step<'_>) {
     step.begin();
-    let ((source, value), mut kept) = (step.field(step.xml.get("field_name")), step.all_fields());
+    let (source, value) = step.field(step.xml.get("field_name"));
+    let mut kept = step.all_fields();
     kept.retain(|(name, _)| *name != source);
     let names = step
         .xml
@@ -123,14 +120,13 @@ pub(super) fn flatten(step: &mut Step<'_>) {
         .into_iter()
         .map(|tag| step.field_name(tag))
         .collect_vec();
-    let (count, before) = (
-        names.len().max(1),
-        step.temporary(
+    let count = names.len().max(1);
+    let before = step
+        .temporary(
             "rows before",
             Value::new("row_number() over () - 1", Kind::Integer),
         )
-        .sql,
-    );
+        .sql;
     let chunk = step.column_for(
         &("chunk".to_owned(), Value::new("", Kind::Integer)),
         format!("{before} // {count}"),

@@ -17,10 +17,8 @@ fn sort(step: &mut Step<'_>, keys: &[(Field, Tag<'_>)], within: Vec<String>) {
     let terms = keys
         .iter()
         .map(|((_, key), tag)| format!("{} {}", key.key(), direction(*tag)));
-    let (is_whole, terms) = (
-        within.is_empty(),
-        within.into_iter().chain(terms).collect::<Vec<_>>(),
-    );
+    let is_whole = within.is_empty();
+    let terms = within.into_iter().chain(terms).collect::<Vec<_>>();
     if !terms.is_empty() {
         step.emit("sort", json!(terms));
     }

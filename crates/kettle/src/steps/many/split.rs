@@ -6,10 +6,8 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    let (text, delimiter) = (
-        step.field(xml.get("splitfield")).1.text(),
-        step.template(xml.get("delimiter")),
-    );
+    let text = step.field(xml.get("splitfield")).1.text();
+    let delimiter = step.template(xml.get("delimiter"));
     let parts = match xml.is("delimiter_is_regex") {
         true => format!(
             "regexp_split({text}, {})",

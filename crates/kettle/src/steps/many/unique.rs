@@ -59,10 +59,8 @@ pub(super) fn anywhere(step: &mut Step<'_>) {
 }
 
 fn drop_repeats(step: &mut Step<'_>, keys: &[Field], columns: &[String]) {
-    let (rejects, description) = (
-        step.xml.is("reject_duplicate_row"),
-        step.xml.get("error_description"),
-    );
+    let rejects = step.xml.is("reject_duplicate_row");
+    let description = step.xml.get("error_description");
     let description = if description.value().is_some() {
         step.in_sql(description)
     } else {

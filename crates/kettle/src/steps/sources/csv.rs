@@ -20,12 +20,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
             "use TextFileInput with a mask",
         );
     }
-    let (fields, path) = (step.parsed_fields(), step.template(xml.get("filename")));
-    let (names, has_header) = (names(step, &fields), xml.is("header"));
-    let (separator, enclosure) = (
-        step.fixed(xml.get("separator")),
-        step.fixed(xml.get("enclosure")),
-    );
+    let fields = step.parsed_fields();
+    let path = step.template(xml.get("filename"));
+    let names = names(step, &fields);
+    let has_header = xml.is("header");
+    let separator = step.fixed(xml.get("separator"));
+    let enclosure = step.fixed(xml.get("enclosure"));
     let dialect = is_plain_dialect(&separator, &enclosure)
         .then_some((separator.as_str(), enclosure.as_str()));
     let mut options = json!({"path": step.path(path, xml.get("filename"))});

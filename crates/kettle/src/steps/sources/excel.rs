@@ -26,7 +26,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     );
     xml.skip("encoding");
     skip_idle_options(xml);
-    let (fields, sheets) = (step.parsed_fields(), xml.all("sheets/sheet"));
+    let fields = step.parsed_fields();
+    let sheets = xml.all("sheets/sheet");
     names(step, &fields);
     if sheets.is_empty() {
         step.refuse(
@@ -101,7 +102,8 @@ fn read_sheet(
     fields: &[Parsed<'_>],
     file: Option<&str>,
 ) {
-    let (xml, name) = (step.xml, step.fixed(sheet.get("name")));
+    let xml = step.xml;
+    let name = step.fixed(sheet.get("name"));
     let skipped =
         sheet.number("startrow").unwrap_or(0).clamp(0, 1 << 20) + i64::from(xml.is("header"));
     let unused = (0..sheet.number("startcol").unwrap_or(0).min(1 << 14))
@@ -121,10 +123,8 @@ fn read_sheet(
                 .map(|field| (field.name.clone(), read_as(field))),
         )
         .collect_vec();
-    let (stops, is_numbered) = (
-        xml.is("stoponempty"),
-        xml.text("sheetrownumfield").is_some(),
-    );
+    let stops = xml.is("stoponempty");
+    let is_numbered = xml.text("sheetrownumfield").is_some();
     let skips_empty = xml.is("noempty");
     let more = json!({
         "format": "xlsx",

@@ -9,7 +9,8 @@ use crate::steps::fields::constant::add_constants;
 use crate::value::{Format, Value};
 
 pub(super) fn data_grid(step: &mut Step<'_>) {
-    let (fields, lines) = (step.parsed_fields(), step.xml.all("data/line"));
+    let fields = step.parsed_fields();
+    let lines = step.xml.all("data/line");
     let mut values = fields
         .iter()
         .map(|field| Value::new("", field.kind).formatted(Format::of(field.tag)))

@@ -12,10 +12,8 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     xml.skip("doNotFailIfNoFile|includeNulls");
-    let (mut fields, file_field) = (
-        step.parsed_fields(),
-        xml.text_if("include", "include_field"),
-    );
+    let mut fields = step.parsed_fields();
+    let file_field = xml.text_if("include", "include_field");
     names(step, &fields);
     let is_in_field = xml.is("IsInFields");
     let file = file_column(step, file_field.is_some()).filter(|_| !is_in_field);
@@ -99,7 +97,8 @@ fn from_field(step: &mut Step<'_>) -> String {
 fn from_files(step: &mut Step<'_>, file: Option<&str>) -> String {
     step.xml
         .skip("valueField|removeSourceField|IsAFile|readurl");
-    let (choices, document) = (choices(step), step.temporary_name("json"));
+    let choices = choices(step);
+    let document = step.temporary_name("json");
     read_each(step, choices, |step, mut choice| {
         choice["content"] = true.into();
         step.source("files", choice);

@@ -101,7 +101,8 @@ fn may_be_number(value: Option<&Template>) -> bool {
 impl Scan {
     fn copy(&mut self, mut rest: &str, draft: &mut Draft) {
         while let Some(next) = rest.chars().next() {
-            let (mut length, was_text) = (next.len_utf8(), self.within == Within::Text);
+            let mut length = next.len_utf8();
+            let was_text = self.within == Within::Text;
             match (self.within, next) {
                 (Within::Text, '\'') if rest.starts_with("''") => length = 2,
                 (Within::Text, '\\') if self.product == Product::MySql => {

@@ -9,7 +9,8 @@ const NOW: &str = "date_trunc('millisecond', as_timestamp(now()))";
 pub(super) fn translate(step: &mut Step<'_>) {
     step.begin_or_generate();
     for field in step.xml.all("fields/field") {
-        let (name, code) = (step.field_name(field.get("name")), field.code("type"));
+        let name = step.field_name(field.get("name"));
+        let code = field.code("type");
         let text = |text: &str| Some(Value::new(sql::text(text), Kind::Text));
         let value = match code
             .strip_prefix("type_system_info_")

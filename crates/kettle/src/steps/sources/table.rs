@@ -8,7 +8,8 @@ use crate::value::Value;
 use crate::variables::{Part, Template};
 
 pub(super) fn translate(step: &mut Step<'_>) {
-    let (xml, connection) = (step.xml, step.connection());
+    let xml = step.xml;
+    let connection = step.connection();
     xml.skip("row-meta|cached_row_meta_active|execute_each_row");
     let written = xml.get("sql");
     if !xml.is("specify_fields") {

@@ -41,10 +41,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
         xml.get("date_format_locale"),
         fields.iter().filter_map(|field| field.tag.text("format")),
     );
-    let (names, is_fixed) = (
-        names(step, &fields),
-        [xml.code("file/type"), xml.code("file_type")].contains(&"fixed".to_owned()),
-    );
+    let names = names(step, &fields);
+    let is_fixed = [xml.code("file/type"), xml.code("file_type")].contains(&"fixed".to_owned());
     let [separator, enclosure, escape] =
         ["separator", "enclosure", "escapechar"].map(|option| step.fixed(xml.get(option)));
     let filter = line_filter(step);
@@ -85,14 +83,10 @@ pub(super) fn translate(step: &mut Step<'_>) {
         fields.iter_mut().for_each(|field| field.null_if = None);
     }
 
-    let (file_field, is_by_file) = (
-        xml.text_if("include", "include_field"),
-        xml.is("rownumByFile"),
-    );
-    let (file, choices) = (
-        file_column(step, file_field.is_some() || is_by_file),
-        choices(step),
-    );
+    let file_field = xml.text_if("include", "include_field");
+    let is_by_file = xml.is("rownumByFile");
+    let file = file_column(step, file_field.is_some() || is_by_file);
+    let choices = choices(step);
     read_each(step, choices, |step, mut choice| {
         choice
             .as_object_mut()
@@ -229,12 +223,11 @@ fn cut_lines(step: &mut Step<'_>, fields: &[Parsed<'_>]) {
 
 /// The condition for a line to be read, if the step has filters.
 fn line_filter(step: &mut Step<'_>) -> Option<String> {
-    let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
+    let mut wanted = Vec::new();
+    let mut unwanted = Vec::new();
     for filter in step.xml.all("filters/filter") {
-        let (is_positive, position) = (
-            filter.is("filter_is_positive"),
-            filter.number("filter_position").unwrap_or(-1),
-        );
+        let is_positive = filter.is("filter_is_positive");
+        let position = filter.number("filter_position").unwrap_or(-1);
         let Some(text) = filter.text("filter_string") else {
             continue;
         };

@@ -6,7 +6,8 @@ use crate::value::{Format, Kind, Value};
 use crate::variables::Part;
 
 pub(super) fn translate(step: &mut Step<'_>) {
-    let (fields, is_source) = (step.parsed_fields(), !step.has_input());
+    let fields = step.parsed_fields();
+    let is_source = !step.has_input();
     let templates: Vec<_> = fields
         .iter()
         .map(|field| step.template_of_copy(field.tag.get("variable")))
@@ -24,7 +25,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
         None
     };
     for (field, template) in fields.iter().zip(templates) {
-        let (variable, trim) = (field.tag.get("variable"), field.tag.code("trim_type"));
+        let variable = field.tag.get("variable");
+        let trim = field.tag.code("trim_type");
         let like = Value::new("", field.kind).formatted(Format::of(field.tag));
         let text = match (&template.0[..], &of_copy) {
             ([Part::OfCopy(what)], Some((name, _))) if what == "Partition.ID" => name.clone(),

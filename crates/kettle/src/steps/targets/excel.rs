@@ -6,7 +6,8 @@ use super::file_name;
 use crate::step::Step;
 
 pub(super) fn translate(step: &mut Step<'_>) {
-    let (xml, file) = (step.xml, step.xml.get("file"));
+    let xml = step.xml;
+    let file = step.xml.get("file");
     step.begin();
     xml.skip("makeSheetActive|rowWritingMethod|forceFormulaRecalculation|leaveExistingStylesUnchanged|appendOffset|appendEmpty|appendOmitHeader");
     xml.skip("template/filename|sheetname|hidden");

@@ -42,7 +42,8 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
     }
     let mut name = step.path(template, file.get("name"));
 
-    let (has_date, has_time) = (file.is("add_date"), file.is("add_time"));
+    let has_date = file.is("add_date");
+    let has_time = file.is("add_time");
     match file
         .text_if("SpecifyFormat", "date_time_format")
         .map(strftime)
@@ -62,7 +63,8 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
             .map(|it| it.1),
         ),
     }
-    let (has_copy, has_partition) = (file.is("split"), file.is("haspartno"));
+    let has_copy = file.is("split");
+    let has_partition = file.is("haspartno");
     if is_partitioned && (has_copy || has_partition) {
         name += "_${partition}";
     } else if has_copy {

@@ -11,11 +11,10 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    let (operation, rows_per_block) = (
-        xml.code("operation_type"),
-        step.fixed_number("nrRowsInBloc").filter(|rows| *rows > 0),
-    );
-    let (key, output) = (step.fixed(xml.get("jsonBloc")), xml.get("outputValue"));
+    let operation = xml.code("operation_type");
+    let rows_per_block = step.fixed_number("nrRowsInBloc").filter(|rows| *rows > 0);
+    let key = step.fixed(xml.get("jsonBloc"));
+    let output = xml.get("outputValue");
     let members = xml.all("fields/field").into_iter().map(|tag| {
         let (name, value) = step.field(tag.get("name"));
         let is_native =
@@ -63,7 +62,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if operation == "writetofile" {
         return;
     }
-    let (fields, name) = (step.all_fields(), step.field_name(output));
+    let fields = step.all_fields();
+    let name = step.field_name(output);
     let block = rows_per_block.map_or("0".to_owned(), |rows| {
         format!("(row_number() over () - 1) // {rows}")
     });

@@ -16,7 +16,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
         .number("limitRowsNumber")
         .filter(|_| xml.is("limitRows"))
         .unwrap_or(MOST_ROWS);
-    let (mut fields, level) = (step.fields("fields/field/name"), xml.code("loglevel"));
+    let mut fields = step.fields("fields/field/name");
+    let level = xml.code("loglevel");
     xml.skip("limitRows|logmessage");
     // Kettle shows none of these at its usual level.
     if ["nothing", "detailed", "debug", "rowlevel"]

@@ -150,10 +150,8 @@ fn one_row_for_each_key(step: &mut Step<'_>, keys: &[Field], values: Vec<(Field,
             )),
         ))
     });
-    let (values, by) = (
-        values.collect(),
-        keys.iter().map(|(name, _)| name.clone()).collect_vec(),
-    );
+    let values = values.collect();
+    let by = keys.iter().map(|(name, _)| name.clone()).collect_vec();
     step.aggregate(
         &by,
         &by.iter()
@@ -187,10 +185,8 @@ fn drop_null_keys(step: &mut Step<'_>, keys: &[Field]) {
 
 pub(super) fn insert_update(step: &mut Step<'_>) {
     let (connection, mut options) = target(step, step.xml.get("lookup"));
-    let (keys, values) = (
-        keys(step, &connection),
-        values(step, &connection, !step.xml.is("update_bypassed")),
-    );
+    let keys = keys(step, &connection);
+    let values = values(step, &connection, !step.xml.is("update_bypassed"));
     if keys.iter().any(|(key, _)| {
         !values
             .iter()
@@ -222,7 +218,8 @@ pub(super) fn insert_update(step: &mut Step<'_>) {
 pub(super) fn update(step: &mut Step<'_>) {
     let xml = step.xml;
     let (connection, mut options) = target(step, xml.get("lookup"));
-    let (keys, values) = (keys(step, &connection), values(step, &connection, true));
+    let keys = keys(step, &connection);
+    let values = values(step, &connection, true);
     let ignores_missing = xml.is("skip_lookup") | xml.is("error_ignored");
     if xml.text_if("error_ignored", "ignore_flag_field").is_some() {
         step.refuse_option(

@@ -34,11 +34,9 @@ pub(super) fn translate(step: &mut Step<'_>) {
     }
     step.set_encoding(&mut options);
     let enclosure = Enclosure::of(step);
-    let (has_header, has_footer, ending) = (
-        xml.is("header"),
-        xml.is("footer"),
-        step.fixed(xml.get("endedLine")),
-    );
+    let has_header = xml.is("header");
+    let has_footer = xml.is("footer");
+    let ending = step.fixed(xml.get("endedLine"));
     let is_delimiter =
         enclosure.separator.len() == 1 && !enclosure.separator.contains(['"', '\n', '\r', '\0']);
     step.write(|step| {
