@@ -22,13 +22,13 @@ pub struct ClusterStatus {
 pub struct ExecutorStatus {
     /// What reports call it.
     pub name: String,
-    /// It changes each time that the executor joins.
+    /// An id that changes each time that the executor joins.
     pub id: String,
     /// Whether it takes runs.
     pub health: Health,
     /// Where it serves shuffled rows.
     pub address: SocketAddr,
-    /// Its process, on its own machine.
+    /// The id of the executor's process, on its own machine.
     pub pid: u32,
     /// The threads of each task.
     pub threads: usize,
@@ -38,7 +38,7 @@ pub struct ExecutorStatus {
     pub memory_limit: usize,
     /// The bytes that the process has in memory.
     pub memory_used: u64,
-    /// Those that it is running.
+    /// The tasks that the executor is running.
     pub tasks: Vec<RunningTask>,
 }
 
@@ -46,13 +46,13 @@ pub struct ExecutorStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
-    /// It has yet to send a heartbeat.
+    /// The executor has yet to send a heartbeat.
     Joining,
-    /// It takes runs.
+    /// The executor takes runs.
     Ready,
-    /// Its heartbeat is overdue.
+    /// The executor's heartbeat is overdue.
     Silent,
-    /// It finishes the runs that it has, and then stops.
+    /// The executor finishes the runs that it has, and then stops.
     Draining,
 }
 

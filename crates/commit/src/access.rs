@@ -23,7 +23,8 @@ pub(crate) fn create_private_file(path: &Path) -> std::io::Result<()> {
         .map(drop)
 }
 
-/// It still hands down the group and the default ACL of the folder above it.
+/// Creates a folder that only its owner can open. It still hands down the group and the default ACL
+/// of the folder above it.
 pub(crate) fn create_private_folder(path: &Path) -> std::io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)
 }

@@ -46,7 +46,7 @@ pub(crate) fn publish(staging: &Path, target: &Path) -> Result<()> {
 struct Step<'a> {
     staging: &'a Path,
     folder: &'a Path,
-    /// That of `old`.
+    /// The stamp of `old`.
     stamp: Option<Stamp>,
     old: Manifest,
     new: Manifest,

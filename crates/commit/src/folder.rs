@@ -25,7 +25,7 @@ use crate::{access, bucket, names};
 pub struct Folder {
     pub path: PathBuf,
     mode: Mode,
-    /// That of the files which this run writes.
+    /// The columns of the files that this run writes.
     #[serde(skip)]
     schema: Option<FolderSchema>,
     /// The one that the manifest recorded when the run was planned.
@@ -376,11 +376,11 @@ fn split_name(file: &Path) -> (&str, &str) {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// They all go.
+    /// The old files all go.
     Overwrite,
-    /// Those in the Hive folders that get rows go.
+    /// The old files in the Hive folders that get rows go.
     Replace,
-    /// They all stay.
+    /// The old files all stay.
     Append,
 }
 

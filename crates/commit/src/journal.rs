@@ -27,7 +27,7 @@ pub(crate) struct Journal {
     pub pipeline: String,
     /// In the order of publishing.
     pub entries: Vec<Entry>,
-    /// They follow when all entries have been published.
+    /// The files to archive when all entries have been published.
     #[serde(default)]
     pub moves: Vec<Move>,
 }
@@ -104,7 +104,7 @@ impl Claim {
 }
 
 impl Method {
-    /// That by which the content in `staging` replaces a file or a folder.
+    /// The method by which the content in `staging` replaces a file or a folder.
     pub fn replacing(staging: &Path) -> Result<Self> {
         if is_object(staging) {
             return Ok(Self::Uploads);

@@ -16,7 +16,7 @@ pub const MANIFEST: &str = ".anabranch";
 /// Version 1 is a plain file, and has only `files`, `appended` and `cursors`.
 const VERSION: u32 = 2;
 
-/// Its paths are relative to the folder.
+/// What a folder of ours holds. Paths in it are relative to the folder.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub version: u32,
@@ -55,9 +55,9 @@ pub struct FolderSchema {
     pub format: String,
     pub header: bool,
     pub encoding: String,
-    /// Those of the `key=value` folders, from the top.
+    /// The columns of the `key=value` folders, from the top.
     pub keys: Vec<FolderColumn>,
-    /// Those inside the files.
+    /// The columns inside the files.
     pub columns: Vec<FolderColumn>,
 }
 
@@ -85,8 +85,8 @@ impl Manifest {
         Ok(Self::read(folder)?.unwrap_or_default())
     }
 
-    /// That of a folder in a bucket, unless it has none, or the reader has been allowed only some
-    /// of its objects.
+    /// The manifest of a folder in a bucket, unless it has none, or the reader has been allowed
+    /// only some of its objects.
     pub fn for_reader(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(MANIFEST);
         let json = Object::new(&path)?.get_if_allowed()?;

@@ -94,9 +94,9 @@ pub trait Ledger: Send + Sync {
 /// Whether a target has rows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
-    /// It is missing, or shows no rows and showed none when its cursors last moved.
+    /// The target is missing, or shows no rows and showed none when its cursors last moved.
     Empty,
-    /// It had rows when its cursors last moved, and has none now.
+    /// The target had rows when its cursors last moved, and has none now.
     Emptied,
     Rows,
 }
@@ -106,7 +106,7 @@ pub enum Content {
 pub enum Trace {
     /// The pipeline has written to it with no incremental read.
     PlainWrite,
-    /// It has files that are named as ours are, and no record of them.
+    /// The target has files that are named as ours are, and no record of them.
     LostLedger,
 }
 
@@ -186,10 +186,10 @@ pub trait TransactionalTarget: Any + Send + Sync {
 /// Where a database stands in a commit.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// It has the run's only target, whose rows are written by this process.
+    /// The database has the run's only target, whose rows are written by this process.
     Alone,
-    /// Its own commit decides the run's, so what is staged need not outlast a crash of the
-    /// database.
+    /// The database's own commit decides the run's, so what is staged need not outlast a crash of
+    /// the database.
     First,
     Later,
 }

@@ -34,9 +34,9 @@ pub struct Target {
 /// What a write does to the rows that its target has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
-    /// They stay, so a row that is written again is there twice.
+    /// The old rows stay, so a row that is written again is there twice.
     Append,
-    /// Each is matched by its key.
+    /// Each row is matched by its key.
     Merge,
     /// All of them go, or those of a span or a partition.
     Replace,
@@ -87,7 +87,7 @@ impl Target {
             })?)
     }
 
-    /// Its name in `database`, if it is there.
+    /// The target's name in `database`, if it is there.
     pub(crate) fn name_in(&self, database: &Arc<dyn TransactionalTarget>) -> Option<&str> {
         match &self.destination {
             Destination::Database(own, name, _) if own.address() == database.address() => {
@@ -169,7 +169,7 @@ impl Destination {
         }
     }
 
-    /// That of the files of a `file_per`, given their folder and their paths below it.
+    /// The destination of the files of a `file_per`, given their folder and their paths below it.
     pub fn files((folder, below): &(String, PathTemplate), base: &Path) -> Result<Self> {
         let below = below.fill("");
         if below.split('/').contains(&"..") {

@@ -114,7 +114,7 @@ impl<'a> Transaction<'a> {
         open.collect()
     }
 
-    /// Those of the `open` targets that are in `database`, each with its name there.
+    /// The `open` targets that are in `database`, each with its name there.
     fn targets_in(
         &self,
         database: &Arc<dyn TransactionalTarget>,

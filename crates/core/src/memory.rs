@@ -14,7 +14,7 @@ pub fn bytes_of(batch: &RecordBatch) -> usize {
     size_with(batch, StringViewArray::total_buffer_bytes_used)
 }
 
-/// Its size with all the text that it keeps alive.
+/// A batch's size with all the text that it keeps alive.
 pub fn bytes_kept_by(batch: &RecordBatch) -> usize {
     size_with(batch, kept_alive)
 }

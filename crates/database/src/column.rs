@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Column {
     pub name: String,
-    /// Its type, as `CREATE TABLE` takes it.
+    /// The column's type, as `CREATE TABLE` takes it.
     pub declared: String,
-    /// Its type in a pipeline.
+    /// The column's type in a pipeline.
     pub data_type: DataType,
     /// Whether it is read as the text that the database prints.
     pub is_printed: bool,
@@ -67,9 +67,9 @@ pub(crate) enum Quirk {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub(crate) enum Comparability {
     Unknown,
-    /// It finds equal all texts that are, and maybe others.
+    /// The database finds equal all texts that are, and maybe others.
     Collated,
-    /// It has an order of its own, which can cut the rows into ranges.
+    /// The database has an order of its own, which can cut the rows into ranges.
     Own,
     Same,
 }
@@ -88,7 +88,7 @@ pub(crate) enum Limit {
     WholeYears,
     /// Any other text than these is taken for one of them, or for its position.
     OneOf(Vec<String>),
-    /// The same, for each part between commas.
+    /// One of these members, for each part between commas.
     SomeOf(Vec<String>),
 }
 

@@ -55,9 +55,9 @@ pub struct Report {
 pub enum Status {
     /// Every target is new.
     Succeeded,
-    /// It met an error.
+    /// The run met an error.
     Failed,
-    /// It was stopped.
+    /// The run was stopped.
     Cancelled,
 }
 
@@ -75,7 +75,7 @@ pub struct SourceReport {
     pub rejected: u64,
     /// The files that its path names, or the segments of its table.
     pub files: u64,
-    /// Those of them that were read.
+    /// How many of the files were read.
     pub files_read: u64,
 }
 
@@ -83,9 +83,9 @@ pub struct SourceReport {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StepReport {
-    /// Its name.
+    /// The step's name.
     pub step: String,
-    /// Its verb.
+    /// The step's verb.
     pub verb: String,
     /// Whether its copies are those that the pipeline asked for, and not the planner's own.
     pub placed: bool,
@@ -253,7 +253,7 @@ impl Report {
     }
 }
 
-/// Those of the steps that run.
+/// The reports of the steps that run.
 pub(crate) fn step_reports(plan: &Plan, run: &Run, secrets: &Secrets) -> Vec<StepReport> {
     let running: HashSet<usize> = plan
         .instances

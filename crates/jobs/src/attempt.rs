@@ -38,9 +38,10 @@ pub struct AttemptOrder {
 /// What a process is for.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Purpose {
-    /// It makes the attempt.
+    /// The process makes the attempt.
     Run,
-    /// It clears away what a killed attempt has staged, or finishes its commit if that was decided.
+    /// The process clears away what a killed attempt has staged, or finishes its commit if that was
+    /// decided.
     Tidy,
 }
 

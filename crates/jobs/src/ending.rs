@@ -14,9 +14,9 @@ pub struct Ending {
     pub error: Option<String>,
     /// What a webhook is told in place of `error`. It never holds a row's values.
     pub outline: Option<String>,
-    /// Its figures.
+    /// The run's report.
     pub report: Option<Value>,
-    /// Those that it wrote.
+    /// The tables that the attempt wrote.
     pub tables: Vec<WrittenTable>,
 }
 

@@ -70,10 +70,10 @@ pub struct JobSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum JobKind {
-    /// It runs a pipeline.
+    /// The job runs a pipeline.
     #[default]
     Pipeline,
-    /// It compacts a table by its stored policy.
+    /// The job compacts a table by its stored policy.
     Compaction,
 }
 
@@ -94,9 +94,9 @@ pub enum Missed {
 /// A job as it stands.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
-    /// Its name.
+    /// The job's name.
     pub name: String,
-    /// Its definition. What may be a key in the URL of a webhook is shown as `***`.
+    /// The job's definition. What may be a key in the URL of a webhook is shown as `***`.
     #[serde(deserialize_with = "embedded")]
     pub spec: JobSpec,
     /// While it is, no tick fires and no run starts.
@@ -110,7 +110,7 @@ pub struct Job {
     pub succeeded: u64,
     /// The runs that have ever failed.
     pub failed: u64,
-    /// Its latest runs, the newest first, without their attempts.
+    /// The job's latest runs, the newest first, without their attempts.
     #[serde(skip_deserializing)]
     pub recent: Vec<Run>,
 }
@@ -118,10 +118,10 @@ pub struct Job {
 /// A parameter that a pipeline declares.
 #[derive(Serialize, ToSchema)]
 pub struct Parameter {
-    /// Its name.
+    /// The parameter's name.
     pub name: String,
-    /// Its value if neither the job nor the run gives one. Null if there is none, or it depends on
-    /// the run.
+    /// The parameter's value if neither the job nor the run gives one. Null if there is none, or it
+    /// depends on the run.
     pub default: Option<String>,
 }
 

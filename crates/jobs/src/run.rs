@@ -15,13 +15,13 @@ use crate::store::{embedded, flag};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
-    /// It waits for its first attempt, or for another.
+    /// The run waits for its first attempt, or for another.
     Queued,
     /// A worker has it.
     Running,
-    /// Its targets are committed.
+    /// The run's targets are committed.
     Succeeded,
-    /// It has no retry left.
+    /// The run has no retry left.
     Failed,
     /// Somebody has stopped it.
     Cancelled,
@@ -31,15 +31,15 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// Its targets are committed.
+    /// The attempt's targets are committed.
     Succeeded,
-    /// It met an error, or ran out of time.
+    /// The attempt met an error, or ran out of time.
     Failed,
     /// The pipeline is at fault, so trying again cannot help.
     Invalid,
     /// Somebody has stopped it.
     Cancelled,
-    /// Its worker died or fell silent. That uses up no retry.
+    /// The attempt's worker died or fell silent. That uses up no retry.
     Lost,
 }
 
@@ -50,7 +50,7 @@ pub struct Run {
     pub id: String,
     /// Greater than that of each run before it.
     pub number: u64,
-    /// Its job's name.
+    /// The name of the run's job.
     pub job: String,
     /// Where it stands.
     pub status: Status,
@@ -83,7 +83,7 @@ pub struct Run {
 pub struct Attempt {
     /// From 1.
     pub number: u32,
-    /// Its worker's name.
+    /// The name of the attempt's worker.
     pub worker: String,
     /// The bytes that it reserved.
     pub memory: u64,
@@ -136,12 +136,12 @@ pub struct RunFilter {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WorkerHealth {
-    /// It does.
+    /// The worker takes runs.
     #[default]
     Ready,
-    /// It finishes those that it has.
+    /// The worker finishes the runs that it has.
     Draining,
-    /// It has had no heartbeat for 3 seconds.
+    /// The worker has had no heartbeat for 3 seconds.
     Silent,
 }
 
@@ -161,14 +161,14 @@ impl WorkerHealth {
 pub struct WorkerView {
     /// Unique among the live ones.
     pub name: String,
-    /// Its process's id.
+    /// The id of the worker's process.
     pub pid: u32,
     /// Whether it takes runs.
     #[serde(skip_deserializing)]
     pub health: WorkerHealth,
     /// The runs that it may have at once.
     pub slots: u32,
-    /// Its threshold, in bytes.
+    /// The worker's memory threshold, in bytes.
     pub memory: u64,
     /// The bytes that its runs have reserved.
     #[serde(skip_deserializing)]
@@ -178,9 +178,9 @@ pub struct WorkerView {
     /// Of those, the bytes beyond their own run's reservation. They count against the threshold
     /// too.
     pub excess: u64,
-    /// Its last heartbeat.
+    /// The worker's last heartbeat.
     pub seen: Time,
-    /// Its runs.
+    /// The worker's runs.
     #[serde(skip_deserializing)]
     pub running: Vec<Holding>,
     #[serde(skip_serializing, deserialize_with = "flag")]
@@ -194,7 +194,7 @@ pub struct Holding {
     pub run: String,
     /// The run's number.
     pub number: u64,
-    /// Its job's name.
+    /// The name of the run's job.
     pub job: String,
     /// The bytes that it has reserved.
     pub memory: u64,

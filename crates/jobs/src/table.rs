@@ -33,7 +33,7 @@ pub(crate) struct KnownTable {
 pub struct TableDetail {
     /// Absolute, or an `s3://` URL.
     pub path: String,
-    /// Its stored compaction policy, in words.
+    /// The table's stored compaction policy, in words.
     pub policy: Option<String>,
     /// In the order of time.
     pub chunks: Vec<Chunk>,
@@ -44,9 +44,9 @@ pub struct TableDetail {
 /// One stretch of a table's time.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Chunk {
-    /// Its name.
+    /// The chunk's name.
     pub chunk: String,
-    /// Its files.
+    /// The chunk's files.
     pub segments: Vec<Segment>,
 }
 
@@ -57,9 +57,9 @@ pub struct Segment {
     pub path: String,
     /// `dynamic`, `hash` or `range`, or `none` if another program wrote it.
     pub scheme: String,
-    /// Its rows.
+    /// The segment's rows.
     pub rows: u64,
-    /// Its size.
+    /// The segment's size.
     pub bytes: u64,
     /// Whether a compaction wrote it.
     pub compacted: bool,

@@ -41,7 +41,7 @@ pub(crate) struct Value {
     pub may_be_empty: bool,
     /// A sort that ignores letter case leaves this on its keys, for every later comparison.
     pub ignores_case: bool,
-    /// Its place among the keys by which the rows are sorted.
+    /// The value's place among the keys by which the rows are sorted.
     pub sort_rank: Option<usize>,
     /// What stands for it in a database's query, if it is the same in every row.
     pub in_query: Option<String>,
@@ -144,7 +144,7 @@ impl Kind {
 }
 
 impl Format {
-    /// That of a field, under any of the names that steps give its parts.
+    /// The format of a field, under any of the names that steps give its parts.
     pub fn of(field: Tag<'_>) -> Self {
         let first = |path| field.text(path).and_then(|text| text.chars().next());
         let text = |path| field.text(path).unwrap_or_default().to_owned();
@@ -157,7 +157,7 @@ impl Format {
         }
     }
 
-    /// Its own parts, and the `other`'s where it has none.
+    /// This format's own parts, and the `other`'s where it has none.
     pub fn or(self, other: &Self) -> Self {
         let either = |ours: String, theirs: &String| {
             if ours.is_empty() {
@@ -340,7 +340,7 @@ impl Value {
         self.converted(kind, "")
     }
 
-    /// The same, with null for a value that cannot be converted.
+    /// Converts the value to `kind`, with null for one that cannot be converted.
     pub fn try_to(&self, kind: Kind) -> Self {
         self.converted(
             kind,

@@ -96,8 +96,8 @@ impl<'a> Scope<'a> {
         scope
     }
 
-    /// That of a sub-transformation. What it is not `passed` is the caller's if it `inherits`, and
-    /// else its default.
+    /// The scope of a sub-transformation. What it is not `passed` is the caller's if it `inherits`,
+    /// and else its default.
     pub fn of_callee(
         &'a self,
         file: &'a Transformation,

@@ -188,7 +188,7 @@ impl<'a> Tag<'a> {
         })
     }
 
-    /// Its own text, unless that is empty.
+    /// The tag's own text, unless that is empty.
     pub fn value(self) -> Option<&'a str> {
         let element = self.element.filter(|element| element.children.is_empty())?;
         element.is_read.set(true);

@@ -35,9 +35,9 @@ pub fn is_boolean(text: &str) -> bool {
 /// A character of a mask.
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
-    /// It may have a meaning.
+    /// The character may have a meaning.
     Bare(char),
-    /// It stands for itself.
+    /// The character stands for itself.
     Quoted(char),
 }
 

@@ -55,9 +55,9 @@ pub struct Document {
 /// One step.
 #[derive(Clone, Debug)]
 pub struct Step {
-    /// Its name.
+    /// The step's name.
     pub name: Name,
-    /// Its verb.
+    /// The step's verb.
     pub verb: Name,
     /// The verb's value, for [`Document::decode`].
     pub value: Node,
@@ -72,7 +72,7 @@ pub struct Step {
 pub struct Input {
     /// The step.
     pub step: String,
-    /// Its output, unless the main one is meant.
+    /// The step's output, unless the main one is meant.
     pub output: Option<String>,
     /// The place of the reference.
     pub span: Span,

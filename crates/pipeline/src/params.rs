@@ -28,7 +28,7 @@ pub struct RunIdentity {
 pub struct Parameter {
     /// The value as text, or null.
     pub text: Option<String>,
-    /// Its type.
+    /// The value's type.
     pub column_type: ColumnType,
     /// Where it was declared, unless it is built in.
     pub span: Option<Span>,

@@ -16,7 +16,7 @@ const UNITS: [(&str, u32); 5] = [
 /// A length of time, written as `90s`, `15m`, `12h`, `7d` or `2w`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Period {
-    /// Its length.
+    /// The period's length.
     pub seconds: u32,
 }
 

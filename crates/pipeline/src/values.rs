@@ -15,7 +15,7 @@ use crate::{Diagnostic, Span, reserved};
 pub struct Spanned<T> {
     /// The value.
     pub value: T,
-    /// Its place.
+    /// The value's place.
     pub span: Span,
 }
 

@@ -45,7 +45,7 @@ impl Node {
         matches!(&self.value, Value::Map(entries) if entries.iter().any(|(known, _)| known.text() == Some(key)))
     }
 
-    /// Its own text, or that of each of its items.
+    /// The node's own text, or the text of each of its items.
     pub(crate) fn texts(&self) -> Vec<&str> {
         match &self.value {
             Value::List(items) => items.iter().filter_map(Self::text).collect(),

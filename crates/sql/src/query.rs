@@ -54,7 +54,7 @@ pub struct CompiledQuery {
 pub struct Scan {
     pub input: usize,
     pub columns: SchemaRef,
-    /// That of the filter directly above it.
+    /// The condition of the filter directly above it.
     pub condition: Condition,
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-/// It is even, so that no window splits a unit of UTF-16.
+/// The size is even, so that no window splits a unit of UTF-16.
 const WINDOW_BYTES: u64 = 64 << 10;
 
 /// The spellings of LF and of CR in one encoding. Each starts at a multiple of its length.

@@ -36,9 +36,9 @@ const HELD_SHARE: u64 = 4;
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Tolerance {
     None,
-    /// It may gain lines.
+    /// The file may gain lines.
     Growth,
-    /// It may gain and lose hard links, as each commit to its folder makes it do.
+    /// The file may gain and lose hard links, as each commit to its folder makes it do.
     Links,
 }
 
@@ -64,8 +64,8 @@ enum State {
     AtRest,
     /// With the hash of each block.
     Growing(Vec<u64>),
-    /// It has been written over in place. Nothing shows when its writer is done, so it is not read
-    /// again.
+    /// The file has been written over in place. Nothing shows when its writer is done, so it is not
+    /// read again.
     Rewritten,
 }
 

@@ -188,7 +188,7 @@ fn notes(staged: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Upload {
-    /// Those whose notes are below `staged`, which is in a bucket.
+    /// The uploads whose notes are below `staged`, which is in a bucket.
     pub fn all(staged: &Path) -> Result<Vec<Self>> {
         let uploads = side_by_side(&notes(staged)?, |note| {
             read_versioned(&staged.join(note), VERSION)

@@ -60,11 +60,11 @@ pub(crate) struct Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scheme {
-    /// Those that come together.
+    /// The rows that come together.
     Dynamic,
-    /// Those whose keys hash alike.
+    /// The rows whose keys hash alike.
     Hash,
-    /// Those whose keys are near each other.
+    /// The rows whose keys are near each other.
     Range,
 }
 

@@ -31,10 +31,10 @@ pub(crate) struct Tag {
     pub by: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chunk: Option<TaggedChunk>,
-    /// Its shard, and how many there were.
+    /// The segment's shard, and how many there were.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<(u32, u32)>,
-    /// Its first and last key, as text to show.
+    /// The segment's first and last key, as text to show.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<[Vec<Option<String>>; 2]>,
     /// The columns that hold NaN, which statistics leave out.
@@ -103,7 +103,7 @@ impl Segment {
             .filter(|_| self.add.deletion_vector.is_none())
     }
 
-    /// Its value of a Delta partition column. Empty text stands for null there.
+    /// The segment's value of a Delta partition column. Empty text stands for null there.
     pub fn partition_value(&self, physical_name: &str) -> Option<&str> {
         self.add
             .partition_values

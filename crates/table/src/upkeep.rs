@@ -21,25 +21,25 @@ use crate::log::{Location, Stats, Table};
 pub struct SegmentView {
     /// From the table's folder.
     pub path: String,
-    /// Its chunk, or the first and the last of those that it spans.
+    /// The segment's chunk, or the first and the last of those that it spans.
     pub chunk: String,
     /// `dynamic`, `hash` or `range`, or `none` if another program wrote it.
     pub scheme: String,
-    /// Its rows.
+    /// The segment's rows.
     pub rows: u64,
-    /// Its size.
+    /// The segment's size.
     pub bytes: u64,
     /// Whether a compaction wrote it.
     pub compacted: bool,
     /// The columns of its key.
     pub by: Vec<String>,
-    /// Its shard, from 0.
+    /// The segment's shard, from 0.
     pub shard: Option<u32>,
     /// The shards that its chunk was written in.
     pub shards: Option<u32>,
-    /// Its least key, as text that may be cut short.
+    /// The segment's least key, as text that may be cut short.
     pub first_key: Option<Vec<Option<String>>>,
-    /// Its greatest key.
+    /// The segment's greatest key.
     pub last_key: Option<Vec<Option<String>>>,
 }
 
@@ -75,7 +75,7 @@ pub struct CommitView {
 pub struct Vacuumed {
     /// From the table's folder.
     pub path: String,
-    /// Its size.
+    /// The file's size.
     pub bytes: u64,
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct Diff {
     /// More columns to add: `{name: expression over the old row}`.
     #[serde(default)]
     old: Map<Sql>,
-    /// The same, over the new row.
+    /// Columns to add, as expressions over the new row.
     #[serde(default)]
     new: Map<Sql>,
 }

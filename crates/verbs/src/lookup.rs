@@ -60,10 +60,10 @@ enum Pick {
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Unmatched")]
 enum Missing {
-    /// It gets the defaults.
+    /// The row gets the defaults.
     #[default]
     Keep,
-    /// It goes.
+    /// The row goes.
     Drop,
 }
 

@@ -57,7 +57,7 @@ impl Condition {
         }
     }
 
-    /// Those of `total` units that may hold a row which meets it.
+    /// Which of `total` units may hold a row that meets the condition.
     pub fn select(
         &self,
         schema: &Schema,

@@ -70,7 +70,8 @@ impl Condition {
         matches!(self, Self::All(parts) if parts.is_empty())
     }
 
-    /// The same over other rows, in which `name_of` gives the name of each column that they have.
+    /// The same condition over other rows, in which `name_of` gives the name of each column that
+    /// they have.
     pub fn over<'a>(&'a self, name_of: &impl Fn(&'a str) -> Option<&'a str>) -> Self {
         match self {
             Self::All(parts) => Self::all(parts.iter().map(|part| part.over(name_of))),

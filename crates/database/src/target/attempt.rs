@@ -231,7 +231,7 @@ impl StagedAttempt {
         self.note(connection, commit)
     }
 
-    /// Those of all its targets.
+    /// The broken foreign keys of all the attempt's targets.
     pub fn broken_keys(&self, connection: &mut dyn Connection) -> Result<BrokenKeys> {
         self.loads
             .iter()
@@ -256,7 +256,8 @@ impl StagedAttempt {
         Ok(())
     }
 
-    /// Its journal goes first, and the note of the attempt last.
+    /// Removes what the attempt has staged. Its journal goes first, and the note of the attempt
+    /// last.
     pub fn remove(&self, connection: &mut dyn Connection) -> Result<()> {
         self.state(connection).delete(Kind::Journal, &self.id)?;
         if !connection.rolls_back_definitions() && !self.is_published(connection)? {

@@ -24,14 +24,14 @@ pub(crate) const DELETES: &str = "anabranch_deletes";
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "DatabaseMode")]
 pub(crate) enum Mode {
-    /// They all stay.
+    /// The old rows all stay.
     #[default]
     Append,
-    /// They all go.
+    /// The old rows all go.
     Overwrite,
-    /// Those whose `key` is in the input take its values.
+    /// The rows whose `key` is in the input take the input's values.
     Upsert,
-    /// The same, and no row is added.
+    /// As `Upsert`, but no row is added.
     Update,
 }
 
@@ -59,9 +59,9 @@ pub(crate) struct Load {
     pub mode: Mode,
     /// Whether the table was missing when the run was planned.
     pub is_new: bool,
-    /// Those that the input fills.
+    /// The columns that the input fills.
     pub columns: Vec<Column>,
-    /// Those of them that the table lacked.
+    /// The filled columns that the table lacked.
     pub added: Vec<String>,
     pub keys: Vec<String>,
     pub flag: Option<Column>,

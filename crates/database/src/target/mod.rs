@@ -124,7 +124,8 @@ impl Database {
         self.firsts.lock().get(attempt).cloned()
     }
 
-    /// Those of the other attempts on these tables. One that is dead and has none is cleared away.
+    /// The journals of the other attempts on these tables. One that is dead and has none is cleared
+    /// away.
     fn journals_in(&self, session: &mut Session) -> Result<Vec<(String, String)>> {
         let mut attempts = BTreeMap::new();
         for load in self.loads.lock().iter() {

@@ -27,7 +27,7 @@ pub(super) enum Kind {
     HadRows,
     /// By attempt, as are all below: the first of its targets here, which keeps what follows.
     Attempt,
-    /// Its loads.
+    /// An attempt's loads.
     Loads,
     /// What it takes to finish its commit.
     Journal,

@@ -66,7 +66,7 @@ pub struct WorkOrder {
     blueprint: Blueprint,
     preview: Option<Preview>,
     plan_inputs: PlanInputs,
-    /// That of the client's plan.
+    /// The fingerprint of the client's plan.
     fingerprint: u64,
     staging: Staging,
     /// In order of stage.

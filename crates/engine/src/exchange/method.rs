@@ -8,8 +8,8 @@ use arrow::datatypes::DataType;
 
 use super::{Partitioner, Routing};
 
-/// It sends equal keys to the same partition in every exchange, so the steps below can rely on
-/// where they are.
+/// A placement by keys. It sends equal keys to the same partition in every exchange, so the steps
+/// below can rely on where they are.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyMethod {
     pub name: &'static str,

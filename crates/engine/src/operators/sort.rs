@@ -49,7 +49,7 @@ pub(crate) enum Ordinals {
     Count,
     /// The key becomes the ordinal, so that the copies can be merged.
     Encode,
-    /// It stays, so that a later sort with no keys can restore the order.
+    /// The ordinal stays, so that a later sort with no keys can restore the order.
     Keep,
 }
 

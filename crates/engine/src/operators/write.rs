@@ -234,7 +234,7 @@ fn create_below(staged: &Path, folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Those of rows that have equal keys.
+/// The values of the keys in rows that have equal keys.
 fn values_of(run: &RecordBatch, keys: &[String]) -> Result<Values> {
     let text = |key: &String| {
         // Zero has two spellings, and they sort as one.

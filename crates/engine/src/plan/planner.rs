@@ -56,7 +56,7 @@ pub struct Planner<'a> {
     pub targets: Vec<Target>,
     pub readings: Vec<Box<dyn IncrementalRead>>,
     pub(super) kept_sinks: BTreeSet<String>,
-    /// Each with the name of its step.
+    /// The files to archive, with the name of the step that reads them.
     pub(super) moves: Vec<(String, Vec<Move>)>,
     /// Set if a source has nothing to give, not even its columns, and that is no fault.
     pub idleness: Option<Diagnostic>,

@@ -19,7 +19,7 @@ use super::{Instance, Node, Work};
 use crate::exchange::Routing;
 
 pub struct Stages {
-    /// They are numbered from 1.
+    /// How many stages there are. They are numbered from 1.
     pub count: usize,
     /// For each instance.
     stages: Vec<usize>,

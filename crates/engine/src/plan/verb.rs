@@ -12,7 +12,7 @@ pub type Planned = Result<Outputs, Diagnostic>;
 
 /// The type of a verb's value in the pipeline file.
 pub trait Verb: DeserializeOwned + JsonSchema + 'static {
-    /// Its key in a step.
+    /// The verb's key in a step.
     const NAME: &str;
     /// How many steps it reads.
     const INPUTS: RangeInclusive<usize> = 1..=1;

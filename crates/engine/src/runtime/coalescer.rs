@@ -48,7 +48,7 @@ impl BatchCoalescer {
         })
     }
 
-    /// Those that wait, as one batch.
+    /// The rows that wait, as one batch.
     pub fn take(&mut self) -> Result<Option<RecordBatch>> {
         let Self { waiting, .. } = std::mem::replace(self, Self::new(self.batch_rows));
         waiting

@@ -35,7 +35,7 @@ struct NodeMetrics {
 pub struct Counter {
     rows_in: AtomicU64,
     rows_out: AtomicU64,
-    /// Those of a worker's share are counted at its first copy.
+    /// The metrics of a source. A worker's share is counted at its first copy.
     pub source: Arc<SourceMetrics>,
     /// Set once a worker of a cluster has reported on it.
     #[serde(skip)]

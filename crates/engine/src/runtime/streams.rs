@@ -48,7 +48,7 @@ pub trait Shuffle: Send + Sync {
 #[derive(Clone, Copy, Debug)]
 pub struct BlockId {
     pub stream: StreamId,
-    /// Its place in the stream.
+    /// The block's place in the stream.
     pub number: usize,
 }
 
@@ -131,8 +131,8 @@ fn blocks_in_hand(plan: &Plan, task: TaskId) -> usize {
 }
 
 impl Streams {
-    /// Those of `task`. Its blocks are so large that neither it nor their readers hold more than
-    /// about `memory` bytes.
+    /// The streams of `task`. Its blocks are so large that neither it nor their readers hold more
+    /// than about `memory` bytes.
     pub async fn of(
         plan: &Plan,
         task: TaskId,
@@ -165,7 +165,7 @@ impl Streams {
         })
     }
 
-    /// Those that `tasks` have written.
+    /// The streams that `tasks` have written.
     pub async fn written_by(tasks: Vec<TaskId>, shuffle: Arc<dyn Shuffle>) -> Result<Self> {
         let mut incoming: HashMap<StreamId, Vec<Block>> = HashMap::new();
         let fetch = async |TaskId { stage, worker }| {

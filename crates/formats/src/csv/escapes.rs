@@ -37,8 +37,8 @@ struct Rewriter {
 }
 
 impl Escapes {
-    /// Those that the user has given, or else backslashes, if they mend the broken quotes in the
-    /// file's `head`.
+    /// The escapes that the user has given, or else backslashes, if they mend the broken quotes in
+    /// the file's `head`.
     pub fn of(head: &str, syntax: Syntax, options: &ReadOptions) -> Option<Self> {
         if let Some(given) = options.escape {
             return given

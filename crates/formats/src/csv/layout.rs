@@ -289,7 +289,7 @@ impl Layout {
         }
     }
 
-    /// That of the field at `position`, by the file's first rows.
+    /// The spelling of the field at `position`, by the file's first rows.
     pub fn spelling(&self, position: usize, options: &ReadOptions) -> Spelling {
         let spellings = self.spellings.get_or_init(|| {
             let mut records = Records::default();

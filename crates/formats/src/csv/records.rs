@@ -34,7 +34,7 @@ pub(super) struct Field {
 enum Kind {
     Bare,
     Quoted,
-    /// It had doubled quotes, so its place is in [`Records::unescaped`].
+    /// The field had doubled quotes, so its place is in [`Records::unescaped`].
     Escaped,
 }
 

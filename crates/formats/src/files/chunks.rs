@@ -193,8 +193,7 @@ impl TextChunks {
         Self::new(&self.file, Box::new(std::io::empty()), self.line)
     }
 
-    /// Those of the records that are left which `part` has. `cut` is what [`Self::next`] will be
-    /// given.
+    /// The remaining records that `part` has. `cut` is what [`Self::next`] will be given.
     pub fn confined(
         self,
         part: &Part,

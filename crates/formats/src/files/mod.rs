@@ -88,7 +88,7 @@ impl InputFile {
         }
     }
 
-    /// Its size, which for a file in a zip is not that of the zip.
+    /// The file's size, which for a file in a zip is not the zip's size.
     pub fn bytes(&self) -> u64 {
         self.member
             .as_ref()
@@ -128,7 +128,7 @@ impl InputFile {
         }
     }
 
-    /// Its bytes, out of its zip, and unpacked if its name says that it is compressed.
+    /// The file's bytes, out of its zip, and unpacked if its name says that it is compressed.
     pub fn open_unpacked(&self) -> Result<Box<dyn Read + Send>> {
         let raw = self.open_stream()?;
         Ok(match Compression::of(self.name.as_ref()) {

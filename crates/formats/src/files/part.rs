@@ -104,8 +104,8 @@ impl Part {
         )
     }
 
-    /// Its lines, in a text file whose records begin at `first_record`. `None` stands for the end
-    /// of the file.
+    /// The part's lines, in a text file whose records begin at `first_record`. `None` stands for
+    /// the end of the file.
     pub fn lines(&self, file: &InputFile, first_record: u64) -> Result<[Option<u64>; 2]> {
         let mut text = BufReader::new(file.open()?);
         let mut next_line = |at: u64| {

@@ -138,7 +138,7 @@ fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {
     Error::user(format!("{name} cannot be read as a zip: {cause}"))
 }
 
-/// Each with its packed size.
+/// The chosen files of `zip`, each with its packed size.
 fn members(
     zip: &Arc<InputFile>,
     is_chosen: &dyn Fn(&Path) -> bool,

@@ -19,7 +19,7 @@ const SHOWN: usize = 10;
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Drift {
-    /// They fail the run.
+    /// Such files fail the run.
     #[default]
     Fail,
     /// The source has the columns of all. One that a file lacks is null.

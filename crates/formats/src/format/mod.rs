@@ -31,7 +31,7 @@ pub struct Format {
     /// The first is its name.
     pub extensions: &'static [&'static str],
     pub family: Family,
-    /// Those that it can be written with. The first is the default.
+    /// The compressions that the format can be written with. The first is the default.
     pub compressions: &'static [Compression],
     pub(crate) inspect: Inspect,
     /// Set for a format of rows and cells, whose files one source can mix.
@@ -66,7 +66,7 @@ pub enum Family {
     Json,
     Xml,
     Workbook,
-    /// Its columns have types of their own.
+    /// The format's columns have types of their own.
     Typed,
 }
 

@@ -17,7 +17,7 @@ pub const NO_DELIMITER: u8 = 0xFF;
 /// `None` leaves one to be found out.
 #[derive(Clone, Default)]
 pub struct ReadOptions {
-    /// That of every file, whatever its name.
+    /// The format of every file, whatever its name.
     pub format: Option<Format>,
     pub columns: Vec<(Name, DataType)>,
     /// If set, the source has exactly `columns`, and a row may have any number of fields.

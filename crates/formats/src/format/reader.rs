@@ -68,7 +68,7 @@ pub trait Morsel: Send {
 }
 
 pub struct Decoded {
-    /// It has a row for each fault too.
+    /// The rows, with one for each fault too.
     pub batch: RecordBatch,
     /// One at most for each row, in order.
     pub faults: Vec<Fault>,

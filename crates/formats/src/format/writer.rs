@@ -28,7 +28,7 @@ pub struct Writing {
     pub header: bool,
     pub csv: CsvRows,
     pub encoding: &'static Encoding,
-    /// Those of a workbook.
+    /// The sheets of a workbook.
     pub sheets: Vec<SheetPlan>,
     /// The text columns that were read as UUIDs.
     pub uuids: Vec<String>,
@@ -142,7 +142,7 @@ impl SheetPlan {
     /// If several sheets share the rows, the column that has the index of each row's sheet.
     pub const INDEX: &str = "sheet";
 
-    /// Its own rows and columns of `batch`, in which it has this `index`.
+    /// The sheet's own rows and columns of `batch`, in which it has this `index`.
     pub fn part_of(&self, batch: &RecordBatch, index: usize) -> Result<RecordBatch> {
         let Some(own) = &self.columns else {
             return Ok(batch.clone());

@@ -36,7 +36,7 @@ const TOTALS: [&str; 24] = [
     "合計",
     "합계",
 ];
-/// Those that are as often the name of something, and so count only at the start of a row.
+/// The words that are as often the name of something, and so count only at the start of a row.
 const SUMS: [&str; 5] = ["sum", "suma", "summa", "somme", "soma"];
 /// The words that make a total no less of one.
 const QUALIFIERS: [&str; 14] = [

@@ -64,7 +64,7 @@ pub struct Guess {
 pub struct Rules<'a> {
     pub declared: Option<ColumnType>,
     pub notation: &'a Notation,
-    /// That of the column in the file at hand.
+    /// The spelling of the column in the file at hand.
     pub spelling: Spelling,
     /// Whether a value that would turn the column into text is a bad value instead.
     pub keeps_type: bool,
@@ -120,7 +120,7 @@ impl Shape {
         Self::deserialize(shape).ok()
     }
 
-    /// That of a column that is not nested.
+    /// The guess of a column that is not nested.
     pub(crate) fn guess(&self, column: usize) -> Guess {
         if let Node::Value(guess) = &self.columns[column] {
             guess.clone()

@@ -14,7 +14,7 @@ use crate::files::chunks::{Text, TextChunks};
 pub(super) enum Framing {
     Lines,
     Array,
-    /// They follow each other, with nothing but white space between them.
+    /// The records follow each other, with nothing but white space between them.
     Sequence,
 }
 
@@ -27,7 +27,8 @@ pub(super) fn invalid(error: &serde_json::Error) -> Diagnostic {
 }
 
 impl Framing {
-    /// That of a file which is not JSON Lines. Takes all that stands before its first record.
+    /// The framing of a file which is not JSON Lines. Takes all that stands before its first
+    /// record.
     pub fn open(chunks: &mut TextChunks) -> Result<Self> {
         let first_value = |bytes: &[u8]| {
             bytes

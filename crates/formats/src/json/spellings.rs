@@ -32,7 +32,7 @@ impl Spellings {
         }
     }
 
-    /// That of all texts below `key`, at any depth.
+    /// The spelling of all texts below `key`, at any depth.
     pub fn of(&self, key: &str) -> Spelling {
         let found = self.by_key.get_or_init(|| self.find()).get(key).copied();
         match self.markup {

@@ -112,7 +112,7 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
     )))
 }
 
-/// Those that may hold a row which meets the request's condition.
+/// The row groups that may hold a row which meets the request's condition.
 fn wanted_groups(footer: &ArrowReaderMetadata, request: &Request) -> Result<Vec<Group>> {
     // The bounds of a column say nothing of what it is converted to.
     let is_as_stored = |name: &&str| match (

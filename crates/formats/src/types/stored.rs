@@ -15,7 +15,7 @@ use super::label::{self, Label};
 /// What a writer wants its columns as.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
-    /// It spells every value itself.
+    /// The writer spells every value itself.
     Engine,
     Arrow,
     Parquet,

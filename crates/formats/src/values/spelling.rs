@@ -28,7 +28,8 @@ pub struct Spelling {
 pub enum Mark {
     /// A point, and digits are never grouped, as in a parameter's value.
     Plain,
-    /// The same, in a format that tells numbers from texts, so that no number is taken for a code.
+    /// As `Plain`, in a format that tells numbers from texts, so that no number is taken for a
+    /// code.
     Json,
     /// `1,234.5`.
     Point,
@@ -77,7 +78,7 @@ impl Spelling {
         order: None,
     };
 
-    /// That of each column of a file.
+    /// The spelling of each column of a file.
     pub fn of_columns(columns: &[Evidence], separation: Separation) -> Vec<Self> {
         let shows = |mark| {
             columns

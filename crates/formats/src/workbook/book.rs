@@ -33,7 +33,7 @@ pub(super) enum Kind {
 pub(super) struct Line {
     /// As Excel shows it.
     pub number: u64,
-    /// Those that have a value, each with its column, from left to right.
+    /// The cells that have a value, each with its column, from left to right.
     pub cells: Vec<(usize, Cell)>,
 }
 

@@ -56,7 +56,7 @@ impl Cell {
         (!text.is_empty()).then_some(Self { text, kind })
     }
 
-    /// The same, for a sheet that the library holds whole.
+    /// A cell, for a sheet that the library holds whole.
     pub fn of_held(value: &Data) -> Option<Self> {
         let value = match value {
             Data::Empty => DataRef::Empty,
@@ -92,8 +92,8 @@ impl Cell {
         }
     }
 
-    /// Its text for a column of this type, whose text cells have this decimal mark. Excel shows 15
-    /// digits of a sum, and those are what a decimal gets.
+    /// The cell's text for a column of this type, whose text cells have this decimal mark. Excel
+    /// shows 15 digits of a sum, and those are what a decimal gets.
     pub fn spelt_for(&self, column_type: ColumnType, mark: Mark) -> Cow<'_, str> {
         if self.kind != Kind::Typed || column_type == ColumnType::Text || !self.text.contains('.') {
             return self.text.as_str().into();

@@ -24,7 +24,7 @@ use crate::start::Start;
 
 /// How long a file must have been unchanged to count as finished.
 const QUIET: Duration = Duration::from_secs(60);
-/// The same, for a source whose writer has been seen to stop in the middle of a line.
+/// How long a file must be at rest if its writer has been seen to stop in the middle of a line.
 const LONG_QUIET: Duration = Duration::from_secs(24 * 3600);
 /// A longer line is taken to be whole.
 const LONGEST_LINE: u64 = 1 << 20;
@@ -202,8 +202,8 @@ fn unended_line(file: &InputFile) -> Result<Option<Line>> {
     }))
 }
 
-/// It leaves out zero bytes, so that it does not matter on which side of a line end UTF-16 has
-/// them.
+/// The hash leaves out zero bytes, so that it does not matter on which side of a line end UTF-16
+/// has them.
 fn hash_of(line: &[u8]) -> u64 {
     XxHash3_64::oneshot(
         &line
@@ -233,7 +233,8 @@ fn is_quiet(file: &InputFile, time: Duration) -> bool {
     changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age >= time))
 }
 
-/// It stays when the file is moved. Its `key=value` folders tell it from others of its name.
+/// A file's key stays when the file is moved. Its `key=value` folders tell it from others of its
+/// name.
 fn key(file: &InputFile) -> String {
     let folders = file
         .partition_values

@@ -57,7 +57,7 @@ pub struct Census {
 /// How many rows a source leaves out when it is asked only for those from some value upwards.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Unsent {
-    /// It cannot tell, and so is asked for all rows.
+    /// The source cannot tell, and so is asked for all rows.
     #[default]
     Unknown,
     Counted(u64),

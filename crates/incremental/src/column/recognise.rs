@@ -39,7 +39,7 @@ pub(super) enum Ambiguity {
 struct Rows {
     known: usize,
     met: usize,
-    /// Those that are there now, and were not.
+    /// The rows that are there now, and were not.
     unknown: usize,
     /// Whether their value is below the cursor's.
     is_behind: bool,

@@ -55,7 +55,7 @@ pub(super) struct SkipLoaded {
 enum Fate {
     Skip,
     Pass,
-    /// It passes unless the row of this key turns out to have changed.
+    /// The row passes unless the row of this key turns out to have changed.
     PassIfNew(u64),
 }
 

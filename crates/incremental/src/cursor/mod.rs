@@ -113,7 +113,7 @@ impl Stored {
             .transpose()
     }
 
-    /// Those of `names` that the ledger still has.
+    /// The cursors among `names` that the ledger still has.
     pub fn read_all<'a>(
         ledger: &dyn Ledger,
         names: impl IntoIterator<Item = &'a String>,

@@ -93,13 +93,13 @@ pub(crate) struct Owner {
 /// comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Relation {
-    /// Its own, under the name that it had before a renaming or a move.
+    /// The read's own, under the name that it had before a renaming or a move.
     Own,
     /// Either its own or another's.
     Doubtful,
-    /// That of another source, unless the rows show that both are one.
+    /// The cursor of another source, unless the rows show that both are one.
     OtherSource,
-    /// That of another read of the same source.
+    /// The cursor of another read of the same source.
     OtherRead,
 }
 

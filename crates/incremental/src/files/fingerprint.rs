@@ -20,8 +20,8 @@ const SAMPLE_BYTES: u64 = 64 << 10;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Loaded {
     pub stamp: Stamp,
-    /// That of its bytes, by which one that was only touched or copied is known again. An object's
-    /// stamp does that.
+    /// The hash of its bytes, by which one that was only touched or copied is known again. An
+    /// object's stamp does that.
     pub hash: Option<u64>,
     /// `None` in version 1.
     #[serde(default)]

@@ -15,9 +15,9 @@ use super::inbox::Inbox;
 /// What a file is to the files that have been loaded.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lineage {
-    /// It has just the rows of one.
+    /// The file has just the rows of a loaded file.
     Same,
-    /// It may have the rows of one, and others.
+    /// The file may have the rows of a loaded file, and others.
     Changed,
     New,
 }

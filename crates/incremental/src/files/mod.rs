@@ -223,7 +223,7 @@ fn is_in(names: &BTreeSet<String>) -> Expression {
 
 /// Sorts the listed files into loaded and new ones.
 struct Sorter<'a> {
-    /// Each with its path as a cursor lists it.
+    /// The listed files, each with its path as a cursor lists it.
     listed: &'a [(PathBuf, &'a InputFile)],
     fingerprints: Fingerprints,
     commands: &'a Commands,

@@ -113,8 +113,8 @@ fn index_in<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
         })
 }
 
-/// That of a target with this `effect`. Without a `lookback` all targets of a read have the same,
-/// and share its steps.
+/// The intake of a target with this `effect`. Without a `lookback` all targets of a read have the
+/// same, and share its steps.
 pub fn intake(plan: &Plan, reading: &Reading, effect: Effect) -> Intake {
     let appends = |holder: &Holder| plan.targets[holder.target].effect == Effect::Append;
     if reading.holders.iter().all(appends) {

@@ -45,7 +45,7 @@ pub(crate) struct Holding {
     pub untracked: Option<Untracked>,
     /// Whether `cursor` is of version 1.
     pub is_migrated: bool,
-    /// Its index among the read's starts.
+    /// The index of the target's start among the read's starts.
     pub start: usize,
 }
 

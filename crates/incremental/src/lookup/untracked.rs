@@ -13,7 +13,7 @@ use crate::reading::Reading;
 /// Why a target may have rows that its cursor does not know of.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Untracked {
-    /// It has no cursor of the read, and yet shows this sign of the same load.
+    /// The target has no cursor of the read, and yet shows this sign of the same load.
     Traced(Trace),
     /// A write without the cursor has replaced all of its rows.
     Overwritten,

@@ -41,7 +41,7 @@ pub(crate) struct Reading {
 
 /// A target that holds a read's cursor.
 pub(crate) struct Holder {
-    /// Its index in the plan.
+    /// The target's index in the plan.
     pub target: usize,
     pub owner: Owner,
     /// The name that it stores the cursor under.

@@ -61,10 +61,10 @@ struct NewRun {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Backfill {
-    /// Its start, in RFC 3339, or as a date or a time in the job's zone.
+    /// The interval's start, in RFC 3339, or as a date or a time in the job's zone.
     #[schema(example = "2026-03-01")]
     from: String,
-    /// Its end, which is not part of it.
+    /// The interval's end, which is not part of it.
     #[schema(example = "2026-03-08")]
     to: String,
 }

@@ -66,7 +66,7 @@ fn standing(tx: &mut Tx<'_>, run: &str) -> Result<Option<Standing>> {
     )
 }
 
-/// That of the run's latest attempt.
+/// The claim of the run's latest attempt.
 pub(super) fn claim_of(tx: &mut Tx<'_>, run: &str) -> Result<Option<Claim>> {
     let Some(standing) = standing(tx, run)? else {
         return Ok(None);

@@ -9,7 +9,7 @@ use crate::{Queue, Result};
 /// itself been able to write for long enough that they could have too.
 #[derive(Default)]
 pub(super) struct Reaper {
-    /// Its first and its last turn since a break.
+    /// The reaper's first and last turn since a break.
     turns: Option<(Instant, Instant)>,
 }
 

@@ -26,8 +26,8 @@ pub struct Worker {
     program: Program,
     member: Member,
     attempts: Vec<Process>,
-    /// Those that were given up. They hold memory until they have stopped, so no run is claimed
-    /// before.
+    /// The processes that were given up. They hold memory until they have stopped, so no run is
+    /// claimed before.
     abandoned: Vec<Process>,
     tidying: Option<(Chore, Process)>,
     /// When the queue last took a heartbeat, and whether that said that it drains.

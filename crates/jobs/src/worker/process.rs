@@ -27,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(10);
 pub struct Program {
     /// The executable.
     pub path: PathBuf,
-    /// Its arguments.
+    /// The program's arguments.
     pub arguments: Vec<OsString>,
     /// The state's file or URL. It is no argument, since other users can see those.
     pub state: String,
@@ -48,7 +48,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// It wakes this thread when it ends.
+    /// Starts an attempt's process, which wakes this thread when it ends.
     pub fn start(program: &Program, claim: Claim, purpose: Purpose) -> Result<Self> {
         let (mut socket, theirs) = UnixStream::pair()?;
         let (printed, output) = io::pipe()?;

@@ -29,6 +29,6 @@ pub(crate) struct Outcome {
 /// The enabled hops that leave a step.
 pub(crate) struct Exits<'a> {
     pub targets: Vec<&'a str>,
-    /// Its error handling, and the step that this sends rows to.
+    /// The step's error handling, and the step that this sends rows to.
     pub errors: Option<(Tag<'a>, &'a str)>,
 }

@@ -61,7 +61,7 @@ impl Step<'_> {
             .collect()
     }
 
-    /// The same, or all fields if there are no such elements.
+    /// The fields that the elements at `path` name, or all fields if there are no such elements.
     pub fn fields_or_all(&mut self, path: &str) -> Vec<Field> {
         Some(self.fields(path))
             .filter(|fields| !fields.is_empty())

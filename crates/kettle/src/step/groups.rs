@@ -19,7 +19,7 @@ impl Step<'_> {
             .collect()
     }
 
-    /// The same for a step that takes only neighbours for a group, which is no matter if the rows
+    /// The keys of a step that takes only neighbours for a group, which is no matter if the rows
     /// are sorted.
     pub fn runs(&mut self, keys: &[Field]) -> Vec<String> {
         if self.rows.is_clustered_by(keys) {

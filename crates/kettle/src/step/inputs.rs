@@ -42,7 +42,7 @@ impl<'a> Step<'a> {
         self.begin_with(streams);
     }
 
-    /// The same, or from one row if no hop leads here.
+    /// Starts from the step's input, or from one row if no hop leads here.
     pub fn begin_or_generate(&mut self) {
         if self.has_input() {
             return self.begin();

@@ -46,7 +46,7 @@ pub(crate) struct Step<'a> {
     pub scope: &'a Scope<'a>,
     pub draft: &'a mut Draft,
     pub caller: &'a Caller,
-    /// Its name in the pipeline.
+    /// The step's name in the pipeline.
     pub name: String,
     /// The rows as they are so far.
     pub rows: Stream,
@@ -220,7 +220,7 @@ impl<'a> Step<'a> {
         self.emit_with(verb, value, &[]);
     }
 
-    /// The same, with `others` as further inputs.
+    /// Adds a verb to the pipeline, with `others` as further inputs.
     pub fn emit_with(&mut self, verb: &'static str, value: Json, others: &[&Stream]) {
         self.flush();
         let from = [&self.rows]
@@ -248,7 +248,7 @@ impl<'a> Step<'a> {
         std::mem::replace(&mut self.rows, main)
     }
 
-    /// The same on a copy of the rows.
+    /// Does `work` on a copy of the rows.
     pub fn branch(&mut self, work: impl FnOnce(&mut Self)) -> Stream {
         self.flush();
         self.aside(self.rows.clone(), work)

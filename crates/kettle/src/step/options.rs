@@ -154,7 +154,7 @@ impl Step<'_> {
         )
     }
 
-    /// The same, where Kettle replaces variables.
+    /// The constant in `tag`, where Kettle replaces variables.
     pub fn variable_constant(&mut self, tag: Tag<'_>, like: &Value) -> Value {
         let template = self.template(tag);
         self.constant_from(&template, like, tag)

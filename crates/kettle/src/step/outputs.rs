@@ -99,7 +99,7 @@ impl<'a> Step<'a> {
         self.reject_with(condition, |_| fault);
     }
 
-    /// The same, with work to do on those rows first.
+    /// Sends rows over the error hop, with work to do on those rows first.
     pub fn reject_with(&mut self, condition: String, describe: impl FnOnce(&mut Self) -> Fault) {
         let Some((handler, _)) = self.exits.errors else {
             return;

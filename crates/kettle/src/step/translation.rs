@@ -3,7 +3,7 @@
 use crate::step::Step;
 
 pub(crate) struct Translation {
-    /// Its types in both products, with a space between them.
+    /// The step's types in both products, with a space between them.
     pub types: &'static str,
     /// For the manual: the verbs that it mostly becomes.
     pub verbs: &'static str,

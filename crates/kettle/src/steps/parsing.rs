@@ -20,7 +20,7 @@ pub(super) struct Parsed<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OnError {
     Fail,
-    /// It becomes null, and [`Step::parse_columns`] returns which fields did.
+    /// The value becomes null, and [`Step::parse_columns`] returns which fields did.
     Note,
 }
 
@@ -157,7 +157,7 @@ impl<'a> Step<'a> {
         failed
     }
 
-    /// The same, with the rows that fail going over the error hop if there is one.
+    /// Parses `fields`. The rows that fail go over the error hop if there is one.
     pub(super) fn parse_or_reject(&mut self, fields: &[Parsed<'_>], code: &str) {
         let on_error = if self.has_error_hop() {
             OnError::Note

@@ -62,7 +62,7 @@ impl Enclosure {
         }
     }
 
-    /// The same for a name in the header.
+    /// Encloses a name in the header.
     pub fn around_name(&self, name: &str, kind: Kind) -> String {
         let is_needed = name.contains(&self.mark)
             || !self.separator.is_empty() && name.contains(&self.separator);

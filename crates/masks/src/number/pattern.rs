@@ -36,7 +36,7 @@ pub(super) struct Exponent {
 struct Part {
     affixes: Affixes,
     shift: i64,
-    /// Its `#`, `0`, `,` and `.`, even those that stand in the suffix.
+    /// The part's `#`, `0`, `,` and `.`, even those that stand in the suffix.
     body: String,
     exponent_digits: Option<usize>,
 }

@@ -22,7 +22,7 @@ const TOKEN_NAMES: [&str; 9] = [
     "sig",
     "signature",
 ];
-/// They mark a connection string, in which `=` may have spaces around it.
+/// These keys mark a connection string, in which `=` may have spaces around it.
 const CONNECTION_KEYS: [&str; 3] = ["host", "user", "dbname"];
 const QUOTES: [char; 3] = ['\'', '"', '`'];
 /// The bytes that are looked at on each side of a `:` or a `=`, so that a long text takes linear

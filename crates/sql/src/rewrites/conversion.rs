@@ -120,7 +120,7 @@ fn in_days(microseconds: i64) -> IntervalMonthDayNano {
     IntervalMonthDayNano::new(0, days, microseconds % MICROSECONDS_IN_A_DAY * 1000)
 }
 
-/// It has no name, so messages and plans show it as a pair of brackets.
+/// The function has no name, so messages and plans show it as a pair of brackets.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function(Conversion, Signature);
 

@@ -86,7 +86,7 @@ pub(crate) fn fit_map_keys(expr: Expr, schema: &DFSchema) -> Result<Transformed<
     })
 }
 
-/// It has no name, so messages and plans show it as a pair of brackets.
+/// The function has no name, so messages and plans show it as a pair of brackets.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ByName(DataType, Signature);
 

@@ -58,7 +58,7 @@ pub struct Compaction {
 /// What became of one chunk.
 #[derive(Serialize)]
 pub struct ChunkOutcome {
-    /// Its name.
+    /// The chunk's name.
     pub chunk: String,
     /// What it held.
     pub before: Size,
@@ -72,15 +72,15 @@ pub struct ChunkOutcome {
 #[serde(tag = "status", rename_all = "lowercase")]
 #[expect(missing_docs, reason = "each variant tells of its field")]
 pub enum Outcome {
-    /// It is to be compacted, into about so many segments.
+    /// The chunk is to be compacted, into about so many segments.
     Due { segments: u64 },
-    /// It was rewritten as this.
+    /// The chunk was rewritten as this.
     Compacted { after: Size },
-    /// It already has the layout.
+    /// The chunk already has the layout.
     Finished,
-    /// It is within `skip_recent`.
+    /// The chunk is within `skip_recent`.
     Recent,
-    /// It is as it was, for this reason.
+    /// The chunk is as it was, for this reason.
     Failed { error: String },
 }
 

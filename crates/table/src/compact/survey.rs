@@ -54,7 +54,7 @@ impl Extent {
     }
 }
 
-/// That of each segment.
+/// The extent of each segment.
 pub(crate) fn extents(table: &Table) -> Result<Vec<Extent>> {
     let mut spans = vec![None; table.segments.len()];
     if let Some((column, unit)) = table.settings.chunking() {

@@ -26,8 +26,8 @@ use crate::segment::Compacted;
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Compact(String);
 
-/// It names chunks and not segments, so that a run which another writer has overtaken can plan
-/// again.
+/// What one compaction rewrites. It names chunks and not segments, so that a run which another
+/// writer has overtaken can plan again.
 #[derive(Serialize, Deserialize)]
 pub(super) struct CompactionTask {
     pub table: String,

@@ -81,7 +81,7 @@ struct Sorted {
 }
 
 impl Place {
-    /// That of the first row.
+    /// The place of the first row.
     pub fn of(batch: &RecordBatch, spec: &Spec) -> Result<Self> {
         let number = |name| {
             Some(

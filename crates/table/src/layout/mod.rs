@@ -36,7 +36,7 @@ pub(crate) struct Spec {
     /// The table, as the user wrote it.
     pub name: String,
     pub root: std::path::PathBuf,
-    /// Its index among the plan's targets.
+    /// The table's index among the plan's targets.
     pub target: usize,
     pub schema: SchemaRef,
     pub mapping: Mapping,

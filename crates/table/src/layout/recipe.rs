@@ -86,8 +86,8 @@ pub(super) fn by_trial(group: &[RecordBatch], key: &[String]) -> Result<Chunks> 
     Ok(chunks)
 }
 
-/// Those beside a dictionary. BYTE_STREAM_SPLIT is left out, because many of Delta's readers lack
-/// it.
+/// The encodings to try beside a dictionary. BYTE_STREAM_SPLIT is left out, because many of Delta's
+/// readers lack it.
 fn other_encodings(values: &ArrayRef) -> &'static [Encoding] {
     let whole_numbers = &[Encoding::PLAIN, Encoding::DELTA_BINARY_PACKED];
     match values.data_type() {

@@ -63,7 +63,7 @@ pub(crate) struct Table {
     pub settings: Settings,
     /// In the order of their paths, which for ours is by chunk and then as they were written.
     pub segments: Vec<Segment>,
-    /// Those that have been looked up, since each look replays the log.
+    /// The transactions that have been looked up, since each look replays the log.
     transactions: Mutex<HashMap<String, Option<i64>>>,
 }
 
@@ -196,7 +196,7 @@ impl Location {
         }
     }
 
-    /// That of the segment at `path`.
+    /// The footer of the segment at `path`.
     pub(crate) fn footer(&self, path: &str, pages: PageIndexPolicy) -> Result<ArrowReaderMetadata> {
         parquet_footer(&self.file(path)?, pages).map_err(|error| self.unreadable(path, error))
     }

@@ -61,14 +61,14 @@ pub(crate) struct WriteTable {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Mode {
-    /// They all stay.
+    /// The old rows all stay.
     #[default]
     Append,
-    /// They all go.
+    /// The old rows all go.
     Overwrite,
-    /// Those of the times in `between` go.
+    /// The old rows of the times in `between` go.
     Replace,
-    /// Those whose `key` is in the input take its values.
+    /// The rows whose `key` is in the input take the input's values.
     Upsert,
 }
 

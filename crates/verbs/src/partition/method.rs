@@ -37,7 +37,7 @@ pub(super) enum Method {
 }
 
 impl Method {
-    /// Its name and its description.
+    /// The method's name and description.
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Keyed(method) => (method.name, method.description),

@@ -253,7 +253,7 @@ struct MorselQueue {
     /// How many files have been come to, and their weight.
     files: usize,
     weight: u64,
-    /// Those of them whose start this worker has.
+    /// How many of the files start in this worker's share.
     files_read: u64,
     morsels: u64,
     open: Option<Morsels>,

@@ -119,7 +119,7 @@ impl FolderWrite<'_> {
         }))
     }
 
-    /// That of a folder which has only this write's files.
+    /// The schema of a folder which has only this write's files.
     fn own_schema(&self) -> FolderSchema {
         let column = |name: &str| FolderColumn {
             name: name.to_owned(),

@@ -247,7 +247,7 @@ impl Verb for Write {
 }
 
 impl Options {
-    /// It has yet to get its writer.
+    /// The target called `name`, whose writer is set later.
     fn target(
         &self,
         step: &mut StepPlanner<'_, '_>,

@@ -115,7 +115,7 @@ pub(super) fn connect(scheduler: &str) -> Result<Arc<Connection>, Error> {
     })
 }
 
-/// It only passes messages. Tasks have threads of their own.
+/// The runtime only passes messages. Tasks have threads of their own.
 fn runtime() -> Result<Runtime, Error> {
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)

@@ -107,7 +107,7 @@ Examples:
         /// The span's start: in RFC 3339, or a date or a time in the job's zone
         #[arg(long, value_name = "TIME")]
         from: String,
-        /// Its end, which is not part of it
+        /// The interval's end, which is not part of it
         #[arg(long, value_name = "TIME")]
         to: String,
     },
@@ -222,7 +222,7 @@ pub(super) struct AddArgs {
     /// Post to this URL, or to the one in '${env.NAME}', when a run has succeeded
     #[arg(long, value_name = "URL")]
     pub on_success: Option<String>,
-    /// The same, when a run has finally failed
+    /// Post to this URL when a run has finally failed
     #[arg(long, value_name = "URL")]
     pub on_failure: Option<String>,
     /// Keep a run and its logs for so long after its end [default: 30d]

@@ -136,8 +136,8 @@ fn ticks_to_land(run: &RunIdentity, landed: &[String]) -> Vec<RunIdentity> {
     parts.map(identity).collect()
 }
 
-/// Those among the targets. The report shows no value of the environment, so a path that holds one
-/// is not found.
+/// The tables among the targets. The report shows no value of the environment, so a path that holds
+/// one is not found.
 fn tables(order: &AttemptOrder, report: Option<&Report>) -> Vec<WrittenTable> {
     let source = order.job().pipeline.as_str();
     let folder = Path::new(source).parent().unwrap_or(Path::new(""));

@@ -26,9 +26,9 @@ enum Operation {
 struct Fold {
     operation: Operation,
     data_type: DataType,
-    /// That in which it is worked out: a 64-bit integer, a double or a decimal.
+    /// The type in which the result is worked out: a 64-bit integer, a double or a decimal.
     working_type: DataType,
-    /// Its first word among those of a group.
+    /// The fold's first word among the words of a group.
     offset: usize,
     /// Which groups have had a value. `None` while all have.
     is_valid: Option<Vec<bool>>,

@@ -75,9 +75,9 @@ pub struct Sample {
 /// A column of the source that a table has.
 #[derive(Clone, Copy)]
 pub struct Slot {
-    /// Its index in the source.
+    /// The column's index in the source.
     pub column: usize,
-    /// Its position in the table.
+    /// The column's position in the table.
     pub position: usize,
 }
 
@@ -85,7 +85,7 @@ pub struct Slot {
 pub struct TableReading {
     pub grid: Arc<Grid>,
     pub request: Request,
-    /// Those of the requested columns that the table has.
+    /// The requested columns that the table has.
     pub slots: Vec<Slot>,
     pub sheet: Option<String>,
     /// For its first morsel to give.

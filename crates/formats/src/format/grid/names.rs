@@ -15,12 +15,13 @@ use crate::format::options::ReadOptions;
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MatchBy {
-    /// They are its first fields, whatever the header says.
+    /// The columns are the row's first fields, whatever the header says.
     Position,
-    /// Each is the field of its name, or by its position if the header has none of the names.
+    /// Each column is the field of its name, or by its position if the header has none of the
+    /// names.
     NameOrPosition,
-    /// Each is the field of its name. As in Kettle, those that the header lacks take its other
-    /// fields in turn.
+    /// Each column is the field of its name. As in Kettle, those that the header lacks take its
+    /// other fields in turn.
     Kettle,
 }
 

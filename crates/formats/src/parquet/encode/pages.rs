@@ -27,7 +27,7 @@ pub(super) struct Pages<T> {
     encodings: Vec<Encoding>,
     rows: usize,
     nulls: usize,
-    /// Those of each page.
+    /// The bounds of each page.
     bounds: Vec<T>,
     index: ColumnIndexBuilder,
     offsets: OffsetIndexBuilder,
@@ -51,7 +51,7 @@ impl<T: Value> Pages<T> {
         }
     }
 
-    /// It must come first.
+    /// Adds the dictionary's page, which must come first.
     pub fn add_dictionary(&mut self, entries: &[T]) -> Result<()> {
         entries
             .iter()

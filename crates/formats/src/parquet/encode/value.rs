@@ -106,7 +106,7 @@ impl Value for f64 {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) struct Wide {
     pub value: i128,
-    /// Its bytes in the file.
+    /// A value's bytes in the file.
     pub width: usize,
 }
 

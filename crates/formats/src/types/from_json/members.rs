@@ -35,8 +35,8 @@ impl<'de> Visitor<'de> for Members<'de> {
 }
 
 impl<'a> Members<'a> {
-    /// Those of a valid object that has neither nested values nor escapes, several times as fast as
-    /// serde finds them.
+    /// The members of a valid object that has neither nested values nor escapes, several times as
+    /// fast as serde finds them.
     pub fn of_flat(text: &'a str) -> Option<Self> {
         let bytes = text.as_bytes();
         let after = |at: usize, mark: u8| {

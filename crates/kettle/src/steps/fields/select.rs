@@ -8,7 +8,7 @@ use crate::steps::parsing::{UNREADABLE, fails};
 use crate::value::{Format, Value};
 use crate::xml::Tag;
 
-/// Its three tabs, each of which sees what the one before has done.
+/// Translates the step's three tabs, each of which sees what the one before has done.
 pub(super) fn translate(step: &mut Step<'_>) {
     step.begin();
     choose(step);
