@@ -8,6 +8,7 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
 
+use crate::library_errors::describe;
 use crate::restart::Restart;
 
 /// Any error of a plug-in's.
@@ -142,47 +143,6 @@ impl From<tokio::task::JoinError> for Error {
         Self::Bug(error.to_string())
     }
 }
-
-/// The cause alone, without the layers that it passed through.
-fn describe(error: &DataFusionError) -> String {
-    let message = match error.find_root() {
-        DataFusionError::ArrowError(cause, _) => cause.to_string(),
-        DataFusionError::SQL(cause, _) => {
-            cause.to_string().replace("sql parser error", "invalid SQL")
-        }
-        root => root.message().into_owned(),
-    };
-    // A wrong call gets a line for each signature that was tried, and a misspelt one gets the
-    // nearest name, however far.
-    let noise = [
-        "\nThis issue was likely caused",
-        ",Error during planning",
-        " No function matches",
-        "\nDid you mean",
-    ];
-    let cause = noise.iter().fold(message.as_str(), |cause, noise| {
-        cause.split(noise).next().unwrap_or(cause)
-    });
-    let cause = cause
-        .rsplit("Error during planning: ")
-        .next()
-        .unwrap_or(cause);
-    TYPE_NAMES
-        .iter()
-        .fold(cause.replace('\0', ""), |cause, (theirs, ours)| {
-            cause.replace(theirs, ours)
-        })
-}
-
-/// Arrow's names for the common types, and the manual's. The unsigned ones keep theirs.
-const TYPE_NAMES: [(&str, &str); 6] = [
-    ("Utf8View", "text"),
-    ("Utf8", "text"),
-    (" Int64", " bigint"),
-    (" Int32", " int"),
-    ("Float64", "double"),
-    ("Date32", "date"),
-];
 
 /// Attaches a path to an I/O error.
 pub trait AtPath<T> {

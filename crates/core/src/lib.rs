@@ -14,6 +14,7 @@ pub mod columns;
 pub mod condition;
 pub mod error;
 pub mod hashing;
+mod library_errors;
 mod logging;
 pub mod memory;
 mod monitor;
