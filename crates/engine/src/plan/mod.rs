@@ -3,7 +3,7 @@
 //! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the
 //! distribution and order that it needs (`needs`). A step that several others read is still one
 //! node, which is all that consolidation is. `schedule` then decides which nodes run, how often,
-//! and with which columns, `condition` which rows a source may skip by its `bounds`, and `stages`
+//! and with which columns, `pushdown` which rows a source may skip, and `stages`
 //! where and when each copy runs.
 //!
 //! Planning reads samples of the sources, and writes nothing.
