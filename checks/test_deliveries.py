@@ -113,6 +113,14 @@ def test_a_damaged_or_swollen_zip_is_refused(read, tmp_path):
     assert "more than 200 times its size" in read(path="a.zip")
 
 
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_a_zip_with_two_files_of_one_name_is_refused(read, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.csv", "n\n1\n")
+        archive.writestr("a.csv", "n\n2\n")
+    assert "same name" in read(path="a.zip")
+
+
 @pytest.mark.usefixtures("anywhere")
 def test_the_inbox_example(tmp_path):
     folder = shutil.copytree(Path(__file__).parent.parent / "examples/inbox", tmp_path / "inbox")

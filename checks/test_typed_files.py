@@ -115,6 +115,13 @@ def test_a_unit_in_a_number_format_makes_no_date(rows, files):
     assert rows(files / "number-formats.xlsx") == [{"price": 1500.5, "weight": 75.5, "founded": "1850-05-01"}]
 
 
+def test_an_unsigned_field_stays_one(run_steps, rows, tmp_path):
+    greatest = 2**64 - 1
+    parquet.write_table(pa.table({"s": pa.array([(greatest,)], pa.struct({"v": pa.uint64()}))}), tmp_path / "a.parquet")
+    assert run_steps(source={"read": "a.parquet"}, flat={"flatten": {}}, out={"write": "-"}) == f"v\n{greatest}\n"
+    assert rows(tmp_path / "a.parquet", "select s['v'] as v from t") == [{"v": greatest}]
+
+
 def test_a_glob_over_a_table_is_refused(refusal, files, tmp_path):
     shutil.copytree(files / "void-table", tmp_path / "lake")
     for glob in ("lake/*.parquet", "**/*.parquet"):

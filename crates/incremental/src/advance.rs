@@ -27,6 +27,10 @@ struct Outcome {
 
 /// Notes in each target which incremental sources it holds the cursors of.
 pub fn note_sources(plan: &mut Plan) {
+    // What is kept of a failure moves no cursor, and must not pass for a load without one.
+    for target in plan.targets.iter_mut().filter(|_| plan.is_salvage) {
+        target.sources = Some("failed".to_owned());
+    }
     let holders = readings_of(&plan.readings).flat_map(|reading| &reading.holders);
     for (target, holders) in holders.into_group_map_by(|holder| holder.target) {
         let hash = hash_of(holders.iter().map(|holder| holder.key.as_str()));

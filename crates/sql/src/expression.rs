@@ -33,7 +33,11 @@ pub struct Expression {
 impl Expression {
     pub fn new(expr: Expr, data_type: &DataType) -> Self {
         // SQL's counts and ranks are unsigned in DataFusion, and pipelines have no such type.
-        let is_count = *data_type == DataType::UInt64 && !matches!(expr, Expr::Column(_));
+        let is_stored = match &expr {
+            Expr::ScalarFunction(call) => call.name() == "get_field",
+            other => other.try_as_col().is_some(),
+        };
+        let is_count = *data_type == DataType::UInt64 && !is_stored;
         let data_type = if is_count {
             DataType::Int64
         } else {

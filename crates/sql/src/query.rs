@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_core::Error;
 use anabranch_core::columns::schema_of;
 use anabranch_core::condition::Condition;
-use anabranch_core::types::field;
+use anabranch_core::types::{field, parts};
 use anabranch_pipeline::Diagnostic;
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
@@ -153,7 +153,7 @@ impl Compiler {
             .iter()
             .zip(optimized.schema().fields());
         let mut columns = inputs.iter().flat_map(|input| input.schema.fields());
-        let has_unsigned = columns.any(|column| *column.data_type() == DataType::UInt64);
+        let has_unsigned = columns.any(|column| holds_unsigned(column.data_type()));
         let fields = fields.map(|(named, typed)| match typed.data_type() {
             // Only a file brings in unsigned numbers. Any other is a count.
             DataType::UInt64 if !has_unsigned => field(named.name(), &DataType::Int64),
@@ -216,6 +216,13 @@ impl Compiler {
             .register_catalog(defaults.default_catalog.clone(), catalog);
         Ok(())
     }
+}
+
+fn holds_unsigned(data_type: &DataType) -> bool {
+    *data_type == DataType::UInt64
+        || parts(data_type)
+            .iter()
+            .any(|part| holds_unsigned(part.data_type()))
 }
 
 impl CompiledQuery {

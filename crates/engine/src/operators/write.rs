@@ -208,7 +208,7 @@ fn in_file_name(value: Option<&str>) -> String {
     let escape = |(at, character): (usize, char)| {
         let is_special = character.is_ascii_control()
             || r#"/\:*?"<>|%"#.contains(character)
-            || at == 0 && character == '.';
+            || at == 0 && "._~".contains(character);
         if is_special {
             format!("%{:02X}", character as u32)
         } else {
@@ -218,6 +218,7 @@ fn in_file_name(value: Option<&str>) -> String {
     match value {
         None => "(null)".to_owned(),
         Some("") => "(empty)".to_owned(),
+        Some(taken @ ("(null)" | "(empty)")) => taken.replace('(', "%28"),
         Some(text) => text.char_indices().map(escape).collect(),
     }
 }

@@ -151,6 +151,12 @@ fn members(
     if archive.len() > MAX_MEMBERS {
         return Err(unreadable(&zip.name, "it holds more than 100,000 files"));
     }
+    // Of several files with one name, the library keeps only the last.
+    if count_entries(zip.open()?, archive.central_directory_start()).at_path(&zip.name)?
+        > archive.len()
+    {
+        return Err(unreadable(&zip.name, "two of its files have the same name"));
+    }
     let shared = Arc::new(Mutex::new(archive.clone()));
     let mut members = Vec::new();
     let mut packed_bytes = 0_u64;
@@ -188,6 +194,27 @@ fn members(
         }
     }
     Ok(members)
+}
+
+/// How many entries the zip's directory at `start` has.
+fn count_entries(zip: Blob, start: u64) -> io::Result<usize> {
+    const SIGNATURE: &[u8; 4] = b"PK\x01\x02";
+    let mut zip = BufReader::new(zip);
+    zip.seek(SeekFrom::Start(start))?;
+    let mut count = 0;
+    loop {
+        let mut header = [0; 46];
+        zip.read_exact(&mut header[..SIGNATURE.len()])?;
+        if !header.starts_with(SIGNATURE) {
+            return Ok(count);
+        }
+        zip.read_exact(&mut header[SIGNATURE.len()..])?;
+        // The name, the extra field and the comment follow, and these are their lengths.
+        let lengths =
+            [28, 30, 32].map(|at| i64::from(u16::from_le_bytes([header[at], header[at + 1]])));
+        zip.seek_relative(lengths.iter().sum())?;
+        count += 1;
+    }
 }
 
 /// A copy of `file` in which a reader can seek.

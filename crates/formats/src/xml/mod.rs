@@ -3,6 +3,7 @@
 
 mod element;
 mod entities;
+mod names;
 
 use std::io::{BufRead, Read, Write};
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::format::{Family, Format};
 use crate::json::{self, Syntax};
 use element::Element;
 use entities::Entities;
+use names::Names;
 
 pub(crate) const XML: Format = Format {
     extensions: &["xml"],
@@ -111,6 +113,8 @@ struct Document<'a> {
     /// `None` takes the children of the root.
     path: Option<&'a str>,
     entities: Entities,
+    element_names: Names,
+    attribute_names: Names,
     /// The open elements above the records.
     above: Vec<String>,
     /// The open elements of the record that is being read.
@@ -183,6 +187,10 @@ impl Document<'_> {
             }
             return Ok(());
         }
+        let name = match self.record.last() {
+            Some(parent) => self.element_names.of(&parent.name, tag.name()),
+            None => name,
+        };
         let mut element = Element::new(name);
         for attribute in tag.attributes() {
             let attribute = attribute.map_err(broken)?;
@@ -193,7 +201,7 @@ impl Document<'_> {
                     self.entities.text(name)
                 });
                 element.attributes.push((
-                    attribute.key.local_name().as_ref().to_owned(),
+                    self.attribute_names.of(&element.name, attribute.key),
                     value.map_err(broken)?.into_owned(),
                 ));
             }

@@ -468,6 +468,18 @@ impl Options {
                 unused.value
             )));
         }
+        let written = step
+            .blueprint
+            .text
+            .get(self.path.span.start..self.path.span.end)
+            .unwrap_or_default();
+        if step.is_below_consuming_read() && !written.contains("${run_") {
+            let replaced = self
+                .path
+                .error("each run replaces these files, so they hold only its new rows");
+            step.warnings
+                .push(replaced.help("to keep them all, put `${run_id}` in the path"));
+        }
         let keys = step.columns(names, input);
         match keys.iter().find(|key| input.type_of(key).is_nested()) {
             Some(key) => Err(names.error(format!(

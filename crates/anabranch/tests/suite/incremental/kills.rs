@@ -50,7 +50,7 @@ macro_rules! targets {
             #[test]
             fn killed_at_each_step() {
                 if let Ok(step) = std::env::var(DIE_AT) {
-                    let registry = anabranch_table::register(anabranch_database::register(Default::default()));
+                    let registry = anabranch_table::register(anabranch_database::register(anabranch_verbs::built_in()));
                     return run_until_step(&fs::read_to_string("load.yaml").unwrap(), registry, step.parse().unwrap());
                 }
                 let test = concat!("incremental::kills::", stringify!($name), "::killed_at_each_step");
