@@ -40,14 +40,13 @@ pub use lock::{FolderLock, LOCK_RETRY};
 pub use manifest::{FolderColumn, FolderSchema, MANIFEST, Manifest};
 pub use moves::Move;
 pub use recovery::{Recovered, exclusively, recover};
+pub use request::CommitRequest;
+pub use sink::Publishers;
 pub use sink::{
     Content, CursorChanges, Landing, Ledger, NeighbouringCursor, Publisher, Role, Sink, Trace,
     TransactionalTarget, Write,
 };
 pub use staging::WORK;
 pub use target::{Destination, Effect, TABLE_LOG, Target, conflicts};
-pub use transaction::{Stage, Staging, Transaction};
-
-pub use request::CommitRequest;
-pub use sink::Publishers;
 pub use transaction::Published;
+pub use transaction::{Stage, Staging, Transaction};

@@ -4,7 +4,7 @@
 //! each `column` with the type that the pipeline sees. `read` puts the columns and filters that
 //! matter into a query, and the driver decodes its rows into `batches`. `write` converts each value
 //! to its column's type, or refuses it, and the driver sends it to a staging table. When the run
-//! commits, the `database` moves the staged rows of all of that database's targets in one
+//! commits, `target` moves the staged rows of all of that database's targets in one
 //! transaction, which also notes the run and its cursors in the `state` table.
 //!
 //! `postgres`, `mysql` and `sqlite` are the drivers. No other module knows which one it speaks to.

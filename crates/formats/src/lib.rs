@@ -31,19 +31,17 @@ pub mod workbook;
 pub mod xml;
 
 pub use csv::CSV;
+pub use files::compression::Compression;
 pub use format::drift::Drift;
 pub use format::grid::MatchBy;
 pub use format::options::{NO_DELIMITER, ReadOptions, encoding, punctuation};
 pub use format::partition_values::partition_values;
-pub use format::{Family, Format};
-pub use inference::Shape;
-pub use inference::hints::{Hint, HintKind};
-pub use values::spelling::Mark;
-
-pub use inference::survey::Survey;
-pub use values::text_table::rows_as_text;
-
-pub use files::compression::Compression;
 pub use format::reader::{
     Decoded, Decoding, FAULT, FAULT_COLUMNS, Fault, Inspected, Morsel, Morsels, Reader, Request,
 };
+pub use format::{Family, Format};
+pub use inference::Shape;
+pub use inference::hints::{Hint, HintKind};
+pub use inference::survey::Survey;
+pub use values::spelling::Mark;
+pub use values::text_table::rows_as_text;

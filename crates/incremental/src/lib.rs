@@ -31,6 +31,5 @@ pub use commands::{CursorAction, CursorSelection, CursorView, act};
 pub use cursor::owner::Origin;
 pub use files::{NewFiles, inspect};
 pub use lookup::{Cursors, load};
-pub use start::Start;
-
 pub use options::Incremental;
+pub use start::Start;

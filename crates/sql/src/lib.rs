@@ -20,12 +20,11 @@ mod query;
 pub mod rewrites;
 mod tokens;
 
+pub use calls::{depends_on_order, describe_call, lacks_order, varies};
+pub use compiler::{Compiler, Scope};
 pub use condition::condition_of;
 pub use dialect::{config, props};
 pub use expression::Expression;
 pub use query::{CompiledQuery, QueryInput, scanned_input};
 pub use rewrites::conversion::with_one_nan;
 pub use rewrites::guard::guard;
-
-pub use calls::{depends_on_order, describe_call, lacks_order, varies};
-pub use compiler::{Compiler, Scope};

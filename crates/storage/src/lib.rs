@@ -24,16 +24,15 @@ mod versioned;
 
 pub use access::Access;
 pub use blob::Blob;
+pub use files::{
+    create_folder, is_folder, locate, names_in, read, remove, stamp, store, sync, write, write_new,
+};
 pub use lease::Lease;
 pub use lines::whole_lines;
 pub use object_lease::ObjectLease;
+pub use path::{Stamp, is_object, parent, real_path};
 pub use s3::Object;
 pub use scratch::Scratch;
 pub use snapshot::{Snapshot, Tolerance};
 pub use upload::{Outgoing, Upload};
-
-pub use files::{
-    create_folder, is_folder, locate, names_in, read, remove, stamp, store, sync, write, write_new,
-};
-pub use path::{Stamp, is_object, parent, real_path};
 pub use versioned::{decode_versioned, read_versioned, to_json};

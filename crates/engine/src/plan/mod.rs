@@ -43,7 +43,9 @@ pub use blueprint::Blueprint;
 pub use edge::{Distribution, Edge, SortKey, numbered};
 pub use explain::Explanation;
 pub(crate) use hints::Hints;
+pub use incremental::{IncrementalRead, Starts};
 pub use plan_inputs::PlanInputs;
+pub use planner::PlanError;
 pub use planner::{FailureKind, Goal, Planner, Preview, plan};
 pub use registry::Registry;
 pub use schedule::Demand;
@@ -53,9 +55,6 @@ pub use stages::TaskId;
 pub(crate) use stages::{Cut, Stages};
 pub use step::{Outputs, StepPlanner};
 pub use verb::{Planned, Verb};
-
-pub use incremental::{IncrementalRead, Starts};
-pub use planner::PlanError;
 
 pub type NodeId = usize;
 

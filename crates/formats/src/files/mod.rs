@@ -27,9 +27,8 @@ use serde::{Deserialize, Serialize};
 use compression::Compression;
 use hive::parse_hive_folder;
 
-pub use seen::SeenFiles;
-
 pub use hive::hive_folder;
+pub use seen::SeenFiles;
 
 /// How often a listing starts again because of a commit.
 const MAX_LISTINGS: usize = 100;
