@@ -10,6 +10,7 @@ from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
+import workbooks
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 STOCK = [["item", "count", "since"], ["rope", 4, date(2026, 3, 1)], ["tarp", 10, date(2026, 3, 15)]]
@@ -197,6 +198,12 @@ def test_a_formula_gives_its_saved_result(read, tmp_path):
     formulas = '<c r="A2"><f>1+1</f><v>2</v></c><c r="B2" t="str"><f>""</f><v></v></c>'
     craft(tmp_path / "in.xlsx", f"<row>{text_cell('A1', 'n')}{text_cell('B1', 't')}</row><row>{formulas}</row>")
     assert read() == ([{"n": 2, "t": None}], "")
+
+
+def test_an_ods_formula_with_no_saved_result_is_a_bad_row(read, tmp_path):
+    workbooks.save_ods(tmp_path / "in.ods", {"one": [["id", "n"], [1, 2], [2, "=[.A3]*2"]]})
+    rows, said = read(path="in.ods")
+    assert rows is None and "row 3, column `n`: the cell has a formula whose result was not saved" in said
 
 
 def test_the_stated_dimensions_cost_nothing(read, tmp_path):

@@ -63,6 +63,8 @@ def ods_cell(value):
             cell = TableCell(valuetype="boolean", booleanvalue=str(value).lower())
         case date():
             cell = TableCell(valuetype="date", datevalue=value.isoformat())
+        case str() if value.startswith("=["):
+            return TableCell(formula=f"of:{value}")
         case str():
             cell = TableCell(valuetype="string")
         case _:

@@ -35,7 +35,7 @@ pub use files::compression::Compression;
 pub use format::drift::Drift;
 pub use format::grid::MatchBy;
 pub use format::options::{NO_DELIMITER, ReadOptions, encoding, punctuation};
-pub use format::partition_values::partition_values;
+pub use format::partition_values::{partition_keys, partition_values};
 pub use format::reader::{
     Decoded, Decoding, FAULT, FAULT_COLUMNS, Fault, Inspected, Morsel, Morsels, Reader, Request,
 };

@@ -127,7 +127,8 @@ pub(super) fn delimited(
     };
     let skipped = Diagnostic::new("a title above the header was skipped")
         .help("`skip_rows` says how many lines to skip");
-    let subtotals = ending::note_subtotals(data().map(|row| &row.cells[..]));
+    let subtotals = ending::judge_subtotal(data().map(|row| &row.cells[..]), options)
+        .map_err(|refusal| about(&file.name, refusal))?;
     let warnings = has_title
         .then_some(skipped)
         .into_iter()

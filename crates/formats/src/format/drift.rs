@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::files::InputFile;
 use crate::format::options::ReadOptions;
+use crate::format::partition_values::partition_keys;
 
 /// How many columns a message names.
 const SHOWN: usize = 10;
@@ -119,12 +120,7 @@ pub(crate) fn undiscovered<'a>(
     files: &[std::sync::Arc<InputFile>],
     known: impl Iterator<Item = &'a str> + Clone,
 ) -> Vec<String> {
-    let keys = files
-        .iter()
-        .flat_map(|file| &file.partition_values)
-        .map(|(key, _)| key.as_str())
-        .unique()
-        .collect_vec();
+    let keys = partition_keys(files);
     let is_known = |name: &str| {
         resolve(name, known.clone()).is_ok() || resolve(name, keys.iter().copied()).is_ok()
     };

@@ -59,3 +59,9 @@ pub fn partition_values(
         ))),
     }
 }
+
+/// The keys of the `key=value` folders that `files` are in.
+pub fn partition_keys(files: &[Arc<InputFile>]) -> Vec<&str> {
+    let values = files.iter().flat_map(|file| &file.partition_values);
+    values.map(|(key, _)| key.as_str()).unique().collect()
+}

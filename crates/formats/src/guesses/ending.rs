@@ -2,6 +2,7 @@
 
 use anabranch_core::columns::abbreviate;
 use anabranch_pipeline::Diagnostic;
+use itertools::Itertools;
 
 use crate::format::options::ReadOptions;
 use crate::values::clues::{is_amount, is_typed};
@@ -140,16 +141,49 @@ pub(crate) fn may_follow_totals(cells: &[&str]) -> bool {
     cells.iter().filter(|cell| !cell.is_empty()).count() <= 1 || is_summary || is_totals(cells)
 }
 
-/// A warning if one of the first `rows` of data is labelled as a total, and other data follow it.
-pub(crate) fn note_subtotals<'a>(rows: impl Iterator<Item = &'a [String]>) -> Option<Diagnostic> {
-    let mut rows = rows.map(|row| row.iter().map(String::as_str).collect::<Vec<_>>());
-    let total = rows.find(|row| is_totals(row))?;
-    let name = abbreviate(total[label(&total)?.0]);
-    rows.any(|row| !may_follow_totals(&row)).then(|| {
-        Diagnostic::new(format!(
-            "a row labelled `{name}` stands among the others, and is read as data"
-        ))
-        .help("if it sums them, `filter` it out")
+/// Judges the first of `rows` that is labelled as a total, if other data follow it. One that sums
+/// the rows above is refused, unless the user has said what totals are. Another gets a warning.
+pub(crate) fn judge_subtotal<'a>(
+    rows: impl Iterator<Item = &'a [String]>,
+    options: &ReadOptions,
+) -> Result<Option<Diagnostic>, Diagnostic> {
+    let rows = rows.map(|row| row.iter().map(String::as_str).collect_vec());
+    let rows = rows.collect_vec();
+    let Some(at) = rows.iter().position(|row| is_totals(row)) else {
+        return Ok(None);
+    };
+    let is_among_data = rows[at..].iter().any(|row| !may_follow_totals(row));
+    let Some((column, _)) = label(&rows[at]).filter(|_| is_among_data) else {
+        return Ok(None);
+    };
+    let name = abbreviate(rows[at][column]);
+    if options.skip_footer.is_none() && sums(&rows[at], &rows[..at]) {
+        let doubled = format!("a row labelled `{name}` sums the rows above it, and others follow");
+        return Err(Diagnostic::new(doubled)
+            .help("read such rows as data with `skip_footer: 0`, and `filter` them out"));
+    }
+    let note = format!("a row labelled `{name}` stands among the others, and is read as data");
+    Ok(Some(
+        Diagnostic::new(note).help("if it sums them, `filter` it out"),
+    ))
+}
+
+/// Whether a figure of `total` is the sum of its column in the rows `above`, by either decimal mark.
+fn sums(total: &[&str], above: &[Vec<&str>]) -> bool {
+    let number = |cell: &str, mark: char| {
+        let kept = cell
+            .chars()
+            .filter(|c| c.is_ascii_digit() || ['-', mark].contains(c));
+        let digits = kept.collect::<String>().replace(mark, ".");
+        digits.parse::<f64>().ok().filter(|_| is_figure(&cell))
+    };
+    let mut readings = total.iter().enumerate().cartesian_product(['.', ',']);
+    readings.any(|((column, cell), mark)| {
+        let parts = above
+            .iter()
+            .filter_map(|row| number(row.get(column)?, mark));
+        let sum: f64 = parts.sum();
+        number(cell, mark).is_some_and(|figure| figure != 0.0 && (figure - sum).abs() < 0.005)
     })
 }
 

@@ -9,7 +9,10 @@ use anabranch_core::panics::guarded;
 use anabranch_core::{Error, Result, threads};
 use anabranch_pipeline::Diagnostic;
 use anabranch_storage::Blob;
-use calamine::{Ods, Reader, SheetType, SheetVisible, Sheets, Xls, XlsOptions, Xlsb, Xlsx};
+use calamine::{
+    CellType, Data, Ods, Range, Reader, SheetType, SheetVisible, Sheets, Xls, XlsOptions, Xlsb,
+    Xlsx,
+};
 use itertools::Itertools;
 
 use super::cell::Cell;
@@ -271,15 +274,19 @@ impl Workbook {
                 }
             }
             held => {
-                let range = held
+                let values = held
                     .worksheet_range(sheet)
                     .map_err(|error| self.unreadable(error))?;
-                let (top, left) = range.start().unwrap_or_default();
-                for (row, column, value) in range.used_cells() {
-                    if !lines.add(
-                        (top + row as u32, left + column as u32),
-                        Cell::of_held(value),
-                    )? {
+                // An `.xls` has a result beside every formula.
+                let formulas = match held {
+                    Sheets::Ods(_) => held.worksheet_formula(sheet),
+                    _ => Ok(Range::empty()),
+                };
+                let formulas = formulas.map_err(|error| self.unreadable(error))?;
+                for place in used_places(&values).merge(used_places(&formulas)).dedup() {
+                    let value = values.get_value(place).unwrap_or(&Data::Empty);
+                    let has_formula = formulas.get_value(place).is_some_and(|it| !it.is_empty());
+                    if !lines.add(place, Cell::of_held(value, has_formula))? {
                         return Ok(());
                     }
                 }
@@ -288,6 +295,14 @@ impl Workbook {
         lines.send(Line::default());
         Ok(())
     }
+}
+
+/// The row and the column of each cell that holds something, in order.
+fn used_places<T: CellType>(range: &Range<T>) -> impl Iterator<Item = (u32, u32)> {
+    let (top, left) = range.start().unwrap_or_default();
+    range
+        .used_cells()
+        .map(move |(row, column, _)| (top + row as u32, left + column as u32))
 }
 
 impl Lines<'_> {

@@ -57,7 +57,7 @@ impl Cell {
     }
 
     /// A cell, for a sheet that the library holds whole.
-    pub fn of_held(value: &Data) -> Option<Self> {
+    pub fn of_held(value: &Data, has_formula: bool) -> Option<Self> {
         let value = match value {
             Data::Empty => DataRef::Empty,
             Data::Int(number) => DataRef::Int(*number),
@@ -68,7 +68,7 @@ impl Cell {
             Data::String(text) | Data::DateTimeIso(text) => DataRef::SharedString(text),
             Data::Error(error) => DataRef::Error(error.clone()),
         };
-        Self::of(&value, false)
+        Self::of(&value, has_formula)
     }
 
     /// Why it has no value of any type.

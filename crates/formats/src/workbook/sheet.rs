@@ -95,8 +95,7 @@ impl Sheet {
         };
         let title = Diagnostic::new("a title above the header was skipped")
             .help("`skip_rows` says how many lines to skip");
-        let subtotals = ending::note_subtotals(grid.iter().skip(found.row + 1).copied());
-        let heading = Heading {
+        let mut heading = Heading {
             first_row: texts(top, span.clone()),
             options: [("sheet", name.clone())]
                 .into_iter()
@@ -105,7 +104,6 @@ impl Sheet {
             warnings: warning
                 .into_iter()
                 .chain((first > 0).then_some(title))
-                .chain(subtotals)
                 .collect(),
             sheet: Some(name),
         };
@@ -115,6 +113,9 @@ impl Sheet {
         if let Some(doubt) = found.doubt {
             return Err(about(&heading.label(&workbook.file, options), doubt));
         }
+        let subtotal = ending::judge_subtotal(grid.iter().skip(found.row + 1).copied(), options)
+            .map_err(|refusal| about(&heading.label(&workbook.file, options), refusal))?;
+        heading.warnings.extend(subtotal);
         let header_rows = options.header != Some(false);
         let mut sheet = Self {
             heading,

@@ -1,6 +1,7 @@
 //! Reads XML as it streams by. Each repeating element is rewritten as a JSON record, whose keys are
 //! the names of its attributes and children, and `json` takes it from there.
 
+mod defaults;
 mod element;
 mod entities;
 mod names;
@@ -22,6 +23,7 @@ use crate::format::grid::about;
 use crate::format::options::ReadOptions;
 use crate::format::{Family, Format};
 use crate::json::{self, Syntax};
+use defaults::Defaults;
 use element::Element;
 use entities::Entities;
 use names::Names;
@@ -113,6 +115,7 @@ struct Document<'a> {
     /// `None` takes the children of the root.
     path: Option<&'a str>,
     entities: Entities,
+    defaults: Defaults,
     element_names: Names,
     attribute_names: Names,
     /// The open elements above the records.
@@ -139,10 +142,9 @@ impl Document<'_> {
             Event::Start(tag) => return self.start(&tag).map(|()| None),
             Event::End(_) => return Ok(self.end()),
             Event::DocType(declarations) => {
-                return self
-                    .entities
-                    .declare(&declarations.xml10_content())
-                    .map(|()| None);
+                let declarations = declarations.xml10_content();
+                self.entities.declare(&declarations)?;
+                return self.defaults.declare(&declarations).map(|()| None);
             }
             Event::Text(text) => text.xml10_content().into_owned(),
             Event::CData(text) => text.xml10_content().into_owned(),
@@ -192,8 +194,10 @@ impl Document<'_> {
             None => name,
         };
         let mut element = Element::new(name);
-        for attribute in tag.attributes() {
-            let attribute = attribute.map_err(broken)?;
+        let attributes: Result<Vec<_>, _> = tag.attributes().collect();
+        let mut attributes = attributes.map_err(broken)?;
+        self.defaults.complete(tag.name(), &mut attributes);
+        for attribute in attributes {
             let key = attribute.key.as_ref();
             if key != "xmlns" && !key.starts_with("xmlns:") && !key.starts_with("xsi:") {
                 self.entities.charge_for(&attribute.value)?;

@@ -125,7 +125,9 @@ impl Process {
     pub fn stop(&mut self, outcome: Outcome) {
         if self.stopped.is_none() && matches!(self.child.try_wait(), Ok(None)) {
             self.stopped = Some((Instant::now(), outcome));
-            kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
+            if let Err(error) = kill_process(Pid::from_child(&self.child), Signal::TERM) {
+                tracing::warn!("cannot ask an attempt to stop: {error}");
+            }
         }
     }
 
@@ -139,7 +141,7 @@ impl Process {
             .stopped
             .is_some_and(|(asked, _)| asked.elapsed() > GRACE)
         {
-            self.child.kill().ok();
+            self.kill();
         }
         let is_silent = self.listeners.iter().all(JoinHandle::is_finished);
         let (News { log, text, graph }, said) = {
@@ -194,11 +196,17 @@ impl Process {
             None => ending,
         });
     }
+
+    fn kill(&mut self) {
+        if let Err(error) = self.child.kill().and_then(|()| self.child.wait()) {
+            tracing::warn!("cannot end an attempt: {error}");
+        }
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).ok();
+        self.kill();
     }
 }
 

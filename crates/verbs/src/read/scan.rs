@@ -25,7 +25,7 @@ use anabranch_formats::files::chunks::chunk_bytes;
 use anabranch_formats::files::part::Part;
 use anabranch_formats::{
     Decoded, Decoding, FAULT_COLUMNS, Fault, Format, Inspected, Morsel, Morsels, ReadOptions,
-    Reader, Request, Shape, Survey, partition_values,
+    Reader, Request, Shape, Survey, partition_keys, partition_values,
 };
 use anabranch_pipeline::Diagnostic;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt32Array, UInt64Array};
@@ -64,13 +64,7 @@ impl FileSource {
         options: &ReadOptions,
         max_errors: Option<u64>,
     ) -> Result<Self> {
-        let keys = files
-            .iter()
-            .flat_map(|file| &file.partition_values)
-            .map(|(key, _)| key.as_str())
-            .unique()
-            .collect_vec();
-        let keys = keys
+        let keys = partition_keys(&files)
             .into_iter()
             .filter(|key| inspected.schema.column_with_name(key).is_none());
         let per_file = keys.clone().map(|key| {
