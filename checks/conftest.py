@@ -3,15 +3,17 @@
 import json
 import os
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from servers import Servers
 
-# These compare with DuckDB, pyarrow, Polars and delta-rs, and need no browser, JVM or second user.
+# These compare with DuckDB, PostgreSQL, pyarrow, Polars and delta-rs, and need no browser, JVM or second user.
 COMPARISONS = {
     f"test_{name}.py"
     for name in (
-        *("deliveries", "dialect", "excel", "floats", "other_readers"),
+        *("deliveries", "dialect", "differential", "excel", "floats", "other_readers"),
         *("skipping", "spark_tables", "tables", "typed_files", "types"),
     )
 }
@@ -43,6 +45,13 @@ def own_cluster_key(tmp_path_factory):
 @pytest.fixture
 def shared():
     return Path(os.environ["SHARED"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a server of the checks' own."""
+    with ExitStack() as stack:
+        yield f"postgres://tester@127.0.0.1:{Servers(stack, ['postgres']).ports['postgres']}/postgres"
 
 
 @pytest.fixture

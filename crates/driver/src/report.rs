@@ -331,7 +331,15 @@ fn step_figures(
             .zip(metrics.rows_out(exit))
             .for_each(|(total, rows)| *total += rows);
     }
-    let rows_in = if matches!(entry.work, Work::Source(_)) {
+    let rows_in = if !step.intakes.is_empty() {
+        let mut rows_in = vec![0; entry.edge.copies()];
+        for &intake in &step.intakes {
+            for (copy, rows) in metrics.rows_in(intake).into_iter().enumerate() {
+                rows_in[copy % entry.edge.copies()] += rows;
+            }
+        }
+        rows_in
+    } else if matches!(entry.work, Work::Source(_)) {
         metrics.rows_out(step.entry)
     } else {
         metrics.rows_in(step.entry)

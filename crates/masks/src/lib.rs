@@ -1,16 +1,18 @@
 //! Numbers and times to and from text, by the masks of Java's `DecimalFormat` and
-//! `SimpleDateFormat`, and Java's regular expressions.
+//! `SimpleDateFormat`, and by PostgreSQL's. Also Java's regular expressions.
 //!
-//! The locale is American English and the zone is UTC. `checks/test_functions.py` holds both kinds
-//! of mask to a real JVM.
+//! The locale is American English and the zone is UTC. `checks/test_functions.py` holds Java's
+//! masks to a real JVM, and `checks/differential` PostgreSQL's to a real server.
 
 mod digits;
 mod number;
+mod postgres;
 mod regex;
 mod time;
 
 pub use digits::{Digits, Rounding};
 pub use number::NumberMask;
+pub use postgres::{PostgresNumberMask, PostgresTimeMask};
 pub use regex::Pattern;
 pub use time::TimeMask;
 

@@ -1,53 +1,41 @@
 //! Turns the text of an expression into an [`Expression`] over the columns of a [`Scope`].
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::Error;
+use anabranch_core::names::is_hidden;
+use anabranch_core::{Error, Result, columns};
 use anabranch_pipeline::{Diagnostic, Parameters, Span};
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::keywords::Keyword;
 
-use crate::calls::varies;
-use crate::dialect;
+use crate::binding::{Binder, Context, Named, Names, Reach};
+use crate::calls::{may_fail, varies};
 use crate::expression::Expression;
-use crate::letter_case::matching_case;
-use crate::tokens::{self, Tokens};
-
-/// How deep brackets may nest.
-pub(crate) const MAX_DEPTH: usize = 100;
+use crate::syntax::{Params, parse};
+use crate::typing::Typer;
 
 pub struct Compiler {
-    pub state: SessionState,
-    /// Each parameter's value, as the tokens of a typed literal.
-    pub params: HashMap<String, Vec<Token>>,
+    pub(crate) params: Params,
+    pub(crate) now: DateTime<Utc>,
 }
 
 impl Compiler {
     pub fn new(params: &Parameters, now: DateTime<Utc>, errors: &mut Vec<Diagnostic>) -> Self {
-        let params = params
-            .iter()
-            .map(|(name, value)| (name.to_owned(), tokens::literal(name, value, errors)))
-            .collect();
         Self {
-            state: dialect::session(now),
-            params,
+            params: Params::new(params, errors),
+            now,
         }
     }
 
     /// A warning if `text` names a parameter inside quotes, where it is not one.
     pub fn quoted_parameter(&self, text: &str) -> Option<Diagnostic> {
-        let name = tokens::quoted_parameter(text, &self.params)?;
+        let name = self.params.quoted_in(text)?;
         let warning = Diagnostic::new(format!(
             "inside quotes, the parameter `{name}` is not substituted"
         ));
@@ -62,19 +50,17 @@ impl Compiler {
         span: Span,
         scope: &Scope,
     ) -> Result<Expression, Diagnostic> {
-        let ((), value) = self
-            .compile(text, scope, |parser| Ok(((), parser.parse_expr()?)))
-            .map_err(|error| error.at(span))?;
-        Ok(value)
+        self.compile(text, span, scope, |binder| {
+            binder.bind(&parse(text, &self.params, |parser| parser.parse_expr())?)
+        })
     }
 
     /// Checks the syntax of an expression whose columns are not known.
     pub fn check_syntax(&self, text: &str, span: Span) -> Result<(), Diagnostic> {
-        let tokens = Tokens::new(text, &self.params).map_err(|error| error.at(span))?;
-        let parsed = parse_all(&tokens, |parser| parser.parse_expr());
+        let parsed = parse(text, &self.params, |parser| parser.parse_expr());
         parsed
             .map(drop)
-            .map_err(|error| Error::from(error).into_diagnostic().at(span))
+            .map_err(|error| error.into_diagnostic().at(span))
     }
 
     /// An expression, which `as` and a name may follow.
@@ -84,19 +70,20 @@ impl Compiler {
         span: Span,
         scope: &Scope,
     ) -> Result<(Option<String>, Expression), Diagnostic> {
-        let parse = |parser: &mut Parser<'_>| {
-            let expr = parser.parse_expr()?;
-            let has_alias = parser.parse_keyword(datafusion::sql::sqlparser::keywords::Keyword::AS);
-            Ok((
-                has_alias
-                    .then(|| parser.parse_identifier())
-                    .transpose()?
-                    .map(|name| name.value),
-                expr,
-            ))
-        };
-        self.compile(text, scope, parse)
-            .map_err(|error| error.at(span))
+        let mut alias = None;
+        let value = self.compile(text, span, scope, |binder| {
+            let syntax;
+            (syntax, alias) = parse(text, &self.params, |parser| {
+                let syntax = parser.parse_expr()?;
+                let has_alias = parser.parse_keyword(Keyword::AS);
+                Ok((
+                    syntax,
+                    has_alias.then(|| parser.parse_identifier()).transpose()?,
+                ))
+            })?;
+            binder.bind(&syntax)
+        })?;
+        Ok((alias.map(|name| name.value), value))
     }
 
     /// An expression, which `desc` and `nulls first` may follow.
@@ -106,77 +93,55 @@ impl Compiler {
         span: Span,
         scope: &Scope,
     ) -> Result<(Expression, SortOptions), Diagnostic> {
-        let parse = |parser: &mut Parser<'_>| {
-            parser
-                .parse_order_by_expr()
-                .map(|key| (key.options, key.expr))
-        };
-        let (options, value) = self
-            .compile(text, scope, parse)
-            .map_err(|error| error.at(span))?;
+        let mut options = SortOptions::default();
+        let value = self.compile(text, span, scope, |binder| {
+            let key = binder.sort_key(&parse(text, &self.params, |parser| {
+                parser.parse_order_by_expr()
+            })?)?;
+            options = SortOptions::new(!key.asc, key.nulls_first);
+            Ok(key.expr)
+        })?;
         if !varies(&value.expr) {
-            return Err(
-                Diagnostic::new(format!("`{text}` is a constant, and sorts nothing"))
-                    .at(span)
-                    .help("name a column"),
-            );
+            let constant = Diagnostic::new(format!("`{text}` is a constant, and sorts nothing"));
+            return Err(constant.at(span).help("name a column"));
         }
-        Ok((
-            value,
-            SortOptions {
-                descending: options.asc == Some(false),
-                nulls_first: options.nulls_first == Some(true),
-            },
-        ))
+        Ok((value, options))
     }
 
-    fn compile<T>(
+    fn compile(
         &self,
         text: &str,
+        span: Span,
         scope: &Scope,
-        parse: impl Fn(&mut Parser<'_>) -> Result<(T, ast::Expr), ParserError>,
-    ) -> Result<(T, Expression), Diagnostic> {
-        let mut tokens = Tokens::new(text, &self.params)?;
-        tokens.qualify(&scope.qualified)?;
-        let (beside, expr) = matching_case(tokens, &[], |tokens| {
-            let (beside, expr) = parse_all(tokens, &parse)?;
-            Ok((
-                beside,
-                self.state.create_logical_expr_from_sql_expr(
-                    ExprWithAlias { expr, alias: None },
-                    &scope.schema,
-                )?,
-            ))
-        })?;
-        Ok((beside, self.prepare(expr, scope)?.labelled(text)))
+        bind: impl FnOnce(&mut Binder<'_>) -> Result<Expr>,
+    ) -> Result<Expression, Diagnostic> {
+        let typer = self.typer(scope);
+        let value = bind(&mut Binder::new(&mut InScope(&typer, &scope.names)));
+        let value = value.and_then(|value| Expression::finished(&typer, value));
+        Ok(value
+            .map_err(|error| error.into_diagnostic().at(span))?
+            .labelled(text))
     }
 
-    /// Adds the casts that `expr` implies, makes its arithmetic checked, and folds its constants.
+    /// Types an expression that was put together in code.
     pub fn prepare(&self, expr: Expr, scope: &Scope) -> Result<Expression, Error> {
-        let context = SimplifyContext::builder()
-            .with_schema(scope.schema.clone())
-            .with_config_options(self.state.config_options().clone())
-            .with_query_execution_start_time(
-                self.state.execution_props().query_execution_start_time,
-            );
-        let simplifier = ExprSimplifier::new(context.build());
-        let [first, later @ ..] = dialect::REWRITES;
-        let schema = &scope.schema;
-        let mut expr = first(expr.unalias_nested().data, schema)?.data;
-        for rewrite in later {
-            expr = rewrite(simplifier.coerce(expr, schema)?, schema)?.data;
+        let typer = self.typer(scope);
+        let settled = expr.transform_up(|node| typer.settle(node).map(Transformed::yes))?;
+        Expression::finished(&typer, settled.data)
+    }
+
+    fn typer(&self, scope: &Scope) -> Typer {
+        Typer {
+            schema: scope.schema.clone(),
+            now: self.now,
         }
-        let expr = simplifier.simplify(expr)?;
-        let data_type = expr.get_type(&scope.schema)?;
-        Ok(Expression::new(expr, &data_type))
     }
 }
 
 /// The columns that an expression can name.
 pub struct Scope {
     schema: DFSchemaRef,
-    /// What `step.column` means, as `(step, column, name in the schema)`.
-    qualified: Vec<(String, String, String)>,
+    names: Names,
 }
 
 impl Scope {
@@ -184,13 +149,25 @@ impl Scope {
         Self::new(schema, Vec::new())
     }
 
+    /// `qualified` says what `step.column` means, as `(step, column, name in the schema)`.
     pub fn new(schema: &SchemaRef, qualified: Vec<(String, String, String)>) -> Self {
+        let visible = columns::names(schema).filter(|name| !is_hidden(name));
+        let qualified = qualified.into_iter().map(|(step, name, column)| Named {
+            table: Some(step),
+            name,
+            column,
+            reach: Reach::Qualified,
+        });
         // A schema is refused only for a repeated name, which no edge has.
+        let checked = DFSchema::try_from(schema.clone()).unwrap_or_else(|_| DFSchema::empty());
         Self {
-            schema: Arc::new(
-                DFSchema::try_from(schema.clone()).unwrap_or_else(|_| DFSchema::empty()),
+            schema: Arc::new(checked),
+            names: Names(
+                visible
+                    .map(|name| Named::new(name, name))
+                    .chain(qualified)
+                    .collect(),
             ),
-            qualified,
         }
     }
 
@@ -199,16 +176,22 @@ impl Scope {
         let data_type = expr.get_type(&self.schema).map_err(Error::from)?;
         Ok(Expression::new(expr, &data_type))
     }
+
+    /// Whether some row could make `expr` fail.
+    pub fn may_fail(&self, expr: &Expr) -> bool {
+        may_fail(expr, &self.schema)
+    }
 }
 
-pub(crate) fn parse_all<T>(
-    tokens: &Tokens,
-    parse: impl Fn(&mut Parser<'_>) -> Result<T, ParserError>,
-) -> datafusion::common::Result<T> {
-    let mut parser = Parser::new(&GenericDialect)
-        .with_recursion_limit(MAX_DEPTH)
-        .with_tokens_with_locations(tokens.to_vec());
-    let parsed = parse(&mut parser)?;
-    parser.expect_token(&Token::EOF)?;
-    Ok(parsed)
+struct InScope<'a>(&'a Typer, &'a Names);
+
+impl Context for InScope<'_> {
+    fn typer(&mut self) -> Typer {
+        self.0.clone()
+    }
+
+    fn column(&mut self, parts: &[&Ident], _: bool) -> Result<(Expr, usize)> {
+        let (named, taken) = self.1.find(parts)?.ok_or_else(|| self.1.unknown(parts))?;
+        Ok((Expression::reference(&named.column), taken))
+    }
 }

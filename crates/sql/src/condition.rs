@@ -7,15 +7,16 @@ use anabranch_core::condition::{Condition, Rising, Test};
 use anabranch_core::types::field;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 
 use crate::expression::Expression;
-use crate::rewrites::conversion::unconverted;
+use crate::typing::unconverted;
 
 /// What a [`Rising`] function calls its argument.
 const ARGUMENT: &str = "value";
 
-/// What follows from `predicate` being true. It must have been coerced and simplified.
+/// What follows from `predicate` being true. It must be typed.
 pub fn condition_of(predicate: &Expr) -> Condition {
     let test = |operand: &Expr, test| {
         operand
@@ -96,16 +97,21 @@ fn rising(operand: &Expr) -> Option<(String, Expr)> {
             return Some((column.name.clone(), Expression::reference(ARGUMENT)));
         }
         Expr::Cast(cast) => &mut *cast.expr,
-        Expr::ScalarFunction(call)
-            if call.name() == "date_trunc" && call.args[0].as_literal().is_some() =>
-        {
-            &mut call.args[1]
-        }
+        Expr::ScalarFunction(call) if rises(call) => call.args.last_mut()?,
         _ => return None,
     };
     let column;
     (column, *argument) = rising(argument)?;
     Some((column, function))
+}
+
+/// Whether the result never falls as the last argument rises.
+fn rises(call: &ScalarFunction) -> bool {
+    let first = call.args.first().and_then(Expr::as_literal);
+    match (call.name(), first.and_then(|it| it.try_as_str()?)) {
+        ("date_part", Some(part)) => part.eq_ignore_ascii_case("year"),
+        (name, unit) => name == "year" || name == "date_trunc" && unit.is_some(),
+    }
 }
 
 #[derive(Debug)]
@@ -128,7 +134,9 @@ impl Rising for RisingExpr {
                 Expr::Cast(cast) if kind(cast.field.data_type())? == kind(values.data_type())? => {
                     &cast.expr
                 }
-                Expr::ScalarFunction(call) => &call.args[1],
+                Expr::ScalarFunction(call) if kind(values.data_type())? == "time" => {
+                    call.args.last()?
+                }
                 Expr::Column(_) => break,
                 _ => return None,
             };

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use anabranch_core::columns::type_name;
-use anabranch_core::names::shown;
 use anabranch_core::types::canonical;
 use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
@@ -18,8 +17,9 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use crate::rewrites::guard::guard;
-use crate::rewrites::nested::{by_name, has_struct};
+use crate::describe::describe;
+use crate::guard::guard;
+use crate::typing::{Typer, by_name, has_struct};
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -48,6 +48,12 @@ impl Expression {
             data_type,
             label: None,
         }
+    }
+
+    /// A settled expression, in the form in which it runs.
+    pub(crate) fn finished(typer: &Typer, expr: Expr) -> Result<Self> {
+        let data_type = typer.type_of(&expr)?;
+        Ok(Self::new(typer.finish(expr)?, &data_type))
     }
 
     pub fn null() -> Self {
@@ -115,8 +121,7 @@ impl Expression {
         };
         let mut columns = Vec::new();
         let _ = self.expr.apply(|part| {
-            let sides = Some(crate::rewrites::times::compared(part))
-                .filter(|sides| sides.iter().any(is_date));
+            let sides = Some(compared(part)).filter(|sides| sides.iter().any(is_date));
             columns.extend(
                 sides
                     .into_iter()
@@ -137,10 +142,7 @@ impl Expression {
                     Some("use it under `values` in an `aggregate`, or in a `derive` with `over ()`")
                 }
                 Expr::WindowFunction(_) => Some("a window function belongs in a `derive`"),
-                Expr::ScalarSubquery(_)
-                | Expr::InSubquery(_)
-                | Expr::Exists(_)
-                | Expr::Unnest(_) => Some("use a `sql` step"),
+                Expr::Unnest(_) => Some("use an `explode` or a `sql` step"),
                 _ => None,
             });
             Ok(TreeNodeRecursion::Continue)
@@ -194,7 +196,7 @@ impl Expression {
         input: &SchemaRef,
     ) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
         let schema = DFSchema::try_from(input.clone())?;
-        let props = crate::dialect::props();
+        let props = crate::settings::props();
         let context = PhysicalPlanningContext::default();
         values
             .into_iter()
@@ -212,10 +214,21 @@ impl Expression {
 
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.label, self.as_column()) {
-            (Some(label), _) => f.write_str(label),
-            (None, Some(column)) => f.write_str(shown(column)),
-            (None, None) => f.write_str(&self.expr.human_display().to_string().replace('\0', "")),
+        match &self.label {
+            Some(label) => f.write_str(label),
+            None => f.write_str(&describe(&self.expr)),
         }
+    }
+}
+
+/// The values that `expr` compares with each other.
+fn compared(expr: &Expr) -> Vec<&Expr> {
+    use datafusion::logical_expr::Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    match expr {
+        Expr::BinaryExpr(both) if [Eq, NotEq, Lt, LtEq, Gt, GtEq].contains(&both.op) => {
+            vec![&both.left, &both.right]
+        }
+        Expr::InList(among) => among.list.iter().chain([&*among.expr]).collect(),
+        _ => Vec::new(),
     }
 }

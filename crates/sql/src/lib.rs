@@ -1,30 +1,41 @@
 //! Compiles the SQL of a pipeline.
 //!
-//! Text becomes tokens, in which parameters are bound (`tokens`). DataFusion parses and types them,
-//! under our rules (`dialect`). The result is an [`Expression`] over named columns, or a
-//! [`CompiledQuery`].
+//! `syntax` parses a text, with each parameter as a value. `binding` gives the tree its meaning:
+//! it finds each name, and each function in the `catalog`, and `typing` adds the casts. The result is
+//! an [`Expression`] over named columns, which DataFusion's kernels and our `functions` work out.
+//!
+//! A `query` is bound in the same way, to a tree of [`Relation`]s. Its subqueries become joins, its
+//! filters move down and its joins are ordered. The verb `sql` then plans each relation with the
+//! nodes that the other verbs use.
 
 #![expect(
     missing_docs,
     reason = "only this workspace uses the crate, which is documented where it needs to be"
 )]
 
+mod aggregates;
+mod binding;
 mod calls;
+mod catalog;
 mod compiler;
 mod condition;
-mod dialect;
+mod describe;
 mod expression;
 mod functions;
-mod letter_case;
+mod guard;
 mod query;
-pub mod rewrites;
-mod tokens;
+mod settings;
+mod syntax;
+mod typing;
 
-pub use calls::{depends_on_order, describe_call, lacks_order, varies};
+pub use calls::{depends_on_order, drops_repeats, lacks_order, only_where, varies};
+pub use catalog::function_reference;
 pub use compiler::{Compiler, Scope};
 pub use condition::condition_of;
-pub use dialect::{config, props};
+pub use describe::describe;
 pub use expression::Expression;
-pub use query::{CompiledQuery, QueryInput, scanned_input};
-pub use rewrites::conversion::with_one_nan;
-pub use rewrites::guard::guard;
+pub use query::{
+    CompiledQuery, JoinKind, Key, Matching, Operation, QueryInput, Relation, selectivity,
+};
+pub use settings::{config, props};
+pub use typing::{with_even_keys, with_one_nan};

@@ -64,32 +64,36 @@ impl Verb for Aggregate {
                 },
             ));
         }
-        if !self.keep_order || !inputs[0].has_ordinal() {
-            return Ok(aggregate(step, &inputs[0], keys, values)?.into());
-        }
-        let place = step.hidden("order");
-        let mut first = inputs[0].column(ORDINAL);
-        first.expr = min(first.expr);
-        values.push((
-            place.clone(),
-            Spanned {
-                value: first,
-                span: step.step.verb.span,
-            },
-        ));
-        let groups = aggregate(step, &inputs[0], keys, values)?;
-        let Edge {
-            open_since,
-            has_ties,
-            ..
-        } = inputs[0].clone();
-        Ok(Edge {
-            open_since,
-            has_ties,
-            ..step.reordered(&groups, &[place])
-        }
-        .into())
+        let grouped = if self.keep_order {
+            aggregate_in_order
+        } else {
+            aggregate
+        };
+        Ok(grouped(step, &inputs[0], keys, values)?.into())
     }
+}
+
+/// As [`aggregate`], with the groups in the order of their first rows.
+pub(crate) fn aggregate_in_order(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    keys: Vec<(String, Expression)>,
+    mut values: Vec<(String, Spanned<Expression>)>,
+) -> Result<Edge, Diagnostic> {
+    if !input.has_ordinal() {
+        return aggregate(step, input, keys, values);
+    }
+    let place = step.hidden("order");
+    let mut first = input.column(ORDINAL);
+    first.expr = min(first.expr);
+    let span = step.step.verb.span;
+    values.push((place.clone(), Spanned { value: first, span }));
+    let groups = aggregate(step, input, keys, values)?;
+    Ok(Edge {
+        open_since: input.open_since.clone(),
+        has_ties: input.has_ties,
+        ..step.reordered(&groups, &[place])
+    })
 }
 
 /// One row for each value of `keys`, with the keys and then `values`, which are expressions over
@@ -139,13 +143,58 @@ pub fn aggregate(
             .map_err(|error| error.at(span));
         outputs.push((name, step.recover(value).unwrap_or_else(Expression::null)));
     }
-    let is_volatile = calls.iter().any(Expr::is_volatile);
     let reduced = reduce(step, &input, &groups, calls.into_iter().collect(), &results)?;
-    let reduced = step.share_if(is_volatile, reduced);
     Ok(step.project(&reduced, outputs))
 }
 
-fn reduce(
+/// One row for each value of `keys`, with the result of each of the `calls` in its column of `results`.
+pub(crate) fn reduce(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    keys: &[String],
+    mut calls: Vec<Expr>,
+    results: &[String],
+) -> Result<Edge, Diagnostic> {
+    let is_volatile = calls.iter().any(Expr::is_volatile);
+    let mut input = input.clone();
+    for call in &mut calls {
+        input = keep_from_repeats(step, &input, keys, call)?;
+    }
+    let reduced = in_stages(step, &input, keys, calls, results)?;
+    Ok(step.share_if(is_volatile, reduced))
+}
+
+/// Turns a `distinct` that the function would not heed into a filter on the first row of each value.
+fn keep_from_repeats(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    keys: &[String],
+    call: &mut Expr,
+) -> Result<Edge, Diagnostic> {
+    let Expr::AggregateFunction(call) = call else {
+        return Ok(input.clone());
+    };
+    if !call.params.distinct || anabranch_sql::drops_repeats(call.func.name()) {
+        return Ok(input.clone());
+    }
+    let scope = input.scope();
+    let filter = call.params.filter.take().map(|filter| filter.is_true());
+    let values = call.params.args.iter().chain(&filter);
+    let values = values
+        .map(|value| scope.typed(value.clone())?.row_wise())
+        .try_collect()?;
+    let (input, values) = step.materialize(input, values);
+    let groups = keys.iter().cloned().chain(values).unique().collect_vec();
+    let is_first = step.hidden("the first of its value");
+    let filters = filter.into_iter().chain([Expression::reference(&is_first)]);
+    call.params.filter = filters.reduce(Expr::and).map(Box::new);
+    call.params.distinct = false;
+    Ok(step.in_groups(&input, &groups, &[], |step, sorted| {
+        step.mark_first(sorted, &groups, &is_first)
+    }))
+}
+
+fn in_stages(
     step: &mut StepPlanner<'_, '_>,
     input: &Edge,
     keys: &[String],

@@ -200,7 +200,7 @@ impl Check {
             let column = step.hidden(name);
             // Each aggregate is a column too, so that a message can show its value.
             for call in condition.calls(|part| matches!(part, Expr::AggregateFunction(_))) {
-                let label = anabranch_sql::describe_call(&call);
+                let label = anabranch_sql::describe(&call);
                 if !values.iter().any(|(known, _)| *known == label) {
                     values.push((
                         label,

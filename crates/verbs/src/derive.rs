@@ -1,15 +1,12 @@
 use anabranch_core::names::resolve;
-use anabranch_engine::operators::window::Window;
-use anabranch_engine::plan::{Edge, Planned, SortKey, StepPlanner, Verb};
+use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, Map, Span, Sql};
 use anabranch_sql::Expression;
-use arrow::compute::SortOptions;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::expr::{Sort, WindowFunction};
-use indexmap::IndexMap;
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::window::{Call, with_windows};
 
 /// Adds or replaces columns: `{name: expression}`. An entry can use those above it, and window
 /// functions.
@@ -51,23 +48,8 @@ impl Verb for Derive {
 #[derive(Default)]
 struct Pending {
     columns: Vec<(String, Expression)>,
-    /// The window calls in them. Those whose keys agree share one sort.
-    windows: IndexMap<Keys, Vec<Call>>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Keys {
-    partition_by: Vec<Expr>,
-    order_by: Vec<Sort>,
-    /// Tells apart the calls whose keys are drawn at random, since each gets a draw of its own.
-    draw: Option<String>,
-}
-
-struct Call {
-    /// The hidden column that gets its result.
-    column: String,
-    function: WindowFunction,
-    span: Span,
+    /// The window calls in them.
+    windows: Vec<Call>,
 }
 
 impl Pending {
@@ -89,19 +71,8 @@ impl Pending {
             };
             let column = step.hidden(function.fun.name());
             let function = (**function).clone();
-            let partition_by = function.params.partition_by.clone();
-            let order_by = function.params.order_by.clone();
-            let is_drawn = partition_by
-                .iter()
-                .chain(order_by.iter().map(|key| &key.expr))
-                .any(Expr::is_volatile);
-            let keys = Keys {
-                partition_by,
-                order_by,
-                draw: is_drawn.then(|| column.clone()),
-            };
             columns.push(column.clone());
-            self.windows.entry(keys).or_default().push(Call {
+            self.windows.push(Call {
                 column,
                 function,
                 span,
@@ -110,100 +81,12 @@ impl Pending {
         Ok(value.extract(|part| Some(columns[calls.get_index_of(part)?].clone()))?)
     }
 
-    fn plan(self, step: &mut StepPlanner<'_, '_>, mut edge: Edge) -> Result<Edge, Diagnostic> {
-        for (
-            Keys {
-                partition_by,
-                order_by,
-                ..
-            },
-            calls,
-        ) in self.windows
-        {
-            let span = calls[0].span;
-            edge = window(step, &edge, &partition_by, order_by, calls)
-                .map_err(|error| error.at(span))?;
-        }
+    fn plan(self, step: &mut StepPlanner<'_, '_>, edge: Edge) -> Result<Edge, Diagnostic> {
+        let edge = with_windows(step, edge, self.windows)?;
         if self.columns.is_empty() {
             return Ok(edge);
         }
         let input = step.in_copies(&edge);
         Ok(step.extend(&input, self.columns))
     }
-}
-
-fn window(
-    step: &mut StepPlanner<'_, '_>,
-    input: &Edge,
-    partition_by: &[Expr],
-    mut order_by: Vec<Sort>,
-    calls: Vec<Call>,
-) -> Result<Edge, Diagnostic> {
-    let scope = input.scope();
-    for Call { function, span, .. } in &calls {
-        if anabranch_sql::lacks_order(function) {
-            step.depends_on_order(
-                input,
-                &format!("`{}` with no `order by`", function.fun.name()),
-            );
-        }
-        for argument in &function.params.args {
-            scope
-                .typed(argument.clone())
-                .and_then(Expression::row_wise)
-                .map_err(|error| error.at(*span))?;
-        }
-    }
-    if partition_by.is_empty() {
-        step.refuse_copies(
-            "a window with no `partition by` needs all rows in one copy",
-            "add `partition by`, or remove `copies`",
-        )?;
-    }
-
-    let parts = partition_by
-        .iter()
-        .chain(order_by.iter().map(|key| &key.expr));
-    let keys: Vec<Expression> = parts
-        .map(|key| scope.typed(key.clone())?.row_wise())
-        .try_collect()?;
-    let (input, mut groups) = step.materialize(input, keys);
-    let mut within = Vec::new();
-    for (key, column) in order_by
-        .iter_mut()
-        .zip(groups.split_off(partition_by.len()))
-    {
-        if anabranch_sql::varies(&key.expr) {
-            within.push(SortKey {
-                column: column.clone(),
-                options: SortOptions::new(!key.asc, key.nulls_first),
-            });
-        }
-        key.expr = Expression::reference(&column);
-    }
-
-    let calls = calls.into_iter().map(
-        |Call {
-             column,
-             mut function,
-             ..
-         }| {
-            (function.params.partition_by, function.params.order_by) =
-                (Vec::new(), order_by.clone());
-            (column, Expr::from(function))
-        },
-    );
-    let operator = Window {
-        groups: groups.clone(),
-        calls: calls.collect(),
-    };
-    let results = operator.results(&input.schema)?;
-    let is_volatile = operator.calls.iter().any(|(_, call)| call.is_volatile());
-    Ok(step.in_groups(&input, &groups, &within, |step, sorted| {
-        let output = results.iter().fold(sorted.clone(), |edge, result| {
-            edge.with_column(result.name(), result.data_type())
-        });
-        let output = step.stream(operator, &[sorted], output);
-        step.share_if(is_volatile, output)
-    }))
 }

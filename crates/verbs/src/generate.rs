@@ -28,18 +28,27 @@ impl Verb for Generate {
     const INPUTS: RangeInclusive<usize> = 0..=0;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
-        let schema = schema_of(
-            self.number
-                .iter()
-                .map(|name| field(name.as_str(), &DataType::Int64)),
-        );
-        let rows = self.rows;
-        let pieces = self.rows / (4 * step.blueprint.settings.batch_rows as u64);
-        Ok(step.source(self, schema, pieces as usize, rows).into())
+        Ok(generate(
+            step,
+            self.rows,
+            self.number.as_ref().map(|name| name.as_str()),
+        )
+        .into())
     }
 }
 
-impl Source for Generate {
+/// So many rows, with the column `number` counting them from 1.
+pub(crate) fn generate(step: &mut StepPlanner<'_, '_>, rows: u64, number: Option<&str>) -> Edge {
+    let schema = schema_of(number.map(|name| field(name, &DataType::Int64)));
+    let pieces = rows / (4 * step.blueprint.settings.batch_rows as u64);
+    step.source(Counting { rows }, schema, pieces as usize, rows)
+}
+
+struct Counting {
+    rows: u64,
+}
+
+impl Source for Counting {
     fn describe(&self) -> String {
         format!("generate {}", counted(self.rows, "row"))
     }

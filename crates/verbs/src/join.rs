@@ -93,6 +93,7 @@ impl Verb for Join {
             Pairing {
                 kind,
                 condition,
+                as_of: None,
                 nulls_match,
                 keeps_order,
             },

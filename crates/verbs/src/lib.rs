@@ -24,6 +24,7 @@ mod limit;
 mod log;
 mod lookup;
 mod partition;
+mod pivot;
 mod randomize;
 mod read;
 mod route;
@@ -37,6 +38,7 @@ pub mod tabular;
 mod tests;
 mod union;
 mod unpivot;
+mod window;
 mod write;
 
 use anabranch_engine::plan::Registry;
@@ -56,6 +58,7 @@ pub fn built_in() -> Registry {
         .verb::<select::Rename>(None)
         .verb::<explode::Explode>(None)
         .verb::<flatten::Flatten>(None)
+        .verb::<pivot::Pivot>(None)
         .verb::<unpivot::Unpivot>(None)
         .verb::<runs::Runs>(None)
         .verb::<aggregate::Aggregate>(None)

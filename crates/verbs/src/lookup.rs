@@ -5,11 +5,12 @@ use anabranch_core::columns::{ORDINAL, type_name};
 use anabranch_core::types::common_type;
 use anabranch_engine::plan::join::{JoinKind, Pairing, Side, join};
 use anabranch_engine::plan::{Edge, Planned, SortKey, StepPlanner, Verb};
-use anabranch_pipeline::{Diagnostic, ListOrMap, Map, Spanned, Sql};
-use anabranch_sql::Expression;
+use anabranch_pipeline::{Diagnostic, ListOrMap, Map, Period, Spanned, Sql};
+use anabranch_sql::{Expression, Scope};
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
-use datafusion::logical_expr::{lit, when};
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{cast, lit, when};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -27,6 +28,11 @@ pub(crate) struct Lookup {
     /// A further condition for a match. It names a column of the table as `step.column`.
     #[serde(rename = "where")]
     condition: Option<Spanned<Sql>>,
+    /// `{row_time: table_time}`: of the table's matches, only the latest that is not later counts.
+    #[serde(default)]
+    as_of: ListOrMap,
+    /// With `as_of`, how much earlier that match may be, such as `1h`.
+    within: Option<Spanned<String>>,
     /// Whether a null key matches a null key.
     #[serde(default)]
     nulls_match: bool,
@@ -76,6 +82,9 @@ impl Verb for Lookup {
         let Some(pairs) = key_pairs(&self.on, step, inputs) else {
             return Err(step.reported());
         };
+        let Some(times) = key_pairs(&self.as_of, step, inputs) else {
+            return Err(step.reported());
+        };
         let hidden = inputs[1]
             .visible_names()
             .map(|name| step.hidden(name))
@@ -90,13 +99,23 @@ impl Verb for Lookup {
         let values: Vec<_> = values.try_collect()?;
         let names = [
             inputs[0].visible_names().map(str::to_owned).collect(),
-            hidden,
+            hidden.clone(),
         ];
         let ([mut rows, mut table], scope) = named_sides(step, inputs, &names, &pairs);
         let condition = self
             .condition
             .as_ref()
             .map(|sql| step.predicate(sql, &scope));
+        let time = times
+            .first()
+            .map(|[row, table]| [row.clone(), renamed(table).unwrap_or_default()]);
+        let as_of = time.as_ref().map(|[row, table]| {
+            step.sql.prepare(
+                Expression::reference(row).gt_eq(Expression::reference(table)),
+                &scope,
+            )
+        });
+        let as_of = as_of.transpose()?;
 
         if self.pick != Pick::Only {
             step.depends_on_order(&table.edge, "which of several matches counts");
@@ -117,11 +136,18 @@ impl Verb for Lookup {
         match &row {
             Some(row) => rows.edge = step.with_row_number(&rows.edge, row),
             None => {
-                table.edge = self.ranked(step, &table.edge, &table.keys, &preference, &is_first)
+                let groups = table.keys.iter().chain(time.iter().map(|[_, table]| table));
+                let groups = groups.unique().cloned().collect_vec();
+                table.edge = self.ranked(step, &table.edge, &groups, &preference, &is_first)
             }
         }
-        let keys = rows.keys.clone();
-        let kind = if self.missing == Missing::Drop {
+        let keys = rows
+            .keys
+            .iter()
+            .chain(time.iter().map(|[row, _]| row))
+            .cloned()
+            .collect_vec();
+        let kind = if self.missing == Missing::Drop && as_of.is_none() {
             JoinKind::Inner
         } else {
             JoinKind::Left
@@ -129,7 +155,8 @@ impl Verb for Lookup {
         let open_since = rows.edge.open_since.clone();
         let pairing = Pairing {
             kind,
-            condition,
+            condition: self.and_within(step, condition, time.as_ref(), &scope)?,
+            as_of,
             nulls_match: self.nulls_match,
             keeps_order: true,
         };
@@ -137,6 +164,9 @@ impl Verb for Lookup {
             open_since,
             ..join(step, [rows, table], pairing)?
         };
+        if self.missing == Missing::Drop && kind == JoinKind::Left {
+            joined = step.filter(&joined, joined.column(&found));
+        }
         if let Some(row) = row {
             joined = self.ranked(step, &joined, &[row], &preference, &is_first);
         }
@@ -183,8 +213,15 @@ impl Verb for Lookup {
 
 impl Lookup {
     fn validate(&self, rows: &Edge) -> Result<(), Diagnostic> {
-        if self.on.0.is_empty() && self.condition.is_none() {
-            return Err(Diagnostic::new("give `on` or `where`"));
+        if self.on.0.is_empty() && self.condition.is_none() && self.as_of.0.is_empty() {
+            return Err(Diagnostic::new("give `on`, `where` or `as_of`"));
+        }
+        match (&self.as_of.0[..], &self.within) {
+            ([_, (second, _), ..], _) => {
+                return Err(second.error("`as_of` takes one pair of columns"));
+            }
+            ([], Some(within)) => return Err(within.error("`within` needs `as_of`")),
+            _ => {}
         }
         self.values
             .iter()
@@ -199,6 +236,45 @@ impl Lookup {
                 }
                 _ => Ok(()),
             })
+    }
+
+    /// `condition`, and that the table's `time` is no earlier than `within` allows.
+    fn and_within(
+        &self,
+        step: &StepPlanner<'_, '_>,
+        condition: Option<Expression>,
+        time: Option<&[String; 2]>,
+        scope: &Scope,
+    ) -> Result<Option<Expression>, Diagnostic> {
+        let (Some(within), Some([row, table])) = (&self.within, time) else {
+            return Ok(condition);
+        };
+        let start = match scope.typed(Expression::reference(row))?.data_type {
+            DataType::Date32 => DataType::Timestamp(TimeUnit::Microsecond, None),
+            timestamp @ DataType::Timestamp(..) => timestamp,
+            other => {
+                return Err(within.error(format!(
+                    "`within` needs times, and `{row}` is {}",
+                    type_name(&other)
+                )));
+            }
+        };
+        let period: Period = within.parse().map_err(|why: String| within.error(why))?;
+        let length = ScalarValue::DurationMicrosecond(Some(i64::from(period.seconds) * 1_000_000));
+        let earliest = cast(Expression::reference(row), start) - lit(length);
+        let is_recent = step
+            .sql
+            .prepare(Expression::reference(table).gt_eq(earliest), scope)?;
+        let label = [format!("within {}", within.value)]
+            .into_iter()
+            .chain(condition.iter().map(Expression::to_string))
+            .join(" and ");
+        let both = condition
+            .into_iter()
+            .fold(is_recent.expr, |recent, own| recent.and(own.expr));
+        Ok(Some(
+            Expression::new(both, &DataType::Boolean).labelled(&label),
+        ))
     }
 
     /// Marks the first row of each group as `is_first`. Where one of several may be picked, it

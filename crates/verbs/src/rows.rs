@@ -41,10 +41,14 @@ impl Verb for Rows {
             .map(|(name, column_type)| (name.value.clone(), column_type.value))
             .collect_vec();
         let batch = literal_rows(step, &columns, &self.values)?;
-        let schema = batch.schema();
-        let rows = batch.num_rows() as u64;
-        Ok(step.source(Literal(batch), schema, 1, rows).into())
+        Ok(source_of(step, batch).into())
     }
+}
+
+pub(crate) fn source_of(step: &mut StepPlanner<'_, '_>, batch: RecordBatch) -> Edge {
+    let schema = batch.schema();
+    let rows = batch.num_rows() as u64;
+    step.source(Literal(batch), schema, 1, rows)
 }
 
 /// Rows from the pipeline file as a batch. A faulty value is reported, and stands as null.

@@ -1,4 +1,4 @@
-use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
+use anabranch_engine::plan::{Edge, Planned, SortKey, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, Spanned, Term};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,19 +16,25 @@ impl Verb for Sort {
         }
         let input = step.once(&inputs[0]);
         let (input, keys) = step.sort_keys(&self.0, &input);
-        let input = if input.is_placed || step.copies().is_some() {
-            step.in_copies(&input)
-        } else if step.blueprint.settings.workers() > 1 {
-            // Each worker sorts the rows that it has, and they are merged where they are next
-            // gathered.
-            input
-        } else {
-            step.single(&input, "one sort, which uses every thread, is quicker than a sort in each copy and a merge")
-        };
-        Ok(Edge {
-            open_since: None,
-            ..step.sorted(&input, &keys)
-        }
-        .into())
+        Ok(sort(step, &input, &keys).into())
+    }
+}
+
+/// The rows in the order of `keys`, which closes an order that was open.
+pub(crate) fn sort(step: &mut StepPlanner<'_, '_>, input: &Edge, keys: &[SortKey]) -> Edge {
+    let input = if input.is_placed || step.copies().is_some() {
+        step.in_copies(input)
+    } else if step.blueprint.settings.workers() > 1 {
+        // Each worker sorts the rows that it has, and they are merged where they are next gathered.
+        input.clone()
+    } else {
+        step.single(
+            input,
+            "one sort, which uses every thread, is quicker than a sort in each copy and a merge",
+        )
+    };
+    Edge {
+        open_since: None,
+        ..step.sorted(&input, keys)
     }
 }

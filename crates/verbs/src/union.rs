@@ -58,63 +58,65 @@ impl Verb for Union {
                     }),
             );
         }
-        let mut conformed = inputs
+        let conformed = inputs
             .iter()
             .map(|input| conformed(step, input, &columns))
             .collect_vec();
-
-        let widest = conformed
-            .iter()
-            .rev()
-            .max_by_key(|input| (input.is_placed, input.copies()))
-            .unwrap_or(&conformed[0])
-            .clone();
-        let partitions = step
-            .copies()
-            .filter(|copies| *copies != widest.copies())
-            .map_or(widest.partitions.clone(), numbered);
-        for input in &mut conformed {
-            if input.copies() != partitions.len()
-                || step.copies().is_some_and(|copies| copies > 1) && !input.is_placed
-            {
-                *input = step.dealt(
-                    input,
-                    partitions.clone(),
-                    &format!("`union` runs in {} copies", partitions.len()),
-                );
-            }
-        }
-        let is_hashed_alike = conformed
-            .iter()
-            .map(|input| &input.distribution)
-            .all_equal()
-            && matches!(conformed[0].distribution, Distribution::Hashed(..));
-        let output = Edge {
-            partitions,
-            distribution: if is_hashed_alike {
-                conformed[0].distribution.clone()
-            } else {
-                Distribution::Random
-            },
-            is_placed: conformed.iter().any(|input| input.is_placed),
-            sorted_by: Vec::new(),
-            uuids: conformed[0]
-                .uuids
-                .iter()
-                .filter(|name| conformed.iter().all(|input| input.uuids.contains(name)))
-                .cloned()
-                .collect(),
-            open_since: conformed.iter().find_map(|input| input.open_since.clone()),
-            has_ties: conformed.iter().any(|input| input.has_ties),
-            estimated_rows: conformed
-                .iter()
-                .fold(0, |rows, input| input.estimated_rows.saturating_add(rows)),
-            ..conformed[0].with_column(ORDINAL, &DataType::Binary)
-        };
-        Ok(step
-            .stream(union::Union, &conformed.iter().collect_vec(), output)
-            .into())
+        Ok(union(step, conformed).into())
     }
+}
+
+/// The rows of each input in turn. All must have the same columns.
+pub(crate) fn union(step: &mut StepPlanner<'_, '_>, mut conformed: Vec<Edge>) -> Edge {
+    let widest = conformed
+        .iter()
+        .rev()
+        .max_by_key(|input| (input.is_placed, input.copies()))
+        .unwrap_or(&conformed[0])
+        .clone();
+    let partitions = step
+        .copies()
+        .filter(|copies| *copies != widest.copies())
+        .map_or(widest.partitions.clone(), numbered);
+    for input in &mut conformed {
+        if input.copies() != partitions.len()
+            || step.copies().is_some_and(|copies| copies > 1) && !input.is_placed
+        {
+            *input = step.dealt(
+                input,
+                partitions.clone(),
+                &format!("`union` runs in {} copies", partitions.len()),
+            );
+        }
+    }
+    let is_hashed_alike = conformed
+        .iter()
+        .map(|input| &input.distribution)
+        .all_equal()
+        && matches!(conformed[0].distribution, Distribution::Hashed(..));
+    let output = Edge {
+        partitions,
+        distribution: if is_hashed_alike {
+            conformed[0].distribution.clone()
+        } else {
+            Distribution::Random
+        },
+        is_placed: conformed.iter().any(|input| input.is_placed),
+        sorted_by: Vec::new(),
+        uuids: conformed[0]
+            .uuids
+            .iter()
+            .filter(|name| conformed.iter().all(|input| input.uuids.contains(name)))
+            .cloned()
+            .collect(),
+        open_since: conformed.iter().find_map(|input| input.open_since.clone()),
+        has_ties: conformed.iter().any(|input| input.has_ties),
+        estimated_rows: conformed
+            .iter()
+            .fold(0, |rows, input| input.estimated_rows.saturating_add(rows)),
+        ..conformed[0].with_column(ORDINAL, &DataType::Binary)
+    };
+    step.stream(union::Union, &conformed.iter().collect_vec(), output)
 }
 
 /// Every input's columns, each with a type that holds all of its values.

@@ -169,6 +169,9 @@ Examples:
     /// Print the JSON Schema of pipeline files, which gives editors completion
     #[command(after_help = "Example:\n  anabranch schema > pipeline.schema.json")]
     Schema,
+    /// Print every SQL function, as Markdown
+    #[command(after_help = "Example:\n  anabranch functions | grep date_")]
+    Functions,
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(anabranch completions bash)")]
     Completions {

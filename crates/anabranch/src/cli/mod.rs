@@ -137,6 +137,9 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         Command::Job(arguments) => jobs::execute(arguments, registry),
         Command::Attempt => jobs::attempt(registry),
         Command::Schema => console::data(|out| writeln!(out, "{}", registry.0.json_schema())),
+        Command::Functions => {
+            console::data(|out| write!(out, "{}", anabranch_sql::function_reference()))
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "anabranch", &mut script);

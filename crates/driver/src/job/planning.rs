@@ -1,9 +1,13 @@
 //! Makes a job's plan. An incremental pipeline is planned twice: once to find its targets, and
 //! again with their cursors.
 
-use anabranch_engine::plan::{self, FailureKind, Goal, Plan, Starts};
+use std::sync::Arc;
+
+use anabranch_engine::operators::observe::Deliver;
+use anabranch_engine::plan::{self, FailureKind, Goal, Plan, Preview, Starts};
 use anabranch_incremental::Cursors;
 use anabranch_pipeline::Diagnostic;
+use arrow::array::AsArray;
 
 use super::Job;
 use crate::failure::Failure;
@@ -66,6 +70,14 @@ impl Job {
             .seen_files
             .while_planning(plan, |(plan, _)| plan.is_err());
         self.secrets = secrets;
+        if let Some(step) = plan
+            .as_ref()
+            .err()
+            .and_then(|error| error.unlabelled.clone())
+        {
+            self.find_labels(step)?;
+            return self.plan_once(goal);
+        }
         let mut plan = plan.map_err(|error| Failure {
             kind: error.kind,
             errors: self.redact(error.errors),
@@ -76,5 +88,37 @@ impl Job {
             warnings: [&self.warnings[..], &plan.warnings].concat(),
             ..plan
         })
+    }
+
+    /// Reads all rows that a `pivot` could get, for its labels.
+    fn find_labels(&mut self, step: String) -> Result<(), Failure> {
+        let starts = self.blueprint.starts.take();
+        let cursors = std::mem::take(&mut self.cursors);
+        let ignores_cursors = std::mem::replace(&mut self.ignores_cursors, true);
+        self.blueprint.labels.insert(step.clone(), None);
+        let deliver = Arc::new(Deliver::new(None));
+        let preview = Preview {
+            step: step.clone(),
+            partition: None,
+            limit: None,
+        };
+        self.execute(&Goal::Preview(preview, deliver.clone()))?;
+
+        let mut labels = Vec::new();
+        for held in deliver.take().1 {
+            let batch = held.into_batch().map_err(|error| self.failure(error))?;
+            labels.extend(
+                batch
+                    .column(0)
+                    .as_string_view()
+                    .iter()
+                    .map(|it| it.map(str::to_owned)),
+            );
+        }
+        self.blueprint.labels.insert(step, Some(labels));
+        self.blueprint.starts = starts;
+        self.cursors = cursors;
+        self.ignores_cursors = ignores_cursors;
+        Ok(())
     }
 }

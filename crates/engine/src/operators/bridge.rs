@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::pool::Pool;
-use crate::runtime::{Batches, Held, Task};
+use crate::runtime::{Batches, Task};
 
 /// What a step may hold when it cannot spill. DataFusion counts a shared buffer once for each batch
 /// that points into it, so its metrics run high.
@@ -31,26 +31,15 @@ pub(super) fn ceiling(task: &Task) -> usize {
 /// Our rows, as DataFusion reads them.
 pub(super) struct Feed {
     schema: SchemaRef,
-    rows: Rows,
-}
-
-enum Rows {
-    Once(Mutex<Option<Batches>>),
-    Repeatable(Arc<[Held]>),
+    /// Until they are read.
+    rows: Mutex<Option<Batches>>,
 }
 
 impl Feed {
     pub fn once(schema: &SchemaRef, batches: Batches) -> Arc<Self> {
         Arc::new(Self {
             schema: schema.clone(),
-            rows: Rows::Once(Mutex::new(Some(batches))),
-        })
-    }
-
-    pub fn repeatable(schema: &SchemaRef, batches: Vec<Held>) -> Arc<Self> {
-        Arc::new(Self {
-            schema: schema.clone(),
-            rows: Rows::Repeatable(batches.into()),
+            rows: Mutex::new(Some(batches)),
         })
     }
 
@@ -78,22 +67,11 @@ impl PartitionStream for Feed {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut batches = match &self.rows {
-            // An operator that has run out of memory may try to read its input again.
-            Rows::Once(batches) => batches.lock().take().unwrap_or_else(|| {
-                stream::iter([Err(out_of_memory(
-                    "this step does not fit in its share of the memory limit",
-                )
-                .into())])
-                .boxed()
-            }),
-            Rows::Repeatable(held) => {
-                let held = held.clone();
-                stream::iter(0..held.len())
-                    .map(move |index| held[index].batch())
-                    .boxed()
-            }
-        };
+        // An operator that has run out of memory may try to read its input again.
+        let mut batches = self.rows.lock().take().unwrap_or_else(|| {
+            let refusal = out_of_memory("this step does not fit in its share of the memory limit");
+            stream::iter([Err(refusal.into())]).boxed()
+        });
         let pool = context.session_config().get_extension::<Pool>();
         let batches = stream::poll_fn(move |waker| {
             let next = ready!(batches.poll_next_unpin(waker));

@@ -15,7 +15,7 @@ pub mod observe;
 pub(crate) mod plugin;
 mod pool;
 pub(crate) mod project;
-pub mod query;
+pub(crate) mod recursion;
 pub mod repeats;
 pub(crate) mod require;
 pub mod sequence;

@@ -2,7 +2,7 @@
 
 use anabranch_core::Result;
 use anabranch_core::wording::listed;
-use arrow::array::BooleanArray;
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
@@ -39,22 +39,25 @@ impl StreamOperator for DropRepeats {
         let mut batches = input.batches();
         let mut known = Groups::new(&schema, &self.keys)?;
         while let Some(batch) = batches.try_next().await? {
-            let before = known.count();
-            let groups = known.number(&batch)?;
-            let mut is_unseen = vec![true; known.count() - before];
-            let is_first = groups
-                .iter()
-                .map(|&group| group >= before && std::mem::take(&mut is_unseen[group - before]));
-            output
-                .push(filter_record_batch(
-                    &batch,
-                    &BooleanArray::new(is_first.collect(), None),
-                )?)
-                .await?;
+            output.push(first_rows(&mut known, &batch)?).await?;
             if known.bytes() > task.run.working_memory / 2 {
                 known = Groups::new(&schema, &self.keys)?;
             }
         }
         Ok(())
     }
+}
+
+/// The rows of `batch` whose keys are new to `known`, which takes them in.
+pub(super) fn first_rows(known: &mut Groups, batch: &RecordBatch) -> Result<RecordBatch> {
+    let before = known.count();
+    let groups = known.number(batch)?;
+    let mut is_unseen = vec![true; known.count() - before];
+    let is_first = groups
+        .iter()
+        .map(|&group| group >= before && std::mem::take(&mut is_unseen[group - before]));
+    Ok(filter_record_batch(
+        batch,
+        &BooleanArray::new(is_first.collect(), None),
+    )?)
 }

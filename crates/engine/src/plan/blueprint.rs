@@ -32,6 +32,9 @@ pub struct Blueprint {
     pub shapes: BTreeMap<String, Shape>,
     /// The steps whose text files an earlier pass could not cut between workers.
     pub undivided: BTreeSet<String>,
+    /// By step, the labels that a pass has found for a `pivot`. While that pass runs they are `None`,
+    /// and the step gives them as its rows.
+    pub labels: BTreeMap<String, Option<Vec<Option<String>>>>,
     /// After a failure, the sinks that are kept, and that alone are planned.
     pub salvaged: BTreeSet<String>,
     /// Where the incremental reads go on from, once a first plan has found the targets.
@@ -51,6 +54,7 @@ impl Blueprint {
             settings: Settings::default(),
             shapes: BTreeMap::new(),
             undivided: BTreeSet::new(),
+            labels: BTreeMap::new(),
             salvaged: BTreeSet::new(),
             starts: None,
         }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Distribution, Edge, StepPlanner};
+use super::{Distribution, Edge, StepPlanner, inequalities};
 use crate::exchange::{HASH, KeyMethod};
 use crate::operators::join;
 
@@ -81,6 +81,8 @@ pub struct Side {
 pub struct Pairing {
     pub kind: JoinKind,
     pub condition: Option<Expression>,
+    /// In a left join, an inequality between the sides, of whose matches only the nearest count.
+    pub as_of: Option<Expression>,
     pub nulls_match: bool,
     /// Whether the pairs come in the left side's order, and then in the right side's.
     pub keeps_order: bool,
@@ -139,16 +141,22 @@ pub fn join(
 
 fn unordered_join(
     step: &mut StepPlanner<'_, '_>,
-    sides: [Side; 2],
+    mut sides: [Side; 2],
     pairing: Pairing,
 ) -> Result<Edge, Diagnostic> {
     let Pairing {
         kind,
         condition,
+        as_of,
         nulls_match,
         ..
     } = pairing;
-    let ([left, right], build) = arrange(step, sides, kind)?;
+    let is_as_of = as_of.is_some();
+    let conditions = as_of.into_iter().chain(condition).collect_vec();
+    let terms = conditions.iter().map(Expression::to_string).collect();
+    let conditions = conditions.into_iter().map(|it| it.expr).collect();
+    let (inequalities, condition) = inequalities::extract(step, &mut sides, conditions, is_as_of)?;
+    let ([left, right], smaller) = arrange(step, sides, kind)?;
     let is_left_only = kind.is_left_only();
     let schema = if is_left_only {
         columns::retain(&left.edge.schema, |name| name != ORDINAL)
@@ -197,8 +205,11 @@ fn unordered_join(
         kind: kind.join_type(),
         keys,
         nulls_match,
+        inequalities,
+        is_as_of,
         condition,
-        build,
+        terms,
+        build: if is_as_of { 1 } else { smaller },
     };
     let joined = step.stream(operator, &[&left.edge, &right.edge], output);
     Ok(step.share_if(is_volatile, joined))

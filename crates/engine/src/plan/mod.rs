@@ -13,11 +13,13 @@ mod edge;
 mod explain;
 mod hints;
 mod incremental;
+mod inequalities;
 pub mod join;
 mod needs;
 mod plan_inputs;
 mod planner;
 mod pushdown;
+mod recursion;
 mod registry;
 mod schedule;
 mod settings;
@@ -137,6 +139,8 @@ pub struct PlannedStep {
     pub verb: String,
     /// The node whose input counts as the step's.
     pub entry: NodeId,
+    /// The nodes whose inputs count instead, where no one node takes them all.
+    pub intakes: Vec<NodeId>,
     /// The nodes whose outputs count as the step's.
     pub exits: Vec<NodeId>,
     /// The step's outputs by name; the main one has none.

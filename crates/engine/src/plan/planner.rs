@@ -41,6 +41,8 @@ pub struct PlanError {
     pub kind: FailureKind,
     /// Every error that was found, in the file's order.
     pub errors: Vec<Diagnostic>,
+    /// The first step whose columns follow from labels that must be found in its rows.
+    pub unlabelled: Option<String>,
 }
 
 /// The plan so far.
@@ -63,6 +65,7 @@ pub struct Planner<'a> {
     pub unmet_total: Option<Diagnostic>,
     /// Whether the errors are the pipeline's own.
     pub(super) failure: FailureKind,
+    pub(super) unlabelled: Option<String>,
     pub(super) hints: Hints,
     pub(super) plan_inputs: PlanInputs,
     /// On a worker, those of the client's plan.
@@ -89,6 +92,7 @@ pub fn plan(
             Err(PlanError {
                 kind: FailureKind::Invalid,
                 errors,
+                unlabelled: None,
             }),
             Secrets::default(),
         );
@@ -122,6 +126,7 @@ pub fn plan(
         idleness: None,
         unmet_total: None,
         failure: FailureKind::Invalid,
+        unlabelled: None,
         hints: Hints::new(&document, &blueprint.text),
         plan_inputs: PlanInputs::default(),
         given_inputs,
@@ -483,6 +488,7 @@ impl<'a> Planner<'a> {
             return Err(PlanError {
                 kind: self.failure,
                 errors: errors.collect(),
+                unlabelled: self.unlabelled,
             });
         }
         let settings = &self.blueprint.settings;

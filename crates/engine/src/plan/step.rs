@@ -9,7 +9,7 @@ use anabranch_core::columns::{self, ORDINAL};
 use anabranch_core::types::field;
 use anabranch_formats::{Hint, HintKind};
 use anabranch_pipeline::{Diagnostic, Span, Step};
-use anabranch_sql::Expression;
+use anabranch_sql::{Expression, selectivity};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
 
@@ -41,6 +41,7 @@ pub struct StepPlanner<'p, 'a> {
     pub step: &'a Step,
     index: usize,
     entry: Option<NodeId>,
+    intakes: Vec<NodeId>,
     hidden_names: usize,
     /// If the step is an incremental read, its outputs for each start after the first.
     pub(super) of_later_starts: Vec<Outputs>,
@@ -67,6 +68,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             step,
             index,
             entry: None,
+            intakes: Vec::new(),
             hidden_names: 0,
             of_later_starts: Vec::new(),
         }
@@ -84,11 +86,13 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             Some(_) => outputs.iter().map(|(_, node)| *node).collect(),
             None => vec![self.nodes.len() - 1],
         };
-        let entry = self.entry.unwrap_or_else(|| self.entry_before(exits[0]));
+        let entry = self.entry.filter(|_| self.intakes.is_empty());
+        let entry = entry.unwrap_or_else(|| self.entry_before(exits[0]));
         PlannedStep {
             name: self.step.name.clone(),
             verb: self.step.verb.value.clone(),
             entry,
+            intakes: self.intakes,
             exits,
             outputs,
         }
@@ -172,8 +176,11 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         let warning = verb.error(format!(
             "{what} depends on the order of the rows, which `{since}` leaves open"
         ));
-        self.warnings
-            .push(warning.help(format!("add a `sort` between `{since}` and `{name}`")));
+        let help = match since == name {
+            true => "add an `order by`".to_owned(),
+            false => format!("add a `sort` between `{since}` and `{name}`"),
+        };
+        self.warnings.push(warning.help(help));
         self.share(input);
     }
 
@@ -191,6 +198,18 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Counts the input of `edge`'s node as the step's, where the step goes on in other copies.
     pub fn count_input_at(&mut self, edge: &Edge) {
         self.entry.get_or_insert(edge.node);
+    }
+
+    /// Counts the input of `edge`'s node as a part of the step's, where no one node takes it all.
+    pub fn count_intake_at(&mut self, edge: &Edge) {
+        self.intakes.push(edge.node);
+    }
+
+    /// The error with which a step stops the planning until the driver has found its labels.
+    pub fn ask_for_labels(&mut self) -> Diagnostic {
+        let step = self.step.name.value.clone();
+        self.planner.unlabelled.get_or_insert(step);
+        Diagnostic::new("the step's labels have not been found")
     }
 
     /// Has a sink's rows published even if the run fails, if it `is_kept`.
@@ -354,7 +373,16 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// The rows for which `predicate` is true.
     pub fn filter(&mut self, input: &Edge, predicate: Expression) -> Edge {
         let is_volatile = predicate.expr.is_volatile();
-        let edge = self.rows(Filter { predicate }, input, input.clone());
+        let estimated_rows =
+            (input.estimated_rows as f64 * selectivity(&predicate.expr)).ceil() as u64;
+        let edge = self.rows(
+            Filter { predicate },
+            input,
+            Edge {
+                estimated_rows,
+                ..input.clone()
+            },
+        );
         self.share_if(is_volatile, edge)
     }
 

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::metrics::Counter;
 use super::queues::Inlet;
-use super::{StreamId, Streams};
+use super::{HeldRows, StreamId, Streams};
 use crate::operators::merge::merge_by_ordinal;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -27,6 +27,7 @@ pub struct Input {
 pub(super) enum Feed {
     Queues(Arc<Inlet>),
     Streams(Arc<Streams>, Vec<StreamId>),
+    Held(HeldRows),
 }
 
 impl Input {
@@ -54,6 +55,7 @@ impl Input {
         let senders = match &self.feed {
             Feed::Queues(inlet) => inlet.senders(),
             Feed::Streams(_, streams) => streams.len(),
+            Feed::Held(_) => 1,
         };
         if senders == 1 || self.schema.column_with_name(ORDINAL).is_none() {
             return self.batches();
@@ -77,6 +79,7 @@ impl Input {
             Feed::Streams(streams, all) => {
                 streams.read(sender.map_or(all, |sender| &all[sender..=sender]))
             }
+            Feed::Held(rows) => rows.batches(&self.schema),
         };
         let counter = self.counter.clone();
         batches

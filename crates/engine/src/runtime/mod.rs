@@ -11,6 +11,7 @@
 //! ```
 
 mod coalescer;
+mod held_rows;
 mod input;
 mod metrics;
 mod output;
@@ -37,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::plan::{Node, Plan, Settings, TaskId, Terminal, Work};
 
+pub(crate) use held_rows::HeldRows;
 pub use input::{Batches, Input};
 pub use metrics::{Metrics, SourceMetrics, Tally, on_worker};
 pub use output::Output;

@@ -11,10 +11,12 @@ use anabranch_sql::with_one_nan;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, TryStreamExt};
+use parking_lot::Mutex;
 
 use super::metrics::Counter;
 use super::queues::{Sender, Ticket};
 use super::streams::StreamWriter;
+use super::{Held, Store};
 use crate::exchange::Router;
 use crate::operators::Transform;
 
@@ -55,6 +57,7 @@ pub(super) enum Action {
 pub(super) enum Outlet {
     Queue(Sender),
     Stream(StreamWriter),
+    Store(Arc<Store>, Arc<Mutex<Vec<Held>>>),
 }
 
 impl Outlet {
@@ -62,6 +65,7 @@ impl Outlet {
         match self {
             Self::Queue(sender) => sender.send(batch, ticket).await,
             Self::Stream(writer) => writer.write(&batch),
+            Self::Store(store, all) => store.hold(batch).map(|held| all.lock().push(held)),
         }
     }
 
@@ -69,6 +73,7 @@ impl Outlet {
         match self {
             Self::Queue(sender) => sender.close(),
             Self::Stream(writer) => writer.close()?,
+            Self::Store(..) => {}
         }
         Ok(())
     }

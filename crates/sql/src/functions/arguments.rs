@@ -10,7 +10,7 @@ use arrow::array::{
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast_with_options, nullif};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, TimeUnit};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, IntervalUnit, TimeUnit};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::ColumnarValue;
 
@@ -24,6 +24,7 @@ pub(super) enum Kind {
     Number,
     /// In microseconds and without a zone, so in UTC.
     Time,
+    Interval,
     /// A list of doubles.
     Numbers,
     /// Any that can be a [`Value`](super::value::Value).
@@ -59,6 +60,9 @@ impl Kind {
             {
                 DataType::new_list(Float64, true)
             }
+            (Self::Interval, DataType::Interval(_) | Null) => {
+                DataType::Interval(IntervalUnit::MonthDayNano)
+            }
             (Self::Numbers, Null) => DataType::new_list(Float64, true),
             (Self::Plain, _) => {
                 return [Self::Number, Self::Time, Self::Bytes]
@@ -78,6 +82,7 @@ impl fmt::Display for Kind {
             Self::Integer => "an integer",
             Self::Double | Self::Number => "a number",
             Self::Time => "a date or a timestamp",
+            Self::Interval => "an interval",
             Self::Numbers => "a list of numbers",
             Self::Nested => "a list, a struct or a map",
             Self::Plain | Self::Anything => {
@@ -151,6 +156,10 @@ impl Arguments {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.arrays.len()
+    }
+
     pub fn array(&self, index: usize) -> &ArrayRef {
         &self.arrays[index]
     }
@@ -178,11 +187,11 @@ impl Arguments {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
     }
 
-    /// An array of the type `A`, with a value for each row.
-    pub fn each<A, T>(&self, mut value: impl FnMut(usize) -> Result<Option<T>>) -> Result<ArrayRef>
-    where
-        A: Array + FromIterator<Option<T>> + 'static,
-    {
+    /// A value for each row.
+    pub fn values<T>(
+        &self,
+        mut value: impl FnMut(usize) -> Result<Option<T>>,
+    ) -> Result<Vec<Option<T>>> {
         let values = (0..self.rows).map(|row| {
             if self.is_complete(row) {
                 value(row)
@@ -190,13 +199,16 @@ impl Arguments {
                 Ok(None)
             }
         });
+        values.collect()
+    }
+
+    /// An array of the type `A`, with a value for each row.
+    pub fn each<A, T>(&self, value: impl FnMut(usize) -> Result<Option<T>>) -> Result<ArrayRef>
+    where
+        A: Array + FromIterator<Option<T>> + 'static,
+    {
         // Arrow's arrays want to know their length, which an iterator that may fail does not tell.
-        Ok(Arc::new(
-            values
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .collect::<A>(),
-        ))
+        Ok(Arc::new(self.values(value)?.into_iter().collect::<A>()))
     }
 
     /// A list of texts for each row.

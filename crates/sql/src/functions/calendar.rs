@@ -1,10 +1,13 @@
-//! Adding units to a time, counting them between two, and a date's parts. All reckon in UTC.
+//! Adding units to a time, counting them between two, cutting a time to one, and a date's parts. All
+//! reckon in UTC.
 
 use anabranch_core::columns::abbreviate;
 use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
-use chrono::{Datelike, Months, NaiveDateTime, TimeDelta};
-use datafusion::common::{Result, exec_datafusion_err};
+use arrow::datatypes::{
+    DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+};
+use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use itertools::Itertools;
 
 use super::value::Value;
@@ -17,8 +20,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(
         "date_add",
         &[UNIT, ("n", Kind::Integer), TIME],
-        type_of_sum,
+        |given| zoned_like(&given[2]),
         date_add,
+    ),
+    Function::new(
+        "date_trunc",
+        &[UNIT, TIME],
+        |given| zoned_like(&given[1]),
+        date_trunc,
+    ),
+    Function::new(
+        "date_bin",
+        &[("stride", Kind::Interval), TIME, ("origin", Kind::Time)],
+        |given| zoned_like(&given[1]),
+        date_bin,
     ),
     Function::new(
         "date_diff",
@@ -48,21 +63,40 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 #[derive(Clone, Copy)]
 enum Unit {
-    Milliseconds(i64),
+    Microseconds(i64),
     Months(i64),
 }
 
-const UNITS: [(&str, Unit); 9] = [
-    ("millisecond", Unit::Milliseconds(1)),
-    ("second", Unit::Milliseconds(1000)),
-    ("minute", Unit::Milliseconds(60 * 1000)),
-    ("hour", Unit::Milliseconds(60 * 60 * 1000)),
-    ("day", Unit::Milliseconds(24 * 60 * 60 * 1000)),
-    ("week", Unit::Milliseconds(7 * 24 * 60 * 60 * 1000)),
+pub(super) const SECOND: i64 = 1_000_000;
+pub(super) const DAY: i64 = 24 * 60 * 60 * SECOND;
+
+const UNITS: [(&str, Unit); 11] = [
+    ("microsecond", Unit::Microseconds(1)),
+    ("millisecond", Unit::Microseconds(1000)),
+    ("second", Unit::Microseconds(SECOND)),
+    ("minute", Unit::Microseconds(60 * SECOND)),
+    ("hour", Unit::Microseconds(60 * 60 * SECOND)),
+    ("day", Unit::Microseconds(DAY)),
+    ("week", Unit::Microseconds(7 * DAY)),
     ("month", Unit::Months(1)),
     ("quarter", Unit::Months(3)),
     ("year", Unit::Months(12)),
+    ("decade", Unit::Months(120)),
 ];
+
+/// 1970-01-05, in microseconds.
+const A_MONDAY: i64 = 4 * DAY;
+
+pub(super) fn microseconds(time: NaiveDateTime) -> i64 {
+    time.and_utc().timestamp_micros()
+}
+
+/// `time` plus an interval's months, then its days, then the rest.
+pub(super) fn plus(time: NaiveDateTime, interval: IntervalMonthDayNano) -> Option<NaiveDateTime> {
+    let time = Unit::Months(1).add(interval.months.into(), time)?;
+    let time = Unit::Microseconds(DAY).add(interval.days.into(), time)?;
+    Unit::Microseconds(1).add(interval.nanoseconds / 1000, time)
+}
 
 impl Unit {
     fn named([name]: [&str; 1]) -> Result<Self> {
@@ -83,8 +117,8 @@ impl Unit {
     /// A day that the new month lacks becomes its last.
     fn add(self, count: i64, time: NaiveDateTime) -> Option<NaiveDateTime> {
         match self {
-            Self::Milliseconds(size) => {
-                time.checked_add_signed(TimeDelta::try_milliseconds(count.checked_mul(size)?)?)
+            Self::Microseconds(size) => {
+                time.checked_add_signed(TimeDelta::microseconds(count.checked_mul(size)?))
             }
             Self::Months(size) => {
                 let months = Months::new(count.checked_mul(size)?.unsigned_abs().try_into().ok()?);
@@ -97,11 +131,28 @@ impl Unit {
         }
     }
 
+    /// The start of the unit that `time` is in. A week starts on Monday.
+    fn start(self, time: NaiveDateTime) -> Option<i64> {
+        match self {
+            Self::Microseconds(size) => {
+                let time = microseconds(time);
+                Some(time - (time - A_MONDAY).rem_euclid(size))
+            }
+            Self::Months(size) => {
+                let month = i64::from(time.year()) * 12 + i64::from(time.month0());
+                let first = month - month.rem_euclid(size);
+                let year = first.div_euclid(12).try_into().ok()?;
+                let date = NaiveDate::from_ymd_opt(year, first.rem_euclid(12) as u32 + 1, 1)?;
+                Some(microseconds(date.and_time(NaiveTime::MIN)))
+            }
+        }
+    }
+
     /// The most that can be added to the earlier time without passing the later.
     fn between(self, from: NaiveDateTime, to: NaiveDateTime) -> i64 {
         match self {
             _ if from > to => -self.between(to, from),
-            Self::Milliseconds(size) => (to - from).num_milliseconds() / size,
+            Self::Microseconds(size) => (microseconds(to) - microseconds(from)) / size,
             Self::Months(size) => {
                 let months = i64::from(to.year() - from.year()) * 12 + i64::from(to.month())
                     - i64::from(from.month());
@@ -111,15 +162,16 @@ impl Unit {
     }
 }
 
-fn time_at(arguments: &Arguments, index: usize, row: usize) -> Result<NaiveDateTime> {
+pub(super) fn time_at(arguments: &Arguments, index: usize, row: usize) -> Result<NaiveDateTime> {
     let value = Value::at(arguments.array(index), row);
     value
         .time()
         .ok_or_else(|| exec_datafusion_err!("{value} is outside the calendar"))
 }
 
-fn type_of_sum(given: &[DataType]) -> DataType {
-    let zone = if let DataType::Timestamp(_, zone) = &given[2] {
+/// A `timestamptz` for one, and otherwise a `timestamp`.
+pub(super) fn zoned_like(given: &DataType) -> DataType {
+    let zone = if let DataType::Timestamp(_, zone) = given {
         zone.clone()
     } else {
         None
@@ -138,7 +190,7 @@ fn date_add(arguments: &Arguments) -> Result<ArrayRef> {
         let sum = sum.ok_or_else(|| {
             exec_datafusion_err!("overflow: {time} plus {count} of `{name}` is no time")
         })?;
-        Ok(Some(sum.and_utc().timestamp_micros()))
+        Ok(Some(microseconds(sum)))
     })
 }
 
@@ -149,6 +201,42 @@ fn date_diff(arguments: &Arguments) -> Result<ArrayRef> {
             time_at(arguments, 1, row)?,
             time_at(arguments, 2, row)?,
         )))
+    })
+}
+
+fn date_trunc(arguments: &Arguments) -> Result<ArrayRef> {
+    let mut unit = arguments.setting([0], Unit::named)?;
+    arguments.each::<TimestampMicrosecondArray, _>(|row| {
+        let time = time_at(arguments, 1, row)?;
+        let start = unit.at(row)?.start(time);
+        start
+            .map(Some)
+            .ok_or_else(|| exec_datafusion_err!("overflow: {time} is too early"))
+    })
+}
+
+fn date_bin(arguments: &Arguments) -> Result<ArrayRef> {
+    let strides = arguments.primitives::<IntervalMonthDayNanoType>(0);
+    arguments.each::<TimestampMicrosecondArray, _>(|row| {
+        let stride = strides.value(row);
+        let length = i64::from(stride.days)
+            .saturating_mul(DAY)
+            .saturating_add(stride.nanoseconds / 1000);
+        let unit = match (stride.months, length) {
+            (0, 1..) => Unit::Microseconds(length),
+            (1.., 0) => Unit::Months(stride.months.into()),
+            _ => return exec_err!("a stride must be positive, and must not mix months with days"),
+        };
+        let time = time_at(arguments, 1, row)?;
+        let origin = time_at(arguments, 2, row)?;
+        let count = unit.between(origin, time);
+        let mut starts = [count, count - 1]
+            .into_iter()
+            .filter_map(|it| unit.add(it, origin));
+        let start = starts.find(|start| *start <= time).map(microseconds);
+        start
+            .map(Some)
+            .ok_or_else(|| exec_datafusion_err!("overflow: {time} is too early"))
     })
 }
 

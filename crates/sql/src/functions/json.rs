@@ -1,4 +1,4 @@
-//! JSONPath queries on JSON text.
+//! JSONPath queries on JSON text, and values as JSON.
 
 use anabranch_core::columns::abbreviate;
 use anabranch_core::types::TEXT;

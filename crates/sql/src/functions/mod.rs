@@ -1,4 +1,5 @@
-//! The scalar functions that we add to DataFusion's. Each file lists a family's [`Function`]s.
+//! The scalar functions that we work out ourselves. Each file lists a family's [`Function`]s. SQL can
+//! call those that the `catalog` lists.
 //!
 //! A function says what it takes, and gets its [`Arguments`] already checked and cast.
 
@@ -6,21 +7,29 @@ mod arguments;
 mod calendar;
 mod checksums;
 mod convert;
+mod groups;
+mod intervals;
 mod json;
+mod json_access;
 mod numbers;
 mod patterns;
+mod regexps;
 mod split;
+mod templates;
 mod text;
 mod value;
+mod zones;
 
+use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anabranch_core::columns::type_name;
 use anabranch_core::types::canonical;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, ScalarValue, internal_err, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
@@ -29,31 +38,45 @@ use itertools::Itertools;
 
 use arguments::{Arguments, Kind, cast};
 
-const FAMILIES: [&[Function]; 8] = [
+const FAMILIES: [&[Function]; 14] = [
     calendar::FUNCTIONS,
     checksums::FUNCTIONS,
     convert::FUNCTIONS,
+    groups::FUNCTIONS,
+    intervals::FUNCTIONS,
     json::FUNCTIONS,
+    json_access::FUNCTIONS,
     numbers::FUNCTIONS,
     patterns::FUNCTIONS,
+    regexps::FUNCTIONS,
     split::FUNCTIONS,
+    templates::FUNCTIONS,
     text::FUNCTIONS,
+    zones::FUNCTIONS,
 ];
 
-/// DataFusion's scalar functions, and ours.
-pub(crate) fn scalars() -> Vec<Arc<ScalarUDF>> {
-    let ours = FAMILIES.into_iter().flatten().map(|function| {
-        let signature = Signature::variadic_any(Volatility::Immutable);
-        Arc::new(ScalarUDF::new_from_impl(Registered {
+type ByName = LazyLock<HashMap<String, Arc<ScalarUDF>>>;
+
+pub(crate) fn own(name: &str) -> Option<&'static Arc<ScalarUDF>> {
+    static OWN: ByName = LazyLock::new(|| {
+        let functions = FAMILIES.into_iter().flatten().map(|function| Registered {
             function,
-            signature,
-        }))
+            signature: Signature::variadic_any(Volatility::Immutable),
+        });
+        functions
+            .map(|it| (it.name().to_owned(), Arc::new(it.into())))
+            .collect()
     });
-    datafusion::execution::SessionStateDefaults::default_scalar_functions()
-        .into_iter()
-        .map(crate::rewrites::uniform::adapted)
-        .chain(ours)
-        .collect()
+    OWN.get(name)
+}
+
+/// DataFusion's function of this name.
+pub(crate) fn of_library(name: &str) -> Option<&'static Arc<ScalarUDF>> {
+    static LIBRARY: ByName = LazyLock::new(|| {
+        let functions = SessionStateDefaults::default_scalar_functions().into_iter();
+        functions.map(|it| (it.name().to_owned(), it)).collect()
+    });
+    LIBRARY.get(name)
 }
 
 #[derive(Debug)]

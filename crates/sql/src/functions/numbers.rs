@@ -111,9 +111,10 @@ fn percentile(arguments: &Arguments) -> Result<ArrayRef> {
     let fractions = arguments.primitives::<Float64Type>(1);
     let mut method = arguments.setting([2], |[method]| match method {
         "exclusive" => Ok(exclusive as Method),
+        "inclusive" => Ok(inclusive as Method),
         "nearest_rank" => Ok(nearest_rank as Method),
         _ => exec_err!(
-            "`{}` is no method for a percentile; use exclusive or nearest_rank",
+            "`{}` is no method for a percentile; use exclusive, inclusive or nearest_rank",
             abbreviate(method)
         ),
     })?;
@@ -140,7 +141,15 @@ fn percentile(arguments: &Arguments) -> Result<ArrayRef> {
 
 fn exclusive(sorted: &[f64], fraction: f64) -> Option<f64> {
     let count = sorted.len() as f64;
-    let position = (fraction * (count + 1.0)).clamp(1.0, count);
+    interpolated(sorted, (fraction * (count + 1.0)).clamp(1.0, count))
+}
+
+fn inclusive(sorted: &[f64], fraction: f64) -> Option<f64> {
+    interpolated(sorted, 1.0 + fraction * (sorted.len() - 1) as f64)
+}
+
+/// The number at `position`, which counts from 1, and may lie between two.
+fn interpolated(sorted: &[f64], position: f64) -> Option<f64> {
     let lower = *sorted.get(position as usize - 1)?;
     let upper = *sorted.get(position.ceil() as usize - 1)?;
     Some(if lower == upper {

@@ -11,7 +11,7 @@ use anabranch_core::error::out_of_memory;
 use anabranch_core::memory::bytes_of;
 use anabranch_core::types::field;
 use anabranch_core::wording::listed;
-use anabranch_sql::rewrites::floats::equality::in_window;
+use anabranch_sql::with_even_keys;
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -60,7 +60,7 @@ impl Window {
         let calls = self
             .calls
             .iter()
-            .map(|(_, call)| in_window(call.clone(), &schema).data);
+            .map(|(_, call)| with_even_keys(call.clone(), &schema));
         calls
             .map(|call| Ok(create_window_expr(&call, &schema, &props, &context)?))
             .collect()

@@ -1,0 +1,342 @@
+//! The aggregate functions, each of which can also stand before `over`.
+
+use std::sync::Arc;
+
+use anabranch_core::columns::schema_of;
+use anabranch_core::types::{canonical, field};
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::logical_expr::Operator::{And, Minus, Multiply};
+use datafusion::logical_expr::expr::{
+    AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
+};
+use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, WindowFrame, WindowFunctionDefinition, col, lit,
+};
+use itertools::Itertools;
+
+use super::{Entry, GroupForm, first};
+use crate::aggregates::{self, ITEMS};
+use crate::typing::Typer;
+
+pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
+    "count([value])" => "the number of values that are not null; `count(*)` counts rows", count;
+    "count_if(condition)" | "countif" => "the number of rows for which it is true", |typer, clauses, mut it| count(typer, clauses.only_where(typer, it.remove(0))?, Vec::new());
+    "approx_count_distinct(value)" | "approx_distinct" => "`count(distinct value)`, exactly", |typer, clauses, it| count(typer, Clauses { is_distinct: true, ..clauses }, it);
+    "sum(number)" => "the sum, in which true counts as 1", sum;
+    "product(number)" => "the product, as a `double`", product;
+    "avg(number)" => "the average. That of a decimal has four more places, and six at least, and is rounded", average;
+    "min(value)" | "any_value" => "the least value", |typer, clauses, it| extreme(typer, "min", clauses, it);
+    "max(value)" => "the greatest value", |typer, clauses, it| extreme(typer, "max", clauses, it);
+    "min_by(value, key)" | "arg_min" => "the value of the row with the least key, among those that have both", |typer, clauses, it| by_key(typer, true, clauses, it);
+    "max_by(value, key)" | "arg_max" => "the same for the greatest key", |typer, clauses, it| by_key(typer, false, clauses, it);
+    "first_value(value)" | "first" => "the value of the first row";
+    "last_value(value)" | "last" => "the value of the last row";
+    "nth_value(value, n)" => "the value of that row";
+    "median(number)" | "approx_median" => "the middle value, or the average of the two";
+    "percentile_cont(number, fraction [, centroids])" | "approx_percentile_cont" => "the percentile, between two values if need be; also `percentile_cont(fraction) within group (order by number)`", continuous;
+    "percentile_disc(value, fraction)" | "quantile_disc" => "the first value at or past that fraction; also with `within group`", discrete;
+    "mode(value)" => "the most frequent value, and of several the least; also with `within group`", mode;
+    "array_agg(value)" | "list" => "a list of the values, nulls too";
+    "json_agg(value)" | "jsonb_agg" | "json_group_array" => "the same as a JSON array", |typer, clauses, it| typer.call("to_json", vec![clauses.call(typer, "array_agg", it)?]);
+    "string_agg(text [, separator])" | "group_concat" | "listagg" => "the texts joined, by default with commas", string_agg;
+    "bool_and(condition)" | "every" => "whether all are true";
+    "bool_or(condition)" => "whether one is true";
+    "bit_and(integer)" => "the bits that all have";
+    "bit_or(integer)" => "the bits that one has";
+    "bit_xor(integer)" => "the bits that an odd number have";
+    "stddev(number)" => "the standard deviation of a sample";
+    "stddev_pop(number)" => "that of a population";
+    "var(number)" | "variance" => "the variance of a sample";
+    "var_pop(number)" => "that of a population";
+    "covar_samp(y, x)" => "the covariance of a sample";
+    "covar_pop(y, x)" => "that of a population";
+    "corr(y, x)" => "the correlation";
+    "regr_slope(y, x)" => "the slope of the line that fits best";
+    "regr_intercept(y, x)" => "where that line meets the y axis";
+    "regr_r2(y, x)" => "the square of the correlation";
+    "regr_count(y, x)" => "the number of rows that have both";
+    "regr_avgx(y, x)" => "the average `x` of those rows";
+    "regr_avgy(y, x)" => "their average `y`";
+    "regr_sxx(y, x)" => "the sum of the squared deviations of `x`";
+    "regr_syy(y, x)" => "that of `y`";
+    "regr_sxy(y, x)" => "the sum of the products of both deviations";
+    "grouping(key [, ...])" | "grouping_id" => "in a query, a bit for each key, which is 1 where the row's grouping set lacks it";
+};
+
+/// What a call has beside its arguments.
+#[derive(Clone, Default)]
+pub(crate) struct Clauses {
+    pub is_distinct: bool,
+    pub filter: Option<Expr>,
+    pub order_by: Vec<Sort>,
+    pub nulls: Option<NullTreatment>,
+    pub over: Option<Over>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Over {
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<Sort>,
+    pub frame: WindowFrame,
+}
+
+impl Clauses {
+    /// Calls the function of this name in `aggregates`.
+    pub fn call(self, typer: &Typer, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+        let of_window = aggregates::window(name).filter(|_| self.over.is_some());
+        let (fun, takes_nulls): (WindowFunctionDefinition, _) =
+            match (of_window, aggregates::aggregate(name)) {
+                (Some(_), _) if self.is_distinct || self.filter.is_some() => {
+                    return plan_err!("{name} takes no `distinct` and no `filter` before `over`");
+                }
+                (Some(function), _) => {
+                    (function.clone().into(), !args.is_empty() && name != "ntile")
+                }
+                (_, Some(function)) => {
+                    let fields = args
+                        .iter()
+                        .map(|it| it.to_field(&typer.schema).map(|it| it.1));
+                    fields_with_udf(&fields.collect::<Result<Vec<_>>>()?, &**function)
+                        .map_err(|_| typer.cannot_take(name, &args))?;
+                    (
+                        function.clone().into(),
+                        function.supports_null_handling_clause(),
+                    )
+                }
+                _ => return plan_err!("{name} needs `over`"),
+            };
+        if self.nulls.is_some() && !takes_nulls {
+            return plan_err!("{name} takes no `ignore nulls` and no `respect nulls`");
+        }
+        if self.is_distinct && name == "count" {
+            args = args.into_iter().map(|it| typer.key(it)).try_collect()?;
+        }
+        let call = typer.settle(self.around(fun, args)?)?;
+        // The result becomes a column, which has one of the engine's types.
+        let stored = match canonical(&typer.type_of(&call)?) {
+            DataType::UInt64 if name.ends_with("count") || of_window.is_some() && !takes_nulls => {
+                DataType::Int64
+            }
+            other => other,
+        };
+        typer.cast(call, &stored)
+    }
+
+    fn around(self, fun: WindowFunctionDefinition, args: Vec<Expr>) -> Result<Expr> {
+        let Self {
+            is_distinct: distinct,
+            filter,
+            order_by,
+            nulls: null_treatment,
+            over,
+        } = self;
+        let filter = filter.map(Box::new);
+        match (fun, over) {
+            (WindowFunctionDefinition::AggregateUDF(function), None) => {
+                let mut call = Expr::AggregateFunction(AggregateFunction::new_udf(
+                    function,
+                    args,
+                    distinct,
+                    filter,
+                    order_by,
+                    null_treatment,
+                ));
+                let has_order = crate::calls::depends_on_order(&call);
+                if let Expr::AggregateFunction(call) = &mut call {
+                    call.params.order_by.retain(|_| has_order);
+                }
+                Ok(call)
+            }
+            (fun, Some(_)) if distinct && !crate::calls::drops_repeats(fun.name()) => {
+                plan_err!("{fun} takes no `distinct` before `over`")
+            }
+            (fun, Some(over)) if order_by.is_empty() => {
+                let params = WindowFunctionParams {
+                    args,
+                    partition_by: over.partition_by,
+                    order_by: over.order_by,
+                    window_frame: over.frame,
+                    filter,
+                    null_treatment,
+                    distinct,
+                };
+                Ok(WindowFunction { fun, params }.into())
+            }
+            _ => plan_err!("a call with `over` cannot have an order of its own"),
+        }
+    }
+
+    fn only_where(mut self, typer: &Typer, condition: Expr) -> Result<Self> {
+        let condition = typer.condition(condition)?;
+        self.filter = Some(match self.filter {
+            Some(own) => typer.binary(own, And, condition)?,
+            None => condition,
+        });
+        Ok(self)
+    }
+}
+
+fn double(typer: &Typer, number: &Expr) -> Result<Expr> {
+    match typer.type_of(number)? {
+        found if found.is_numeric() || found.is_null() => {
+            typer.cast(number.clone(), &DataType::Float64)
+        }
+        _ => plan_err!(
+            "expected a number, and found {}",
+            typer.type_names([number])
+        ),
+    }
+}
+
+fn count(typer: &Typer, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr> {
+    arguments.resize(1, lit(1_i64));
+    clauses.call(typer, "count", arguments)
+}
+
+fn sum(typer: &Typer, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr> {
+    if matches!(
+        typer.type_of(&arguments[0])?,
+        DataType::Boolean | DataType::Null
+    ) {
+        arguments[0] = typer.cast(arguments[0].clone(), &DataType::Int64)?;
+    }
+    clauses.call(typer, "sum", arguments)
+}
+
+fn average(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let DataType::Decimal128(digits, places) = typer.type_of(&arguments[0])? else {
+        return extreme(typer, "avg", clauses, arguments);
+    };
+    let [sum, count] =
+        ["sum", "count"].map(|name| clauses.clone().call(typer, name, arguments.clone()));
+    let mean = typer.call("decimal_mean", vec![sum?, count?])?;
+    match typer.type_of(&mean)? {
+        DataType::Decimal128(_, finer) => {
+            let digits = (digits + (finer - places).unsigned_abs()).min(38);
+            typer.cast(mean, &DataType::Decimal128(digits, finer))
+        }
+        _ => Ok(mean),
+    }
+}
+
+/// Calls a function that needs an interval's length.
+fn extreme(typer: &Typer, name: &str, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr> {
+    clauses.call(typer, name, vec![typer.key(arguments.remove(0))?])
+}
+
+fn by_key(typer: &Typer, is_least: bool, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let [value, key] = first(&arguments);
+    let has_both = value.clone().is_not_null().and(key.clone().is_not_null());
+    let mut clauses = clauses.only_where(typer, has_both)?;
+    clauses
+        .order_by
+        .insert(0, typer.key(key)?.sort(is_least, false));
+    clauses.call(typer, "first_value", vec![value])
+}
+
+/// The aggregate whose result `finish` works out from the list of the values that are not null.
+fn collected(
+    typer: &Typer,
+    clauses: Clauses,
+    value: Expr,
+    finish: impl FnOnce(&Typer, Expr) -> Result<Expr>,
+) -> Result<Expr> {
+    let value = typer.cast(value.clone(), &canonical(&typer.type_of(&value)?))?;
+    let list = DataType::new_list(typer.type_of(&value)?, true);
+    let of_list = Typer {
+        schema: Arc::new(DFSchema::try_from(schema_of([field(ITEMS, &list)]))?),
+        now: typer.now,
+    };
+    let result = finish(&of_list, col(ITEMS))?;
+    let result_type = of_list.type_of(&result)?;
+    let function = aggregates::collected(of_list.finish(result)?, result_type);
+    let mut clauses = clauses.only_where(typer, value.clone().is_not_null())?;
+    clauses.order_by.clear();
+    typer.settle(clauses.around(function.into(), vec![value])?)
+}
+
+fn product(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    collected(
+        typer,
+        clauses,
+        double(typer, &arguments[0])?,
+        |typer, items| typer.call("array_product", vec![items]),
+    )
+}
+
+fn check_fraction(typer: &Typer, fraction: &Expr) -> Result<()> {
+    match double(typer, fraction)?.as_literal() {
+        Some(ScalarValue::Float64(Some(0.0..=1.0))) => Ok(()),
+        _ => plan_err!("a percentile's fraction must be a constant from 0 to 1"),
+    }
+}
+
+fn is_descending(clauses: &Clauses) -> bool {
+    clauses.order_by.first().is_some_and(|key| !key.asc)
+}
+
+/// `within group` has become the first argument, and an `order by`.
+fn continuous(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let [number, mut fraction] = first(&arguments);
+    check_fraction(typer, &fraction)?;
+    if is_descending(&clauses) {
+        fraction = typer.binary(lit(1_i64), Minus, fraction)?;
+    }
+    collected(typer, clauses, double(typer, &number)?, |typer, items| {
+        typer.call("array_percentile", vec![items, fraction, lit("inclusive")])
+    })
+}
+
+fn discrete(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let [value, fraction] = first(&arguments);
+    check_fraction(typer, &fraction)?;
+    let direction = lit(if is_descending(&clauses) {
+        "DESC"
+    } else {
+        "ASC"
+    });
+    collected(typer, clauses, value, |typer, items| {
+        let count = typer.cast(
+            typer.call("array_length", vec![items.clone()])?,
+            &DataType::Int64,
+        )?;
+        let rank = super::call(
+            typer,
+            "ceil",
+            vec![typer.binary(count, Multiply, fraction)?],
+        )?;
+        let rank = typer.call(
+            "greatest",
+            vec![typer.cast(rank, &DataType::Int64)?, lit(1_i64)],
+        )?;
+        typer.call(
+            "array_element",
+            vec![typer.call("array_sort", vec![items, direction])?, rank],
+        )
+    })
+}
+
+fn mode(typer: &Typer, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr> {
+    if is_descending(&clauses) {
+        return plan_err!("mode takes no `desc`");
+    }
+    collected(typer, clauses, arguments.remove(0), |typer, items| {
+        typer.call("array_mode", vec![items])
+    })
+}
+
+fn string_agg(typer: &Typer, mut clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr> {
+    arguments.resize(2, lit(","));
+    let [value, separator] = first(&arguments);
+    if !clauses.is_distinct || typer.type_of(&value)?.is_string() {
+        return clauses.call(typer, "string_agg", vec![typer.text(value)?, separator]);
+    }
+    // The values sort by their own type, and a distinct call can be ordered only by its argument.
+    clauses = clauses.only_where(typer, value.clone().is_not_null())?;
+    typer.call(
+        "array_to_string",
+        vec![clauses.call(typer, "array_agg", vec![value])?, separator],
+    )
+}
