@@ -13,8 +13,8 @@ from servers import Servers
 COMPARISONS = {
     f"test_{name}.py"
     for name in (
-        *("deliveries", "dialect", "differential", "excel", "floats", "other_readers"),
-        *("skipping", "spark_tables", "tables", "typed_files", "types"),
+        *("deliveries", "dialect", "differential", "excel", "floats", "masks", "other_readers"),
+        *("queries", "skipping", "spark_tables", "tables", "typed_files", "types"),
     )
 }
 

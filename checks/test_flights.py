@@ -11,6 +11,9 @@ pytestmark = pytest.mark.usefixtures("anywhere")
 
 EXAMPLE = Path(__file__).parent.parent / "examples/flights/flights.yaml"
 FLIGHTS = 336_776
+AS_OF = """
+    select f.month, f.day, carrier, flight, temp
+    from flights f asof left join weather w on f.origin = w.origin and f.time_hour >= w.time_hour"""
 EXPECTED = {
     "rejected.csv": """
         select *, concat_ws(',', if(dep_time is null, 'departed', null), if(arr_delay is null, 'arrived', null),
@@ -74,3 +77,18 @@ def test_ranges_of_tailnum_are_ordered_and_balanced(run_steps, data, tmp_path, b
     assert sum(part[2] for part in parts) == FLIGHTS
     assert max(part[2] for part in parts) <= 1.1 * FLIGHTS / 4
     assert [part[3] for part in parts] == [0, 0, 0, 2512]
+
+
+def test_each_flight_gets_the_weather_that_duckdb_finds(run_steps, data, tmp_path):
+    run_steps(
+        flights={"read": {"path": str(data / "flights.csv.gz"), "null_values": ["NA"]}},
+        weather={"read": {"path": str(data / "weather.csv"), "null_values": ["NA"]}},
+        matched={"from": ["flights", "weather"], "sql": AS_OF},
+        out={"write": "matched.parquet"},
+    )
+    db = duckdb.connect()
+    for file in ("flights.csv.gz", "weather.csv"):
+        db.sql(f"create table {file.split('.')[0]} as from read_csv('{data / file}', nullstr='NA')")
+    ours, theirs = (db.sql(sql).order("all").fetchall() for sql in (f"from '{tmp_path}/matched.parquet'", AS_OF))
+    assert len(theirs) == FLIGHTS
+    assert ours == theirs

@@ -13,7 +13,10 @@ TIMES = [
         *("1969-12-31 23:59:59.25", "2021-01-03", "2100-07-01 12:00", "9000-12-31 10:00", "2024-01-31"),
     )
 ]
-DECIMALS = [Decimal(text) for text in ["0", "1", "2.5", "-2.5", "1.01", "0.05", "-0.35", "9.99", "99.5", "3", "12345.67", "1.25"]]
+DECIMALS = [
+    Decimal(text)
+    for text in ["0", "1", "2.5", "-2.5", "1.01", "0.05", "-0.35", "9.99", "99.5", "3", "12345.67", "1.25"]
+]
 TEXTS = ["Apple", "apple", "", " pad ", "a_b%c", "Grüße", "a,b,,c", "007", "12", "banana split", "pear"]
 
 # Each column's kind, its type in PostgreSQL and in Arrow, and its values.
