@@ -19,13 +19,18 @@ const NOISE: [&str; 5] = [
 static SYNTAX_TREE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(?s)\b([A-Z]\w+)(?:\(\w+)* \{ \w+: .*").ok());
 
+/// The dump of a regular expression's fault, with the pattern and the cause.
+static BAD_PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(?s).*regex parse error:\n    ([^\n]*)\n.*\nerror: ([^\n]*).*").ok()
+});
+
 /// A user's text in quotes, or else Arrow's name for a type with its unit or its digits.
 static TYPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let quoted = r#"'[^']*'|`[^`]*`|"[^"]*""#;
     let names = "Boolean|U?Int\\d+|Float\\d+|Decimal\\d*|(?:Large)?(?:Utf8|Binary|List)(?:View)?|String\
         |Date\\d+|Time\\d+|Timestamp|Duration|Interval|Struct|Map|Numeric";
     let details = r#"\((\d+, -?\d+|[mµun]?s(?:, "[^"]*")?|YearMonth|DayTime|MonthDayNano)\)"#;
-    Regex::new(&format!(r"{quoted}|\b({names})\b(?:{details})?")).ok()
+    Regex::new(&format!(r"{quoted}|\b({names})(?:Array)?\b(?:{details})?")).ok()
 });
 
 /// The cause alone, without the layers that it passed through.
@@ -51,9 +56,10 @@ pub(crate) fn describe(error: &DataFusionError) -> String {
         .replace('\0', "")
         .replace("ast node in sqltorel:", "SQL:")
         .replace("ast node", "SQL:");
-    let (Some(tree), Some(types)) = (&*SYNTAX_TREE, &*TYPE) else {
+    let (Some(tree), Some(pattern), Some(types)) = (&*SYNTAX_TREE, &*BAD_PATTERN, &*TYPE) else {
         return cause;
     };
+    let cause = pattern.replace(&cause, "`$1` is no regular expression: $2");
     types
         .replace_all(&tree.replace(&cause, "$1"), type_in_our_words)
         .into_owned()
@@ -65,8 +71,11 @@ fn type_in_our_words(found: &Captures<'_>) -> String {
     };
     let details = found.get(2).map(|details| details.as_str());
     let ours = match name.trim_start_matches("Large").trim_end_matches("View") {
+        "Int8" => "tinyint",
+        "Int16" => "smallint",
         "Int32" => "int",
         "Int64" => "bigint",
+        "Float32" => "real",
         "Float64" => "double",
         "Utf8" | "String" => "text",
         "Numeric" => "a number",

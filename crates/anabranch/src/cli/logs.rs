@@ -6,7 +6,7 @@ use anabranch_pipeline::Secrets;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -38,6 +38,13 @@ pub(super) fn start(is_service: bool) -> Result<(), Error> {
     } else {
         COMMAND_FILTER
     });
+    // The library takes any other word for a crate's name, and would then log nothing.
+    let is_no_level = |part: &&str| !part.contains('=') && part.parse::<LevelFilter>().is_err();
+    if let Some(word) = filter.split(',').find(is_no_level) {
+        return Err(Error::invalid(format!(
+            "{FILTER_VARIABLE}: `{word}` is none of error, warn, info, debug and trace"
+        )));
+    }
     let targets: Targets = filter
         .parse()
         .map_err(|error| Error::invalid(format!("{FILTER_VARIABLE}: {error}")))?;

@@ -2,6 +2,7 @@
 
 use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, WindowFrame, lit};
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
@@ -159,6 +160,9 @@ impl Binder<'_> {
             .iter()
             .map(|key| self.sort_key(key))
             .try_collect()?;
+        if let (Some(written), [key]) = (&window_frame, &order_by[..]) {
+            check_distances(written, &self.typer().type_of(&key.expr)?)?;
+        }
         let frame = match window_frame {
             Some(written) => WindowFrame::try_from(written)?,
             None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
@@ -171,6 +175,27 @@ impl Binder<'_> {
             frame,
         })
     }
+}
+
+/// DataFusion would take a number as seconds from a time, and as no bound at all from a text.
+fn check_distances(frame: &ast::WindowFrame, key: &DataType) -> Result<()> {
+    use ast::WindowFrameBound::{Following, Preceding};
+    if frame.units != ast::WindowFrameUnits::Range || key.is_numeric() {
+        return Ok(());
+    }
+    for bound in std::iter::once(&frame.start_bound).chain(&frame.end_bound) {
+        let (Preceding(Some(distance)) | Following(Some(distance))) = bound else {
+            continue;
+        };
+        let is_number = matches!(&**distance, ast::Expr::Value(it) if matches!(it.value, ast::Value::Number(..)));
+        if is_number || !key.is_temporal() {
+            let misfit =
+                Diagnostic::new(format!("`{bound}` is no distance in this window's order"));
+            let help = "`range` takes a number from a number, and an interval from a time; `rows` counts rows";
+            return Err(misfit.help(help).into());
+        }
+    }
+    Ok(())
 }
 
 /// A window can build only on those before it.

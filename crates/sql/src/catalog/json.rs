@@ -12,7 +12,7 @@ use crate::typing::Typer;
 
 pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "json_extract(json, path)" => "the JSON at a key, a position from 0, or a path such as `'$.a[0]'`, as `json -> path` does", |typer, it| at_path(typer, "json_extract", it);
-    "json_extract_string(json, path)" | "json_value" => "the same as text, without a string's quotes, as `json ->> path` does", |typer, it| at_path(typer, "json_extract_string", it);
+    "json_extract_string(json, path)" | "json_value" => "as `json_extract`, as text, without a string's quotes, as `json ->> path` does", |typer, it| at_path(typer, "json_extract_string", it);
     "json_values(json, path [, key])" => "a list of all that a [JSONPath](functions.md#json-paths) finds";
     "json_array_length(json [, path])" | "jsonb_array_length" => "the number of an array's items";
     "json_keys(json [, path])" => "a list of an object's keys";

@@ -12,7 +12,7 @@ use crate::typing::{INTERVAL, Typer};
 pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "make_array([item, ...])" | "list_value" => "a list, as `[a, b]` does";
     "generate_series(start [, stop [, step]])" => "a list of the integers or times from `start` to `stop`. In `from`, it gives rows", |typer, it| series(typer, "generate_series", it);
-    "range(start [, stop [, step]])" => "the same without `stop` itself. `range(n)` starts at 0", |typer, it| series(typer, "range", it);
+    "range(start [, stop [, step]])" => "as `generate_series`, but without `stop` itself. `range(n)` starts at 0", |typer, it| series(typer, "range", it);
     "unnest(list)" => "in a query, a row for each item", unnest;
     "array_repeat(item, count)" => "a list of the item, so many times";
     "array_length(list [, dimension])" => "the number of items";

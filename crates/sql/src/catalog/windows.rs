@@ -11,7 +11,7 @@ use crate::typing::Typer;
 pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
     "row_number()" => "the row's place in its partition, from 1";
     "rank()" => "the place of the first row that ties with it";
-    "dense_rank()" => "the same, with no gaps after ties";
+    "dense_rank()" => "as `rank`, with no gaps after ties";
     "percent_rank()" => "the rank, scaled to run from 0 to 1";
     "cume_dist()" => "the share of the rows up to the last that ties with it";
     "ntile(count)" => "which of so many even parts the row is in", |typer, clauses, it| with_count(typer, "ntile", clauses, it);

@@ -8,10 +8,11 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DECIMAL128_MAX_SCALE, DataType, Decimal128Type, Float64Type, i256};
 use arrow::error::ArrowError;
 use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility, lit,
+    Signature, Volatility, binary_expr, lit,
 };
 
 use super::{Typer, constants};
@@ -28,6 +29,18 @@ pub(super) fn product(typer: &Typer, left: Expr, right: Expr) -> Result<Expr> {
         }
         _ => typer.settle(left * right),
     }
+}
+
+/// An operator on the bits of integers. DataFusion would drop a fraction.
+pub(super) fn on_bits(typer: &Typer, left: Expr, operator: Operator, right: Expr) -> Result<Expr> {
+    let types = [typer.type_of(&left)?, typer.type_of(&right)?];
+    if !types.iter().all(|it| it.is_integer() || it.is_null()) {
+        return plan_err!(
+            "only integers have bits, and these are {}",
+            typer.type_names([&left, &right])
+        );
+    }
+    typer.settle(binary_expr(left, operator, right))
 }
 
 /// `/`, which gives a `double`.
@@ -72,7 +85,14 @@ pub(super) fn checked(typer: &Typer, node: Expr) -> Result<Expr> {
     // A sum or a product of decimals gets more digits, until it has the most that there are.
     let can_overflow =
         |found: &DataType| found.is_integer() || matches!(found, DataType::Decimal128(38, _));
-    let result = is_arithmetic.then(|| typer.type_of(&node)).transpose()?;
+    let result = match &node {
+        _ if !is_arithmetic => None,
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let [left, right] = [typer.type_of(left)?, typer.type_of(right)?];
+            Some(BinaryTypeCoercer::new(&left, op, &right).get_result_type()?)
+        }
+        other => Some(typer.type_of(other)?),
+    };
     Ok(match (node, result.filter(can_overflow)) {
         (Expr::BinaryExpr(BinaryExpr { left, op, right }), Some(result))
             if typer.type_of(&left)?.is_numeric() =>
@@ -84,6 +104,15 @@ pub(super) fn checked(typer: &Typer, node: Expr) -> Result<Expr> {
         }
         (other, _) => other,
     })
+}
+
+/// The type of `value`, if it is checked arithmetic, without a look at its operands.
+pub(super) fn result_type(value: &Expr) -> Option<DataType> {
+    let Expr::ScalarFunction(call) = value else {
+        return None;
+    };
+    let checked: &Checked = call.func.inner().downcast_ref()?;
+    Some(checked.result.clone())
 }
 
 fn call(operator: Operator, result: DataType, left: Expr, right: Expr) -> Expr {

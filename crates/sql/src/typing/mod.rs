@@ -14,14 +14,16 @@ mod nested;
 mod peers;
 mod times;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_core::columns::type_name;
 use anabranch_core::types::{TEXT, canonical};
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use chrono::{DateTime, Utc};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchemaRef, Result, internal_err, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, ScalarUDF, binary_expr};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -62,7 +64,10 @@ pub(crate) struct Typer {
 
 impl Typer {
     pub fn type_of(&self, value: &Expr) -> Result<DataType> {
-        value.get_type(&self.schema)
+        match arithmetic::result_type(value) {
+            Some(known) => Ok(known),
+            None => value.get_type(&self.schema),
+        }
     }
 
     /// The types of `values`, as a message lists them.
@@ -77,7 +82,7 @@ impl Typer {
             return self.cast(*cast.expr, cast.field.data_type());
         }
         let node = peers::align(self, node)?;
-        let node = TypeCoercionRewriter::new(&self.schema).f_up(node)?.data;
+        let node = self.with_implied_casts(node)?;
         let node = node.map_children(|operand| match operand {
             implied @ Expr::Cast(_) => self.settle(implied).map(Transformed::yes),
             other => Ok(Transformed::no(other)),
@@ -87,6 +92,34 @@ impl Typer {
         // Some functions look at their arguments only when they are asked for their type.
         self.type_of(&node)?;
         constants::fold(node)
+    }
+
+    /// DataFusion walks and names all of an operand to learn its type, which takes very long in a
+    /// long sum. So it is shown an operator between stand-ins.
+    fn with_implied_casts(&self, node: Expr) -> Result<Expr> {
+        let mut rewriter = TypeCoercionRewriter::new(&self.schema);
+        if !matches!(node, Expr::BinaryExpr(_)) {
+            return Ok(rewriter.f_up(node)?.data);
+        }
+        let mut hidden = HashMap::new();
+        let outline = node.map_children(|operand| {
+            if operand.as_literal().is_some() {
+                return Ok(Transformed::no(operand));
+            }
+            let id = hidden.len().to_string();
+            let field = Arc::new(Field::new("", self.type_of(&operand)?, true));
+            hidden.insert(id.clone(), operand);
+            Ok(Transformed::yes(Expr::Placeholder(
+                Placeholder::new_with_field(id, Some(field)),
+            )))
+        })?;
+        let whole = rewriter.f_up(outline.data)?.data.transform_up(|part| {
+            Ok(match &part {
+                Expr::Placeholder(stand_in) => Transformed::yes(hidden[&stand_in.id].clone()),
+                _ => Transformed::no(part),
+            })
+        })?;
+        Ok(whole.data)
     }
 
     fn spelt_out(&self, node: Expr) -> Result<Expr> {
@@ -151,6 +184,11 @@ impl Typer {
             Operator::Multiply => arithmetic::product(self, left, right),
             Operator::Divide => arithmetic::quotient(self, left, right),
             Operator::IntegerDivide => arithmetic::whole_quotient(self, left, right),
+            Operator::BitwiseAnd
+            | Operator::BitwiseOr
+            | Operator::BitwiseXor
+            | Operator::BitwiseShiftLeft
+            | Operator::BitwiseShiftRight => arithmetic::on_bits(self, left, operator, right),
             _ => self.settle(binary_expr(left, operator, right)),
         }
     }

@@ -1,6 +1,9 @@
 //! The tables of `with`. Each is worked out once, however often it is read.
 
+use anabranch_core::columns::type_name;
+use anabranch_core::types::{canonical, common_type};
 use anabranch_core::{Error, Result};
+use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
@@ -90,6 +93,14 @@ impl QueryBinder<'_> {
                     "`{name}` has no type in the first part of a recursion; cast it"
                 )));
             }
+            let later = typer.type_of(value)?;
+            if !keeps_values(&later, data_type) {
+                return Err(Error::user(format!(
+                    "`{name}` is {} in the first part of a recursion, and {} in the next; cast one to the other",
+                    type_name(&canonical(data_type)),
+                    type_name(&canonical(&later)),
+                )));
+            }
             *value = typer.cast(std::mem::take(value), data_type)?;
         }
         let inputs: Vec<_> = parts
@@ -102,5 +113,14 @@ impl QueryBinder<'_> {
             is_distinct,
         };
         Ok(Some(Bound::new(recursion.over(inputs), names, &columns)))
+    }
+}
+
+/// Whether a cast keeps each value that it does not refuse.
+fn keeps_values(from: &DataType, to: &DataType) -> bool {
+    match (canonical(from), canonical(to)) {
+        (DataType::Decimal128(_, places), DataType::Decimal128(_, kept)) => places <= kept,
+        (from, to) if from.is_integer() && to.is_numeric() => true,
+        (from, to) => common_type(&from, &to) == Some(to),
     }
 }
