@@ -2,8 +2,9 @@
 
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta, Weekday};
 
-use super::time::{DAYS, Field, Item, JULIAN_EPOCH, MONTHS, Number, PostgresTimeMask};
+use super::time::{DAYS, Field, Item, JULIAN_EPOCH, Number, PostgresTimeMask};
 use crate::split_digits;
+use crate::time::MONTHS;
 
 /// A year of two digits is this one or a later one.
 const FIRST_SHORT_YEAR: i64 = 1970;

@@ -3,21 +3,8 @@
 use chrono::{Datelike, NaiveDateTime, Timelike};
 
 use super::{Part, parts, unsupported};
+use crate::time::MONTHS;
 
-pub(super) const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 pub(super) const DAYS: [&str; 7] = [
     "Sunday",
     "Monday",

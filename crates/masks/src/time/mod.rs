@@ -18,7 +18,7 @@ const ALSO_READ: [&str; 3] = [
 ];
 
 const LETTERS: &str = "GyYMLwWDdFEuaHkKhmsSzZX";
-const MONTHS: [&str; 12] = [
+pub(crate) const MONTHS: [&str; 12] = [
     "January",
     "February",
     "March",
