@@ -10,10 +10,24 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from compare import generate, measure, verify
 from peers import HEADLINE
+
+
+@contextmanager
+def local_cluster(binary: str, executors: str) -> Iterator[str]:
+    """Gives the scheduler's address."""
+    command = [binary, "cluster", "local", "--executors", executors, "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as local:
+        try:
+            ready = local.stdout.readline() if local.stdout else ""
+            yield ready.split()[-1]
+        finally:
+            local.terminate()
 
 
 def compare(args: argparse.Namespace, address: str) -> list[float]:
@@ -45,13 +59,8 @@ def main() -> None:
     parser.add_argument("--max-ratio", type=float, default=math.inf, help="fail above this geometric mean")
     args = parser.parse_args()
 
-    command = [args.binary, "cluster", "local", "--executors", args.executors, "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as local:
-        try:
-            ready = local.stdout.readline() if local.stdout else ""
-            mean = statistics.geometric_mean(compare(args, ready.split()[-1]))
-        finally:
-            local.terminate()
+    with local_cluster(args.binary, args.executors) as address:
+        mean = statistics.geometric_mean(compare(args, address))
     print(f"geometric mean {mean:.2f}")
     sys.exit(mean > args.max_ratio)
 
