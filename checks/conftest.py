@@ -13,7 +13,7 @@ from servers import Servers
 COMPARISONS = {
     f"test_{name}.py"
     for name in (
-        *("deliveries", "dialect", "differential", "excel", "floats", "masks", "other_readers"),
+        *("deliveries", "dialect", "differential", "edges", "excel", "floats", "masks", "other_readers"),
         *("queries", "skipping", "spark_tables", "tables", "typed_files", "types"),
     )
 }

@@ -185,9 +185,6 @@ class Queries:
         def listed(named):
             return ", ".join(f"{value} as {name}" for name, value in named.items())
 
-        def selected(named):
-            return {"select": [f"{value} as {name}" for name, value in named.items()]}
-
         match choices.below(4):
             case 0:
                 values["win"] = rows.window(["id"])[1]
@@ -195,11 +192,28 @@ class Queries:
                 return Case(f"select id, {listed(values)} {source}", verbs=verbs + steps)
             case 1:
                 totals = {f"total{index}": rows.aggregate(is_last=True)[1] for index in range(2)}
-                keys = {name: value for name, value in values.items() if name == "c0"}
-                step = {"aggregate": {"by": selected(keys)["select"], "values": totals}}
+                keys = {"c0": values["c0"]}
+                step = {"aggregate": {"by": [listed(keys)], "values": totals}}
                 return Case(f"select {listed(keys | totals)} {source} group by 1", verbs=[*verbs, step])
+        return self.filtered_join()
+
+    def filtered_join(self):
+        """The verbs `join`, `sort` and `filter`, whose conditions the planner may test before the other two."""
+        choices = self.choices
         kind, key = choices.one_of("inner", "left", "right", "full"), choices.one_of("g", "k", "m", "s", "d")
         link = self.link(columns_of("t"), columns_of("u"))
-        join = {"from": ["t", "u"], "join": {"on": [key], "type": kind, "where": link}}
-        sql = f"select t.id as id, u.id as other from t {kind} join u on t.{key} = u.{key} and {link}"
-        return Case(sql, verbs=[join, selected({"id": "id", "other": "id_right"})])
+        left = columns_of("")
+        right = [(of, f"{name}_right") for of, name in left if name != key]
+        conditions = choices.several(0, 3, lambda: Expressions(choices, choices.one_of(left, right, left + right)))
+        condition = " and ".join(["true", *(over.of("boolean", 1) for over in conditions)])
+
+        columns = [f"t.{name}, u.{name} as {name}_right" for _, name in left if name != key]
+        joined = f"""select coalesce(t.{key}, u.{key}) as {key}, {", ".join(columns)}
+                     from t {kind} join u on t.{key} = u.{key} and {link}"""
+        verbs = [
+            {"from": ["t", "u"], "join": {"on": [key], "type": kind, "where": link}},
+            *choices.one_of([], [{"sort": ["id"]}]),
+            {"filter": condition},
+            {"select": ["id", "id_right"]},
+        ]
+        return Case(f"select id, id_right from ({joined}) z where {condition}", verbs=verbs)

@@ -1,8 +1,5 @@
 """`to_char`, `to_date` and `to_timestamp` beside PostgreSQL, whose masks they take."""
 
-import json
-
-import psycopg
 import pytest
 
 TIMES = ["0001-01-01 00:00:00", "1999-12-31 23:59:59.999999", "2021-01-03 12:00:00.0405", "2024-02-29 07:08:09"]
@@ -29,18 +26,6 @@ READINGS = [
     ("2024-02-29 23:59:58.5", "YYYY-MM-DD HH24:MI:SS.MS"),
     ("9999-12-31T01:02:03.000004", 'YYYY-MM-DD"T"HH24:MI:SS.US'),
 ]
-
-
-@pytest.fixture
-def compare(anabranch, postgres):
-    def check(expressions):
-        query = "select " + ", ".join(f"{it} as c{index}" for index, it in enumerate(expressions))
-        with psycopg.connect(postgres, options="-c timezone=UTC") as server:
-            expected = server.execute(query).fetchone()
-        ours = json.loads(anabranch("sql", "--format", "jsonl", query)).values()
-        assert dict(zip(expressions, ours)) == dict(zip(expressions, expected))
-
-    return check
 
 
 @pytest.mark.parametrize("mask", TIME_MASKS)

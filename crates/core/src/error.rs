@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
 
-use crate::library_errors::describe;
+use crate::library_errors::{describe, is_of_types};
 use crate::restart::Restart;
 
 /// Any error of a plug-in's.
@@ -61,6 +61,9 @@ impl Error {
                 if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) =>
             {
                 out_of_memory("this step does not fit in its share of the memory limit")
+            }
+            Self::Compute(ref error) if is_of_types(error) => {
+                Diagnostic::new(self.to_string()).of_wrong_type()
             }
             other => Diagnostic::new(other.to_string()),
         }

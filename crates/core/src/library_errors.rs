@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use regex::{Captures, Regex};
 
@@ -33,6 +34,19 @@ static TYPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r"{quoted}|\b({names})(?:Array)?\b(?:{details})?")).ok()
 });
 
+/// Whether an expression could not be typed, or a value not be converted.
+pub(crate) fn is_of_types(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::ArrowError(cause, _) => {
+            matches!(
+                **cause,
+                ArrowError::CastError(_) | ArrowError::ParseError(_)
+            )
+        }
+        root => matches!(root, DataFusionError::Plan(_)),
+    }
+}
+
 /// The cause alone, without the layers that it passed through.
 pub(crate) fn describe(error: &DataFusionError) -> String {
     let message = match error.find_root() {
@@ -54,6 +68,9 @@ pub(crate) fn describe(error: &DataFusionError) -> String {
         .unwrap_or(cause);
     let cause = cause
         .replace('\0', "")
+        .replace("Compute error: Execution error: ", "")
+        // Arrow names this type whichever decimal was asked for.
+        .replace("Decimal128(38, 10) type", "decimal type")
         .replace("ast node in sqltorel:", "SQL:")
         .replace("ast node", "SQL:");
     let (Some(tree), Some(pattern), Some(types)) = (&*SYNTAX_TREE, &*BAD_PATTERN, &*TYPE) else {

@@ -42,6 +42,8 @@ pub enum DiagnosticKind {
     BrokenQuote,
     /// A worker cannot see the client's copy of a stream.
     UnsharedStream,
+    /// A value's type does not suit its use.
+    WrongType,
 }
 
 impl Diagnostic {
@@ -85,6 +87,12 @@ impl Diagnostic {
     #[doc(hidden)]
     pub fn of_kind(self, kind: DiagnosticKind) -> Self {
         Self { kind, ..self }
+    }
+
+    /// Says that a value's type is the cause.
+    #[doc(hidden)]
+    pub fn of_wrong_type(self) -> Self {
+        self.of_kind(DiagnosticKind::WrongType)
     }
 
     /// Adds the fix.

@@ -5,9 +5,9 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, Operator, WindowFrameUnits, WindowFunctionDefinition,
-};
+use datafusion::logical_expr::{Expr, Operator, WindowFrameUnits, WindowFunctionDefinition};
+
+use crate::typing::type_of;
 
 /// The aggregates whose results depend on the order of their rows.
 const ORDERED: [&str; 5] = [
@@ -75,12 +75,13 @@ pub fn lacks_order(WindowFunction { fun, params }: &WindowFunction) -> bool {
 
 /// The functions that give a value for any arguments of the right types. An overflow is taken to be
 /// too rare to count.
-const TOTAL: [&str; 38] = [
+const TOTAL: [&str; 39] = [
     "",
     "*",
     "+",
     "-",
     "abs",
+    "as_plain_text",
     "btrim",
     "ceil",
     "character_length",
@@ -120,7 +121,7 @@ const TOTAL: [&str; 38] = [
 /// query keeps from it.
 pub(crate) fn may_fail(value: &Expr, schema: &DFSchema) -> bool {
     let may_fail = |part: &Expr| match part {
-        Expr::Cast(cast) => cast.expr.get_type(schema).map(|from| {
+        Expr::Cast(cast) => type_of(&cast.expr, schema).map(|from| {
             let to = cast.field.data_type();
             let is_to_float = from.is_numeric() && to.is_floating();
             let is_to_day = from.is_temporal() && *to == DataType::Date32;

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::keywords::Keyword;
 
@@ -18,7 +18,7 @@ use crate::binding::{Binder, Context, Named, Names, Reach};
 use crate::calls::{may_fail, varies};
 use crate::expression::Expression;
 use crate::syntax::{Params, parse};
-use crate::typing::Typer;
+use crate::typing::{Typer, type_of};
 
 pub struct Compiler {
     pub(crate) params: Params,
@@ -173,7 +173,7 @@ impl Scope {
 
     /// A part of an expression that was compiled in this scope.
     pub fn typed(&self, expr: Expr) -> Result<Expression, Diagnostic> {
-        let data_type = expr.get_type(&self.schema).map_err(Error::from)?;
+        let data_type = type_of(&expr, &self.schema).map_err(Error::from)?;
         Ok(Expression::new(expr, &data_type))
     }
 

@@ -59,7 +59,7 @@ pub fn describe(value: &Expr) -> String {
             let list = abbreviate(&listed(&among.list));
             format!("{} {}in ({list})", operand(&among.expr), not(among.negated))
         }
-        Expr::Like(like) | Expr::SimilarTo(like) => {
+        Expr::Like(like) => {
             let pattern = operand(&like.pattern);
             format!(
                 "{} {}like {pattern}",

@@ -96,7 +96,8 @@ impl Expression {
             _ => Err(Diagnostic::new(format!(
                 "a condition must be true or false, and `{self}` is {}",
                 type_name(&self.data_type)
-            ))),
+            ))
+            .of_wrong_type()),
         }
     }
 

@@ -82,10 +82,13 @@ impl TimeOptions {
     pub fn resolve(&self, schema: &Schema, stored: Option<&Time>) -> Result<Time, Diagnostic> {
         let (column, data_type) = column(&self.column, schema)?;
         if !is_time(data_type) {
-            let error = self.column.error(format!(
-                "`{column}` is {}, not a date or a timestamp",
-                type_name(data_type)
-            ));
+            let error = self
+                .column
+                .error(format!(
+                    "`{column}` is {}, not a date or a timestamp",
+                    type_name(data_type)
+                ))
+                .of_wrong_type();
             return Err(
                 error.help("give its type under `columns` in the `read`, or cast it in a `derive`")
             );
@@ -142,10 +145,12 @@ impl RollupOptions {
     fn resolve(&self, schema: &Schema) -> Result<Rollup, Diagnostic> {
         let count = self.count.as_ref().map(|name| match column(name, schema)? {
             (found, DataType::Int64) => Ok(found),
-            (found, other) => Err(name.error(format!(
-                "the count `{found}` is {}, not bigint",
-                type_name(other)
-            ))),
+            (found, other) => Err(name
+                .error(format!(
+                    "the count `{found}` is {}, not bigint",
+                    type_name(other)
+                ))
+                .of_wrong_type()),
         });
         let values = self.values.iter().map(|(name, function)| {
             let (found, data_type) = column(name, schema)?;
@@ -163,11 +168,13 @@ impl RollupOptions {
                 }
             };
             if data_type.is_nested() || metric == Metric::Sum && !data_type.is_numeric() {
-                return Err(function.error(format!(
-                    "`{found}` is {}, which has no {}",
-                    type_name(data_type),
-                    **function
-                )));
+                return Err(function
+                    .error(format!(
+                        "`{found}` is {}, which has no {}",
+                        type_name(data_type),
+                        **function
+                    ))
+                    .of_wrong_type());
             }
             Ok((found, metric))
         });

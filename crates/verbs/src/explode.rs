@@ -59,6 +59,7 @@ pub(crate) fn explode(
                 "`{name}` is {}, and no list",
                 type_name(&other)
             ))
+            .of_wrong_type()
             .help("make one in a `derive`, as with split(text, ',')")),
         })?;
     let input = step.in_copies(input);

@@ -94,6 +94,7 @@ fn struct_column(input: &Edge, name: &Name) -> Result<String, Diagnostic> {
                 "`{column}` is {}, and no struct",
                 type_name(&other)
             ))
+            .of_wrong_type()
             .help(
                 "`explode` a list first, or give the column's type under `columns` in the `read`",
             )),

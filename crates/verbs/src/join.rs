@@ -172,6 +172,7 @@ pub(crate) fn key_pairs(
                 pair[1],
                 type_name(&types[1])
             ))
+            .of_wrong_type()
             .help("give both one type, under `columns` or with a cast in a `derive`")
         };
         step.recover(common_type(&types[0], &types[1]).ok_or_else(mismatch))?;

@@ -197,6 +197,7 @@ impl Verb for Lookup {
                     "`{}` is {ours}, and its default is {theirs}",
                     name.value
                 ))
+                .of_wrong_type()
             })?;
             let label = value.to_string();
             let value = value.cast(&data_type).expr;
@@ -253,10 +254,12 @@ impl Lookup {
             DataType::Date32 => DataType::Timestamp(TimeUnit::Microsecond, None),
             timestamp @ DataType::Timestamp(..) => timestamp,
             other => {
-                return Err(within.error(format!(
-                    "`within` needs times, and `{row}` is {}",
-                    type_name(&other)
-                )));
+                return Err(within
+                    .error(format!(
+                        "`within` needs times, and `{row}` is {}",
+                        type_name(&other)
+                    ))
+                    .of_wrong_type());
             }
         };
         let period: Period = within.parse().map_err(|why: String| within.error(why))?;

@@ -146,6 +146,7 @@ pub(crate) fn all_columns(
                     );
                     step.errors.push(
                         Diagnostic::new(message)
+                            .of_wrong_type()
                             .at(reference.span)
                             .help("give it one type, under `columns` or with a cast"),
                     );

@@ -47,6 +47,7 @@ impl Verb for Unpivot {
                         "`{column}` is {own}, and the other sources of `{}` are {others}",
                         new.value
                     ))
+                    .of_wrong_type()
                 })?;
                 columns[row] = Some(column);
             }

@@ -211,11 +211,13 @@ impl ReadDatabase {
         if let Some(name) = &self.split_by {
             let column = column(&found.columns, name)?;
             if !split::can_split(column) {
-                let refusal = name.error(format!(
-                    "`{}` is {}, which has no ranges",
-                    column.name,
-                    type_name(&column.data_type)
-                ));
+                let refusal = name
+                    .error(format!(
+                        "`{}` is {}, which has no ranges",
+                        column.name,
+                        type_name(&column.data_type)
+                    ))
+                    .of_wrong_type();
                 return Err(refusal.help("split by a column of numbers or times").into());
             }
             let [least, greatest] = extremes(connection, &subject, column)?;

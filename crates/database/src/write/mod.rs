@@ -518,5 +518,6 @@ fn check_type(field: &Field, column: &Column) -> Result<(), Diagnostic> {
         "`{name}` is {kind} here, and {} in the table",
         column.declared
     ))
+    .of_wrong_type()
     .help("cast it in a `derive`"))
 }

@@ -14,12 +14,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use anabranch_core::BoxError;
-use anabranch_core::condition::Condition;
 use anabranch_core::wording::listed;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 
-use crate::plan::Demand;
+use crate::plan::{Demand, Passage};
 
 pub(crate) use hash::{HASH, mix};
 pub use hash::{hash_rows, scale};
@@ -135,11 +134,11 @@ impl Exchange {
         }
     }
 
-    pub fn condition(&self, wanted: &Condition) -> Condition {
+    pub fn passage(&self) -> Passage<'_> {
         if matches!(self.routing, Routing::RoundRobin) {
-            Condition::ALWAYS
+            Passage::Closed
         } else {
-            wanted.clone()
+            Passage::Open
         }
     }
 }

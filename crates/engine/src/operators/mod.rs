@@ -30,13 +30,14 @@ use anabranch_core::batches::concat;
 use anabranch_core::condition::Condition;
 use anabranch_core::{Error, Result};
 use anabranch_formats::Survey;
+use anabranch_sql::Expression;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::plan::Demand;
+use crate::plan::{Demand, Passage};
 use crate::runtime::{Batches, Held, Input, Output, Share, SourceMetrics, Task};
 
 pub use plugin::{Needs, Operator, OperatorCopy};
@@ -79,9 +80,13 @@ pub trait RowOperator: Send + Sync {
     /// What it must read to give what is `wanted`.
     fn demand(&self, wanted: &Demand) -> Demand;
 
-    /// What a row that it reads must meet, to have any bearing on those that meet `wanted`.
-    fn condition(&self, _wanted: &Condition) -> Condition {
-        Condition::ALWAYS
+    fn passage(&self) -> Passage<'_> {
+        Passage::Closed
+    }
+
+    /// If it is a filter, what the rows that it keeps meet.
+    fn predicate(&self) -> Option<&Expression> {
+        None
     }
 
     fn start(&self, task: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform>;
@@ -95,9 +100,19 @@ pub trait StreamOperator: Send + Sync {
     /// What it must read from the input at `position` to give what is `wanted`.
     fn demand(&self, wanted: &Demand, position: usize, input: &Schema) -> Demand;
 
-    /// What a row of that input must meet, to have any bearing on those that meet `wanted`.
-    fn condition(&self, _wanted: &Condition, _position: usize, _input: &Schema) -> Condition {
+    fn passage(&self, _position: usize) -> Passage<'_> {
+        Passage::Closed
+    }
+
+    /// What a row must meet for the operator to have any use for it.
+    fn condition(&self) -> Condition {
         Condition::ALWAYS
+    }
+
+    /// The operator that suits better if the input at `position` has only `share` of the rows that
+    /// were expected.
+    fn thinned(&self, _position: usize, _share: f64) -> Option<Arc<dyn StreamOperator>> {
+        None
     }
 
     /// Whether it needs a share of the memory limit.

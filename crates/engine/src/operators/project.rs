@@ -1,17 +1,16 @@
 //! Computes columns, and drops rows.
 
 use anabranch_core::columns::{Conformer, assemble};
-use anabranch_core::condition::Condition;
 use anabranch_core::names::{is_hidden, shown};
 use anabranch_core::{Error, Result};
-use anabranch_sql::{Expression, condition_of};
+use anabranch_sql::Expression;
 use arrow::array::AsArray;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
 use super::{RowOperator, Transform};
-use crate::plan::Demand;
+use crate::plan::{Demand, Passage};
 use crate::runtime::Task;
 
 pub(crate) struct Project {
@@ -54,14 +53,8 @@ impl RowOperator for Project {
         }
     }
 
-    fn condition(&self, wanted: &Condition) -> Condition {
-        wanted.over(&|column| {
-            self.outputs
-                .iter()
-                .find(|(name, _)| name == column)?
-                .1
-                .as_column()
-        })
+    fn passage(&self) -> Passage<'_> {
+        Passage::Copies(&self.outputs)
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {
@@ -98,8 +91,12 @@ impl RowOperator for Filter {
         wanted.and(self.predicate.columns())
     }
 
-    fn condition(&self, wanted: &Condition) -> Condition {
-        Condition::all([condition_of(&self.predicate.expr), wanted.clone()])
+    fn passage(&self) -> Passage<'_> {
+        Passage::Open
+    }
+
+    fn predicate(&self) -> Option<&Expression> {
+        Some(&self.predicate)
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {

@@ -4,14 +4,14 @@ use anabranch_core::Result;
 use anabranch_core::wording::listed;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use futures::StreamExt;
 
 use super::groups::Groups;
 use super::{StreamOperator, only};
 use crate::plan::Demand;
-use crate::runtime::{Input, Output, Task};
+use crate::runtime::{Batches, Input, Output, Task};
 
 /// Drops each row whose key it remembers. It forgets them all when its memory is full, so some
 /// repeats may pass.
@@ -36,16 +36,26 @@ impl StreamOperator for DropRepeats {
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
         let schema = input.schema().clone();
-        let mut batches = input.batches();
-        let mut known = Groups::new(&schema, &self.keys)?;
-        while let Some(batch) = batches.try_next().await? {
-            output.push(first_rows(&mut known, &batch)?).await?;
-            if known.bytes() > task.run.working_memory / 2 {
-                known = Groups::new(&schema, &self.keys)?;
-            }
-        }
-        Ok(())
+        let most_bytes = task.run.working_memory / 2;
+        let thinned = with_fewer_repeats(input.batches(), schema, self.keys.clone(), most_bytes)?;
+        output.push_all(thinned).await
     }
+}
+
+/// Drops each row whose key it remembers, and forgets them all when they take `most_bytes`.
+pub(super) fn with_fewer_repeats(
+    batches: Batches,
+    schema: SchemaRef,
+    keys: Vec<String>,
+    most_bytes: usize,
+) -> Result<Batches> {
+    let mut known = Groups::new(&schema, &keys)?;
+    Ok(Box::pin(batches.map(move |batch| {
+        if known.bytes() > most_bytes {
+            known = Groups::new(&schema, &keys)?;
+        }
+        first_rows(&mut known, &batch?)
+    })))
 }
 
 /// The rows of `batch` whose keys are new to `known`, which takes them in.

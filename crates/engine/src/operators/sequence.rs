@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::keys::{KeyChanges, KeyEncoder};
 use super::{RowOperator, Transform};
 use crate::exchange::{mix, scale};
-use crate::plan::{Demand, SortKey};
+use crate::plan::{Demand, Passage, SortKey};
 use crate::runtime::Task;
 
 /// Counts rows from 1.
@@ -172,6 +172,10 @@ impl RowOperator for Renumber {
         } else {
             wanted.and::<String>([])
         }
+    }
+
+    fn passage(&self) -> Passage<'_> {
+        Passage::Open
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use anabranch_core::Result;
 use anabranch_core::batches::{blocks, in_parallel};
 use anabranch_core::columns::{ORDINAL, with_column};
-use anabranch_core::condition::Condition;
 use anabranch_core::memory::bytes_of;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::Schema;
@@ -24,7 +23,7 @@ use itertools::Itertools;
 use super::keys::{KeyEncoder, is_sortable};
 use super::merge::{rounds, sort_round};
 use super::{StreamOperator, only, released};
-use crate::plan::{Demand, Edge, SortKey};
+use crate::plan::{Demand, Edge, Passage, SortKey};
 use crate::runtime::{Held, Input, Output, Task};
 
 /// A larger block sorts no faster, because its rows are picked from beyond the cache.
@@ -101,8 +100,8 @@ impl StreamOperator for Sort {
         wanted.and(self.all_keys().into_iter().map(|key| key.column))
     }
 
-    fn condition(&self, wanted: &Condition, _: usize, _: &Schema) -> Condition {
-        wanted.clone()
+    fn passage(&self, _: usize) -> Passage<'_> {
+        Passage::Open
     }
 
     fn holds_rows(&self) -> bool {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use anabranch_core::Result;
 use anabranch_core::columns::{ORDINAL, with_column};
-use anabranch_core::condition::Condition;
 use arrow::array::{ArrayRef, AsArray, BinaryBuilder, RecordBatch};
 use arrow::datatypes::{Schema, UInt64Type};
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
 use super::StreamOperator;
-use crate::plan::Demand;
+use crate::plan::{Demand, Passage};
 use crate::runtime::{Input, Output, Task};
 
 pub struct Union;
@@ -26,8 +25,8 @@ impl StreamOperator for Union {
         wanted.clone()
     }
 
-    fn condition(&self, wanted: &Condition, _: usize, _: &Schema) -> Condition {
-        wanted.clone()
+    fn passage(&self, _: usize) -> Passage<'_> {
+        Passage::Open
     }
 
     async fn run(&self, _: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {

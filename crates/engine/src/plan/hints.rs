@@ -2,29 +2,25 @@
 //! inferred for them.
 
 use anabranch_formats::{Hint, HintKind};
-use anabranch_pipeline::{Diagnostic, Document, Span};
+use anabranch_pipeline::{Diagnostic, DiagnosticKind, Document, Span};
 use itertools::Itertools;
 
 pub struct Hints {
-    /// Each step's place in the file, and its value's text in lower case.
-    steps: Vec<(Span, String)>,
+    /// The pipeline file.
+    text: String,
+    /// The places of each step's name and of its value.
+    steps: Vec<(Span, Span)>,
     hints: Vec<Hint>,
 }
 
 impl Hints {
     pub(super) fn new(document: &Document, text: &str) -> Self {
-        let steps = document.steps.iter().map(|step| {
-            let Span { start, end } = step.value.span;
-            (
-                Span {
-                    start: step.name.span.start,
-                    end,
-                },
-                text.get(start..end).unwrap_or_default().to_lowercase(),
-            )
-        });
+        let steps = document.steps.iter();
         Self {
-            steps: steps.collect(),
+            text: text.to_owned(),
+            steps: steps
+                .map(|step| (step.name.span, step.value.span))
+                .collect(),
             hints: Vec::new(),
         }
     }
@@ -43,23 +39,17 @@ impl Hints {
         &self.hints
     }
 
+    /// To an error about a type, adds why the columns that its place mentions are text.
     pub fn add_help(&self, error: Diagnostic) -> Diagnostic {
-        let is_about_types = ["text", "string"]
-            .iter()
-            .any(|word| error.message.to_lowercase().contains(word));
-        let step = self.steps.iter().find(|(step, _)| {
-            error
-                .span
-                .is_some_and(|span| (step.start..=step.end).contains(&span.start))
-        });
-        let Some((_, text)) = step.filter(|_| is_about_types) else {
+        let is_about_a_type = error.kind == DiagnosticKind::WrongType;
+        let Some(place) = error.span.filter(|_| is_about_a_type) else {
             return error;
         };
-        let subject = error
-            .message
-            .split_once("` is text")
-            .and_then(|(before, _)| before.rsplit('`').next());
-        let text = subject.map_or(text.clone(), str::to_lowercase);
+        // An error that points at a step's name or verb is about all of its value.
+        let mut steps = self.steps.iter();
+        let step = steps.find(|(name, value)| (name.start..value.start).contains(&place.start));
+        let Span { start, end } = step.map_or(place, |(_, value)| *value);
+        let text = self.text.get(start..end).unwrap_or_default().to_lowercase();
         let relevant = self
             .hints
             .iter()
@@ -101,7 +91,7 @@ pub(super) fn narrow(error: Diagnostic, text: &str) -> Diagnostic {
 }
 
 /// Where `name` first stands as a whole word.
-pub(super) fn mention(text: &str, name: &str) -> Option<usize> {
+fn mention(text: &str, name: &str) -> Option<usize> {
     let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut places = text.match_indices(name).map(|(at, _)| at);
     places.find(|&at| {

@@ -156,7 +156,7 @@ fn unordered_join(
     let terms = conditions.iter().map(Expression::to_string).collect();
     let conditions = conditions.into_iter().map(|it| it.expr).collect();
     let (inequalities, condition) = inequalities::extract(step, &mut sides, conditions, is_as_of)?;
-    let ([left, right], smaller) = arrange(step, sides, kind)?;
+    let [left, right] = arrange(step, sides, kind)?;
     let is_left_only = kind.is_left_only();
     let schema = if is_left_only {
         columns::retain(&left.edge.schema, |name| name != ORDINAL)
@@ -209,18 +209,18 @@ fn unordered_join(
         is_as_of,
         condition,
         terms,
-        build: if is_as_of { 1 } else { smaller },
+        estimated_rows: [left.edge.estimated_rows, right.edge.estimated_rows],
     };
     let joined = step.stream(operator, &[&left.edge, &right.edge], output);
     Ok(step.share_if(is_volatile, joined))
 }
 
-/// Brings matching rows into the same copy, and says which side to hold in memory.
+/// Brings matching rows into the same copy.
 fn arrange(
     step: &mut StepPlanner<'_, '_>,
     mut sides: [Side; 2],
     kind: JoinKind,
-) -> Result<([Side; 2], usize), Diagnostic> {
+) -> Result<[Side; 2], Diagnostic> {
     let small = usize::from(sides[1].edge.estimated_rows <= sides[0].edge.estimated_rows);
     let partitions = step.partitions_for(&[&sides[1 - small].edge, &sides[small].edge]);
     let has_keys = !sides[0].keys.is_empty();
@@ -247,7 +247,7 @@ fn arrange(
         for side in &mut sides {
             side.edge = step.single(&side.edge, "`join` runs in one copy");
         }
-        return Ok((sides, small));
+        return Ok(sides);
     }
     if let Some(repeated) = repeated {
         let other = &sides[1 - repeated].edge;
@@ -263,7 +263,7 @@ fn arrange(
             sides[repeated].name
         );
         sides[repeated].edge = step.mirrored(&sides[repeated].edge, partitions, &reason);
-        return Ok((sides, small));
+        return Ok(sides);
     }
     let Placement { method, keys } = placement.unwrap_or(Placement {
         method: HASH,
@@ -278,7 +278,7 @@ fn arrange(
         );
         side.edge = step.hashed(&side.edge, method, &keys, partitions.clone(), &reason);
     }
-    Ok((sides, small))
+    Ok(sides)
 }
 
 /// A side's placement by some of its keys, which the other side can follow.

@@ -2,13 +2,14 @@
 //!
 //! Each step's verb adds nodes through a [`StepPlanner`], and asks it for its input in the
 //! distribution and order that it needs (`needs`). A step that several others read is still one
-//! node, which is all that consolidation is. `schedule` then decides which nodes run, how often,
-//! and with which columns, `pushdown` which rows a source may skip, and `stages`
-//! where and when each copy runs.
+//! node, which is all that consolidation is. `early_filters` then drops rows before joins and sorts.
+//! `schedule` decides which nodes run, how often, and with which columns, `pushdown` which rows a
+//! source may skip, and `stages` where and when each copy runs.
 //!
 //! Planning reads samples of the sources, and writes nothing.
 
 mod blueprint;
+mod early_filters;
 mod edge;
 mod explain;
 mod hints;
@@ -36,6 +37,8 @@ use std::sync::Arc;
 use anabranch_commit::{Move, Target};
 use anabranch_core::condition::Condition;
 use anabranch_pipeline::{Diagnostic, Name};
+use anabranch_sql::Expression;
+use itertools::chain;
 use twox_hash::XxHash3_64;
 
 use crate::exchange::Exchange;
@@ -49,6 +52,7 @@ pub use incremental::{IncrementalRead, Starts};
 pub use plan_inputs::PlanInputs;
 pub use planner::PlanError;
 pub use planner::{FailureKind, Goal, Planner, Preview, plan};
+pub use pushdown::Passage;
 pub use registry::Registry;
 pub use schedule::Demand;
 pub(crate) use schedule::Instance;
@@ -147,6 +151,19 @@ pub struct PlannedStep {
     pub outputs: Vec<(Option<String>, NodeId)>,
 }
 
+impl PlannedStep {
+    /// Every place that names a node.
+    fn node_ids(&mut self) -> impl Iterator<Item = &mut NodeId> {
+        let outputs = self.outputs.iter_mut().map(|(_, node)| node);
+        chain!(
+            [&mut self.entry],
+            &mut self.intakes,
+            &mut self.exits,
+            outputs
+        )
+    }
+}
+
 pub struct Node {
     /// The index of the step that added it.
     pub step: usize,
@@ -185,6 +202,26 @@ impl Work {
             Self::Rows(operator) => operator.describe(),
             Self::Stream(operator) => operator.describe(),
             Self::Exchange(exchange) => format!("exchange: {exchange}"),
+        }
+    }
+
+    pub(crate) fn holds_rows(&self) -> bool {
+        matches!(self, Self::Stream(operator) if operator.holds_rows())
+    }
+
+    fn passage(&self, position: usize) -> Passage<'_> {
+        match self {
+            Self::Source(_) => Passage::Closed,
+            Self::Rows(operator) => operator.passage(),
+            Self::Stream(operator) => operator.passage(position),
+            Self::Exchange(exchange) => exchange.passage(),
+        }
+    }
+
+    fn predicate(&self) -> Option<&Expression> {
+        match self {
+            Self::Rows(operator) => operator.predicate(),
+            _ => None,
         }
     }
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use anabranch_commit::{Move, Target, conflicts};
 use anabranch_formats::catalog::may_be_text;
 use anabranch_formats::files::{self, Listing, SeenFiles};
-use anabranch_pipeline::{Diagnostic, Document, Input, Secrets, Span, Step};
+use anabranch_pipeline::{Diagnostic, DiagnosticKind, Document, Input, Secrets, Span, Step};
 use anabranch_sql::Compiler;
 use anabranch_storage::Scratch;
 use arrow::datatypes::FieldRef;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::hints::{mention, narrow};
+use super::early_filters::EarlyFilters;
+use super::hints::narrow;
 use super::pushdown::conditions;
 use super::schedule::schedule;
 use super::views::{self, LEADING};
@@ -375,7 +376,7 @@ impl<'a> Planner<'a> {
             let own = planner.errors.split_off(errors_before);
             planner.errors.extend(
                 own.into_iter()
-                    .filter(|error| mention(&error.message.to_lowercase(), "null").is_none()),
+                    .filter(|error| error.kind != DiagnosticKind::WrongType),
             );
         }
         let Some(mut outputs) = outputs else {
@@ -478,6 +479,12 @@ impl<'a> Planner<'a> {
             self.readings = readings;
             self.errors.extend(homeless);
         }
+        if self.errors.is_empty()
+            && self.idleness.is_none()
+            && let Err(error) = self.add_early_filters()
+        {
+            self.errors.push(error.into());
+        }
         if !self.errors.is_empty() {
             self.errors.sort();
             self.errors.dedup();
@@ -557,6 +564,14 @@ impl<'a> Planner<'a> {
             warnings: self.warnings,
             hints: self.hints,
         })
+    }
+
+    fn add_early_filters(&mut self) -> anabranch_core::Result<()> {
+        let new_ids = EarlyFilters::find(&self.nodes)?.insert(&mut self.nodes, &self.steps);
+        let of_steps = self.steps.iter_mut().flat_map(PlannedStep::node_ids);
+        let of_targets = self.targets.iter_mut().map(|target| &mut target.writer);
+        of_steps.chain(of_targets).for_each(|id| *id = new_ids[*id]);
+        Ok(())
     }
 
     /// Walks back from `exit` to the first node that runs in the same copies of the same step.

@@ -1,11 +1,38 @@
 //! Pushes the conditions of filters down to the sources.
 
 use anabranch_core::condition::Condition;
+use anabranch_sql::{Expression, condition_of};
+use arrow::datatypes::Schema;
 
 use super::{Instance, Node, Work};
 
 /// Each fork that joins again doubles a condition, so one with more tests than this is given up.
 const MAX_TESTS: usize = 10_000;
+
+/// The columns of a node's output that a filter could as well test in one of its inputs.
+#[derive(Clone, Copy)]
+pub enum Passage<'a> {
+    /// None, since the node must see every row.
+    Closed,
+    /// Those that the input has too.
+    Open,
+    /// Those of these outputs that are no more than a column of the input.
+    Copies(&'a [(String, Expression)]),
+}
+
+impl<'a> Passage<'a> {
+    /// What `column` is called in the `input`.
+    pub(super) fn source(self, column: &'a str, input: &Schema) -> Option<&'a str> {
+        match self {
+            Self::Closed => None,
+            Self::Open => input.column_with_name(column).map(|_| column),
+            Self::Copies(outputs) => {
+                let (_, value) = outputs.iter().find(|(name, _)| name == column)?;
+                value.as_column()
+            }
+        }
+    }
+}
 
 /// For each node, what one of its rows must meet to matter to any of its readers.
 ///
@@ -26,15 +53,18 @@ pub(super) fn conditions(nodes: &[Node], instances: &[Instance]) -> Vec<Conditio
         if conditions[id].columns().len() > MAX_TESTS {
             conditions[id] = Condition::ALWAYS;
         }
+        let own = match (&node.work, node.work.predicate()) {
+            (_, Some(predicate)) => condition_of(&predicate.expr),
+            (Work::Stream(operator), _) => operator.condition(),
+            _ => Condition::ALWAYS,
+        };
         for (position, &input) in node.inputs.iter().enumerate() {
-            let needed = match &node.work {
-                Work::Source(_) => Condition::ALWAYS,
-                Work::Rows(operator) => operator.condition(&conditions[id]),
-                Work::Stream(operator) => {
-                    operator.condition(&conditions[id], position, &nodes[input].edge.schema)
-                }
-                Work::Exchange(exchange) => exchange.condition(&conditions[id]),
+            let schema = &nodes[input].edge.schema;
+            let passed = match node.work.passage(position) {
+                Passage::Closed => Condition::ALWAYS,
+                passage => conditions[id].over(&|column| passage.source(column, schema)),
             };
+            let needed = Condition::all([own.clone(), passed]);
             conditions[input] = match std::mem::replace(&mut conditions[input], Condition::NEVER) {
                 Condition::Any(none) if none.is_empty() => needed,
                 others => Condition::any([others, needed]),

@@ -21,9 +21,9 @@ impl StepPlanner<'_, '_> {
                     .into_iter()
                     .find(|column| self.has_ambiguous_dates(column))
                 {
-                    Some(column) => {
-                        Err(sql.error(format!("`{column}` is text, and is compared with a date")))
-                    }
+                    Some(column) => Err(sql
+                        .error(format!("`{column}` is text, and is compared with a date"))
+                        .of_wrong_type()),
                     None => Ok(value),
                 }
             });
@@ -137,5 +137,6 @@ fn sortable(value: Expression) -> Result<Expression, Diagnostic> {
     Err(Diagnostic::new(format!(
         "`{value}` is {}, which has no order",
         type_name(&value.data_type)
-    )))
+    ))
+    .of_wrong_type())
 }

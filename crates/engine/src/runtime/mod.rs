@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::{Node, Plan, Settings, TaskId, Terminal, Work};
+use crate::plan::{Node, Plan, Settings, TaskId, Terminal};
 
 pub(crate) use held_rows::HeldRows;
 pub use input::{Batches, Input};
@@ -87,8 +87,7 @@ impl Run {
                 (0..plan.instances.len()).filter(|&index| is_counted(plan.node_of(index)));
             counted.map(|index| plan.copies_in(index, part).len()).sum()
         };
-        let hungry =
-            copies_of(|node| matches!(&node.work, Work::Stream(operator) if operator.holds_rows()));
+        let hungry = copies_of(|node| node.work.holds_rows());
         Self {
             part,
             streams: None,

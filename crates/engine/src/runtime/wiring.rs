@@ -280,11 +280,10 @@ fn on_failure(plan: &Plan, readers: &[Vec<Port>]) -> Vec<OnFailure> {
     for (index, readers) in readers.iter().enumerate().rev().filter(|_| plan.is_salvage) {
         let passes_rows_on = |&(reader, _): &Port| {
             let node = plan.node_of(reader);
-            let holds_rows = matches!(&node.work, Work::Stream(operator) if operator.holds_rows());
             let is_in_sink = plan
                 .kept_sinks
                 .contains(plan.steps[node.step].name.as_str());
-            is_in_sink || !holds_rows && found[reader] == OnFailure::EndsStream
+            is_in_sink || !node.work.holds_rows() && found[reader] == OnFailure::EndsStream
         };
         if readers.iter().all(passes_rows_on) {
             found[index] = OnFailure::EndsStream;

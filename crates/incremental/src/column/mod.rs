@@ -224,9 +224,11 @@ impl Incremental {
             )));
         }
         if step.has_ambiguous_dates(&name) {
-            return Err(given.error(format!(
-                "`{name}` is text, and would be followed in the alphabet's order"
-            )));
+            return Err(given
+                .error(format!(
+                    "`{name}` is text, and would be followed in the alphabet's order"
+                ))
+                .of_wrong_type());
         }
         Ok(Followed {
             is_blank: data_type == TEXT && step.is_blank(&name),

@@ -93,8 +93,8 @@ impl StreamOperator for SkipLoaded {
             .and(&self.raw)
     }
 
-    // Where the cursor goes must not depend on the filters below.
-    fn condition(&self, _: &Condition, _: usize, _: &Schema) -> Condition {
+    // No filter below has a passage, since where the cursor goes must not depend on one.
+    fn condition(&self) -> Condition {
         let must_see_all = self.raw.is_some()
             || self
                 .census

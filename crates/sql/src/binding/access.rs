@@ -74,7 +74,8 @@ impl Binder<'_> {
                 self.call("array_element", vec![values, lit(1_i64)])
             }
             (DataType::List(_), None) => self.call("array_element", vec![whole, key]),
-            _ => self.call("get_field", vec![whole, key]),
+            (DataType::Map(..) | DataType::Null, _) => self.call("get_field", vec![whole, key]),
+            _ => Err(self.typer().cannot_take("`[]`", &[whole, key]).into()),
         }
     }
 

@@ -45,7 +45,15 @@ impl Binder<'_> {
                     vec![stride, typer.binary(time, Operator::Plus, half)?],
                 )
             }
-            _ => Ok(cast(value, &data_type(to)?)?),
+            Sql::JSON | Sql::JSONB => {
+                let mut text = cast(value, &TEXT)?;
+                if is_lenient {
+                    let is_valid = self.call("json_valid", vec![text.clone()])?;
+                    text = typer.case(vec![(is_valid, text)], None)?;
+                }
+                self.call("json_extract", vec![text, lit("$")])
+            }
+            _ => Ok(typer.plain_text(cast(value, &data_type(to)?)?)),
         }
     }
 }

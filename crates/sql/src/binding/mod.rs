@@ -8,6 +8,7 @@ mod casts;
 mod literals;
 mod names;
 mod operators;
+mod patterns;
 mod predicates;
 
 use anabranch_core::columns::abbreviate;

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, ValueWithSpan};
 use itertools::Itertools;
 
 use super::operators::comparison;
+use super::patterns::{similar_to, with_backslashes};
 use super::{Binder, Usage, unbracketed, unsupported};
 use crate::typing::Typer;
 
@@ -188,14 +189,8 @@ impl Binder<'_> {
                 pattern,
                 escape_char: None,
             } => {
-                let like = Like::new(
-                    *negated,
-                    self.bind(expr)?.into(),
-                    self.bind(pattern)?.into(),
-                    None,
-                    false,
-                );
-                (self.typer().settle(Expr::SimilarTo(like))?, false)
+                let arguments = vec![self.bind(expr)?, similar_to(&self.bind(pattern)?)?];
+                (self.call("regexp_like", arguments)?, *negated)
             }
             other => return unsupported(other),
         };
@@ -354,32 +349,4 @@ impl Binder<'_> {
 fn quantified(written: &BinaryOperator) -> Result<Operator> {
     let operator = comparison(written).filter(|operator| *operator != IsNotDistinctFrom);
     operator.map_or_else(|| unsupported(format!("{written} any")), Ok)
-}
-
-/// The same pattern with a backslash as its escape, which is the only one that Arrow knows.
-fn with_backslashes(pattern: &Expr, escape: &ValueWithSpan) -> Result<Expr> {
-    let escape = escape.value.clone().into_string().unwrap_or_default();
-    let text = pattern
-        .as_literal()
-        .and_then(|pattern| pattern.try_as_str()?);
-    let (Some(text), Ok(escape)) = (text, escape.chars().at_most_one()) else {
-        return match escape.as_str() {
-            "\\" => Ok(pattern.clone()),
-            _ => Err(Error::user(
-                "`escape` needs one character, and a constant pattern",
-            )),
-        };
-    };
-    let mut converted = String::new();
-    let mut letters = text.chars();
-    while let Some(letter) = letters.next() {
-        match letter {
-            _ if Some(letter) == escape => {
-                converted.extend(['\\'].into_iter().chain(letters.next()))
-            }
-            '\\' => converted += "\\\\",
-            _ => converted.push(letter),
-        }
-    }
-    Ok(lit(converted))
 }

@@ -6,7 +6,7 @@ use anabranch_core::columns::schema_of;
 use anabranch_core::types::{canonical, field};
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::logical_expr::Operator::{And, Minus, Multiply};
+use datafusion::logical_expr::Operator::{And, Eq, Gt, Minus, Multiply};
 use datafusion::logical_expr::expr::{
     AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
 };
@@ -16,9 +16,9 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::{Entry, GroupForm, first};
+use super::{Entry, GroupForm, first, json};
 use crate::aggregates::{self, ITEMS};
-use crate::typing::Typer;
+use crate::typing::{Typer, as_json};
 
 pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
     "count([value])" => "the number of values that are not null; `count(*)` counts rows", count;
@@ -27,7 +27,8 @@ pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
     "sum(number)" => "the sum, in which true counts as 1", sum;
     "product(number)" => "the product, as a `double`", product;
     "avg(number)" => "the average. That of a decimal has four more places, and six at least, and is rounded", average;
-    "min(value)" | "any_value" => "the least value", |typer, clauses, it| extreme(typer, "min", clauses, it);
+    "min(value)" => "the least value", |typer, clauses, it| extreme(typer, "min", clauses, it);
+    "any_value(value)" => "the least value, or with an `order by` the first that is not null", any_value;
     "max(value)" => "the greatest value", |typer, clauses, it| extreme(typer, "max", clauses, it);
     "min_by(value, key)" | "arg_min" => "the value of the row with the least key, among those that have both", |typer, clauses, it| by_key(typer, true, clauses, it);
     "max_by(value, key)" | "arg_max" => "as `min_by`, but for the greatest key", |typer, clauses, it| by_key(typer, false, clauses, it);
@@ -39,7 +40,8 @@ pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
     "percentile_disc(value, fraction)" | "quantile_disc" => "the first value at or past that fraction; also with `within group`", discrete;
     "mode(value)" => "the most frequent value, and of several the least; also with `within group`", mode;
     "array_agg(value)" | "list" => "a list of the values, nulls too";
-    "json_agg(value)" | "jsonb_agg" | "json_group_array" => "as `array_agg`, as a JSON array", |typer, clauses, it| typer.call("to_json", vec![clauses.call(typer, "array_agg", it)?]);
+    "json_agg(value)" | "jsonb_agg" | "json_group_array" => "as `array_agg`, as a JSON array", |typer, clauses, it| json::to_json(typer, clauses.call(typer, "array_agg", it)?);
+    "json_object_agg(key, value)" | "jsonb_object_agg" | "json_group_object" => "a JSON object, with a member for each row that has a key", json_object;
     "string_agg(text [, separator])" | "group_concat" | "listagg" => "the texts joined, by default with commas", string_agg;
     "bool_and(condition)" | "every" => "whether all are true";
     "bool_or(condition)" => "whether one is true";
@@ -55,7 +57,7 @@ pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
     "corr(y, x)" => "the correlation";
     "regr_slope(y, x)" => "the slope of the line that fits best";
     "regr_intercept(y, x)" => "where that line meets the y axis";
-    "regr_r2(y, x)" => "the square of the correlation";
+    "regr_r2(y, x)" => "the square of the correlation, or 1 if only `x` varies", r_squared;
     "regr_count(y, x)" => "the number of rows that have both";
     "regr_avgx(y, x)" => "the average `x` of those rows";
     "regr_avgy(y, x)" => "their average `y`";
@@ -226,6 +228,29 @@ fn extreme(typer: &Typer, name: &str, clauses: Clauses, mut arguments: Vec<Expr>
     clauses.call(typer, name, vec![typer.key(arguments.remove(0))?])
 }
 
+fn any_value(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    if clauses.order_by.is_empty() {
+        return extreme(typer, "min", clauses, arguments);
+    }
+    let clauses = clauses.only_where(typer, arguments[0].clone().is_not_null())?;
+    clauses.call(typer, "first_value", arguments)
+}
+
+fn r_squared(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let [of_x, of_y, square] = ["regr_sxx", "regr_syy", "regr_r2"]
+        .map(|name| clauses.clone().call(typer, name, arguments.clone()));
+    let is_level = typer
+        .binary(of_x?, Gt, lit(0.0))?
+        .and(typer.binary(of_y?, Eq, lit(0.0))?);
+    typer.case(vec![(is_level, lit(1.0))], Some(square?))
+}
+
+fn json_object(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let [key, value] = first(&arguments);
+    let members = string_agg(typer, clauses, vec![json::member(typer, key, value)?])?;
+    json::joined(typer, [lit("{"), members, lit("}")]).map(as_json)
+}
+
 fn by_key(typer: &Typer, is_least: bool, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
     let [value, key] = first(&arguments);
     let has_both = value.clone().is_not_null().and(key.clone().is_not_null());
@@ -335,7 +360,8 @@ fn string_agg(typer: &Typer, mut clauses: Clauses, mut arguments: Vec<Expr>) -> 
     }
     // The values sort by their own type, and a distinct call can be ordered only by its argument.
     clauses = clauses.only_where(typer, value.clone().is_not_null())?;
-    typer.call(
+    super::call(
+        typer,
         "array_to_string",
         vec![clauses.call(typer, "array_agg", vec![value])?, separator],
     )

@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 
 use super::{Entry, ScalarForm, first};
+use crate::functions::has_own_text;
 use crate::typing::{INTERVAL, Typer};
 
 pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
@@ -25,7 +26,7 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "array_any_value(list)" => "the first item that is not null";
     "array_has(list, item)" => "whether the list holds the item";
     "array_has_all(list, items)" => "whether it holds all of them";
-    "array_has_any(list, items)" => "whether it holds one of them";
+    "array_has_any(list, items)" => "whether it holds one of them that is not null", has_any;
     "array_position(list, item [, start])" => "where the item first stands, or else null";
     "array_positions(list, item)" => "a list of all its places";
     "array_append(list, item)" => "the list with the item at its end";
@@ -49,7 +50,7 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "array_except(a, b)" => "the distinct items that only `a` holds";
     "arrays_zip(list [, ...])" => "a list of structs, each with one item of every list";
     "flatten(lists)" => "one list from a list of lists";
-    "array_to_string(list, separator [, missing])" => "the items joined, with `missing` for a null";
+    "array_to_string(list, separator [, missing])" => "the items joined, with `missing` for a null", to_string;
     "array_min(list)" => "the least item";
     "array_max(list)" => "the greatest item";
     "array_sum(list)" => "the sum of the items";
@@ -80,13 +81,38 @@ fn unnest(typer: &Typer, mut arguments: Vec<Expr>) -> Result<Expr> {
     }
 }
 
-fn series(typer: &Typer, function: &str, arguments: Vec<Expr>) -> Result<Expr> {
+fn has_any(typer: &Typer, mut arguments: Vec<Expr>) -> Result<Expr> {
+    if matches!(typer.type_of(&arguments[1])?, DataType::List(_)) {
+        arguments[1] = typer.call("array_compact", vec![arguments[1].clone()])?;
+    }
+    typer.call("array_has_any", arguments)
+}
+
+fn to_string(typer: &Typer, mut arguments: Vec<Expr>) -> Result<Expr> {
+    let list = typer.type_of(&arguments[0])?;
+    if matches!(list, DataType::List(item) if has_own_text(item.data_type())) {
+        arguments[0] = typer.call("as_plain_texts", vec![arguments[0].clone()])?;
+    }
+    typer.call("array_to_string", arguments)
+}
+
+fn series(typer: &Typer, function: &str, mut arguments: Vec<Expr>) -> Result<Expr> {
     let types: Vec<_> = arguments.iter().map(|it| typer.type_of(it)).try_collect()?;
+    let end = lit(if function == "range" {
+        "excluded"
+    } else {
+        "included"
+    });
     if types
         .iter()
         .all(|found| found.is_integer() || found.is_null())
     {
-        return typer.call(function, arguments);
+        if arguments.len() == 1 {
+            arguments.insert(0, lit(0_i64));
+        }
+        arguments.resize(3, lit(1_i64));
+        arguments.push(end);
+        return typer.call("integer_series", arguments);
     }
     if arguments.len() < 3 || types.iter().any(DataType::is_numeric) {
         return plan_err!("{function} takes integers, or two times and an interval");
@@ -96,11 +122,6 @@ fn series(typer: &Typer, function: &str, arguments: Vec<Expr>) -> Result<Expr> {
         zoned @ DataType::Timestamp(_, Some(_)) => zoned,
         _ => crate::typing::TIMESTAMP,
     };
-    let end = lit(if function == "range" {
-        "excluded"
-    } else {
-        "included"
-    });
     let [start, stop] = [start, stop].map(|value| typer.cast(value, &time));
     typer.call(
         "time_series",

@@ -2,14 +2,14 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::{Entry, ScalarForm, constant_text, first, printing};
 use crate::typing::Typer;
 
 pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "character_length(text)" | "len" => "the number of characters, or of a list's items", length;
-    "octet_length(text)" | "strlen" => "the number of bytes";
+    "octet_length(text)" | "strlen" => "the number of bytes", octet_length;
     "bit_length(text)" => "the number of bits";
     "lower(text)" | "lcase" => "the text in lower case";
     "upper(text)" | "ucase" => "the text in upper case";
@@ -18,11 +18,11 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "btrim(text [, characters])" => "the text without spaces, or those characters, at either end";
     "ltrim(text [, characters])" => "as `btrim`, but at the start only";
     "rtrim(text [, characters])" => "as `btrim`, but at the end only";
-    "lpad(text, length [, filler])" => "the text filled up on the left, or cut, to that length";
-    "rpad(text, length [, filler])" => "as `lpad`, filled up on the right";
+    "lpad(text, length [, filler])" => "the text filled up on the left, or cut, to that length", |typer, it| padded(typer, "lpad", it);
+    "rpad(text, length [, filler])" => "as `lpad`, filled up on the right", |typer, it| padded(typer, "rpad", it);
     "left(text, count)" => "the first characters; with a negative count, all but the last";
     "right(text, count)" => "the last characters; with a negative count, all but the first";
-    "substr(text, start [, count])" => "a part of the text, whose first character is at 1";
+    "substr(text, start [, count])" => "a part of the text, whose first character is at 1. With a pattern for `start`, its first group", substring;
     "substr_index(text, delimiter, count)" => "what comes before that occurrence of the delimiter; with a negative count, after it";
     "overlay(text, new, start [, count])" => "the text with a part replaced";
     "strpos(text, part)" => "where the part first stands, from 1, or else 0";
@@ -50,6 +50,7 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "regexp_extract(text, pattern [, group [, flags]])" => "the first match or one of its groups, or else `''`";
     "regexp_substr(text, pattern)" => "the first match, or else null", first_match;
     "regexp_replace(text, pattern, replacement [, flags])" => "the text with the first match replaced, or with the flag `g` each. `\\1` is a group";
+    "regexp_split_to_table(text, pattern [, flags])" => "in a query, a row for each part between matches", |typer, it| super::call(typer, "unnest", vec![typer.call("regexp_split_to_array", it)?]);
     "regexp_split_to_array(text, pattern [, flags])" | "string_split_regex" => "a list of the parts between matches";
     "matches(text, pattern)" => "whether all of the text matches a [Java pattern](functions.md#regular-expressions)";
     "match_groups(text, pattern)" => "a list of the groups of a Java pattern";
@@ -83,8 +84,32 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
 fn length(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
     match typer.type_of(&arguments[0])? {
         DataType::List(_) => typer.call("array_length", arguments),
+        DataType::Binary => octet_length(typer, arguments),
         _ => typer.call("character_length", arguments),
     }
+}
+
+fn octet_length(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
+    match typer.type_of(&arguments[0])? {
+        DataType::Binary => length(typer, vec![typer.call("byte_values", arguments)?]),
+        _ => typer.call("octet_length", arguments),
+    }
+}
+
+/// DataFusion would reserve room for a negative length.
+fn padded(typer: &Typer, function: &str, mut arguments: Vec<Expr>) -> Result<Expr> {
+    let length = arguments[1].clone();
+    let is_negative = typer.binary(length.clone(), Operator::Lt, lit(0_i64))?;
+    arguments[1] = typer.case(vec![(is_negative, lit(0_i64))], Some(length))?;
+    typer.call(function, arguments)
+}
+
+fn substring(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
+    if arguments.len() > 2 || !typer.type_of(&arguments[1])?.is_string() {
+        return typer.call("substr", arguments);
+    }
+    let groups = typer.call("regexp_match", arguments)?;
+    typer.call("array_element", vec![groups, lit(1_i64)])
 }
 
 fn first_match(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {

@@ -17,7 +17,7 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "current_time()" | "localtime" => "the time of day of `run_start`", |typer, _| now(typer, &TIME_OF_DAY);
     "date(value)" => "the value, cast to a date", |typer, mut it| typer.cast(it.remove(0), &DataType::Date32);
     "make_date(year, month, day)" => "that date";
-    "make_time(hour, minute, second)" => "that time of day";
+    "make_time(hour, minute, second)" => "that time of day", make_time;
     "make_timestamp(year, month, day, hour, minute, second)" => "that `timestamp`", make_timestamp;
     "make_interval([years=0, months=0, weeks=0, days=0, hours=0, mins=0, secs=0])" => "the sum of those, as in `make_interval(days => n)`", make_interval;
     "date_part(unit, time)" => "a part of a time or an interval, as `extract(unit from time)` does; also `'dow'`, `'isodow'`, `'doy'`, `'isoyear'`, `'century'` and `'epoch'`", date_part;
@@ -71,12 +71,20 @@ fn interval(months: i32, days: i32, microseconds: i64) -> Expr {
     lit(ScalarValue::IntervalMonthDayNano(Some(value)))
 }
 
-/// A text as the timestamp that it spells, and anything else as it is.
+/// A text as the timestamp that it spells, in UTC if it has a zone, and anything else as it is.
 fn time(typer: &Typer, value: Expr) -> Result<Expr> {
     match typer.type_of(&value)?.is_string() {
-        true => typer.cast(value, &TIMESTAMP),
+        true => typer.cast(typer.cast(value, &timestamptz())?, &TIMESTAMP),
         false => Ok(value),
     }
+}
+
+fn make_time(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
+    if typer.type_of(&arguments[2])?.is_integer() {
+        return typer.call("make_time", arguments);
+    }
+    let on_some_day = [vec![lit(1970), lit(1), lit(1)], arguments].concat();
+    typer.cast(make_timestamp(typer, on_some_day)?, &TIME_OF_DAY)
 }
 
 fn make_timestamp(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
@@ -120,6 +128,12 @@ fn date_part(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
         "decade" => years(10, 0),
         "century" => years(100, (!is_length).into()),
         "millennium" => years(1000, (!is_length).into()),
+        // DataFusion counts a year as twelve months of 30 days.
+        "epoch" if is_length => {
+            let years = typer.cast(of(lit("year"))?, &DataType::Float64)?;
+            let rest_of_years = typer.binary(years, Multiply, lit(5.25 * 86_400.0))?;
+            typer.binary(of(unit)?, Plus, rest_of_years)
+        }
         "dayofweek" => of(lit("dow")),
         "dayofyear" => of(lit("doy")),
         _ => of(unit),

@@ -2,7 +2,9 @@
 
 use anabranch_core::types::TEXT;
 use datafusion::common::Result;
+use datafusion::logical_expr::Operator::{self, Gt, Lt};
 use datafusion::logical_expr::{Expr, lit};
+use itertools::Itertools;
 
 use super::{Entry, ScalarForm, first};
 use crate::typing::Typer;
@@ -13,8 +15,8 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "nvl2(test, given, missing)" => "`given`, or `missing` where `test` is null";
     "nullif(value, other)" => "`value`, or null where it equals `other`";
     "if(condition, yes, no)" | "iff" => "`yes` where the condition is true, and otherwise `no`", choose;
-    "greatest(value [, ...])" => "the greatest value that is not null";
-    "least(value [, ...])" => "the least value that is not null";
+    "greatest(value [, ...])" => "the greatest value that is not null", |typer, it| extreme(typer, "greatest", Gt, it);
+    "least(value [, ...])" => "the least value that is not null", |typer, it| extreme(typer, "least", Lt, it);
     "typeof(value)" => "the name of the value's type", |typer, values| typer.cast(lit(typer.type_names(&values)), &TEXT);
     "cast_to_type(value, model)" => "`value`, cast to the type of `model`";
     "try_cast_to_type(value, model)" => "as `cast_to_type`, or null if it does not convert";
@@ -48,6 +50,22 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
 
 fn coalesce(typer: &Typer, values: Vec<Expr>) -> Result<Expr> {
     typer.call("coalesce", values)
+}
+
+/// Lists and structs compare as they do with the operator by which one `beats` another.
+fn extreme(typer: &Typer, function: &str, beats: Operator, values: Vec<Expr>) -> Result<Expr> {
+    if !typer.type_of(&values[0])?.is_nested() {
+        return typer.call(function, values);
+    }
+    let better = |one: Expr, other: Expr| {
+        let wins = typer.binary(other.clone(), beats, one.clone())?;
+        typer.case(vec![(one.clone().is_null().or(wins), other)], Some(one))
+    };
+    let best = values
+        .into_iter()
+        .map(Ok)
+        .tree_reduce(|one, other| better(one?, other?));
+    best.unwrap_or(Ok(Expr::default()))
 }
 
 fn choose(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {

@@ -1,22 +1,18 @@
-//! Intervals from text, from a factor and from two times, and series of times.
-
-use std::sync::Arc;
+//! Intervals from text, from a factor and from two times.
 
 use anabranch_core::columns::abbreviate;
-use arrow::array::{ArrayRef, IntervalMonthDayNanoArray, ListArray};
+use arrow::array::{ArrayRef, IntervalMonthDayNanoArray};
 use arrow::datatypes::{
     DataType, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
-    TimestampMicrosecondType,
 };
 use chrono::{Datelike, NaiveDateTime};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_datafusion_err};
 
-use super::calendar::{DAY, SECOND, microseconds, plus, time_at, zoned_like};
+use super::calendar::{DAY, SECOND, microseconds, time_at};
 use super::{Arguments, Function, Kind};
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const DAYS_IN_A_MONTH: f64 = 30.0;
-const MAX_SERIES: usize = 10_000_000;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(
@@ -36,17 +32,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[("to", Kind::Time), ("from", Kind::Time)],
         |_| INTERVAL,
         age,
-    ),
-    Function::new(
-        "time_series",
-        &[
-            ("start", Kind::Time),
-            ("stop", Kind::Time),
-            ("step", Kind::Interval),
-            ("end", Kind::Text),
-        ],
-        |given| DataType::new_list(zoned_like(&given[0]), true),
-        series,
     ),
 ];
 
@@ -86,6 +71,11 @@ fn scaled(interval: IntervalMonthDayNano, factor: f64) -> Option<IntervalMonthDa
     let left_over = ((days.fract() + days_of_months.fract()) * DAY as f64).round();
     let whole_days = days.trunc() + days_of_months.trunc() + (left_over / DAY as f64).trunc();
     let rest = ((interval.nanoseconds / 1000) as f64 * factor + left_over % DAY as f64).round();
+    // Nanoseconds reach only 292 years, so a longer time is counted in days.
+    let (whole_days, rest) = match (rest as i64).checked_mul(1000) {
+        Some(_) => (whole_days, rest),
+        None => (whole_days + (rest / DAY as f64).trunc(), rest % DAY as f64),
+    };
     let whole = |value: f64| {
         i32::try_from(value as i64)
             .ok()
@@ -196,33 +186,4 @@ fn by_calendar(earlier: NaiveDateTime, later: NaiveDateTime) -> IntervalMonthDay
         days + borrowed * i32::from(earlier.num_days_in_month()),
         time.rem_euclid(DAY) * 1000,
     )
-}
-
-/// The last argument says whether the stop itself is `included`.
-fn series(arguments: &Arguments) -> Result<ArrayRef> {
-    let steps = arguments.primitives::<IntervalMonthDayNanoType>(2);
-    let lists = arguments.values(|row| {
-        let start = time_at(arguments, 0, row)?;
-        let stop = time_at(arguments, 1, row)?;
-        let next = |time: &NaiveDateTime| plus(*time, steps.value(row));
-        let direction = next(&start).map(|second| start.cmp(&second));
-        let includes_stop = arguments.texts(3).value(row) == "included";
-        let times = std::iter::successors(Some(start), next)
-            .take_while(|time| Some(time.cmp(&stop)) == direction || includes_stop && *time == stop)
-            .take(MAX_SERIES + 1);
-        match times
-            .map(|time| Some(microseconds(time)))
-            .collect::<Vec<_>>()
-        {
-            times if times.len() <= MAX_SERIES && direction.is_some_and(|it| it.is_ne()) => {
-                Ok(Some(times))
-            }
-            _ => exec_err!("a series needs a step that moves, and may have 10,000,000 times"),
-        }
-    })?;
-    Ok(Arc::new(ListArray::from_iter_primitive::<
-        TimestampMicrosecondType,
-        _,
-        _,
-    >(lists)))
 }

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use super::arguments::list_of_text;
 use super::{Arguments, Function, Kind};
 
+const ONE: &[(&str, Kind)] = &[("json", Kind::Text)];
 const BOTH: &[(&str, Kind)] = &[("json", Kind::Text), ("path", Kind::Text)];
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -33,10 +34,34 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |arguments| found::<Int64Array, _>(arguments, |value| Some(items(value).len() as i64)),
     )
     .requiring(1),
-    Function::new("json_keys", BOTH, list_of_text, keys).requiring(1),
+    Function::new("json_keys", BOTH, list_of_text, |arguments| {
+        listed(arguments, |value| {
+            members(value).into_keys().map(Some).collect()
+        })
+    })
+    .requiring(1),
+    Function::new("json_items", ONE, list_of_text, |arguments| {
+        listed(arguments, |value| {
+            items(value)
+                .into_iter()
+                .map(|it| Some(it.get().to_owned()))
+                .collect()
+        })
+    }),
+    Function::new("json_item_texts", ONE, list_of_text, |arguments| {
+        listed(arguments, |value| {
+            items(value).into_iter().map(unquoted).collect()
+        })
+    }),
+    Function::new(
+        "json_typeof",
+        ONE,
+        |_| TEXT,
+        |arguments| found::<StringViewArray, _>(arguments, |value| Some(kind_of(value))),
+    ),
     Function::new(
         "json_valid",
-        &[("json", Kind::Text)],
+        ONE,
         |_| DataType::Boolean,
         |arguments| {
             let texts = arguments.texts(0);
@@ -108,6 +133,17 @@ fn members(value: &RawValue) -> IndexMap<String, &RawValue> {
     serde_json::from_str(value.get()).unwrap_or_default()
 }
 
+fn kind_of(value: &RawValue) -> &'static str {
+    match value.get().bytes().next() {
+        Some(b'{') => "object",
+        Some(b'[') => "array",
+        Some(b'"') => "string",
+        Some(b't' | b'f') => "boolean",
+        Some(b'n') => "null",
+        _ => "number",
+    }
+}
+
 fn unquoted(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
 }
@@ -149,15 +185,10 @@ where
     arguments.each::<A, T>(|row| Ok(values[row].and_then(result)))
 }
 
-fn keys(arguments: &Arguments) -> Result<ArrayRef> {
+fn listed(arguments: &Arguments, list: fn(&RawValue) -> Vec<Option<String>>) -> Result<ArrayRef> {
     let values = each_value(arguments)?;
-    arguments.each_list(|row, keys| {
-        keys.extend(
-            values[row]
-                .into_iter()
-                .flat_map(members)
-                .map(|(key, _)| Some(key)),
-        );
+    arguments.each_list(|row, texts| {
+        texts.extend(values[row].into_iter().flat_map(list));
         Ok(())
     })
 }

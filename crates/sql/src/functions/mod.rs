@@ -11,9 +11,12 @@ mod groups;
 mod intervals;
 mod json;
 mod json_access;
+mod nested;
 mod numbers;
 mod patterns;
+mod plain_text;
 mod regexps;
+mod series;
 mod split;
 mod templates;
 mod text;
@@ -37,8 +40,9 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use arguments::{Arguments, Kind, cast};
+pub(crate) use plain_text::has_own_text;
 
-const FAMILIES: [&[Function]; 14] = [
+const FAMILIES: [&[Function]; 17] = [
     calendar::FUNCTIONS,
     checksums::FUNCTIONS,
     convert::FUNCTIONS,
@@ -46,9 +50,12 @@ const FAMILIES: [&[Function]; 14] = [
     intervals::FUNCTIONS,
     json::FUNCTIONS,
     json_access::FUNCTIONS,
+    nested::FUNCTIONS,
     numbers::FUNCTIONS,
     patterns::FUNCTIONS,
+    plain_text::FUNCTIONS,
     regexps::FUNCTIONS,
+    series::FUNCTIONS,
     split::FUNCTIONS,
     templates::FUNCTIONS,
     text::FUNCTIONS,

@@ -1,10 +1,13 @@
 //! The functions on regular expressions that PostgreSQL and DuckDB have.
 
+use std::sync::Arc;
+
 use anabranch_core::columns::abbreviate;
 use anabranch_core::types::TEXT;
-use arrow::array::{ArrayRef, StringViewArray};
+use arrow::array::{ArrayRef, ListBuilder, StringViewArray, StringViewBuilder};
 use arrow::datatypes::Int64Type;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use itertools::Itertools;
 use regex::{Regex, RegexBuilder};
 
 use super::arguments::list_of_text;
@@ -27,6 +30,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[SUBJECT, PATTERN, ("group", Kind::Integer), FLAGS],
         |_| TEXT,
         extract,
+    )
+    .requiring(2),
+    Function::new(
+        "regexp_match",
+        &[SUBJECT, PATTERN, FLAGS],
+        list_of_text,
+        groups,
     )
     .requiring(2),
     Function::new(
@@ -101,6 +111,25 @@ fn extract(arguments: &Arguments) -> Result<ArrayRef> {
         let found = found.and_then(|found| found.get(group.try_into().ok()?));
         Ok(Some(found.map_or("", |found| found.as_str())))
     })
+}
+
+/// A group that takes no part in the match is null. With no groups, the match itself is the item.
+fn groups(arguments: &Arguments) -> Result<ArrayRef> {
+    let mut pattern =
+        arguments.setting([1, 2], |given @ [_, flags]| match flags.contains('g') {
+            true => exec_err!("regexp_match gives one match, and takes no `g`"),
+            false => compile(given),
+        })?;
+    let matches = arguments.values(|row| {
+        let found = pattern.at(row)?.captures(arguments.texts(0).value(row));
+        Ok(found.map(|found| {
+            let groups = found.iter().skip(usize::from(found.len() > 1));
+            groups.map(|group| Some(group?.as_str())).collect_vec()
+        }))
+    })?;
+    let mut lists = ListBuilder::new(StringViewBuilder::new());
+    lists.extend(matches);
+    Ok(Arc::new(lists.finish()))
 }
 
 /// A match of no length splits nothing at either end.

@@ -1,19 +1,16 @@
-//! Times and numbers to and from text: by PostgreSQL's masks, by `%` codes, and as a cast does.
+//! Times and numbers to and from text: by PostgreSQL's masks and by `%` codes.
 
 use anabranch_core::columns::abbreviate;
 use anabranch_core::types::TEXT;
 use anabranch_masks::{PostgresNumberMask, PostgresTimeMask};
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, TimestampMicrosecondArray};
-use arrow::datatypes::{
-    DataType, DurationMicrosecondType, IntervalMonthDayNanoType, Time64MicrosecondType, TimeUnit,
-};
+use arrow::array::{ArrayRef, StringViewArray, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, TimeUnit};
 use chrono::NaiveDateTime;
 use chrono::format::{Item, Parsed, StrftimeItems};
 use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
 
-use super::arguments::cast;
-use super::calendar::{DAY, SECOND, microseconds, time_at};
+use super::calendar::{microseconds, time_at};
 use super::value::Value;
 use super::{Arguments, Function, Kind};
 
@@ -49,12 +46,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
         read_time,
     )
     .requiring(2),
-    Function::new(
-        "time_as_text",
-        &[("time", Kind::Anything)],
-        |_| TEXT,
-        time_as_text,
-    ),
     Function::new(
         "with_places",
         &[("number", Kind::Number), ("places", Kind::Integer)],
@@ -185,85 +176,4 @@ fn with_places(arguments: &Arguments) -> Result<ArrayRef> {
         let number = Value::at(arguments.array(0), row).double();
         Ok(number.map(|number| format!("{number:.0$}", places as usize)))
     })
-}
-
-fn time_as_text(arguments: &Arguments) -> Result<ArrayRef> {
-    let values = arguments.array(0);
-    match values.data_type() {
-        DataType::Interval(_) => {
-            let intervals = values.as_primitive::<IntervalMonthDayNanoType>();
-            arguments.each::<StringViewArray, _>(|row| {
-                let it = intervals.value(row);
-                Ok(Some(length(
-                    it.months,
-                    it.days.into(),
-                    it.nanoseconds / 1000,
-                )))
-            })
-        }
-        DataType::Duration(_) => {
-            let values = cast(values, &DataType::Duration(TimeUnit::Microsecond))?;
-            let durations = values.as_primitive::<DurationMicrosecondType>();
-            arguments.each::<StringViewArray, _>(|row| {
-                Ok(Some(length(
-                    0,
-                    durations.value(row) / DAY,
-                    durations.value(row) % DAY,
-                )))
-            })
-        }
-        DataType::Time64(_) => {
-            let values = cast(values, &DataType::Time64(TimeUnit::Microsecond))?;
-            let times = values.as_primitive::<Time64MicrosecondType>();
-            arguments.each::<StringViewArray, _>(|row| Ok(Some(on_clock(times.value(row)))))
-        }
-        other => {
-            let zone = if matches!(other, DataType::Timestamp(_, Some(_))) {
-                "+00"
-            } else {
-                ""
-            };
-            let plain = cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
-            arguments.each::<StringViewArray, _>(|row| {
-                let written = |time: NaiveDateTime| {
-                    format!(
-                        "{} {}{zone}",
-                        time.date(),
-                        on_clock(microseconds(time).rem_euclid(DAY))
-                    )
-                };
-                Ok(Value::at(&plain, row).time().map(written))
-            })
-        }
-    }
-}
-
-/// `hh:mm:ss`, and as many places as it needs.
-fn on_clock(microseconds: i64) -> String {
-    let sign = if microseconds < 0 { "-" } else { "" };
-    let seconds = (microseconds / SECOND).abs();
-    let fraction = format!(".{:06}", (microseconds % SECOND).abs());
-    let fraction = fraction.trim_end_matches(['0', '.']);
-    let [hours, minutes, seconds] = [seconds / 3600, seconds / 60 % 60, seconds % 60];
-    format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}")
-}
-
-/// An interval as PostgreSQL writes it.
-fn length(months: i32, days: i64, microseconds: i64) -> String {
-    let months = i64::from(months);
-    let units = [(months / 12, "year"), (months % 12, "mon"), (days, "day")];
-    let units = units.into_iter().filter(|(count, _)| *count != 0);
-    let plural = |count| if count == 1 { "" } else { "s" };
-    let mut parts = units
-        .map(|(n, unit)| format!("{n} {unit}{}", plural(n)))
-        .collect_vec();
-    if microseconds != 0 || parts.is_empty() {
-        parts.push(on_clock(microseconds));
-    }
-    for at in 1..parts.len() {
-        if parts[at - 1].starts_with('-') && !parts[at].starts_with('-') {
-            parts[at].insert(0, '+');
-        }
-    }
-    parts.join(" ")
 }

@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use super::relation::read_by;
 use crate::describe::describe;
 use crate::expression::Expression;
-use crate::typing::Typer;
+use crate::typing::{Typer, json_column};
 
 /// Each level of correlated subqueries can multiply a query's size.
 const MAX_COLUMNS: usize = 100_000;
@@ -35,19 +35,24 @@ struct Column {
     origin: Origin,
 }
 
-/// What is known of the table that a column's values come from.
+/// What is known of where a column's values come from.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub rows: f64,
     /// A guess at how many different values there are.
     pub values: f64,
+    pub holds_json: bool,
 }
 
 impl Origin {
     const UNKNOWN: Self = Self::of_table(f64::INFINITY);
 
     pub const fn of_table(rows: f64) -> Self {
-        Self { rows, values: rows }
+        Self {
+            rows,
+            values: rows,
+            holds_json: false,
+        }
     }
 }
 
@@ -63,7 +68,13 @@ impl Columns {
 
     pub fn typer(&mut self) -> Typer {
         let schema = self.schema.get_or_insert_with(|| {
-            let fields = self.all.iter().map(|(name, it)| field(name, &it.data_type));
+            let fields = self
+                .all
+                .iter()
+                .map(|(name, it)| match it.origin.holds_json {
+                    true => json_column(field(name, &it.data_type)),
+                    false => field(name, &it.data_type),
+                });
             // A schema is refused only for a repeated name.
             Arc::new(DFSchema::try_from(schema_of(fields)).unwrap_or_else(|_| DFSchema::empty()))
         });
@@ -115,7 +126,11 @@ impl Columns {
         let typer = self.typer();
         let added = values.into_iter().map(|value| {
             let stored = Expression::new(value.clone(), &typer.type_of(value)?).data_type;
-            Ok(self.add_from(&abbreviate(&describe(value)), &stored, self.origin(value)))
+            let origin = Origin {
+                holds_json: typer.holds_json(value),
+                ..self.origin(value)
+            };
+            Ok(self.add_from(&abbreviate(&describe(value)), &stored, origin))
         });
         added.collect()
     }
@@ -129,6 +144,7 @@ impl Columns {
         let widest = origins.reduce(|one, other| Origin {
             rows: one.rows.max(other.rows),
             values: one.values.max(other.values),
+            holds_json: false,
         });
         widest.unwrap_or(Origin::of_table(1.0))
     }

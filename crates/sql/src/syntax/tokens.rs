@@ -10,6 +10,7 @@ use arrow::util::display::array_value_to_string;
 use chrono::NaiveDate;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use itertools::Itertools;
 
 use super::dialect::OurDialect;
 
@@ -57,6 +58,7 @@ impl Params {
 pub(super) fn prepared(text: &str, params: &Params) -> Result<Vec<TokenWithSpan>, Diagnostic> {
     let written = tokenize(text)?;
     refuse_bare_date(&written)?;
+    refuse_foreign_forms(&written)?;
     let operators = written.iter().filter(|token| is_operator(&token.token));
     if operators.count() > MAX_OPERATORS {
         let long = Diagnostic::new(format!("this SQL has more than {MAX_OPERATORS} operators"));
@@ -79,14 +81,28 @@ pub(super) fn prepared(text: &str, params: &Params) -> Result<Vec<TokenWithSpan>
 
 /// The token at `at`, or what stands for it where the parser lacks a form.
 fn respelt(tokens: &[TokenWithSpan], at: usize) -> Result<Vec<Token>, Diagnostic> {
-    use Keyword::{ASOF, BOTH, FROM, GLOBAL, INNER, JOIN, LEADING, LEFT, SELECT, TRAILING};
+    use Keyword::{
+        AS, ASOF, BOTH, FROM, GLOBAL, INNER, JOIN, LEADING, LEFT, MATERIALIZED, NOT, SELECT,
+        TRAILING,
+    };
     let token = tokens[at].token.clone();
     let next = tokens.get(at + 1).map_or(Keyword::NoKeyword, keyword);
+    let previous = at
+        .checked_sub(1)
+        .map_or(Keyword::NoKeyword, |at| keyword(&tokens[at]));
+    let opens = |ahead: usize| {
+        tokens
+            .get(at + ahead)
+            .is_some_and(|it| it.token == Token::LParen)
+    };
     let follows_bracket = at > 0 && tokens[at - 1].token == Token::LParen;
     Ok(match (keyword(&tokens[at]), next) {
         // The parser marks a join as global, which has no other use here.
         (ASOF, JOIN | LEFT | INNER) => vec![Token::make_keyword("GLOBAL")],
         (GLOBAL, JOIN | LEFT | INNER) => return Err(Diagnostic::new("`global` is not supported")),
+        // Each table of a `with` is worked out once, and a hint changes no row.
+        (NOT, MATERIALIZED) if previous == AS && opens(2) => Vec::new(),
+        (MATERIALIZED, _) if [AS, NOT].contains(&previous) && opens(1) => Vec::new(),
         (LEADING | TRAILING | BOTH, FROM) if follows_bracket => {
             vec![token, Token::SingleQuotedString(" ".to_owned())]
         }
@@ -175,6 +191,37 @@ fn refuse_bare_date(tokens: &[TokenWithSpan]) -> Result<(), Diagnostic> {
         ),
         None => Ok(()),
     }
+}
+
+/// Names the forms of DuckDB's that the parser would call a mistake in the syntax.
+fn refuse_foreign_forms(tokens: &[TokenWithSpan]) -> Result<(), Diagnostic> {
+    use Keyword::{
+        ASOF, CURRENT, EXCLUDE, FOLLOWING, FULL, GROUP, NO, ON, PIVOT, PRECEDING, RIGHT, ROW, TIES,
+        UNPIVOT,
+    };
+    for (first, second, third) in tokens.iter().map(keyword).tuple_windows() {
+        let (form, help) = match (first, second, third) {
+            (PIVOT, _, ON) => (
+                "`pivot t on`",
+                "write `from t pivot (sum(x) for k in ('a', 'b'))`, or use the verb `pivot`",
+            ),
+            (UNPIVOT, _, ON) => (
+                "`unpivot t on`",
+                "write `from t unpivot (value for name in (a, b))`",
+            ),
+            (ASOF, RIGHT | FULL, _) => (
+                "a right or a full `asof join`",
+                "use `asof join` or `asof left join`",
+            ),
+            (PRECEDING | FOLLOWING | ROW, EXCLUDE, CURRENT | GROUP | TIES | NO) => (
+                "a frame's `exclude`",
+                "add up the frames before and after the row",
+            ),
+            _ => continue,
+        };
+        return Err(Diagnostic::new(format!("{form} is not supported")).help(help));
+    }
+    Ok(())
 }
 
 fn is_operator(token: &Token) -> bool {

@@ -9,15 +9,16 @@ use datafusion::logical_expr::{Expr, cast, try_cast};
 
 use super::conversion::Conversion;
 use super::{DURATION, INTERVAL, Typer, constants, nested};
+use crate::functions::has_own_text;
 
 impl Typer {
     pub fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {
-        use DataType::{Duration, Interval, Time64, Timestamp, Utf8};
+        use DataType::{Duration, Interval, Utf8};
         let from = self.type_of(&value)?;
         constants::fold(match (&from, to) {
             _ if from == *to => return Ok(value),
-            (Timestamp(..) | Time64(_) | Interval(_) | Duration(_), _) if to.is_string() => {
-                return self.cast(self.call("time_as_text", vec![value])?, to);
+            _ if has_own_text(&from) && to.is_string() => {
+                return self.cast(self.call("as_plain_text", vec![value])?, to);
             }
             (_, Interval(_) | Duration(_)) if from.is_string() => {
                 return self.cast(self.call("text_as_interval", vec![value])?, to);
@@ -32,7 +33,7 @@ impl Typer {
             _ if nested::has_struct(&from) && nested::has_struct(to) => {
                 nested::cast_by_name(value, &from, to)?
             }
-            _ => cast(value, castable(&from, to)?),
+            _ => cast(readable(value, &from, to)?, castable(&from, to)?),
         })
     }
 
@@ -42,8 +43,19 @@ impl Typer {
         if to.is_string() && !from.is_binary() || from == *to {
             return self.cast(value, to);
         }
-        constants::fold(try_cast(value, castable(&from, to)?))
+        constants::fold(try_cast(readable(value, &from, to)?, castable(&from, to)?))
     }
+}
+
+/// `value`, as Arrow's cast should get it.
+fn readable(value: Expr, from: &DataType, to: &DataType) -> Result<Expr> {
+    let is_time = matches!(to, DataType::Timestamp(..) | DataType::Date32);
+    let keeps_zone = matches!(to, DataType::Timestamp(_, Some(_)));
+    let conversion = Conversion::TimeText { keeps_zone };
+    if from.is_string() && is_time && !conversion.has_made(&value) {
+        return constants::fold(conversion.of(value));
+    }
+    Ok(value)
 }
 
 fn castable(from: &DataType, to: &DataType) -> Result<DataType> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_core::types::TEXT;
 use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -15,7 +16,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::{DURATION, INTERVAL};
+use super::{DURATION, INTERVAL, time_texts};
 
 const MICROSECONDS_IN_A_DAY: i64 = 86_400_000_000;
 const DAYS_IN_A_MONTH: i64 = 30;
@@ -30,18 +31,37 @@ pub(super) enum Conversion {
     ToDuration,
     /// A duration in days, and what is left of it.
     ToInterval,
+    /// The text of a time, as Arrow can read it.
+    TimeText { keeps_zone: bool },
+    /// Changes nothing, and says that a text is JSON.
+    Json,
+    /// Changes nothing, and takes that back.
+    PlainText,
 }
 
 impl Conversion {
     pub fn of(self, value: Expr) -> Expr {
-        ScalarUDF::new_from_impl(Function(self, Signature::any(1, Volatility::Immutable)))
-            .call(vec![value])
+        // A constant in the place of the call would no longer be known as JSON.
+        let volatility = match self {
+            Self::Json => Volatility::Stable,
+            _ => Volatility::Immutable,
+        };
+        ScalarUDF::new_from_impl(Function(self, Signature::any(1, volatility))).call(vec![value])
+    }
+
+    /// Whether `value` is the result of this conversion.
+    pub fn has_made(self, value: &Expr) -> bool {
+        taken_apart(value).is_some_and(|(conversion, _)| conversion == self)
     }
 
     fn apply(self, values: &ArrayRef) -> Result<ArrayRef> {
         Ok(match self {
             Self::OneNan => with_one_nan(values),
             Self::OneZero => normalize_float_zero(values),
+            Self::TimeText { keeps_zone } => {
+                time_texts::respelt(cast(values, &TEXT)?.as_string_view(), keeps_zone)
+            }
+            Self::Json | Self::PlainText => values.clone(),
             Self::ToDuration => {
                 let intervals = cast(values, &INTERVAL)?;
                 let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
@@ -59,15 +79,18 @@ impl Conversion {
     }
 }
 
-/// The value inside `expr`, if that is a conversion whose result equals it.
-pub(crate) fn unconverted(expr: &Expr) -> Option<&Expr> {
+fn taken_apart(expr: &Expr) -> Option<(Conversion, &Expr)> {
     let Expr::ScalarFunction(call) = expr else {
         return None;
     };
     let Function(conversion, _) = call.func.inner().downcast_ref()?;
-    call.args
-        .first()
-        .filter(|_| matches!(conversion, Conversion::OneNan | Conversion::OneZero))
+    Some((*conversion, call.args.first()?))
+}
+
+/// The value inside `expr`, if that is a conversion whose result equals it.
+pub(crate) fn unconverted(expr: &Expr) -> Option<&Expr> {
+    let (conversion, value) = taken_apart(expr)?;
+    matches!(conversion, Conversion::OneNan | Conversion::OneZero).then_some(value)
 }
 
 /// The same values, with one kind of NaN.
@@ -128,8 +151,10 @@ impl ScalarUDFImpl for Function {
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
         Ok(match self.0 {
             Conversion::OneNan | Conversion::OneZero => args[0].clone(),
+            Conversion::Json | Conversion::PlainText => args[0].clone(),
             Conversion::ToDuration => DURATION,
             Conversion::ToInterval => INTERVAL,
+            Conversion::TimeText { .. } => TEXT,
         })
     }
 

@@ -7,20 +7,20 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::Expr;
 
 use super::conversion::Conversion::{self, OneNan, OneZero};
 use super::conversion::unconverted;
+use super::type_of;
 
 /// Evens out the NaNs that `expr` computes, and the zeros that it matches. Its types must already
 /// be coerced.
 pub(super) fn evened(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let settle = |part: Expr| {
         let may_make_nan = match &part {
-            Expr::Cast(cast) if cast.expr.try_as_col().is_some() => cast
-                .expr
-                .get_type(schema)
-                .is_ok_and(|from| from.is_string()),
+            Expr::Cast(cast) if cast.expr.try_as_col().is_some() => {
+                type_of(&cast.expr, schema).is_ok_and(|from| from.is_string())
+            }
             Expr::TryCast(_) | Expr::ScalarFunction(_) => unconverted(&part).is_none(),
             other => is_arithmetic(other),
         };
@@ -51,7 +51,7 @@ pub fn with_even_keys(mut call: Expr, schema: &DFSchema) -> Expr {
 }
 
 fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
-    expr.get_type(schema).is_ok_and(|found| found.is_floating())
+    type_of(expr, schema).is_ok_and(|found| found.is_floating())
 }
 
 fn even(conversion: Conversion, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {

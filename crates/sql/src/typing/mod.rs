@@ -10,22 +10,24 @@ mod comparisons;
 mod constants;
 mod conversion;
 mod floats;
+mod json;
 mod nested;
+mod outline;
 mod peers;
+mod time_texts;
 mod times;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::columns::type_name;
+use anabranch_core::columns::{abbreviate, type_name};
 use anabranch_core::types::{TEXT, canonical};
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use chrono::{DateTime, Utc};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchemaRef, Result, internal_err, plan_datafusion_err, plan_err};
-use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, ScalarUDF, binary_expr};
+use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF, binary_expr, lit};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use itertools::Itertools;
 
@@ -33,7 +35,10 @@ use crate::functions;
 pub(crate) use conversion::unconverted;
 pub use conversion::with_one_nan;
 pub use floats::with_even_keys;
+pub(crate) use json::{as_json, json_column};
 pub(crate) use nested::{by_name, has_struct};
+use outline::stand_in;
+pub(crate) use outline::type_of;
 
 pub(crate) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -64,10 +69,7 @@ pub(crate) struct Typer {
 
 impl Typer {
     pub fn type_of(&self, value: &Expr) -> Result<DataType> {
-        match arithmetic::result_type(value) {
-            Some(known) => Ok(known),
-            None => value.get_type(&self.schema),
-        }
+        type_of(value, &self.schema)
     }
 
     /// The types of `values`, as a message lists them.
@@ -94,28 +96,32 @@ impl Typer {
         constants::fold(node)
     }
 
-    /// DataFusion walks and names all of an operand to learn its type, which takes very long in a
-    /// long sum. So it is shown an operator between stand-ins.
+    /// An operator is shown to DataFusion between stand-ins, which are then replaced again.
     fn with_implied_casts(&self, node: Expr) -> Result<Expr> {
         let mut rewriter = TypeCoercionRewriter::new(&self.schema);
-        if !matches!(node, Expr::BinaryExpr(_)) {
-            return Ok(rewriter.f_up(node)?.data);
-        }
+        let operator = match &node {
+            Expr::BinaryExpr(both) => both.op.to_string().to_lowercase(),
+            Expr::Case(_) => "case".to_owned(),
+            Expr::InList(_) => "in".to_owned(),
+            Expr::Like(_) => "like".to_owned(),
+            Expr::Negative(_) => "-".to_owned(),
+            _ => return Ok(rewriter.f_up(node)?.data),
+        };
         let mut hidden = HashMap::new();
+        let mut operands = Vec::new();
         let outline = node.map_children(|operand| {
-            if operand.as_literal().is_some() {
-                return Ok(Transformed::no(operand));
-            }
             let id = hidden.len().to_string();
-            let field = Arc::new(Field::new("", self.type_of(&operand)?, true));
-            hidden.insert(id.clone(), operand);
-            Ok(Transformed::yes(Expr::Placeholder(
-                Placeholder::new_with_field(id, Some(field)),
-            )))
+            let shown = stand_in(&operand, &id, &self.schema)?;
+            hidden.insert(id, operand);
+            operands.push(shown.clone());
+            Ok(Transformed::yes(shown))
         })?;
-        let whole = rewriter.f_up(outline.data)?.data.transform_up(|part| {
+        let coerced = rewriter
+            .f_up(outline.data)
+            .map_err(|_| self.cannot_take(&format!("`{operator}`"), &operands))?;
+        let whole = coerced.data.transform_up(|part| {
             Ok(match &part {
-                Expr::Placeholder(stand_in) => Transformed::yes(hidden[&stand_in.id].clone()),
+                Expr::Placeholder(shown) => Transformed::yes(hidden[&shown.id].clone()),
                 _ => Transformed::no(part),
             })
         })?;
@@ -154,7 +160,8 @@ impl Typer {
 
     fn apply(&self, function: &Arc<ScalarUDF>, mut arguments: Vec<Expr>) -> Result<Expr> {
         peers::align_arguments(self, function.name(), &mut arguments)?;
-        let fields = arguments.iter().map(|it| Ok(it.to_field(&self.schema)?.1));
+        let field = |it| Ok(Arc::new(Field::new("", self.type_of(it)?, true)));
+        let fields = arguments.iter().map(field);
         let fields = fields.collect::<Result<Vec<_>>>()?;
         if functions::own(function.name()) != Some(function) {
             datafusion::logical_expr::type_coercion::functions::fields_with_udf(
@@ -171,7 +178,10 @@ impl Typer {
         name: &str,
         arguments: &[Expr],
     ) -> datafusion::error::DataFusionError {
-        plan_datafusion_err!("{name} cannot take ({})", self.type_names(arguments))
+        plan_datafusion_err!(
+            "{name} cannot take ({})",
+            abbreviate(&self.type_names(arguments))
+        )
     }
 
     pub fn binary(&self, left: Expr, operator: Operator, right: Expr) -> Result<Expr> {
@@ -189,6 +199,13 @@ impl Typer {
             | Operator::BitwiseXor
             | Operator::BitwiseShiftLeft
             | Operator::BitwiseShiftRight => arithmetic::on_bits(self, left, operator, right),
+            Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq
+                if self.type_of(&left)?.is_nested() && self.type_of(&right)?.is_nested() =>
+            {
+                let common = self.common_type([&left, &right].into_iter())?;
+                let both = vec![self.cast(left, &common)?, self.cast(right, &common)?];
+                self.binary(self.call("compare_nested", both)?, operator, lit(0_i64))
+            }
             _ => self.settle(binary_expr(left, operator, right)),
         }
     }

@@ -108,7 +108,11 @@ fn is_time(found: &DataType) -> bool {
 fn our_choice(types: &[DataType], role: Role) -> Result<Option<DataType>> {
     let has = |is_it: fn(&DataType) -> bool| types.iter().any(is_it);
     if has(is_time) && has(DataType::is_numeric) {
-        return plan_err!("a date does not mix with a number; write a date as date '2026-03-01'");
+        let has_date = types.contains(&DataType::Date32);
+        let time = if has_date { "date" } else { "timestamp" };
+        return plan_err!(
+            "a {time} does not mix with a number; write a {time} as {time} '2026-03-01'"
+        );
     }
     let has_duration = has(|found| matches!(found, DataType::Duration(_)));
     let has_interval = has(|found| matches!(found, DataType::Interval(_)));

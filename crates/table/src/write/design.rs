@@ -275,7 +275,8 @@ fn matching(column: &Field, known: &str, table: &Table) -> Result<String, Diagno
     let theirs = type_name(stored);
     let mismatch = Diagnostic::new(format!(
         "`{known}` is {theirs} in the table {name}, and {ours} in the input"
-    ));
+    ))
+    .of_wrong_type();
     Err(mismatch.help(
         "give it the table's type, under `columns` in the `read` or with a cast in a `derive`",
     ))
@@ -288,7 +289,7 @@ fn new_column(column: &Field) -> Result<StructField, Diagnostic> {
             column.name(),
             type_name(column.data_type())
         );
-        Diagnostic::new(unfit).help(
+        Diagnostic::new(unfit).of_wrong_type().help(
             "give it another type, under `columns` in the `read` or with a cast in a `derive`",
         )
     })

@@ -80,7 +80,8 @@ fn with_unique(
         return Err(Diagnostic::new(format!(
             "`{key}` is {}, which cannot be a key",
             columns::type_name(&changes.type_of(key))
-        )));
+        ))
+        .of_wrong_type());
     }
     let rows = with_whole_keys(step, changes, keys);
     let rows = step.grouped(&rows, keys);

@@ -261,6 +261,7 @@ impl Partition {
             let found = input.type_of(&key);
             step.recover(method.accepts(&found).then_some(key).ok_or_else(|| {
                 name.error(format!("this method cannot place by {}", type_name(&found)))
+                    .of_wrong_type()
             }))
         });
         keys.collect_vec().into_iter().collect()
@@ -301,10 +302,12 @@ impl Partition {
             (Some(sql), None) => {
                 let number = step.row_expression(sql, &input.scope());
                 if !number.data_type.is_integer() && !number.data_type.is_null() {
-                    let error = sql.error(format!(
-                        "a partition's number must be an integer, and this is {}",
-                        type_name(&number.data_type)
-                    ));
+                    let error = sql
+                        .error(format!(
+                            "a partition's number must be an integer, and this is {}",
+                            type_name(&number.data_type)
+                        ))
+                        .of_wrong_type();
                     return Err(error.help("divide with `//`, or cast it to bigint"));
                 }
                 let keys = number.columns().sorted().map(str::to_owned).collect();

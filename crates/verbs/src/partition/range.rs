@@ -100,10 +100,12 @@ fn given_bounds(
 ) -> Result<RecordBatch, Diagnostic> {
     let typed = keys.iter().map(|SortKey { column, .. }| {
         let unnamed = || {
-            bounds.error(format!(
-                "bounds cannot be written for {}",
-                type_name(&input.type_of(column))
-            ))
+            bounds
+                .error(format!(
+                    "bounds cannot be written for {}",
+                    type_name(&input.type_of(column))
+                ))
+                .of_wrong_type()
         };
         Ok::<_, Diagnostic>((
             column.clone(),

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use anabranch_core::Result;
 use anabranch_core::batches::{blocks, concat};
 use anabranch_core::columns::{self, columns, schema_of};
-use anabranch_core::condition::Condition;
 use anabranch_core::error::out_of_memory;
 use anabranch_core::names::shown;
 use anabranch_sql::Expression;
@@ -31,9 +30,10 @@ use itertools::Itertools;
 use self::ranges::RangeJoin;
 use super::bridge::{self, Feed};
 use super::buckets::{BUCKETS, buckets_of};
+use super::repeats::with_fewer_repeats;
 use super::{StreamOperator, pair, released};
 use crate::exchange::scatter;
-use crate::plan::Demand;
+use crate::plan::{Demand, Passage};
 use crate::runtime::{Batches, Held, Input, Output, Task};
 
 /// What a row costs in the hash table, beside its values.
@@ -42,6 +42,7 @@ const ENTRY_BYTES: usize = 24;
 const MAX_CUTS: u64 = 5;
 
 /// The two inputs have no column name in common.
+#[derive(Clone)]
 pub(crate) struct Join {
     pub kind: JoinType,
     /// Each side's keys, of the same types.
@@ -54,11 +55,12 @@ pub(crate) struct Join {
     pub condition: Option<Expression>,
     /// The inequalities and that condition, as they were written.
     pub terms: Vec<String>,
-    /// The side that is expected to be smaller.
-    pub build: usize,
+    /// For each side.
+    pub estimated_rows: [u64; 2],
 }
 
 /// `left operator right`, between columns of one type.
+#[derive(Clone)]
 pub(crate) struct Inequality {
     pub columns: [String; 2],
     pub operator: Operator,
@@ -77,7 +79,7 @@ impl StreamOperator for Join {
             .to_string()
             .to_lowercase()
             .replace("left", "left ");
-        let table = ["left", "right"][self.build];
+        let table = ["left", "right"][self.build()];
         let on = if terms.is_empty() { "" } else { " on " };
         format!(
             "{} join{on}{terms}, holding the {table} side",
@@ -96,17 +98,23 @@ impl StreamOperator for Join {
             .and(self.condition.iter().flat_map(Expression::columns))
     }
 
-    fn condition(&self, wanted: &Condition, position: usize, input: &Schema) -> Condition {
+    fn passage(&self, position: usize) -> Passage<'_> {
         // Where a side's row is missing, nulls would stand in its place.
         let is_padded = matches!(
             (self.kind, position),
             (JoinType::Full, _) | (JoinType::Left, 1) | (JoinType::Right, 0)
         );
         if is_padded {
-            Condition::ALWAYS
+            Passage::Closed
         } else {
-            wanted.over(&|column| input.column_with_name(column).map(|_| column))
+            Passage::Open
         }
+    }
+
+    fn thinned(&self, position: usize, share: f64) -> Option<Arc<dyn StreamOperator>> {
+        let mut thinned = self.clone();
+        thinned.estimated_rows[position] = (self.estimated_rows[position] as f64 * share) as u64;
+        Some(Arc::new(thinned))
     }
 
     fn holds_rows(&self) -> bool {
@@ -117,18 +125,19 @@ impl StreamOperator for Join {
         let (left, right) = pair(inputs)?;
         let schemas = [left.schema().clone(), right.schema().clone()];
         let mut sides = [left.batches(), right.batches()];
+        let build = self.build();
         let mut table = Vec::new();
         let mut bytes = 0;
         while bytes <= task.run.working_memory {
-            let Some(batch) = sides[self.build].try_next().await? else {
-                sides[self.build] = released(table);
-                return self.join(task, &schemas, sides, self.build, output).await;
+            let Some(batch) = sides[build].try_next().await? else {
+                sides[build] = released(table);
+                return self.join(task, &schemas, sides, build, output).await;
             };
             table.push(task.run.store.hold(batch)?);
             bytes += table_bytes(&table[table.len() - 1..]);
         }
-        let rest = std::mem::replace(&mut sides[self.build], stream::empty().boxed());
-        sides[self.build] = released(table).chain(rest).boxed();
+        let rest = std::mem::replace(&mut sides[build], stream::empty().boxed());
+        sides[build] = released(table).chain(rest).boxed();
 
         let mut pending = self.cut(task, sides, 1).await?;
         while let Some((buckets, cuts)) = pending.pop() {
@@ -159,6 +168,15 @@ fn table_bytes(batches: &[Held]) -> usize {
 }
 
 impl Join {
+    /// The side to hold in memory.
+    fn build(&self) -> usize {
+        usize::from(self.is_as_of || self.estimated_rows[1] <= self.estimated_rows[0])
+    }
+
+    fn is_by_keys_alone(&self) -> bool {
+        !self.keys[0].is_empty() && self.inequalities.is_empty() && self.condition.is_none()
+    }
+
     /// The pairs of buckets, each with the number of cuts that made it, which also seeds the hash.
     async fn cut(
         &self,
@@ -211,7 +229,13 @@ impl Join {
         build: usize,
         output: &mut Output,
     ) -> Result<()> {
-        let [left, right] = sides;
+        let [left, mut right] = sides;
+        // The hash join would list every pair of equal keys, where only one match counts.
+        if matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti) && self.is_by_keys_alone() {
+            let keys = self.keys[1].clone();
+            let most_bytes = task.run.working_memory / 8;
+            right = with_fewer_repeats(right, schemas[1].clone(), keys, most_bytes)?;
+        }
         let (table, probe, kind) = if build == 0 {
             (left, right, self.kind)
         } else {

@@ -2,11 +2,14 @@
 
 mod packed;
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use anabranch_core::Result;
 use anabranch_core::columns::{batch_of, column};
 use anabranch_core::types::comparable;
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{interleave, partition};
+use arrow::compute::{SortOptions, interleave, is_null, partition};
 use arrow::datatypes::{DataType, Schema};
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use itertools::Itertools;
@@ -29,16 +32,23 @@ pub fn is_sortable(data_type: &DataType) -> bool {
 
 impl KeyEncoder {
     pub fn new(schema: &Schema, keys: &[SortKey]) -> Result<Self> {
-        let fields = keys.iter().map(|key| {
-            let data_type = schema.field_with_name(&key.column)?.data_type();
-            let data_type = if data_type.is_floating() {
-                DataType::Float64
-            } else {
-                data_type.clone()
-            };
-            Ok(SortField::new_with_options(data_type, key.options))
-        });
-        let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
+        let field = SortField::new_with_options;
+        let mut fields = Vec::new();
+        for SortKey { column, options } in keys {
+            match schema.field_with_name(column)?.data_type().clone() {
+                float if float.is_floating() => fields.push(field(DataType::Float64, *options)),
+                // A null inside the value is the greatest, wherever a null in its place goes.
+                nested if nested.is_nested() => fields.extend([
+                    field(
+                        DataType::Boolean,
+                        SortOptions::new(options.nulls_first, false),
+                    ),
+                    field(nested, options.with_nulls_first(options.descending)),
+                ]),
+                other => fields.push(field(other, *options)),
+            }
+        }
+        let converter = RowConverter::new(fields)?;
         Ok(Self {
             keys: keys.to_vec(),
             converter,
@@ -50,22 +60,24 @@ impl KeyEncoder {
     }
 
     pub fn key(&self, batch: &RecordBatch, row: usize) -> Result<OwnedRow> {
-        let arrays = self
-            .keys
-            .iter()
-            .map(|key| comparable(&column(batch, &key.column)?.slice(row, 1)));
-        Ok(self
-            .converter
-            .convert_columns(&arrays.collect::<Result<Vec<_>>>()?)?
-            .row(0)
-            .owned())
+        let arrays = self.arrays_of(batch, row..row + 1)?;
+        Ok(self.converter.convert_columns(&arrays)?.row(0).owned())
     }
 
     fn arrays(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.keys
-            .iter()
-            .map(|key| comparable(column(batch, &key.column)?))
-            .collect()
+        self.arrays_of(batch, 0..batch.num_rows())
+    }
+
+    fn arrays_of(&self, batch: &RecordBatch, rows: Range<usize>) -> Result<Vec<ArrayRef>> {
+        let mut arrays: Vec<ArrayRef> = Vec::new();
+        for key in &self.keys {
+            let values = column(batch, &key.column)?.slice(rows.start, rows.len());
+            if values.data_type().is_nested() {
+                arrays.push(Arc::new(is_null(&values)?));
+            }
+            arrays.push(comparable(&values)?);
+        }
+        Ok(arrays)
     }
 
     /// The first `limit` rows of `batches` in order, `chunk_rows` at a time. Ties keep their order.

@@ -48,6 +48,13 @@ impl OrderKey {
     }
 }
 
+fn is_literal(syntax: &ast::Expr) -> bool {
+    match syntax {
+        ast::Expr::UnaryOp { expr, .. } => is_literal(expr),
+        other => matches!(other, ast::Expr::Value(_)),
+    }
+}
+
 impl QueryBinder<'_> {
     pub(super) fn term(
         &mut self,
@@ -57,6 +64,11 @@ impl QueryBinder<'_> {
     ) -> Result<Term> {
         Ok(match results.numbered(syntax)?.or(results.named(syntax)?) {
             Some(position) => Term::Result(position),
+            None if is_literal(syntax) => {
+                return Err(Error::user(format!(
+                    "`{syntax}` is a constant, and sorts nothing"
+                )));
+            }
             None => Term::Value(Box::new(self.value(visible, syntax)?)),
         })
     }

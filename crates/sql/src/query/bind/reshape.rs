@@ -114,7 +114,7 @@ impl QueryBinder<'_> {
         Ok(Bound::new(relation, names, &columns))
     }
 
-    /// Unless it `keeps_nulls`, a row whose values are all null is left out.
+    /// Unless it `keeps_nulls`, a row whose value is null is left out.
     pub(super) fn unpivot(
         &mut self,
         input: Bound,
@@ -128,6 +128,14 @@ impl QueryBinder<'_> {
             mut names,
         } = input;
         let new_names = [vec![label], identifiers(values)?].concat();
+        if new_names.len() > 2 && !keeps_nulls {
+            let unclear = Diagnostic::new(
+                "with several values, some leave out a row that has a null, and others only if all are",
+            );
+            return Err(unclear
+                .help("write `unpivot include nulls`, and choose the rows with `where`")
+                .into());
+        }
         let mut lists: Vec<Vec<Expr>> = vec![Vec::new(); new_names.len()];
         let mut taken = Vec::new();
         for source in sources {
@@ -177,13 +185,10 @@ impl QueryBinder<'_> {
             .collect();
         let position = self.columns.add("ordinality", &DataType::Int64);
         relation.add(Operation::Explode { lists, position });
-        let has_value = items[1..]
-            .iter()
-            .map(|it| Expression::reference(it).is_not_null())
-            .reduce(Expr::or);
-        relation.add(Operation::Filter(
-            has_value.into_iter().filter(|_| !keeps_nulls).collect(),
-        ));
+        if !keeps_nulls {
+            let has_value = Expression::reference(&items[1]).is_not_null();
+            relation.add(Operation::Filter(vec![has_value]));
+        }
         names.0.retain(|it| !taken.contains(&it.column));
         names.0.extend(
             new_names

@@ -131,7 +131,12 @@ impl QueryBinder<'_> {
             let origins = operands
                 .iter()
                 .map(|(_, values)| self.columns.origin(&values[at]));
-            let origin = Origin::of_table(origins.map(|origin| origin.rows).sum());
+            let origin = Origin {
+                holds_json: operands
+                    .iter()
+                    .any(|(_, values)| typer.holds_json(&values[at])),
+                ..Origin::of_table(origins.map(|origin| origin.rows).sum())
+            };
             columns.push(
                 self.columns
                     .add_from(name, &typer.type_of(&operands[0].1[at])?, origin),

@@ -242,12 +242,14 @@ impl QueryBinder<'_> {
                 (relation, columns, "value")
             }
             _ => {
-                return Err(Diagnostic::unknown(
-                    "table function",
-                    &name,
-                    ["generate_series", "range", "unnest"],
-                )
-                .into());
+                let known = ["generate_series", "range", "unnest"];
+                let unknown = Diagnostic::unknown("table function", &name, known);
+                let entry = catalog::scalar(&name).ok_or_else(|| unknown.clone())?;
+                let Expr::Unnest(rows) = entry.call(&self.columns.typer(), arguments)? else {
+                    return Err(unknown.into());
+                };
+                let (relation, columns) = self.items(vec![*rows.expr])?;
+                (relation, columns, "value")
             }
         };
         let position = columns.pop().filter(|_| is_numbered);
