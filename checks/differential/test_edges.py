@@ -3,7 +3,14 @@
 import pytest
 
 TIME_TEXTS = [
-    *("2024-01-01 23:00:00-05", "2024-01-01T10:00Z", "2024-1-5 9:02", " 2024/01/05 ", "2024-01-05 09:02:03.5 +0530"),
+    *(
+        "2024-01-01 23:00:00-05",
+        "2024-01-01T10:00Z",
+        "2024-1-5 9:02",
+        "2024-01-31 1:2:3",
+        " 2024/01/05 ",
+        "2024-01-05 09:02:03.5 +0530",
+    ),
     *("2024-07-01 00:30:00 Europe/Berlin", "9999-12-31 23:59"),
 ]
 LISTS = ["array[1, null]", "array[1, 2]", "array[null::int]", "array[1]"]
@@ -37,6 +44,8 @@ TEXTS = {
     "lists": [
         *(f"{one} {operator} {other}" for one in LISTS for other in LISTS for operator in ("<", ">=", "&&")),
         "array_to_string(greatest(array[1], null, array[null::int]), ',', 'none')",
+        "array_to_string(array['2024-01-01 23:00-05']::timestamp[], ',')",
+        "array_to_string(array[2.5e20::float8]::text[], ',')",
         "array_to_string(array[timestamp '2024-03-31 02:30:00.5', null], ',')",
         *(
             f"""(select array_to_string(l, ',', 'none') from (values (array[1]), (array[null::int]), (null)) v(l)
@@ -51,6 +60,11 @@ TEXTS = {
         "json_typeof(json_build_object('a', null) -> 'a')",
         "to_json('a\"b'::text)",
         "to_json(null::int)",
+        "to_json(timestamp '2024-01-03' - timestamp '2024-01-01')",
+        "to_json(array[null, to_json(1)])",
+        "'{\"$ref\": 3}'::json ->> '$ref'",
+        f"json_build_object('all', (select json_agg(n order by n) from {ROWS})) -> 'all' ->> 0",
+        f"json_typeof(json_build_array((select coalesce(json_agg(n), '[]') from {ROWS} where n > 3)) -> 0)",
         "json_extract_path_text('{\"a\": [5, {\"1\": \"x\"}]}', 'a', '1', '1')",
         f"(select json_agg(json_build_object('n', n) order by n) -> 2 ->> 'n' from {ROWS})",
         f"(select json_object_agg(n, s) ->> '3' from {ROWS})",
@@ -61,6 +75,7 @@ TEXTS = {
     "others": [
         f"(select regr_r2(1, n) = 1 from {ROWS})",
         "(with a as materialized (select 1 as n), b as not materialized (select n from a) select n from b)",
+        f"(select count(*) from {ROWS} where (n > 1) = 't' and coalesce(n > 2, 'false') in ('f', 'no'))",
         "length(decode('c3a9', 'hex'))",
     ],
 }

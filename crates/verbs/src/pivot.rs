@@ -118,9 +118,12 @@ impl Verb for Pivot {
                 .error(format!("two columns would be named `{}`", abbreviate(name))));
         }
         if keys.is_empty() && values.is_empty() {
-            return Err(self.column.error(format!(
-                "`{column}` has no labels, so no column would be left"
-            )));
+            return Err(self
+                .column
+                .error(format!(
+                    "`{column}` has no labels, so no column would be left"
+                ))
+                .help("list the `labels`, for an input that may have no rows"));
         }
         let grouped = if self.keep_order {
             aggregate_in_order

@@ -48,6 +48,8 @@ pub(super) fn start(is_service: bool) -> Result<(), Error> {
     let targets: Targets = filter
         .parse()
         .map_err(|error| Error::invalid(format!("{FILTER_VARIABLE}: {error}")))?;
+    // The parser logs a syntax tree for each token.
+    let targets = targets.with_target("sqlparser", LevelFilter::OFF);
     let is_json = match variable(FORMAT_VARIABLE).as_deref() {
         None | Some("text") => false,
         Some("json") => true,

@@ -52,6 +52,11 @@ fn at_keys(typer: &Typer, mut keys: Vec<Expr>) -> Result<Expr> {
 }
 
 pub(super) fn to_json(typer: &Typer, value: Expr) -> Result<Expr> {
+    if let Expr::ScalarFunction(call) = &value
+        && call.name() == "named_struct"
+    {
+        return json_object(typer, call.args.clone());
+    }
     let is_json = typer.holds_json(&value);
     let text = match typer.type_of(&value)? {
         text if text.is_string() && is_json => value,
@@ -59,6 +64,7 @@ pub(super) fn to_json(typer: &Typer, value: Expr) -> Result<Expr> {
             let items = typer.call("array_to_string", vec![value, lit(","), lit("null")])?;
             joined(typer, [lit("["), items, lit("]")])?
         }
+        DataType::Duration(_) => return to_json(typer, typer.text(value)?),
         nested if nested.is_nested() => typer.call("to_json", vec![value])?,
         _ => {
             let list = typer.call("to_json", vec![typer.call("make_array", vec![value])?])?;

@@ -79,9 +79,10 @@ enum Step {
     Position(i64),
 }
 
-/// A path that starts with `$`, or else one key.
+/// A path that starts with `$`, or else one key, such as `$ref`.
 fn steps([path]: [&str; 1]) -> Result<Vec<Step>> {
-    let Some(mut rest) = path.strip_prefix('$') else {
+    let is_path = |rest: &&str| rest.is_empty() || rest.starts_with(['.', '[']);
+    let Some(mut rest) = path.strip_prefix('$').filter(is_path) else {
         return Ok(vec![Step::Key(path.to_owned())]);
     };
     let mut steps = Vec::new();

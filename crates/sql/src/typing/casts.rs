@@ -13,12 +13,17 @@ use crate::functions::has_own_text;
 
 impl Typer {
     pub fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {
-        use DataType::{Duration, Interval, Utf8};
+        use DataType::{Duration, Interval, List, Utf8};
         let from = self.type_of(&value)?;
         constants::fold(match (&from, to) {
             _ if from == *to => return Ok(value),
             _ if has_own_text(&from) && to.is_string() => {
                 return self.cast(self.call("as_plain_text", vec![value])?, to);
+            }
+            (List(item), List(wanted))
+                if has_own_text(item.data_type()) && wanted.data_type().is_string() =>
+            {
+                return self.cast(self.call("as_plain_texts", vec![value])?, to);
             }
             (_, Interval(_) | Duration(_)) if from.is_string() => {
                 return self.cast(self.call("text_as_interval", vec![value])?, to);
@@ -49,6 +54,9 @@ impl Typer {
 
 /// `value`, as Arrow's cast should get it.
 fn readable(value: Expr, from: &DataType, to: &DataType) -> Result<Expr> {
+    if let (DataType::List(from), DataType::List(to)) = (from, to) {
+        return readable(value, from.data_type(), to.data_type());
+    }
     let is_time = matches!(to, DataType::Timestamp(..) | DataType::Date32);
     let keeps_zone = matches!(to, DataType::Timestamp(_, Some(_)));
     let conversion = Conversion::TimeText { keeps_zone };

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anabranch_core::types::TEXT;
 use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -31,7 +30,7 @@ pub(super) enum Conversion {
     ToDuration,
     /// A duration in days, and what is left of it.
     ToInterval,
-    /// The text of a time, as Arrow can read it.
+    /// The text of a time, or a list of them, as Arrow can read it.
     TimeText { keeps_zone: bool },
     /// Changes nothing, and says that a text is JSON.
     Json,
@@ -58,9 +57,7 @@ impl Conversion {
         Ok(match self {
             Self::OneNan => with_one_nan(values),
             Self::OneZero => normalize_float_zero(values),
-            Self::TimeText { keeps_zone } => {
-                time_texts::respelt(cast(values, &TEXT)?.as_string_view(), keeps_zone)
-            }
+            Self::TimeText { keeps_zone } => time_texts::respelt(values, keeps_zone)?,
             Self::Json | Self::PlainText => values.clone(),
             Self::ToDuration => {
                 let intervals = cast(values, &INTERVAL)?;
@@ -151,10 +148,11 @@ impl ScalarUDFImpl for Function {
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
         Ok(match self.0 {
             Conversion::OneNan | Conversion::OneZero => args[0].clone(),
-            Conversion::Json | Conversion::PlainText => args[0].clone(),
+            Conversion::TimeText { .. } | Conversion::Json | Conversion::PlainText => {
+                args[0].clone()
+            }
             Conversion::ToDuration => DURATION,
             Conversion::ToInterval => INTERVAL,
-            Conversion::TimeText { .. } => TEXT,
         })
     }
 

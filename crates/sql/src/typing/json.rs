@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::Field;
 use datafusion::logical_expr::Expr;
+use serde_json::Value;
 
 use super::Typer;
 use super::conversion::Conversion;
@@ -12,7 +13,7 @@ use super::conversion::Conversion;
 const MARK: &str = "json";
 
 /// The functions whose result is their first argument, a list of it or an item of it.
-const PASSING: [&str; 12] = [
+const PASSING: [&str; 11] = [
     "array_agg",
     "array_element",
     "array_slice",
@@ -20,7 +21,6 @@ const PASSING: [&str; 12] = [
     "lag",
     "last_value",
     "lead",
-    "make_array",
     "max",
     "min",
     "nth_value",
@@ -52,13 +52,28 @@ impl Typer {
             Expr::Unnest(list) => self.holds_json(&list.expr),
             Expr::Case(case) => {
                 let results = case.when_then_expr.iter().map(|(_, then)| then);
-                results.chain(&case.else_expr).any(|it| self.holds_json(it))
+                self.all_hold_json(results.chain(&case.else_expr).map(|it| &**it))
+            }
+            Expr::ScalarFunction(call) if call.name() == "make_array" => {
+                self.all_hold_json(call.args.iter())
             }
             Expr::ScalarFunction(call) => passes_json(call.name(), &call.args),
             Expr::AggregateFunction(call) => passes_json(call.func.name(), &call.params.args),
             Expr::WindowFunction(call) => passes_json(call.fun.name(), &call.params.args),
             _ => false,
         }
+    }
+
+    /// Whether one of `values` holds JSON, and each other does too, or is a constant that could.
+    pub fn all_hold_json<'a>(&self, values: impl Iterator<Item = &'a Expr>) -> bool {
+        let could_be_json = |value: &&Expr| {
+            value.as_literal().is_some_and(|constant| {
+                let text = constant.try_as_str().flatten();
+                constant.is_null() || text.is_some_and(|it| it.parse::<Value>().is_ok())
+            })
+        };
+        let mut others = values.filter(|value| !could_be_json(value)).peekable();
+        others.peek().is_some() && others.all(|value| self.holds_json(value))
     }
 
     /// `value`, as a text that nests as a string.

@@ -72,6 +72,12 @@ pub(super) fn align_arguments(typer: &Typer, function: &str, arguments: &mut [Ex
 
 fn convert(typer: &Typer, values: Vec<&mut Expr>, role: Role) -> Result<()> {
     let types: Vec<_> = values.iter().map(|it| typer.type_of(it)).try_collect()?;
+    if types.contains(&DataType::Boolean) {
+        for value in values.into_iter().filter(|value| is_quoted(value)) {
+            *value = typer.cast(std::mem::take(value), &DataType::Boolean)?;
+        }
+        return Ok(());
+    }
     let Some(mut common) = our_choice(&types, role)? else {
         return Ok(());
     };
@@ -94,6 +100,12 @@ fn convert(typer: &Typer, values: Vec<&mut Expr>, role: Role) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn is_quoted(value: &Expr) -> bool {
+    value
+        .as_literal()
+        .is_some_and(|it| it.data_type().is_string())
 }
 
 fn is_length(found: &DataType) -> bool {
@@ -133,11 +145,6 @@ impl Typer {
         &self,
         values: impl Iterator<Item = &'a Expr> + Clone,
     ) -> Result<DataType> {
-        let is_quoted = |value: &Expr| {
-            value
-                .as_literal()
-                .is_some_and(|it| it.data_type().is_string())
-        };
         let typed = values.clone().filter(|value| !is_quoted(value));
         let typed = typed.map(|value| self.type_of(value).map(|found| canonical(&found)));
         let typed: Vec<_> = typed.try_collect()?;

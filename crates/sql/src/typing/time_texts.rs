@@ -3,29 +3,42 @@
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
+use anabranch_core::types::TEXT;
 use arrow::array::timezone::Tz;
-use arrow::array::{ArrayRef, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, ListArray, StringViewArray};
+use arrow::compute::cast;
+use datafusion::common::Result;
 use regex::Regex;
 
-/// A date, and maybe a time of day and a zone. Only the year and the minutes need all their digits.
+/// A date, and maybe a time of day and a zone. Only the year needs all its digits.
 static TIME: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let date = r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})";
-    let clock = r"([0-9]{1,2}):([0-9]{2})(:[0-9]{2}(?:\.[0-9]+)?)?";
+    let clock = r"([0-9]{1,2}):([0-9]{1,2})(?::([0-9]{1,2})(\.[0-9]+)?)?";
     Regex::new(&format!(r"^ *{date}(?:[ T]+{clock} *(\S*))? *$")).ok()
 });
 
 /// Unless it `keeps_zone`, a time is that on the clocks of the zone which it names.
-pub(super) fn respelt(texts: &StringViewArray, keeps_zone: bool) -> ArrayRef {
+pub(super) fn respelt(values: &ArrayRef, keeps_zone: bool) -> Result<ArrayRef> {
+    if let Some(lists) = values.as_list_opt::<i32>() {
+        let (item, offsets, items, nulls) = lists.clone().into_parts();
+        let items = respelt(&items, keeps_zone)?;
+        return Ok(Arc::new(ListArray::try_new(item, offsets, items, nulls)?));
+    }
+    let texts = cast(values, &TEXT)?;
+    let texts = texts.as_string_view();
     let is_fit = |text: &str| is_in_full(text, keeps_zone);
     if texts.iter().flatten().all(is_fit) {
-        return Arc::new(texts.clone());
+        return Ok(values.clone());
     }
     let each = texts.iter().map(|text| {
         let unfit = text.filter(|text| !is_fit(text));
         let changed = unfit.and_then(|text| in_full(text, keeps_zone));
         changed.map(Cow::Owned).or(text.map(Cow::Borrowed))
     });
-    Arc::new(each.collect::<StringViewArray>())
+    Ok(cast(
+        &each.collect::<StringViewArray>(),
+        values.data_type(),
+    )?)
 }
 
 fn is_in_full(text: &str, may_have_zone: bool) -> bool {
@@ -48,11 +61,12 @@ fn in_full(text: &str, keeps_zone: bool) -> Option<String> {
     let Some((hour, minute)) = part(4).zip(part(5)) else {
         return Some(date);
     };
-    let seconds = part(6).unwrap_or(":00");
+    let second = part(6).unwrap_or_default();
+    let fraction = part(7).unwrap_or_default();
     let is_zone = |name: &&str| name.eq_ignore_ascii_case("z") || name.parse::<Tz>().is_ok();
-    let zone = part(7).filter(|name| keeps_zone || !is_zone(name));
+    let zone = part(8).filter(|name| keeps_zone || !is_zone(name));
     Some(format!(
-        "{date} {hour:0>2}:{minute}{seconds}{}",
+        "{date} {hour:0>2}:{minute:0>2}:{second:0>2}{fraction}{}",
         zone.unwrap_or_default()
     ))
 }

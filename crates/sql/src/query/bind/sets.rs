@@ -132,9 +132,7 @@ impl QueryBinder<'_> {
                 .iter()
                 .map(|(_, values)| self.columns.origin(&values[at]));
             let origin = Origin {
-                holds_json: operands
-                    .iter()
-                    .any(|(_, values)| typer.holds_json(&values[at])),
+                holds_json: typer.all_hold_json(operands.iter().map(|(_, values)| &values[at])),
                 ..Origin::of_table(origins.map(|origin| origin.rows).sum())
             };
             columns.push(

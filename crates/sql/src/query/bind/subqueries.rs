@@ -17,6 +17,7 @@ use crate::expression::Expression;
 use crate::query::conditions::{all, conjuncts, equality, parts, reads_only, replaced, split};
 use crate::query::decorrelate::{dependent, lateral};
 use crate::query::relation::{JoinKind, Operation, Relation};
+use crate::typing::as_json;
 
 #[derive(Clone)]
 pub(super) struct Subquery {
@@ -94,6 +95,7 @@ impl QueryBinder<'_> {
                 (Asked::Any(operator), values, DataType::Boolean)
             }
         };
+        let gives_json = asked == Asked::Value && typer.holds_json(&results[0]);
         let free = bound.relation.free();
         arguments.extend(free.iter().map(|column| Expression::reference(column)));
         let signature = match arguments.len() {
@@ -111,12 +113,13 @@ impl QueryBinder<'_> {
             results,
             asked,
         });
-        Ok(ScalarUDF::from(StandIn {
+        let stand_in = StandIn {
             index,
             data_type,
             signature,
-        })
-        .call(arguments))
+        };
+        let value = ScalarUDF::from(stand_in).call(arguments);
+        Ok(if gives_json { as_json(value) } else { value })
     }
 
     /// Keeps the rows of `relation` for which `condition` is true.
