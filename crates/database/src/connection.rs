@@ -12,8 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::batches::Batches;
 use crate::column::Column;
-use crate::table_name::TableName;
-use crate::target::STATE;
+use crate::table_name::{STATE, TableName};
 
 /// SQL and its values, each an array of one, in the order of their marks.
 #[derive(Clone, Default)]

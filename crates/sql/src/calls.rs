@@ -1,13 +1,13 @@
 //! Questions about the calls in an expression: whether a result varies, whether it depends on the
 //! order of rows, and whether it may fail.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, Operator, WindowFrameUnits, WindowFunctionDefinition};
 
-use crate::typing::type_of;
+use crate::typing::{keeps_values, type_of};
 
 /// The aggregates whose results depend on the order of their rows.
 const ORDERED: [&str; 5] = [
@@ -135,28 +135,4 @@ pub(crate) fn may_fail(value: &Expr, schema: &DFSchema) -> bool {
         _ => Ok(false),
     };
     value.exists(may_fail).unwrap_or(true)
-}
-
-/// Whether a cast changes no value, and so neither their order.
-pub(crate) fn keeps_values(from: &DataType, to: &DataType) -> bool {
-    use DataType::*;
-    // The digits before the point, and those after it.
-    let digits = |number: &DataType| match number {
-        Int8 | UInt8 => Some((3, 0)),
-        Int16 | UInt16 => Some((5, 0)),
-        Int32 | UInt32 => Some((10, 0)),
-        Int64 | UInt64 => Some((20, 0)),
-        Decimal128(digits, places) => Some((i16::from(*digits) - i16::from(*places), *places)),
-        _ => None,
-    };
-    match (from, to) {
-        (Null, _) | (Float32, Float64) | (Date32, Timestamp(TimeUnit::Microsecond, _)) => true,
-        (Timestamp(from, _), Timestamp(to, _)) => from == to,
-        _ if from.is_integer() && to.is_integer() => {
-            to.is_signed_integer() && from.primitive_width() < to.primitive_width()
-        }
-        (_, Decimal128(..)) => (digits(from).zip(digits(to)))
-            .is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
-        _ => from.is_string() && to.is_string(),
-    }
 }

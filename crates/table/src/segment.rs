@@ -7,8 +7,8 @@ use deltalake_core::kernel::Add;
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::Granularity;
-use crate::log::Stats;
 use crate::policy::Scheme;
+use crate::stats::Stats;
 
 const TAG: &str = "anabranch";
 const VERSION: u32 = 1;

@@ -14,7 +14,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::compact::survey::extents;
-use crate::log::{Location, Stats, Table};
+use crate::log::{Location, Table};
+use crate::stats::Stats;
 
 /// One segment.
 #[derive(Serialize)]

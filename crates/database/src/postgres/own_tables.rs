@@ -18,8 +18,7 @@ use uuid::Uuid;
 use super::Postgres;
 use super::types::literal;
 use crate::connection::{Connection, Dialect, Staging, atomically, single};
-use crate::table_name::TableName;
-use crate::target::STATE;
+use crate::table_name::{STATE, TableName};
 
 /// The state tables in the schema `$1`, this role's first, as the fields of [`StateTable`]. `$2` is
 /// the target.

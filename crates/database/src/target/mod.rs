@@ -35,7 +35,6 @@ use state::State;
 
 pub(crate) use self::ledger::TableLedger;
 pub(crate) use self::load::{DELETES, Exceptions, Load, Mode};
-pub(crate) use crate::table_name::STATE;
 
 /// How often a run asks for a lock that no other wants. The server may still hold it for a
 /// connection that was lost.

@@ -22,8 +22,8 @@ use uuid::Uuid;
 use crate::column::{Column, Origin, named};
 use crate::connection::Connection;
 use crate::drivers;
-use crate::table_name::TableName;
-use crate::target::{DELETES, Database, Exceptions, Load, Mode, STATE, TableLedger};
+use crate::table_name::{STATE, TableName};
+use crate::target::{DELETES, Database, Exceptions, Load, Mode, TableLedger};
 use send::SendRows;
 
 /// Writes to a table of PostgreSQL, MySQL or SQLite in one transaction, and creates it if need be.

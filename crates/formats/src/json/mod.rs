@@ -35,7 +35,6 @@ use decode::JsonMorsel;
 use records::{Framing, invalid};
 use spellings::Spellings;
 
-pub(crate) use crate::types::from_json::parse_nested;
 pub use select::RecordPath;
 
 pub(crate) const JSON: Format = Format {

@@ -14,9 +14,9 @@ use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
+use super::from_json::parse_nested;
 use super::label::Label;
 use super::of_stored;
-use crate::json::parse_nested;
 use crate::values::text_rows::flattened;
 use crate::values::{Notation, Reading};
 

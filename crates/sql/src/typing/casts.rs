@@ -3,7 +3,7 @@
 use anabranch_core::columns::type_name;
 use anabranch_core::types::canonical;
 use arrow::compute::can_cast_types;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, cast, try_cast};
 
@@ -72,4 +72,28 @@ fn castable(from: &DataType, to: &DataType) -> Result<DataType> {
     }
     let [from, to] = [from, to].map(|data_type| type_name(&canonical(data_type)));
     plan_err!("{from} cannot be cast to {to}")
+}
+
+/// Whether a cast changes no value, and so neither their order.
+pub(crate) fn keeps_values(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    // The digits before the point, and those after it.
+    let digits = |number: &DataType| match number {
+        Int8 | UInt8 => Some((3, 0)),
+        Int16 | UInt16 => Some((5, 0)),
+        Int32 | UInt32 => Some((10, 0)),
+        Int64 | UInt64 => Some((20, 0)),
+        Decimal128(digits, places) => Some((i16::from(*digits) - i16::from(*places), *places)),
+        _ => None,
+    };
+    match (from, to) {
+        (Null, _) | (Float32, Float64) | (Date32, Timestamp(TimeUnit::Microsecond, _)) => true,
+        (Timestamp(from, _), Timestamp(to, _)) => from == to,
+        _ if from.is_integer() && to.is_integer() => {
+            to.is_signed_integer() && from.primitive_width() < to.primitive_width()
+        }
+        (_, Decimal128(..)) => (digits(from).zip(digits(to)))
+            .is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
+        _ => from.is_string() && to.is_string(),
+    }
 }

@@ -7,8 +7,8 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 
-use super::Typer;
 use super::peers::COMPARISONS;
+use super::{Typer, keeps_values};
 
 pub(super) fn simplified(typer: &Typer, value: Expr) -> Result<Expr> {
     let simplified = value.transform_down(|mut node| {
@@ -76,7 +76,7 @@ fn without_cast(typer: &Typer, node: &Expr) -> Option<Expr> {
 fn widened<'a>(typer: &Typer, value: &'a Expr) -> Option<(&'a Expr, DataType)> {
     let Expr::Cast(cast) = value else { return None };
     let from = typer.type_of(&cast.expr).ok()?;
-    crate::calls::keeps_values(&from, cast.field.data_type()).then_some((&cast.expr, from))
+    keeps_values(&from, cast.field.data_type()).then_some((&cast.expr, from))
 }
 
 fn narrowed(constant: &ScalarValue, to: &DataType) -> Option<Expr> {

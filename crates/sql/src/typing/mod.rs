@@ -32,6 +32,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use itertools::Itertools;
 
 use crate::functions;
+pub(crate) use casts::keeps_values;
 pub(crate) use conversion::unconverted;
 pub use conversion::with_one_nan;
 pub use floats::with_even_keys;

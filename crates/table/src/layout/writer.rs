@@ -29,9 +29,10 @@ use uuid::Uuid;
 
 use super::cut::{Cutter, GroupLimit, Place, RowGroup};
 use super::{Spec, recipe};
-use crate::log::{Receipt, Stats};
+use crate::log::Receipt;
 use crate::mapping::relabelled;
 use crate::segment::{Tag, TaggedChunk};
+use crate::stats::Stats;
 
 const WRITE_GROUP: GroupLimit = GroupLimit {
     rows: 1 << 17,

@@ -37,7 +37,6 @@ use crate::policy::{self, Settings};
 use crate::schema::engine_schema;
 use crate::segment::Segment;
 
-pub(crate) use crate::stats::Stats;
 pub(crate) use change::{Change, Operation, Receipt, Span};
 pub(crate) use features::protocol_for;
 pub(crate) use publish::{PUBLISHER, destination, publish};

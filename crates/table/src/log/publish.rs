@@ -21,8 +21,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::change::Prepared;
-use super::{Change, Location, Operation, Stats, Table, cursors};
+use super::{Change, Location, Operation, Table, cursors};
 use crate::segment::Segment;
+use crate::stats::Stats;
 
 pub(crate) const PUBLISHER: &str = "table";
 const TRANSACTION_PREFIX: &str = "anabranch:";

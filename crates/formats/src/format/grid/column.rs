@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{Grid, Slot, about};
 use crate::inference::Rules;
-use crate::json::parse_nested;
+use crate::types::from_json::parse_nested;
 use crate::values::spelling::Spelling;
 use crate::values::{Builder, Reading};
 

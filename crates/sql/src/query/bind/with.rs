@@ -94,7 +94,7 @@ impl QueryBinder<'_> {
                 )));
             }
             let later = typer.type_of(value)?;
-            if !keeps_values(&later, data_type) {
+            if !loses_nothing(&later, data_type) {
                 return Err(Error::user(format!(
                     "`{name}` is {} in the first part of a recursion, and {} in the next; cast one to the other",
                     type_name(&canonical(data_type)),
@@ -117,7 +117,7 @@ impl QueryBinder<'_> {
 }
 
 /// Whether a cast keeps each value that it does not refuse.
-fn keeps_values(from: &DataType, to: &DataType) -> bool {
+fn loses_nothing(from: &DataType, to: &DataType) -> bool {
     match (canonical(from), canonical(to)) {
         (DataType::Decimal128(_, places), DataType::Decimal128(_, kept)) => places <= kept,
         (from, to) if from.is_integer() && to.is_numeric() => true,
