@@ -2,9 +2,9 @@
 
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta, Weekday};
 
-use super::time::{DAYS, Field, Item, JULIAN_EPOCH, Number, PostgresTimeMask};
+use super::time::{Field, Item, JULIAN_EPOCH, Number, PostgresTimeMask};
 use crate::split_digits;
-use crate::time::MONTHS;
+use crate::time::{MONTHS, WEEKDAYS};
 
 /// A year of two digits is this one or a later one.
 const FIRST_SHORT_YEAR: i64 = 1970;
@@ -98,7 +98,7 @@ impl Found {
                 self.set(Number::Month, month as i64 + 1).map(|()| rest)
             }
             Field::DayName | Field::ShortDayName => {
-                named(text, &DAYS, field == Field::ShortDayName).map(|(_, rest)| rest)
+                named(text, &WEEKDAYS, field == Field::ShortDayName).map(|(_, rest)| rest)
             }
             Field::Meridiem => {
                 let (half, rest) = named(text, &["AM", "PM"], false)?;

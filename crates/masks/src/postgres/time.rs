@@ -3,17 +3,8 @@
 use chrono::{Datelike, NaiveDateTime, Timelike};
 
 use super::{Part, parts, unsupported};
-use crate::time::MONTHS;
+use crate::time::{MONTHS, WEEKDAYS};
 
-pub(super) const DAYS: [&str; 7] = [
-    "Sunday",
-    "Monday",
-    "Tuesday",
-    "Wednesday",
-    "Thursday",
-    "Friday",
-    "Saturday",
-];
 /// The length of the longest name, to which the others are padded.
 const NAME_WIDTH: usize = 9;
 /// The Julian day before 0001-01-01.
@@ -230,7 +221,7 @@ impl Field {
     fn written(self, time: NaiveDateTime, is_padded: bool) -> String {
         let padded = |name: &str| format!("{name:0$}", if is_padded { NAME_WIDTH } else { 0 });
         let month = MONTHS[time.month0() as usize];
-        let day = DAYS[time.weekday().num_days_from_sunday() as usize];
+        let day = WEEKDAYS[time.weekday().num_days_from_monday() as usize];
         match self {
             Self::Digits(Number::ZoneHours, _) => "+00".to_owned(),
             Self::Digits(number, count) => {

@@ -4,17 +4,16 @@
 use std::sync::Arc;
 
 use anabranch_core::columns::schema_of;
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{
-    Accumulator, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature,
-};
+use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Expr, GroupsAccumulator, Signature};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::adapted::{Adapted, Adapter};
 use crate::settings::props;
 
 /// What the expression that gives the result calls the list.
@@ -27,32 +26,31 @@ pub(super) struct Collected {
     pub signature: Signature,
 }
 
+/// Works the result out from each list.
 #[derive(Debug)]
-struct Finishing<A> {
-    lists: A,
-    result: Arc<dyn PhysicalExpr>,
-}
+struct Finishing(Arc<dyn PhysicalExpr>);
 
 impl Collected {
     fn finishing<A>(
         &self,
         args: AccumulatorArgs<'_>,
         lists: impl FnOnce(AccumulatorArgs<'_>) -> Result<A>,
-    ) -> Result<Box<Finishing<A>>> {
+    ) -> Result<Box<Adapted<A, Finishing>>> {
         let list = DataType::new_list(args.expr_fields[0].data_type().clone(), true);
         let schema = DFSchema::try_from(schema_of([Field::new(ITEMS, list, true)]))?;
         let context = PhysicalPlanningContext::default();
-        Ok(Box::new(Finishing {
-            result: create_physical_expr(&self.result, &schema, &props(), &context)?,
-            lists: lists(args)?,
+        let result = create_physical_expr(&self.result, &schema, &props(), &context)?;
+        Ok(Box::new(Adapted {
+            inner: lists(args)?,
+            adapter: Finishing(result),
         }))
     }
 }
 
-impl<A> Finishing<A> {
+impl Adapter for Finishing {
     fn results(&self, lists: ArrayRef) -> Result<ArrayRef> {
         let batch = RecordBatch::try_from_iter([(ITEMS, lists)])?;
-        self.result.evaluate(&batch)?.into_array(batch.num_rows())
+        self.0.evaluate(&batch)?.into_array(batch.num_rows())
     }
 }
 
@@ -88,65 +86,5 @@ impl AggregateUDFImpl for Collected {
         Ok(self.finishing(args, |args| {
             array_agg_udaf().create_groups_accumulator(args)
         })?)
-    }
-}
-
-impl Accumulator for Finishing<Box<dyn Accumulator>> {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.lists.update_batch(values)
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        let list = self.lists.evaluate()?.to_array()?;
-        ScalarValue::try_from_array(&self.results(list)?, 0)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.lists.state()
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.lists.merge_batch(states)
-    }
-
-    fn size(&self) -> usize {
-        self.lists.size()
-    }
-}
-
-impl GroupsAccumulator for Finishing<Box<dyn GroupsAccumulator>> {
-    fn update_batch(
-        &mut self,
-        values: &[ArrayRef],
-        groups: &[usize],
-        filter: Option<&BooleanArray>,
-        total: usize,
-    ) -> Result<()> {
-        self.lists.update_batch(values, groups, filter, total)
-    }
-
-    fn convert_to_state(
-        &self,
-        values: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-    ) -> Result<Vec<ArrayRef>> {
-        self.lists.convert_to_state(values, filter)
-    }
-
-    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        let lists = self.lists.evaluate(emit_to)?;
-        self.results(lists)
-    }
-
-    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        self.lists.state(emit_to)
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
-        self.lists.merge_batch(states, groups, total)
-    }
-
-    fn size(&self) -> usize {
-        self.lists.size()
     }
 }

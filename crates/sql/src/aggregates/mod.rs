@@ -1,5 +1,6 @@
 //! The aggregate and window functions. They are DataFusion's, with ours where its results are wrong.
 
+mod adapted;
 mod collected;
 mod extremes;
 mod sliding;

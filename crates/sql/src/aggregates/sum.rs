@@ -4,16 +4,18 @@
 use std::sync::Arc;
 
 use anabranch_core::columns::{self, type_name};
-use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature,
 };
+
+use super::adapted::{Adapted, Adapter};
 
 pub(super) fn checked_sum() -> Arc<AggregateUDF> {
     Arc::new(AggregateUDF::new_from_impl(CheckedSum(Sum::new())))
@@ -22,10 +24,9 @@ pub(super) fn checked_sum() -> Arc<AggregateUDF> {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct CheckedSum(Sum);
 
-/// An accumulator of DataFusion's that adds in `wide`.
+/// Has an accumulator add in `wide`.
 #[derive(Debug)]
-struct Widened<A> {
-    inner: A,
+struct Widening {
     /// `None` where the values' own type has room for ten billion of them.
     wide: Option<DataType>,
     result: DataType,
@@ -46,40 +47,36 @@ fn wide_field(result: &FieldRef) -> FieldRef {
     )
 }
 
-impl<A> Widened<A> {
-    fn new(
-        args: AccumulatorArgs<'_>,
-        make: impl FnOnce(AccumulatorArgs<'_>) -> Result<A>,
-    ) -> Result<Box<Self>> {
-        let result = args.return_field.data_type().clone();
-        let inner = make(AccumulatorArgs {
-            return_field: wide_field(&args.return_field),
-            ..args
-        })?;
-        Ok(Box::new(Self {
-            inner,
-            wide: wide_type(&result),
-            result,
-        }))
+fn widened<A>(
+    args: AccumulatorArgs<'_>,
+    make: impl FnOnce(AccumulatorArgs<'_>) -> Result<A>,
+) -> Result<Box<Adapted<A, Widening>>> {
+    let result = args.return_field.data_type().clone();
+    let inner = make(AccumulatorArgs {
+        return_field: wide_field(&args.return_field),
+        ..args
+    })?;
+    let wide = wide_type(&result);
+    let adapter = Widening { wide, result };
+    Ok(Box::new(Adapted { inner, adapter }))
+}
+
+impl Adapter for Widening {
+    fn values(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        Ok(match (&self.wide, values.as_primitive_opt::<Int64Type>()) {
+            (None, _) => values.clone(),
+            // Arrow's cast would check each value, though all fit.
+            (Some(wide), Some(whole)) => Arc::new(
+                whole
+                    .unary::<_, Decimal128Type>(i128::from)
+                    .with_data_type(wide.clone()),
+            ),
+            (Some(wide), None) => cast(values, wide)?,
+        })
     }
 
-    fn widen(&self, values: &[ArrayRef]) -> Result<[ArrayRef; 1]> {
-        Ok([
-            match (&self.wide, values[0].as_primitive_opt::<Int64Type>()) {
-                (None, _) => values[0].clone(),
-                // Arrow's cast would check each value, though all fit.
-                (Some(wide), Some(whole)) => Arc::new(
-                    whole
-                        .unary::<_, Decimal128Type>(i128::from)
-                        .with_data_type(wide.clone()),
-                ),
-                (Some(wide), None) => cast(&values[0], wide)?,
-            },
-        ])
-    }
-
-    fn narrow(&self, sums: &ArrayRef) -> Result<ArrayRef> {
-        columns::cast(sums, &self.result).map_err(|_| {
+    fn results(&self, sums: ArrayRef) -> Result<ArrayRef> {
+        columns::cast(&sums, &self.result).map_err(|_| {
             exec_datafusion_err!(
                 "overflow: a sum does not fit in {}; cast the values to a wider type",
                 type_name(&self.result)
@@ -109,14 +106,14 @@ impl AggregateUDFImpl for CheckedSum {
     }
 
     fn accumulator(&self, args: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
-        Ok(Widened::new(args, |args| self.0.accumulator(args))?)
+        Ok(widened(args, |args| self.0.accumulator(args))?)
     }
 
     fn create_sliding_accumulator(
         &self,
         args: AccumulatorArgs<'_>,
     ) -> Result<Box<dyn Accumulator>> {
-        Ok(Widened::new(args, |args| {
+        Ok(widened(args, |args| {
             self.0.create_sliding_accumulator(args)
         })?)
     }
@@ -129,7 +126,7 @@ impl AggregateUDFImpl for CheckedSum {
         &self,
         args: AccumulatorArgs<'_>,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Widened::new(args, |args| {
+        Ok(widened(args, |args| {
             self.0.create_groups_accumulator(args)
         })?)
     }
@@ -140,74 +137,5 @@ impl AggregateUDFImpl for CheckedSum {
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
         AggregateOrderSensitivity::Insensitive
-    }
-}
-
-impl Accumulator for Widened<Box<dyn Accumulator>> {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.inner.update_batch(&self.widen(values)?)
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.inner.retract_batch(&self.widen(values)?)
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        self.inner.supports_retract_batch()
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        let sum = self.inner.evaluate()?.to_array()?;
-        ScalarValue::try_from_array(&self.narrow(&sum)?, 0)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.inner.state()
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.inner.merge_batch(states)
-    }
-
-    fn size(&self) -> usize {
-        self.inner.size()
-    }
-}
-
-impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
-    fn update_batch(
-        &mut self,
-        values: &[ArrayRef],
-        groups: &[usize],
-        filter: Option<&BooleanArray>,
-        total: usize,
-    ) -> Result<()> {
-        self.inner
-            .update_batch(&self.widen(values)?, groups, filter, total)
-    }
-
-    fn convert_to_state(
-        &self,
-        values: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-    ) -> Result<Vec<ArrayRef>> {
-        self.inner.convert_to_state(&self.widen(values)?, filter)
-    }
-
-    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        let sums = self.inner.evaluate(emit_to)?;
-        self.narrow(&sums)
-    }
-
-    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        self.inner.state(emit_to)
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
-        self.inner.merge_batch(states, groups, total)
-    }
-
-    fn size(&self) -> usize {
-        self.inner.size()
     }
 }
