@@ -26,6 +26,7 @@ TEXTS = {
         "extract(epoch from interval '1 year 2 months 3 days')::bigint",
         "extract(epoch from age(date '2020-01-01', date '2024-03-01'))::bigint",
         "timestamp '1970-01-01' + 253402300799 * interval '1 second'",
+        *(f"timestamp '{year}-12-31 23:59:59.5'::timestamp(0)" for year in (1969, 2024)),
         "make_time(1, 2, 3.5)",
     ],
     "floats": [f"'{number}'::float8" for number in ("1e20", "-1.5e-7", "0.00001", "0.0001", "1e300")],
@@ -36,6 +37,8 @@ TEXTS = {
     "patterns": [
         *(f"'A.C' similar to '{pattern}'" for pattern in ("A", "A%", "_._", "A..", "[A-C.]+", "(x|A)%", "[%_]")),
         "array_to_string(regexp_match('ABC', '(H)|(A)'), ',', 'none')",
+        r"'１２' ~ '^\d+$'",
+        r"regexp_replace('1２\d', '[\d]|\\d', '#', 'g')",
         "regexp_match('ABC', 'x') is null",
         "substring('order 123 of 4' from '[0-9]+')",
         "substring('a=1' from '=(.)')",
@@ -71,6 +74,11 @@ TEXTS = {
         f"(select json_build_object('all', j) -> 'all' ->> 0 from (select json_agg(n order by n) as j from {ROWS}) w)",
         "(select string_agg(value ->> 'a', ',') from json_array_elements('[{\"a\": 1}, {\"a\": 2}]'))",
         "(select string_agg(value, ',') from json_array_elements_text('[\"a\", 1.50]'))",
+    ],
+    "frames": [
+        f"""(select sum(c) from (select count(*) over (order by n range {distance} preceding) as c
+             from (values (0.98), (0.99)) v(n)) w)"""
+        for distance in ("0.005", "0.01", "1000")
     ],
     "others": [
         f"(select regr_r2(1, n) = 1 from {ROWS})",

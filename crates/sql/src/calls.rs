@@ -75,7 +75,7 @@ pub fn lacks_order(WindowFunction { fun, params }: &WindowFunction) -> bool {
 
 /// The functions that give a value for any arguments of the right types. An overflow is taken to be
 /// too rare to count.
-const TOTAL: [&str; 39] = [
+const TOTAL: [&str; 40] = [
     "",
     "*",
     "+",
@@ -105,6 +105,7 @@ const TOTAL: [&str; 39] = [
     "matches",
     "month",
     "nullif",
+    "plain_digits",
     "regexp_like",
     "replace",
     "right",

@@ -2,16 +2,15 @@
 
 use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
-use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, WindowFrame, lit};
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, Ident, NamedWindowExpr, WindowSpec, WindowType,
+    FunctionArguments, Ident,
 };
 use itertools::Itertools;
 
 use super::{Binder, is_same_name, literals, refuse, unsupported};
-use crate::catalog::{self, Clauses, Over};
+use crate::catalog::{self, Clauses};
 
 /// The arguments of a call that has no other clause.
 pub(crate) fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
@@ -143,89 +142,4 @@ impl Binder<'_> {
         });
         values.collect()
     }
-
-    fn over(&mut self, window: &WindowType) -> Result<Over> {
-        let windows = self.context.windows();
-        let WindowSpec {
-            partition_by,
-            order_by,
-            window_frame,
-            window_name: _,
-        } = match window {
-            WindowType::WindowSpec(own) => in_full(own, windows)?,
-            WindowType::NamedWindow(name) => named(name, windows)?,
-        };
-        let groups = self.all(&partition_by)?;
-        let mut order_by: Vec<_> = order_by
-            .iter()
-            .map(|key| self.sort_key(key))
-            .try_collect()?;
-        if let (Some(written), [key]) = (&window_frame, &order_by[..]) {
-            check_distances(written, &self.typer().type_of(&key.expr)?)?;
-        }
-        let frame = match window_frame {
-            Some(written) => WindowFrame::try_from(written)?,
-            None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
-        };
-        frame.regularize_order_bys(&mut order_by)?;
-        let typer = self.typer();
-        Ok(Over {
-            partition_by: groups.into_iter().map(|it| typer.key(it)).try_collect()?,
-            order_by,
-            frame,
-        })
-    }
-}
-
-/// DataFusion would take a number as seconds from a time, and as no bound at all from a text.
-fn check_distances(frame: &ast::WindowFrame, key: &DataType) -> Result<()> {
-    use ast::WindowFrameBound::{Following, Preceding};
-    if frame.units != ast::WindowFrameUnits::Range || key.is_numeric() {
-        return Ok(());
-    }
-    for bound in std::iter::once(&frame.start_bound).chain(&frame.end_bound) {
-        let (Preceding(Some(distance)) | Following(Some(distance))) = bound else {
-            continue;
-        };
-        let is_number = matches!(&**distance, ast::Expr::Value(it) if matches!(it.value, ast::Value::Number(..)));
-        if is_number || !key.is_temporal() {
-            let misfit =
-                Diagnostic::new(format!("`{bound}` is no distance in this window's order"));
-            let help = "`range` takes a number from a number, and an interval from a time; `rows` counts rows";
-            return Err(misfit.help(help).into());
-        }
-    }
-    Ok(())
-}
-
-/// A window can build only on those before it.
-fn named(name: &Ident, windows: &[ast::NamedWindowDefinition]) -> Result<WindowSpec> {
-    let names = || windows.iter().map(|window| window.0.value.as_str());
-    let at = names().position(|known| is_same_name(known, &name.value));
-    let at = at.ok_or_else(|| Diagnostic::unknown("window", &name.value, names()))?;
-    match &windows[at].1 {
-        NamedWindowExpr::NamedWindow(other) => named(other, &windows[..at]),
-        NamedWindowExpr::WindowSpec(own) => in_full(own, &windows[..at]),
-    }
-}
-
-/// `own`, with what it takes from the window that it names.
-fn in_full(own: &WindowSpec, windows: &[ast::NamedWindowDefinition]) -> Result<WindowSpec> {
-    let Some(name) = &own.window_name else {
-        return Ok(own.clone());
-    };
-    let base = named(name, windows)?;
-    let adds_order = !own.order_by.is_empty();
-    let changes_frame = base.window_frame.is_some() && (adds_order || own.window_frame.is_some());
-    if !own.partition_by.is_empty() || adds_order && !base.order_by.is_empty() || changes_frame {
-        return Err(Error::user(format!(
-            "a window that builds on `{}` can only add an order or a frame that it lacks",
-            name.value
-        )));
-    }
-    Ok(WindowSpec {
-        order_by: [base.order_by, own.order_by.clone()].concat(),
-        window_frame: own.window_frame.clone().or(base.window_frame),
-        ..base
-    })
 }

@@ -34,16 +34,18 @@ impl Binder<'_> {
             }
             Sql::Timestamp(Some(places @ 0..6), zone) => {
                 let stride = 10_i64.pow(9 - *places as u32);
-                let [half, stride] = [stride / 2, stride].map(|nanoseconds| {
-                    lit(ScalarValue::IntervalMonthDayNano(Some(
-                        IntervalMonthDayNano::new(0, 0, nanoseconds),
-                    )))
-                });
+                let [half, under_half, stride] =
+                    [stride / 2, stride / 2 - 1000, stride].map(|nanoseconds| {
+                        lit(ScalarValue::IntervalMonthDayNano(Some(
+                            IntervalMonthDayNano::new(0, 0, nanoseconds),
+                        )))
+                    });
                 let time = cast(value, &data_type(&Sql::Timestamp(None, *zone))?)?;
-                self.call(
-                    "date_bin",
-                    vec![stride, typer.binary(time, Operator::Plus, half)?],
-                )
+                // A tie is rounded away from 1970.
+                let is_early = typer.binary(time.clone(), Operator::Lt, lit("1970-01-01"))?;
+                let added = typer.case(vec![(is_early, under_half)], Some(half))?;
+                let later = typer.binary(time, Operator::Plus, added)?;
+                self.call("date_bin", vec![stride, later])
             }
             Sql::JSON | Sql::JSONB => {
                 let mut text = cast(value, &TEXT)?;

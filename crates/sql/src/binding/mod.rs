@@ -10,6 +10,7 @@ mod names;
 mod operators;
 mod patterns;
 mod predicates;
+mod windows;
 
 use anabranch_core::columns::abbreviate;
 use anabranch_core::{Error, Result};

@@ -316,6 +316,9 @@ fn continuous(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<E
 
 fn discrete(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
     let [value, fraction] = first(&arguments);
+    if typer.type_of(&value)?.is_nested() {
+        return Err(typer.cannot_take("percentile_disc", &[value]));
+    }
     check_fraction(typer, &fraction)?;
     let direction = lit(if is_descending(&clauses) {
         "DESC"

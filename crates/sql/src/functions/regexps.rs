@@ -18,6 +18,7 @@ const PATTERN: (&str, Kind) = ("pattern", Kind::Text);
 const FLAGS: (&str, Kind) = ("flags", Kind::Text);
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new("plain_digits", &[PATTERN], |_| TEXT, plain_digits),
     Function::new(
         "regexp_replace",
         &[SUBJECT, PATTERN, ("replacement", Kind::Text), FLAGS],
@@ -67,6 +68,15 @@ fn compile([pattern, flags]: [&str; 2]) -> Result<Regex> {
             "`{}` is no regular expression: {cause}",
             abbreviate(pattern)
         )
+    })
+}
+
+/// Each pattern, with a class of the digits from 0 to 9 for `\d`, and of all else for `\D`.
+fn plain_digits(arguments: &Arguments) -> Result<ArrayRef> {
+    arguments.each::<StringViewArray, _>(|row| {
+        let parts = arguments.texts(0).value(row).split(r"\\");
+        let mut parts = parts.map(|part| part.replace(r"\d", "[0-9]").replace(r"\D", "[^0-9]"));
+        Ok(Some(parts.join(r"\\")))
     })
 }
 

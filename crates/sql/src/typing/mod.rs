@@ -14,6 +14,7 @@ mod json;
 mod nested;
 mod outline;
 mod peers;
+mod regexps;
 mod time_texts;
 mod times;
 
@@ -84,7 +85,7 @@ impl Typer {
         if let Expr::Cast(cast) = node {
             return self.cast(*cast.expr, cast.field.data_type());
         }
-        let node = peers::align(self, node)?;
+        let node = peers::align(self, regexps::with_plain_digits(self, node)?)?;
         let node = self.with_implied_casts(node)?;
         let node = node.map_children(|operand| match operand {
             implied @ Expr::Cast(_) => self.settle(implied).map(Transformed::yes),

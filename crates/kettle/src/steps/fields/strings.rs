@@ -19,8 +19,10 @@ pub(super) fn operation(code: &str, text: &str) -> Option<String> {
         "unescapexml" | "unescape_xml" => format!("unescape_xml({text})"),
         "cdata" | "use_cdata" => format!("'<![CDATA[' || {operand} || ']]>'"),
         "escapesql" | "escape_sql" => format!("replace({text}, '''', '''''')"),
-        "digits_only" | "get_only_digits" => format!(r"regexp_replace({text}, '\D', '', 'g')"),
-        "remove_digits" => format!(r"regexp_replace({text}, '\d', '', 'g')"),
+        "digits_only" | "get_only_digits" => {
+            format!(r"regexp_replace({text}, '\P{{Nd}}', '', 'g')")
+        }
+        "remove_digits" => format!(r"regexp_replace({text}, '\p{{Nd}}', '', 'g')"),
         "cr" | "remove_cr" => format!("replace({text}, chr(13), '')"),
         "lf" | "remove_lf" => format!("replace({text}, chr(10), '')"),
         "crlf" | "remove_crlf" => format!("replace(replace({text}, chr(13), ''), chr(10), '')"),
