@@ -51,20 +51,26 @@ class Engines:
     def __init__(self, url, folder):
         self.folder = folder
         self.postgres = psycopg.connect(url, autocommit=True, options="-c timezone=UTC -c jit=off")
+
+    def close(self):
+        self.postgres.close()
+
+    def start_duckdb(self):
         self.duckdb = duckdb.connect(config={"threads": 1})
         self.duckdb.execute("set timezone = 'UTC'")
+        for name in self.tables:
+            self.duckdb.execute(f"create table {name} as from read_parquet(?)", [f"{self.folder}/{name}.parquet"])
 
     def load(self, tables):
         self.tables = list(tables)
         types = ", ".join(f"{name} {in_postgres}" for name, (_, in_postgres, *_) in COLUMNS.items())
         for name, table in tables.items():
-            path = self.folder / f"{name}.parquet"
-            pq.write_table(table, path, row_group_size=5)
-            self.duckdb.execute(f"create or replace table {name} as from read_parquet(?)", [str(path)])
+            pq.write_table(table, self.folder / f"{name}.parquet", row_group_size=5)
             self.postgres.execute(f"drop table if exists {name}; create temp table {name} (id bigint, {types})")
             with self.postgres.cursor().copy(f"copy {name} from stdin") as copy:
                 for row in rows_of(table):
                     copy.write_row(row)
+        self.start_duckdb()
 
     def agreed(self, case):
         """The rows on which PostgreSQL and DuckDB agree, or None."""
@@ -72,7 +78,9 @@ class Engines:
             rows = self.postgres.execute(case.sql).fetchall()
             others = rows_of(self.duckdb.sql(case.sql).to_arrow_table())
         except duckdb.FatalException:
-            raise
+            # An internal error of DuckDB's has left its database unusable.
+            self.start_duckdb()
+            return None
         except (psycopg.Error, duckdb.Error, OverflowError):
             return None
         return rows if are_same(rows, others, case.is_ordered) else None

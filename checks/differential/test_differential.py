@@ -6,6 +6,7 @@ DIFFERENTIAL_SEEDS=0..1000 runs a longer campaign. Each seed has tables and sett
 import os
 import random
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from choices import Choices, simpler
@@ -51,8 +52,13 @@ def shrunk(engines, made, flags):
     return best and best[1:]
 
 
-def test_random_queries_give_the_agreed_rows(postgres, tmp_path):
-    engines = Engines(postgres, tmp_path)
+@pytest.fixture
+def engines(postgres, tmp_path):
+    with closing(Engines(postgres, tmp_path)) as engines:
+        yield engines
+
+
+def test_random_queries_give_the_agreed_rows(engines):
     first, last = map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0..8").split(".."))
     tally, failures = Counter(), []
     for seed in range(first, last):

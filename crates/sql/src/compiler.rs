@@ -44,6 +44,11 @@ impl Compiler {
         )))
     }
 
+    /// Whether `text` names a parameter that holds a secret.
+    pub fn binds_secret(&self, text: &str) -> bool {
+        self.params.has_secret_in(text)
+    }
+
     pub fn expression(
         &self,
         text: &str,

@@ -73,6 +73,14 @@ pub fn describe(value: &Expr) -> String {
     }
 }
 
+/// A `description` up to its first quoted constant, which may have been worked out from a secret.
+pub fn without_texts(description: &str) -> String {
+    match description.split_once('\'') {
+        Some((start, _)) => format!("{start}..."),
+        None => description.to_owned(),
+    }
+}
+
 fn operand(value: &Expr) -> String {
     let binds_loosely = match value {
         Expr::Cast(cast) => return operand(&cast.expr),
@@ -91,7 +99,8 @@ fn literal(constant: &ScalarValue) -> String {
     let text = text.and_then(|values| array_value_to_string(&values, 0).ok());
     match (text, constant.data_type()) {
         (Some(text), found)
-            if !constant.is_null() && (found.is_string() || found.is_temporal()) =>
+            if !constant.is_null()
+                && (found.is_string() || found.is_binary() || found.is_temporal()) =>
         {
             format!("'{text}'")
         }

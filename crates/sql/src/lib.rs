@@ -32,7 +32,7 @@ pub use calls::{depends_on_order, drops_repeats, lacks_order, only_where, varies
 pub use catalog::function_reference;
 pub use compiler::{Compiler, Scope};
 pub use condition::condition_of;
-pub use describe::describe;
+pub use describe::{describe, without_texts};
 pub use expression::Expression;
 pub use query::{
     CompiledQuery, JoinKind, Key, Matching, Operation, QueryInput, Relation, selectivity,

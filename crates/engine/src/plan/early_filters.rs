@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anabranch_core::Result;
-use anabranch_sql::{Expression, selectivity};
+use anabranch_sql::{Expression, selectivity, without_texts};
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -142,30 +142,21 @@ impl EarlyFilters {
             for (position, input) in node.inputs.iter_mut().enumerate() {
                 *input = new_ids[*input];
                 let tests = self.tests.remove(&(id, position)).unwrap_or_default();
-                let (filters, conditions): (Vec<_>, Vec<_>) = tests.into_iter().unzip();
-                let Some(all) = conditions.into_iter().tree_reduce(Expr::and) else {
-                    continue;
-                };
-                let filters = filters.into_iter().map(|step| &steps[step].name.value);
-                let filters = filters.unique().map(|name| format!("`{name}`"));
-                nodes.push(Node {
-                    step: node.step,
-                    work: Work::Rows(Arc::new(Filter {
-                        predicate: Expression::new(all, &DataType::Boolean),
-                    })),
-                    inputs: vec![*input],
-                    edge: Edge {
-                        node: nodes.len(),
-                        ..nodes[*input].edge.clone()
-                    },
-                    reason: Some(format!(
-                        "no other row gets past {}",
-                        filters.format(" and ")
-                    )),
-                    terminal: None,
-                    is_unrepeatable: false,
-                });
-                *input = nodes.len() - 1;
+                if let Some((predicate, reason)) = combined(tests, steps) {
+                    nodes.push(Node {
+                        step: node.step,
+                        work: Work::Rows(Arc::new(Filter { predicate })),
+                        inputs: vec![*input],
+                        edge: Edge {
+                            node: nodes.len(),
+                            ..nodes[*input].edge.clone()
+                        },
+                        reason: Some(reason),
+                        terminal: None,
+                        is_unrepeatable: false,
+                    });
+                    *input = nodes.len() - 1;
+                }
             }
             node.edge.node = nodes.len();
             new_ids.push(nodes.len());
@@ -173,6 +164,21 @@ impl EarlyFilters {
         }
         new_ids
     }
+}
+
+/// One predicate for all `tests` of a port, and the reason for it.
+fn combined(tests: Vec<(usize, Expr)>, steps: &[PlannedStep]) -> Option<(Expression, String)> {
+    let (filters, conditions): (Vec<_>, Vec<_>) = tests.into_iter().unzip();
+    let all = conditions.into_iter().tree_reduce(Expr::and)?;
+    let mut predicate = Expression::new(all, &DataType::Boolean);
+    let filters = filters.into_iter().unique().map(|step| &steps[step]);
+    if filters.clone().any(|step| step.binds_secret) {
+        let label = without_texts(&predicate.to_string());
+        predicate = predicate.labelled(&label);
+    }
+    let mut names = filters.map(|step| format!("`{}`", step.name.value));
+    let reason = format!("no other row gets past {}", names.join(" and "));
+    Some((predicate, reason))
 }
 
 /// For each node, how many inputs of running nodes read it.

@@ -141,6 +141,8 @@ impl Plan {
 pub struct PlannedStep {
     pub name: Name,
     pub verb: String,
+    /// Whether its SQL names a parameter that holds a secret, from which its constants may be made.
+    pub binds_secret: bool,
     /// The node whose input counts as the step's.
     pub entry: NodeId,
     /// The nodes whose inputs count instead, where no one node takes them all.

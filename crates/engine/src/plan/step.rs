@@ -43,6 +43,7 @@ pub struct StepPlanner<'p, 'a> {
     entry: Option<NodeId>,
     intakes: Vec<NodeId>,
     hidden_names: usize,
+    pub(super) binds_secret: bool,
     /// If the step is an incremental read, its outputs for each start after the first.
     pub(super) of_later_starts: Vec<Outputs>,
 }
@@ -70,6 +71,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             entry: None,
             intakes: Vec::new(),
             hidden_names: 0,
+            binds_secret: false,
             of_later_starts: Vec::new(),
         }
     }
@@ -92,6 +94,7 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             name: self.step.name.clone(),
             verb: self.step.verb.value.clone(),
             entry,
+            binds_secret: self.binds_secret,
             intakes: self.intakes,
             exits,
             outputs,

@@ -30,8 +30,9 @@ impl StepPlanner<'_, '_> {
         self.recover(compiled).unwrap_or_else(Expression::null)
     }
 
-    /// Warns of valid SQL that is unlikely to be what was meant.
+    /// Warns of valid SQL that is unlikely to be what was meant, and notes if it binds a secret.
     pub fn lint(&mut self, sql: &str, span: Span) {
+        self.binds_secret |= self.sql.binds_secret(sql);
         let warning = self.sql.quoted_parameter(sql);
         self.warnings
             .extend(warning.map(|warning| warning.at(span)));

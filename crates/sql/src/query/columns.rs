@@ -13,7 +13,7 @@ use datafusion::logical_expr::Expr;
 use indexmap::IndexMap;
 
 use super::relation::read_by;
-use crate::describe::describe;
+use crate::describe::{describe, without_texts};
 use crate::expression::Expression;
 use crate::typing::{Typer, json_column};
 
@@ -130,7 +130,8 @@ impl Columns {
                 holds_json: typer.holds_json(value),
                 ..self.origin(value)
             };
-            Ok(self.add_from(&abbreviate(&describe(value)), &stored, origin))
+            let name = abbreviate(&without_texts(&describe(value)));
+            Ok(self.add_from(&name, &stored, origin))
         });
         added.collect()
     }

@@ -17,15 +17,34 @@ use super::dialect::OurDialect;
 /// A chain of operators is a tree of that depth, which is walked by recursion.
 const MAX_OPERATORS: usize = 2000;
 
-/// Each parameter's value, as the tokens of a typed literal.
-pub(crate) struct Params(HashMap<String, Vec<Token>>);
+pub(crate) struct Params {
+    /// Each parameter's value, as the tokens of a typed literal.
+    values: HashMap<String, Vec<Token>>,
+    /// For each one that holds a secret, the token that names it.
+    secret: Vec<Token>,
+}
 
 impl Params {
     pub fn new(params: &Parameters, errors: &mut Vec<Diagnostic>) -> Self {
         let values = params
             .iter()
             .map(|(name, value)| (name.to_owned(), literal(name, value, errors)));
-        Self(values.collect())
+        let secrets = params.secrets();
+        let is_secret = |text: &String| secrets.redact(text) != *text;
+        let secret = params
+            .iter()
+            .filter(|(_, value)| value.text.as_ref().is_some_and(is_secret))
+            .map(|(name, _)| Token::Placeholder(format!("${name}")));
+        Self {
+            values: values.collect(),
+            secret: secret.collect(),
+        }
+    }
+
+    pub fn has_secret_in(&self, text: &str) -> bool {
+        let is_named =
+            |tokens: Vec<TokenWithSpan>| tokens.iter().any(|it| self.secret.contains(&it.token));
+        !self.secret.is_empty() && tokenize(text).is_ok_and(is_named)
     }
 
     /// A parameter that a quoted text holds as `${name}`, or is as `$name`.
@@ -39,7 +58,7 @@ impl Params {
                 .skip(1)
                 .filter_map(|rest| rest.split(['}', ':']).next());
             let mut names = braced.chain(text.strip_prefix('$'));
-            Some(names.find_map(|name| self.0.get_key_value(name))?.0)
+            Some(names.find_map(|name| self.values.get_key_value(name))?.0)
         })
     }
 
@@ -48,8 +67,8 @@ impl Params {
             let spliced = Diagnostic::new("`${...}` is not substituted in SQL");
             return Err(spliced.help("write $name, which binds the parameter as a value"));
         }
-        let known = || itertools::sorted(self.0.keys().map(String::as_str));
-        let value = self.0.get(name).cloned();
+        let known = || itertools::sorted(self.values.keys().map(String::as_str));
+        let value = self.values.get(name).cloned();
         value.ok_or_else(|| Diagnostic::unknown("parameter", name, known()))
     }
 }

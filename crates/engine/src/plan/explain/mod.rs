@@ -8,6 +8,7 @@ use std::fmt;
 use anabranch_core::columns::type_name;
 use anabranch_core::names::shown;
 use anabranch_pipeline::Secrets;
+use anabranch_sql::without_texts;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -82,6 +83,10 @@ impl Explanation {
             let step = &plan.steps[node.step];
             let is_staged = |input: usize| matches!(&plan.nodes[input].work, Work::Exchange(exchange) if exchange.is_staged);
             let output = step.outputs.iter().find(|(_, output)| *output == id);
+            let does = match secrets.redact(&node.work.describe()) {
+                does if step.binds_secret => without_texts(&does),
+                does => does,
+            };
             let view = NodeView {
                 id,
                 step: step.name.value.clone(),
@@ -92,7 +97,7 @@ impl Explanation {
                     _ if node.terminal.is_some() => "sink",
                     _ => "operator",
                 },
-                does: secrets.redact(&node.work.describe()),
+                does,
                 reason: node.reason.as_deref().map(|reason| secrets.redact(reason)),
                 phase: node
                     .inputs
