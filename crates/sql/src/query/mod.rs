@@ -55,7 +55,15 @@ impl Compiler {
             ));
         };
         let mut columns = Columns::new(self.now);
-        let (relation, results) = bind::query(query, inputs, &mut columns)?;
+        let (relation, mut results) = bind::query(query, inputs, &mut columns)?;
+        // A result with no `as` is named by its SQL, in which each parameter has become its value.
+        for parameter in self.params.secret_names() {
+            let value = parse(&parameter, &self.params, |parser| parser.parse_expr())?;
+            let value = value.to_string().replace('"', "");
+            for (name, _) in &mut results {
+                *name = name.replace(&value, &parameter);
+            }
+        }
         Ok(CompiledQuery {
             relation: pushdown::optimized(&mut columns, relation, Vec::new())?,
             results: with_distinct_names(results),

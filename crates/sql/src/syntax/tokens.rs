@@ -41,6 +41,11 @@ impl Params {
         }
     }
 
+    /// Each parameter that holds a secret, as SQL names it.
+    pub fn secret_names(&self) -> impl Iterator<Item = String> {
+        self.secret.iter().map(Token::to_string)
+    }
+
     pub fn has_secret_in(&self, text: &str) -> bool {
         let is_named =
             |tokens: Vec<TokenWithSpan>| tokens.iter().any(|it| self.secret.contains(&it.token));
