@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
 
-use crate::library_errors::{describe, is_of_types};
+use crate::library_errors::{describe, is_type_error};
 use crate::restart::Restart;
 
 /// Any error of a plug-in's.
@@ -62,7 +62,7 @@ impl Error {
             {
                 out_of_memory("this step does not fit in its share of the memory limit")
             }
-            Self::Compute(ref error) if is_of_types(error) => {
+            Self::Compute(ref error) if is_type_error(error) => {
                 Diagnostic::new(self.to_string()).of_wrong_type()
             }
             other => Diagnostic::new(other.to_string()),

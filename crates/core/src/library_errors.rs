@@ -35,7 +35,7 @@ static TYPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// Whether an expression could not be typed, or a value not be converted.
-pub(crate) fn is_of_types(error: &DataFusionError) -> bool {
+pub(crate) fn is_type_error(error: &DataFusionError) -> bool {
     match error.find_root() {
         DataFusionError::ArrowError(cause, _) => {
             matches!(

@@ -54,7 +54,7 @@ impl RowOperator for Project {
     }
 
     fn passage(&self) -> Passage<'_> {
-        Passage::Copies(&self.outputs)
+        Passage::Projection(&self.outputs)
     }
 
     fn start(&self, _: &Task, input: &SchemaRef, output: &SchemaRef) -> Result<Transform> {

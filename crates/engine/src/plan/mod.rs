@@ -12,6 +12,7 @@ mod blueprint;
 mod early_filters;
 mod edge;
 mod explain;
+mod finish;
 mod hints;
 mod incremental;
 mod inequalities;

@@ -12,12 +12,12 @@ const MAX_TESTS: usize = 10_000;
 /// The columns of a node's output that a filter could as well test in one of its inputs.
 #[derive(Clone, Copy)]
 pub enum Passage<'a> {
-    /// None, since the node must see every row.
+    /// No column, since the node must see every row.
     Closed,
-    /// Those that the input has too.
+    /// Each column that the input has under the same name.
     Open,
-    /// Those of these outputs that are no more than a column of the input.
-    Copies(&'a [(String, Expression)]),
+    /// Each of these outputs that is a column of the input, perhaps renamed.
+    Projection(&'a [(String, Expression)]),
 }
 
 impl<'a> Passage<'a> {
@@ -26,7 +26,7 @@ impl<'a> Passage<'a> {
         match self {
             Self::Closed => None,
             Self::Open => input.column_with_name(column).map(|_| column),
-            Self::Copies(outputs) => {
+            Self::Projection(outputs) => {
                 let (_, value) = outputs.iter().find(|(name, _)| name == column)?;
                 value.as_column()
             }

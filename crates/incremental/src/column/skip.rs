@@ -93,7 +93,7 @@ impl StreamOperator for SkipLoaded {
             .and(&self.raw)
     }
 
-    // No filter below has a passage, since where the cursor goes must not depend on one.
+    // The filters below do not count here: where the cursor goes must not depend on them.
     fn condition(&self) -> Condition {
         let must_see_all = self.raw.is_some()
             || self

@@ -55,7 +55,7 @@ impl Binder<'_> {
                 }
                 self.call("json_extract", vec![text, lit("$")])
             }
-            _ => Ok(typer.plain_text(cast(value, &data_type(to)?)?)),
+            _ => Ok(typer.without_json_mark(cast(value, &data_type(to)?)?)),
         }
     }
 }

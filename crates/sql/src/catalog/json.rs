@@ -91,7 +91,7 @@ fn item(typer: &Typer, value: Expr) -> Result<Expr> {
 
 /// `"key":value`, or null if the key is.
 pub(super) fn member(typer: &Typer, key: Expr, value: Expr) -> Result<Expr> {
-    let key = to_json(typer, typer.plain_text(typer.text(key)?))?;
+    let key = to_json(typer, typer.without_json_mark(typer.text(key)?))?;
     joined(typer, [key, lit(":"), item(typer, value)?])
 }
 

@@ -1,5 +1,6 @@
 //! The functions on lists, structs and maps.
 
+use anabranch_core::types::TEXT;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::expr::Unnest;
@@ -91,7 +92,7 @@ fn has_any(typer: &Typer, mut arguments: Vec<Expr>) -> Result<Expr> {
 fn to_string(typer: &Typer, mut arguments: Vec<Expr>) -> Result<Expr> {
     let list = typer.type_of(&arguments[0])?;
     if matches!(list, DataType::List(item) if has_own_text(item.data_type())) {
-        arguments[0] = typer.call("as_plain_texts", vec![arguments[0].clone()])?;
+        arguments[0] = typer.cast(arguments[0].clone(), &DataType::new_list(TEXT, true))?;
     }
     typer.call("array_to_string", arguments)
 }

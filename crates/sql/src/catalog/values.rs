@@ -52,7 +52,8 @@ fn coalesce(typer: &Typer, values: Vec<Expr>) -> Result<Expr> {
     typer.call("coalesce", values)
 }
 
-/// Lists and structs compare as they do with the operator by which one `beats` another.
+/// `greatest` or `least`. Lists and structs are compared by the operator `beats`, since DataFusion's
+/// functions order the nulls inside them differently.
 fn extreme(typer: &Typer, function: &str, beats: Operator, values: Vec<Expr>) -> Result<Expr> {
     if !typer.type_of(&values[0])?.is_nested() {
         return typer.call(function, values);

@@ -87,8 +87,8 @@ fn written(values: &ArrayRef) -> Result<ArrayRef> {
 /// A number below 0.0001 has an exponent, and an exponent has a sign and two digits at least.
 fn with_usual_exponent(number: &str) -> String {
     let is_tiny = number.trim_start_matches('-').starts_with("0.0000");
-    let number = match number.parse::<f64>() {
-        Ok(tiny) if is_tiny => format!("{tiny:e}"),
+    let number = match is_tiny.then(|| number.parse::<f64>()) {
+        Some(Ok(tiny)) => format!("{tiny:e}"),
         _ => number.to_owned(),
     };
     let parts = number.split_once('e');

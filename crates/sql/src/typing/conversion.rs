@@ -34,8 +34,8 @@ pub(super) enum Conversion {
     TimeText { keeps_zone: bool },
     /// Changes nothing, and says that a text is JSON.
     Json,
-    /// Changes nothing, and takes that back.
-    PlainText,
+    /// Changes nothing, and says that a text is no longer JSON, as after a cast to `text`.
+    NotJson,
 }
 
 impl Conversion {
@@ -58,7 +58,7 @@ impl Conversion {
             Self::OneNan => with_one_nan(values),
             Self::OneZero => normalize_float_zero(values),
             Self::TimeText { keeps_zone } => time_texts::respelt(values, keeps_zone)?,
-            Self::Json | Self::PlainText => values.clone(),
+            Self::Json | Self::NotJson => values.clone(),
             Self::ToDuration => {
                 let intervals = cast(values, &INTERVAL)?;
                 let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
@@ -147,10 +147,11 @@ impl ScalarUDFImpl for Function {
 
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
         Ok(match self.0 {
-            Conversion::OneNan | Conversion::OneZero => args[0].clone(),
-            Conversion::TimeText { .. } | Conversion::Json | Conversion::PlainText => {
-                args[0].clone()
-            }
+            Conversion::OneNan
+            | Conversion::OneZero
+            | Conversion::TimeText { .. }
+            | Conversion::Json
+            | Conversion::NotJson => args[0].clone(),
             Conversion::ToDuration => DURATION,
             Conversion::ToInterval => INTERVAL,
         })

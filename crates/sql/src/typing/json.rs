@@ -77,9 +77,9 @@ impl Typer {
     }
 
     /// `value`, as a text that nests as a string.
-    pub fn plain_text(&self, value: Expr) -> Expr {
+    pub fn without_json_mark(&self, value: Expr) -> Expr {
         match self.holds_json(&value) {
-            true => Conversion::PlainText.of(value),
+            true => Conversion::NotJson.of(value),
             false => value,
         }
     }

@@ -85,7 +85,8 @@ impl Typer {
         if let Expr::Cast(cast) = node {
             return self.cast(*cast.expr, cast.field.data_type());
         }
-        let node = peers::align(self, regexps::with_plain_digits(self, node)?)?;
+        let node = regexps::with_plain_digits(self, node)?;
+        let node = peers::align(self, node)?;
         let node = self.with_implied_casts(node)?;
         let node = node.map_children(|operand| match operand {
             implied @ Expr::Cast(_) => self.settle(implied).map(Transformed::yes),
@@ -98,7 +99,8 @@ impl Typer {
         constants::fold(node)
     }
 
-    /// An operator is shown to DataFusion between stand-ins, which are then replaced again.
+    /// `node`, with the casts that its operands need. DataFusion gets an operator's operands as
+    /// placeholders, since it is slow to find the type of a long one.
     fn with_implied_casts(&self, node: Expr) -> Result<Expr> {
         let mut rewriter = TypeCoercionRewriter::new(&self.schema);
         let operator = match &node {

@@ -130,7 +130,7 @@ impl QueryBinder<'_> {
         let new_names = [vec![label], identifiers(values)?].concat();
         if new_names.len() > 2 && !keeps_nulls {
             let unclear = Diagnostic::new(
-                "with several values, some leave out a row that has a null, and others only if all are",
+                "databases differ on which rows with nulls an `unpivot` of several values keeps",
             );
             return Err(unclear
                 .help("write `unpivot include nulls`, and choose the rows with `where`")
