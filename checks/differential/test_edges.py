@@ -84,6 +84,7 @@ TEXTS = {
         f"(select regr_r2(1, n) = 1 from {ROWS})",
         "(with a as materialized (select 1 as n), b as not materialized (select n from a) select n from b)",
         f"(select count(*) from {ROWS} where (n > 1) = 't' and coalesce(n > 2, 'false') in ('f', 'no'))",
+        '(with "pivot" as (select 1 as k) select count(*) from "pivot" a join pivot p on a.k = p.k)',
         "length(decode('c3a9', 'hex'))",
     ],
 }
@@ -99,6 +100,8 @@ def test_a_value_is_that_of_postgresql(compare, family):
     [
         ("select 1 order by -1", "sorts nothing"),
         ("select 'bad'::json", "is not JSON"),
+        ("select substr('abc', '2')", "a start or a pattern"),
+        ("select to_json([[to_json(1)]])", "list of lists"),
         ("select '2024-01-01 10:00 pm'::timestamp", "10:00"),
     ],
 )

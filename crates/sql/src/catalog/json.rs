@@ -64,6 +64,9 @@ pub(super) fn to_json(typer: &Typer, value: Expr) -> Result<Expr> {
             let items = typer.call("array_to_string", vec![value, lit(","), lit("null")])?;
             joined(typer, [lit("["), items, lit("]")])?
         }
+        DataType::List(_) if is_json => {
+            return plan_err!("JSON cannot nest from a list of lists; use json_array");
+        }
         DataType::Duration(_) => return to_json(typer, typer.text(value)?),
         nested if nested.is_nested() => typer.call("to_json", vec![value])?,
         _ => {

@@ -1,7 +1,7 @@
 //! The functions on text and bytes.
 
 use arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::{Entry, ScalarForm, constant_text, first, printing};
@@ -104,7 +104,11 @@ fn padded(typer: &Typer, function: &str, mut arguments: Vec<Expr>) -> Result<Exp
     typer.call(function, arguments)
 }
 
+/// A text in the place of the start is a pattern.
 fn substring(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
+    if constant_text(&arguments[1]).is_some_and(|start| start.trim().parse::<i64>().is_ok()) {
+        return plan_err!("a quoted number may be a start or a pattern; write it without quotes");
+    }
     if arguments.len() > 2 || !typer.type_of(&arguments[1])?.is_string() {
         return typer.call("substr", arguments);
     }

@@ -223,8 +223,11 @@ fn refuse_foreign_forms(tokens: &[TokenWithSpan]) -> Result<(), Diagnostic> {
         ASOF, CURRENT, EXCLUDE, FOLLOWING, FULL, GROUP, NO, ON, PIVOT, PRECEDING, RIGHT, ROW, TIES,
         UNPIVOT,
     };
-    for (first, second, third) in tokens.iter().map(keyword).tuple_windows() {
+    let keywords = std::iter::once(Keyword::NoKeyword).chain(tokens.iter().map(keyword));
+    for (previous, first, second, third) in keywords.tuple_windows() {
         let (form, help) = match (first, second, third) {
+            // After `join`, a word is a table's name.
+            _ if previous == Keyword::JOIN => continue,
             (PIVOT, _, ON) => (
                 "`pivot t on`",
                 "write `from t pivot (sum(x) for k in ('a', 'b'))`, or use the verb `pivot`",
