@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from compare import generate, measure, verify
-from peers import HEADLINE
+import workloads
+from datasets import tpch
+from running import run_anabranch, take_fingerprints, verify
 
 
 @contextmanager
@@ -31,20 +32,20 @@ def local_cluster(binary: str, executors: str) -> Iterator[str]:
 
 
 def compare(args: argparse.Namespace, address: str) -> list[float]:
-    data, ratios = generate(args.scale), []
+    data, ratios = tpch(args.scale), []
     flags = {"single": [], "cluster": ["--cluster", address]}
     print(f"{'workload':10} {'single':>8} {'cluster':>8} {'ratio':>6}")
-    for workload in args.workloads.split(","):
+    for workload in map(workloads.find, args.workloads.split(",")):
         with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
             scratch = Path(folder)
             rounds = [
-                [measure("anabranch", workload, args.binary, data, scratch / way, flags[way]).seconds for way in flags]
+                [run_anabranch(args.binary, workload, data, scratch / way, flags[way]).seconds for way in flags]
                 for _ in range(args.runs)
             ]
-            verify(workload, scratch / "cluster", scratch / "single")
+            verify(workload, scratch / "cluster", take_fingerprints(workload, data, scratch / "single"))
         single, cluster = map(statistics.median, zip(*rounds))
         ratios.append(cluster / single)
-        print(f"{workload:10} {single:8.2f} {cluster:8.2f} {ratios[-1]:6.2f}", flush=True)
+        print(f"{workload.name:10} {single:8.2f} {cluster:8.2f} {ratios[-1]:6.2f}", flush=True)
     return ratios
 
 
@@ -52,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="a release build of anabranch")
     parser.add_argument("--executors", default="2", help="they share out the cores")
-    parser.add_argument("--workloads", default=",".join(HEADLINE))
+    parser.add_argument("--workloads", default=",".join(workloads.SETS["first"]))
     parser.add_argument("--scale", default="1")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scratch", default="/dev/shm", help="where outputs go; shuffles go to the temporary folder")

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from compare import HERE, duckdb, timed
+from processes import HERE, duckdb, timed
 
 Steps = Mapping[str, object]
 RUNNING = "sum(value) over (partition by host order by ts)"

@@ -16,11 +16,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from compare import HERE, generate, timed
-from peers import LINEITEM
+from datasets import tpch
+from processes import HERE, timed
+from workloads.first import LINEITEM
 
 NOBODY = 65534  # PostgreSQL refuses to run as root
-COLUMNS = ", ".join(f"{name} {kind.replace('string', 'text')}" for name, kind in LINEITEM.items())
+COLUMNS = ", ".join(f"{name} {kind}" for name, kind in LINEITEM.items())
 FINGERPRINT = "select count(*), sum(hashtextextended(lineitem::text, 0)) from lineitem"
 
 
@@ -51,7 +52,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=54329)
     args = parser.parse_args()
 
-    data = generate(args.scale)
+    data = tpch(args.scale)
     with server(args.port) as url, tempfile.TemporaryDirectory() as out:
         psql = ["psql", "-XAtq", "-v", "ON_ERROR_STOP=1", url, "-c"]
 

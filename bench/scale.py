@@ -11,9 +11,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from compare import generate, measure
+import workloads
+from datasets import tpch
 from memory import Steps, run
-from peers import HEADLINE
+from running import run_anabranch
 
 
 def numbers(file: Path, rows: int, columns: int) -> None:
@@ -62,7 +63,7 @@ def show(name: str, samples: list[list[tuple[float, float]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="a release build of anabranch")
-    parser.add_argument("--workloads", default=",".join(HEADLINE), help="run at the scales 0.3 and 3")
+    parser.add_argument("--workloads", default=",".join(workloads.SETS["first"]), help="run at the scales 0.3 and 3")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scratch", default="/dev/shm", help="where inputs and outputs go")
     args = parser.parse_args()
@@ -74,7 +75,7 @@ def main() -> None:
 
     def workload(name: str, data: Path) -> list[tuple[float, float]]:
         with tempfile.TemporaryDirectory(dir=args.scratch) as out:
-            return [measure("anabranch", name, args.binary, data, Path(out))[:2] for _ in range(args.runs)]
+            return [run_anabranch(args.binary, workloads.find(name), data, Path(out))[:2] for _ in range(args.runs)]
 
     small = shape(lambda folder: steps(folder, 4, rows=10), 31)
     print(f"ten rows: {1000 * statistics.median(seconds for seconds, _ in small):.0f} ms")
@@ -82,7 +83,7 @@ def main() -> None:
     for make, count in SHAPES.items():
         show(f"{count} {make.__name__}", [shape(partial(make, count=n), args.runs) for n in (count // 10, count)])
     for name in filter(None, args.workloads.split(",")):
-        show(name, [workload(name, generate(scale)) for scale in ("0.3", "3")])
+        show(name, [workload(name, tpch(scale)) for scale in ("0.3", "3")])
 
 
 if __name__ == "__main__":

@@ -16,20 +16,10 @@ from decimal import Decimal
 from pathlib import Path
 
 from cluster import local_cluster
-from compare import duckdb, timed
+from datasets import TPC_GENERATORS, tpc_suite
+from processes import timed
 
-GENERATORS = {"tpch": "dbgen", "tpcds": "dsdgen"}
 Row = tuple[object, ...]
-
-
-def generate(suite: str, scale: str) -> Path:
-    data = Path.home() / ".cache" / "anabranch-bench" / f"{suite}-{scale}"
-    if not (data / "queries.json").exists():
-        data.parent.mkdir(parents=True, exist_ok=True)
-        duckdb(f"""install {suite}; load {suite}; call {GENERATORS[suite]}(sf = {scale});
-                   export database '{data}' (format parquet);
-                   copy (from {suite}_queries()) to '{data}/queries.json' (array)""")
-    return data
 
 
 def run(binary: str, data: Path, query: str, result: Path, flags: Sequence[str]) -> tuple[float, float, int]:
@@ -78,7 +68,7 @@ def differing(data: Path, queries: dict[int, str], results: Path) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=GENERATORS)
+    parser.add_argument("suite", choices=TPC_GENERATORS)
     parser.add_argument("--binary", required=True, help="a release build of anabranch")
     parser.add_argument("--scale", default="1")
     parser.add_argument("--queries", type=int, nargs="+", help="their numbers; all by default")
@@ -86,7 +76,7 @@ def main() -> None:
     parser.add_argument("--executors", help="run on a local cluster of so many")
     args = parser.parse_args()
 
-    data = generate(args.suite, args.scale)
+    data = tpc_suite(args.suite, args.scale)
     every = {entry["query_nr"]: entry["query"] for entry in json.loads((data / "queries.json").read_text())}
     queries = {number: every[number] for number in args.queries or every}
     cluster = local_cluster(args.binary, args.executors) if args.executors else nullcontext()

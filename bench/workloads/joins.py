@@ -1,0 +1,162 @@
+"""Workloads that combine several of TPC-H's tables."""
+
+from typing import Any
+
+from workloads.first import ORDERS
+from workloads.model import Output, Workload, parquet, sql_step
+
+SIX_TABLES = parquet("lineitem", "orders", "customer", "part", "nation", "region")
+SALES = """select r_name, p_mfgr, extract(year from o_orderdate) as year,
+                  sum(l_extendedprice) as sales, count(*) as lines
+           from lineitem
+           join orders on l_orderkey = o_orderkey
+           join customer on o_custkey = c_custkey
+           join part on l_partkey = p_partkey
+           join nation on c_nationkey = n_nationkey
+           join region on n_regionkey = r_regionkey
+           where c_mktsegment = 'MACHINERY' and p_size <= 25
+           group by r_name, p_mfgr, extract(year from o_orderdate)"""
+COMPARED = [column for column in ORDERS if column != "o_orderkey"]
+DIFF = f"""
+    select * from (
+        select coalesce(later.o_orderkey, old.o_orderkey) as o_orderkey,
+               {", ".join(f"coalesce(later.{column}, old.{column}) as {column}" for column in COMPARED)},
+               case when old.o_orderkey is null then 'new'
+                    when later.o_orderkey is null then 'deleted'
+                    when {" or ".join(f"old.{column} <> later.{column}" for column in COMPARED)} then 'changed'
+                    else 'identical' end as flag
+        from orders old full join orders_later later on old.o_orderkey = later.o_orderkey
+    ) compared where flag <> 'identical'"""
+
+
+def six_tables(pl: Any, lineitem: Any, orders: Any, customer: Any, part: Any, nation: Any, region: Any) -> Any:
+    places = nation.join(region, left_on="n_regionkey", right_on="r_regionkey")
+    buyers = customer.filter(c_mktsegment="MACHINERY").join(places, left_on="c_nationkey", right_on="n_nationkey")
+    return (
+        lineitem.join(
+            orders.join(buyers, left_on="o_custkey", right_on="c_custkey"), left_on="l_orderkey", right_on="o_orderkey"
+        )
+        .join(part.filter(pl.col("p_size") <= 25), left_on="l_partkey", right_on="p_partkey")
+        .group_by("r_name", "p_mfgr", year=pl.col("o_orderdate").dt.year())
+        .agg(sales=pl.col("l_extendedprice").sum(), lines=pl.len())
+    )
+
+
+WORKLOADS = [
+    Workload(
+        "selective_join",
+        "The lines of the urgent orders of one month, which are one in 400.",
+        "tpch",
+        parquet("lineitem", "orders"),
+        steps="""
+            urgent:
+              from: orders
+              filter: o_orderdate between date '1995-03-01' and date '1995-03-31' and o_orderpriority = '1-URGENT'
+            joined:
+              from: [lineitem, urgent]
+              join: {on: {l_orderkey: o_orderkey}}
+            lines: {select: [l_orderkey, l_partkey, l_quantity, l_extendedprice, l_shipmode, l_comment, o_clerk]}
+        """,
+        outputs=[
+            Output(
+                "lines",
+                """select l_orderkey, l_partkey, l_quantity, l_extendedprice, l_shipmode, l_comment, o_clerk
+                   from lineitem join orders on l_orderkey = o_orderkey
+                   where o_orderdate between date '1995-03-01' and date '1995-03-31' and o_orderpriority = '1-URGENT'""",
+            )
+        ],
+    ),
+    Workload(
+        "six_tables",
+        "Sales by region, maker and year, from six tables in `sql`.",
+        "tpch",
+        SIX_TABLES,
+        steps=sql_step("sales", SIX_TABLES, SALES),
+        outputs=[Output("sales", SALES)],
+        polars=six_tables,
+    ),
+    Workload(
+        "lookup",
+        "Two values of its part for each line, from 200,000 parts.",
+        "tpch",
+        parquet("part", "lineitem"),
+        steps="""
+            lines: {select: [l_orderkey, l_linenumber, l_partkey, l_quantity]}
+            branded:
+              from: [lines, part]
+              lookup:
+                on: {l_partkey: p_partkey}
+                values: {brand: p_brand, list_price: p_retailprice}
+        """,
+        outputs=[
+            Output(
+                "branded",
+                """select l_orderkey, l_linenumber, l_partkey, l_quantity, p_brand as brand, p_retailprice as list_price
+                   from lineitem left join part on l_partkey = p_partkey""",
+                ["l_orderkey", "l_linenumber"],
+                order_from="from lineitem",
+            )
+        ],
+    ),
+    Workload(
+        "anti_join",
+        "The orders that have no late line.",
+        "tpch",
+        parquet("orders", "lineitem"),
+        steps="""
+            late: {filter: l_receiptdate > l_commitdate}
+            unmatched:
+              from: [orders, late]
+              join: {on: {o_orderkey: l_orderkey}, type: anti}
+            punctual: {select: [o_orderkey, o_custkey, o_orderdate, o_totalprice]}
+        """,
+        outputs=[
+            Output(
+                "punctual",
+                """select o_orderkey, o_custkey, o_orderdate, o_totalprice from orders
+                   where not exists (select 1 from lineitem where l_orderkey = o_orderkey and l_receiptdate > l_commitdate)""",
+            )
+        ],
+        polars=lambda pl, orders, lineitem: orders.join(
+            lineitem.filter(pl.col("l_receiptdate") > pl.col("l_commitdate")),
+            left_on="o_orderkey",
+            right_on="l_orderkey",
+            how="anti",
+        ).select("o_orderkey", "o_custkey", "o_orderdate", "o_totalprice"),
+    ),
+    Workload(
+        "diff",
+        "What has changed between two snapshots of 1.5 million orders.",
+        "tpch",
+        parquet("orders", "orders_later"),
+        steps="""
+            compared:
+              from: [orders, orders_later]
+              diff: {key: [o_orderkey], flag: flag}
+            changes: {filter: flag <> 'identical'}
+        """,
+        outputs=[Output("changes", DIFF, ["o_orderkey"], order_from="from output order by o_orderkey")],
+    ),
+    Workload(
+        "union",
+        "Two snapshots of the orders in one file, each row with its origin.",
+        "tpch",
+        parquet("orders", "orders_later"),
+        steps="""
+            first: {from: orders, derive: {snapshot: "'first'"}}
+            second: {from: orders_later, derive: {snapshot: "'second'"}}
+            both: {from: [first, second], union: {}}
+        """,
+        outputs=[
+            Output(
+                "both",
+                """select *, 'first' as snapshot from orders
+                   union all select *, 'second' as snapshot from orders_later""",
+                ["snapshot", "o_orderkey"],
+            )
+        ],
+        polars=lambda pl, orders, later: pl.concat(
+            [orders.with_columns(snapshot=pl.lit("first")), later.with_columns(snapshot=pl.lit("second"))]
+        ),
+    ),
+]
