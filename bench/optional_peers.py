@@ -4,6 +4,7 @@ Each runs the workload's SQL, which SQLGlot translates from DuckDB's dialect bef
 a peer then refuses, or for which it gives other rows, is left out for that peer.
 """
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,7 @@ def spark_work(session: Any, workload: Workload, data: str, out: str, can_cache:
 
 
 def sail(workload: Workload, data: str, out: str) -> Work:
+    os.environ.setdefault("RUST_LOG", "error")
     from pysail.spark import SparkConnectServer
     from pyspark.sql import SparkSession
 

@@ -17,7 +17,7 @@ OURS = "anabranch"
 
 @dataclass
 class Result:
-    """One workload's outcome. A system is in `medians` if it ran and gave the right rows, and otherwise in `failures`."""
+    """One workload's outcome. A system is in `medians` if it gave the right rows, and otherwise in `failures`."""
 
     medians: dict[str, Sample] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class PeerTimes:
 
     def key(self, workload: Workload) -> str:
         """A change to the workload's tables or queries changes the key. One to its Polars function does not."""
-        definition = repr((workload.tables, workload.shared, workload.outputs, workload.polars_engine))
+        definition = repr((workload.tables, workload.shared, workload.outputs))
         return f"{workload.name} {self.scale} {hashlib.sha256(definition.encode()).hexdigest()[:12]}"
 
     def load(self, workload: Workload) -> Result:

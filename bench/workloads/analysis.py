@@ -31,14 +31,6 @@ WORKLOADS = [
                 order_from="from lineitem",
             )
         ],
-        polars=lambda pl, lineitem: (
-            lineitem.select(*LINE_KEY, "l_suppkey", "l_shipdate", "l_quantity")
-            .sort("l_shipdate", maintain_order=True)
-            .with_columns(
-                shipped=pl.col("l_quantity").cum_sum().over("l_suppkey"),
-                previous=pl.col("l_shipdate").shift().over("l_suppkey"),
-            )
-        ),
     ),
     Workload(
         "group_total",
@@ -63,11 +55,6 @@ WORKLOADS = [
                 order_from="from lineitem",
             )
         ],
-        polars=lambda pl, lineitem: (
-            lineitem.select(*LINE_KEY, "l_partkey", "l_extendedprice")
-            .with_columns(total=pl.col("l_extendedprice").sum().over("l_partkey"))
-            .with_columns(share=pl.col("l_extendedprice").cast(float) / pl.col("total").cast(float))
-        ),
     ),
     Workload(
         "top_rows",
@@ -222,7 +209,8 @@ WORKLOADS = [
         outputs=[
             Output(
                 "clerks",
-                "select o_custkey, string_agg(o_clerk, ';' order by o_orderkey) as clerks from orders group by o_custkey",
+                """select o_custkey, string_agg(o_clerk, ';' order by o_orderkey) as clerks
+                   from orders group by o_custkey""",
             )
         ],
         polars=lambda pl, orders: (

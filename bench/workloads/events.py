@@ -63,7 +63,6 @@ WORKLOADS = [
                    qualify row_number() over (partition by host, metric order by ts desc, value desc) = 1""",
             )
         ],
-        polars=lambda pl, events: events.sort("ts", "value").unique(["host", "metric"], keep="last"),
     ),
     Workload(
         "distinct_rows",

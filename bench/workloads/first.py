@@ -107,10 +107,14 @@ FURTHER = [
             Output(
                 "firsts",
                 """select * from lineitem
-                   qualify row_number() over (partition by l_partkey, l_suppkey order by l_orderkey, l_linenumber) = 1""",
+                   qualify row_number() over (partition by l_partkey, l_suppkey
+                                              order by l_orderkey, l_linenumber) = 1""",
             )
         ],
-        polars=lambda pl, lineitem: lineitem.unique(["l_partkey", "l_suppkey"], keep="first"),
+        # With both keys packed into one integer, Polars is several times as fast as with `unique`.
+        polars=lambda pl, lineitem: lineitem.filter(
+            (pl.col("l_partkey") * 2**32 + pl.col("l_suppkey")).is_first_distinct()
+        ),
     ),
     Workload(
         "branches",

@@ -1,7 +1,5 @@
 """Workloads that combine several of TPC-H's tables."""
 
-from typing import Any
-
 from workloads.first import ORDERS
 from workloads.model import Output, Workload, parquet, sql_step
 
@@ -29,19 +27,6 @@ DIFF = f"""
     ) compared where flag <> 'identical'"""
 
 
-def six_tables(pl: Any, lineitem: Any, orders: Any, customer: Any, part: Any, nation: Any, region: Any) -> Any:
-    places = nation.join(region, left_on="n_regionkey", right_on="r_regionkey")
-    buyers = customer.filter(c_mktsegment="MACHINERY").join(places, left_on="c_nationkey", right_on="n_nationkey")
-    return (
-        lineitem.join(
-            orders.join(buyers, left_on="o_custkey", right_on="c_custkey"), left_on="l_orderkey", right_on="o_orderkey"
-        )
-        .join(part.filter(pl.col("p_size") <= 25), left_on="l_partkey", right_on="p_partkey")
-        .group_by("r_name", "p_mfgr", year=pl.col("o_orderdate").dt.year())
-        .agg(sales=pl.col("l_extendedprice").sum(), lines=pl.len())
-    )
-
-
 WORKLOADS = [
     Workload(
         "selective_join",
@@ -62,7 +47,8 @@ WORKLOADS = [
                 "lines",
                 """select l_orderkey, l_partkey, l_quantity, l_extendedprice, l_shipmode, l_comment, o_clerk
                    from lineitem join orders on l_orderkey = o_orderkey
-                   where o_orderdate between date '1995-03-01' and date '1995-03-31' and o_orderpriority = '1-URGENT'""",
+                   where o_orderdate between date '1995-03-01' and date '1995-03-31'
+                     and o_orderpriority = '1-URGENT'""",
             )
         ],
     ),
@@ -73,7 +59,6 @@ WORKLOADS = [
         SIX_TABLES,
         steps=sql_step("sales", SIX_TABLES, SALES),
         outputs=[Output("sales", SALES)],
-        polars=six_tables,
     ),
     Workload(
         "lookup",
@@ -114,15 +99,10 @@ WORKLOADS = [
             Output(
                 "punctual",
                 """select o_orderkey, o_custkey, o_orderdate, o_totalprice from orders
-                   where not exists (select 1 from lineitem where l_orderkey = o_orderkey and l_receiptdate > l_commitdate)""",
+                   where not exists (select 1 from lineitem
+                                     where l_orderkey = o_orderkey and l_receiptdate > l_commitdate)""",
             )
         ],
-        polars=lambda pl, orders, lineitem: orders.join(
-            lineitem.filter(pl.col("l_receiptdate") > pl.col("l_commitdate")),
-            left_on="o_orderkey",
-            right_on="l_orderkey",
-            how="anti",
-        ).select("o_orderkey", "o_custkey", "o_orderdate", "o_totalprice"),
     ),
     Workload(
         "diff",

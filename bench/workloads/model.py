@@ -73,10 +73,9 @@ class Workload:
     steps: str | None = None
     # Queries that several outputs read, by name. A peer works each out once if it can.
     shared: Mapping[str, str] = field(default_factory=dict)
-    # Takes the `polars` module and a lazy frame for each table, and gives a lazy frame or a list with one for each
-    # output. The module is an argument because importing it here would add to every system's peak memory.
+    # For one output, where Polars' own API is faster than its SQL or the SQL does not run. The function takes the
+    # `polars` module and a lazy frame for each table. Importing the module here would add to every peak of memory.
     polars: Callable[..., Any] | None = None
-    polars_engine: str = "streaming"
 
     def pipeline(self) -> str:
         """The YAML of the whole pipeline, whose parameters `data` and `out` are folders."""

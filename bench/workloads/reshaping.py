@@ -91,7 +91,8 @@ WORKLOADS = [
         outputs=[
             Output(
                 "chosen",
-                "select * from lineitem where l_shipmode = 'MAIL' and l_quantity > 43 and l_shipdate >= date '1995-06-01'",
+                """select * from lineitem
+                   where l_shipmode = 'MAIL' and l_quantity > 43 and l_shipdate >= date '1995-06-01'""",
                 LINE_KEY,
             )
         ],
@@ -199,7 +200,8 @@ WORKLOADS = [
         outputs=[
             Output(
                 "dated",
-                "select *, extract(year from o_orderdate) as year, extract(month from o_orderdate) as month from orders",
+                """select *, extract(year from o_orderdate) as year, extract(month from o_orderdate) as month
+                   from orders""",
                 partition_by=["year", "month"],
             )
         ],
