@@ -188,7 +188,7 @@ def measure_latency(runner: Runner, data: Path, runs: int, latency_ms: int) -> N
     with minio(runner.folder) as port:
         upload(data / "small", port)
         for _ in range(runs):
-            for latency in seconds:
+            for latency in (0, latency_ms):
                 with relay(port, latency / 1000) as link:
                     environment = store_environment(link.listener.getsockname()[1])
                     seconds[latency].append(runner.run(SMALL_FILES, "s3://lake", environment).seconds)
