@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{Array, BooleanArray, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
@@ -25,6 +26,14 @@ pub fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
         .iter()
         .map(|column| arrow::compute::take(column, rows, None));
     batch_of(batch.schema_ref(), columns.try_collect()?, rows.len())
+}
+
+/// The rows for which `condition` is true, and not null.
+pub fn true_rows(condition: &BooleanArray) -> BooleanBuffer {
+    match condition.nulls() {
+        Some(nulls) => condition.values() & nulls.inner(),
+        None => condition.values().clone(),
+    }
 }
 
 /// A batch in slices of at most `rows`.

@@ -1,7 +1,8 @@
 //! What every layer above shares: errors, and columns and batches as the engine keeps them.
 //!
 //! A value has one of the engine's `types`, and a column is found by its name (`names`, `columns`).
-//! Rows move in `batches`, whose size `memory` measures. A `condition` lets a source skip rows. An
+//! Rows move in `batches`, whose size `memory` measures. A `condition` and a `sieve` let a source skip
+//! rows. An
 //! [`Error`] either ends a run or is a [`Restart`], and a [`Monitor`] stops a run from outside.
 
 #![expect(
@@ -21,6 +22,7 @@ mod monitor;
 pub mod names;
 pub mod panics;
 mod restart;
+pub mod sieve;
 pub mod texts;
 pub mod threads;
 pub mod types;

@@ -2,6 +2,7 @@
 
 use arrow::array::{Array, NullBufferBuilder, StringViewArray};
 use arrow::buffer::{Buffer, NullBuffer};
+use bytes::Bytes;
 
 use crate::hashing::stir;
 
@@ -10,6 +11,8 @@ const INLINE: usize = 12;
 /// Bounds the offsets, and what growing a buffer copies.
 const BUFFER_BYTES: usize = 1 << 20;
 const MEMO_SLOTS: usize = 256;
+/// The bytes of a length up to this are ASCII. Texts between such are valid if all is valid as one.
+const ASCII_LENGTH: usize = 127;
 
 /// Up to eight bytes as a little-endian number. Two reads that overlap cost less than a copy of any
 /// length.
@@ -86,8 +89,7 @@ impl Buffers {
         );
     }
 
-    /// Each of `views` must be zero, or have come from [`Self::view`] or a short text of another
-    /// array.
+    /// Each of `views` must be zero, hold a short `str`, or give the place of a long one here.
     #[expect(
         unsafe_code,
         reason = "checking each view would cost more than making it"
@@ -98,7 +100,7 @@ impl Buffers {
             StringViewArray::try_new(views.clone().into(), self.full.clone(), nulls.clone())
                 .is_ok()
         );
-        // SAFETY: each view holds a whole `str`, or the place of its copy in these buffers. Both
+        // SAFETY: each view holds a whole `str`, or the place of its copy in these buffers. All
         // callers give a view for each bit of `nulls`.
         unsafe { StringViewArray::new_unchecked(views.into(), self.full, nulls) }
     }
@@ -117,6 +119,12 @@ impl TextBuilder {
             nulls: NullBufferBuilder::new(rows),
             buffers: Buffers::default(),
         }
+    }
+
+    #[inline]
+    pub fn push(&mut self, text: Option<&str>) {
+        self.views.push(self.buffers.view(text.unwrap_or_default()));
+        self.nulls.append(text.is_some());
     }
 
     pub fn append(&mut self, texts: &[Option<&str>]) {
@@ -138,6 +146,50 @@ impl TextBuilder {
         self.views.shrink_to_fit();
         self.buffers.into_array(self.views, self.nulls.finish())
     }
+}
+
+/// The first `count` texts in `bytes`, each of which follows its length in four bytes, and where they
+/// end. They are not copied. `None` if one is cut short or is no UTF-8.
+pub fn length_prefixed(bytes: &Bytes, count: usize) -> Option<(StringViewArray, usize)> {
+    let all = &bytes[..bytes.len().min(u32::MAX as usize)];
+    let mut views = Vec::with_capacity(count.min(all.len() / 4));
+    let mut longest = 0;
+    let mut end = 0;
+    for _ in 0..count {
+        let rest = all.get(end..)?;
+        // The length and the bytes after it are laid out as a view is.
+        let head = u128::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(|| padded(rest)));
+        let length = head as u32 as usize;
+        let start = end + 4;
+        end = start + length;
+        longest = longest.max(length);
+        views.push(match length {
+            ..=INLINE => head & u128::MAX >> (8 * (INLINE - length)),
+            _ => u128::from(head as u64) | (start as u128) << 96,
+        });
+    }
+    let used = all.get(..end)?;
+    if longest <= ASCII_LENGTH {
+        std::str::from_utf8(used).ok()?;
+    } else {
+        let mut start = 0;
+        for length in views.iter().map(|&view| view as u32 as usize) {
+            start += 4 + length;
+            std::str::from_utf8(&used[start - length..start]).ok()?;
+        }
+    }
+    let buffers = Buffers {
+        full: Vec::from_iter((longest > INLINE).then(|| bytes.slice(..end).into())),
+        open: Vec::new(),
+    };
+    Some((buffers.into_array(views, None), end))
+}
+
+#[cold]
+fn padded(bytes: &[u8]) -> [u8; 16] {
+    let mut head = [0; 16];
+    head[..bytes.len()].copy_from_slice(bytes);
+    head
 }
 
 /// A copy that keeps none of the old buffers alive. Rows that shared a text mostly still do.
@@ -167,6 +219,33 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn texts_after_their_lengths_must_be_whole_and_valid() {
+        let framed = |texts: &[&[u8]]| {
+            let each = texts
+                .iter()
+                .map(|text| [&(text.len() as u32).to_le_bytes(), *text].concat());
+            Bytes::from(each.concat())
+        };
+        let long = "é".repeat(100);
+        for texts in [
+            vec!["", "twelve bytes", "thirteen byte", "é"],
+            vec![&long, "a"],
+        ] {
+            let bytes = framed(&texts.iter().map(|text| text.as_bytes()).collect_vec());
+            let expected = (StringViewArray::from(texts.clone()), bytes.len());
+            assert_eq!(length_prefixed(&bytes, texts.len()), Some(expected));
+            assert_eq!(length_prefixed(&bytes, texts.len() + 1), None);
+            assert_eq!(
+                length_prefixed(&bytes.slice(..bytes.len() - 1), texts.len()),
+                None
+            );
+        }
+        // The second text's length would complete the first one's character.
+        assert_eq!(length_prefixed(&framed(&[b"\xc3", &[b'a'; 0xa9]]), 2), None);
+        assert_eq!(length_prefixed(&framed(&[b"\xc3", b"a"]), 2), None);
+    }
 
     #[test]
     fn arrays_are_those_of_arrow() {

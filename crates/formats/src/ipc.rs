@@ -66,7 +66,7 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
         rows += batch.num_rows() as u64;
         Ok(Piece {
             rows_before,
-            batches: Box::new(move || Ok(Box::new(slices(batch, batch_rows).map(Ok)) as Batches)),
+            batches: Box::new(move |_| Ok(Box::new(slices(batch, batch_rows).map(Ok)) as Batches)),
         })
     })))
 }

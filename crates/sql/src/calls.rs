@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, Operator, WindowFrameUnits, WindowFunctionDefinition};
 
-use crate::typing::{keeps_values, type_of};
+use crate::typing::{keeps_values, type_of, unconverted};
 
 /// The aggregates whose results depend on the order of their rows.
 const ORDERED: [&str; 5] = [
@@ -23,9 +23,20 @@ pub fn depends_on_order(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(call) if ORDERED.contains(&call.func.name()))
 }
 
-/// Whether the aggregate of this name heeds `distinct` by itself. Others must be kept from the
-/// repeats.
-pub fn drops_repeats(function: &str) -> bool {
+/// Whether `expr` calls an aggregate whose state grows with each row, so that an early stage in each
+/// copy would save nothing.
+pub fn keeps_every_value(expr: &Expr) -> bool {
+    const COLLECTING: [&str; 5] = ["array_agg", "collect", "median", "nth_value", "string_agg"];
+    matches!(expr, Expr::AggregateFunction(call) if COLLECTING.contains(&call.func.name()))
+}
+
+/// `value`, without the conversions that only make equal numbers look alike.
+pub fn bare(value: &Expr) -> &Expr {
+    unconverted(value).map_or(value, bare)
+}
+
+/// Whether the aggregate of this name heeds `distinct` in a window.
+pub(crate) fn drops_repeats(function: &str) -> bool {
     [
         "array_agg",
         "avg",
@@ -75,7 +86,7 @@ pub fn lacks_order(WindowFunction { fun, params }: &WindowFunction) -> bool {
 
 /// The functions that give a value for any arguments of the right types. An overflow is taken to be
 /// too rare to count.
-const TOTAL: [&str; 40] = [
+const TOTAL: [&str; 41] = [
     "",
     "*",
     "+",
@@ -96,6 +107,7 @@ const TOTAL: [&str; 40] = [
     "ends_with",
     "floor",
     "fold_case",
+    "full_upper",
     "get_field",
     "greatest",
     "least",

@@ -18,7 +18,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use crate::describe::describe;
-use crate::guard::guard;
+use crate::physical::tuned;
 use crate::typing::{Typer, by_name, has_struct};
 
 #[derive(Clone, Debug)]
@@ -202,12 +202,8 @@ impl Expression {
         values
             .into_iter()
             .map(|value| {
-                Ok(guard(create_physical_expr(
-                    &value.expr,
-                    &schema,
-                    &props,
-                    &context,
-                )?)?)
+                let bound = create_physical_expr(&value.expr, &schema, &props, &context)?;
+                Ok(tuned(bound, input)?)
             })
             .collect()
     }

@@ -22,13 +22,14 @@ mod condition;
 mod describe;
 mod expression;
 mod functions;
-mod guard;
+mod physical;
 mod query;
 mod settings;
 mod syntax;
 mod typing;
 
-pub use calls::{depends_on_order, drops_repeats, lacks_order, only_where, varies};
+pub use aggregates::{finished_sums, running_sum_type};
+pub use calls::{bare, depends_on_order, keeps_every_value, lacks_order, only_where, varies};
 pub use catalog::function_reference;
 pub use compiler::{Compiler, Scope};
 pub use condition::condition_of;

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anabranch_core::threads::network;
 use anabranch_core::{AtPath, Result};
@@ -45,8 +46,35 @@ struct Download {
     coming: VecDeque<Fetch>,
     requested: u64,
     range_bytes: u64,
-    /// What [`Blob::prefetch`] has got, each with where it starts.
+    /// The bytes that were fetched ahead, each with where it starts.
     prefetched: Vec<(u64, Bytes)>,
+}
+
+/// Bytes of an object that are asked for before it is opened.
+pub struct Prefetch {
+    start: u64,
+    /// `None` if the request has failed. A reader then asks again, and gets the error.
+    bytes: LazyLock<Option<Bytes>, Box<dyn FnOnce() -> Option<Bytes> + Send>>,
+}
+
+impl Prefetch {
+    /// `None` unless `path` is an object's.
+    pub fn start(path: &Path, stamp: &Stamp, range: Range<u64>) -> Result<Option<Self>> {
+        let Some(object) = Object::at(path)? else {
+            return Ok(None);
+        };
+        let start = range.start;
+        let mut download = Download::new(object, stamp.clone(), start);
+        download.coming.push_back(download.start(range)?);
+        let wait = move || {
+            let fetch = download.coming.pop_front()?;
+            download.finish(fetch).ok()
+        };
+        Ok(Some(Self {
+            start,
+            bytes: LazyLock::new(Box::new(wait)),
+        }))
+    }
 }
 
 impl Blob {
@@ -68,19 +96,33 @@ impl Blob {
         )))))
     }
 
+    /// Waits for the bytes of `prefetch`, and reads those in place of asking for them.
+    pub fn with(mut self, prefetch: &Prefetch) -> Self {
+        if let (Kind::Object(download), Some(bytes)) = (&mut self.0, &*prefetch.bytes) {
+            download.prefetched.push((prefetch.start, bytes.clone()));
+        }
+        self
+    }
+
     /// Gets `ranges` of an object now and side by side, which Parquet's reader would ask for a page
     /// at a time.
     pub fn prefetch(&mut self, ranges: impl Iterator<Item = Range<u64>>) -> Result<()> {
         let Kind::Object(download) = &mut self.0 else {
             return Ok(());
         };
+        let is_missing = |range: &Range<u64>| {
+            let known = download.prefetched_from(range.start);
+            known.is_none_or(|bytes| (bytes.len() as u64) < range.end - range.start)
+        };
         let fetches = ranges
+            .filter(is_missing)
             .map(|range| Ok((range.start, download.start(range)?)))
             .collect::<Result<Vec<_>>>()?;
         let fetched = fetches
             .into_iter()
             .map(|(start, fetch)| Ok((start, download.finish(fetch)?)));
-        download.prefetched = fetched.collect::<Result<_>>()?;
+        let fetched = fetched.collect::<Result<Vec<_>>>()?;
+        download.prefetched.splice(..0, fetched);
         Ok(())
     }
 }
@@ -127,6 +169,13 @@ impl Download {
     }
 
     fn refill(&mut self) -> Result<()> {
+        if let Some(bytes) = self.prefetched_from(self.requested)
+            && self.coming.is_empty()
+        {
+            self.requested += bytes.len() as u64;
+            self.ready = bytes;
+            return Ok(());
+        }
         let ahead = if self.range_bytes == FIRST_RANGE {
             1
         } else {
@@ -213,8 +262,10 @@ impl Seek for Blob {
         {
             Some(skipped) => download.ready.advance(skipped as usize),
             None => {
+                let prefetched = std::mem::take(&mut download.prefetched);
                 **download =
-                    Download::new(download.object.clone(), download.stamp.clone(), position)
+                    Download::new(download.object.clone(), download.stamp.clone(), position);
+                download.prefetched = prefetched;
             }
         }
         download.position = position;

@@ -23,7 +23,7 @@ mod upload;
 mod versioned;
 
 pub use access::Access;
-pub use blob::Blob;
+pub use blob::{Blob, Prefetch};
 pub use files::{
     create_folder, is_folder, locate, names_in, read, remove, stamp, store, sync, write, write_new,
 };

@@ -104,9 +104,7 @@ impl Verb for Check {
                 step.depends_on_order(&inputs[0], "which row of a repeated key is kept");
             }
             let is_first = step.hidden(UNIQUE);
-            let marked = step.in_groups(&inputs[0], &keys, &[], |step, sorted| {
-                step.mark_first(sorted, &keys, &is_first)
-            });
+            let marked = step.with_firsts(&inputs[0], &keys, &[], &is_first)?;
             rules.push((UNIQUE.to_owned(), marked.column(&is_first)));
             marked
         };

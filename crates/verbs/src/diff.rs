@@ -1,13 +1,11 @@
 use std::ops::RangeInclusive;
 
 use anabranch_core::Error;
-use anabranch_engine::operators::sequence::NumberRepeats;
 use anabranch_engine::plan::join::{JoinKind, Pairing, Side, join};
 use anabranch_engine::plan::{Edge, Planned, SortKey, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, Map, Name, Spanned, Sql, Term};
 use anabranch_sql::Expression;
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -179,17 +177,11 @@ impl Diff {
         });
         let hidden = step.project(input, outputs);
         let column = step.hidden("repeat");
-        let grouped = step.grouped(&hidden, &keys);
-        let sorted = step.clustered(&grouped, &keys, &[]);
-        let output = step.unordered(&sorted.with_column(&column, &DataType::Int64));
-        let numbered = step.rows(
-            NumberRepeats {
-                keys: keys.clone(),
-                column: column.clone(),
-            },
-            &sorted,
-            output,
-        );
+        let numbered = step.numbered_within(&hidden, &keys, &[], &column);
+        let numbered = step
+            .recover(numbered.map_err(Diagnostic::from))
+            .unwrap_or(hidden);
+        let numbered = step.unordered(&numbered);
         keys.push(column);
         let added = added
             .iter()

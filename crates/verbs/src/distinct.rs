@@ -55,20 +55,18 @@ impl Verb for Distinct {
         };
         let (input, within) = step.sort_keys(&self.order_by, &input);
         let is_first = step.hidden("the first of its key");
-        let firsts = step.in_groups(&input, &keys, &within, |step, sorted| {
-            let marked = step.mark_first(sorted, &keys, &is_first);
-            let firsts = step.filter(&marked, marked.column(&is_first));
-            if self.keep_order {
-                firsts
-            } else {
-                step.unordered(&firsts)
-            }
-        });
-        Ok(firsts.into())
+        let marked = step.with_firsts(&input, &keys, &within, &is_first)?;
+        let firsts = step.filter(&marked, marked.column(&is_first));
+        Ok(if self.keep_order {
+            firsts
+        } else {
+            step.unordered(&firsts)
+        }
+        .into())
     }
 }
 
-/// Spares the exchange and the sort most rows that cannot be first. With `copies`, each copy gets
+/// Spares the exchange and the window most rows that cannot be first. With `copies`, each copy gets
 /// all rows of its keys.
 fn thinned(step: &mut StepPlanner<'_, '_>, input: &Edge, keys: &[String]) -> Edge {
     let is_sorted = input

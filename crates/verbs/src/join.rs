@@ -2,7 +2,7 @@ use std::ops::RangeInclusive;
 
 use anabranch_core::columns::type_name;
 use anabranch_core::types::common_type;
-use anabranch_engine::plan::join::{JoinKind, Pairing, Side, both, join};
+use anabranch_engine::plan::join::{JoinKind, PairOrder, Pairing, Side, both, join};
 use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, ListOrMap, Spanned, Sql};
 use anabranch_sql::Scope;
@@ -10,6 +10,8 @@ use datafusion::functions::core::expr_fn::coalesce;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::join_order::Chain;
 
 /// Pairs the rows of two inputs: `from: [left, right]`.
 #[derive(Deserialize, JsonSchema)]
@@ -74,7 +76,13 @@ impl Verb for Join {
             shared.iter().any(|[_, right]| right == name)
         });
         let left_names = inputs[0].visible_names().map(str::to_owned).collect_vec();
-        let (sides, scope) = named_sides(step, inputs, &[left_names, right_names], &pairs);
+        let names = [left_names, right_names];
+        let (sides, scope) = named_sides(step, inputs, &names, &pairs);
+        let chain = self.may_move(step).then(|| {
+            let types = sides[0].keys.iter().map(|key| sides[0].edge.type_of(key));
+            let keys = pairs.iter().cloned().zip(types).collect_vec();
+            Chain::of(step, inputs, &names, &keys)
+        });
         let condition = self
             .condition
             .as_ref()
@@ -82,10 +90,7 @@ impl Verb for Join {
 
         let keys = sides.each_ref().map(|side| side.keys.clone());
         let Self {
-            kind,
-            nulls_match,
-            keep_order: keeps_order,
-            ..
+            kind, nulls_match, ..
         } = self;
         let joined = join(
             step,
@@ -95,7 +100,11 @@ impl Verb for Join {
                 condition,
                 as_of: None,
                 nulls_match,
-                keeps_order,
+                order: if self.keep_order {
+                    PairOrder::Both
+                } else {
+                    PairOrder::Open
+                },
             },
         )?;
 
@@ -119,7 +128,19 @@ impl Verb for Join {
                 .filter(|(output, _)| output == name)
                 .for_each(|(_, old)| *old = value.clone());
         }
-        Ok(step.project(&joined, outputs).into())
+        let written = step.project(&joined, outputs);
+        Ok(match chain.flatten() {
+            Some(chain) => chain.planned(step, written)?.into(),
+            None => written.into(),
+        })
+    }
+}
+
+impl Join {
+    /// Whether it may change places with the joins around it.
+    fn may_move(&self, step: &StepPlanner<'_, '_>) -> bool {
+        let is_plain = self.condition.is_none() && !self.nulls_match && !self.keep_order;
+        is_plain && matches!(self.kind, JoinKind::Inner | JoinKind::Cross) && step.copies().is_none()
     }
 }
 

@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 use anabranch_core::Error;
 use anabranch_core::columns::{ORDINAL, type_name};
 use anabranch_core::types::common_type;
-use anabranch_engine::plan::join::{JoinKind, Pairing, Side, join};
+use anabranch_engine::plan::join::{JoinKind, PairOrder, Pairing, Side, join};
 use anabranch_engine::plan::{Edge, Planned, SortKey, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, ListOrMap, Map, Period, Spanned, Sql};
 use anabranch_sql::{Expression, Scope};
@@ -138,7 +138,7 @@ impl Verb for Lookup {
             None => {
                 let groups = table.keys.iter().chain(time.iter().map(|[_, table]| table));
                 let groups = groups.unique().cloned().collect_vec();
-                table.edge = self.ranked(step, &table.edge, &groups, &preference, &is_first)
+                table.edge = self.ranked(step, &table.edge, &groups, &preference, &is_first)?
             }
         }
         let keys = rows
@@ -152,23 +152,19 @@ impl Verb for Lookup {
         } else {
             JoinKind::Left
         };
-        let open_since = rows.edge.open_since.clone();
         let pairing = Pairing {
             kind,
             condition: self.and_within(step, condition, time.as_ref(), &scope)?,
             as_of,
             nulls_match: self.nulls_match,
-            keeps_order: true,
+            order: PairOrder::Left,
         };
-        let mut joined = Edge {
-            open_since,
-            ..join(step, [rows, table], pairing)?
-        };
+        let mut joined = join(step, [rows, table], pairing)?;
         if self.missing == Missing::Drop && kind == JoinKind::Left {
             joined = step.filter(&joined, joined.column(&found));
         }
         if let Some(row) = row {
-            joined = self.ranked(step, &joined, &[row], &preference, &is_first);
+            joined = self.ranked(step, &joined, &[row], &preference, &is_first)?;
         }
         if self.pick == Pick::Only {
             let several = Diagnostic::new("a row has several matches")
@@ -200,9 +196,14 @@ impl Verb for Lookup {
                 .of_wrong_type()
             })?;
             let label = value.to_string();
+            // A column of the table is null by itself where nothing matches.
+            let is_plain = value.as_column().is_some() && default.data_type.is_null();
             let value = value.cast(&data_type).expr;
-            let either =
-                when(Expression::reference(&found), value).otherwise(default.cast(&data_type).expr);
+            let either = match is_plain {
+                true => Ok(value),
+                false => when(Expression::reference(&found), value)
+                    .otherwise(default.cast(&data_type).expr),
+            };
             outputs.push((
                 name.value.clone(),
                 Expression::new(either.map_err(Error::from)?, &data_type).labelled(&label),
@@ -289,14 +290,11 @@ impl Lookup {
         groups: &[String],
         within: &[SortKey],
         is_first: &str,
-    ) -> Edge {
-        step.in_groups(input, groups, within, |step, sorted| {
-            let marked = step.mark_first(sorted, groups, is_first);
-            if self.pick == Pick::Only {
-                marked
-            } else {
-                step.filter(&marked, marked.column(is_first))
-            }
+    ) -> Result<Edge, Error> {
+        let marked = step.with_firsts(input, groups, within, is_first)?;
+        Ok(match self.pick {
+            Pick::Only => marked,
+            _ => step.filter(&marked, marked.column(is_first)),
         })
     }
 

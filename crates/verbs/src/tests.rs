@@ -29,10 +29,11 @@ fn rows_of(step: &str) -> Result<Vec<String>, String> {
         partition: None,
         limit: None,
     });
-    let mut lines = String::new();
+    let mut lines = Vec::new();
     for batch in previewed.map_err(|failure| failure.errors[0].message.clone())? {
         CsvRows::PLAIN.rows(&batch.unwrap(), &mut lines).unwrap();
     }
+    let lines = String::from_utf8(lines).unwrap();
     Ok(lines.lines().map(str::to_owned).collect())
 }
 

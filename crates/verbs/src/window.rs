@@ -1,14 +1,18 @@
 //! Plans the window functions of a `derive` or of a query.
 
-use anabranch_engine::operators::window::Window;
+use anabranch_engine::plan::join::{JoinKind, PairOrder, Pairing, Side, join};
 use anabranch_engine::plan::{Edge, SortKey, StepPlanner};
 use anabranch_pipeline::{Diagnostic, Span};
 use anabranch_sql::Expression;
 use arrow::compute::SortOptions;
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::expr::{Sort, WindowFunction};
+use datafusion::logical_expr::expr::{AggregateFunction, Sort, WindowFunction};
+use datafusion::logical_expr::{
+    Expr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+};
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
+
+use crate::reduce::reduce;
 
 pub(crate) struct Call {
     /// The column that gets its result.
@@ -107,28 +111,83 @@ fn window(
         key.expr = Expression::reference(&column);
     }
 
-    let calls = calls.into_iter().map(
-        |Call {
-             column,
-             mut function,
-             ..
-         }| {
-            (function.params.partition_by, function.params.order_by) =
-                (Vec::new(), order_by.clone());
-            (column, Expr::from(function))
-        },
-    );
-    let operator = Window {
-        groups: groups.clone(),
-        calls: calls.collect(),
+    let (totals, calls): (Vec<_>, Vec<_>) = calls.into_iter().partition_map(|call| {
+        let Call {
+            column,
+            mut function,
+            ..
+        } = call;
+        function.params.partition_by = Vec::new();
+        function.params.order_by = order_by.clone();
+        match as_aggregate(&function, !within.is_empty()) {
+            Some(total) => Either::Left((column, total)),
+            None => Either::Right((column, Expr::from(function))),
+        }
+    });
+    let mut edge = input;
+    if !calls.is_empty() {
+        edge = step.windowed(&edge, &groups, &within, calls)?;
+    }
+    if !totals.is_empty() {
+        edge = with_totals(step, &edge, &groups, totals)?;
+    }
+    Ok(edge)
+}
+
+/// The same call as an aggregate, if each row's frame is its whole partition, in any order.
+fn as_aggregate(WindowFunction { fun, params }: &WindowFunction, is_ordered: bool) -> Option<Expr> {
+    let WindowFunctionDefinition::AggregateUDF(function) = fun else {
+        return None;
     };
-    let results = operator.results(&input.schema)?;
-    let is_volatile = operator.calls.iter().any(|(_, call)| call.is_volatile());
-    Ok(step.in_groups(&input, &groups, &within, |step, sorted| {
-        let output = results.iter().fold(sorted.clone(), |edge, result| {
-            edge.with_column(result.name(), result.data_type())
-        });
-        let output = step.stream(operator, &[sorted], output);
-        step.share_if(is_volatile, output)
-    }))
+    let frame = &params.window_frame;
+    let is_all_peers = |bound: &WindowFrameBound| {
+        *bound == WindowFrameBound::CurrentRow
+            && frame.units != WindowFrameUnits::Rows
+            && !is_ordered
+    };
+    let bounds = [&frame.start_bound, &frame.end_bound];
+    let is_whole = bounds
+        .into_iter()
+        .all(|bound| bound.is_unbounded() || is_all_peers(bound));
+    let call = Expr::AggregateFunction(AggregateFunction::new_udf(
+        function.clone(),
+        params.args.clone(),
+        params.distinct,
+        params.filter.clone(),
+        Vec::new(),
+        params.null_treatment,
+    ));
+    (is_whole && !anabranch_sql::depends_on_order(&call)).then_some(call)
+}
+
+/// Gives each row the `totals` of its group, by an aggregate and a join, both of which can spill.
+fn with_totals(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    groups: &[String],
+    totals: Vec<(String, Expr)>,
+) -> Result<Edge, Diagnostic> {
+    let rows = match input.is_placed || step.copies().is_some() {
+        true => step.grouped(input, groups),
+        false => step.once(input),
+    };
+    let groups = groups.iter().unique().cloned().collect_vec();
+    let (results, calls): (Vec<_>, Vec<_>) = totals.into_iter().unzip();
+    let totals = step.uncounted(|step| reduce(step, &rows, &groups, calls, &results))?;
+    let totals = Side::with_hidden_keys(step, "the totals", &totals, &groups, &results);
+    let rows = Side {
+        name: "the rows".to_owned(),
+        edge: rows,
+        keys: groups,
+    };
+    let pairing = Pairing {
+        nulls_match: true,
+        order: PairOrder::Left,
+        ..JoinKind::Left.into()
+    };
+    let joined = join(step, [rows, totals], pairing)?;
+    // The join's own input counts the totals too.
+    let counted = step.project(&joined, joined.all_columns().collect());
+    step.count_input_at(&counted);
+    Ok(counted)
 }

@@ -1,6 +1,6 @@
 //! Prints the rows of a preview or a query.
 
-use std::io;
+use std::io::{self, Write};
 
 use anabranch_driver::Previewed;
 use anabranch_formats::rows_as_text;
@@ -20,9 +20,10 @@ pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Erro
     let csv = CsvRows::PLAIN;
     let mut rows = 0;
     console::data(|out| {
-        let mut text = String::new();
+        let mut text = Vec::new();
         let mut page = Vec::new();
         let mut page_rows = 0;
+        let table = |page: &[_]| rows_as_text(&schema, page).map_err(io::Error::other);
         if format == RowFormat::Csv {
             csv.header(&schema, &mut text);
         }
@@ -31,30 +32,24 @@ pub(super) fn print(previewed: Previewed, format: RowFormat) -> Result<u64, Erro
             rows += batch.num_rows() as u64;
             match format {
                 RowFormat::Csv => csv.rows(&batch, &mut text).map_err(io::Error::other)?,
-                RowFormat::Jsonl => {
-                    let mut json = Vec::new();
-                    JsonRows
-                        .rows(&batch, "\n", &mut json)
-                        .map_err(io::Error::other)?;
-                    out.write_all(&json)?;
-                }
+                RowFormat::Jsonl => JsonRows
+                    .rows(&batch, "\n", &mut text)
+                    .map_err(io::Error::other)?,
                 RowFormat::Table => {
                     if page_rows >= TABLE_ROWS {
-                        text = rows_as_text(&schema, &std::mem::take(&mut page))
-                            .map_err(io::Error::other)?
-                            + "\n\n";
+                        writeln!(text, "{}\n", table(&std::mem::take(&mut page))?)?;
                         page_rows = 0;
                     }
                     page_rows += batch.num_rows();
                     page.push(batch);
                 }
             }
-            out.write_all(std::mem::take(&mut text).as_bytes())?;
+            out.write_all(&std::mem::take(&mut text))?;
         }
         if format == RowFormat::Table {
-            text = rows_as_text(&schema, &page).map_err(io::Error::other)? + "\n";
+            writeln!(text, "{}", table(&page)?)?;
         }
-        out.write_all(text.as_bytes())
+        out.write_all(&text)
     })?;
     Ok(rows)
 }

@@ -277,9 +277,35 @@ pub fn field(name: impl Into<String>, data_type: &DataType) -> Field {
     Field::new(name, canonical(data_type), true)
 }
 
-/// Makes floating-point numbers that are equal in SQL equal in their bits.
+/// Whether it is a floating-point number, or has one at some depth.
+pub fn has_floats(data_type: &DataType) -> bool {
+    data_type.is_floating()
+        || parts(data_type)
+            .iter()
+            .any(|part| has_floats(part.data_type()))
+}
+
+/// Makes floating-point numbers that are equal in SQL equal in their bits, also inside nested values.
 pub fn comparable(array: &ArrayRef) -> Result<ArrayRef> {
-    if !array.data_type().is_floating() {
+    let data_type = array.data_type();
+    if data_type.is_nested() && has_floats(data_type) {
+        let evened = |leaf: &ArrayRef, _: &Field, to: &DataType| {
+            let is_float = leaf.data_type().is_floating();
+            Ok((
+                cast(
+                    &if is_float {
+                        comparable(leaf)?
+                    } else {
+                        leaf.clone()
+                    },
+                    to,
+                )?,
+                Vec::new(),
+            ))
+        };
+        return Ok(nesting::convert_leaves(array, &unlabelled(array), data_type, &evened)?.0);
+    }
+    if !data_type.is_floating() {
         return Ok(array.clone());
     }
     let doubles = cast(array, &DataType::Float64)?;

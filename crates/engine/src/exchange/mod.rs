@@ -77,6 +77,15 @@ pub enum Routing {
 }
 
 impl Routing {
+    /// Whether each row goes to one receiver, without regard to the other rows, and none is refused.
+    pub(crate) fn is_plain(&self) -> bool {
+        match self {
+            Self::Gather | Self::Deal => true,
+            Self::Keyed { method, .. } => method == HASH.name,
+            Self::Only(_) | Self::RoundRobin | Self::Broadcast => false,
+        }
+    }
+
     /// To the partition whose number is in the `bigint` column `number`, which was worked out from
     /// `keys`.
     pub fn by_number(method: &str, number: String, keys: Vec<String>) -> Self {

@@ -2,31 +2,22 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Poll, ready};
 
 use anabranch_core::columns::{batch_of, cast};
-use anabranch_core::error::out_of_memory;
 use anabranch_core::{Error, Result};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::col;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::pool::Pool;
 use crate::runtime::{Batches, Task};
-
-/// What a step may hold when it cannot spill. DataFusion counts a shared buffer once for each batch
-/// that points into it, so its metrics run high.
-pub(super) fn ceiling(task: &Task) -> usize {
-    task.run.settings.memory.max(256 << 20)
-}
 
 /// Our rows, as DataFusion reads them.
 pub(super) struct Feed {
@@ -43,12 +34,14 @@ impl Feed {
         })
     }
 
-    pub fn into_plan(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+    /// The rows ascend by the column `sorted_by`.
+    pub fn into_plan(self: Arc<Self>, sorted_by: &str) -> Result<Arc<dyn ExecutionPlan>> {
+        let order = PhysicalSortExpr::new_default(col(sorted_by, &self.schema)?);
         Ok(Arc::new(StreamingTableExec::try_new(
             self.schema.clone(),
             vec![self],
             None,
-            [],
+            [[order].into()],
             false,
             None,
         )?))
@@ -66,50 +59,21 @@ impl PartitionStream for Feed {
         &self.schema
     }
 
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        // An operator that has run out of memory may try to read its input again.
-        let mut batches = self.rows.lock().take().unwrap_or_else(|| {
-            let refusal = out_of_memory("this step does not fit in its share of the memory limit");
-            stream::iter([Err(refusal.into())]).boxed()
-        });
-        let pool = context.session_config().get_extension::<Pool>();
-        let batches = stream::poll_fn(move |waker| {
-            let next = ready!(batches.poll_next_unpin(waker));
-            pool.iter().for_each(|pool| pool.set_fed(next.is_some()));
-            Poll::Ready(next)
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = self.rows.lock().take().unwrap_or_else(|| {
+            stream::iter([Err(Error::Bug("an input is read twice".to_owned()))]).boxed()
         });
         let batches = batches.map_err(|error| DataFusionError::External(Box::new(error)));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }
 
-/// The rows of `plan`, which may use `memory` and spills to the run's scratch folder; `None` leaves
-/// it unbounded.
-pub(super) fn execute(
-    task: &Task,
-    plan: Arc<dyn ExecutionPlan>,
-    memory: Option<usize>,
-) -> Result<Batches> {
-    let mut runtime = RuntimeEnvBuilder::new();
-    let mut config = anabranch_sql::config().with_batch_size(task.run.settings.batch_rows);
-    if let Some(memory) = memory {
-        let disk = DiskManagerBuilder::default()
-            .with_mode(DiskManagerMode::Directories(vec![task.run.scratch.path()?]))
-            .with_max_temp_directory_size(u64::MAX);
-        let pool = Arc::new(Pool::new(memory, ceiling(task)));
-        config = config
-            .with_extension(pool.clone())
-            .with_sort_spill_reservation_bytes((memory / 8).min(10 << 20));
-        runtime = runtime
-            .with_memory_pool(pool)
-            .with_disk_manager_builder(disk);
-    }
-    let context = TaskContext::default()
-        .with_session_config(config)
-        .with_runtime(runtime.build_arc()?);
-    Ok(execute_stream(plan, Arc::new(context))?
-        .map_err(Error::from)
-        .boxed())
+/// The rows of `plan`.
+pub(super) fn execute(task: &Task, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+    let config = anabranch_sql::config().with_batch_size(task.run.settings.batch_rows);
+    let context = TaskContext::default().with_session_config(config);
+    let batches = execute_stream(plan, Arc::new(context))?;
+    Ok(batches.map_err(Error::from).boxed())
 }
 
 /// The batch's columns, in their order, under the names and types of `schema`.

@@ -13,15 +13,15 @@ pub mod keys;
 pub(crate) mod merge;
 pub mod observe;
 pub(crate) mod plugin;
-mod pool;
 pub(crate) mod project;
 pub(crate) mod recursion;
 pub mod repeats;
 pub(crate) mod require;
 pub mod sequence;
 pub(crate) mod sort;
+mod top;
 pub mod union;
-pub mod window;
+pub(crate) mod window;
 pub mod write;
 
 use std::sync::Arc;
@@ -31,7 +31,8 @@ use anabranch_core::condition::Condition;
 use anabranch_core::{Error, Result};
 use anabranch_formats::Survey;
 use anabranch_sql::Expression;
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -115,12 +116,32 @@ pub trait StreamOperator: Send + Sync {
         None
     }
 
+    /// The tests by which it will come to know that rows of the input at `position` are of no use,
+    /// each with its column.
+    fn value_tests(&self, _task: &Task, _position: usize) -> Vec<(String, Arc<dyn ValueTest>)> {
+        Vec::new()
+    }
+
+    /// Whether a row could make it fail, other than by the memory that it takes.
+    fn may_fail(&self, _inputs: &[&SchemaRef]) -> bool {
+        true
+    }
+
     /// Whether it needs a share of the memory limit.
     fn holds_rows(&self) -> bool {
         false
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()>;
+}
+
+/// What a running operator has found out about the values of one column.
+pub trait ValueTest: Send + Sync {
+    /// Whether it rules out any yet.
+    fn is_ready(&self) -> bool;
+
+    /// The rows that may be of use.
+    fn passes(&self, values: &ArrayRef) -> Result<BooleanBuffer>;
 }
 
 pub fn only(inputs: Vec<Input>) -> Result<Input> {

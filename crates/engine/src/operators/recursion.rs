@@ -14,11 +14,10 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::StreamOperator;
-use super::bridge::ceiling;
 use super::groups::Groups;
 use super::repeats::first_rows;
 use crate::plan::{Demand, Instance, Node, Work};
-use crate::runtime::{HeldRows, Input, Output, Task};
+use crate::runtime::{HeldRows, Input, Output, Siblings, Task};
 
 const MAX_ROUNDS: u64 = 100_000;
 
@@ -109,7 +108,7 @@ impl StreamOperator for Recursion {
             }
             if seen
                 .as_ref()
-                .is_some_and(|seen| seen.bytes() > ceiling(task))
+                .is_some_and(|seen| seen.bytes() > task.run.ceiling())
             {
                 return Err(
                     out_of_memory("the rows of a recursive `union` do not fit in memory").into(),
@@ -132,6 +131,7 @@ impl Recursion {
             let task = Task {
                 rows_wanted: instance.rows,
                 condition: Arc::new(Condition::ALWAYS),
+                siblings: Siblings::new(task.copy..task.copy + 1, 1),
                 ..task.clone()
             };
             let node = &self.nodes[instance.node];

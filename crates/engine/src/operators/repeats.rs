@@ -1,17 +1,18 @@
-//! Thins out the rows of each key before a sort picks the first.
+//! Thins out the rows of each key before a window picks the first.
 
 use anabranch_core::Result;
 use anabranch_core::wording::listed;
 use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use futures::StreamExt;
 
 use super::groups::Groups;
 use super::{StreamOperator, only};
 use crate::plan::Demand;
-use crate::runtime::{Batches, Input, Output, Task};
+use crate::runtime::{Input, Output, Task};
 
 /// Drops each row whose key it remembers. It forgets them all when its memory is full, so some
 /// repeats may pass.
@@ -37,37 +38,28 @@ impl StreamOperator for DropRepeats {
         let input = only(inputs)?;
         let schema = input.schema().clone();
         let most_bytes = task.run.working_memory / 2;
-        let thinned = with_fewer_repeats(input.batches(), schema, self.keys.clone(), most_bytes)?;
+        let mut known = Groups::new(&schema, &self.keys)?;
+        let thinned = input.batches().map(|batch| {
+            if known.bytes() > most_bytes {
+                known = Groups::new(&schema, &self.keys)?;
+            }
+            first_rows(&mut known, &batch?)
+        });
         output.push_all(thinned).await
     }
 }
 
-/// Drops each row whose key it remembers, and forgets them all when they take `most_bytes`.
-pub(super) fn with_fewer_repeats(
-    batches: Batches,
-    schema: SchemaRef,
-    keys: Vec<String>,
-    most_bytes: usize,
-) -> Result<Batches> {
-    let mut known = Groups::new(&schema, &keys)?;
-    Ok(Box::pin(batches.map(move |batch| {
-        if known.bytes() > most_bytes {
-            known = Groups::new(&schema, &keys)?;
-        }
-        first_rows(&mut known, &batch?)
-    })))
-}
-
 /// The rows of `batch` whose keys are new to `known`, which takes them in.
 pub(super) fn first_rows(known: &mut Groups, batch: &RecordBatch) -> Result<RecordBatch> {
-    let before = known.count();
+    let mut next = known.count() as u32;
     let groups = known.number(batch)?;
-    let mut is_unseen = vec![true; known.count() - before];
-    let is_first = groups
-        .iter()
-        .map(|&group| group >= before && std::mem::take(&mut is_unseen[group - before]));
+    let is_first = BooleanBuffer::collect_bool(groups.len(), |row| {
+        let is_first = groups[row] == next;
+        next += u32::from(is_first);
+        is_first
+    });
     Ok(filter_record_batch(
         batch,
-        &BooleanArray::new(is_first.collect(), None),
+        &BooleanArray::new(is_first, None),
     )?)
 }

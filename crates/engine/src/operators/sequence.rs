@@ -96,7 +96,7 @@ impl RowOperator for NumberRuns {
 }
 
 /// Counts from 1 the rows of each run.
-pub struct NumberRepeats {
+pub(crate) struct NumberRepeats {
     pub keys: Vec<String>,
     pub column: String,
 }

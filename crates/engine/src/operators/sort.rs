@@ -15,16 +15,17 @@ use anabranch_core::batches::{blocks, in_parallel};
 use anabranch_core::columns::{ORDINAL, with_column};
 use anabranch_core::memory::bytes_of;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use async_trait::async_trait;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::keys::{KeyEncoder, is_sortable};
+use super::keys::KeyEncoder;
 use super::merge::{rounds, sort_round};
-use super::{StreamOperator, only, released};
+use super::top::{Threshold, has_threshold};
+use super::{StreamOperator, ValueTest, only, released};
 use crate::plan::{Demand, Edge, Passage, SortKey};
-use crate::runtime::{Held, Input, Output, Task};
+use crate::runtime::{Batches, Held, Input, Output, Task};
 
 /// A larger block sorts no faster, because its rows are picked from beyond the cache.
 const MAX_BLOCK_BYTES: usize = 64 << 20;
@@ -38,6 +39,8 @@ pub(crate) struct Sort {
     tie_breakers: Vec<SortKey>,
     /// Whether the order in which the rows come settles every tie.
     is_input_in_order: bool,
+    /// That of the first key.
+    first_type: DataType,
     ordinals: Ordinals,
 }
 
@@ -56,22 +59,41 @@ type SortedRun = Vec<Held>;
 
 impl Sort {
     pub fn new(keys: Vec<SortKey>, input: &Edge, ordinals: Ordinals) -> Self {
-        let values = input
-            .visible_names()
-            .filter(|name| input.has_ties && is_sortable(&input.type_of(name)));
-        let tie_breakers = input
-            .has_ordinal()
-            .then_some(ORDINAL)
-            .into_iter()
-            .chain(values);
-        let tie_breakers = tie_breakers.filter(|name| !keys.iter().any(|key| key.column == *name));
-        let is_input_in_order = !input.has_ties && !keys.is_empty();
         Self {
-            tie_breakers: tie_breakers.map(SortKey::ascending).collect(),
-            is_input_in_order,
+            tie_breakers: input.tie_breakers(&keys),
+            is_input_in_order: !input.has_ties && !keys.is_empty(),
+            first_type: keys
+                .first()
+                .map_or(DataType::Null, |key| input.type_of(&key.column)),
             keys,
             ordinals,
         }
+    }
+
+    /// One for another operator's own rows. Ties keep the order in which they come.
+    pub fn by(keys: Vec<SortKey>) -> Self {
+        Self {
+            keys,
+            tie_breakers: Vec::new(),
+            is_input_in_order: true,
+            first_type: DataType::Null,
+            ordinals: Ordinals::Keep,
+        }
+    }
+
+    /// If only its first rows are wanted, what tells those from most others, and their number.
+    fn threshold(&self, task: &Task) -> Option<(Arc<Threshold>, usize)> {
+        let wanted = task
+            .rows_wanted
+            .filter(|rows| has_threshold(&self.first_type, *rows))?;
+        // Each copy has first rows of its own.
+        let is_only_copy = task.siblings.are_all_here() && task.siblings.copies.len() == 1;
+        let threshold = if is_only_copy {
+            task.siblings.shared()
+        } else {
+            Arc::default()
+        };
+        Some((threshold, wanted as usize))
     }
 
     fn all_keys(&self) -> Vec<SortKey> {
@@ -108,6 +130,13 @@ impl StreamOperator for Sort {
         true
     }
 
+    fn value_tests(&self, task: &Task, _: usize) -> Vec<(String, Arc<dyn ValueTest>)> {
+        let threshold = self.threshold(task).into_iter();
+        threshold
+            .map(|(it, _)| (self.keys[0].column.clone(), it as _))
+            .collect()
+    }
+
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
         let wants_ordinal = output.schema().column_with_name(ORDINAL).is_some();
@@ -121,7 +150,13 @@ impl StreamOperator for Sort {
             self.all_keys()
         };
         let sorter = Sorter::new(task, KeyEncoder::new(input.schema(), &keys)?);
-        let runs = sorter.runs(input).await?;
+        let batches = match self.threshold(task) {
+            Some((threshold, wanted)) => {
+                threshold.thin(input.batches(), self.keys[0].clone(), wanted)
+            }
+            None => input.batches(),
+        };
+        let runs = sorter.runs(batches).await?;
 
         let mut sorted = std::pin::pin!(sorter.merge(runs));
         let mut position = 0;
@@ -165,10 +200,10 @@ impl Sorter {
     }
 
     /// Sorts the input into no more runs than one merge can take.
-    async fn runs(&self, input: Input) -> Result<Vec<SortedRun>> {
+    async fn runs(&self, batches: Batches) -> Result<Vec<SortedRun>> {
         let sorter = self.clone();
         let block_bytes = self.budget.min(MAX_BLOCK_BYTES);
-        let blocks = blocks(input.batches(), move |_, bytes| bytes >= block_bytes);
+        let blocks = blocks(batches, move |_, bytes| bytes >= block_bytes);
         let mut runs: Vec<_> =
             in_parallel(blocks, self.width, move |block| sorter.sort_block(&block))
                 .try_collect()

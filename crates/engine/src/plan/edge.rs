@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::NodeId;
 use crate::exchange::{HASH, KeyMethod};
+use crate::operators::keys::is_sortable;
 
 /// The output of a node.
 #[derive(Clone, Debug)]
@@ -230,6 +231,20 @@ impl Edge {
         let schema =
             columns::schema_of(kept.chain([anabranch_core::types::field(name, data_type)]));
         self.reshaped(schema, |column| (column != name).then(|| column.to_owned()))
+    }
+
+    /// What orders the rows that agree on `keys`: their order so far, and their values where that
+    /// leaves ties.
+    pub(crate) fn tie_breakers(&self, keys: &[SortKey]) -> Vec<SortKey> {
+        let values = self.visible_names();
+        let values = values.filter(|name| self.has_ties && is_sortable(&self.type_of(name)));
+        let all = self
+            .has_ordinal()
+            .then_some(ORDINAL)
+            .into_iter()
+            .chain(values);
+        let others = all.filter(|name| !keys.iter().any(|key| key.column == *name));
+        others.map(SortKey::ascending).collect()
     }
 
     /// The order, in words.

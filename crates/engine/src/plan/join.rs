@@ -1,6 +1,7 @@
 //! Plans a join for any verb: where the rows of its two sides meet, and which side is held.
 
 use anabranch_core::columns::{self, ORDINAL, schema_of};
+use anabranch_core::names::shown;
 use anabranch_core::types::field;
 use anabranch_core::wording::listed;
 use anabranch_pipeline::Diagnostic;
@@ -11,12 +12,16 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Distribution, Edge, StepPlanner, inequalities};
+use super::{Distribution, Edge, Settings, StepPlanner, inequalities};
 use crate::exchange::{HASH, KeyMethod};
 use crate::operators::join;
 
 /// A side with no more rows than this goes whole to every copy, however small the other side is.
 const SMALL_ROWS: u64 = 100_000;
+/// Making a table takes one thread as long as moving that many rows takes so many threads.
+const COPIES_PER_TABLE: usize = 4;
+/// A guess at what a row takes in a table.
+const ROW_BYTES: u64 = 128;
 
 /// Which rows a join gives.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -76,6 +81,27 @@ pub struct Side {
     pub keys: Vec<String>,
 }
 
+impl Side {
+    /// The `values` of `edge`, with its `keys` under new hidden names, to be joined to rows that have
+    /// the same keys.
+    pub fn with_hidden_keys(
+        step: &mut StepPlanner<'_, '_>,
+        name: &str,
+        edge: &Edge,
+        keys: &[String],
+        values: &[String],
+    ) -> Self {
+        let hidden = keys.iter().map(|key| step.hidden(shown(key))).collect_vec();
+        let names = hidden.iter().chain(values).zip(keys.iter().chain(values));
+        let outputs = names.map(|(new, old)| (new.clone(), edge.column(old)));
+        Self {
+            name: name.to_owned(),
+            edge: step.project(edge, outputs.collect()),
+            keys: hidden,
+        }
+    }
+}
+
 /// Which rows are paired, beside having equal keys.
 #[derive(Default)]
 pub struct Pairing {
@@ -84,8 +110,19 @@ pub struct Pairing {
     /// In a left join, an inequality between the sides, of whose matches only the nearest count.
     pub as_of: Option<Expression>,
     pub nulls_match: bool,
-    /// Whether the pairs come in the left side's order, and then in the right side's.
-    pub keeps_order: bool,
+    pub order: PairOrder,
+}
+
+/// The order in which a join gives its rows.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum PairOrder {
+    #[default]
+    Open,
+    /// That of the left side, whose ordinals the pairs keep. The right side is held. It suits a join
+    /// that keeps no right row without a partner, and after which each left row is left once at most.
+    Left,
+    /// That of the left side, and then that of the right side.
+    Both,
 }
 
 impl From<JoinKind> for Pairing {
@@ -112,8 +149,8 @@ pub fn join(
     mut sides: [Side; 2],
     pairing: Pairing,
 ) -> Result<Edge, Diagnostic> {
-    if !pairing.keeps_order {
-        return unordered_join(step, sides, pairing);
+    if pairing.order != PairOrder::Both {
+        return paired(step, sides, pairing);
     }
     let mut places = Vec::new();
     let mut open_since = None;
@@ -131,7 +168,7 @@ pub fn join(
             );
         }
     }
-    let joined = unordered_join(step, sides, pairing)?;
+    let joined = paired(step, sides, pairing)?;
     Ok(Edge {
         open_since,
         has_ties,
@@ -139,7 +176,7 @@ pub fn join(
     })
 }
 
-fn unordered_join(
+fn paired(
     step: &mut StepPlanner<'_, '_>,
     mut sides: [Side; 2],
     pairing: Pairing,
@@ -149,25 +186,29 @@ fn unordered_join(
         condition,
         as_of,
         nulls_match,
-        ..
+        order,
     } = pairing;
+    let keeps_left_order = order == PairOrder::Left;
     let is_as_of = as_of.is_some();
     let conditions = as_of.into_iter().chain(condition).collect_vec();
     let terms = conditions.iter().map(Expression::to_string).collect();
     let conditions = conditions.into_iter().map(|it| it.expr).collect();
     let (inequalities, condition) = inequalities::extract(step, &mut sides, conditions, is_as_of)?;
-    let [left, right] = arrange(step, sides, kind)?;
+    let [left, right] = arrange(step, sides, kind, keeps_left_order)?;
     let is_left_only = kind.is_left_only();
     let schema = if is_left_only {
         columns::retain(&left.edge.schema, |name| name != ORDINAL)
     } else {
         both(&[&left, &right])
     };
-    let estimated_rows = left.edge.estimated_rows.max(if is_left_only {
-        0
-    } else {
-        right.edge.estimated_rows
-    });
+    let estimated_rows = left
+        .edge
+        .estimated_rows
+        .max(if is_left_only || keeps_left_order {
+            0
+        } else {
+            right.edge.estimated_rows
+        });
     // A side's placement survives where each of its rows stays in its copy, and none is filled with
     // nulls.
     let kept = if kind == JoinKind::Right || left.edge.distribution == Distribution::Full {
@@ -189,14 +230,22 @@ fn unordered_join(
         .find(|side| side.is_placed)
         .unwrap_or(kept)
         .clone();
-    let output = step.unordered(&Edge {
+    let mut output = Edge {
         schema,
         partitions,
         distribution,
         is_placed,
         estimated_rows,
         ..kept.clone()
-    });
+    };
+    if !keeps_left_order {
+        output = step.unordered(&output);
+    } else if left.edge.has_ordinal() {
+        output = output.with_column(ORDINAL, &left.edge.type_of(ORDINAL));
+    }
+    let mirrored = [&left, &right]
+        .iter()
+        .position(|side| side.edge.distribution == Distribution::Full);
     let keys = [left.keys, right.keys];
     let is_volatile = condition
         .as_ref()
@@ -207,6 +256,8 @@ fn unordered_join(
         nulls_match,
         inequalities,
         is_as_of,
+        keeps_left_order,
+        mirrored,
         condition,
         terms,
         estimated_rows: [left.edge.estimated_rows, right.edge.estimated_rows],
@@ -220,6 +271,7 @@ fn arrange(
     step: &mut StepPlanner<'_, '_>,
     mut sides: [Side; 2],
     kind: JoinKind,
+    holds_right: bool,
 ) -> Result<[Side; 2], Diagnostic> {
     let small = usize::from(sides[1].edge.estimated_rows <= sides[0].edge.estimated_rows);
     let partitions = step.partitions_for(&[&sides[1 - small].edge, &sides[small].edge]);
@@ -229,12 +281,12 @@ fn arrange(
         .find_map(|side| Placement::of(&sides[side], partitions.len()));
     let repeated = [small, 1 - small]
         .into_iter()
-        .filter(|side| kind.may_repeat(*side))
+        .filter(|&side| kind.may_repeat(side) && (side == 1 || !holds_right))
         .find(|&side| {
             let rows = sides[side].edge.estimated_rows;
             let other_rows = sides[1 - side].edge.estimated_rows;
-            let is_small = rows <= other_rows
-                && rows.saturating_mul(partitions.len() as u64) <= other_rows.max(SMALL_ROWS);
+            let is_small =
+                is_worth_mirroring(&step.blueprint.settings, rows, other_rows, partitions.len());
             // The user's copies each get the rows of their own keys.
             !has_keys || is_small && placement.is_none() && step.copies().is_none()
         });
@@ -279,6 +331,15 @@ fn arrange(
         side.edge = step.hashed(&side.edge, method, &keys, partitions.clone(), &reason);
     }
     Ok(sides)
+}
+
+/// Whether a side of so many `rows` is better sent whole to all `copies` than both sides moved.
+fn is_worth_mirroring(settings: &Settings, rows: u64, other_rows: u64, copies: usize) -> bool {
+    // The copies of one worker share one table, which one thread makes while the others wait.
+    let cost =
+        rows.saturating_mul(copies.div_ceil(COPIES_PER_TABLE).max(settings.workers()) as u64);
+    let fits = rows.saturating_mul(ROW_BYTES) <= settings.memory as u64 / 2;
+    rows <= other_rows && cost <= other_rows.max(SMALL_ROWS) && (fits || rows <= SMALL_ROWS)
 }
 
 /// A side's placement by some of its keys, which the other side can follow.

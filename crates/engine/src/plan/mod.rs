@@ -30,6 +30,7 @@ mod step;
 mod terms;
 mod verb;
 mod views;
+mod windows;
 
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
@@ -212,7 +213,7 @@ impl Work {
         matches!(self, Self::Stream(operator) if operator.holds_rows())
     }
 
-    fn passage(&self, position: usize) -> Passage<'_> {
+    pub(crate) fn passage(&self, position: usize) -> Passage<'_> {
         match self {
             Self::Source(_) => Passage::Closed,
             Self::Rows(operator) => operator.passage(),
@@ -221,7 +222,7 @@ impl Work {
         }
     }
 
-    fn predicate(&self) -> Option<&Expression> {
+    pub(crate) fn predicate(&self) -> Option<&Expression> {
         match self {
             Self::Rows(operator) => operator.predicate(),
             _ => None,

@@ -240,24 +240,6 @@ impl StepPlanner<'_, '_> {
         self.stream(Sort::new(keys.to_vec(), input, ordinals), &[input], output)
     }
 
-    /// Runs `work` on the rows grouped by `groups` and sorted by those and by `within`, then puts
-    /// them back in order.
-    pub fn in_groups(
-        &mut self,
-        input: &Edge,
-        groups: &[String],
-        within: &[SortKey],
-        work: impl FnOnce(&mut Self, &Edge) -> Edge,
-    ) -> Edge {
-        let input = self.grouped(input, groups);
-        let sorted = self.clustered(&input, groups, within);
-        let done = work(self, &sorted);
-        if sorted.node == input.node || !done.has_ordinal() {
-            return done;
-        }
-        self.restored(&done)
-    }
-
     /// Each copy ascending by the ordinal again. It costs nothing where no step cares for the
     /// order.
     fn restored(&mut self, input: &Edge) -> Edge {
@@ -297,18 +279,7 @@ impl StepPlanner<'_, '_> {
     /// Each copy with every group in one piece, and sorted by `within`. The rows may no longer
     /// ascend by their ordinals.
     pub fn clustered(&mut self, input: &Edge, groups: &[String], within: &[SortKey]) -> Edge {
-        // Groups may come in either direction.
-        let direction = |group: &String| {
-            input
-                .sorted_by
-                .iter()
-                .find(|key| key.column == *group)
-                .cloned()
-        };
-        let groups = groups
-            .iter()
-            .map(|group| direction(group).unwrap_or_else(|| SortKey::ascending(group)));
-        let keys: Vec<SortKey> = groups.chain(within.iter().cloned()).collect();
+        let keys = input.cluster_keys(groups, within);
         if input.sorted_by.starts_with(&keys) {
             return input.clone();
         }

@@ -22,7 +22,7 @@ pub enum Passage<'a> {
 
 impl<'a> Passage<'a> {
     /// What `column` is called in the `input`.
-    pub(super) fn source(self, column: &'a str, input: &Schema) -> Option<&'a str> {
+    pub(crate) fn source(self, column: &'a str, input: &Schema) -> Option<&'a str> {
         match self {
             Self::Closed => None,
             Self::Open => input.column_with_name(column).map(|_| column),

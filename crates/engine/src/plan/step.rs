@@ -101,6 +101,29 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         }
     }
 
+    /// The step's place among those that have been planned.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Makes the node of `edge` the one that runs for an `earlier` step, in place of its own.
+    pub fn hand_over(&mut self, earlier: usize, edge: &Edge) {
+        self.nodes[edge.node].step = earlier;
+        let earlier = &mut self.steps[earlier];
+        earlier.entry = edge.node;
+        earlier.exits = vec![edge.node];
+        earlier.outputs = vec![(None, edge.node)];
+    }
+
+    /// A guess at the rows that `edge` would have without the filters right above it.
+    pub fn unfiltered_rows(&self, edge: &Edge) -> u64 {
+        let above = std::iter::successors(Some(&self.nodes[edge.node]), |node| match node.work {
+            Work::Rows(_) | Work::Exchange(_) => Some(&self.nodes[node.inputs[0]]),
+            _ => None,
+        });
+        above.map(|node| node.edge.estimated_rows).fold(edge.estimated_rows, u64::max)
+    }
+
     /// The step's `copies`.
     pub fn copies(&self) -> Option<usize> {
         self.step.copies.map(|copies| copies.get())
@@ -201,6 +224,14 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
     /// Counts the input of `edge`'s node as the step's, where the step goes on in other copies.
     pub fn count_input_at(&mut self, edge: &Edge) {
         self.entry.get_or_insert(edge.node);
+    }
+
+    /// Plans `work` without letting it say where the step's input is counted.
+    pub fn uncounted<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let entry = self.entry;
+        let done = work(self);
+        self.entry = entry;
+        done
     }
 
     /// Counts the input of `edge`'s node as a part of the step's, where no one node takes it all.

@@ -7,6 +7,7 @@ use anabranch_core::Result;
 use anabranch_core::columns::Conformer;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, future, stream};
+use parking_lot::Mutex;
 
 use super::input::Feed;
 use super::output::{Action, Branch, OnFailure, Outlet};
@@ -16,6 +17,29 @@ use crate::operators::StreamOperator;
 
 #[derive(Clone, Default)]
 pub(crate) struct HeldRows(Arc<Vec<Held>>);
+
+/// An output that leads into the store.
+pub(crate) struct Collector {
+    pub output: Output,
+    rows: Arc<Mutex<Vec<Held>>>,
+}
+
+impl Collector {
+    pub fn new(task: &Task, schema: &SchemaRef) -> Self {
+        let store = &task.run.store;
+        let rows = Arc::default();
+        let keep = Action::Send(None, vec![Outlet::Store(store.clone(), Arc::clone(&rows))]);
+        let step = task.step.clone();
+        let branch = Branch::new(0, step, schema.clone(), keep, None, OnFailure::FailsRun);
+        let ticket = Queues::new(store.clone(), 0).add_task();
+        let output = Output::new(ticket, schema.clone(), Arc::default(), vec![branch]);
+        Self { output, rows }
+    }
+
+    pub fn into_rows(self) -> HeldRows {
+        std::mem::take(&mut *self.rows.lock()).into()
+    }
+}
 
 impl From<Vec<Held>> for HeldRows {
     fn from(batches: Vec<Held>) -> Self {
@@ -40,21 +64,9 @@ impl HeldRows {
         inputs: Vec<Input>,
         schema: &SchemaRef,
     ) -> Result<Self> {
-        let store = &task.run.store;
-        let made = Arc::default();
-        let keep = Action::Send(None, vec![Outlet::Store(store.clone(), Arc::clone(&made))]);
-        let branch = Branch::new(
-            0,
-            task.step.clone(),
-            schema.clone(),
-            keep,
-            None,
-            OnFailure::FailsRun,
-        );
-        let ticket = Queues::new(store.clone(), 0).add_task();
-        let mut output = Output::new(ticket, schema.clone(), Arc::default(), vec![branch]);
-        operator.run(task, inputs, &mut output).await?;
-        Ok(std::mem::take(&mut *made.lock()).into())
+        let mut made = Collector::new(task, schema);
+        operator.run(task, inputs, &mut made.output).await?;
+        Ok(made.into_rows())
     }
 
     pub fn batches(&self, schema: &SchemaRef) -> Batches {

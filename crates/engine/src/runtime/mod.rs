@@ -17,6 +17,8 @@ mod metrics;
 mod output;
 mod queues;
 mod share;
+mod siblings;
+mod sifting;
 mod store;
 mod streams;
 mod wiring;
@@ -38,16 +40,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::plan::{Node, Plan, Settings, TaskId, Terminal};
 
-pub(crate) use held_rows::HeldRows;
+pub(crate) use held_rows::{Collector, HeldRows};
 pub use input::{Batches, Input};
 pub use metrics::{Metrics, SourceMetrics, Tally, on_worker};
 pub use output::Output;
 pub use share::Share;
+pub use siblings::Siblings;
 pub use store::{Held, Store};
 pub use streams::{BlockId, Shuffle, StreamId, Streams};
 
 /// No operator works with less than this, however many share the limit.
 const MIN_WORKING_MEMORY: usize = 4 << 20;
+/// Under a low limit, the program itself takes so much that refusing less would save little.
+const MIN_CEILING: usize = 256 << 20;
 
 /// What all tasks of a run share.
 pub struct Run {
@@ -108,6 +113,11 @@ impl Run {
         }
     }
 
+    /// What a step may hold where it cannot spill.
+    pub(crate) fn ceiling(&self) -> usize {
+        self.settings.memory.max(MIN_CEILING)
+    }
+
     pub(crate) fn write_resources(&self) -> Resources<'_> {
         let is_on_worker = self.settings.workers.is_some();
         Resources {
@@ -132,6 +142,7 @@ pub struct Task {
     pub step: Name,
     pub copy: usize,
     pub partition: String,
+    pub siblings: Arc<Siblings>,
     /// Set if nothing reads more than this many of the output's first rows.
     pub rows_wanted: Option<u64>,
     /// What a row of the output must meet to matter downstream.

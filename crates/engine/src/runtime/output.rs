@@ -6,10 +6,11 @@ use std::task::Poll;
 
 use anabranch_core::Result;
 use anabranch_core::columns::{Conformer, batch_of};
+use anabranch_core::memory::bytes_of;
 use anabranch_pipeline::Name;
 use anabranch_sql::with_one_nan;
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use futures::{Stream, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -20,6 +21,12 @@ use super::{Held, Store};
 use crate::exchange::Router;
 use crate::operators::Transform;
 
+/// A batch of wide rows is cut so that it has about this many bytes, also after its row operators.
+const BATCH_BYTES: usize = 4 << 20;
+/// Until it is known how wide those make a row, they get this many, and then so many times more.
+const FIRST_ROWS: usize = 64;
+const GROWTH: usize = 16;
+
 pub struct Output {
     ticket: Ticket,
     schema: SchemaRef,
@@ -27,6 +34,10 @@ pub struct Output {
     counter: Arc<Counter>,
     /// The tree, depth first.
     branches: Vec<Branch>,
+    /// How many rows may go down the tree at once, however narrow they seem.
+    most_rows: usize,
+    /// The bytes of the widest row that the tree has lately made, on average over a batch.
+    made_bytes: usize,
 }
 
 pub(super) struct Branch {
@@ -37,6 +48,8 @@ pub(super) struct Branch {
     /// Set if the branch needs no more than so many further rows.
     wanted: Option<u64>,
     on_failure: OnFailure,
+    /// Whether it makes values of no fixed width.
+    may_widen: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -95,6 +108,20 @@ impl Branch {
             action,
             wanted,
             on_failure,
+            may_widen: false,
+        }
+    }
+
+    /// Notes that it gives the columns of `output`.
+    pub fn giving(self, output: &Schema, is_made: impl Fn(&str) -> bool) -> Self {
+        let has_no_width = |column: &&FieldRef| {
+            let data_type = column.data_type();
+            data_type.primitive_width().is_none() && *data_type != DataType::Boolean
+        };
+        let mut unbounded = output.fields().iter().filter(has_no_width);
+        Self {
+            may_widen: unbounded.any(|column| is_made(column.name())),
+            ..self
         }
     }
 
@@ -147,6 +174,11 @@ impl Output {
             conformer: Conformer::new(schema.clone()),
             schema,
             counter,
+            made_bytes: 1,
+            most_rows: match branches.iter().any(|branch| branch.may_widen) {
+                true => FIRST_ROWS,
+                false => usize::MAX,
+            },
             branches,
         }
     }
@@ -170,17 +202,24 @@ impl Output {
 
     /// Sends a batch down every branch, and waits while a queue is full.
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        if batch.num_rows() == 0 {
-            return Ok(());
-        }
         self.counter.count_out(batch.num_rows());
-        let columns = self
-            .conformer
-            .conform(&batch)?
-            .columns()
-            .iter()
-            .map(with_one_nan)
-            .collect();
+        let batch = self.conformer.conform(&batch)?;
+        let row_bytes = bytes_of(&batch) / batch.num_rows().max(1);
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let most_rows = (BATCH_BYTES / row_bytes.max(self.made_bytes)).clamp(1, self.most_rows);
+            let rows = most_rows.min(batch.num_rows() - start);
+            self.push_slice(&batch.slice(start, rows)).await?;
+            start += rows;
+        }
+        // The readers run while the batch is still in the cache, and a cancelled run stops here.
+        give_way().await;
+        Ok(())
+    }
+
+    async fn push_slice(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns = batch.columns().iter().map(with_one_nan).collect();
+        let mut made_bytes = None;
         // The batch at each depth on the way to the current branch. It ends where an operator left
         // no rows.
         let mut path = vec![batch_of(&self.schema, columns, batch.num_rows())?];
@@ -188,11 +227,15 @@ impl Output {
             path.truncate(branch.depth + 1);
             if let Some(batch) = path.get(branch.depth) {
                 let below = branch.accept(batch, &self.ticket).await;
-                path.extend(below.map_err(|error| error.in_step(&branch.step))?);
+                let below = below.map_err(|error| error.in_step(&branch.step))?;
+                if let Some(below) = below.as_ref().filter(|_| branch.may_widen) {
+                    made_bytes = made_bytes.max(Some(bytes_of(below) / below.num_rows()));
+                }
+                path.extend(below);
             }
         }
-        // The readers run while the batch is still in the cache, and a cancelled run stops here.
-        give_way().await;
+        self.made_bytes = made_bytes.unwrap_or(self.made_bytes);
+        self.most_rows = self.most_rows.saturating_mul(GROWTH);
         Ok(())
     }
 

@@ -24,6 +24,9 @@ use parking_lot::Mutex;
 
 use super::store::{Held, Store};
 
+/// How many times its first capacity a queue may get ahead in a merge.
+const LEAD: usize = 8;
+
 pub(super) struct Queues {
     store: Arc<Store>,
     /// The bytes that the queues of one inlet start with room for.
@@ -47,6 +50,8 @@ struct Queue {
     batches: VecDeque<Held>,
     bytes: usize,
     capacity: usize,
+    /// The bytes that it may hold while its reader waits for another sender.
+    lead: usize,
     is_closed: bool,
     sender: Option<(usize, Waker)>,
 }
@@ -136,6 +141,7 @@ impl Queues {
             batches: VecDeque::new(),
             bytes: 0,
             capacity,
+            lead: capacity.saturating_mul(LEAD),
             is_closed: false,
             sender: None,
         };
@@ -189,6 +195,14 @@ impl State {
         let (_, waker) = self.inlets[inlet].reader.take()?;
         self.update_task(self.inlets[inlet].task, |task| task.reads -= 1);
         Some(waker)
+    }
+
+    /// While a merge waits for one sender, the others may get ahead, or else their threads would idle.
+    fn has_room(&self, id: usize) -> bool {
+        let queue = &self.queues[id];
+        let reader = &self.inlets[queue.inlet].reader;
+        let may_lead = matches!(reader, Some((Some(awaited), _)) if *awaited != id);
+        queue.bytes < queue.capacity || may_lead && queue.bytes < queue.lead
     }
 
     fn wake_reader_of(&mut self, queue: usize) {
@@ -260,7 +274,7 @@ impl Sender {
         state.release_sender(self.queue);
         let queue = &state.queues[self.queue];
         let is_wanted = !state.inlets[queue.inlet].is_abandoned;
-        if !is_wanted || queue.bytes < queue.capacity {
+        if !is_wanted || state.has_room(self.queue) {
             return Poll::Ready(is_wanted.then_some(queue.bytes));
         }
         state.queues[self.queue].sender = Some((ticket.task, context.waker().clone()));
@@ -321,6 +335,10 @@ impl Inlet {
         state.inlets[self.inlet].reader =
             Some((sender.map(|sender| start + sender), context.waker().clone()));
         state.update_task(task, |task| task.reads += 1);
+        let others = state.full.range(start..start + self.senders).copied();
+        for id in others.filter(|&id| state.has_room(id)).collect::<Vec<_>>() {
+            state.release_sender(id).into_iter().for_each(Waker::wake);
+        }
         state.break_deadlock();
         Poll::Pending
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use anabranch_core::sieve::Sieve;
+
 /// The copies of a source that one worker runs. Workers take consecutive parts of the rows, in the
 /// order of their copies.
 #[derive(Clone)]
@@ -9,6 +11,8 @@ pub struct Share {
     pub copies: Range<usize>,
     /// The number of copies on all workers.
     pub of: usize,
+    /// For each of the copies.
+    pub sieves: Vec<Sieve>,
 }
 
 impl Share {

@@ -13,24 +13,27 @@ use super::coalescer::BatchCoalescer;
 use super::input::Feed;
 use super::output::{Action, Branch, OnFailure, Outlet};
 use super::queues::{Queues, Ticket};
-use super::{Input, Output, Run, Share, StreamId, Streams, Task};
+use super::sifting::sieves;
+use super::{Input, Output, Run, Share, Siblings, StreamId, Streams, Task};
 use crate::exchange::Router;
 use crate::operators::Lane;
-use crate::plan::{Plan, Work};
+use crate::plan::{Passage, Plan, Work};
 
-/// The most that the queues into one task start with room for. Many branches share it, as their
-/// writers do.
+/// For every two lanes, the most that the queues into one task start with room for. Many branches
+/// share it, as their writers do.
 const INLET_BYTES: usize = 8 << 20;
 
 /// An instance, and the position of one of its inputs.
-type Port = (usize, usize);
+pub(super) type Port = (usize, usize);
 
-struct Wiring<'a> {
-    plan: &'a Plan,
-    run: &'a Arc<Run>,
+pub(super) struct Wiring<'a> {
+    pub plan: &'a Plan,
+    pub run: &'a Arc<Run>,
     queues: Arc<Queues>,
     /// For each instance, the inputs that read it.
-    readers: Vec<Vec<Port>>,
+    pub readers: Vec<Vec<Port>>,
+    /// For each instance.
+    siblings: Vec<Arc<Siblings>>,
     /// For each input and sending copy, the queues that the sender fills.
     outlets: HashMap<(Port, usize), Vec<Outlet>>,
     /// For the inputs that are cuts, their index among those.
@@ -58,6 +61,7 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                 let share = Share {
                     copies: copies.clone(),
                     of: node.edge.copies(),
+                    sieves: sieves(&wiring, index),
                 };
                 source.scan(
                     &wiring.task(index, copies.start),
@@ -121,10 +125,20 @@ impl<'a> Wiring<'a> {
             .enumerate()
             .map(|(index, cut)| ((cut.to, cut.position), index))
             .collect();
+        let siblings = (0..plan.instances.len()).map(|index| {
+            Siblings::new(
+                plan.copies_in(index, run.part),
+                plan.node_of(index).edge.copies(),
+            )
+        });
         Self {
+            siblings: siblings.collect(),
             plan,
             run,
-            queues: Queues::new(run.store.clone(), run.writers.share_of(INLET_BYTES)),
+            queues: Queues::new(
+                run.store.clone(),
+                run.writers.share_of(INLET_BYTES) * run.settings.lanes().div_ceil(2),
+            ),
             on_failure: on_failure(plan, &readers),
             readers,
             outlets: HashMap::new(),
@@ -139,13 +153,14 @@ impl<'a> Wiring<'a> {
             .ok_or_else(|| Error::Bug("a plan for one machine has several stages".to_owned()))
     }
 
-    fn task(&self, index: usize, copy: usize) -> Task {
+    pub fn task(&self, index: usize, copy: usize) -> Task {
         let instance = &self.plan.instances[index];
         let node = &self.plan.nodes[instance.node];
         Task {
             run: self.run.clone(),
             step: self.plan.steps[node.step].name.clone(),
             partition: node.edge.partitions.get(copy).cloned().unwrap_or_default(),
+            siblings: self.siblings[index].clone(),
             rows_wanted: instance.rows,
             condition: self.plan.conditions[instance.node].clone(),
             copy,
@@ -260,14 +275,14 @@ impl<'a> Wiring<'a> {
             let wanted = self.plan.instances[instance.inputs[position].0]
                 .rows
                 .filter(|_| self.plan.is_preview);
-            branches.push(Branch::new(
-                depth,
-                task.step,
-                schema.clone(),
-                action,
-                wanted,
-                self.on_failure[index],
-            ));
+            let on_failure = self.on_failure[index];
+            let branch = Branch::new(depth, task.step, schema.clone(), action, wanted, on_failure);
+            let passage = node.work.passage(position);
+            let is_made = |column: &str| {
+                matches!(passage, Passage::Projection(_))
+                    && passage.source(column, schema).is_none()
+            };
+            branches.push(branch.giving(&instance.output, is_made));
         }
         Ok(branches)
     }

@@ -12,6 +12,7 @@ pub(crate) mod lines;
 pub mod name_filter;
 pub mod part;
 mod pipe;
+pub mod read_ahead;
 mod seen;
 pub mod zip;
 
@@ -21,7 +22,7 @@ use std::sync::Arc;
 
 use anabranch_core::{AtPath, Error, Result};
 use anabranch_pipeline::Diagnostic;
-use anabranch_storage::{Blob, Scratch, Snapshot, Stamp};
+use anabranch_storage::{Blob, Prefetch, Scratch, Snapshot, Stamp};
 use serde::{Deserialize, Serialize};
 
 use compression::Compression;
@@ -49,6 +50,9 @@ pub struct InputFile {
     /// Each process looks into a zip for itself.
     #[serde(skip)]
     member: Option<zip::Member>,
+    /// Set in the copy that a [`read_ahead::ReadAhead`] gives.
+    #[serde(skip)]
+    prefetch: Option<Arc<Prefetch>>,
 }
 
 impl InputFile {
@@ -60,6 +64,7 @@ impl InputFile {
             partition_values: Vec::new(),
             snapshot: None,
             member: None,
+            prefetch: None,
         }
     }
 
@@ -83,8 +88,19 @@ impl InputFile {
             Some(snapshot) => snapshot
                 .open(&self.path, &self.name, self.stamp.bytes)
                 .map(Blob::from),
-            None => Blob::open(&self.path, &self.name, Some(&self.stamp)),
+            None => {
+                let blob = Blob::open(&self.path, &self.name, Some(&self.stamp))?;
+                Ok(self
+                    .prefetch
+                    .iter()
+                    .fold(blob, |blob, ahead| blob.with(ahead)))
+            }
         }
+    }
+
+    /// Whether it is in a bucket, and not inside a zip there.
+    fn is_plain_object(&self) -> bool {
+        self.member.is_none() && anabranch_storage::is_object(&self.path)
     }
 
     /// The file's size, which for a file in a zip is not the zip's size.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anabranch_core::columns::{self, abbreviate, batch_of, position, schema_of, type_name};
 use anabranch_core::names::is_hidden;
 use anabranch_core::panics::guarded;
+use anabranch_core::sieve::Sieve;
 use anabranch_core::types::{TEXT, common_type, field, unsupported};
 use anabranch_core::{Error, Result};
 use anabranch_pipeline::Diagnostic;
@@ -16,6 +17,7 @@ use itertools::Itertools;
 
 use crate::files::InputFile;
 use crate::files::part::Part;
+use crate::files::read_ahead::{Ahead, ReadAhead};
 use crate::format::Format;
 use crate::format::drift::{Drift, Matched, undiscovered};
 use crate::format::options::ReadOptions;
@@ -36,10 +38,13 @@ pub(crate) struct Container {
 pub(crate) type Pieces = Box<dyn Iterator<Item = Result<Piece>> + Send>;
 pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
+/// Starts to decode, and may leave out the rows that a sieve drops.
+pub(crate) type Opening = Box<dyn FnOnce(&Sieve) -> Result<Batches> + Send>;
+
 /// Consecutive rows of a file, with at least those of the requested columns that it has.
 pub(crate) struct Piece {
     pub rows_before: u64,
-    pub batches: Box<dyn FnOnce() -> Result<Batches> + Send>,
+    pub batches: Opening,
 }
 
 struct ColumnarReader {
@@ -54,6 +59,7 @@ struct ColumnarMorsel {
     file: Arc<InputFile>,
     request: Request,
     piece: Piece,
+    sieve: Sieve,
 }
 
 /// A column of the source, as the files so far have it.
@@ -87,7 +93,8 @@ pub(crate) fn inspect(
     let mut all: Vec<Column> = Vec::new();
     let mut schemas: Vec<SchemaRef> = Vec::new();
     let mut estimated_rows = 0_u64;
-    for file in files {
+    for file in ReadAhead::new(files.to_vec(), Ahead::Tail) {
+        let file = &file?;
         let (schema, rows) = container.guard(file, || (container.describe)(file))?;
         estimated_rows = estimated_rows.saturating_add(rows);
         if let Some(same) = schemas.last().filter(|last| **last == schema) {
@@ -236,6 +243,7 @@ impl Reader for ColumnarReader {
                     file,
                     request,
                     piece,
+                    sieve: Sieve::new(),
                 }) as _
             }))
         })))
@@ -243,6 +251,10 @@ impl Reader for ColumnarReader {
 }
 
 impl Morsel for ColumnarMorsel {
+    fn sift(&mut self, sieve: &Sieve) {
+        self.sieve = sieve.clone();
+    }
+
     fn decode(self: Box<Self>, _: usize) -> Decoding {
         let Self {
             reader,
@@ -252,8 +264,9 @@ impl Morsel for ColumnarMorsel {
                 mut rows_before,
                 batches,
             },
+            sieve,
         } = *self;
-        let mut batches = match reader.container.guard(&file, batches) {
+        let mut batches = match reader.container.guard(&file, || batches(&sieve)) {
             Ok(batches) => batches,
             Err(error) => return Box::new(std::iter::once(Err(error))),
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::Result;
 use anabranch_core::condition::Condition;
+use anabranch_core::sieve::Sieve;
 use anabranch_pipeline::Diagnostic;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -33,7 +34,7 @@ pub type Morsels = Box<dyn Iterator<Item = Result<Box<dyn Morsel>>> + Send>;
 pub type Decoding = Box<dyn Iterator<Item = Result<Decoded>> + Send>;
 
 pub trait Reader: Send + Sync {
-    /// Cuts part of a file into morsels. One thread at a time does this, so it should do as little
+    /// Cuts part of a file into morsels. Other lanes may wait meanwhile, so it should do as little
     /// as it can.
     fn open(
         self: Arc<Self>,
@@ -60,6 +61,9 @@ pub trait Morsel: Send {
     /// Fails with [`anabranch_core::Restart::WiderTypes`] at a value that needs a wider inferred
     /// type, unless it lies past the first `rows`. Later rows may be left out.
     fn decode(self: Box<Self>, rows: usize) -> Decoding;
+
+    /// Lets it leave out the rows that `sieve` drops.
+    fn sift(&mut self, _sieve: &Sieve) {}
 
     /// Widens `shape` to hold every value.
     fn observe(self: Box<Self>, _shape: &mut Shape) -> Result<()> {

@@ -22,18 +22,18 @@ const BLOCK_BYTES: usize = 1 << 20;
 
 pub(crate) async fn delimited(outlet: Outlet<'_>, writing: &Writing, rows: Rows<'_>) -> Result<()> {
     let csv = writing.csv;
-    let mut header = String::new();
+    let mut header = Vec::new();
     if writing.header {
         csv.header(outlet.schema, &mut header);
     }
     let spell = move |block: &[RecordBatch], _| {
-        let mut text = String::new();
+        let mut text = Vec::with_capacity(BLOCK_BYTES);
         block
             .iter()
             .try_for_each(|batch| csv.rows(batch, &mut text))?;
-        Ok(text.into_bytes())
+        Ok(text)
     };
-    write(outlet, writing, rows, [&header, ""], spell).await
+    write(outlet, writing, rows, [&header, b""], spell).await
 }
 
 pub(crate) async fn json_lines(
@@ -41,7 +41,7 @@ pub(crate) async fn json_lines(
     writing: &Writing,
     rows: Rows<'_>,
 ) -> Result<()> {
-    write(outlet, writing, rows, ["", ""], |block, _| {
+    write(outlet, writing, rows, [b"", b""], |block, _| {
         objects(block, "", "\n")
     })
     .await
@@ -58,7 +58,7 @@ pub(crate) async fn json_array(
         text.truncate(text.len() - COMMA.len());
         Ok(text)
     };
-    write(outlet, writing, rows, ["[", "\n]\n"], spell).await
+    write(outlet, writing, rows, [b"[", b"\n]\n"], spell).await
 }
 
 fn objects(block: &[RecordBatch], start: &str, after_each: &str) -> Result<Vec<u8>, ArrowError> {
@@ -83,7 +83,7 @@ async fn write(
         ..
     }: &Writing,
     rows: Rows<'_>,
-    [start, end]: [&str; 2],
+    [start, end]: [&[u8]; 2],
     spell: impl Fn(&[RecordBatch], bool) -> Result<Vec<u8>, ArrowError> + Send + Sync + 'static,
 ) -> Result<()> {
     let pack = move |text| pack(text, encoding, compression);
@@ -92,7 +92,7 @@ async fn write(
     } else {
         ""
     };
-    file.write_all(&pack([mark, start].concat().into())?)
+    file.write_all(&pack([mark.as_bytes(), start].concat())?)
         .at_path(name)?;
     let blocks = blocks(rows, |_, bytes| bytes >= BLOCK_BYTES)
         .enumerate()

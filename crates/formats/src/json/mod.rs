@@ -21,6 +21,7 @@ use itertools::Itertools;
 use crate::files::InputFile;
 use crate::files::chunks::{SAMPLE_BYTES, Text, TextChunks, estimate_rows};
 use crate::files::part::Part;
+use crate::files::read_ahead::{Ahead, ReadAhead};
 use crate::format::drift::undiscovered;
 use crate::format::options::ReadOptions;
 use crate::format::reader::{Inspected, MAX_COLUMNS, Morsels, Reader, Request};
@@ -87,7 +88,8 @@ pub(crate) fn inspect(
     let mut sampled = Shape::default();
     let mut bytes = 0;
     let mut rows = 0;
-    for file in files {
+    for file in ReadAhead::new(files.to_vec(), Ahead::Tiny) {
+        let file = &file?;
         let Opened {
             framing,
             mut chunks,

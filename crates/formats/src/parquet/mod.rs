@@ -1,6 +1,7 @@
-//! Parquet, which is read by row groups, unless `statistics` rule them out. `writer` gathers them,
-//! and `encode` makes their bytes.
+//! Parquet, which is read by row groups (`decode`), unless `statistics` rule them out. `writer`
+//! gathers them, and `encode` makes their bytes.
 
+mod decode;
 pub mod encode;
 mod footer;
 mod statistics;
@@ -8,16 +9,19 @@ mod writer;
 
 use std::sync::Arc;
 
-use anabranch_core::Result;
 use anabranch_core::columns::{self, position};
+use anabranch_core::sieve::Sieve;
 use anabranch_core::types::canonical;
+use anabranch_core::{Error, Result};
 use anabranch_storage::Blob;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
+use self::decode::RowGroup;
 use crate::files::InputFile;
 use crate::files::compression::Compression;
 use crate::files::part::Part;
@@ -74,7 +78,12 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
     let file = file.clone();
     let batch_rows = request.batch_rows;
     let roots = columns::names(&request.columns).filter_map(|name| position(footer.schema(), name));
-    let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
+    let roots = roots.sorted().dedup().collect_vec();
+    // A value that does not convert must fail the run, and name its row, whatever a sieve drops.
+    let may_sift = request.columns.fields().iter().all(|wanted| {
+        let stored = position(footer.schema(), wanted.name()).map(|at| footer.schema().field(at));
+        stored.is_none_or(|it| it.data_type() == wanted.data_type() && !it.data_type().is_nested())
+    });
     let wanted =
         wanted_groups(&footer, request).map_err(|cause| unreadable(&file, PARQUET, cause))?;
     // Workers share out the rows that are left.
@@ -85,31 +94,58 @@ fn cut(file: &Arc<InputFile>, part: &Part, request: &Request) -> Result<Pieces> 
         part.has((end - group.rows).midpoint(end), total)
     };
     let groups = wanted.into_iter().filter(is_mine).collect_vec();
-    Ok(Box::new(groups.into_iter().map(
-        move |Group {
-                  index: group,
-                  rows_before,
-                  ..
-              }| {
-            let file = file.clone();
-            let footer = footer.clone();
-            let mask = mask.clone();
-            let batches = move || {
-                let batches = row_group(file.open()?, footer, group, mask)?
-                    .with_batch_size(batch_rows)
-                    .build();
-                let batches = batches.map_err(|cause| unreadable(&file, PARQUET, cause))?;
-                Ok(Box::new(
-                    batches
-                        .map(move |batch| batch.map_err(|cause| unreadable(&file, PARQUET, cause))),
-                ) as Batches)
-            };
-            Ok(Piece {
-                rows_before,
-                batches: Box::new(batches),
-            })
-        },
-    )))
+    let reading = Arc::new(Reading {
+        file,
+        footer,
+        roots,
+        may_sift,
+        batch_rows,
+    });
+    Ok(Box::new(groups.into_iter().map(move |group| {
+        let reading = reading.clone();
+        Ok(Piece {
+            rows_before: group.rows_before,
+            batches: Box::new(move |sieve| reading.batches(group.index, sieve)),
+        })
+    })))
+}
+
+/// What the row groups of one file are read with.
+struct Reading {
+    file: Arc<InputFile>,
+    footer: ArrowReaderMetadata,
+    roots: Vec<usize>,
+    may_sift: bool,
+    batch_rows: usize,
+}
+
+impl Reading {
+    fn batches(self: Arc<Self>, group: usize, sieve: &Sieve) -> Result<Batches> {
+        let open = |columns: &ProjectionMask| {
+            let file = self.file.open();
+            let file = file.and_then(|file| with_chunks(file, &self.footer, group, columns));
+            file.map_err(|error| ParquetError::External(Box::new(error)))
+        };
+        let mut batches = RowGroup::new(open, &self.footer, group, &self.roots, self.batch_rows)
+            .map_err(|cause| self.failure(cause))?;
+        if self.may_sift {
+            batches.sift(sieve);
+        }
+        Ok(Box::new(batches.map(move |batch| {
+            batch.map_err(|cause| self.failure(cause))
+        })))
+    }
+
+    /// An error of the store stays as it is, since it may be worth another run.
+    fn failure(&self, cause: ParquetError) -> Error {
+        match cause {
+            ParquetError::External(cause) => cause
+                .downcast()
+                .map_or_else(|other| unreadable(&self.file, PARQUET, other), |ours| *ours),
+            ParquetError::General(cause) => unreadable(&self.file, PARQUET, cause),
+            other => unreadable(&self.file, PARQUET, other),
+        }
+    }
 }
 
 /// The row groups that may hold a row which meets the request's condition.
@@ -152,33 +188,38 @@ fn footer_of(file: &InputFile) -> Result<ArrowReaderMetadata> {
         .map_err(|cause| unreadable(file, PARQUET, cause))
 }
 
-/// A reader of some `columns` of one row group.
+/// The library's reader of some `columns` of one row group.
 pub fn row_group(
-    mut file: Blob,
+    file: Blob,
     footer: ArrowReaderMetadata,
     group: usize,
     columns: ProjectionMask,
 ) -> Result<ParquetRecordBatchReaderBuilder<Blob>> {
-    let chunks = footer
-        .metadata()
-        .row_group(group)
-        .columns()
-        .iter()
-        .enumerate();
-    file.prefetch(
-        chunks
-            .filter(|(leaf, _)| columns.leaf_included(*leaf))
-            .map(|(_, chunk)| {
-                let start = chunk
-                    .dictionary_page_offset()
-                    .filter(|offset| *offset > 0)
-                    .unwrap_or(chunk.data_page_offset())
-                    .unsigned_abs();
-                start..start.saturating_add(chunk.compressed_size().unsigned_abs())
-            }),
-    )?;
+    let file = with_chunks(file, &footer, group, &columns)?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer);
     Ok(builder
         .with_row_groups(vec![group])
         .with_projection(columns))
+}
+
+/// `file`, with the bytes of some `columns` of one row group at hand if it is an object.
+fn with_chunks(
+    mut file: Blob,
+    footer: &ArrowReaderMetadata,
+    group: usize,
+    columns: &ProjectionMask,
+) -> Result<Blob> {
+    let chunks = footer.metadata().row_group(group).columns().iter();
+    let wanted = chunks
+        .enumerate()
+        .filter(|(leaf, _)| columns.leaf_included(*leaf));
+    file.prefetch(wanted.map(|(_, chunk)| {
+        let start = chunk
+            .dictionary_page_offset()
+            .filter(|offset| *offset > 0)
+            .unwrap_or(chunk.data_page_offset())
+            .unsigned_abs();
+        start..start.saturating_add(chunk.compressed_size().unsigned_abs())
+    }))?;
+    Ok(file)
 }

@@ -3,6 +3,7 @@
 mod builders;
 pub(crate) mod clues;
 mod numbers;
+mod printing;
 pub(crate) mod spelling;
 pub mod text_rows;
 pub(crate) mod text_table;

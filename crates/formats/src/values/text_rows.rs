@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use anabranch_core::Error;
 use anabranch_core::types::{TEXT, field};
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -13,6 +13,10 @@ use arrow::datatypes::{
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use itertools::Itertools;
+use wide::u8x16;
+
+use super::printing::Plain;
 
 static JSON: LazyLock<EncoderOptions> = LazyLock::new(|| {
     EncoderOptions::default()
@@ -44,64 +48,124 @@ impl CsvRows {
     };
 
     /// Appends the line of column names.
-    pub fn header(self, schema: &Schema, text: &mut String) {
+    pub fn header(self, schema: &Schema, text: &mut Vec<u8>) {
         for (index, name) in anabranch_core::columns::names(schema).enumerate() {
-            text.extend((index > 0).then_some(char::from(self.delimiter)));
-            let start = text.len();
-            text.push_str(name);
+            text.extend((index > 0).then_some(self.delimiter));
             // A reader may take any of these for the delimiter.
-            self.quote_from(start, text, name.contains([',', ';', '\t', '|']));
+            self.field(name, name.contains([',', ';', '\t', '|']), text);
         }
-        text.push_str(self.line_end);
+        text.extend(self.line_end.as_bytes());
     }
 
     /// Appends a line for each row.
-    pub fn rows(self, batch: &RecordBatch, text: &mut String) -> Result<(), ArrowError> {
-        let columns = batch
-            .columns()
-            .iter()
-            .map(flattened)
-            .collect::<Result<Vec<_>, _>>()?;
+    pub fn rows(self, batch: &RecordBatch, text: &mut Vec<u8>) -> Result<(), ArrowError> {
+        let columns: Vec<_> = batch.columns().iter().map(flattened).try_collect()?;
         let options = FormatOptions::new();
-        let formatters = columns.iter().map(|column| {
-            Ok((
-                column.logical_nulls(),
-                ArrayFormatter::try_new(column, &options)?,
-            ))
+        let cells = columns.iter().map(|column| {
+            let is_plain = |_: &Plain<'_>| !Plain::may_hold(self.delimiter);
+            let cells = match (
+                Plain::of(column).filter(is_plain),
+                column.as_string_view_opt(),
+            ) {
+                (Some(plain), _) => Cells::Plain(plain),
+                (_, Some(texts)) => Cells::Texts(texts),
+                _ => Cells::Other(ArrayFormatter::try_new(column, &options)?),
+            };
+            Ok::<_, ArrowError>((column.logical_nulls(), cells))
         });
-        let formatters = formatters.collect::<Result<Vec<_>, ArrowError>>()?;
+        let cells: Vec<_> = cells.try_collect()?;
+        let mut other = String::new();
         for row in 0..batch.num_rows() {
-            for (index, (nulls, formatter)) in formatters.iter().enumerate() {
-                if index > 0 {
-                    text.push(char::from(self.delimiter));
+            for (index, (nulls, cells)) in cells.iter().enumerate() {
+                match cells {
+                    _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => {}
+                    Cells::Plain(plain) => plain.write(row, text),
+                    Cells::Texts(texts) => {
+                        if !write_plain_text(texts, row, |bytes| self.specials_in(bytes), text) {
+                            self.field(texts.value(row), false, text);
+                        }
+                    }
+                    Cells::Other(formatter) => {
+                        other.clear();
+                        let written = formatter.value(row).write(&mut other);
+                        written.map_err(|_| unprintable(batch.schema_ref().field(index)))?;
+                        self.field(&other, false, text);
+                    }
                 }
-                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
-                    let start = text.len();
-                    formatter
-                        .value(row)
-                        .write(text)
-                        .map_err(|_| unprintable(batch.schema_ref().field(index)))?;
-                    self.quote_from(start, text, false);
-                }
+                text.push(self.delimiter);
             }
-            text.push_str(self.line_end);
+            text.truncate(text.len() - usize::from(!cells.is_empty()));
+            self.line_end.bytes().for_each(|byte| text.push(byte));
         }
         Ok(())
     }
 
-    /// Puts the field that starts at `start` in quotes, if it needs them.
-    fn quote_from(self, start: usize, text: &mut String, is_forced: bool) {
+    fn specials_in(self, bytes: u8x16) -> u8x16 {
+        let specials =
+            [self.delimiter, b'"', b'\n', b'\r'].map(|it| bytes.simd_eq(u8x16::splat(it)));
+        specials[0] | specials[1] | specials[2] | specials[3]
+    }
+
+    /// Appends `value`, in quotes if it needs them.
+    fn field(self, value: &str, is_forced: bool, text: &mut Vec<u8>) {
         let is_special = |byte: u8| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r');
-        let has_special = || {
-            text.as_bytes()[start..]
-                .iter()
-                .fold(false, |found, byte| found | is_special(*byte))
-        };
-        if self.has_quotes && (is_forced || start == text.len() || has_special()) {
-            let field = text.split_off(start).replace('"', "\"\"");
-            text.extend(["\"", &field, "\""]);
+        if !self.has_quotes || !(is_forced || value.is_empty() || value.bytes().any(is_special)) {
+            return text.extend(value.as_bytes());
+        }
+        for part in value.split('"') {
+            text.push(b'"');
+            text.extend(part.as_bytes());
+            text.push(b'"');
         }
     }
+}
+
+/// How the values of one column are written.
+enum Cells<'a, T> {
+    Plain(Plain<'a>),
+    Texts(&'a StringViewArray),
+    Other(T),
+}
+
+/// Appends a text as it is, unless it is empty or `specials_in` marks one of its bytes.
+#[inline]
+fn write_plain_text(
+    texts: &StringViewArray,
+    row: usize,
+    specials_in: impl Fn(u8x16) -> u8x16,
+    text: &mut Vec<u8>,
+) -> bool {
+    let marks = |bytes: [u8; 16]| specials_in(bytes.into()).to_bitmask();
+    let view = texts.views()[row];
+    let length = view as u32 as usize;
+    if length <= MAX_INLINE_VIEW_LEN as usize {
+        let bytes = (view >> 32).to_le_bytes();
+        let is_plain = length > 0 && marks(bytes) & ((1 << length) - 1) == 0;
+        // A copy of a constant length needs no call.
+        text.extend_from_slice(&bytes);
+        text.truncate(text.len() - bytes.len() + if is_plain { length } else { 0 });
+        return is_plain;
+    }
+    let bytes = texts.value(row).as_bytes();
+    let last = bytes.last_chunk().copied().unwrap_or_else(|| {
+        std::array::from_fn(|at| {
+            if at < 8 {
+                bytes[at]
+            } else {
+                bytes[length + at - 16]
+            }
+        })
+    });
+    let is_plain = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .fold(marks(last), |all, chunk| all | marks(*chunk))
+        == 0;
+    if is_plain {
+        text.extend_from_slice(bytes);
+    }
+    is_plain
 }
 
 impl JsonRows {
@@ -112,15 +176,60 @@ impl JsonRows {
         separator: &str,
         text: &mut Vec<u8>,
     ) -> Result<(), ArrowError> {
-        let rows = StructArray::from(batch.clone());
-        let root = Arc::new(field("", rows.data_type()));
-        let mut encoder = make_encoder(&root, &rows, &JSON)?;
+        let fields = batch.schema_ref().fields().iter().zip(batch.columns());
+        let members = fields.enumerate().map(|(index, (field, column))| {
+            let cells = match (Plain::of(column), column.as_string_view_opt()) {
+                (Some(plain), _) => Cells::Plain(plain),
+                (_, Some(texts)) => Cells::Texts(texts),
+                _ => Cells::Other(make_encoder(field, column, &JSON)?),
+            };
+            let comma = if index > 0 { "," } else { "" };
+            let key = format!("{comma}{}:", serde_json::Value::from(field.name().as_str()));
+            Ok::<_, ArrowError>((key, column.logical_nulls(), cells))
+        });
+        let mut members: Vec<_> = members.try_collect()?;
         for row in 0..batch.num_rows() {
-            encoder.encode(row, text);
+            text.push(b'{');
+            for (key, nulls, cells) in &mut members {
+                text.extend_from_slice(key.as_bytes());
+                match cells {
+                    _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => {
+                        text.extend(b"null")
+                    }
+                    Cells::Plain(plain) => {
+                        let quote = plain.is_string(row).then_some(b'"');
+                        text.extend(quote);
+                        plain.write(row, text);
+                        text.extend(quote);
+                    }
+                    Cells::Texts(texts) => write_json_string(texts, row, text)?,
+                    Cells::Other(encoder) => encoder.encode(row, text),
+                }
+            }
+            text.push(b'}');
             text.extend(separator.as_bytes());
         }
         Ok(())
     }
+}
+
+fn write_json_string(
+    texts: &StringViewArray,
+    row: usize,
+    json: &mut Vec<u8>,
+) -> Result<(), ArrowError> {
+    let escaped_in = |bytes: u8x16| {
+        let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
+        is_control | bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'))
+    };
+    json.push(b'"');
+    if write_plain_text(texts, row, escaped_in, json) {
+        json.push(b'"');
+        return Ok(());
+    }
+    json.pop();
+    serde_json::to_writer(json, texts.value(row))
+        .map_err(|error| ArrowError::JsonError(error.to_string()))
 }
 
 /// A nested column as JSON text, and any other as it is.

@@ -2,7 +2,6 @@
 
 mod adapted;
 mod collected;
-mod extremes;
 mod sliding;
 mod sum;
 
@@ -22,6 +21,7 @@ use datafusion::logical_expr::{
 use collected::Collected;
 pub(crate) use collected::ITEMS;
 use sliding::Sliding;
+pub use sum::{finished_sums, running_sum_type};
 
 pub(crate) fn aggregate(name: &str) -> Option<&'static Arc<AggregateUDF>> {
     static ALL: LazyLock<HashMap<String, Arc<AggregateUDF>>> = LazyLock::new(|| {
@@ -90,12 +90,8 @@ impl AggregateUDFImpl for Adapted {
         self.0.supports_null_handling_clause()
     }
 
-    /// `string_agg` sorts its own values, so two of them can have different orders.
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        match self.name() {
-            "string_agg" => AggregateOrderSensitivity::SoftRequirement,
-            _ => self.0.order_sensitivity(),
-        }
+        self.0.order_sensitivity()
     }
 
     fn state_fields(&self, args: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
@@ -127,9 +123,6 @@ impl AggregateUDFImpl for Adapted {
         &self,
         args: AccumulatorArgs<'_>,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        match extremes::of_floats(self.name(), args.return_type()) {
-            Some(ours) => Ok(ours),
-            None => self.0.create_groups_accumulator(args),
-        }
+        self.0.create_groups_accumulator(args)
     }
 }

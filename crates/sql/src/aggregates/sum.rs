@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anabranch_core::columns::{self, type_name};
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Decimal256Type, DecimalType, Field, FieldRef, Int64Type,
+};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -38,6 +40,39 @@ fn wide_type(result: &DataType) -> Option<DataType> {
         DataType::Decimal128(38, scale) => Some(DataType::Decimal256(76, *scale)),
         _ => None,
     }
+}
+
+/// The type in which a sum is added up, so that only its `result` can overflow.
+pub fn running_sum_type(result: &DataType) -> DataType {
+    wide_type(result).unwrap_or_else(|| result.clone())
+}
+
+/// Brings `sums` from their [`running_sum_type`] to that of their `result`.
+pub fn finished_sums(sums: &ArrayRef, result: &DataType) -> Result<ArrayRef> {
+    // Arrow's cast would work out a power of ten for each value.
+    let finished = match (sums.data_type(), result) {
+        (DataType::Decimal128(_, 0), DataType::Int64) => {
+            let sums = sums.as_primitive::<Decimal128Type>();
+            let whole = sums.try_unary::<_, Int64Type, _>(i64::try_from);
+            whole.ok().map(|whole| Arc::new(whole) as _)
+        }
+        (DataType::Decimal256(..), DataType::Decimal128(digits, _)) => {
+            let fits = |sum: &i128| Decimal128Type::is_valid_decimal_precision(*sum, *digits);
+            let sums = sums.as_primitive::<Decimal256Type>();
+            let narrow =
+                sums.try_unary::<_, Decimal128Type, _>(|sum| sum.to_i128().filter(fits).ok_or(()));
+            narrow
+                .ok()
+                .map(|narrow| Arc::new(narrow.with_data_type(result.clone())) as _)
+        }
+        _ => columns::cast(sums, result).ok(),
+    };
+    finished.ok_or_else(|| {
+        exec_datafusion_err!(
+            "overflow: a sum does not fit in {}; cast the values to a wider type",
+            type_name(result)
+        )
+    })
 }
 
 fn wide_field(result: &FieldRef) -> FieldRef {
@@ -76,12 +111,7 @@ impl Adapter for Widening {
     }
 
     fn results(&self, sums: ArrayRef) -> Result<ArrayRef> {
-        columns::cast(&sums, &self.result).map_err(|_| {
-            exec_datafusion_err!(
-                "overflow: a sum does not fit in {}; cast the values to a wider type",
-                type_name(&self.result)
-            )
-        })
+        finished_sums(&sums, &self.result)
     }
 }
 

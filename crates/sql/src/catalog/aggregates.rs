@@ -208,8 +208,10 @@ fn sum(typer: &Typer, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr
 }
 
 fn average(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
-    let DataType::Decimal128(digits, places) = typer.type_of(&arguments[0])? else {
-        return extreme(typer, "avg", clauses, arguments);
+    let (digits, places) = match typer.type_of(&arguments[0])? {
+        DataType::Decimal128(digits, places) => (digits, places),
+        DataType::Interval(_) | DataType::Duration(_) => return average_length(typer, clauses, arguments),
+        _ => return clauses.call(typer, "avg", arguments),
     };
     let [sum, count] =
         ["sum", "count"].map(|name| clauses.clone().call(typer, name, arguments.clone()));
@@ -221,6 +223,17 @@ fn average(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr
         }
         _ => Ok(mean),
     }
+}
+
+/// DataFusion would cut the last microsecond, where SQL rounds it.
+fn average_length(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
+    let [sum, count] = ["sum", "count"].map(|name| extreme(typer, name, clauses.clone(), arguments.clone()));
+    let sum = sum?;
+    let length_type = typer.type_of(&sum)?;
+    let units = typer.cast(typer.cast(sum, &DataType::Int64)?, &DataType::Decimal128(20, 0))?;
+    let mean = typer.call("decimal_mean", vec![units, count?])?;
+    let mean = super::call(typer, "round", vec![mean])?;
+    typer.cast(typer.cast(mean, &DataType::Int64)?, &length_type)
 }
 
 /// Calls a function that needs an interval's length.

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod calendar;
+mod case;
 mod checksums;
 mod convert;
 mod groups;
@@ -42,8 +43,9 @@ use itertools::Itertools;
 use arguments::{Arguments, Kind, cast};
 pub(crate) use plain_text::has_own_text;
 
-const FAMILIES: [&[Function]; 17] = [
+const FAMILIES: [&[Function]; 18] = [
     calendar::FUNCTIONS,
+    case::FUNCTIONS,
     checksums::FUNCTIONS,
     convert::FUNCTIONS,
     groups::FUNCTIONS,

@@ -1,4 +1,4 @@
-//! Letter case, the likeness of two texts, and XML's escapes.
+//! The likeness of two texts, and XML's escapes.
 
 use anabranch_core::columns::abbreviate;
 use anabranch_core::types::TEXT;
@@ -12,12 +12,6 @@ const ONE: &[(&str, Kind)] = &[("text", Kind::Text)];
 const TWO: &[(&str, Kind)] = &[("a", Kind::Text), ("b", Kind::Text)];
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new(
-        "fold_case",
-        &[("value", Kind::Anything)],
-        |given| given[0].clone(),
-        fold_case,
-    ),
     Function::new("soundex", ONE, |_| TEXT, |texts| rewrite(texts, soundex)),
     Function::new(
         "escape_xml",
@@ -61,14 +55,6 @@ const ENTITIES: [(char, &str); 5] = [
     ('"', "&quot;"),
     ('\'', "&apos;"),
 ];
-
-fn fold_case(arguments: &Arguments) -> Result<ArrayRef> {
-    if *arguments.array(0).data_type() == TEXT {
-        rewrite(arguments, str::to_lowercase)
-    } else {
-        arguments.unchanged()
-    }
-}
 
 fn rewrite(arguments: &Arguments, change: fn(&str) -> String) -> Result<ArrayRef> {
     let texts = arguments.texts(0);

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
     Signature, Volatility, binary_expr, lit,
 };
 
+use super::decimals::{self, Operand};
 use super::{Typer, constants};
 
 /// A product of decimals that would have more places than a decimal can gets those of the finer
@@ -74,7 +75,7 @@ pub(super) fn whole_quotient(typer: &Typer, left: Expr, right: Expr) -> Result<E
     typer.cast(exact, &DataType::Decimal128(38, 0))
 }
 
-/// Replaces an operator that could overflow with one that fails then. Its operands must have the
+/// Replaces an operator on integers or decimals with one that fails on overflow. Its operands must have the
 /// types that it needs.
 pub(super) fn checked(typer: &Typer, node: Expr) -> Result<Expr> {
     use Operator::{Minus, Multiply, Plus};
@@ -82,9 +83,8 @@ pub(super) fn checked(typer: &Typer, node: Expr) -> Result<Expr> {
         Expr::BinaryExpr(both) => matches!(both.op, Plus | Minus | Multiply),
         other => matches!(other, Expr::Negative(_)),
     };
-    // A sum or a product of decimals gets more digits, until it has the most that there are.
-    let can_overflow =
-        |found: &DataType| found.is_integer() || matches!(found, DataType::Decimal128(38, _));
+    let is_ours =
+        |found: &DataType| found.is_integer() || matches!(found, DataType::Decimal128(..));
     let result = match &node {
         _ if !is_arithmetic => None,
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
@@ -93,7 +93,7 @@ pub(super) fn checked(typer: &Typer, node: Expr) -> Result<Expr> {
         }
         other => Some(typer.type_of(other)?),
     };
-    Ok(match (node, result.filter(can_overflow)) {
+    Ok(match (node, result.filter(is_ours)) {
         (Expr::BinaryExpr(BinaryExpr { left, op, right }), Some(result))
             if typer.type_of(&left)?.is_numeric() =>
         {
@@ -150,6 +150,15 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let [left, right] = [0, 1].map(|side| args.args[side].to_array(1));
+        let given = [left?, right?];
+        let operands = [0, 1].map(|side| Operand {
+            values: &given[side],
+            is_constant: matches!(args.args[side], ColumnarValue::Scalar(_)),
+        });
+        if let Some(result) = decimals::of_small(self.operator, operands, &self.result) {
+            return Ok(ColumnarValue::Array(Arc::new(result)));
+        }
         let left = args.args[0].to_array(args.number_rows)?;
         let right = args.args[1].to_array(args.number_rows)?;
         let kernel: fn(&dyn Datum, &dyn Datum) -> _ = match self.operator {
@@ -169,6 +178,7 @@ impl ScalarUDFImpl for Checked {
             _ => kernel(&left, &right)?,
         };
         if let Some(divisors) = right.as_primitive_opt::<Float64Type>()
+            && divisors.values().contains(&0.0)
             && divisors
                 .values()
                 .iter()

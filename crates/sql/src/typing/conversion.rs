@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_core::types::comparable;
 use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -9,7 +10,7 @@ use arrow::datatypes::{
     IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
@@ -24,7 +25,7 @@ const DAYS_IN_A_MONTH: i64 = 30;
 pub(super) enum Conversion {
     /// Gives every NaN the same bits.
     OneNan,
-    /// Makes `-0` `0`.
+    /// Makes `-0` `0`, also inside a nested value.
     OneZero,
     /// The length of an interval.
     ToDuration,
@@ -56,6 +57,9 @@ impl Conversion {
     fn apply(self, values: &ArrayRef) -> Result<ArrayRef> {
         Ok(match self {
             Self::OneNan => with_one_nan(values),
+            Self::OneZero if values.data_type().is_nested() => {
+                comparable(values).map_err(|error| DataFusionError::External(error.into()))?
+            }
             Self::OneZero => normalize_float_zero(values),
             Self::TimeText { keeps_zone } => time_texts::respelt(values, keeps_zone)?,
             Self::Json | Self::NotJson => values.clone(),

@@ -5,13 +5,36 @@
 //! gets the same bits where it arises: in an expression, or in the output of a task. A `-0` is
 //! kept, and becomes `0` only as a key.
 
+use anabranch_core::types::has_floats;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 
 use super::conversion::Conversion::{self, OneNan, OneZero};
 use super::conversion::unconverted;
+use super::peers::COMPARISONS;
 use super::type_of;
+
+/// The functions that look for equal values among their arguments, or inside those.
+const MATCHING: [&str; 17] = [
+    "array_distinct",
+    "array_except",
+    "array_has",
+    "array_has_all",
+    "array_has_any",
+    "array_intersect",
+    "array_position",
+    "array_positions",
+    "array_remove",
+    "array_remove_all",
+    "array_remove_n",
+    "array_replace",
+    "array_replace_all",
+    "array_replace_n",
+    "array_union",
+    "compare_nested",
+    "nullif",
+];
 
 /// Evens out the NaNs that `expr` computes, and the zeros that it matches. Its types must already
 /// be coerced.
@@ -54,8 +77,12 @@ fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
     type_of(expr, schema).is_ok_and(|found| found.is_floating())
 }
 
+fn holds_floats(expr: &Expr, schema: &DFSchema) -> bool {
+    type_of(expr, schema).is_ok_and(|found| found.is_nested() && has_floats(&found))
+}
+
 fn even(conversion: Conversion, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    if is_float(&expr, schema) {
+    if is_float(&expr, schema) || conversion == OneZero && holds_floats(&expr, schema) {
         Transformed::yes(conversion.of(expr))
     } else {
         Transformed::no(expr)
@@ -81,7 +108,8 @@ fn matches_bits(expr: &Expr, schema: &DFSchema) -> bool {
             .expr
             .as_ref()
             .is_some_and(|subject| is_float(subject, schema)),
-        Expr::ScalarFunction(call) => call.name() == "nullif",
+        Expr::BinaryExpr(both) => COMPARISONS.contains(&both.op) && holds_floats(&both.left, schema),
+        Expr::ScalarFunction(call) => MATCHING.contains(&call.name()),
         Expr::AggregateFunction(call) => call.params.distinct,
         Expr::WindowFunction(call) => call.params.distinct,
         _ => false,

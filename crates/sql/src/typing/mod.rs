@@ -9,6 +9,7 @@ mod casts;
 mod comparisons;
 mod constants;
 mod conversion;
+mod decimals;
 mod floats;
 mod json;
 mod nested;

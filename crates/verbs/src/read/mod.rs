@@ -1,6 +1,7 @@
 mod archive;
 mod options;
-mod scan;
+mod pass;
+mod source;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -26,7 +27,7 @@ use serde::Deserialize;
 
 use self::archive::Archive;
 use self::options::Options;
-use scan::FileSource;
+use source::FileSource;
 
 /// Reads a file, a folder or a glob; `-` is standard input.
 #[derive(Deserialize, JsonSchema)]

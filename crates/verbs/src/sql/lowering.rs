@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anabranch_core::Error;
-use anabranch_engine::operators::sequence::NumberRepeats;
-use anabranch_engine::plan::join::{self, Pairing, Side};
+use anabranch_engine::plan::join::{self, PairOrder, Pairing, Side};
 use anabranch_engine::plan::{Edge, SortKey, StepPlanner};
 use anabranch_pipeline::Diagnostic;
 use anabranch_sql::{CompiledQuery, Expression, JoinKind, Key, Operation, Relation};
@@ -13,8 +12,9 @@ use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 
+use crate::reduce::reduce;
 use crate::window::{Call, with_windows};
-use crate::{aggregate, explode, generate, limit, rows, sort, union};
+use crate::{explode, generate, limit, rows, sort, union};
 
 type Lowered = Result<Edge, Diagnostic>;
 
@@ -196,17 +196,7 @@ impl Lowering<'_, '_, '_> {
                 let input = self.narrow(&inputs[0], &and(needed, keys))?;
                 Ok(self
                     .step
-                    .in_groups(&input, groups, &sort_keys(order), |step, sorted| {
-                        let operator = NumberRepeats {
-                            keys: groups.clone(),
-                            column: column.clone(),
-                        };
-                        step.rows(
-                            operator,
-                            sorted,
-                            sorted.with_column(column, &DataType::Int64),
-                        )
-                    }))
+                    .numbered_within(&input, groups, &sort_keys(order), column)?)
             }
             Operation::Sort(keys) => {
                 let input =
@@ -278,7 +268,7 @@ impl Lowering<'_, '_, '_> {
             condition: self.query.all_of(&matching.rest)?,
             as_of: as_of.map(|it| self.query.expression(it)).transpose()?,
             nulls_match: matching.nulls_match,
-            keeps_order: false,
+            order: PairOrder::Open,
         };
         join::join(self.step, [left?, right?], pairing)
     }
@@ -297,7 +287,7 @@ impl Lowering<'_, '_, '_> {
             results.push(self.step.hidden("rows"));
             calls.push(count(lit(1)));
         }
-        aggregate::reduce(self.step, &input, keys, calls, &results)
+        reduce(self.step, &input, keys, calls, &results)
     }
 
     fn window(

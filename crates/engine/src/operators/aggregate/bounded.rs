@@ -8,15 +8,13 @@ use anabranch_core::Result;
 use anabranch_core::batches::slices;
 use anabranch_core::error::out_of_memory;
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::physical_plan::aggregates::AggregateMode;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::Aggregate;
 use super::table::Table;
+use super::{Aggregate, Stage};
 use crate::exchange::scatter;
-use crate::operators::bridge::{ceiling, relabel};
+use crate::operators::bridge::relabel;
 use crate::operators::buckets::{BUCKETS, buckets_of};
 use crate::operators::released;
 use crate::runtime::{Batches, Held, Output, Task};
@@ -30,23 +28,18 @@ const TRIAL_ROWS: usize = 100_000;
 pub(super) struct Bounded<'a> {
     stage: &'a Aggregate,
     task: &'a Task,
-    states: SchemaRef,
 }
 
 impl<'a> Bounded<'a> {
-    pub fn new(stage: &'a Aggregate, task: &'a Task) -> Result<Self> {
-        Ok(Self {
-            stage,
-            task,
-            states: stage.aggregation.fed_schema(AggregateMode::Final)?,
-        })
+    pub fn new(stage: &'a Aggregate, task: &'a Task) -> Self {
+        Self { stage, task }
     }
 
     pub async fn run(&self, batches: Batches, output: &mut Output) -> Result<()> {
-        let add = match self.stage.mode {
-            AggregateMode::Partial => return self.reduce(batches, output).await,
-            AggregateMode::Final => Table::add_states,
-            _ => Table::add_rows,
+        let add = match self.stage.stage {
+            Stage::First => return self.reduce(batches, output).await,
+            Stage::Last => Table::add_states,
+            Stage::Whole => Table::add_rows,
         };
         let mut pending = self.finish(batches, add, 0, output).await?;
         while let Some((bucket, cuts)) = pending.pop() {
@@ -59,7 +52,7 @@ impl<'a> Bounded<'a> {
     }
 
     async fn reduce(&self, mut batches: Batches, output: &mut Output) -> Result<()> {
-        let mut table = Table::new(&self.stage.aggregation, &self.states)?;
+        let mut table = Table::new(&self.stage.aggregation)?;
         let mut rows = 0;
         let mut earlier_groups = 0;
         while let Some(batch) = batches.try_next().await? {
@@ -89,13 +82,13 @@ impl<'a> Bounded<'a> {
         cuts: u64,
         output: &mut Output,
     ) -> Result<Vec<(Vec<Held>, u64)>> {
-        let mut table = Table::new(&self.stage.aggregation, &self.states)?;
+        let mut table = Table::new(&self.stage.aggregation)?;
         let mut buckets = (0..BUCKETS).map(|_| Vec::new()).collect_vec();
         while let Some(batch) = batches.try_next().await? {
             add(&mut table, &batch)?;
-            if cuts < MAX_CUTS && table.bytes() > self.room() {
+            if cuts < MAX_CUTS && table.groups() > 1 && table.bytes() > self.room() {
                 self.cut(table.take_states()?, cuts, &mut buckets)?;
-            } else if table.bytes() > ceiling(self.task) {
+            } else if table.bytes() > self.task.run.ceiling() {
                 return Err(out_of_memory("the values of one group do not fit in memory").into());
             }
         }
@@ -123,6 +116,7 @@ impl<'a> Bounded<'a> {
                 &states.columns()[..self.stage.aggregation.keys.len()],
                 states.num_rows(),
                 cuts,
+                BUCKETS,
             )?;
             for (bucket, part) in scatter(&states, &places, BUCKETS)? {
                 buckets[bucket].push(self.task.run.store.hold(part)?);

@@ -1,11 +1,14 @@
 //! Groups rows, in one stage or in two with an exchange between them.
 //!
-//! The calls are DataFusion's accumulators. Its operator runs them where there is no key, or where
-//! a call wants its rows in order. Otherwise our own `table` does, which is quicker and spills to
-//! the store.
+//! A `table` holds one copy's groups, and `bounded` keeps it within the memory limit. A `call` is
+//! worked out by `folds` if it counts, adds or picks an extreme, by `ordered` if its order matters,
+//! and otherwise by DataFusion's accumulator. No call is `distinct` here: the planner has made that
+//! a grouping of its own.
 
 mod bounded;
+mod call;
 mod folds;
+mod ordered;
 mod table;
 
 use std::sync::Arc;
@@ -14,23 +17,15 @@ use anabranch_core::Result;
 use anabranch_core::columns::{self, Conformer, schema_of};
 use anabranch_core::types::field;
 use anabranch_core::wording::listed;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
-use datafusion::physical_expr::expressions::col;
-use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::StreamExt;
 use itertools::Itertools;
 
 use self::bounded::Bounded;
-use super::bridge::{self, Feed, relabel};
+use self::call::Call;
+use super::bridge::relabel;
 use super::{StreamOperator, only};
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
@@ -40,50 +35,58 @@ pub struct Aggregation {
     keys: Vec<String>,
     /// The columns that the keys and the calls read.
     raw: SchemaRef,
-    calls: Vec<Arc<AggregateFunctionExpr>>,
-    filters: Vec<Option<Arc<dyn PhysicalExpr>>>,
+    calls: Vec<Call>,
+    /// The keys, and then the columns of each call's state, in the types that the call works with.
+    states: SchemaRef,
+    /// For each call, how many of those columns it has.
+    widths: Vec<usize>,
 }
 
-/// One stage. Its input and output are laid out as DataFusion's are: the keys, then each call's
-/// state or result.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// From rows to results.
+    Whole,
+    /// From rows to states.
+    First,
+    /// From states to results.
+    Last,
+}
+
+/// One stage. Its output has the keys, and then each call's state or result.
 pub struct Aggregate {
     aggregation: Arc<Aggregation>,
-    mode: AggregateMode,
+    stage: Stage,
     input: SchemaRef,
     pub output: SchemaRef,
 }
 
 impl Aggregation {
     pub fn new(input: &Schema, keys: &[String], calls: &[Expr]) -> Result<Arc<Self>> {
-        let read = Demand::of(keys).and(
-            calls
-                .iter()
-                .flat_map(Expr::column_refs)
-                .map(|column| &column.name),
-        );
+        let read = calls.iter().flat_map(Expr::column_refs);
+        let read = Demand::of(keys).and(read.map(|column| &column.name));
         let raw = columns::retain(input, |name| read.columns.contains(name));
-        let logical = DFSchema::try_from(raw.clone())?;
-        let props = anabranch_sql::props();
-        let context = PhysicalPlanningContext::default();
-        let lowered = calls.iter().map(|call| {
-            LoweredAggregateBuilder::new(call, &logical, &raw, &props, &context).build()
-        });
-        let (calls, filters) = lowered
-            .map_ok(|lowered| (lowered.aggregate, lowered.filter))
+        let calls: Vec<_> = calls
+            .iter()
+            .map(|call| Call::new(call, &raw))
             .try_collect()?;
+        let states: Vec<_> = calls.iter().map(Call::states).try_collect()?;
+        let widths = states.iter().map(Vec::len).collect();
+        let key_fields = keys.iter().map(|key| raw.field_with_name(key).cloned());
+        let mut fields: Vec<_> = key_fields.try_collect()?;
+        let states = states.into_iter().flatten().enumerate();
+        fields.extend(states.map(|(at, state)| Field::new(format!("\0{at}"), state, true)));
         Ok(Arc::new(Self {
             keys: keys.to_vec(),
             raw,
             calls,
-            filters,
+            states: schema_of(fields),
+            widths,
         }))
     }
 
     /// The only stage. `names` are those of the calls' results.
-    pub fn whole(self: &Arc<Self>, names: &[String]) -> Result<Aggregate> {
-        self.stage(AggregateMode::Single, self.raw.clone(), |call| {
-            names[call].clone()
-        })
+    pub fn whole(self: &Arc<Self>, names: &[String]) -> Aggregate {
+        self.stage(Stage::Whole, &self.raw, self.results(names))
     }
 
     /// A stage that reduces each copy's rows to states, and one that combines the states of equal
@@ -92,99 +95,45 @@ impl Aggregation {
         self: &Arc<Self>,
         names: &[String],
         mut state_name: impl FnMut() -> String,
-    ) -> Result<[Aggregate; 2]> {
-        let partial = self.stage(AggregateMode::Partial, self.raw.clone(), |_| state_name())?;
-        let last = self.stage(AggregateMode::Final, partial.output.clone(), |call| {
-            names[call].clone()
-        })?;
-        Ok([partial, last])
+    ) -> [Aggregate; 2] {
+        let states = self.states.fields()[self.keys.len()..].iter();
+        let states = states.map(|state| (state_name(), state.data_type()));
+        let first = self.stage(Stage::First, &self.raw, states);
+        let last = self.stage(Stage::Last, &first.output, self.results(names));
+        [first, last]
     }
 
-    fn stage(
-        self: &Arc<Self>,
-        mode: AggregateMode,
-        input: SchemaRef,
-        mut name: impl FnMut(usize) -> String,
-    ) -> Result<Aggregate> {
-        let schema = self
-            .plan(mode, Arc::new(EmptyExec::new(self.fed_schema(mode)?)))?
-            .schema();
-        let fields = schema.fields().iter().enumerate().map(|(index, column)| {
-            field(
-                self.keys
-                    .get(index)
-                    .cloned()
-                    .unwrap_or_else(|| name(index - self.keys.len())),
-                column.data_type(),
-            )
-        });
-        Ok(Aggregate {
-            aggregation: self.clone(),
-            mode,
-            input,
-            output: schema_of(fields),
-        })
-    }
-
-    /// DataFusion's names and types for the input of a stage.
-    fn fed_schema(&self, mode: AggregateMode) -> Result<SchemaRef> {
-        match mode {
-            AggregateMode::Final => Ok(self
-                .plan(
-                    AggregateMode::Partial,
-                    Arc::new(EmptyExec::new(self.raw.clone())),
-                )?
-                .schema()),
-            _ => Ok(self.raw.clone()),
-        }
-    }
-
-    fn plan(
-        &self,
-        mode: AggregateMode,
-        input: Arc<dyn ExecutionPlan>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let keys = self
-            .keys
+    fn results(&self, names: &[String]) -> impl Iterator<Item = (String, &DataType)> {
+        names
             .iter()
-            .map(|key| Ok((col(key, &input.schema())?, key.clone())));
-        let keys = PhysicalGroupBy::new_single(keys.collect::<Result<_>>()?);
-        let filters = if mode == AggregateMode::Final {
-            vec![None; self.calls.len()]
-        } else {
-            self.filters.clone()
-        };
-        let over = |input| {
-            AggregateExec::try_new(
-                mode,
-                keys.clone(),
-                self.calls.clone(),
-                filters.clone(),
-                input,
-                self.raw.clone(),
-            )
-        };
-        let plan = over(input.clone())?;
-        // A call such as `string_agg(x order by y)` may need the rows sorted.
-        Ok(Arc::new(
-            match plan.required_input_ordering().into_iter().flatten().next() {
-                Some(order) => over(Arc::new(SortExec::new(
-                    LexOrdering::from(order.into_single()),
-                    input,
-                )))?,
-                None => plan,
-            },
-        ))
+            .cloned()
+            .zip(self.calls.iter().map(|call| &call.result))
+    }
+
+    fn stage<'a>(
+        self: &Arc<Self>,
+        stage: Stage,
+        input: &SchemaRef,
+        columns: impl Iterator<Item = (String, &'a DataType)>,
+    ) -> Aggregate {
+        let keys = self.states.fields()[..self.keys.len()].iter();
+        let keys = keys.map(|key| field(key.name(), key.data_type()));
+        Aggregate {
+            aggregation: self.clone(),
+            stage,
+            input: input.clone(),
+            output: schema_of(keys.chain(columns.map(|(name, it)| field(name, it)))),
+        }
     }
 }
 
 #[async_trait]
 impl StreamOperator for Aggregate {
     fn describe(&self) -> String {
-        let stage = match self.mode {
-            AggregateMode::Partial => "aggregate within each copy",
-            AggregateMode::Final => "combine the copies' aggregates",
-            _ => "aggregate",
+        let stage = match self.stage {
+            Stage::First => "aggregate within each copy",
+            Stage::Last => "combine the copies' aggregates",
+            Stage::Whole => "aggregate",
         };
         let keys = &self.aggregation.keys;
         if keys.is_empty() {
@@ -203,27 +152,13 @@ impl StreamOperator for Aggregate {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
-        let fed = self.aggregation.fed_schema(self.mode)?;
+        let fed = match self.stage {
+            Stage::Last => self.aggregation.states.clone(),
+            _ => self.input.clone(),
+        };
         let mut conformer = Conformer::new(self.input.clone());
-        let schema = fed.clone();
-        let batches = only(inputs)?
-            .batches()
-            .map(move |batch| relabel(&conformer.conform(&batch?)?, &schema));
-        if !self.aggregation.keys.is_empty()
-            && self
-                .aggregation
-                .calls
-                .iter()
-                .all(|call| call.order_bys().is_empty())
-        {
-            return Bounded::new(self, task)?.run(batches.boxed(), output).await;
-        }
-        let plan = self
-            .aggregation
-            .plan(self.mode, Feed::once(&fed, batches.boxed()).into_plan()?)?;
-        let results = bridge::execute(task, plan, Some(task.run.working_memory))?;
-        output
-            .push_all(results.map(|batch| relabel(&batch?, &self.output)))
-            .await
+        let batches = only(inputs)?.batches();
+        let batches = batches.map(move |batch| relabel(&conformer.conform(&batch?)?, &fed));
+        Bounded::new(self, task).run(batches.boxed(), output).await
     }
 }

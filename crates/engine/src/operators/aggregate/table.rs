@@ -3,207 +3,171 @@
 use std::sync::Arc;
 
 use anabranch_core::Result;
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use anabranch_core::columns::{cast, columns};
+use anabranch_core::types::comparable;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use itertools::Itertools;
 
 use super::Aggregation;
-use super::folds::Folds;
+use super::call::{Arguments, Call};
+use super::folds::{Folds, Operand};
 use crate::operators::bridge::label;
 use crate::operators::groups::Groups;
 
 pub(super) struct Table {
     aggregation: Arc<Aggregation>,
-    /// The keys, then the columns of each call's state.
-    states: SchemaRef,
     keys: Groups,
-    calls: Vec<Call>,
+    /// For each call, or `None` where the folds have its state.
+    accumulators: Vec<Option<Box<dyn GroupsAccumulator>>>,
     folds: Folds,
 }
 
-struct Call {
-    accumulator: Box<dyn GroupsAccumulator>,
-    /// The columns of its state.
-    width: usize,
-    /// Whether the folds have its states, so that its accumulator is empty.
-    is_folded: bool,
-}
-
 impl Table {
-    pub fn new(aggregation: &Arc<Aggregation>, states: &SchemaRef) -> Result<Self> {
-        let mut folds = Folds::default();
-        let calls = aggregation.calls.iter().map(|call| {
-            Ok(Call {
-                accumulator: accumulator(call)?,
-                width: call.state_fields()?.len(),
-                is_folded: folds.adopt(call)?,
-            })
-        });
-        let calls = calls.collect::<Result<_>>()?;
-        let keys = Groups::new(states, &aggregation.keys)?;
-        Ok(Self {
+    pub fn new(aggregation: &Arc<Aggregation>) -> Result<Self> {
+        let has_keys = !aggregation.keys.is_empty();
+        let calls = aggregation.calls.iter();
+        let mut table = Self {
             aggregation: aggregation.clone(),
-            states: states.clone(),
-            keys,
-            calls,
-            folds,
-        })
+            keys: Groups::new(&aggregation.raw, &aggregation.keys)?,
+            accumulators: calls
+                .clone()
+                .map(|call| call.accumulator(has_keys))
+                .try_collect()?,
+            folds: Folds::new(calls.flat_map(Call::folds)),
+        };
+        if !has_keys {
+            table.add_states(&RecordBatch::new_empty(aggregation.states.clone()))?;
+        }
+        Ok(table)
     }
 
+    /// With no keys, there is one group from the start.
     pub fn groups(&self) -> usize {
-        self.keys.count()
+        self.keys
+            .count()
+            .max(usize::from(self.aggregation.keys.is_empty()))
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.bytes()
-            + self.folds.bytes()
-            + self
-                .calls
-                .iter()
-                .map(|call| call.accumulator.size())
-                .sum::<usize>()
+        let accumulators = self.accumulators.iter().flatten().map(|it| it.size());
+        self.keys.bytes() + self.folds.bytes() + accumulators.sum::<usize>()
     }
 
     pub fn add_rows(&mut self, rows: &RecordBatch) -> Result<()> {
-        let groups = self.keys.number(rows)?;
-        let mut folded = Vec::new();
-        for (index, call) in self.calls.iter_mut().enumerate() {
-            let (values, filter) = arguments(&self.aggregation, index, rows)?;
-            if call.is_folded {
-                folded.extend(
-                    call.accumulator
-                        .convert_to_state(&values, filter.as_ref())?,
-                );
-            } else {
-                call.accumulator.update_batch(
-                    &values,
-                    &groups,
-                    filter.as_ref(),
-                    self.keys.count(),
-                )?;
+        let (groups, for_library) = self.number(rows)?;
+        let total = self.groups();
+        let mut operands = Vec::new();
+        for (call, accumulator) in self.aggregation.calls.iter().zip(&mut self.accumulators) {
+            let arguments = call.arguments(rows)?;
+            let Arguments { values, filter } = &arguments;
+            match accumulator {
+                Some(it) => it.update_batch(values, &for_library, filter.as_ref(), total)?,
+                None => operands.extend(call.operands(&arguments)?),
             }
         }
-        self.folds.add(&folded, &groups, self.keys.count())
+        self.folds.add(&operands, &groups, total);
+        Ok(())
     }
 
     pub fn add_states(&mut self, states: &RecordBatch) -> Result<()> {
-        let groups = self.keys.number(states)?;
-        let mut folded = Vec::new();
-        let mut columns = states.columns()[self.aggregation.keys.len()..]
-            .iter()
-            .cloned();
-        for call in &mut self.calls {
-            let state = columns.by_ref().take(call.width).collect_vec();
-            if call.is_folded {
-                folded.extend(state);
-            } else {
-                call.accumulator
-                    .merge_batch(&state, &groups, self.keys.count())?;
+        let (groups, for_library) = self.number(states)?;
+        let total = self.groups();
+        let mut operands = Vec::new();
+        let mut rest = &states.columns()[self.aggregation.keys.len()..];
+        for (&width, accumulator) in self.aggregation.widths.iter().zip(&mut self.accumulators) {
+            let state;
+            (state, rest) = rest.split_at(width);
+            match accumulator {
+                Some(accumulator) => accumulator.merge_batch(state, &for_library, total)?,
+                None => operands.extend(state.iter().map(|column| Operand {
+                    values: Some(column.clone()),
+                    valid: column.nulls().cloned(),
+                })),
             }
         }
-        self.folds.add(&folded, &groups, self.keys.count())
+        self.folds.add(&operands, &groups, total);
+        Ok(())
+    }
+
+    /// Each row's group, and the same as the accumulators take it, if there are any.
+    fn number(&mut self, rows: &RecordBatch) -> Result<(Vec<u32>, Vec<usize>)> {
+        let groups = self.keys.number(rows)?;
+        let for_library = match self.accumulators.iter().any(Option::is_some) {
+            true => groups.iter().map(|&group| group as usize).collect(),
+            false => Vec::new(),
+        };
+        Ok((groups, for_library))
     }
 
     /// Each row as the state of a group of its own. The table does not change.
     pub fn states_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let mut columns = self.keys.keys_of(rows)?;
-        for (index, call) in self.calls.iter().enumerate() {
-            let (values, filter) = arguments(&self.aggregation, index, rows)?;
-            columns.extend(
-                call.accumulator
-                    .convert_to_state(&values, filter.as_ref())?,
-            );
+        let keys = columns(rows, &self.aggregation.keys)?;
+        let keys = keys
+            .iter()
+            .map(|key| cast(&comparable(key)?, key.data_type()));
+        let mut columns: Vec<_> = keys.try_collect()?;
+        for (call, accumulator) in self.aggregation.calls.iter().zip(&self.accumulators) {
+            let arguments = call.arguments(rows)?;
+            let Arguments { values, filter } = &arguments;
+            match accumulator {
+                Some(it) => columns.extend(it.convert_to_state(values, filter.as_ref())?),
+                None => {
+                    let folds = call.folds().iter().zip(call.operands(&arguments)?);
+                    columns.extend(folds.map(|(fold, it)| fold.states_of(it, rows.num_rows())));
+                }
+            }
         }
-        label(&columns, &self.states, rows.num_rows())
+        label(&columns, &self.aggregation.states, rows.num_rows())
     }
 
     /// Empties the table.
     pub fn take_states(&mut self) -> Result<RecordBatch> {
-        let full = std::mem::replace(self, Self::new(&self.aggregation, &self.states)?);
-        full.into_batch(&self.states, |accumulator| {
-            Ok(accumulator.state(EmitTo::All)?)
+        let full = std::mem::replace(self, Self::new(&self.aggregation)?);
+        full.into_batch(&self.aggregation.states, |_, accumulator, folded| {
+            Ok(accumulator.map_or(Ok(folded), |mut it| it.state(EmitTo::All))?)
         })
     }
 
     /// The keys, then each call's result.
     pub fn into_results(self, schema: &SchemaRef) -> Result<RecordBatch> {
-        self.into_batch(schema, |accumulator| {
-            Ok(vec![accumulator.evaluate(EmitTo::All)?])
+        self.into_batch(schema, |call, accumulator, folded| {
+            Ok(vec![match accumulator {
+                Some(mut accumulator) => accumulator.evaluate(EmitTo::All)?,
+                None => call.folded_results(&folded)?,
+            }])
         })
     }
 
+    /// `emit` gives a call's columns, from its accumulator or else from the states of its folds.
     fn into_batch(
         self,
         schema: &SchemaRef,
-        emit: impl Fn(&mut dyn GroupsAccumulator) -> Result<Vec<ArrayRef>>,
+        emit: impl Fn(&Call, Option<Box<dyn GroupsAccumulator>>, Vec<ArrayRef>) -> Result<Vec<ArrayRef>>,
     ) -> Result<RecordBatch> {
         let groups = self.groups();
         if groups == 0 {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let mut columns = self.keys.into_keys()?;
-        let mut folded = self.folds.into_states()?.into_iter();
-        let each_group = (0..groups).collect_vec();
-        for Call {
-            mut accumulator,
-            width,
-            is_folded,
-        } in self.calls
-        {
-            if is_folded {
-                accumulator.merge_batch(
-                    &folded.by_ref().take(width).collect_vec(),
-                    &each_group,
-                    groups,
-                )?;
-            }
-            columns.extend(emit(accumulator.as_mut())?);
+        let mut folded = self.folds.into_states().into_iter();
+        for (call, accumulator) in self.aggregation.calls.iter().zip(self.accumulators) {
+            let folded = folded.by_ref().take(call.folds().len()).collect();
+            columns.extend(emit(call, accumulator, folded)?);
         }
         label(&columns, schema, groups)
     }
 }
 
-fn accumulator(call: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
-    if call.groups_accumulator_supported() {
-        return Ok(call.create_groups_accumulator()?);
-    }
-    let call = call.clone();
-    Ok(Box::new(GroupsAccumulatorAdapter::new(move || {
-        call.create_accumulator()
-    })))
-}
-
-/// The values that a call takes from `rows`, and which rows its `filter` lets through.
-fn arguments(
-    aggregation: &Aggregation,
-    call: usize,
-    rows: &RecordBatch,
-) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
-    let evaluate =
-        |expression: &Arc<dyn PhysicalExpr>| expression.evaluate(rows)?.into_array(rows.num_rows());
-    let filter = aggregation.filters[call]
-        .as_ref()
-        .map(evaluate)
-        .transpose()?;
-    let values = aggregation.calls[call]
-        .expressions()
-        .iter()
-        .map(evaluate)
-        .try_collect()?;
-    Ok((values, filter.map(|filter| filter.as_boolean().clone())))
-}
-
 #[cfg(test)]
 mod tests {
     use arrow::array::Int64Array;
-    use arrow::compute::cast;
+    use arrow::compute::{cast, concat_batches, sort_to_indices, take_record_batch};
     use arrow::datatypes::{DataType, TimeUnit};
     use datafusion::functions_aggregate::expr_fn::{avg, count, max, median, min, sum};
     use datafusion::logical_expr::{ExprFunctionExt, col, lit};
-    use datafusion::physical_plan::aggregates::AggregateMode;
+    use datafusion::prelude::SessionContext;
     use rand::rngs::StdRng;
     use rand::seq::IndexedRandom;
     use rand::{Rng, SeedableRng};
@@ -235,8 +199,8 @@ mod tests {
         .unwrap()
     }
 
-    #[test]
-    fn folds_give_the_results_of_datafusions_accumulators() {
+    #[tokio::test]
+    async fn folds_give_the_results_of_datafusions_accumulators() {
         let mut calls = vec![
             median(col("double")),
             sum(col("whole"))
@@ -253,31 +217,30 @@ mod tests {
         for seed in 0..30 {
             let random = &mut StdRng::seed_from_u64(seed);
             let batches = [(); 3].map(|()| batch(random));
-            let aggregation =
-                Aggregation::new(batches[0].schema_ref(), &["key".to_owned()], &calls).unwrap();
-            let states = aggregation.fed_schema(AggregateMode::Final).unwrap();
-            let [mut first, mut last, mut plain] =
-                [(); 3].map(|()| Table::new(&aggregation, &states).unwrap());
-            assert_eq!(first.calls.iter().filter(|call| !call.is_folded).count(), 3);
-            plain.folds = Folds::default();
-            plain
-                .calls
-                .iter_mut()
-                .for_each(|call| call.is_folded = false);
-            for batch in &batches {
-                plain.add_rows(batch).unwrap();
-                first.add_rows(batch).unwrap();
-                last.add_states(&first.take_states().unwrap()).unwrap();
-            }
-            let output = aggregation
-                .whole(&(0..calls.len()).map(|call| call.to_string()).collect_vec())
-                .unwrap()
-                .output;
-            assert_eq!(
-                last.into_results(&output).unwrap(),
-                plain.into_results(&output).unwrap(),
-                "seed {seed}"
-            );
+            let schema = batches[0].schema_ref();
+            let keys = ["key".to_owned()];
+            let names = (0..calls.len()).map(|call| call.to_string()).collect_vec();
+            let aggregation = Aggregation::new(schema, &keys, &calls).unwrap();
+            let output = aggregation.whole(&names).output;
+            let [mut first, mut last] = [(); 2].map(|()| Table::new(&aggregation).unwrap());
+            assert_eq!(first.accumulators.iter().flatten().count(), 1);
+            first.add_rows(&batches[0]).unwrap();
+            first.add_rows(&batches[1]).unwrap();
+            last.add_states(&first.take_states().unwrap()).unwrap();
+            last.add_states(&first.states_of(&batches[2]).unwrap())
+                .unwrap();
+            let found = last.into_results(&output).unwrap();
+
+            let all = concat_batches(schema, &batches).unwrap();
+            let query = SessionContext::new().read_batch(all).unwrap();
+            let query = query.aggregate(vec![col("key")], calls.clone()).unwrap();
+            let expected = query.collect().await.unwrap();
+            let expected = concat_batches(expected[0].schema_ref(), &expected).unwrap();
+            let [found, expected] = [found, expected].map(|groups| {
+                let order = sort_to_indices(groups.column(0), None, None).unwrap();
+                take_record_batch(&groups, &order).unwrap()
+            });
+            assert_eq!(found.columns(), expected.columns(), "seed {seed}");
         }
     }
 }

@@ -1,83 +1,151 @@
-//! Gives each distinct key a number, by hashing. Nulls are equal here, and so are all NaNs and both
-//! zeros.
+//! Gives each distinct key a number, for aggregates, joins and windows alike. Nulls are equal here,
+//! and so are all NaNs and both zeros.
+//!
+//! Each `column` of a key becomes integers: a text becomes its number among the `texts` so far. The
+//! `layout` packs those into as few bits as their ranges need, and is made afresh when a value
+//! outgrows it. Most keys then index an array, and the others a hash `table`.
 
-mod packed;
+mod column;
+mod layout;
+mod slots;
+mod table;
+mod texts;
 
 use anabranch_core::Result;
-use anabranch_core::columns::{cast, column, names};
-use anabranch_core::types::comparable;
+use anabranch_core::columns::columns;
+use anabranch_core::error::out_of_memory;
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::logical_expr::EmitTo;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use arrow::datatypes::Schema;
 use itertools::Itertools;
 
-use self::packed::{Width, is_narrow, packed_keys};
+use self::column::{KeyColumn, PARTS, Part};
+use self::layout::Layout;
+use self::table::KeyTable;
+
+/// What [`Groups::find`] gives for a key that has no group.
+pub(super) const NO_GROUP: u32 = u32::MAX;
 
 pub(super) struct Groups {
-    keys: SchemaRef,
-    values: Box<dyn GroupValues>,
-    /// While all values fit in 32 bits, `values` has smaller slots, and this table waits for one
-    /// that does not.
-    wide: Option<Box<dyn GroupValues>>,
+    names: Vec<String>,
+    columns: Vec<KeyColumn>,
+    layout: Layout,
+    table: KeyTable,
 }
 
 impl Groups {
+    /// With no `keys`, all rows are one group.
     pub fn new(schema: &Schema, keys: &[String]) -> Result<Self> {
-        let keys = schema.project(
-            &keys
-                .iter()
-                .map(|key| schema.index_of(key))
-                .try_collect::<_, Vec<_>, _>()?,
-        )?;
-        let keys = SchemaRef::from(keys);
-        Ok(
-            match packed_keys(&keys, Width::Narrow).zip(packed_keys(&keys, Width::Whole)) {
-                Some((values, wide)) => Self {
-                    keys,
-                    values,
-                    wide: Some(wide),
-                },
-                None => Self {
-                    values: new_group_values(keys.clone(), &GroupOrdering::None)?,
-                    keys,
-                    wide: None,
-                },
-            },
-        )
+        let column = |key: &String| KeyColumn::new(schema.field_with_name(key)?.data_type());
+        Ok(Self {
+            names: keys.to_vec(),
+            columns: keys.iter().map(column).try_collect()?,
+            layout: Layout::new(PARTS * keys.len()),
+            table: KeyTable::new(vec![Vec::new()], 0, 0),
+        })
     }
 
-    /// Each row's group. The groups are numbered from 0, with no gaps.
-    pub fn number(&mut self, batch: &RecordBatch) -> Result<Vec<usize>> {
-        let keys = self.keys_of(batch)?;
-        let mut groups = Vec::with_capacity(batch.num_rows());
-        if let Some(wide) = self.wide.take_if(|_| !keys.iter().all(is_narrow)) {
-            let known = std::mem::replace(&mut self.values, wide).emit(EmitTo::All)?;
-            self.values.intern(&known, &mut groups)?;
+    /// Each row's group. The groups are numbered from 0, in the order of their first rows.
+    pub fn number(&mut self, batch: &RecordBatch) -> Result<Vec<u32>> {
+        let rows = batch.num_rows();
+        if rows == 0 {
+            return Ok(Vec::new());
         }
-        self.values.intern(&keys, &mut groups)?;
+        if self.count() + rows >= NO_GROUP as usize {
+            return Err(out_of_memory("one copy has more than four billion keys at once").into());
+        }
+        let values = columns(batch, &self.names)?;
+        let parts = self.columns.iter_mut().zip(&values);
+        let parts = parts.map(|(column, values)| column.parts(values));
+        let parts: Vec<_> = parts.flatten_ok().try_collect()?;
+        let (mut keys, holds_all) = self.layout.pack(&parts, rows);
+        if !holds_all {
+            self.make_room_for(&parts, rows);
+            keys = self.layout.pack(&parts, rows).0;
+        }
+        Ok(self.table.number(&keys))
+    }
+
+    /// The group of each of so many `rows`, whose `keys` have this table's types.
+    pub fn find(&self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let parts = self.columns.iter().zip(keys);
+        let parts = parts.map(|(column, values)| column.known_parts(values));
+        let parts: Vec<_> = parts.flatten_ok().try_collect()?;
+        let (keys, holds_all) = self.layout.pack(&parts, rows);
+        let mut groups = self.table.find(&keys);
+        if !holds_all {
+            self.layout.mark_misfits(&parts, &mut groups, NO_GROUP);
+        }
         Ok(groups)
     }
 
-    /// The key columns, with one spelling for each value.
-    pub fn keys_of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let keys = names(&self.keys).map(|name| column(batch, name));
-        keys.map(|key| key.and_then(|key| cast(&comparable(key)?, key.data_type())))
-            .collect()
-    }
-
     pub fn count(&self) -> usize {
-        self.values.len()
+        self.table.count()
     }
 
     pub fn bytes(&self) -> usize {
-        self.values.size()
+        self.table.bytes() + self.columns.iter().map(KeyColumn::bytes).sum::<usize>()
     }
 
     /// The key columns, with a row for each group.
-    pub fn into_keys(mut self) -> Result<Vec<ArrayRef>> {
-        Ok(self.values.emit(EmitTo::All)?)
+    pub fn into_keys(self) -> Result<Vec<ArrayRef>> {
+        let count = self.count();
+        let keys = self.table.keys;
+        let columns = self.columns.into_iter().zip((0..).step_by(PARTS));
+        let values = columns.map(|(column, first)| {
+            let parts = std::array::from_fn(|part| self.layout.unpack(&keys, first + part));
+            column.into_values(parts, count)
+        });
+        values.collect()
+    }
+
+    fn make_room_for(&mut self, parts: &[Part], rows: usize) {
+        let count = self.count();
+        let keys = std::mem::replace(&mut self.table, KeyTable::new(vec![Vec::new()], 0, 0)).keys;
+        let known = (0..parts.len()).map(|part| self.layout.unpack(&keys, part));
+        let known = known.collect_vec();
+        drop(keys);
+        self.layout = self.layout.grown((count > 0).then_some(&known), parts);
+        let keys = self.layout.pack(&known, count).0;
+        drop(known);
+        self.table = KeyTable::new(keys, self.layout.bits, rows);
+    }
+}
+
+/// The rows of each group side by side, in their order.
+pub(super) struct Members {
+    pub rows: Vec<u32>,
+    /// Where each group starts in `rows`, and then where the last one ends.
+    pub starts: Vec<u32>,
+}
+
+impl Members {
+    /// From each row's group, among so many.
+    pub fn new(groups: &[u32], count: usize) -> Self {
+        let starts = Self::starts(groups, count);
+        let mut next = starts.clone();
+        let mut rows = vec![0; groups.len()];
+        for (&group, row) in groups.iter().zip(0..) {
+            rows[next[group as usize] as usize] = row;
+            next[group as usize] += 1;
+        }
+        Self { rows, starts }
+    }
+
+    pub fn starts(groups: &[u32], count: usize) -> Vec<u32> {
+        let mut starts = vec![0; count + 1];
+        groups
+            .iter()
+            .for_each(|&group| starts[group as usize + 1] += 1);
+        let mut sum = 0;
+        for start in &mut starts {
+            sum += *start;
+            *start = sum;
+        }
+        starts
+    }
+
+    pub fn of(&self, group: u32) -> &[u32] {
+        &self.rows[self.starts[group as usize] as usize..self.starts[group as usize + 1] as usize]
     }
 }
 
@@ -85,20 +153,40 @@ impl Groups {
 mod tests {
     use std::sync::Arc;
 
+    use anabranch_core::columns::names;
     use arrow::array::Int64Array;
     use arrow::compute::cast;
-    use arrow::datatypes::Field;
-    use datafusion::physical_plan::aggregates::group_values::GroupValuesRows;
+    use arrow::datatypes::{DataType, Field};
+    use datafusion::logical_expr::EmitTo;
+    use datafusion::physical_plan::aggregates::group_values::{GroupValues, GroupValuesRows};
     use rand::rngs::StdRng;
     use rand::seq::IndexedRandom;
     use rand::{Rng, SeedableRng};
 
     use super::*;
 
+    fn random_batch(random: &mut StdRng, schema: &Arc<Schema>) -> RecordBatch {
+        let rows = random.random_range(0..1500);
+        let columns = schema.fields().iter().map(|field| {
+            let range = *[2, 30, 5000].choose(random).unwrap();
+            let start = *[0, -range, 100_000].choose(random).unwrap();
+            let shift = *[0, 0, 0, 31, 51].choose(random).unwrap();
+            let present = *[1.0, 0.9].choose(random).unwrap();
+            // A null has a value too, which must not count.
+            let values = (0..rows + 3).map(|_| random.random_range(start..start + range) << shift);
+            let values = values.collect_vec();
+            let nulls = (0..rows + 3).map(|_| random.random_bool(present)).collect();
+            let numbers = Int64Array::new(values.into(), Some(nulls));
+            cast(&numbers, field.data_type()).unwrap().slice(3, rows)
+        });
+        RecordBatch::try_new(schema.clone(), columns.collect()).unwrap()
+    }
+
     #[test]
     fn groups_are_those_of_datafusion() {
-        use arrow::datatypes::DataType::*;
+        use DataType::*;
         let types = [
+            Boolean,
             Int8,
             UInt16,
             Int32,
@@ -106,53 +194,41 @@ mod tests {
             Float32,
             Float64,
             Date32,
-            Decimal128(20, 2),
+            Decimal128(38, 10),
+            Utf8View,
+            Binary,
+            DataType::new_list(Int64, true),
         ];
-        let mut widths = Vec::new();
-        for seed in 0..60 {
+        for seed in 0..150 {
             let random = &mut StdRng::seed_from_u64(seed);
-            let fields = (0..1 + seed % 3).map(|key| {
-                Field::new(key.to_string(), types.choose(random).unwrap().clone(), true)
-            });
-            let schema = Arc::new(Schema::new(fields.collect_vec()));
-            let mut ours =
-                Groups::new(&schema, &names(&schema).map(str::to_owned).collect_vec()).unwrap();
-            if ours.wide.is_none() {
-                continue;
-            }
+            let field =
+                |key: u64| Field::new(key.to_string(), types.choose(random).unwrap().clone(), true);
+            let schema = Arc::new(Schema::new((0..=seed % 4).map(field).collect_vec()));
+            let keys = names(&schema).map(str::to_owned).collect_vec();
+            let mut ours = Groups::new(&schema, &keys).unwrap();
             let mut theirs = GroupValuesRows::try_new(schema.clone()).unwrap();
-            let range = *[2, 30, 5000].choose(random).unwrap();
-            for _ in 0..3 {
-                let rows = random.random_range(0..1500);
-                let shift = *[0, 0, 0, 31, 40].choose(random).unwrap();
-                let columns = schema.fields().iter().map(|field| {
-                    // A null has a value too, which must not count.
-                    let values = (0..rows + 3)
-                        .map(|_| random.random_range(-range..range) << shift)
-                        .collect_vec();
-                    let nulls = (0..rows + 3).map(|_| random.random_bool(0.9)).collect();
-                    cast(
-                        &Int64Array::new(values.into(), Some(nulls)),
-                        field.data_type(),
-                    )
-                    .unwrap()
-                    .slice(3, rows)
-                });
-                let columns = columns.collect_vec();
+            for _ in 0..4 {
+                let batch = random_batch(random, &schema);
+                let known = ours.count();
                 let mut expected = Vec::new();
-                let found = ours
-                    .number(&RecordBatch::try_new(schema.clone(), columns.clone()).unwrap())
-                    .unwrap();
-                theirs.intern(&columns, &mut expected).unwrap();
-                assert_eq!(found, expected, "seed {seed}");
+                theirs.intern(batch.columns(), &mut expected).unwrap();
+                let expected = expected.into_iter().map(|group| group as u32).collect_vec();
+                let if_known = |&group: &u32| {
+                    if group < known as u32 {
+                        group
+                    } else {
+                        NO_GROUP
+                    }
+                };
+                assert_eq!(
+                    ours.find(batch.columns(), batch.num_rows()).unwrap(),
+                    expected.iter().map(if_known).collect_vec(),
+                    "seed {seed}"
+                );
+                assert_eq!(ours.number(&batch).unwrap(), expected, "seed {seed}");
             }
-            assert_eq!(
-                ours.into_keys().unwrap(),
-                theirs.emit(EmitTo::All).unwrap(),
-                "seed {seed}"
-            );
-            widths.push(schema.fields().len());
+            let expected = theirs.emit(EmitTo::All).unwrap();
+            assert_eq!(ours.into_keys().unwrap(), expected, "seed {seed}");
         }
-        assert_eq!(widths.into_iter().unique().count(), 3);
     }
 }

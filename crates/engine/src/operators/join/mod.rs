@@ -1,47 +1,44 @@
-//! Joins one copy's share of two inputs with DataFusion's hash join, which cannot spill. A join with
-//! an inequality searches a sorted table instead (`ranges`).
+//! Joins one copy's share of two inputs.
 //!
-//! If the side that was expected to be small does not fit, both sides are cut into buckets by key,
-//! and wait in the store. Each pair of buckets is then joined on its own, with the smaller one in
-//! the table, or else cut again.
+//! One side is held in a `table`, which finds rows by their keys, or by an inequality in a `sorted`
+//! order. The other side then streams through it (`probe`), and its source drops the rows whose keys
+//! a `key_filter` rules out. Where every copy gets all of the held side, those of one worker share
+//! one table. If the side that was expected to be small does not fit, `overflow` takes over.
 
-mod ranges;
+mod key_filter;
+mod overflow;
+mod probe;
 mod sorted;
+mod table;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_core::Result;
-use anabranch_core::batches::{blocks, concat};
-use anabranch_core::columns::{self, columns, schema_of};
-use anabranch_core::error::out_of_memory;
+use anabranch_core::batches::concat;
+use anabranch_core::columns::{self, Conformer, ORDINAL, column};
 use anabranch_core::names::shown;
 use anabranch_sql::Expression;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::common::{JoinSide, JoinType, NullEquality};
+use datafusion::common::JoinType;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::col;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use itertools::Itertools;
+use tokio::sync::SetOnce;
 
-use self::ranges::RangeJoin;
-use super::bridge::{self, Feed};
-use super::buckets::{BUCKETS, buckets_of};
-use super::repeats::with_fewer_repeats;
-use super::{StreamOperator, pair, released};
-use crate::exchange::scatter;
+use self::key_filter::KeyFilter;
+use self::probe::Probe;
+use self::table::{Index, Table};
+use super::{StreamOperator, ValueTest, pair, released};
 use crate::plan::{Demand, Passage};
-use crate::runtime::{Batches, Held, Input, Output, Task};
+use crate::runtime::{Batches, Held, HeldRows, Input, Output, Task};
 
-/// What a row costs in the hash table, beside its values.
-const ENTRY_BYTES: usize = 24;
-/// After this many cuts, a bucket that is still too large is so because of one key.
-const MAX_CUTS: u64 = 5;
+/// What a row costs in a table while that is made, beside its values.
+const ENTRY_BYTES: usize = 48;
 
-/// The two inputs have no column name in common.
+/// The two inputs have no column name in common, except that of the ordinal.
 #[derive(Clone)]
 pub(crate) struct Join {
     pub kind: JoinType,
@@ -51,12 +48,17 @@ pub(crate) struct Join {
     pub inequalities: Vec<Inequality>,
     /// Whether only the nearest matches by the first inequality count. The right side is then held.
     pub is_as_of: bool,
+    /// Whether the pairs have the order and the ordinals of the left rows. The right side is then
+    /// held.
+    pub keeps_left_order: bool,
     /// What else a pair must meet.
     pub condition: Option<Expression>,
     /// The inequalities and that condition, as they were written.
     pub terms: Vec<String>,
     /// For each side.
     pub estimated_rows: [u64; 2],
+    /// The side of which every copy gets all rows.
+    pub mirrored: Option<usize>,
 }
 
 /// `left operator right`, between columns of one type.
@@ -64,6 +66,26 @@ pub(crate) struct Join {
 pub(crate) struct Inequality {
     pub columns: [String; 2],
     pub operator: Operator,
+}
+
+/// What the copies on one worker share.
+#[derive(Default)]
+struct Shared {
+    /// The mirrored side, once the first copy has read it.
+    held: SetOnce<Mirror>,
+    /// One for each key, if a source has a use for them.
+    filters: OnceLock<Vec<Arc<KeyFilter>>>,
+}
+
+#[derive(Clone)]
+enum Mirror {
+    Table(Arc<Table>),
+    TooLarge(HeldRows),
+}
+
+enum HeldSide {
+    Table(Arc<Table>),
+    TooLarge(Batches),
 }
 
 #[async_trait]
@@ -92,8 +114,11 @@ impl StreamOperator for Join {
     }
 
     fn demand(&self, wanted: &Demand, position: usize, _: &Schema) -> Demand {
-        wanted
-            .and(&self.keys[position])
+        let own = match position {
+            0 => wanted.clone(),
+            _ => wanted.without(ORDINAL),
+        };
+        own.and(&self.keys[position])
             .and(self.inequalities.iter().map(|it| &it.columns[position]))
             .and(self.condition.iter().flat_map(Expression::columns))
     }
@@ -121,45 +146,65 @@ impl StreamOperator for Join {
         true
     }
 
+    fn value_tests(&self, task: &Task, position: usize) -> Vec<(String, Arc<dyn ValueTest>)> {
+        let build = self.build();
+        let needs_match = self.singles_of(position) != Some(false) && !self.nulls_match;
+        let sees_all = self.mirrored == Some(build) || task.siblings.are_all_here();
+        if position == build || !needs_match || !sees_all {
+            return Vec::new();
+        }
+        let shared = task.siblings.shared::<Shared>();
+        let new = || self.keys[build].iter().map(|_| Arc::default()).collect();
+        let filters = self.keys[position]
+            .iter()
+            .zip(shared.filters.get_or_init(new));
+        filters
+            .map(|(key, filter)| (key.clone(), filter.clone() as _))
+            .collect()
+    }
+
+    fn may_fail(&self, inputs: &[&SchemaRef]) -> bool {
+        let fields = inputs.iter().flat_map(|schema| schema.fields());
+        let both = columns::schema_of(fields.map(|field| (**field).clone()));
+        let scope = anabranch_sql::Scope::of(&both);
+        self.condition
+            .iter()
+            .any(|it| it.expr.is_volatile() || scope.may_fail(&it.expr))
+    }
+
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let (left, right) = pair(inputs)?;
         let schemas = [left.schema().clone(), right.schema().clone()];
         let mut sides = [left.batches(), right.batches()];
         let build = self.build();
-        let mut table = Vec::new();
-        let mut bytes = 0;
-        while bytes <= task.run.working_memory {
-            let Some(batch) = sides[build].try_next().await? else {
-                sides[build] = released(table);
-                return self.join(task, &schemas, sides, build, output).await;
-            };
-            table.push(task.run.store.hold(batch)?);
-            bytes += table_bytes(&table[table.len() - 1..]);
-        }
-        let rest = std::mem::replace(&mut sides[build], stream::empty().boxed());
-        sides[build] = released(table).chain(rest).boxed();
-
-        let mut pending = self.cut(task, sides, 1).await?;
-        while let Some((buckets, cuts)) = pending.pop() {
-            let build =
-                usize::from(self.is_as_of || table_bytes(&buckets[1]) <= table_bytes(&buckets[0]));
-            if table_bytes(&buckets[build]) <= task.run.working_memory {
-                self.join(task, &schemas, buckets.map(released), build, output)
-                    .await?;
-            } else if cuts < MAX_CUTS && !self.keys[0].is_empty() {
-                pending.extend(self.cut(task, buckets.map(released), cuts + 1).await?);
-            } else {
-                return Err(out_of_memory(
-                    "on both sides, the rows that share one key do not fit in memory",
-                )
-                .into());
+        let mut take_side =
+            |side: usize| std::mem::replace(&mut sides[side], stream::empty().boxed());
+        let held = match self.mirrored == Some(build) {
+            true => {
+                self.hold_once(task, &schemas[build], take_side(build))
+                    .await?
+            }
+            false => {
+                self.hold(task, &schemas[build], take_side(build), 1)
+                    .await?
+            }
+        };
+        match held {
+            HeldSide::Table(table) => {
+                let others = take_side(1 - build);
+                Probe::new(self, task, &schemas, &table)?
+                    .run(others, output)
+                    .await
+            }
+            HeldSide::TooLarge(rows) => {
+                sides[build] = rows;
+                self.join_in_buckets(task, &schemas, sides, output).await
             }
         }
-        Ok(())
     }
 }
 
-/// DataFusion keeps the batches while it copies them into one.
+/// The batches stay while they are copied into one.
 fn table_bytes(batches: &[Held]) -> usize {
     batches
         .iter()
@@ -170,136 +215,94 @@ fn table_bytes(batches: &[Held]) -> usize {
 impl Join {
     /// The side to hold in memory.
     fn build(&self) -> usize {
-        usize::from(self.is_as_of || self.estimated_rows[1] <= self.estimated_rows[0])
+        let must_be_right = self.is_as_of || self.keeps_left_order;
+        usize::from(must_be_right || self.estimated_rows[1] <= self.estimated_rows[0])
     }
 
-    fn is_by_keys_alone(&self) -> bool {
-        !self.keys[0].is_empty() && self.inequalities.is_empty() && self.condition.is_none()
+    /// If rows of this side go on without a partner, whether they are those that have a match.
+    fn singles_of(&self, side: usize) -> Option<bool> {
+        match (self.kind, side) {
+            (JoinType::LeftSemi, 0) => Some(true),
+            (JoinType::Full, _)
+            | (JoinType::Left | JoinType::LeftAnti, 0)
+            | (JoinType::Right, 1) => Some(false),
+            _ => None,
+        }
     }
 
-    /// The pairs of buckets, each with the number of cuts that made it, which also seeds the hash.
-    async fn cut(
+    /// Reads the side to hold, which may take the memory of so many `copies`.
+    async fn hold(
         &self,
         task: &Task,
-        sides: [Batches; 2],
-        cuts: u64,
-    ) -> Result<Vec<([Vec<Held>; 2], u64)>> {
-        let mut buckets = (0..BUCKETS)
-            .map(|_| ([Vec::new(), Vec::new()], cuts))
-            .collect_vec();
-        // Many batches are cut as one, or else each cut would leave the parts smaller, and soon all
-        // overhead.
-        let most_rows = BUCKETS * task.run.settings.batch_rows;
-        let most_bytes = task.run.working_memory / 8;
-        let sides = sides.into_iter().enumerate().map(|(side, batches)| {
-            let blocks = blocks(batches, move |rows, bytes| {
-                rows >= most_rows || bytes >= most_bytes
-            });
-            blocks.map_ok(move |block| (side, block)).boxed()
-        });
-        let mut both = stream::select_all(sides.collect_vec());
-        while let Some((side, block)) = both.try_next().await? {
-            let batch = concat(block[0].schema_ref(), &block)?;
-            let keys = columns(&batch, &self.keys[side])?;
-            let mut places = buckets_of(&keys, batch.num_rows(), cuts)?;
-            // Where a null key matches nothing, its rows can go anywhere, and need not crowd one
-            // bucket.
-            for nulls in keys
-                .iter()
-                .filter(|_| !self.nulls_match)
-                .filter_map(|key| key.logical_nulls())
-            {
-                (!nulls.inner())
-                    .set_indices()
-                    .for_each(|row| places[row] = (row % BUCKETS) as u32);
-            }
-            for (bucket, part) in scatter(&batch, &places, BUCKETS)? {
-                buckets[bucket].0[side].push(task.run.store.hold(part)?);
+        schema: &SchemaRef,
+        mut rows: Batches,
+        copies: usize,
+    ) -> Result<HeldSide> {
+        let mut held = Vec::new();
+        let mut bytes = 0;
+        while let Some(batch) = rows.try_next().await? {
+            held.push(task.run.store.hold(batch)?);
+            bytes += table_bytes(&held[held.len() - 1..]);
+            if bytes > copies * task.run.working_memory {
+                return Ok(HeldSide::TooLarge(released(held).chain(rows).boxed()));
             }
         }
-        buckets.retain(|(sides, _)| sides.iter().any(|side| !side.is_empty()));
-        Ok(buckets)
+        let build = self.build();
+        let table = self.table(schema, build, held).await?;
+        let shared = task.siblings.shared::<Shared>();
+        let tables = task.siblings.copies.len() / copies;
+        for (key, filter) in self.keys[build]
+            .iter()
+            .zip(shared.filters.get().into_iter().flatten())
+        {
+            filter.add(column(&table.rows, key)?, tables)?;
+        }
+        Ok(HeldSide::Table(Arc::new(table)))
     }
 
-    async fn join(
-        &self,
-        task: &Task,
-        schemas: &[SchemaRef; 2],
-        sides: [Batches; 2],
-        build: usize,
-        output: &mut Output,
-    ) -> Result<()> {
-        let [left, mut right] = sides;
-        // The hash join would list every pair of equal keys, where only one match counts.
-        if matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti) && self.is_by_keys_alone() {
-            let keys = self.keys[1].clone();
-            let most_bytes = task.run.working_memory / 8;
-            right = with_fewer_repeats(right, schemas[1].clone(), keys, most_bytes)?;
-        }
-        let (table, probe, kind) = if build == 0 {
-            (left, right, self.kind)
-        } else {
-            (right, left, self.kind.swap())
-        };
-        if !self.inequalities.is_empty() {
-            let ranges = RangeJoin::new(self, task, schemas, build, table).await?;
-            return ranges.run(probe, output).await;
-        }
-        let table_schema = &schemas[build];
-        let probe_schema = &schemas[1 - build];
-        let table = Feed::once(table_schema, table).into_plan()?;
-        let probe = Feed::once(probe_schema, probe).into_plan()?;
-
-        let filter = self
-            .condition
-            .as_ref()
-            .map(|condition| join_filter(condition, table_schema, probe_schema))
-            .transpose()?;
-        let (joined, _) = build_join_schema(table_schema, probe_schema, &kind);
-        let projection = Some(
-            columns::names(output.schema())
-                .map(|name| joined.index_of(name))
-                .try_collect()?,
-        );
-        let keys = self.keys[build].iter().zip(&self.keys[1 - build]);
-        let on: Vec<_> = keys
-            .map(|(ours, theirs)| {
-                Result::<_>::Ok((col(ours, table_schema)?, col(theirs, probe_schema)?))
-            })
-            .try_collect()?;
-        let plan: Arc<dyn ExecutionPlan> = if on.is_empty() {
-            Arc::new(NestedLoopJoinExec::try_new(
-                table, probe, filter, &kind, projection,
-            )?)
-        } else {
-            let nulls = if self.nulls_match {
-                NullEquality::NullEqualsNull
-            } else {
-                NullEquality::NullEqualsNothing
+    /// As [`Self::hold`], for a side that all copies get. The first on this worker holds it for all.
+    async fn hold_once(&self, task: &Task, schema: &SchemaRef, rows: Batches) -> Result<HeldSide> {
+        let shared = task.siblings.shared::<Shared>();
+        let copies = &task.siblings.copies;
+        if task.copy == copies.start {
+            let mirror = match self.hold(task, schema, rows, copies.len()).await? {
+                HeldSide::Table(table) => Mirror::Table(table),
+                HeldSide::TooLarge(rows) => Mirror::TooLarge(HeldRows::of(task, rows).await?),
             };
-            let mode = PartitionMode::CollectLeft;
-            Arc::new(HashJoinExec::try_new(
-                table, probe, on, filter, &kind, projection, mode, nulls, false,
-            )?)
-        };
-        output.push_all(bridge::execute(task, plan, None)?).await
-    }
-}
-
-fn join_filter(condition: &Expression, table: &Schema, probe: &Schema) -> Result<JoinFilter> {
-    let read = Demand::of(condition.columns()).columns;
-    let (indices, fields): (Vec<_>, Vec<_>) = [(JoinSide::Left, table), (JoinSide::Right, probe)]
-        .into_iter()
-        .flat_map(|(side, schema)| {
-            schema
-                .fields()
-                .iter()
-                .enumerate()
-                .map(move |(index, field)| (ColumnIndex { index, side }, field))
+            shared.held.set(mirror).ok();
+        } else {
+            // After that, the first copy waits for no queue, so this wait is part of no deadlock.
+            rows.try_for_each(|_| future::ready(Ok(()))).await?;
+        }
+        Ok(match shared.held.wait().await {
+            Mirror::Table(table) => HeldSide::Table(table.clone()),
+            Mirror::TooLarge(rows) => HeldSide::TooLarge(rows.batches(schema)),
         })
-        .filter(|(_, field)| read.contains(field.name()))
-        .map(|(index, field)| (index, (**field).clone()))
-        .unzip();
-    let schema = schema_of(fields);
-    Ok(JoinFilter::new(condition.bind(&schema)?, indices, schema))
+    }
+
+    /// One thread joins the batches while another indexes their keys.
+    async fn table(&self, schema: &SchemaRef, side: usize, held: Vec<Held>) -> Result<Table> {
+        let batches: Vec<RecordBatch> = held.into_iter().map(Held::into_batch).try_collect()?;
+        let compared = self.inequalities.iter().map(|it| &it.columns[side]);
+        let searched = Demand::of(self.keys[side].iter().chain(compared)).columns;
+        let key_schema = columns::retain(schema, |name| searched.contains(name));
+        let mut conformer = Conformer::new(key_schema.clone());
+        let keys: Vec<_> = batches
+            .iter()
+            .map(|it| conformer.conform(it))
+            .try_collect()?;
+
+        let join = self.clone();
+        let index =
+            SpawnedTask::spawn(
+                async move { Index::new(&join, side, &concat(&key_schema, &keys)?) },
+            );
+        let schema = schema.clone();
+        let rows = SpawnedTask::spawn(async move { concat(&schema, &batches) });
+        Ok(Table {
+            side,
+            rows: rows.await??,
+            index: index.await??,
+        })
+    }
 }

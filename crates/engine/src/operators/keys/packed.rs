@@ -1,102 +1,195 @@
-//! Orders rows by a key that fits in one integer, with the row's number below it.
+//! Orders rows by keys that fit in one integer, with the row's number below them.
 //!
 //! Within one block of rows, most columns need few bits: a number only those of its distance from
 //! the least, and a text that repeats only those of its rank.
 
-use std::ops::{BitOr, Shl};
+use std::ops::{BitOr, Shl, Shr};
 
 use anabranch_core::Result;
-use anabranch_core::columns::{cast, column};
-use anabranch_core::types::{TEXT, comparable};
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::sort_to_indices;
+use anabranch_core::batches::slices;
+use anabranch_core::columns::{batch_of, cast, schema_of};
+use anabranch_core::types::{TEXT, comparable, field};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{SortOptions, sort_to_indices};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 use itertools::Itertools;
 
+use super::order::Level;
 use crate::operators::groups::Groups;
-use crate::plan::SortKey;
 
 /// Texts are ranked if so many rows share each.
 const ROWS_PER_TEXT: usize = 16;
+/// With so many more bits in the keys than in the rows' numbers, ties should be few.
+const SPARE_BITS: u32 = 12;
+/// A radix sort takes so many bits in each pass, and pays for no more passes or fewer rows.
+const DIGIT_BITS: u32 = 11;
+const MAX_PASSES: u32 = 4;
+const MIN_RADIX_ROWS: usize = 2048;
+/// So few sorted stretches are merged quicker than they are sorted afresh.
+const FEW_RUNS: usize = 8;
 
 /// One column, as numbers that ascend in the order that is wanted.
-struct Codes {
+pub(super) struct Codes {
     codes: Vec<u64>,
     bits: u32,
 }
 
-/// The rows' numbers in the order of their keys. `None` if those are too wide.
-pub(super) fn order_of(
-    keys: &[SortKey],
-    batches: &[RecordBatch],
+/// The columns that share one integer.
+pub(super) struct Packing {
+    columns: Vec<Codes>,
     rows: usize,
-) -> Result<Option<Vec<u32>>> {
-    let row_bits = bits_of(rows as u64);
-    let mut columns = Vec::new();
-    let mut bits = row_bits;
-    for key in keys {
-        let is_text = column(&batches[0], &key.column)?.data_type() == &TEXT;
-        let codes = if is_text {
-            ranks(key, batches, rows)
-        } else {
-            distances(key, batches, rows)
-        }?;
-        let Some(codes) = codes.filter(|codes| bits + codes.bits <= u128::BITS) else {
-            return Ok(None);
-        };
-        bits += codes.bits;
-        columns.push(codes);
+    row_bits: u32,
+    key_bits: u32,
+}
+
+impl Codes {
+    /// `None` if the values of so many `rows` have none.
+    pub fn of(arrays: &[ArrayRef], options: SortOptions, rows: usize) -> Result<Option<Self>> {
+        match *arrays[0].data_type() == TEXT {
+            true => ranks(arrays, options, rows),
+            false => distances(arrays, options, rows),
+        }
     }
-    Ok(Some(if bits <= u64::BITS {
-        sorted::<u64>(&columns, rows)
-    } else {
-        sorted::<u128>(&columns, rows)
-    }))
+
+    pub fn ascending(codes: Vec<u64>) -> Self {
+        let bits = bits_of(codes.last().copied().unwrap_or(0));
+        Self { codes, bits }
+    }
+}
+
+impl Packing {
+    pub fn new(rows: usize, first: Option<Codes>) -> Self {
+        Self {
+            key_bits: first.as_ref().map_or(0, |codes| codes.bits),
+            columns: Vec::from_iter(first),
+            rows,
+            row_bits: bits_of(rows as u64),
+        }
+    }
+
+    pub fn wants_more(&self) -> bool {
+        self.key_bits < self.row_bits + SPARE_BITS
+    }
+
+    /// An integer of twice the width sorts far slower, which pays only against many ties.
+    pub fn takes(&self, codes: &Codes, is_needed: bool) -> bool {
+        let bits = self.row_bits + self.key_bits;
+        let may_be_wide = is_needed || self.key_bits < self.row_bits || bits > u64::BITS;
+        bits + codes.bits <= if may_be_wide { u128::BITS } else { u64::BITS }
+    }
+
+    pub fn add(&mut self, codes: Codes) {
+        self.key_bits += codes.bits;
+        self.columns.push(codes);
+    }
+
+    pub fn into_level(self, needs_ties: bool) -> Level {
+        if self.row_bits + self.key_bits > u64::BITS {
+            let mut packed = self.packed::<u128>();
+            packed.sort();
+            return self.level(&packed, needs_ties);
+        }
+        let mut packed = self.packed::<u64>();
+        let runs = packed
+            .iter()
+            .zip(&packed[1..])
+            .filter(|(one, next)| one > next)
+            .count();
+        let passes = self.key_bits.div_ceil(DIGIT_BITS);
+        if runs > FEW_RUNS && passes <= MAX_PASSES && self.rows >= MIN_RADIX_ROWS {
+            radix_sort(
+                &mut packed,
+                self.row_bits,
+                self.key_bits.div_ceil(passes),
+                passes,
+            );
+        } else {
+            // The stable sort merges the sorted stretches that it finds.
+            packed.sort();
+        }
+        self.level(&packed, needs_ties)
+    }
+
+    fn packed<T: Copy + From<u64> + Shl<u32, Output = T> + BitOr<Output = T>>(&self) -> Vec<T> {
+        let mut packed = (0..self.rows as u64).map(T::from).collect_vec();
+        let mut shift = self.row_bits;
+        for Codes { codes, bits } in self.columns.iter().rev().filter(|column| column.bits > 0) {
+            for (packed, &code) in packed.iter_mut().zip(codes) {
+                *packed = *packed | T::from(code) << shift;
+            }
+            shift += bits;
+        }
+        packed
+    }
+
+    fn level<T: Copy + Eq + Into<u128> + Shr<u32, Output = T>>(
+        &self,
+        sorted: &[T],
+        needs_ties: bool,
+    ) -> Level {
+        let row_mask = (1 << self.row_bits) - 1;
+        let pairs = sorted
+            .iter()
+            .zip(if needs_ties { &sorted[1..] } else { &[] });
+        let ties = pairs.map(|(&one, &next)| one >> self.row_bits == next >> self.row_bits);
+        Level {
+            order: sorted
+                .iter()
+                .map(|&packed| (packed.into() & row_mask) as u32)
+                .collect(),
+            ties: ties.collect(),
+        }
+    }
+}
+
+/// Sorts stably by so many digits of `digit_bits`, of which the least starts at `first_bit`.
+fn radix_sort(numbers: &mut Vec<u64>, first_bit: u32, digit_bits: u32, digits: u32) {
+    const MAX_DIGIT: usize = (1 << DIGIT_BITS) - 1;
+    let mut sorted = vec![0; numbers.len()];
+    for shift in (0..digits).map(|digit| first_bit + digit * digit_bits) {
+        let digit = |number: u64| {
+            number.unbounded_shr(shift) as usize & ((1 << digit_bits) - 1) & MAX_DIGIT
+        };
+        let mut next = [0_u32; MAX_DIGIT + 1];
+        numbers.iter().for_each(|&number| next[digit(number)] += 1);
+        let mut start = 0;
+        for count in &mut next {
+            start += std::mem::replace(count, start);
+        }
+        for &number in &*numbers {
+            let place = &mut next[digit(number)];
+            sorted[*place as usize] = number;
+            *place += 1;
+        }
+        std::mem::swap(numbers, &mut sorted);
+    }
 }
 
 fn bits_of(greatest: u64) -> u32 {
     u64::BITS - greatest.leading_zeros()
 }
 
-fn sorted<T>(columns: &[Codes], rows: usize) -> Vec<u32>
-where
-    T: Copy + Ord + From<u64> + Into<u128> + Shl<u32, Output = T> + BitOr<Output = T>,
-{
-    let row_bits = bits_of(rows as u64);
-    let mut packed = (0..rows as u64).map(T::from).collect_vec();
-    let mut shift = row_bits;
-    for Codes { codes, bits } in columns.iter().rev().filter(|column| column.bits > 0) {
-        packed
-            .iter_mut()
-            .zip(codes)
-            .for_each(|(packed, &code)| *packed = *packed | T::from(code) << shift);
-        shift += bits;
-    }
-    // The stable sort merges the sorted stretches that it finds, which is all that a round of a
-    // merge has.
-    packed.sort();
-    packed
-        .into_iter()
-        .map(|packed| (packed.into() & ((1 << row_bits) - 1)) as u32)
-        .collect()
-}
-
-fn ranks(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Option<Codes>> {
-    let mut groups = Groups::new(batches[0].schema_ref(), std::slice::from_ref(&key.column))?;
+fn ranks(arrays: &[ArrayRef], options: SortOptions, rows: usize) -> Result<Option<Codes>> {
+    const SLICE_ROWS: usize = 8192;
+    let schema = schema_of([field("text", &TEXT)]);
+    let mut groups = Groups::new(&schema, &["text".to_owned()])?;
     let mut codes = Vec::with_capacity(rows);
-    for batch in batches {
-        codes.extend(groups.number(batch)?.into_iter().map(|group| group as u64));
-        if groups.count() > rows / ROWS_PER_TEXT {
-            return Ok(None);
+    for array in arrays {
+        for batch in slices(
+            batch_of(&schema, vec![array.clone()], array.len())?,
+            SLICE_ROWS,
+        ) {
+            codes.extend(groups.number(&batch)?.into_iter().map(u64::from));
+            if groups.count() > rows / ROWS_PER_TEXT {
+                return Ok(None);
+            }
         }
     }
     let mut ranks = vec![0; groups.count()];
-    let order = sort_to_indices(&groups.into_keys()?[0], Some(key.options), None)?;
-    order
-        .values()
-        .iter()
-        .zip(0..)
-        .for_each(|(&group, rank)| ranks[group as usize] = rank);
+    let order = sort_to_indices(&groups.into_keys()?[0], Some(options), None)?;
+    for (&group, rank) in order.values().iter().zip(0..) {
+        ranks[group as usize] = rank;
+    }
     codes
         .iter_mut()
         .for_each(|code| *code = ranks[*code as usize]);
@@ -106,11 +199,10 @@ fn ranks(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Option<C
     }))
 }
 
-fn distances(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Option<Codes>> {
+fn distances(arrays: &[ArrayRef], options: SortOptions, rows: usize) -> Result<Option<Codes>> {
     let mut numbers = Vec::with_capacity(rows);
     let mut nulls = Vec::new();
-    for batch in batches {
-        let array = column(batch, &key.column)?;
+    for array in arrays {
         let start = numbers.len();
         if !append_numbers(array, &mut numbers)? {
             return Ok(None);
@@ -131,12 +223,8 @@ fn distances(key: &SortKey, batches: &[RecordBatch], rows: usize) -> Result<Opti
     else {
         return Ok(None);
     };
-    let origin = if key.options.descending {
-        greatest
-    } else {
-        least
-    };
-    let nulls_first = key.options.nulls_first;
+    let origin = if options.descending { greatest } else { least };
+    let nulls_first = options.nulls_first;
     let first = u64::from(nulls_first && !nulls.is_empty());
     let mut codes = numbers
         .into_iter()
@@ -193,83 +281,4 @@ fn append_numbers(array: &ArrayRef, numbers: &mut Vec<i64>) -> Result<bool> {
         _ => return Ok(false),
     }
     Ok(true)
-}
-
-#[cfg(test)]
-mod tests {
-    use arrow::array::Int64Array;
-    use arrow::compute::{SortOptions, cast};
-    use arrow::datatypes::TimeUnit;
-    use rand::rngs::StdRng;
-    use rand::seq::IndexedRandom;
-    use rand::{Rng, SeedableRng};
-
-    use super::super::KeyEncoder;
-    use super::*;
-    use anabranch_core::batches::slices;
-
-    #[test]
-    fn the_order_is_that_of_arrows_rows() {
-        use DataType::*;
-        let time = Timestamp(TimeUnit::Microsecond, None);
-        let types = [
-            Boolean,
-            Int8,
-            Int64,
-            UInt64,
-            Float32,
-            Float64,
-            Date32,
-            time,
-            Decimal128(38, 2),
-            Utf8View,
-        ];
-        let mut packed = 0;
-        for seed in 0..300 {
-            let random = &mut StdRng::seed_from_u64(seed);
-            let rows = random.random_range(1..600);
-            let names = &["a", "b", "c"][..random.random_range(1..=3)];
-            let columns = names.iter().map(|name| {
-                let range = *[1, 4, 5000].choose(random).unwrap();
-                let shift = *[0, 0, 30, 61].choose(random).unwrap();
-                let values = (0..rows)
-                    .map(|_| random.random_range(-range..range) << shift)
-                    .collect_vec();
-                let present = *[1.0, 0.8].choose(random).unwrap();
-                let nulls = (0..rows).map(|_| random.random_bool(present)).collect();
-                (
-                    name,
-                    cast(
-                        &Int64Array::new(values.into(), Some(nulls)),
-                        types.choose(random).unwrap(),
-                    )
-                    .unwrap(),
-                )
-            });
-            let batch = RecordBatch::try_from_iter(columns).unwrap();
-            let keys = names.iter().map(|name| SortKey {
-                column: (*name).to_owned(),
-                options: SortOptions {
-                    descending: random.random(),
-                    nulls_first: random.random(),
-                },
-            });
-            let keys = keys.collect_vec();
-            let Some(found) =
-                order_of(&keys, &slices(batch.clone(), 97).collect_vec(), rows).unwrap()
-            else {
-                continue;
-            };
-            let encoded = KeyEncoder::new(batch.schema_ref(), &keys)
-                .unwrap()
-                .encode(&batch)
-                .unwrap();
-            let expected = (0..rows as u32)
-                .sorted_by_key(|&row| encoded.row(row as usize))
-                .collect_vec();
-            assert_eq!(found, expected, "seed {seed}");
-            packed += 1;
-        }
-        assert!((150..290).contains(&packed), "{packed}");
-    }
 }

@@ -1,91 +1,145 @@
-//! Computes window functions over rows that come sorted by their partition and order.
+//! Adds the results of window functions to rows that stay in their order.
+//!
+//! ```text
+//!  input ─┬─ the columns that the calls read ─ buckets ─ sort, work out, put back ─┐
+//!         └─ the rows, which wait in the store ────────────────────────────────────┴─▶ output
+//! ```
+//!
+//! `buckets` of whole partitions are worked on side by side, and each fits in the cache. Within one,
+//! each `call` gives a column from the `frames` of its rows. A partition too large for the memory is
+//! sorted on disk, and `streamed`.
 
+mod buckets;
+mod call;
+mod frames;
+mod sliding;
 mod streamed;
 
 use std::sync::Arc;
 
 use anabranch_core::Result;
-use anabranch_core::batches::{concat, slices};
-use anabranch_core::columns::{batch_of, schema_of};
-use anabranch_core::error::out_of_memory;
-use anabranch_core::memory::bytes_of;
+use anabranch_core::batches::{concat, take};
+use anabranch_core::columns::{self, Conformer, batch_of, schema_of, with_column};
 use anabranch_core::types::field;
 use anabranch_core::wording::listed;
-use anabranch_sql::with_even_keys;
-use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::physical_expr::window::WindowExpr;
-use datafusion::physical_planner::create_window_expr;
-use futures::channel::oneshot;
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::logical_expr::{Expr, WindowFrameUnits};
+use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::keys::{KeyChanges, KeyEncoder};
+use self::call::Call;
+use self::frames::Partitions;
+use super::groups::{Groups, Members};
+use super::keys::KeyEncoder;
 use super::{StreamOperator, only};
 use crate::plan::{Demand, SortKey};
-use crate::runtime::{Batches, Input, Output, Task};
+use crate::runtime::{Input, Output, Task};
 
-/// A group is gathered and worked out whole, which is quickest. A larger one is streamed, where its
-/// calls allow that.
-const MAX_GATHERED_BYTES: usize = 4 << 20;
+/// The number of each row's partition.
+const PARTITION: &str = "\0partition";
 
-pub struct Window {
+#[derive(Clone)]
+pub(crate) struct Window {
     /// The keys of `partition by`.
     pub groups: Vec<String>,
+    /// The keys of `order by`.
+    pub within: Vec<SortKey>,
+    /// What orders peers, unless the order in which they come does.
+    pub tie_breakers: Vec<SortKey>,
     /// Each result's name, and its call without `partition by`.
     pub calls: Vec<(String, Expr)>,
+}
+
+/// A window that is ready for the rows of one copy.
+struct Bound {
+    window: Window,
+    /// The columns that it reads.
+    read: SchemaRef,
+    /// Those among them that the calls need once the rows are sorted.
+    used: SchemaRef,
+    calls: Vec<Call>,
+    results: SchemaRef,
+}
+
+/// Whether the order among peers can change the call's results.
+pub(crate) fn sees_ties(call: &Expr) -> bool {
+    let Expr::WindowFunction(call) = call else {
+        return true;
+    };
+    let by_peers = call.params.window_frame.units != WindowFrameUnits::Rows;
+    match call.fun.name() {
+        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => false,
+        "count" | "sum" | "avg" | "min" | "max" => !by_peers,
+        _ => true,
+    }
 }
 
 impl Window {
     /// The columns that it adds.
     pub fn results(&self, input: &SchemaRef) -> Result<Vec<Field>> {
-        self.results_of(&self.bind(input)?)
+        let results = self.bind(input)?.results;
+        Ok(results.fields().iter().map(|it| (**it).clone()).collect())
     }
 
-    fn results_of(&self, bound: &[Arc<dyn WindowExpr>]) -> Result<Vec<Field>> {
-        let calls = self.calls.iter().zip(bound);
-        calls
-            .map(|((name, _), call)| Ok(field(name, call.field()?.data_type())))
-            .collect()
+    fn bind(&self, input: &Schema) -> Result<Bound> {
+        let read = Demand::of(self.columns_read()).columns;
+        let read = columns::retain(input, |name| read.contains(name));
+        let used = Demand::of(self.columns_used()).columns;
+        let used = columns::retain(input, |name| used.contains(name));
+        let calls = self.calls.iter().map(|(_, call)| Call::new(call, &used));
+        let calls: Vec<_> = calls.try_collect()?;
+        let results = self.calls.iter().zip(&calls);
+        Ok(Bound {
+            results: schema_of(results.map(|((name, _), call)| field(name, &call.result))),
+            window: self.clone(),
+            read,
+            used,
+            calls,
+        })
     }
 
-    fn bind(&self, input: &SchemaRef) -> Result<Vec<Arc<dyn WindowExpr>>> {
-        let schema = DFSchema::try_from(input.clone())?;
-        let props = anabranch_sql::props();
-        let context = PhysicalPlanningContext::default();
-        let calls = self
-            .calls
-            .iter()
-            .map(|(_, call)| with_even_keys(call.clone(), &schema));
-        calls
-            .map(|call| Ok(create_window_expr(&call, &schema, &props, &context)?))
-            .collect()
+    fn order(&self) -> impl Iterator<Item = &SortKey> {
+        self.within.iter().chain(&self.tie_breakers)
     }
 
     fn columns_read(&self) -> impl Iterator<Item = &String> {
-        self.calls
+        let tie_breakers = self.tie_breakers.iter().map(|key| &key.column);
+        self.groups
             .iter()
-            .flat_map(|(_, call)| call.column_refs())
-            .map(|column| &column.name)
+            .chain(tie_breakers)
+            .chain(self.columns_used())
+    }
+
+    fn columns_used(&self) -> impl Iterator<Item = &String> {
+        let of_calls = self.calls.iter().flat_map(|(_, call)| call.column_refs());
+        let keys = self.within.iter().map(|key| &key.column);
+        keys.chain(of_calls.map(|column| &column.name))
     }
 }
 
 #[async_trait]
 impl StreamOperator for Window {
     fn describe(&self) -> String {
-        if self.groups.is_empty() {
-            "window over all rows".to_owned()
-        } else {
-            format!("window over each {}", listed(&self.groups))
+        let order = match self.within.as_slice() {
+            [] => String::new(),
+            keys => format!(", by {}", keys.iter().join(", ")),
+        };
+        match self.groups.as_slice() {
+            [] => format!("window over all rows{order}"),
+            groups => format!("window over each {}{order}", listed(groups)),
         }
     }
 
     fn demand(&self, wanted: &Demand, _: usize, _: &Schema) -> Demand {
-        wanted.and(&self.groups).and(self.columns_read()).ordered()
+        let needs_order = self.calls.iter().any(|(_, call)| sees_ties(call));
+        let demand = wanted.and(self.columns_read());
+        if needs_order {
+            demand.ordered()
+        } else {
+            demand
+        }
     }
 
     fn holds_rows(&self) -> bool {
@@ -94,140 +148,80 @@ impl StreamOperator for Window {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let input = only(inputs)?;
-        let schema = input.schema().clone();
-        let calls = self.bind(input.schema())?;
-        let widened = schema_of(
-            schema
-                .fields()
-                .iter()
-                .map(|field| (**field).clone())
-                .chain(self.results_of(&calls)?),
-        );
-        let mut changes = KeyChanges::new(&schema, &self.groups)?;
-        let can_stream = calls.iter().all(|call| call.uses_bounded_memory());
-        let most_bytes = if can_stream {
-            MAX_GATHERED_BYTES
+        let bound = Arc::new(self.bind(input.schema())?);
+        let is_passed = |name: &str| {
+            output.schema().column_with_name(name).is_some()
+                && bound.results.column_with_name(name).is_none()
+        };
+        let passed = columns::retain(input.schema(), is_passed);
+        let both = passed.fields().iter().chain(bound.results.fields());
+        let widened = schema_of(both.map(|field| (**field).clone()));
+
+        let mut to_pass = Conformer::new(passed);
+        let mut to_read = Conformer::new(bound.read.clone());
+        let mut waiting = Vec::new();
+        let mut read = Vec::new();
+        let mut batches = input.batches();
+        while let Some(batch) = batches.try_next().await? {
+            waiting.push(task.run.store.hold(to_pass.conform(&batch)?)?);
+            read.push(task.run.store.hold(to_read.conform(&batch)?)?);
+        }
+        let results = buckets::results(&bound, task, read, 0).await?;
+        for (rows, results) in waiting.into_iter().zip(results) {
+            let rows = rows.into_batch()?;
+            let columns = [rows.columns(), results.into_batch()?.columns()].concat();
+            output
+                .push(batch_of(&widened, columns, rows.num_rows())?)
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+impl Bound {
+    /// The results of whole partitions, in the order in which their rows come.
+    fn results(&self, batches: Vec<RecordBatch>) -> Result<RecordBatch> {
+        let rows = concat(&self.read, &batches)?;
+        drop(batches);
+        let mut partitions = Groups::new(&self.read, &self.window.groups)?;
+        let numbers = UInt32Array::from(partitions.number(&rows)?);
+        let starts = Members::starts(numbers.values(), partitions.count());
+        drop(partitions);
+
+        let numbered = self.with_field(PARTITION, &DataType::UInt32);
+        let keys = [SortKey::ascending(PARTITION)]
+            .into_iter()
+            .chain(self.window.order().cloned());
+        let encoder = KeyEncoder::new(&numbered, &keys.collect_vec())?;
+        let order =
+            encoder.order(&[with_column(&rows, &numbered, PARTITION, Arc::new(numbers))?])?;
+        let places = (!order.is_sorted()).then(|| inverse(&order));
+        let used = Conformer::new(self.used.clone()).conform(&rows)?;
+        let sorted = if places.is_some() {
+            take(&used, &order.into())?
         } else {
-            task.run.settings.memory
+            used
         };
 
-        let mut batches = input.batches();
-        // The rows of the one group that may go on in the next batch.
-        let mut open = Vec::new();
-        let mut open_bytes = 0;
-        while let Some(batch) = batches.try_next().await? {
-            let mut ended = Vec::new();
-            let mut start = 0;
-            let is_first = open.is_empty();
-            for end in changes
-                .starts(&batch)?
-                .into_iter()
-                .filter(|&end| end > 0 || !is_first)
-            {
-                open.push(batch.slice(start, end - start));
-                ended.push(concat(&schema, &std::mem::take(&mut open))?);
-                (start, open_bytes) = (end, 0);
-            }
-            push_groups(task, &calls, &ended, &widened, output).await?;
-            let rest = batch.slice(start, batch.num_rows() - start);
-            open_bytes += bytes_of(&rest);
-            open.push(rest);
-            if open_bytes <= most_bytes {
-                continue;
-            }
-            if !can_stream {
-                return Err(
-                    out_of_memory("the rows of one window partition do not fit in memory").into(),
-                );
-            }
-            let (group, after) = self.rest_of_group(&batch, batches)?;
-            let group = stream::iter(std::mem::take(&mut open))
-                .map(Ok)
-                .chain(group)
-                .boxed();
-            streamed::push_group(self, task, &schema, group, &widened, output).await?;
-            (batches, open_bytes) = (after, 0);
-        }
-        let last = (!open.is_empty())
-            .then(|| concat(&schema, &open))
-            .transpose()?;
-        push_groups(task, &calls, last.as_slice(), &widened, output).await
+        let partitions = Partitions::new(sorted, starts, &self.window.within);
+        let results = self.calls.iter().map(|call| call.results(&partitions));
+        let results = batch_of(&self.results, results.try_collect()?, rows.num_rows())?;
+        places.map_or(Ok(results.clone()), |places| take(&results, &places))
+    }
+
+    /// The columns that it reads, and one more.
+    fn with_field(&self, name: &str, data_type: &DataType) -> SchemaRef {
+        let fields = self.read.fields().iter().map(|field| (**field).clone());
+        schema_of(fields.chain([field(name, data_type)]))
     }
 }
 
-impl Window {
-    /// Cuts `batches` where the group of the last row `before` them ends. The first part must be
-    /// read first.
-    fn rest_of_group(&self, before: &RecordBatch, batches: Batches) -> Result<(Batches, Batches)> {
-        if self.groups.is_empty() {
-            return Ok((batches, stream::empty().boxed()));
-        }
-        let encoder = KeyEncoder::new(
-            before.schema_ref(),
-            &self.groups.iter().map(SortKey::ascending).collect_vec(),
-        )?;
-        let key = Arc::new((encoder.key(before, before.num_rows() - 1)?, encoder));
-        let (hand_over, after) = oneshot::channel::<Batches>();
-        let group = stream::try_unfold(Some((batches, hand_over, key)), |state| async move {
-            let Some((mut batches, hand_over, key)) = state else {
-                return Ok(None);
-            };
-            let Some(batch) = batches.try_next().await? else {
-                return Ok(None);
-            };
-            let Some(end) = key
-                .1
-                .encode(&batch)?
-                .iter()
-                .position(|other| other != key.0.row())
-            else {
-                return Ok(Some((batch, Some((batches, hand_over, key)))));
-            };
-            hand_over
-                .send(
-                    stream::iter([Ok(batch.slice(end, batch.num_rows() - end))])
-                        .chain(batches)
-                        .boxed(),
-                )
-                .ok();
-            Ok((end > 0).then(|| (batch.slice(0, end), None)))
-        });
-        Ok((
-            group.boxed(),
-            stream::once(after).flat_map(stream::iter).flatten().boxed(),
-        ))
-    }
-}
-
-/// Pushes the rows of whole groups, with each call's results beside them.
-async fn push_groups(
-    task: &Task,
-    calls: &[Arc<dyn WindowExpr>],
-    groups: &[RecordBatch],
-    widened: &SchemaRef,
-    output: &mut Output,
-) -> Result<()> {
-    let Some(first) = groups.first() else {
-        return Ok(());
-    };
-    let rows = concat(first.schema_ref(), groups)?;
-    let mut columns = rows.columns().to_vec();
-    for (call, field) in calls.iter().zip(&widened.fields()[rows.num_columns()..]) {
-        let results: Vec<_> = groups
-            .iter()
-            .map(|group| call.evaluate(group))
-            .try_collect()?;
-        let results = arrow::compute::concat(
-            &results
-                .iter()
-                .map(|result| result as &dyn Array)
-                .collect_vec(),
-        )?;
-        columns.push(anabranch_core::columns::cast(&results, field.data_type())?);
-    }
-    let batches = slices(
-        batch_of(widened, columns, rows.num_rows())?,
-        task.run.settings.batch_rows,
-    );
-    output.push_all(stream::iter(batches).map(Ok)).await
+/// The place of each row in `order`.
+fn inverse(order: &[u32]) -> UInt32Array {
+    let mut places = vec![0; order.len()];
+    order
+        .iter()
+        .zip(0..)
+        .for_each(|(&row, place)| places[row as usize] = place);
+    places.into()
 }

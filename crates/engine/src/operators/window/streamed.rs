@@ -1,16 +1,18 @@
-//! Works out one large group as its rows come.
+//! Works out partitions that do not fit in memory: sorts their rows on disk, streams them through
+//! DataFusion's operator, and sorts the results back into the rows' order.
 //!
 //! DataFusion appends each batch to what it still needs of those before, and views would then keep
-//! all their text alive. So it gets only the columns that the calls read, with text in plain
-//! arrays, and the rows wait here for its results.
+//! all their text alive. So it gets its text in plain arrays.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anabranch_core::columns::{self, schema_of};
-use anabranch_core::types::TEXT;
+use anabranch_core::batches::concat;
+use anabranch_core::columns::schema_of;
+use anabranch_core::memory::compact;
+use anabranch_core::types::{TEXT, field};
 use anabranch_core::{Error, Result};
-use arrow::array::{ArrayRef, NullArray, RecordBatch};
+use anabranch_sql::Expression;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -19,71 +21,132 @@ use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use parking_lot::Mutex;
 
-use super::Window;
+use super::call::Call;
+use super::{Bound, PARTITION, Window};
 use crate::operators::bridge::{self, Feed, label};
-use crate::plan::Demand;
-use crate::runtime::{Batches, Output, Task};
+use crate::operators::sequence::{Number, NumberRuns};
+use crate::operators::sort::Sort;
+use crate::operators::{RowOperator, released};
+use crate::plan::SortKey;
+use crate::runtime::{Batches, Held, HeldRows, Task};
 
 const PLAIN_TEXT: DataType = DataType::LargeUtf8;
-/// A column of nulls, since the calls may read none.
-const FILLER: &str = "\0filler";
+/// Each row's place in the order in which the rows came.
+const PLACE: &str = "\0place";
 
-/// Pushes the rows of `group`, which are of `schema`, with each call's results beside them.
-pub(super) async fn push_group(
-    window: &Window,
-    task: &Task,
-    schema: &SchemaRef,
-    group: Batches,
-    widened: &SchemaRef,
-    output: &mut Output,
-) -> Result<()> {
-    let read = Demand::of(window.columns_read());
-    let read = columns::retain(schema, |name| read.columns.contains(name));
-    let plain = read.fields().iter().map(|column| match column.data_type() {
-        &TEXT => Field::new(column.name(), PLAIN_TEXT, true),
-        _ => (**column).clone(),
-    });
-    let fed = schema_of(plain.chain([Field::new(FILLER, DataType::Null, true)]));
-    let calls = on_plain_text(window, schema)?.bind(&fed)?;
-
-    let waiting = Arc::new(Mutex::new(VecDeque::new()));
-    let queue = waiting.clone();
-    let labels = fed.clone();
-    let rows = group.map(move |batch| {
-        let batch = batch?;
-        let mut values: Vec<_> = columns::names(&read)
-            .map(|name| columns::column(&batch, name).cloned())
-            .try_collect()?;
-        let rows = batch.num_rows();
-        values.push(Arc::new(NullArray::new(rows)));
-        queue.lock().push_back(batch);
-        label(&values, &labels, rows)
-    });
-    let rows = Feed::once(&fed, rows.boxed()).into_plan()?;
-    let plan = BoundedWindowAggExec::try_new(calls, rows, InputOrderMode::Sorted, false)?;
-
-    let mut results = bridge::execute(task, Arc::new(plan), None)?;
-    while let Some(batch) = results.try_next().await? {
-        let mut done = 0;
-        while done < batch.num_rows() {
-            let rows = take_first(&mut waiting.lock(), batch.num_rows() - done)?;
-            let results = batch.columns()[fed.fields().len()..]
-                .iter()
-                .map(|result| result.slice(done, rows.num_rows()));
-            let values: Vec<ArrayRef> = rows.columns().iter().cloned().chain(results).collect();
-            done += rows.num_rows();
-            output
-                .push(label(&values, widened, rows.num_rows())?)
-                .await?;
-        }
+/// The results for each batch of `rows`.
+pub(super) async fn results(bound: &Bound, task: &Task, rows: Vec<Held>) -> Result<Vec<Held>> {
+    let task = &Task {
+        rows_wanted: None,
+        ..task.clone()
+    };
+    let lengths = rows.iter().map(Held::rows).collect_vec();
+    let placed = bound.with_field(PLACE, &DataType::Int64);
+    let mut number = Number {
+        column: PLACE.to_owned(),
     }
-    Ok(())
+    .start(task, &bound.read, &placed)?;
+    let rows = released(rows).map(move |batch| number(batch?)).boxed();
+    let window = &bound.window;
+    let keys = window.groups.iter().map(SortKey::ascending);
+    let rows = sorted(
+        task,
+        rows,
+        &placed,
+        keys.chain(window.order().cloned()).collect(),
+    )
+    .await?;
+
+    let results = bound.results.fields().iter().map(|it| (**it).clone());
+    let with_place = schema_of([field(PLACE, &DataType::Int64)].into_iter().chain(results));
+    let results = evaluated(bound, task, rows, &placed, &with_place)?;
+    let mut results = sorted(task, results, &with_place, vec![SortKey::ascending(PLACE)]).await?;
+
+    let mut held = Vec::new();
+    let mut rest = RecordBatch::new_empty(with_place.clone());
+    for length in lengths {
+        while rest.num_rows() < length {
+            let next = results.try_next().await?;
+            let next = next.ok_or_else(|| Error::Bug("a window has too few results".to_owned()))?;
+            rest = concat(&with_place, &[rest, next])?;
+        }
+        let own = rest.slice(0, length);
+        held.push(
+            task.run
+                .store
+                .hold(label(&own.columns()[1..], &bound.results, length)?)?,
+        );
+        rest = compact(&rest.slice(length, rest.num_rows() - length), 2)?;
+    }
+    Ok(held)
+}
+
+async fn sorted(
+    task: &Task,
+    rows: Batches,
+    schema: &SchemaRef,
+    keys: Vec<SortKey>,
+) -> Result<Batches> {
+    let rows = HeldRows::of(task, rows).await?;
+    if keys.is_empty() {
+        return Ok(rows.batches(schema));
+    }
+    let inputs = vec![rows.input(schema)];
+    drop(rows);
+    Ok(HeldRows::made_by(task, &Sort::by(keys), inputs, schema)
+        .await?
+        .batches(schema))
+}
+
+/// The place and the results of each of the sorted `rows`, under the schema `results`.
+fn evaluated(
+    bound: &Bound,
+    task: &Task,
+    rows: Batches,
+    schema: &SchemaRef,
+    results: &SchemaRef,
+) -> Result<Batches> {
+    let plain = bound
+        .used
+        .fields()
+        .iter()
+        .map(|column| match column.data_type() {
+            &TEXT => Field::new(column.name(), PLAIN_TEXT, true),
+            _ => (**column).clone(),
+        });
+    let fed = schema_of(plain.chain([PARTITION, PLACE].map(|name| field(name, &DataType::Int64))));
+    let runs = NumberRuns {
+        keys: bound.window.groups.clone(),
+        column: PARTITION.to_owned(),
+    };
+    let mut number_runs = runs.start(task, schema, &fed)?;
+    let rows = rows.map(move |batch| number_runs(batch?)).boxed();
+    let calls = on_plain_text(&bound.window, &bound.used)?
+        .into_iter()
+        .map(|mut call| {
+            if let Expr::WindowFunction(call) = &mut call {
+                call.params.partition_by = vec![Expression::reference(PARTITION)];
+            }
+            Result::<_>::Ok(Call::new(&call, &fed)?.library)
+        });
+    let rows = Feed::once(&fed, rows).into_plan(PARTITION)?;
+    let plan =
+        BoundedWindowAggExec::try_new(calls.try_collect()?, rows, InputOrderMode::Sorted, false)?;
+
+    let results = results.clone();
+    let place = fed.fields().len() - 1;
+    let batches = bridge::execute(task, Arc::new(plan))?;
+    Ok(batches
+        .map(move |batch| {
+            let batch = batch?;
+            label(&batch.columns()[place..], &results, batch.num_rows())
+        })
+        .boxed())
 }
 
 /// The same calls, for columns whose text is in plain arrays. Those that give text give it so too.
-fn on_plain_text(window: &Window, schema: &SchemaRef) -> Result<Window> {
+fn on_plain_text(window: &Window, schema: &SchemaRef) -> Result<Vec<Expr>> {
     let logical = DFSchema::try_from(schema.clone())?;
     let is_text = |part: &Expr| part.get_type(&logical).is_ok_and(|found| found == TEXT);
     let adapt = |part: Expr| match (is_text(&part), part) {
@@ -99,23 +162,8 @@ fn on_plain_text(window: &Window, schema: &SchemaRef) -> Result<Window> {
         }
         (_, part) => Ok(Transformed::no(part)),
     };
-    let calls = window
-        .calls
-        .iter()
-        .map(|(name, call)| Ok((name.clone(), call.clone().transform_up(adapt)?.data)));
-    Ok(Window {
-        groups: Vec::new(),
-        calls: calls.collect::<Result<_>>()?,
-    })
-}
-
-/// Takes up to `most` rows from the first batch.
-fn take_first(waiting: &mut VecDeque<RecordBatch>, most: usize) -> Result<RecordBatch> {
-    let first = waiting
-        .pop_front()
-        .ok_or_else(|| Error::Bug("a window has more results than rows".to_owned()))?;
-    if first.num_rows() > most {
-        waiting.push_front(first.slice(most, first.num_rows() - most));
-    }
-    Ok(first.slice(0, most.min(first.num_rows())))
+    let calls = window.calls.iter();
+    calls
+        .map(|(_, call)| Ok(call.clone().transform_up(adapt)?.data))
+        .collect()
 }

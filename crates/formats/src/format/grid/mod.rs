@@ -21,6 +21,7 @@ use itertools::Itertools;
 use super::FileFormats;
 use crate::files::InputFile;
 use crate::files::part::Part;
+use crate::files::read_ahead::{Ahead, ReadAhead};
 use crate::format::Format;
 use crate::format::drift::{Drift, Matched, undiscovered};
 use crate::format::options::ReadOptions;
@@ -121,7 +122,8 @@ pub(crate) fn inspect(
     let mut rows_per_byte = Vec::new();
     let mut share_left = 1.0;
     let may_drift = grid.options.drift == Drift::Union;
-    'files: for file in files {
+    'files: for file in ReadAhead::new(files.to_vec(), Ahead::Tiny) {
+        let file = &file?;
         for table in grid.tables(file)? {
             let table = table?;
             // A column gets its type from the first file that has it.

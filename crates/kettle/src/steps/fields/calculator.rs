@@ -119,8 +119,8 @@ const OF_TEXTS: [(&str, &str, Kind); 13] = [
     ("JARO", "jaro({a}, {b})", Kind::Number),
     ("JARO_WINKLER", "jaro_winkler({a}, {b})", Kind::Number),
     ("SOUNDEX", "soundex({a})", Kind::Text),
-    ("UPPER_CASE", "upper({a})", Kind::Text),
-    ("LOWER_CASE", "lower({a})", Kind::Text),
+    ("UPPER_CASE", "full_upper({a})", Kind::Text),
+    ("LOWER_CASE", "fold_case({a})", Kind::Text),
     (
         "BYTE_TO_HEX_ENCODE",
         "upper(encode(as_binary({a}), 'hex'))",

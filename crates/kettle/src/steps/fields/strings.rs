@@ -9,8 +9,8 @@ use crate::xml::Tag;
 pub(super) fn operation(code: &str, text: &str) -> Option<String> {
     let operand = sql::operand(text);
     Some(match code.to_lowercase().as_str() {
-        "lower" => format!("lower({text})"),
-        "upper" => format!("upper({text})"),
+        "lower" => format!("fold_case({text})"),
+        "upper" => format!("full_upper({text})"),
         // Kettle takes `_` for part of a word, as it does a digit.
         "init_cap" => {
             format!("replace(initcap(replace({text}, '_', '0\u{661}0')), '0\u{661}0', '_')")

@@ -1,0 +1,157 @@
+//! Gives each distinct text, or other string of bytes, a number.
+
+use anabranch_core::Result;
+use anabranch_core::hashing::{STRETCH, prefetch, stir};
+use anabranch_core::texts::Memo;
+use arrow::array::{Array, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
+use arrow::buffer::Buffer;
+use twox_hash::XxHash3_64;
+
+use super::slots::Slots;
+
+/// What [`TextIds::find`] gives for a text that has no number.
+const UNKNOWN: i64 = -1;
+const BUFFER_BYTES: usize = 1 << 20;
+/// Up to so many texts, most rows repeat the view of a recent row, and need no hash.
+const FEW: usize = 128;
+
+#[derive(Default)]
+pub(super) struct TextIds {
+    /// Of each text, into `buffers`.
+    views: Vec<u128>,
+    buffers: Vec<Vec<u8>>,
+    buffer_bytes: usize,
+    slots: Slots,
+}
+
+fn is_short(view: u128) -> bool {
+    view as u32 <= MAX_INLINE_VIEW_LEN
+}
+
+#[inline]
+fn hash_of<'a>(view: u128, bytes: impl FnOnce() -> &'a [u8]) -> u64 {
+    match is_short(view) {
+        true => stir(stir(view as u64) ^ (view >> 64) as u64),
+        false => XxHash3_64::oneshot(bytes()),
+    }
+}
+
+fn hashes_of(texts: &BinaryViewArray, start: usize, slots: &Slots) -> [u64; STRETCH] {
+    let mut hashes = [0; STRETCH];
+    for ((hash, &view), row) in hashes.iter_mut().zip(&texts.views()[start..]).zip(start..) {
+        *hash = hash_of(view, || texts.value(row));
+        prefetch(slots.home(*hash));
+    }
+    hashes
+}
+
+impl TextIds {
+    pub fn number(&mut self, texts: &BinaryViewArray) -> Vec<i64> {
+        self.reserve(self.views.len() + texts.len());
+        let mut ids = Vec::with_capacity(texts.len());
+        let mut memo = Memo::default();
+        for (start, views) in (0..).step_by(STRETCH).zip(texts.views().chunks(STRETCH)) {
+            let rows = views.iter().zip(start..);
+            if self.views.len() <= FEW {
+                ids.extend(rows.map(|(&view, row)| {
+                    memo.get(view, || {
+                        self.id(texts, row, hash_of(view, || texts.value(row)))
+                    })
+                }));
+            } else {
+                let hashes = hashes_of(texts, start, &self.slots);
+                ids.extend(
+                    rows.zip(hashes)
+                        .map(|((_, row), hash)| self.id(texts, row, hash)),
+                );
+            }
+        }
+        ids
+    }
+
+    pub fn find(&self, texts: &BinaryViewArray) -> Vec<i64> {
+        let mut ids = Vec::with_capacity(texts.len());
+        for start in (0..texts.len()).step_by(STRETCH) {
+            let rows = (start..texts.len()).zip(hashes_of(texts, start, &self.slots));
+            ids.extend(
+                rows.map(|(row, hash)| self.search(texts, row, hash).map_or(UNKNOWN, i64::from)),
+            );
+        }
+        ids
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<u128>() * self.views.capacity() + self.buffer_bytes + self.slots.bytes()
+    }
+
+    /// The texts, by their numbers.
+    pub fn into_array(self) -> Result<BinaryViewArray> {
+        let buffers: Vec<_> = self.buffers.into_iter().map(Buffer::from_vec).collect();
+        Ok(BinaryViewArray::try_new(self.views.into(), buffers, None)?)
+    }
+
+    fn long_text(&self, view: u128) -> &[u8] {
+        let view = ByteView::from(view);
+        &self.buffers[view.buffer_index as usize][view.offset as usize..][..view.length as usize]
+    }
+
+    #[inline]
+    fn search(&self, texts: &BinaryViewArray, row: usize, hash: u64) -> Result<u32, usize> {
+        let view = texts.views()[row];
+        self.slots.search(hash, Slots::tag_of(hash), |id| {
+            let known = self.views[id as usize];
+            match is_short(view) {
+                true => known == view,
+                false => known as u64 == view as u64 && self.long_text(known) == texts.value(row),
+            }
+        })
+    }
+
+    #[inline]
+    fn id(&mut self, texts: &BinaryViewArray, row: usize, hash: u64) -> i64 {
+        let id = self.search(texts, row, hash).unwrap_or_else(|vacant| {
+            let id = self.views.len() as u32;
+            self.slots.fill(vacant, Slots::tag_of(hash), id);
+            self.keep(texts.views()[row], texts.value(row));
+            id
+        });
+        id.into()
+    }
+
+    fn keep(&mut self, view: u128, text: &[u8]) {
+        if is_short(view) {
+            return self.views.push(view);
+        }
+        if self
+            .buffers
+            .last()
+            .is_none_or(|last| last.len() >= BUFFER_BYTES)
+        {
+            self.buffers
+                .last_mut()
+                .into_iter()
+                .for_each(Vec::shrink_to_fit);
+            self.buffers.push(Vec::new());
+        }
+        let index = self.buffers.len() - 1;
+        let placed = ByteView::from(view)
+            .with_buffer_index(index as u32)
+            .with_offset(self.buffers[index].len() as u32);
+        self.buffers[index].extend_from_slice(text);
+        self.buffer_bytes += text.len();
+        self.views.push(placed.as_u128());
+    }
+
+    fn reserve(&mut self, texts: usize) {
+        if self.slots.has_room_for(texts) {
+            return;
+        }
+        let mut slots = Slots::with_room_for(texts);
+        let hashes = self
+            .views
+            .iter()
+            .map(|&view| hash_of(view, || self.long_text(view)));
+        slots.fill_all(hashes.map(|hash| (hash, Slots::tag_of(hash))));
+        self.slots = slots;
+    }
+}
