@@ -12,6 +12,14 @@ pub fn stir(word: u64) -> u64 {
     (product >> 64) as u64 ^ (product as u64).rotate_left(32)
 }
 
+/// A table that is read before it is written. The allocator's own zeros would each be a shared page
+/// at first, whose copying then interrupts every thread.
+pub fn zeros<T: Copy + Default>(length: usize) -> Vec<T> {
+    let mut table = Vec::with_capacity(length);
+    table.resize(length, std::hint::black_box(T::default()));
+    table
+}
+
 /// Starts to bring `value` into the cache, and does not wait for it.
 #[inline(always)]
 #[cfg_attr(

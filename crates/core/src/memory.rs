@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field};
 
@@ -14,7 +14,7 @@ use crate::types::nesting::convert_leaves;
 
 /// The size of a batch's own values, leaving out the rest of any buffer that it is a slice of.
 pub fn bytes_of(batch: &RecordBatch) -> usize {
-    size_with(batch, StringViewArray::total_buffer_bytes_used)
+    size_with(batch, in_use)
 }
 
 /// A batch's size with all the text that it keeps alive.
@@ -52,6 +52,21 @@ fn column_bytes(column: &dyn Array, text_bytes: fn(&StringViewArray) -> usize) -
     }
 }
 
+/// The bytes of the texts that no view holds. Arrow's own count is not vectorised.
+fn in_use(text: &StringViewArray) -> usize {
+    let (views, _) = text.views().inner().typed_data::<u64>().as_chunks::<2>();
+    let lengths = views.iter().map(|[head, _]| head & u64::from(u32::MAX));
+    lengths
+        .map(|length| {
+            if length > MAX_INLINE_VIEW_LEN.into() {
+                length
+            } else {
+                0
+            }
+        })
+        .sum::<u64>() as usize
+}
+
 /// A buffer may itself be a slice. Those of a batch that was spilled are all slices of one.
 fn kept_alive(text: &StringViewArray) -> usize {
     text.data_buffers().iter().map(Buffer::capacity).sum()
@@ -62,7 +77,7 @@ fn kept_alive(text: &StringViewArray) -> usize {
 pub fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> {
     let compacted = |values: &ArrayRef, _: &Field, _: &DataType| {
         let is_wasteful = |text: &&StringViewArray| {
-            kept_alive(text) > 0 && kept_alive(text) > slack * text.total_buffer_bytes_used()
+            kept_alive(text) > 0 && kept_alive(text) > slack * in_use(text)
         };
         let wasteful = values.as_string_view_opt().filter(is_wasteful);
         Ok((
@@ -74,8 +89,7 @@ pub fn compact(batch: &RecordBatch, slack: usize) -> Result<RecordBatch> {
     let columns = columns.map(|(field, column)| {
         let may_waste = column.as_string_view_opt().is_some()
             || column.data_type().is_nested()
-                && column_bytes(column, kept_alive)
-                    > column_bytes(column, StringViewArray::total_buffer_bytes_used);
+                && column_bytes(column, kept_alive) > column_bytes(column, in_use);
         match may_waste {
             true => Ok(convert_leaves(column, field, column.data_type(), &compacted)?.0),
             false => Ok(column.clone()),

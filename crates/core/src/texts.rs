@@ -121,6 +121,10 @@ impl TextBuilder {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.views.len()
+    }
+
     #[inline]
     pub fn push(&mut self, text: Option<&str>) {
         self.views.push(self.buffers.view(text.unwrap_or_default()));
@@ -145,6 +149,14 @@ impl TextBuilder {
     pub fn into_array(mut self) -> StringViewArray {
         self.views.shrink_to_fit();
         self.buffers.into_array(self.views, self.nulls.finish())
+    }
+}
+
+impl<T: AsRef<str>> Extend<Option<T>> for TextBuilder {
+    fn extend<I: IntoIterator<Item = Option<T>>>(&mut self, texts: I) {
+        texts
+            .into_iter()
+            .for_each(|text| self.push(text.as_ref().map(T::as_ref)));
     }
 }
 

@@ -307,11 +307,7 @@ impl ChunkReader for Blob {
             Kind::Snapshot(reader) if start.saturating_add(length as u64) > reader.len() => Err(
                 ParquetError::EOF(format!("the file has no {length} bytes at {start}")),
             ),
-            Kind::Snapshot(reader) => {
-                let mut bytes = vec![0; length];
-                reader.starting_at(start).read_exact(&mut bytes)?;
-                Ok(bytes.into())
-            }
+            Kind::Snapshot(reader) => Ok(reader.bytes_at(start, length)?.into()),
             Kind::Object(download) => match download
                 .prefetched_from(start)
                 .filter(|bytes| bytes.len() >= length)

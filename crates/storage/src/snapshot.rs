@@ -16,6 +16,7 @@ use std::time::SystemTime;
 
 use anabranch_core::{AtPath, Error, Result};
 use anabranch_pipeline::Diagnostic;
+use rustix::buffer::spare_capacity;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -281,6 +282,21 @@ impl SnapshotReader {
             position,
             block: None,
         }
+    }
+
+    /// So many bytes, which the file must have.
+    pub fn bytes_at(&self, start: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length);
+        // A reader's buffer would have to be filled with zeros first.
+        if self.snapshot.state == State::AtRest && length > 0 {
+            rustix::io::pread(&self.file, spare_capacity(&mut bytes), start)?;
+            self.check()?;
+        }
+        let done = bytes.len().min(length);
+        bytes.resize(length, 0);
+        self.starting_at(start + done as u64)
+            .read_exact(&mut bytes[done..])?;
+        Ok(bytes)
     }
 
     fn check(&self) -> io::Result<()> {

@@ -140,7 +140,9 @@ impl Join {
     /// Whether it may change places with the joins around it.
     fn may_move(&self, step: &StepPlanner<'_, '_>) -> bool {
         let is_plain = self.condition.is_none() && !self.nulls_match && !self.keep_order;
-        is_plain && matches!(self.kind, JoinKind::Inner | JoinKind::Cross) && step.copies().is_none()
+        is_plain
+            && matches!(self.kind, JoinKind::Inner | JoinKind::Cross)
+            && step.copies().is_none()
     }
 }
 

@@ -73,12 +73,23 @@ impl Chain {
         }
         left.rename(&inputs[0], &names[0]);
         right.rename(&inputs[1], &names[1]);
-        let cost_of = |part: &Self| part.written_cost + if part.tables.len() > 1 { part.rows } else { 0.0 };
+        let cost_of = |part: &Self| {
+            part.written_cost
+                + if part.tables.len() > 1 {
+                    part.rows
+                } else {
+                    0.0
+                }
+        };
         let written_cost = cost_of(&left) + cost_of(&right);
         let tables = [left.tables, right.tables].concat();
-        let moved = right.links.into_iter().map(|link| link.map(|(table, key)| (offset + table, key)));
+        let moved = right
+            .links
+            .into_iter()
+            .map(|link| link.map(|(table, key)| (offset + table, key)));
         let rows = pairs(&tables, [left.rows, right.rows], links.iter());
-        let is_plain = tables.len() <= MAX_TABLES && !tables.iter().any(|table| table.edge.is_placed);
+        let is_plain =
+            tables.len() <= MAX_TABLES && !tables.iter().any(|table| table.edge.is_placed);
         is_plain.then(|| Self {
             links: left.links.into_iter().chain(moved).chain(links).collect(),
             steps: [left.steps, right.steps].concat(),
@@ -109,13 +120,20 @@ impl Chain {
     }
 
     /// Gives the table that has `column` a copy of it under a name that no step changes.
-    fn add_key(&mut self, step: &mut StepPlanner<'_, '_>, column: &str, data_type: &DataType) -> Option<(usize, String)> {
+    fn add_key(
+        &mut self,
+        step: &mut StepPlanner<'_, '_>,
+        column: &str,
+        data_type: &DataType,
+    ) -> Option<(usize, String)> {
         let (index, value) = self.tables.iter().enumerate().find_map(|(index, table)| {
             let (_, value) = table.columns.iter().find(|(name, _)| name == column)?;
             Some((index, value.clone()))
         })?;
         let key = step.hidden(column);
-        self.tables[index].columns.push((key.clone(), value.cast(data_type)));
+        self.tables[index]
+            .columns
+            .push((key.clone(), value.cast(data_type)));
         Some((index, key))
     }
 
@@ -129,11 +147,19 @@ impl Chain {
     }
 
     /// The rows of `written`, which is the chain's output, in the best order of the joins.
-    pub fn planned(mut self, step: &mut StepPlanner<'_, '_>, written: Edge) -> Result<Edge, Diagnostic> {
+    pub fn planned(
+        mut self,
+        step: &mut StepPlanner<'_, '_>,
+        written: Edge,
+    ) -> Result<Edge, Diagnostic> {
         let moves = self.best_moves();
         let cost: f64 = moves.iter().rev().skip(1).map(|it| it.rows).sum();
         let is_far_better = self.written_cost >= MIN_ROWS.max(MIN_GAIN * cost);
-        let mut output = if is_far_better { self.joined(step, &moves, &written)? } else { written };
+        let mut output = if is_far_better {
+            self.joined(step, &moves, &written)?
+        } else {
+            written
+        };
         output.estimated_rows = self.rows as u64;
         self.steps.push(step.index());
         step.memo::<Chains>().0.lock().insert(output.node, self);
@@ -144,14 +170,24 @@ impl Chain {
     /// no key between them come last.
     fn best_moves(&self) -> Vec<Move> {
         let mut part_of = (0..self.tables.len()).collect_vec();
-        let mut rows = self.tables.iter().map(|it| it.edge.estimated_rows as f64).collect_vec();
+        let mut rows = self
+            .tables
+            .iter()
+            .map(|it| it.edge.estimated_rows as f64)
+            .collect_vec();
         let mut moves = Vec::new();
         loop {
             let parts = part_of.iter().copied().sorted().dedup().collect_vec();
             let candidates = parts.into_iter().tuple_combinations().map(|(one, other)| {
                 let links = self.links_between(&part_of, [one, other]).collect_vec();
                 let rows = pairs(&self.tables, [rows[one], rows[other]], links.iter());
-                (links.is_empty(), Move { tables: [one, other], rows })
+                (
+                    links.is_empty(),
+                    Move {
+                        tables: [one, other],
+                        rows,
+                    },
+                )
             });
             let best = candidates.min_by(|a, b| a.0.cmp(&b.0).then(a.1.rows.total_cmp(&b.1.rows)));
             let Some((_, best)) = best else {
@@ -165,16 +201,25 @@ impl Chain {
 
     /// Each with the key of the first of the `parts` first.
     fn links_between(&self, part_of: &[usize], parts: [usize; 2]) -> impl Iterator<Item = Link> {
-        let both_ways = self.links.iter().flat_map(|[one, other]| {
-            [[one.clone(), other.clone()], [other.clone(), one.clone()]]
-        });
+        let both_ways = self
+            .links
+            .iter()
+            .flat_map(|[one, other]| [[one.clone(), other.clone()], [other.clone(), one.clone()]]);
         both_ways.filter(move |[one, other]| [part_of[one.0], part_of[other.0]] == parts)
     }
 
-    fn joined(&self, step: &mut StepPlanner<'_, '_>, moves: &[Move], written: &Edge) -> Result<Edge, Diagnostic> {
+    fn joined(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        moves: &[Move],
+        written: &Edge,
+    ) -> Result<Edge, Diagnostic> {
         let parts = self.tables.iter().map(|table| {
             let once = step.once(&table.edge);
-            (table.name.clone(), step.project(&once, table.columns.clone()))
+            (
+                table.name.clone(),
+                step.project(&once, table.columns.clone()),
+            )
         });
         let mut parts = parts.collect_vec();
         let mut part_of = (0..parts.len()).collect_vec();
@@ -189,7 +234,9 @@ impl Chain {
             let name = format!("{} with {}", sides[0].name, sides[1].name);
             let mut edge = join(step, sides, Pairing::default())?;
             edge.estimated_rows = rows as u64;
-            let reason = format!("{name} comes here, since the joins as they are written would give far more rows");
+            let reason = format!(
+                "{name} comes here, since the joins as they are written would give far more rows"
+            );
             step.give_reason(&edge, &reason);
             if let Some(earlier) = earlier_steps.next() {
                 step.hand_over(earlier, &edge);
@@ -198,14 +245,19 @@ impl Chain {
             merge(&mut part_of, tables);
         }
         let all = &parts[0].1;
-        let outputs = written.visible_names().map(|name| (name.to_owned(), all.column(name)));
+        let outputs = written
+            .visible_names()
+            .map(|name| (name.to_owned(), all.column(name)));
         Ok(step.project(all, outputs.collect()))
     }
 }
 
 /// A part goes by the index of its first table.
 fn merge(part_of: &mut [usize], [first, second]: [usize; 2]) {
-    part_of.iter_mut().filter(|part| **part == second).for_each(|part| *part = first);
+    part_of
+        .iter_mut()
+        .filter(|part| **part == second)
+        .for_each(|part| *part = first);
 }
 
 /// How many pairs two parts with so many `rows` give. A key is taken to be unique in the smaller of

@@ -4,6 +4,7 @@ use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
 use anabranch_pipeline::{Diagnostic, Map, Name};
 use anabranch_sql::Expression;
 use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
 use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::lit;
 use indexmap::IndexMap;
@@ -63,7 +64,7 @@ impl Verb for Unpivot {
         let labels = self
             .rows
             .iter()
-            .map(|(label, _)| lit(label.as_str()))
+            .map(|(label, _)| lit(ScalarValue::Utf8View(Some(label.value.clone()))))
             .collect_vec();
         let values = made.values().map(|(name, data_type, columns)| {
             let value = |column: &Option<String>| match column {

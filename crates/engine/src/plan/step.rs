@@ -121,7 +121,9 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             Work::Rows(_) | Work::Exchange(_) => Some(&self.nodes[node.inputs[0]]),
             _ => None,
         });
-        above.map(|node| node.edge.estimated_rows).fold(edge.estimated_rows, u64::max)
+        above
+            .map(|node| node.edge.estimated_rows)
+            .fold(edge.estimated_rows, u64::max)
     }
 
     /// The step's `copies`.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::{Edge, SortKey, StepPlanner};
 use crate::operators::sequence::NumberRepeats;
-use crate::operators::window::{Window, sees_ties};
+use crate::operators::window::{Window, is_row_number, sees_ties};
 
 impl StepPlanner<'_, '_> {
     /// Adds the results of window `calls`, each by its name, over the `groups` in the order of
@@ -24,9 +24,7 @@ impl StepPlanner<'_, '_> {
         let input = self.for_one_pass(input, groups);
         let keys = input.cluster_keys(groups, within);
         let is_sorted = input.sorted_by.starts_with(&keys);
-        let is_counting =
-            |call: &Expr| matches!(call, Expr::WindowFunction(it) if it.fun.name() == "row_number");
-        if is_sorted && calls.iter().all(|(_, call)| is_counting(call)) {
+        if is_sorted && calls.iter().all(|(_, call)| is_row_number(call)) {
             return Ok(calls.into_iter().fold(input, |edge, (column, _)| {
                 let output = edge.with_column(&column, &DataType::UInt64);
                 let keys = groups.to_vec();

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use anabranch_core::Result;
 use anabranch_core::columns::{Conformer, batch_of};
-use anabranch_core::memory::bytes_of;
+use anabranch_core::memory::{bytes_kept_by, bytes_of};
 use anabranch_pipeline::Name;
 use anabranch_sql::with_one_nan;
 use arrow::array::RecordBatch;
@@ -26,6 +26,7 @@ const BATCH_BYTES: usize = 4 << 20;
 /// Until it is known how wide those make a row, they get this many, and then so many times more.
 const FIRST_ROWS: usize = 64;
 const GROWTH: usize = 16;
+const SAMPLE_ROWS: usize = 256;
 
 pub struct Output {
     ticket: Ticket,
@@ -204,7 +205,7 @@ impl Output {
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.counter.count_out(batch.num_rows());
         let batch = self.conformer.conform(&batch)?;
-        let row_bytes = bytes_of(&batch) / batch.num_rows().max(1);
+        let row_bytes = row_bytes(&batch);
         let mut start = 0;
         while start < batch.num_rows() {
             let most_rows = (BATCH_BYTES / row_bytes.max(self.made_bytes)).clamp(1, self.most_rows);
@@ -229,7 +230,7 @@ impl Output {
                 let below = branch.accept(batch, &self.ticket).await;
                 let below = below.map_err(|error| error.in_step(&branch.step))?;
                 if let Some(below) = below.as_ref().filter(|_| branch.may_widen) {
-                    made_bytes = made_bytes.max(Some(bytes_of(below) / below.num_rows()));
+                    made_bytes = made_bytes.max(Some(row_bytes(below)));
                 }
                 path.extend(below);
             }
@@ -261,6 +262,17 @@ impl Output {
         self.ticket.finish();
         Ok(())
     }
+}
+
+/// About what each row takes. Unless the batch keeps much alive, its first rows stand for all.
+fn row_bytes(batch: &RecordBatch) -> usize {
+    let is_small = bytes_kept_by(batch) <= BATCH_BYTES;
+    let rows = if is_small {
+        batch.num_rows().min(SAMPLE_ROWS)
+    } else {
+        batch.num_rows()
+    };
+    (bytes_of(&batch.slice(0, rows)) / rows.max(1)).max(1)
 }
 
 /// Lets other tasks run. Tokio's `yield_now` would keep this one where no idle thread can take it,

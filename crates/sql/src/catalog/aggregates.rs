@@ -210,7 +210,9 @@ fn sum(typer: &Typer, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr
 fn average(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
     let (digits, places) = match typer.type_of(&arguments[0])? {
         DataType::Decimal128(digits, places) => (digits, places),
-        DataType::Interval(_) | DataType::Duration(_) => return average_length(typer, clauses, arguments),
+        DataType::Interval(_) | DataType::Duration(_) => {
+            return average_length(typer, clauses, arguments);
+        }
         _ => return clauses.call(typer, "avg", arguments),
     };
     let [sum, count] =
@@ -227,10 +229,14 @@ fn average(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr
 
 /// DataFusion would cut the last microsecond, where SQL rounds it.
 fn average_length(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
-    let [sum, count] = ["sum", "count"].map(|name| extreme(typer, name, clauses.clone(), arguments.clone()));
+    let [sum, count] =
+        ["sum", "count"].map(|name| extreme(typer, name, clauses.clone(), arguments.clone()));
     let sum = sum?;
     let length_type = typer.type_of(&sum)?;
-    let units = typer.cast(typer.cast(sum, &DataType::Int64)?, &DataType::Decimal128(20, 0))?;
+    let units = typer.cast(
+        typer.cast(sum, &DataType::Int64)?,
+        &DataType::Decimal128(20, 0),
+    )?;
     let mean = typer.call("decimal_mean", vec![units, count?])?;
     let mean = super::call(typer, "round", vec![mean])?;
     typer.cast(typer.cast(mean, &DataType::Int64)?, &length_type)

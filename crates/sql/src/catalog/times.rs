@@ -116,6 +116,10 @@ fn date_part(typer: &Typer, arguments: Vec<Expr>) -> Result<Expr> {
     // DataFusion would give all of a difference in the unit, and not what is left after the days.
     let value = match typer.type_of(&value)? {
         DataType::Duration(_) => typer.cast(value, &INTERVAL)?,
+        // It would look each time up in the rules of UTC.
+        DataType::Timestamp(unit, Some(_)) => {
+            typer.cast(value, &DataType::Timestamp(unit, None))?
+        }
         _ => value,
     };
     let of = |unit: Expr| typer.call("date_part", vec![unit, value.clone()]);

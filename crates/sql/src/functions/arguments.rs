@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anabranch_core::types::TEXT;
+use anabranch_core::texts::TextBuilder;
+use anabranch_core::types::{TEXT, field};
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListBuilder, PrimitiveArray, StringViewArray,
-    StringViewBuilder,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, OffsetBufferBuilder, PrimitiveArray,
+    StringViewArray, make_array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast_with_options, nullif};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, IntervalUnit, TimeUnit};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 
 #[derive(Clone, Copy, Debug)]
@@ -92,8 +93,18 @@ impl fmt::Display for Kind {
     }
 }
 
+/// Whether a cast only says that times are in UTC.
+pub(crate) fn is_relabelling(from: &DataType, to: &DataType) -> bool {
+    matches!((from, to), (DataType::Timestamp(ours, None), DataType::Timestamp(theirs, Some(zone)))
+        if ours == theirs && &**zone == "UTC")
+}
+
 /// Casts, and fails where a lenient cast would give null.
-pub(super) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    if is_relabelling(array.data_type(), to) {
+        let data = array.to_data().into_builder().data_type(to.clone());
+        return Ok(make_array(data.build()?));
+    }
     Ok(cast_with_options(
         array,
         to,
@@ -172,6 +183,23 @@ impl Arguments {
         self.arrays[index].as_primitive()
     }
 
+    /// The value of an argument that is the same in all rows.
+    pub fn constant(&self, index: usize) -> Option<&ScalarValue> {
+        self.constants[index].as_ref()
+    }
+
+    /// An array of the type `T`, with what `value` makes of the same row of the argument at `index`.
+    /// It also gets the rows that give null, so it must take any value.
+    pub fn map<S: ArrowPrimitiveType, T: ArrowPrimitiveType>(
+        &self,
+        index: usize,
+        value: impl Fn(S::Native) -> T::Native,
+    ) -> ArrayRef {
+        let values = self.primitives::<S>(index).values().iter();
+        let values: Vec<_> = values.map(|&it| value(it)).collect();
+        Arc::new(PrimitiveArray::<T>::new(values.into(), self.nulls.clone()))
+    }
+
     /// The first argument as the result.
     pub fn unchanged(&self) -> Result<ArrayRef> {
         match &self.nulls {
@@ -192,14 +220,15 @@ impl Arguments {
         &self,
         mut value: impl FnMut(usize) -> Result<Option<T>>,
     ) -> Result<Vec<Option<T>>> {
-        let values = (0..self.rows).map(|row| {
-            if self.is_complete(row) {
-                value(row)
+        let mut values = Vec::with_capacity(self.rows);
+        for row in 0..self.rows {
+            values.push(if self.is_complete(row) {
+                value(row)?
             } else {
-                Ok(None)
-            }
-        });
-        values.collect()
+                None
+            });
+        }
+        Ok(values)
     }
 
     /// An array of the type `A`, with a value for each row.
@@ -214,16 +243,29 @@ impl Arguments {
     /// A list of texts for each row.
     pub fn each_list(
         &self,
-        mut fill: impl FnMut(usize, &mut StringViewBuilder) -> Result<()>,
+        mut fill: impl FnMut(usize, &mut TextBuilder) -> Result<()>,
     ) -> Result<ArrayRef> {
-        let mut lists = ListBuilder::with_capacity(StringViewBuilder::new(), self.rows);
+        let mut items = TextBuilder::with_capacity(self.rows);
+        let mut offsets = OffsetBufferBuilder::new(self.rows);
         for row in 0..self.rows {
+            let before = items.count();
             if self.is_complete(row) {
-                fill(row, lists.values())?;
+                fill(row, &mut items)?;
             }
-            lists.append(self.is_complete(row));
+            offsets.push_length(items.count() - before);
         }
-        Ok(Arc::new(lists.finish()))
+        let too_many = |_| exec_datafusion_err!("a batch's lists have more than two billion items");
+        let offsets = i32::try_from(items.count())
+            .map(|_| offsets.finish())
+            .map_err(too_many)?;
+        let item = Arc::new(field("item", &TEXT));
+        let lists = ListArray::try_new(
+            item,
+            offsets,
+            Arc::new(items.into_array()),
+            self.nulls.clone(),
+        )?;
+        Ok(Arc::new(lists))
     }
 
     /// What the text arguments at `indices` compile to. One that was left out is empty. Constants
@@ -264,6 +306,14 @@ impl<'a, T, const N: usize> Setting<'a, T, N> {
     pub fn texts(&self, row: usize) -> [&'a str; N] {
         self.columns
             .map(|column| column.map_or("", |column| column.value(row)))
+    }
+
+    /// What the constants compile to, if all are constants.
+    pub fn fixed(&self) -> Option<&T> {
+        self.last
+            .as_ref()
+            .filter(|_| self.is_constant)
+            .map(|(_, compiled)| compiled)
     }
 
     pub fn at(&mut self, row: usize) -> Result<&T> {

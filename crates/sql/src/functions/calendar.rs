@@ -1,13 +1,16 @@
 //! Adding units to a time, counting them between two, cutting a time to one, and a date's parts. All
 //! reckon in UTC.
 
+use std::ops::Range;
+
 use anabranch_core::columns::abbreviate;
 use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use arrow::datatypes::{
     DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+    TimestampMicrosecondType as Microseconds,
 };
-use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use itertools::Itertools;
 
 use super::value::Value;
@@ -68,7 +71,7 @@ enum Unit {
 }
 
 pub(super) const SECOND: i64 = 1_000_000;
-pub(super) const DAY: i64 = 24 * 60 * 60 * SECOND;
+pub(crate) const DAY: i64 = 24 * 60 * 60 * SECOND;
 
 const UNITS: [(&str, Unit); 11] = [
     ("microsecond", Unit::Microseconds(1)),
@@ -86,6 +89,26 @@ const UNITS: [(&str, Unit); 11] = [
 
 /// 1970-01-05, in microseconds.
 const A_MONDAY: i64 = 4 * DAY;
+
+/// The years 1 to 9999, in which no step on a time overflows.
+const EVERYDAY: Range<i64> = -719_162 * DAY..2_932_897 * DAY;
+
+/// If so, their functions can work a column at a time, with no check of each row.
+pub(crate) fn are_everyday(times: &[i64]) -> bool {
+    // Without an early exit, this is vectorised.
+    times
+        .iter()
+        .fold(true, |all, time| all & EVERYDAY.contains(time))
+}
+
+fn everyday_at(arguments: &Arguments, index: usize) -> bool {
+    are_everyday(arguments.primitives::<Microseconds>(index).values())
+}
+
+/// The date of an everyday time.
+fn date_of(time: i64) -> NaiveDate {
+    NaiveDate::from_epoch_days(time.div_euclid(DAY) as i32).unwrap_or_default()
+}
 
 pub(super) fn microseconds(time: NaiveDateTime) -> i64 {
     time.and_utc().timestamp_micros()
@@ -163,10 +186,12 @@ impl Unit {
 }
 
 pub(super) fn time_at(arguments: &Arguments, index: usize, row: usize) -> Result<NaiveDateTime> {
-    let value = Value::at(arguments.array(index), row);
-    value
-        .time()
-        .ok_or_else(|| exec_datafusion_err!("{value} is outside the calendar"))
+    let time =
+        DateTime::from_timestamp_micros(arguments.primitives::<Microseconds>(index).value(row));
+    time.map(|time| time.naive_utc()).ok_or_else(|| {
+        let value = Value::at(arguments.array(index), row);
+        exec_datafusion_err!("{value} is outside the calendar")
+    })
 }
 
 /// A `timestamptz` for one, and otherwise a `timestamp`.
@@ -206,6 +231,14 @@ fn date_diff(arguments: &Arguments) -> Result<ArrayRef> {
 
 fn date_trunc(arguments: &Arguments) -> Result<ArrayRef> {
     let mut unit = arguments.setting([0], Unit::named)?;
+    match unit.fixed().filter(|_| everyday_at(arguments, 1)) {
+        Some(&Unit::Microseconds(size)) => return Ok(floored(arguments, size, A_MONDAY)),
+        Some(&months) => {
+            let start = |time| months.start(date_of(time).into()).unwrap_or_default();
+            return Ok(arguments.map::<Microseconds, Microseconds>(1, start));
+        }
+        None => {}
+    }
     arguments.each::<TimestampMicrosecondArray, _>(|row| {
         let time = time_at(arguments, 1, row)?;
         let start = unit.at(row)?.start(time);
@@ -215,7 +248,21 @@ fn date_trunc(arguments: &Arguments) -> Result<ArrayRef> {
     })
 }
 
+/// The start of the stretch of this `size`, counted from `origin`, that the second argument is in.
+fn floored(arguments: &Arguments, size: i64, origin: i64) -> ArrayRef {
+    arguments.map::<Microseconds, Microseconds>(1, |time| time - (time - origin).rem_euclid(size))
+}
+
 fn date_bin(arguments: &Arguments) -> Result<ArrayRef> {
+    if let Some(ScalarValue::IntervalMonthDayNano(Some(stride))) = arguments.constant(0)
+        && let Some(&ScalarValue::TimestampMicrosecond(Some(origin), _)) = arguments.constant(2)
+        && let (0, Ok(days)) = (stride.months, i16::try_from(stride.days))
+        && let size @ 1.. = i64::from(days) * DAY + stride.nanoseconds / 1000
+        && EVERYDAY.contains(&origin)
+        && everyday_at(arguments, 1)
+    {
+        return Ok(floored(arguments, size, origin));
+    }
     let strides = arguments.primitives::<IntervalMonthDayNanoType>(0);
     arguments.each::<TimestampMicrosecondArray, _>(|row| {
         let stride = strides.value(row);
@@ -240,6 +287,9 @@ fn date_bin(arguments: &Arguments) -> Result<ArrayRef> {
     })
 }
 
-fn part(arguments: &Arguments, of: fn(NaiveDateTime) -> i64) -> Result<ArrayRef> {
-    arguments.each::<Int64Array, _>(|row| Ok(Some(of(time_at(arguments, 0, row)?))))
+fn part(arguments: &Arguments, of: impl Fn(NaiveDate) -> i64) -> Result<ArrayRef> {
+    if everyday_at(arguments, 0) {
+        return Ok(arguments.map::<Microseconds, Int64Type>(0, |time| of(date_of(time))));
+    }
+    arguments.each::<Int64Array, _>(|row| Ok(Some(of(time_at(arguments, 0, row)?.date()))))
 }

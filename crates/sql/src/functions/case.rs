@@ -13,12 +13,30 @@ use super::{Arguments, Function, Kind};
 const ONE: &[(&str, Kind)] = &[("text", Kind::Text)];
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("lower", ONE, |_| TEXT, |texts| changed(texts, str::make_ascii_lowercase, lower)),
-    Function::new("upper", ONE, |_| TEXT, |texts| changed(texts, str::make_ascii_uppercase, upper)),
-    Function::new("full_upper", ONE, |_| TEXT, |texts| {
-        changed(texts, str::make_ascii_uppercase, str::to_uppercase)
-    }),
-    Function::new("fold_case", &[("value", Kind::Anything)], |given| given[0].clone(), fold_case),
+    Function::new(
+        "lower",
+        ONE,
+        |_| TEXT,
+        |texts| changed(texts, str::make_ascii_lowercase, lower),
+    ),
+    Function::new(
+        "upper",
+        ONE,
+        |_| TEXT,
+        |texts| changed(texts, str::make_ascii_uppercase, upper),
+    ),
+    Function::new(
+        "full_upper",
+        ONE,
+        |_| TEXT,
+        |texts| changed(texts, str::make_ascii_uppercase, str::to_uppercase),
+    ),
+    Function::new(
+        "fold_case",
+        &[("value", Kind::Anything)],
+        |given| given[0].clone(),
+        fold_case,
+    ),
 ];
 
 fn fold_case(arguments: &Arguments) -> Result<ArrayRef> {
@@ -28,7 +46,11 @@ fn fold_case(arguments: &Arguments) -> Result<ArrayRef> {
     }
 }
 
-fn changed(arguments: &Arguments, of_ascii: impl Fn(&mut str), of_other: fn(&str) -> String) -> Result<ArrayRef> {
+fn changed(
+    arguments: &Arguments,
+    of_ascii: impl Fn(&mut str),
+    of_other: fn(&str) -> String,
+) -> Result<ArrayRef> {
     let texts = arguments.texts(0);
     let mut results = TextBuilder::with_capacity(texts.views().len());
     let mut result = String::new();
@@ -47,7 +69,9 @@ fn changed(arguments: &Arguments, of_ascii: impl Fn(&mut str), of_other: fn(&str
 }
 
 fn lower(text: &str) -> String {
-    text.chars().flat_map(|letter| letter.to_lowercase().next()).collect()
+    text.chars()
+        .flat_map(|letter| letter.to_lowercase().next())
+        .collect()
 }
 
 /// `ß` becomes `SS`, as in German print.
@@ -57,7 +81,9 @@ fn upper(text: &str) -> String {
         match (letter, letter.to_uppercase()) {
             (_, full) if full.len() == 1 || letter == 'ß' => result.extend(full),
             // The Greek vowels with an iota below have capitals of their own.
-            ('ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ', _) => result.extend(char::from_u32(u32::from(letter) + 8)),
+            ('ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ', _) => {
+                result.extend(char::from_u32(u32::from(letter) + 8))
+            }
             ('ᾳ' | 'ῃ' | 'ῳ', _) => result.extend(char::from_u32(u32::from(letter) + 9)),
             _ => result.push(letter),
         }

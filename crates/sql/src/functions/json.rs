@@ -54,9 +54,9 @@ fn json_values(arguments: &Arguments) -> Result<ArrayRef> {
         for found in path.at(row)?.query(&document) {
             // An object that lacks the key keeps its place in the list.
             match if key.is_empty() { found } else { &found[key] } {
-                Value::Null => values.append_null(),
-                Value::String(text) => values.append_value(text),
-                other => values.append_value(other.to_string()),
+                Value::Null => values.push(None),
+                Value::String(text) => values.push(Some(text)),
+                other => values.push(Some(&other.to_string())),
             }
         }
         Ok(())

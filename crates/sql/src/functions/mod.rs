@@ -8,6 +8,7 @@ mod calendar;
 mod case;
 mod checksums;
 mod convert;
+mod fixed_times;
 mod groups;
 mod intervals;
 mod json;
@@ -40,7 +41,9 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use arguments::{Arguments, Kind, cast};
+use arguments::{Arguments, Kind};
+pub(crate) use arguments::{cast, is_relabelling};
+pub(crate) use calendar::{DAY, are_everyday};
 pub(crate) use plain_text::has_own_text;
 
 const FAMILIES: [&[Function]; 18] = [

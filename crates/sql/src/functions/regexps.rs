@@ -150,11 +150,11 @@ fn split(arguments: &Arguments) -> Result<ArrayRef> {
         let mut start = 0;
         for found in pattern.at(row)?.find_iter(text) {
             if !found.is_empty() || start < found.start() && found.end() < text.len() {
-                parts.append_value(&text[start..found.start()]);
+                parts.push(Some(&text[start..found.start()]));
                 start = found.end();
             }
         }
-        parts.append_value(&text[start..]);
+        parts.push(Some(&text[start..]));
         Ok(())
     })
 }

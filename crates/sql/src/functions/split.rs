@@ -1,6 +1,7 @@
 //! Cuts a text into a list.
 
-use arrow::array::{ArrayRef, StringViewBuilder};
+use anabranch_core::texts::TextBuilder;
+use arrow::array::ArrayRef;
 use datafusion::common::{Result, exec_err};
 
 use super::arguments::list_of_text;
@@ -48,16 +49,16 @@ impl<'a> Marks<'a> {
         })
     }
 
-    fn split(&self, text: &str, parts: &mut StringViewBuilder) {
+    fn split(&self, text: &str, parts: &mut TextBuilder) {
         if self.quote.is_empty() && self.escape.is_empty() {
-            return parts.extend(text.split(self.delimiter).map(Some));
+            return split_plainly(text, self.delimiter, parts);
         }
         let mut rest = Some(text);
         let mut part = String::new();
         while let Some(text) = rest {
             part.clear();
             rest = self.read_part(text, &mut part);
-            parts.append_value(&part);
+            parts.push(Some(&part));
         }
     }
 
@@ -87,6 +88,25 @@ impl<'a> Marks<'a> {
             }
         }
     }
+}
+
+fn split_plainly(text: &str, delimiter: &str, parts: &mut TextBuilder) {
+    // The general search takes longer to set up than a short text takes.
+    let [delimiter] = delimiter.as_bytes() else {
+        return text
+            .split(delimiter)
+            .for_each(|part| parts.push(Some(part)));
+    };
+    let mut start = 0;
+    for (end, _) in text
+        .bytes()
+        .enumerate()
+        .filter(|(_, byte)| byte == delimiter)
+    {
+        parts.push(Some(&text[start..end]));
+        start = end + 1;
+    }
+    parts.push(Some(&text[start..]));
 }
 
 fn split(arguments: &Arguments) -> Result<ArrayRef> {

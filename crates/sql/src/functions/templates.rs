@@ -11,6 +11,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
 
 use super::calendar::{microseconds, time_at};
+use super::fixed_times::FixedTime;
 use super::value::Value;
 use super::{Arguments, Function, Kind};
 
@@ -57,7 +58,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 /// A mask with a `%` has the codes of C's `strftime`.
 enum TimeMask {
     Postgres(PostgresTimeMask),
-    Codes(Vec<Item<'static>>),
+    Codes(Vec<Item<'static>>, Option<FixedTime>),
 }
 
 fn refusal(mask: &str, why: impl std::fmt::Display) -> datafusion::error::DataFusionError {
@@ -68,7 +69,9 @@ impl TimeMask {
     fn new([mask]: [&str; 1]) -> Result<Self> {
         if mask.contains('%') {
             let codes = StrftimeItems::new(mask).parse_to_owned();
-            return codes.map(Self::Codes).map_err(|why| refusal(mask, why));
+            let codes = codes.map_err(|why| refusal(mask, why))?;
+            let fixed = FixedTime::new(&codes);
+            return Ok(Self::Codes(codes, fixed));
         }
         let compiled = PostgresTimeMask::new(mask).map(Self::Postgres);
         compiled.map_err(|why| refusal(mask, why))
@@ -78,7 +81,7 @@ impl TimeMask {
         let mut text = String::new();
         match self {
             Self::Postgres(mask) => text = mask.write(time),
-            Self::Codes(codes) => {
+            Self::Codes(codes, _) => {
                 let written = time
                     .and_utc()
                     .format_with_items(codes.iter())
@@ -92,7 +95,8 @@ impl TimeMask {
     fn read(&self, text: &str) -> Option<NaiveDateTime> {
         let codes = match self {
             Self::Postgres(mask) => return mask.read(text),
-            Self::Codes(codes) => codes,
+            Self::Codes(_, Some(fixed)) if let Some(time) = fixed.read(text) => return Some(time),
+            Self::Codes(codes, _) => codes,
         };
         let mut found = Parsed::new();
         chrono::format::parse(&mut found, text, codes.iter()).ok()?;

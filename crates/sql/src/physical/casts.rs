@@ -1,5 +1,5 @@
-//! Casts numbers that need no check. Arrow checks each value, and takes a decimal through 128-bit
-//! arithmetic however small it is.
+//! Casts values that need no check. Arrow checks each, takes a decimal through 128-bit arithmetic
+//! however small it is, and looks a time up in the rules of UTC.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::CastExpr;
 
 use super::{Method, Node};
+use crate::functions::{cast, is_relabelling};
 use crate::typing::keeps_values;
 
 #[derive(Debug)]
@@ -24,7 +25,7 @@ pub(super) fn method(expr: &Node, parts: &[Node], input: &Schema) -> Option<Arc<
     let is_ours = match (&from, to) {
         (Int32 | Int64 | Decimal128(_, 0..), Float64) => true,
         (Int32 | Int64 | Decimal128(_, 0..), Int64 | Decimal128(..)) => keeps_values(&from, to),
-        _ => false,
+        _ => is_relabelling(&from, to),
     };
     is_ours.then(|| Arc::new(Widening { to: to.clone() }) as _)
 }
@@ -32,6 +33,9 @@ pub(super) fn method(expr: &Node, parts: &[Node], input: &Schema) -> Option<Arc<
 impl Method for Widening {
     fn evaluate(&self, batch: &RecordBatch, operands: &[Node]) -> Result<ColumnarValue> {
         Ok(match operands[0].evaluate(batch)? {
+            ColumnarValue::Array(values) if values.data_type().is_temporal() => {
+                ColumnarValue::Array(cast(&values, &self.to)?)
+            }
             ColumnarValue::Array(values) => ColumnarValue::Array(self.widened(&values)),
             constant => constant.cast_to(&self.to, None)?,
         })

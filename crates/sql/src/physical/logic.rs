@@ -20,6 +20,11 @@ struct Logic {
     is_right_cheap: bool,
 }
 
+pub(super) fn is_logic(expr: &Node) -> bool {
+    expr.downcast_ref::<BinaryExpr>()
+        .is_some_and(|both| both.op().is_logic_operator())
+}
+
 pub(super) fn method(expr: &Node, are_cheap: &[bool]) -> Option<Arc<dyn Method>> {
     let operator = expr.downcast_ref::<BinaryExpr>()?.op();
     operator.is_logic_operator().then(|| {

@@ -1,10 +1,13 @@
 //! Changes how an expression runs, where DataFusion's way is slow, or fails for some batch sizes and
 //! not for others. No value changes.
 
+mod among;
 mod casts;
 mod choice;
+mod lists;
 mod logic;
 mod repeats;
+mod shifts;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -14,9 +17,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, LikeExpr, TryCastExpr};
+use datafusion::physical_expr::expressions::{CastExpr, Column, LikeExpr, TryCastExpr};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use itertools::Itertools;
+
+use self::logic::is_logic;
 
 type Node = Arc<dyn PhysicalExpr>;
 
@@ -76,10 +81,13 @@ fn tune(expr: Node, input: &Schema) -> Result<Tuned> {
     let is_cheap = !are_cheap.contains(&false) && !is_costly(&expr, &parts, input);
     let method = logic::method(&expr, &are_cheap)
         .or_else(|| choice::method(&expr, &are_cheap))
+        .or_else(|| among::method(&expr, &parts, input))
+        .or_else(|| lists::method(&expr, &parts, input))
+        .or_else(|| shifts::method(&expr, &parts, input))
         .or_else(|| casts::method(&expr, &parts, input));
     let node = match method {
         // DataFusion would find the type of a long `and` by a walk over all of it.
-        Some(method) if expr.is::<BinaryExpr>() => Own::node(method, parts, DataType::Boolean),
+        Some(method) if is_logic(&expr) => Own::node(method, parts, DataType::Boolean),
         Some(method) => Own::node(method, parts, expr.data_type(input)?),
         None if parts.is_empty() => expr,
         None => expr.with_new_children(parts)?,

@@ -108,7 +108,9 @@ fn matches_bits(expr: &Expr, schema: &DFSchema) -> bool {
             .expr
             .as_ref()
             .is_some_and(|subject| is_float(subject, schema)),
-        Expr::BinaryExpr(both) => COMPARISONS.contains(&both.op) && holds_floats(&both.left, schema),
+        Expr::BinaryExpr(both) => {
+            COMPARISONS.contains(&both.op) && holds_floats(&both.left, schema)
+        }
         Expr::ScalarFunction(call) => MATCHING.contains(&call.name()),
         Expr::AggregateFunction(call) => call.params.distinct,
         Expr::WindowFunction(call) => call.params.distinct,

@@ -24,6 +24,10 @@ const MAX_CUTS: u64 = 4;
 /// A first stage gives up when, of at least this many rows, more than four in five have begun a
 /// group.
 const TRIAL_ROWS: usize = 100_000;
+/// Where the rows of each key lie together, a first stage passes on its groups as soon as it has this
+/// many, and so many times more than the latest rows reach back.
+const MIN_PASSED_GROUPS: usize = 1 << 14;
+const PASSED_PER_USED: usize = 4;
 
 pub(super) struct Bounded<'a> {
     stage: &'a Aggregate,
@@ -65,7 +69,9 @@ impl<'a> Bounded<'a> {
                 }
                 return Ok(());
             }
-            if table.bytes() > self.room() {
+            let has_moved_on = table.groups() > MIN_PASSED_GROUPS
+                && table.groups() > PASSED_PER_USED * table.reach();
+            if has_moved_on || table.bytes() > self.room() {
                 earlier_groups += table.groups();
                 self.push(table.take_states()?, output).await?;
             }

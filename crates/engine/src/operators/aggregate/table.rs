@@ -22,6 +22,7 @@ pub(super) struct Table {
     /// For each call, or `None` where the folds have its state.
     accumulators: Vec<Option<Box<dyn GroupsAccumulator>>>,
     folds: Folds,
+    oldest_in_use: usize,
 }
 
 impl Table {
@@ -36,6 +37,7 @@ impl Table {
                 .map(|call| call.accumulator(has_keys))
                 .try_collect()?,
             folds: Folds::new(calls.flat_map(Call::folds)),
+            oldest_in_use: 0,
         };
         if !has_keys {
             table.add_states(&RecordBatch::new_empty(aggregation.states.clone()))?;
@@ -55,8 +57,14 @@ impl Table {
         self.keys.bytes() + self.folds.bytes() + accumulators.sum::<usize>()
     }
 
+    /// How many groups were begun after the oldest one that the latest rows belong to.
+    pub fn reach(&self) -> usize {
+        self.keys.count() - self.oldest_in_use
+    }
+
     pub fn add_rows(&mut self, rows: &RecordBatch) -> Result<()> {
         let (groups, for_library) = self.number(rows)?;
+        self.oldest_in_use = groups.iter().copied().min().unwrap_or(0) as usize;
         let total = self.groups();
         let mut operands = Vec::new();
         for (call, accumulator) in self.aggregation.calls.iter().zip(&mut self.accumulators) {

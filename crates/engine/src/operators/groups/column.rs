@@ -10,7 +10,7 @@ use arrow::array::{
 };
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
+use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Schema};
 use arrow::row::{RowConverter, SortField};
 
 use super::texts::TextIds;
@@ -37,7 +37,12 @@ enum Coding {
 }
 
 impl KeyColumn {
-    pub fn new(data_type: &DataType) -> Result<Self> {
+    pub fn all(schema: &Schema, keys: &[String]) -> Result<Vec<Self>> {
+        let column = |key: &String| Self::new(schema.field_with_name(key)?.data_type());
+        keys.iter().map(column).collect()
+    }
+
+    fn new(data_type: &DataType) -> Result<Self> {
         let coding = match (data_type, data_type.primitive_width()) {
             (DataType::Boolean, _) => Coding::Boolean,
             (DataType::Decimal128(..), _) => Coding::Decimal,

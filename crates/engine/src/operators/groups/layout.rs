@@ -29,23 +29,55 @@ impl Place {
         self.code(value) <= self.mask()
     }
 
-    /// One that holds `least..=greatest`, with room to spare, and most of it where values have
-    /// outgrown this one.
-    fn grown(self, least: i64, greatest: i64, is_first: bool) -> Self {
+    /// One that holds these `ends`, with some room to spare on both sides.
+    fn around((least, greatest): Ends) -> Self {
         let span = greatest.abs_diff(least);
-        let bits = u64::BITS - span.saturating_add(span / 8).leading_zeros();
-        let spare = Self { bits, ..self }.mask() - span;
-        let below = match (self.holds(least), self.holds(greatest)) {
-            (true, false) if !is_first => spare / 8,
-            (false, true) if !is_first => spare - spare / 8,
-            _ => spare / 2,
-        };
+        let place = Self::with_room_for(span);
         Self {
-            least: least.wrapping_sub_unsigned(below),
-            bits,
-            ..self
+            least: least.wrapping_sub_unsigned((place.mask() - span).min(span / 8) / 2),
+            ..place
         }
     }
+
+    /// One that also holds these `ends`. Where only greater values have come, the codes stay.
+    fn grown(self, (least, greatest): Ends) -> Self {
+        if self.holds(least) && self.holds(greatest) && self.code(least) <= self.code(greatest) {
+            return self;
+        }
+        let Some(own_greatest) = self.least.checked_add_unsigned(self.mask()) else {
+            return Self::with_room_for(u64::MAX);
+        };
+        let greatest = greatest.max(own_greatest);
+        let place = Self::with_room_for(greatest.abs_diff(least.min(self.least)));
+        match least < self.least {
+            true => Self {
+                least: greatest.wrapping_sub_unsigned(place.mask()),
+                ..place
+            },
+            false => Self {
+                least: self.least,
+                ..place
+            },
+        }
+    }
+
+    fn with_room_for(span: u64) -> Self {
+        Self {
+            bits: u64::BITS - span.leading_zeros(),
+            ..Self::default()
+        }
+    }
+}
+
+/// The least and the greatest of some values.
+type Ends = (i64, i64);
+
+fn ends_of(part: &Part) -> Ends {
+    let values = part.as_deref().unwrap_or(&[0]).iter().copied();
+    (
+        values.clone().fold(i64::MAX, i64::min),
+        values.fold(i64::MIN, i64::max),
+    )
 }
 
 pub(super) struct Layout {
@@ -55,9 +87,14 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// One that holds only zeros.
-    pub fn new(parts: usize) -> Self {
-        Self::of(vec![Place::default(); parts])
+    /// One for so many `parts`, which holds those of the `batches`. None of them may be empty.
+    pub fn holding<'a>(parts: usize, batches: impl Iterator<Item = &'a [Part]> + Clone) -> Self {
+        let places = (0..parts).map(|part| {
+            let ends = batches.clone().map(|parts| ends_of(&parts[part]));
+            let ends = ends.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
+            Place::around(ends.unwrap_or_default())
+        });
+        Self::of(places.collect())
     }
 
     fn of(mut places: Vec<Place>) -> Self {
@@ -76,27 +113,43 @@ impl Layout {
         }
     }
 
-    /// One that also holds `new` parts, beside those that are `known`, if there are any.
-    pub fn grown(&self, known: Option<&[Part]>, new: &[Part]) -> Self {
-        let places = self.places.iter().enumerate().map(|(at, place)| {
-            let both = known.map(|known| &known[at]).into_iter().chain([&new[at]]);
-            let values = both.map(|part| part.as_deref().unwrap_or(&[0]));
-            let ends = values.flat_map(|values| {
-                let [least, greatest] = [i64::min, i64::max];
-                let (first, rest) = (values[0], values.iter().copied());
-                [rest.clone().fold(first, least), rest.fold(first, greatest)]
-            });
-            let (least, greatest) = ends.minmax().into_option().unwrap_or_default();
-            let is_held = place.holds(least)
-                && place.holds(greatest)
-                && place.code(least) <= place.code(greatest);
-            if is_held {
-                *place
-            } else {
-                place.grown(least, greatest, known.is_none())
+    /// One that also holds the `new` parts.
+    pub fn grown(&self, new: &[Part]) -> Self {
+        let places = self.places.iter().zip(new);
+        Self::of(
+            places
+                .map(|(place, part)| place.grown(ends_of(part)))
+                .collect(),
+        )
+    }
+
+    /// Whether each key that `other` has packed is packed alike here.
+    pub fn keeps_keys_of(&self, other: &Self) -> bool {
+        let is_kept = |(new, old): (&Place, &Place)| {
+            new.least == old.least
+                && (old.bits == 0 || (new.word, new.shift) == (old.word, old.shift))
+        };
+        self.words == other.words && self.places.iter().zip(&other.places).all(is_kept)
+    }
+
+    /// The `keys` that `other` has packed, all of which this one holds.
+    pub fn repacked(&self, keys: &Packed, other: &Self) -> Packed {
+        let mut words = (0..self.words)
+            .map(|_| vec![0; keys[0].len()])
+            .collect_vec();
+        for (new, old) in self
+            .places
+            .iter()
+            .zip(&other.places)
+            .filter(|(new, _)| new.bits > 0)
+        {
+            let mask = old.mask();
+            let raised = new.code(old.least);
+            for (word, key) in words[new.word].iter_mut().zip(&keys[old.word]) {
+                *word |= (key >> old.shift & mask).wrapping_add(raised) << new.shift;
             }
-        });
-        Self::of(places.collect())
+        }
+        words
     }
 
     /// The keys of so many `rows`, and whether the layout holds them all.

@@ -3,9 +3,11 @@
 //!
 //! Each `column` of a key becomes integers: a text becomes its number among the `texts` so far. The
 //! `layout` packs those into as few bits as their ranges need, and is made afresh when a value
-//! outgrows it. Most keys then index an array, and the others a hash `table`.
+//! outgrows it. Most keys then index an array, and the others a hash `table`. A join knows all of its
+//! keys at once, and so can do better (`fixed`).
 
 mod column;
+mod fixed;
 mod layout;
 mod slots;
 mod table;
@@ -19,10 +21,11 @@ use arrow::datatypes::Schema;
 use itertools::Itertools;
 
 use self::column::{KeyColumn, PARTS, Part};
+pub(super) use self::fixed::FixedGroups;
 use self::layout::Layout;
 use self::table::KeyTable;
 
-/// What [`Groups::find`] gives for a key that has no group.
+/// What [`FixedGroups::find`] gives for a key that has no group.
 pub(super) const NO_GROUP: u32 = u32::MAX;
 
 pub(super) struct Groups {
@@ -35,11 +38,10 @@ pub(super) struct Groups {
 impl Groups {
     /// With no `keys`, all rows are one group.
     pub fn new(schema: &Schema, keys: &[String]) -> Result<Self> {
-        let column = |key: &String| KeyColumn::new(schema.field_with_name(key)?.data_type());
         Ok(Self {
             names: keys.to_vec(),
-            columns: keys.iter().map(column).try_collect()?,
-            layout: Layout::new(PARTS * keys.len()),
+            columns: KeyColumn::all(schema, keys)?,
+            layout: Layout::holding(PARTS * keys.len(), std::iter::empty()),
             table: KeyTable::new(vec![Vec::new()], 0, 0),
         })
     }
@@ -50,9 +52,7 @@ impl Groups {
         if rows == 0 {
             return Ok(Vec::new());
         }
-        if self.count() + rows >= NO_GROUP as usize {
-            return Err(out_of_memory("one copy has more than four billion keys at once").into());
-        }
+        check_count(self.count() + rows)?;
         let values = columns(batch, &self.names)?;
         let parts = self.columns.iter_mut().zip(&values);
         let parts = parts.map(|(column, values)| column.parts(values));
@@ -63,19 +63,6 @@ impl Groups {
             keys = self.layout.pack(&parts, rows).0;
         }
         Ok(self.table.number(&keys))
-    }
-
-    /// The group of each of so many `rows`, whose `keys` have this table's types.
-    pub fn find(&self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        let parts = self.columns.iter().zip(keys);
-        let parts = parts.map(|(column, values)| column.known_parts(values));
-        let parts: Vec<_> = parts.flatten_ok().try_collect()?;
-        let (keys, holds_all) = self.layout.pack(&parts, rows);
-        let mut groups = self.table.find(&keys);
-        if !holds_all {
-            self.layout.mark_misfits(&parts, &mut groups, NO_GROUP);
-        }
-        Ok(groups)
     }
 
     pub fn count(&self) -> usize {
@@ -100,14 +87,23 @@ impl Groups {
 
     fn make_room_for(&mut self, parts: &[Part], rows: usize) {
         let count = self.count();
-        let keys = std::mem::replace(&mut self.table, KeyTable::new(vec![Vec::new()], 0, 0)).keys;
-        let known = (0..parts.len()).map(|part| self.layout.unpack(&keys, part));
-        let known = known.collect_vec();
-        drop(keys);
-        self.layout = self.layout.grown((count > 0).then_some(&known), parts);
-        let keys = self.layout.pack(&known, count).0;
-        drop(known);
-        self.table = KeyTable::new(keys, self.layout.bits, rows);
+        let mut keys = self.table.take_keys();
+        let layout = match count {
+            0 => Layout::holding(parts.len(), [parts].into_iter()),
+            _ => self.layout.grown(parts),
+        };
+        if !layout.keeps_keys_of(&self.layout) {
+            keys = layout.repacked(&keys, &self.layout);
+        }
+        self.table = KeyTable::new(keys, layout.bits, rows);
+        self.layout = layout;
+    }
+}
+
+fn check_count(keys: usize) -> Result<()> {
+    match keys < NO_GROUP as usize {
+        true => Ok(()),
+        false => Err(out_of_memory("one copy has more than four billion keys at once").into()),
     }
 }
 
@@ -207,6 +203,8 @@ mod tests {
             let keys = names(&schema).map(str::to_owned).collect_vec();
             let mut ours = Groups::new(&schema, &keys).unwrap();
             let mut theirs = GroupValuesRows::try_new(schema.clone()).unwrap();
+            let mut earlier = Vec::new();
+            let mut earlier_groups = Vec::new();
             for _ in 0..4 {
                 let batch = random_batch(random, &schema);
                 let known = ours.count();
@@ -220,12 +218,21 @@ mod tests {
                         NO_GROUP
                     }
                 };
+                let (fixed, groups) = FixedGroups::new(&schema, &keys, &earlier).unwrap();
+                let each_its_own = (0..fixed.count() as u32).collect();
                 assert_eq!(
-                    ours.find(batch.columns(), batch.num_rows()).unwrap(),
+                    groups.unwrap_or(each_its_own),
+                    earlier_groups,
+                    "seed {seed}"
+                );
+                assert_eq!(
+                    fixed.find(batch.columns(), batch.num_rows()).unwrap(),
                     expected.iter().map(if_known).collect_vec(),
                     "seed {seed}"
                 );
                 assert_eq!(ours.number(&batch).unwrap(), expected, "seed {seed}");
+                earlier.push(batch);
+                earlier_groups.extend(expected);
             }
             let expected = theirs.emit(EmitTo::All).unwrap();
             assert_eq!(ours.into_keys().unwrap(), expected, "seed {seed}");

@@ -1,6 +1,6 @@
 //! The slots of a hash table whose keys are kept elsewhere, by number.
 
-use anabranch_core::hashing::{STRETCH, prefetch};
+use anabranch_core::hashing::{STRETCH, prefetch, zeros};
 
 /// A table up to this size is kept sparser, so that a search seldom needs a second slot.
 const SPARSE_SLOTS: usize = 1 << 16;
@@ -18,7 +18,7 @@ impl Default for Slots {
 impl Slots {
     pub fn with_room_for(keys: usize) -> Self {
         let slots = (2 * keys).max((8 * keys).min(SPARSE_SLOTS));
-        Self(vec![0; slots.next_power_of_two()])
+        Self(zeros(slots.next_power_of_two()))
     }
 
     pub fn has_room_for(&self, keys: usize) -> bool {
@@ -38,6 +38,20 @@ impl Slots {
     #[inline]
     pub fn home(&self, hash: u64) -> &u64 {
         &self.0[hash as usize & (self.0.len() - 1)]
+    }
+
+    /// Whether its keys are likely to be out of the cache.
+    pub fn is_large(&self) -> bool {
+        self.0.len() > SPARSE_SLOTS
+    }
+
+    /// The number at the home of `hash`, if it has the tag of that.
+    #[inline]
+    pub fn likely(&self, hash: u64) -> Option<u32> {
+        let slot = *self.home(hash);
+        (slot as u32)
+            .checked_sub(1)
+            .filter(|_| (slot >> 32) as u32 == Self::tag_of(hash))
     }
 
     /// The number that has this `tag` and `is_key`, or else the vacant slot that should get it.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anabranch_core::hashing::{STRETCH, prefetch, stir};
+use anabranch_core::hashing::{STRETCH, prefetch, stir, zeros};
 
 use super::NO_GROUP;
 use super::layout::Packed;
@@ -35,7 +35,7 @@ impl KeyTable {
         let count = keys[0].len();
         let most_entries = (ENTRIES_PER_KEY * (count + more)).max(SMALL_ARRAY);
         let index = if bits <= most_entries.ilog2() {
-            let mut groups = vec![0; 1 << bits];
+            let mut groups = zeros(1 << bits);
             for (&key, group) in keys[0].iter().zip(1..) {
                 groups[key as usize] = group;
             }
@@ -50,6 +50,12 @@ impl KeyTable {
             Index::Hashed(slots)
         };
         Self { keys, bits, index }
+    }
+
+    /// Leaves the table unfit for use, with its memory free for the next.
+    pub fn take_keys(&mut self) -> Packed {
+        self.index = Index::Array(Vec::new());
+        std::mem::take(&mut self.keys)
     }
 
     pub fn count(&self) -> usize {
@@ -67,8 +73,7 @@ impl KeyTable {
     pub fn number(&mut self, new: &Packed) -> Vec<u32> {
         let rows = new[0].len();
         if matches!(&self.index, Index::Hashed(slots) if !slots.has_room_for(self.count() + rows)) {
-            self.index = Index::Array(Vec::new());
-            *self = Self::new(std::mem::take(&mut self.keys), self.bits, rows);
+            *self = Self::new(self.take_keys(), self.bits, rows);
         }
         let Self { keys, bits, index } = self;
         let mut groups = Vec::with_capacity(rows);
@@ -83,7 +88,7 @@ impl KeyTable {
             })),
             Index::Hashed(slots) => {
                 for rows in stretches(rows) {
-                    let hashes = fetched(slots, new, rows.clone(), *bits);
+                    let hashes = fetched(slots, keys, new, rows.clone(), *bits);
                     groups.extend(rows.zip(hashes).map(|(row, (hash, tag))| {
                         let is_key = |group| is_tag(*bits) || are_equal(keys, group, new, row);
                         slots.search(hash, tag, is_key).unwrap_or_else(|vacant| {
@@ -111,7 +116,7 @@ impl KeyTable {
         };
         let mut groups = Vec::with_capacity(wanted[0].len());
         for rows in stretches(wanted[0].len()) {
-            let hashes = fetched(slots, wanted, rows.clone(), self.bits);
+            let hashes = fetched(slots, &self.keys, wanted, rows.clone(), self.bits);
             groups.extend(rows.zip(hashes).map(|(row, (hash, tag))| {
                 let is_key = |group| is_tag(self.bits) || are_equal(&self.keys, group, wanted, row);
                 slots.search(hash, tag, is_key).unwrap_or(NO_GROUP)
@@ -147,13 +152,23 @@ fn hashes_of(keys: &Packed, rows: Range<usize>, bits: u32) -> Hashes {
     hashes
 }
 
-/// As [`hashes_of`], and starts to fetch their slots, so that those waits overlap.
-fn fetched(slots: &Slots, keys: &Packed, rows: Range<usize>, bits: u32) -> Hashes {
+/// As [`hashes_of`], and starts to fetch their slots and the `known` keys there, so that those waits overlap.
+fn fetched(slots: &Slots, known: &Packed, keys: &Packed, rows: Range<usize>, bits: u32) -> Hashes {
     let length = rows.len();
     let hashes = hashes_of(keys, rows, bits);
     hashes[..length]
         .iter()
         .for_each(|(hash, _)| prefetch(slots.home(*hash)));
+    if !is_tag(bits) && slots.is_large() {
+        for group in hashes[..length]
+            .iter()
+            .filter_map(|&(hash, _)| slots.likely(hash))
+        {
+            known
+                .iter()
+                .for_each(|words| prefetch(&words[group as usize]));
+        }
+    }
     hashes
 }
 

@@ -14,6 +14,8 @@ const UNKNOWN: i64 = -1;
 const BUFFER_BYTES: usize = 1 << 20;
 /// Up to so many texts, most rows repeat the view of a recent row, and need no hash.
 const FEW: usize = 128;
+/// The longest text that [`ends_of`] covers.
+const ENDS_BYTES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct TextIds {
@@ -28,29 +30,57 @@ fn is_short(view: u128) -> bool {
     view as u32 <= MAX_INLINE_VIEW_LEN
 }
 
-#[inline]
-fn hash_of<'a>(view: u128, bytes: impl FnOnce() -> &'a [u8]) -> u64 {
-    match is_short(view) {
-        true => stir(stir(view as u64) ^ (view >> 64) as u64),
-        false => XxHash3_64::oneshot(bytes()),
-    }
+/// Four words of a long text, two from each end. They may overlap.
+#[inline(always)]
+fn ends_of(text: &[u8]) -> [u64; 4] {
+    let word = |at: usize| {
+        text[at..]
+            .first_chunk()
+            .map_or(0, |it| u64::from_le_bytes(*it))
+    };
+    let last = text.len() - 8;
+    [
+        word(0),
+        word(last),
+        word(last.min(8)),
+        word(last.saturating_sub(8)),
+    ]
 }
 
-fn hashes_of(texts: &BinaryViewArray, start: usize, slots: &Slots) -> [u64; STRETCH] {
-    let mut hashes = [0; STRETCH];
-    for ((hash, &view), row) in hashes.iter_mut().zip(&texts.views()[start..]).zip(start..) {
-        *hash = hash_of(view, || texts.value(row));
-        prefetch(slots.home(*hash));
+#[inline(always)]
+fn hash_of<'a>(view: u128, bytes: impl FnOnce() -> &'a [u8]) -> u64 {
+    if is_short(view) {
+        return stir(stir(view as u64) ^ (view >> 64) as u64);
     }
-    hashes
+    let text = bytes();
+    if text.len() > ENDS_BYTES {
+        return XxHash3_64::oneshot(text);
+    }
+    let [a, b, c, d] = ends_of(text);
+    stir(stir(stir(a) ^ b).wrapping_add(stir(stir(c ^ text.len() as u64) ^ d).rotate_left(17)))
+}
+
+/// For two long texts of one length.
+#[inline(always)]
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    match one.len() <= ENDS_BYTES {
+        true => {
+            ends_of(one)
+                .into_iter()
+                .zip(ends_of(other))
+                .fold(0, |any, (a, b)| any | (a ^ b))
+                == 0
+        }
+        false => one == other,
+    }
 }
 
 impl TextIds {
     pub fn number(&mut self, texts: &BinaryViewArray) -> Vec<i64> {
-        self.reserve(self.views.len() + texts.len());
         let mut ids = Vec::with_capacity(texts.len());
         let mut memo = Memo::default();
         for (start, views) in (0..).step_by(STRETCH).zip(texts.views().chunks(STRETCH)) {
+            self.reserve(self.views.len() + views.len());
             let rows = views.iter().zip(start..);
             if self.views.len() <= FEW {
                 ids.extend(rows.map(|(&view, row)| {
@@ -59,7 +89,7 @@ impl TextIds {
                     })
                 }));
             } else {
-                let hashes = hashes_of(texts, start, &self.slots);
+                let hashes = self.hashes_of(texts, start);
                 ids.extend(
                     rows.zip(hashes)
                         .map(|((_, row), hash)| self.id(texts, row, hash)),
@@ -72,7 +102,7 @@ impl TextIds {
     pub fn find(&self, texts: &BinaryViewArray) -> Vec<i64> {
         let mut ids = Vec::with_capacity(texts.len());
         for start in (0..texts.len()).step_by(STRETCH) {
-            let rows = (start..texts.len()).zip(hashes_of(texts, start, &self.slots));
+            let rows = (start..texts.len()).zip(self.hashes_of(texts, start));
             ids.extend(
                 rows.map(|(row, hash)| self.search(texts, row, hash).map_or(UNKNOWN, i64::from)),
             );
@@ -90,24 +120,42 @@ impl TextIds {
         Ok(BinaryViewArray::try_new(self.views.into(), buffers, None)?)
     }
 
+    /// The hashes of a stretch of rows. It starts to fetch their slots, and the views there.
+    fn hashes_of(&self, texts: &BinaryViewArray, start: usize) -> [u64; STRETCH] {
+        let mut hashes = [0; STRETCH];
+        for ((hash, &view), row) in hashes.iter_mut().zip(&texts.views()[start..]).zip(start..) {
+            *hash = hash_of(view, || texts.value(row));
+            prefetch(self.slots.home(*hash));
+        }
+        if self.slots.is_large() {
+            let likely = hashes.iter().filter_map(|&hash| self.slots.likely(hash));
+            likely.for_each(|id| prefetch(&self.views[id as usize]));
+        }
+        hashes
+    }
+
+    #[inline]
     fn long_text(&self, view: u128) -> &[u8] {
         let view = ByteView::from(view);
         &self.buffers[view.buffer_index as usize][view.offset as usize..][..view.length as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn search(&self, texts: &BinaryViewArray, row: usize, hash: u64) -> Result<u32, usize> {
         let view = texts.views()[row];
         self.slots.search(hash, Slots::tag_of(hash), |id| {
             let known = self.views[id as usize];
             match is_short(view) {
                 true => known == view,
-                false => known as u64 == view as u64 && self.long_text(known) == texts.value(row),
+                false => {
+                    known as u64 == view as u64
+                        && are_equal(self.long_text(known), texts.value(row))
+                }
             }
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn id(&mut self, texts: &BinaryViewArray, row: usize, hash: u64) -> i64 {
         let id = self.search(texts, row, hash).unwrap_or_else(|vacant| {
             let id = self.views.len() as u32;
@@ -118,6 +166,7 @@ impl TextIds {
         id.into()
     }
 
+    #[inline(never)]
     fn keep(&mut self, view: u128, text: &[u8]) {
         if is_short(view) {
             return self.views.push(view);

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anabranch_core::Result;
 use anabranch_core::columns::cast;
-use anabranch_core::hashing::stir;
+use anabranch_core::hashing::{stir, zeros};
 use arrow::array::{ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Int64Type};
@@ -22,8 +22,8 @@ const SMALL_RANGE: u64 = 1 << 23;
 
 #[derive(Default)]
 pub(super) struct KeyFilter {
-    /// The values of each table so far.
-    tables: Mutex<Vec<ScalarBuffer<i64>>>,
+    /// How many tables have come so far, and their values.
+    tables: Mutex<(usize, Vec<ScalarBuffer<i64>>)>,
     bitmap: OnceLock<Bitmap>,
 }
 
@@ -36,12 +36,13 @@ struct Bitmap {
 
 impl KeyFilter {
     /// Adds the values of one of so many `tables`. It is ready when it has all.
-    pub fn add(&self, values: &ArrayRef, tables: usize) -> Result<()> {
-        let numbers = numbers_of(values)?;
-        let mut known = self.tables.lock();
-        known.push(numbers);
-        if known.len() == tables {
-            let all = std::mem::take(&mut *known);
+    pub fn add(&self, values: &[&ArrayRef], tables: usize) -> Result<()> {
+        let numbers: Vec<_> = values.iter().copied().map(numbers_of).try_collect()?;
+        let (count, known) = &mut *self.tables.lock();
+        known.extend(numbers);
+        *count += 1;
+        if *count == tables {
+            let all = std::mem::take(known);
             self.bitmap.get_or_init(|| Bitmap::new(&all));
         }
         Ok(())
@@ -91,7 +92,7 @@ impl Bitmap {
         // So few words cost nothing, and let fewer pass by chance.
         let words = bits.div_ceil(64).next_power_of_two().max(1 << 10);
         let mut bitmap = Self {
-            words: vec![0; words as usize],
+            words: zeros(words as usize),
             least: is_exact.then_some(least),
         };
         all().for_each(|number| {

@@ -68,6 +68,12 @@ pub(crate) struct Inequality {
     pub operator: Operator,
 }
 
+/// The columns that a running join gets and gives.
+struct Schemas {
+    inputs: [SchemaRef; 2],
+    output: SchemaRef,
+}
+
 /// What the copies on one worker share.
 #[derive(Default)]
 struct Shared {
@@ -174,20 +180,17 @@ impl StreamOperator for Join {
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()> {
         let (left, right) = pair(inputs)?;
-        let schemas = [left.schema().clone(), right.schema().clone()];
+        let schemas = Schemas {
+            inputs: [left.schema().clone(), right.schema().clone()],
+            output: output.schema().clone(),
+        };
         let mut sides = [left.batches(), right.batches()];
         let build = self.build();
         let mut take_side =
             |side: usize| std::mem::replace(&mut sides[side], stream::empty().boxed());
         let held = match self.mirrored == Some(build) {
-            true => {
-                self.hold_once(task, &schemas[build], take_side(build))
-                    .await?
-            }
-            false => {
-                self.hold(task, &schemas[build], take_side(build), 1)
-                    .await?
-            }
+            true => self.hold_once(task, &schemas, take_side(build)).await?,
+            false => self.hold(task, &schemas, take_side(build), 1).await?,
         };
         match held {
             HeldSide::Table(table) => {
@@ -234,7 +237,7 @@ impl Join {
     async fn hold(
         &self,
         task: &Task,
-        schema: &SchemaRef,
+        schemas: &Schemas,
         mut rows: Batches,
         copies: usize,
     ) -> Result<HeldSide> {
@@ -248,24 +251,26 @@ impl Join {
             }
         }
         let build = self.build();
-        let table = self.table(schema, build, held).await?;
+        let batches: Vec<_> = held.into_iter().map(Held::into_batch).try_collect()?;
         let shared = task.siblings.shared::<Shared>();
         let tables = task.siblings.copies.len() / copies;
         for (key, filter) in self.keys[build]
             .iter()
             .zip(shared.filters.get().into_iter().flatten())
         {
-            filter.add(column(&table.rows, key)?, tables)?;
+            let values = batches.iter().map(|batch| column(batch, key));
+            filter.add(&values.collect::<Result<Vec<_>>>()?, tables)?;
         }
+        let table = self.table(schemas, build, batches).await?;
         Ok(HeldSide::Table(Arc::new(table)))
     }
 
     /// As [`Self::hold`], for a side that all copies get. The first on this worker holds it for all.
-    async fn hold_once(&self, task: &Task, schema: &SchemaRef, rows: Batches) -> Result<HeldSide> {
+    async fn hold_once(&self, task: &Task, schemas: &Schemas, rows: Batches) -> Result<HeldSide> {
         let shared = task.siblings.shared::<Shared>();
         let copies = &task.siblings.copies;
         if task.copy == copies.start {
-            let mirror = match self.hold(task, schema, rows, copies.len()).await? {
+            let mirror = match self.hold(task, schemas, rows, copies.len()).await? {
                 HeldSide::Table(table) => Mirror::Table(table),
                 HeldSide::TooLarge(rows) => Mirror::TooLarge(HeldRows::of(task, rows).await?),
             };
@@ -276,29 +281,35 @@ impl Join {
         }
         Ok(match shared.held.wait().await {
             Mirror::Table(table) => HeldSide::Table(table.clone()),
-            Mirror::TooLarge(rows) => HeldSide::TooLarge(rows.batches(schema)),
+            Mirror::TooLarge(rows) => {
+                HeldSide::TooLarge(rows.batches(&schemas.inputs[self.build()]))
+            }
         })
     }
 
     /// One thread joins the batches while another indexes their keys.
-    async fn table(&self, schema: &SchemaRef, side: usize, held: Vec<Held>) -> Result<Table> {
-        let batches: Vec<RecordBatch> = held.into_iter().map(Held::into_batch).try_collect()?;
+    async fn table(
+        &self,
+        schemas: &Schemas,
+        side: usize,
+        batches: Vec<RecordBatch>,
+    ) -> Result<Table> {
+        let narrowed = |columns: Demand| {
+            let schema =
+                columns::retain(&schemas.inputs[side], |name| columns.columns.contains(name));
+            let mut conformer = Conformer::new(schema.clone());
+            let batches = batches.iter().map(|batch| conformer.conform(batch));
+            Result::<_>::Ok((batches.collect::<Result<Vec<_>>>()?, schema))
+        };
         let compared = self.inequalities.iter().map(|it| &it.columns[side]);
-        let searched = Demand::of(self.keys[side].iter().chain(compared)).columns;
-        let key_schema = columns::retain(schema, |name| searched.contains(name));
-        let mut conformer = Conformer::new(key_schema.clone());
-        let keys: Vec<_> = batches
-            .iter()
-            .map(|it| conformer.conform(it))
-            .try_collect()?;
+        let (keys, key_schema) = narrowed(Demand::of(self.keys[side].iter().chain(compared)))?;
+        let tested = self.condition.iter().flat_map(Expression::columns);
+        let (rows, schema) = narrowed(Demand::of(columns::names(&schemas.output).chain(tested)))?;
+        drop(batches);
 
         let join = self.clone();
-        let index =
-            SpawnedTask::spawn(
-                async move { Index::new(&join, side, &concat(&key_schema, &keys)?) },
-            );
-        let schema = schema.clone();
-        let rows = SpawnedTask::spawn(async move { concat(&schema, &batches) });
+        let index = SpawnedTask::spawn(async move { Index::new(&join, side, &key_schema, &keys) });
+        let rows = SpawnedTask::spawn(async move { concat(&schema, &rows) });
         Ok(Table {
             side,
             rows: rows.await??,

@@ -7,12 +7,11 @@ use anabranch_core::Result;
 use anabranch_core::batches::{blocks, concat};
 use anabranch_core::columns::{ORDINAL, columns};
 use anabranch_core::error::out_of_memory;
-use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::probe::Probe;
-use super::{Join, table_bytes};
+use super::{Join, Schemas, table_bytes};
 use crate::exchange::scatter;
 use crate::operators::buckets::{BUCKETS, buckets_of};
 use crate::operators::sort::Sort;
@@ -27,7 +26,7 @@ impl Join {
     pub(super) async fn join_in_buckets(
         &self,
         task: &Task,
-        schemas: &[SchemaRef; 2],
+        schemas: &Schemas,
         sides: [Batches; 2],
         output: &mut Output,
     ) -> Result<()> {
@@ -47,7 +46,7 @@ impl Join {
     async fn join_each_bucket(
         &self,
         task: &Task,
-        schemas: &[SchemaRef; 2],
+        schemas: &Schemas,
         sides: [Batches; 2],
         output: &mut Output,
     ) -> Result<()> {
@@ -56,8 +55,9 @@ impl Join {
             let is_right_smaller = table_bytes(&buckets[1]) <= table_bytes(&buckets[0]);
             let build = usize::from(self.is_as_of || is_right_smaller);
             if table_bytes(&buckets[build]) <= task.run.working_memory {
-                let held = std::mem::take(&mut buckets[build]);
-                let table = self.table(&schemas[build], build, held).await?;
+                let held = std::mem::take(&mut buckets[build]).into_iter();
+                let held = held.map(Held::into_batch).try_collect()?;
+                let table = self.table(schemas, build, held).await?;
                 let others = released(std::mem::take(&mut buckets[1 - build]));
                 Probe::new(self, task, schemas, &table)?
                     .run(others, output)

@@ -15,8 +15,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::Join;
 use super::table::{Index, Pairs, Table, Wanted};
+use super::{Join, Schemas};
 use crate::runtime::{Batches, Output, Task};
 
 /// Stands in a pair where a row goes on without a partner.
@@ -33,13 +33,8 @@ pub(super) struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(
-        join: &'a Join,
-        task: &Task,
-        schemas: &[SchemaRef; 2],
-        table: &'a Table,
-    ) -> Result<Self> {
-        let both = schemas.iter().flat_map(|schema| schema.fields());
+    pub fn new(join: &'a Join, task: &Task, schemas: &Schemas, table: &'a Table) -> Result<Self> {
+        let both = schemas.inputs.iter().flat_map(|schema| schema.fields());
         let both = schema_of(both.map(|field| (**field).clone()));
         let condition = join.condition.as_ref().map(|condition| {
             let read = columns::retain(&both, |name| condition.columns().contains(&name));
@@ -139,8 +134,13 @@ impl<'a> Probe<'a> {
                 Pairs::default()
             };
         };
-        if self.gives_pairs() && matches.rows.len() == rows.len() && is_run(&matches.rows) {
-            return matches;
+        if self.gives_pairs() && matches.rows.is_sorted_by(|row, next| row < next) {
+            let mut held = vec![NO_PARTNER; rows.len()];
+            matches
+                .iter()
+                .for_each(|(row, own)| held[row as usize - rows.start] = own);
+            let rows = (rows.start as u32..rows.end as u32).collect();
+            return Pairs { rows, held };
         }
         let mut results = Pairs::default();
         let mut matches = matches.iter().peekable();

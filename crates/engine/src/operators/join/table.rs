@@ -3,24 +3,27 @@
 use std::ops::Range;
 
 use anabranch_core::Result;
+use anabranch_core::batches::concat;
 use anabranch_core::columns::columns;
 use arrow::array::RecordBatch;
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::SchemaRef;
 
 use super::Join;
 use super::sorted::{Encoded, SortedTable};
-use crate::operators::groups::{Groups, Members, NO_GROUP};
+use crate::operators::groups::{FixedGroups, Members, NO_GROUP};
 
 pub(super) struct Table {
     /// The side that it holds.
     pub side: usize,
+    /// The columns that the output and the condition read.
     pub rows: RecordBatch,
     pub index: Index,
 }
 
 pub(super) enum Index {
     /// Where no key repeats, a group is its row, and there are no members.
-    Keys(Groups, Option<Members>),
+    Keys(FixedGroups, Option<Members>),
     Sorted(SortedTable),
 }
 
@@ -49,14 +52,21 @@ pub(super) enum Search<'a> {
 }
 
 impl Index {
-    pub fn new(join: &Join, side: usize, rows: &RecordBatch) -> Result<Self> {
+    pub fn new(
+        join: &Join,
+        side: usize,
+        schema: &SchemaRef,
+        batches: &[RecordBatch],
+    ) -> Result<Self> {
         if !join.inequalities.is_empty() {
-            return Ok(Self::Sorted(SortedTable::new(join, side, rows)?));
+            return Ok(Self::Sorted(SortedTable::new(
+                join,
+                side,
+                &concat(schema, batches)?,
+            )?));
         }
-        let mut keys = Groups::new(rows.schema_ref(), &join.keys[side])?;
-        let groups = keys.number(rows)?;
-        let has_repeats = keys.count() < groups.len();
-        let members = has_repeats.then(|| Members::new(&groups, keys.count()));
+        let (keys, groups) = FixedGroups::new(schema, &join.keys[side], batches)?;
+        let members = groups.map(|groups| Members::new(&groups, keys.count()));
         Ok(Self::Keys(keys, members))
     }
 }

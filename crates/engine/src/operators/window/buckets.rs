@@ -25,7 +25,7 @@ const WORK_BYTES: usize = 64;
 const BUCKET_ROWS: usize = 1 << 16;
 const MAX_BUCKETS: usize = 128;
 /// Batches are cut together, so that each bucket gets about so many rows at once.
-const PART_ROWS: usize = 2048;
+const PART_ROWS: usize = 512;
 const MAX_CUTS: u64 = 4;
 
 /// Consecutive batches that were cut as one.

@@ -7,10 +7,11 @@
 //!
 //! `buckets` of whole partitions are worked on side by side, and each fits in the cache. Within one,
 //! each `call` gives a column from the `frames` of its rows. A partition too large for the memory is
-//! sorted on disk, and `streamed`.
+//! sorted on disk, and `streamed`. Rows that need only `counting` do not wait while their keys fit.
 
 mod buckets;
 mod call;
+mod counting;
 mod frames;
 mod sliding;
 mod streamed;
@@ -30,6 +31,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use self::call::Call;
+use self::counting::Counter;
 use self::frames::Partitions;
 use super::groups::{Groups, Members};
 use super::keys::KeyEncoder;
@@ -61,6 +63,10 @@ struct Bound {
     used: SchemaRef,
     calls: Vec<Call>,
     results: SchemaRef,
+}
+
+pub(crate) fn is_row_number(call: &Expr) -> bool {
+    matches!(call, Expr::WindowFunction(call) if call.fun.name() == "row_number")
 }
 
 /// Whether the order among peers can change the call's results.
@@ -157,21 +163,42 @@ impl StreamOperator for Window {
         let both = passed.fields().iter().chain(bound.results.fields());
         let widened = schema_of(both.map(|field| (**field).clone()));
 
+        let joined = |rows: RecordBatch, results: RecordBatch| {
+            batch_of(
+                &widened,
+                [rows.columns(), results.columns()].concat(),
+                rows.num_rows(),
+            )
+        };
+
         let mut to_pass = Conformer::new(passed);
         let mut to_read = Conformer::new(bound.read.clone());
+        let mut counter = Counter::new(&bound)?;
         let mut waiting = Vec::new();
         let mut read = Vec::new();
         let mut batches = input.batches();
         while let Some(batch) = batches.try_next().await? {
-            waiting.push(task.run.store.hold(to_pass.conform(&batch)?)?);
-            read.push(task.run.store.hold(to_read.conform(&batch)?)?);
+            let rows = to_pass.conform(&batch)?;
+            let keys = to_read.conform(&batch)?;
+            counter.take_if(|counter| counter.bytes() > task.run.working_memory / 2);
+            match &mut counter {
+                Some(counter) => {
+                    output
+                        .push(joined(rows, counter.results(&bound, &keys)?)?)
+                        .await?
+                }
+                None => waiting.push(task.run.store.hold(rows)?),
+            }
+            read.push(task.run.store.hold(keys)?);
         }
-        let results = buckets::results(&bound, task, read, 0).await?;
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        let mut results = buckets::results(&bound, task, read, 0).await?;
+        results.drain(..results.len() - waiting.len());
         for (rows, results) in waiting.into_iter().zip(results) {
-            let rows = rows.into_batch()?;
-            let columns = [rows.columns(), results.into_batch()?.columns()].concat();
             output
-                .push(batch_of(&widened, columns, rows.num_rows())?)
+                .push(joined(rows.into_batch()?, results.into_batch()?)?)
                 .await?;
         }
         Ok(())
