@@ -13,8 +13,8 @@ from servers import Servers
 COMPARISONS = {
     f"test_{name}.py"
     for name in (
-        *("deliveries", "dialect", "differential", "edges", "excel", "floats", "masks", "other_readers"),
-        *("queries", "skipping", "spark_tables", "tables", "typed_files", "types"),
+        *("deliveries", "dialect", "differential", "edges", "excel", "floats", "many_rows", "masks"),
+        *("other_readers", "queries", "skipping", "spark_tables", "tables", "typed_files", "types"),
     )
 }
 

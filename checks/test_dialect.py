@@ -44,6 +44,8 @@ EXPRESSIONS = [
     "coalesce(ts, '9999-12-31')",
     "nullif(d, '9999-12-31')",
     "coalesce(x, 0.0) // 0.1 = x // 0.1",
+    "lower('İ ΟΔΟΣ É' || id) || upper('ﬁn ǆ é' || id)",
+    *(f"strptime(strftime(ts, '{mask}'), '{mask}')" for mask in ["%d/%m/%Y %H:%M:%S", "%Y%m%d"]),
 ]
 CONDITIONS = [
     "id not in (select g from t)",

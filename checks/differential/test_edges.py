@@ -28,6 +28,10 @@ TEXTS = {
         "timestamp '1970-01-01' + 253402300799 * interval '1 second'",
         *(f"timestamp '{year}-12-31 23:59:59.5'::timestamp(0)" for year in (1969, 2024)),
         "make_time(1, 2, 3.5)",
+        *(
+            f"(select extract(epoch from avg(n * interval '1 {unit}'))::numeric(20, 6) from (values (1), (2), (2)) v(n))"
+            for unit in ("microsecond", "second", "day", "month")
+        ),
     ],
     "floats": [f"'{number}'::float8" for number in ("1e20", "-1.5e-7", "0.00001", "0.0001", "1e300")],
     "padding": [
@@ -46,6 +50,9 @@ TEXTS = {
     ],
     "lists": [
         *(f"{one} {operator} {other}" for one in LISTS for other in LISTS for operator in ("<", ">=", "&&")),
+        "array['-0'::float8] = array[0::float8]",
+        "array_position(array[0::float8], '-0'::float8)",
+        "(select count(distinct l) from (values (array['-0'::float8]), (array[0::float8])) v(l))",
         "array_to_string(greatest(array[1], null, array[null::int]), ',', 'none')",
         "array_to_string(array['2024-01-01 23:00-05']::timestamp[], ',')",
         "array_to_string(array[2.5e20::float8]::text[], ',')",

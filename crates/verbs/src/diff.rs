@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use anabranch_core::Error;
@@ -168,13 +169,22 @@ impl Diff {
             .iter()
             .map(|(name, sql)| (name.value.clone(), step.row_expression(sql, &scope)))
             .collect_vec();
-        let [values, compared, mut keys, more] = [all, compared, keys, more].map(|values| {
-            let hide = |(name, value): (String, Expression)| {
+        // A column that is both given and compared goes through the join once.
+        let mut hidden_names = HashMap::new();
+        let mut hide = |(name, value): (String, Expression), is_shared: bool| {
+            let column = value.as_column().filter(|_| is_shared).map(str::to_owned);
+            let new = || {
                 outputs.push((step.hidden(&name), value));
                 outputs[outputs.len() - 1].0.clone()
             };
-            values.into_iter().map(hide).collect_vec()
-        });
+            match column {
+                Some(column) => hidden_names.entry(column).or_insert_with(new).clone(),
+                None => new(),
+            }
+        };
+        let [values, compared, more] = [all, compared, more]
+            .map(|values| values.into_iter().map(|it| hide(it, true)).collect_vec());
+        let mut keys = keys.into_iter().map(|it| hide(it, false)).collect_vec();
         let hidden = step.project(input, outputs);
         let column = step.hidden("repeat");
         let numbered = step.numbered_within(&hidden, &keys, &[], &column);

@@ -54,9 +54,7 @@ impl Verb for Distinct {
             input.clone()
         };
         let (input, within) = step.sort_keys(&self.order_by, &input);
-        let is_first = step.hidden("the first of its key");
-        let marked = step.with_firsts(&input, &keys, &within, &is_first)?;
-        let firsts = step.filter(&marked, marked.column(&is_first));
+        let firsts = step.firsts(&input, &keys, &within)?;
         Ok(if self.keep_order {
             firsts
         } else {

@@ -116,6 +116,11 @@ pub trait StreamOperator: Send + Sync {
         None
     }
 
+    /// The operator that suits better if no row is wanted whose `column` is greater than `most`.
+    fn up_to(&self, _column: &str, _most: i64) -> Option<Arc<dyn StreamOperator>> {
+        None
+    }
+
     /// The tests by which it will come to know that rows of the input at `position` are of no use,
     /// each with its column.
     fn value_tests(&self, _task: &Task, _position: usize) -> Vec<(String, Arc<dyn ValueTest>)> {

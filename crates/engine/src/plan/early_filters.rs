@@ -182,7 +182,7 @@ fn combined(tests: Vec<(usize, Expr)>, steps: &[PlannedStep]) -> Option<(Express
 }
 
 /// For each node, how many inputs of running nodes read it.
-fn running_readers(nodes: &[Node]) -> Vec<usize> {
+pub(super) fn running_readers(nodes: &[Node]) -> Vec<usize> {
     let mut readers = vec![0; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         if node.terminal.is_some() || readers[id] > 0 {

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::early_filters::EarlyFilters;
 use super::hints::narrow;
 use super::pushdown::conditions;
+use super::ranks::limit_ranks;
 use super::schedule::schedule;
 use super::{Goal, Plan, PlanError, PlannedStep, Planner, Stages, Terminal};
 
@@ -142,6 +143,7 @@ impl Planner<'_> {
     }
 
     fn add_early_filters(&mut self) -> anabranch_core::Result<()> {
+        limit_ranks(&mut self.nodes);
         let new_ids = EarlyFilters::find(&self.nodes)?.insert(&mut self.nodes, &self.steps);
         let of_steps = self.steps.iter_mut().flat_map(PlannedStep::node_ids);
         let of_targets = self.targets.iter_mut().map(|target| &mut target.writer);

@@ -21,6 +21,7 @@ mod needs;
 mod plan_inputs;
 mod planner;
 mod pushdown;
+mod ranks;
 mod recursion;
 mod registry;
 mod schedule;

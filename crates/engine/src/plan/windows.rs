@@ -43,6 +43,7 @@ impl StepPlanner<'_, '_> {
                 Vec::new()
             },
             calls,
+            last_rank: None,
         };
         let results = window.results(&input.schema)?;
         let output = results.iter().fold(input.clone(), |edge, result| {
@@ -63,6 +64,14 @@ impl StepPlanner<'_, '_> {
         let (numbered, number) = self.with_places(input, groups, within)?;
         let number = numbered.column(&number).cast(&DataType::Int64);
         Ok(self.extend(&numbered, vec![(column.to_owned(), number)]))
+    }
+
+    /// The first row of each of the `groups`, in the order of `within`.
+    pub fn firsts(&mut self, input: &Edge, groups: &[String], within: &[SortKey]) -> Result<Edge> {
+        let place = self.hidden("its place in its group");
+        let numbered = self.numbered_within(input, groups, within, &place)?;
+        let is_first = Expression::reference(&place).eq(lit(1_i64));
+        Ok(self.filter(&numbered, Expression::new(is_first, &DataType::Boolean)))
     }
 
     /// Adds `column`, which is true for the first row of each of the `groups`, in the order of `within`.

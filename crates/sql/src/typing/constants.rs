@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::physical_expr::create_physical_expr;
 
 use super::conversion::with_one_nan;
+use super::floats;
 use crate::settings::props;
 
 /// The value of `node`, if its operands are constants. One that fails stays, since no row may reach
@@ -41,7 +42,8 @@ fn evaluate(constant: &Expr) -> Result<ScalarValue> {
     let context = PhysicalPlanningContext::default();
     let options = RecordBatchOptions::new().with_row_count(Some(1));
     let row = RecordBatch::try_new_with_options(schema_of([]), Vec::new(), &options)?;
-    let values = create_physical_expr(constant, &schema, &props(), &context)?
+    let evened = floats::evened(constant.clone(), &schema)?.data;
+    let values = create_physical_expr(&evened, &schema, &props(), &context)?
         .evaluate(&row)?
         .into_array(1)?;
     let value = ScalarValue::try_from_array(&with_one_nan(&values), 0)?;

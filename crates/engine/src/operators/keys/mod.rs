@@ -16,6 +16,7 @@ use arrow::datatypes::{DataType, Schema};
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use itertools::Itertools;
 
+pub(super) use self::packed::coarse_order;
 use crate::plan::SortKey;
 
 pub struct KeyEncoder {

@@ -86,17 +86,17 @@ impl Packing {
     pub fn into_level(self, needs_ties: bool) -> Level {
         if self.row_bits + self.key_bits > u64::BITS {
             let mut packed = self.packed::<u128>();
-            packed.sort();
+            match has_few_runs(&packed) {
+                true => packed.sort(),
+                false => packed.sort_unstable(),
+            }
             return self.level(&packed, needs_ties);
         }
         let mut packed = self.packed::<u64>();
-        let runs = packed
-            .iter()
-            .zip(&packed[1..])
-            .filter(|(one, next)| one > next)
-            .count();
         let passes = self.key_bits.div_ceil(DIGIT_BITS);
-        if runs > FEW_RUNS && passes <= MAX_PASSES && self.rows >= MIN_RADIX_ROWS {
+        if has_few_runs(&packed) {
+            packed.sort();
+        } else if passes <= MAX_PASSES && self.rows >= MIN_RADIX_ROWS {
             radix_sort(
                 &mut packed,
                 self.row_bits,
@@ -104,8 +104,7 @@ impl Packing {
                 passes,
             );
         } else {
-            // The stable sort merges the sorted stretches that it finds.
-            packed.sort();
+            packed.sort_unstable();
         }
         self.level(&packed, needs_ties)
     }
@@ -140,6 +139,15 @@ impl Packing {
             ties: ties.collect(),
         }
     }
+}
+
+/// If so, the stable sort is quickest, since it merges the sorted stretches that it finds.
+fn has_few_runs<T: Ord>(numbers: &[T]) -> bool {
+    let mut descents = numbers
+        .iter()
+        .tuple_windows()
+        .filter(|(one, next)| one > next);
+    descents.nth(FEW_RUNS).is_none()
 }
 
 /// Sorts stably by so many digits of `digit_bits`, of which the least starts at `first_bit`.
@@ -237,6 +245,29 @@ fn distances(arrays: &[ArrayRef], options: SortOptions, rows: usize) -> Result<O
         codes,
         bits: bits_of(last),
     }))
+}
+
+/// A number for each value, which is less than another's only if the value sorts first. `None` if the
+/// values have none.
+pub(crate) fn coarse_order(values: &ArrayRef, options: SortOptions) -> Result<Option<Vec<i64>>> {
+    let mut numbers = Vec::with_capacity(values.len());
+    if !append_numbers(values, &mut numbers)? {
+        return Ok(None);
+    }
+    if options.descending {
+        numbers.iter_mut().for_each(|number| *number = !*number);
+    }
+    if let Some(valid) = values.nulls() {
+        let null = if options.nulls_first {
+            i64::MIN
+        } else {
+            i64::MAX
+        };
+        (!valid.inner())
+            .set_indices()
+            .for_each(|row| numbers[row] = null);
+    }
+    Ok(Some(numbers))
 }
 
 /// Appends numbers that compare as the values do. False if there are none such.

@@ -8,9 +8,11 @@
 //! `buckets` of whole partitions are worked on side by side, and each fits in the cache. Within one,
 //! each `call` gives a column from the `frames` of its rows. A partition too large for the memory is
 //! sorted on disk, and `streamed`. Rows that need only `counting` do not wait while their keys fit.
+//! Where only the first ranks are wanted, a `contest` drops most rows as they come.
 
 mod buckets;
 mod call;
+mod contest;
 mod counting;
 mod frames;
 mod sliding;
@@ -23,7 +25,9 @@ use anabranch_core::batches::{concat, take};
 use anabranch_core::columns::{self, Conformer, batch_of, schema_of, with_column};
 use anabranch_core::types::field;
 use anabranch_core::wording::listed;
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array, UInt64Array};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::lt_eq;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::logical_expr::{Expr, WindowFrameUnits};
@@ -31,6 +35,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use self::call::Call;
+use self::contest::Contest;
 use self::counting::Counter;
 use self::frames::Partitions;
 use super::groups::{Groups, Members};
@@ -52,6 +57,8 @@ pub(crate) struct Window {
     pub tie_breakers: Vec<SortKey>,
     /// Each result's name, and its call without `partition by`.
     pub calls: Vec<(String, Expr)>,
+    /// The name of a result that is a rank, and the greatest with which a row goes on.
+    pub last_rank: Option<(String, u64)>,
 }
 
 /// A window that is ready for the rows of one copy.
@@ -67,6 +74,11 @@ struct Bound {
 
 pub(crate) fn is_row_number(call: &Expr) -> bool {
     matches!(call, Expr::WindowFunction(call) if call.fun.name() == "row_number")
+}
+
+/// Whether the call gives a row's place, which no later row changes. A `dense_rank` does not count rows.
+fn is_rank(call: &Expr) -> bool {
+    is_row_number(call) || matches!(call, Expr::WindowFunction(call) if call.fun.name() == "rank")
 }
 
 /// Whether the order among peers can change the call's results.
@@ -106,6 +118,18 @@ impl Window {
         })
     }
 
+    /// Later ranks are too low where a contest has dropped rows.
+    fn up_to_last_rank(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        let Some((name, most)) = &self.last_rank else {
+            return Ok(rows);
+        };
+        let stays = lt_eq(
+            columns::column(&rows, name)?,
+            &UInt64Array::new_scalar(*most),
+        )?;
+        Ok(filter_record_batch(&rows, &stays)?)
+    }
+
     fn order(&self) -> impl Iterator<Item = &SortKey> {
         self.within.iter().chain(&self.tie_breakers)
     }
@@ -132,9 +156,11 @@ impl StreamOperator for Window {
             [] => String::new(),
             keys => format!(", by {}", keys.iter().join(", ")),
         };
+        let last = self.last_rank.as_ref();
+        let last = last.map_or_else(String::new, |(_, most)| format!(", up to rank {most}"));
         match self.groups.as_slice() {
-            [] => format!("window over all rows{order}"),
-            groups => format!("window over each {}{order}", listed(groups)),
+            [] => format!("window over all rows{order}{last}"),
+            groups => format!("window over each {}{order}{last}", listed(groups)),
         }
     }
 
@@ -146,6 +172,16 @@ impl StreamOperator for Window {
         } else {
             demand
         }
+    }
+
+    fn up_to(&self, column: &str, most: i64) -> Option<Arc<dyn StreamOperator>> {
+        let is_own = self.calls.iter().any(|(name, _)| name == column);
+        let only_ranks = self.calls.iter().all(|(_, call)| is_rank(call));
+        let limited = Self {
+            last_rank: Some((column.to_owned(), most.try_into().ok()?)),
+            ..self.clone()
+        };
+        (is_own && only_ranks && !self.within.is_empty()).then(|| Arc::new(limited) as _)
     }
 
     fn holds_rows(&self) -> bool {
@@ -164,20 +200,25 @@ impl StreamOperator for Window {
         let widened = schema_of(both.map(|field| (**field).clone()));
 
         let joined = |rows: RecordBatch, results: RecordBatch| {
-            batch_of(
-                &widened,
-                [rows.columns(), results.columns()].concat(),
-                rows.num_rows(),
-            )
+            let both = [rows.columns(), results.columns()].concat();
+            self.up_to_last_rank(batch_of(&widened, both, rows.num_rows())?)
         };
 
         let mut to_pass = Conformer::new(passed);
         let mut to_read = Conformer::new(bound.read.clone());
         let mut counter = Counter::new(&bound)?;
+        let mut contest = Contest::new(&bound)?;
         let mut waiting = Vec::new();
         let mut read = Vec::new();
         let mut batches = input.batches();
-        while let Some(batch) = batches.try_next().await? {
+        while let Some(mut batch) = batches.try_next().await? {
+            contest.take_if(|contest| !contest.pays(task.run.working_memory / 2));
+            if let Some(contest) = &mut contest {
+                batch = contest.contenders(batch)?;
+            }
+            if batch.num_rows() == 0 {
+                continue;
+            }
             let rows = to_pass.conform(&batch)?;
             let keys = to_read.conform(&batch)?;
             counter.take_if(|counter| counter.bytes() > task.run.working_memory / 2);
@@ -191,6 +232,7 @@ impl StreamOperator for Window {
             }
             read.push(task.run.store.hold(keys)?);
         }
+        drop(contest);
         if waiting.is_empty() {
             return Ok(());
         }
