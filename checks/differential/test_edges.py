@@ -34,6 +34,11 @@ TEXTS = {
         ),
     ],
     "floats": [f"'{number}'::float8" for number in ("1e20", "-1.5e-7", "0.00001", "0.0001", "1e300")],
+    "parts": [
+        f"split_part('a|||b|,é', '{delimiter}', {position})"
+        for delimiter in ("||", "|", "", "é", "x")
+        for position in (1, 2, 9, -1, -2, -9)
+    ],
     "padding": [
         f"(select string_agg({function}('abc', n, '.'), '|' order by n) from (values (-1), (2), (5)) v(n))"
         for function in ("lpad", "rpad")
@@ -106,6 +111,7 @@ def test_a_value_is_that_of_postgresql(compare, family):
     ("query", "cause"),
     [
         ("select 1 order by -1", "sorts nothing"),
+        ("select split_part('a', ',', 0)", "must not be 0"),
         ("select 'bad'::json", "is not JSON"),
         ("select substr('abc', '2')", "a start or a pattern"),
         ("select to_json([[to_json(1)]])", "list of lists"),

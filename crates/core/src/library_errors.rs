@@ -69,6 +69,7 @@ pub(crate) fn describe(error: &DataFusionError) -> String {
     let cause = cause
         .replace('\0', "")
         .replace("Compute error: Execution error: ", "")
+        .replace("Cast error: Cannot", "Cannot")
         // Arrow names this type whichever decimal was asked for.
         .replace("Decimal128(38, 10) type", "decimal type")
         .replace("ast node in sqltorel:", "SQL:")

@@ -239,7 +239,7 @@ impl Chain {
             );
             step.give_reason(&edge, &reason);
             if let Some(earlier) = earlier_steps.next() {
-                step.hand_over(earlier, &edge);
+                step.hand_over(earlier, &edge, &name);
             }
             parts[tables[0]] = (name, edge);
             merge(&mut part_of, tables);

@@ -106,9 +106,16 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
         self.index
     }
 
-    /// Makes the node of `edge` the one that runs for an `earlier` step, in place of its own.
-    pub fn hand_over(&mut self, earlier: usize, edge: &Edge) {
+    /// Makes the node of `edge` the one that runs for an `earlier` step, in place of its own, and says
+    /// what it has `joined`.
+    pub fn hand_over(&mut self, earlier: usize, edge: &Edge, joined: &str) {
         self.nodes[edge.node].step = earlier;
+        let name = &self.steps[earlier].name;
+        let warning = name.error(format!(
+            "the joins up to `{}` run in another order, so `{}` reports the rows of {joined}",
+            self.step.name.value, name.value
+        ));
+        self.warnings.push(warning);
         let earlier = &mut self.steps[earlier];
         earlier.entry = edge.node;
         earlier.exits = vec![edge.node];

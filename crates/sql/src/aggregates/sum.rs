@@ -69,7 +69,7 @@ pub fn finished_sums(sums: &ArrayRef, result: &DataType) -> Result<ArrayRef> {
     };
     finished.ok_or_else(|| {
         exec_datafusion_err!(
-            "overflow: a sum does not fit in {}; cast the values to a wider type",
+            "overflow: a sum does not fit in {}; cast the values to a wider decimal, or to double",
             type_name(result)
         )
     })

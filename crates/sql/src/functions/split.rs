@@ -1,26 +1,39 @@
-//! Cuts a text into a list.
+//! Cuts a text into parts.
+
+use std::sync::Arc;
 
 use anabranch_core::texts::TextBuilder;
+use anabranch_core::types;
 use arrow::array::ArrayRef;
+use arrow::datatypes::Int64Type;
 use datafusion::common::{Result, exec_err};
 
 use super::arguments::list_of_text;
 use super::{Arguments, Function, Kind};
 
 const TEXT: (&str, Kind) = ("text", Kind::Text);
+const DELIMITER: (&str, Kind) = ("delimiter", Kind::Text);
 
-pub(super) const FUNCTIONS: &[Function] = &[Function::new(
-    "split",
-    &[
-        TEXT,
-        ("delimiter", Kind::Text),
-        ("quote", Kind::Text),
-        ("escape", Kind::Text),
-    ],
-    list_of_text,
-    split,
-)
-.requiring(2)];
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::new(
+        "split",
+        &[
+            TEXT,
+            DELIMITER,
+            ("quote", Kind::Text),
+            ("escape", Kind::Text),
+        ],
+        list_of_text,
+        split,
+    )
+    .requiring(2),
+    Function::new(
+        "split_part",
+        &[TEXT, DELIMITER, ("position", Kind::Integer)],
+        |_| types::TEXT,
+        split_part,
+    ),
+];
 
 /// The quote and the escape are empty where there is none.
 struct Marks<'a> {
@@ -117,4 +130,34 @@ fn split(arguments: &Arguments) -> Result<ArrayRef> {
             .at(row)
             .map(|marks| marks.split(texts.value(row), parts))
     })
+}
+
+fn split_part(arguments: &Arguments) -> Result<ArrayRef> {
+    let [texts, delimiters] = [0, 1].map(|index| arguments.texts(index));
+    let positions = arguments.primitives::<Int64Type>(2);
+    let found = arguments.values(|row| match positions.value(row) {
+        0 => exec_err!("the position of split_part must not be 0"),
+        position => {
+            let part = part_at(texts.value(row), delimiters.value(row), position);
+            Ok(Some(part.unwrap_or_default()))
+        }
+    })?;
+    let mut parts = TextBuilder::with_capacity(found.len());
+    found.into_iter().for_each(|part| parts.push(part));
+    Ok(Arc::new(parts.into_array()))
+}
+
+fn part_at<'a>(text: &'a str, delimiter: &str, position: i64) -> Option<&'a str> {
+    let skipped = position.unsigned_abs() as usize - 1;
+    match delimiter.as_bytes() {
+        [] => (skipped == 0).then_some(text),
+        &[byte] if position > 0 => text.split(char::from(byte)).nth(skipped),
+        &[byte] => text.rsplit(char::from(byte)).nth(skipped),
+        _ if position > 0 => text.split(delimiter).nth(skipped),
+        // A search from the right would cut `a|||b` elsewhere by `||`.
+        _ => {
+            let place = text.matches(delimiter).count().checked_sub(skipped)?;
+            text.split(delimiter).nth(place)
+        }
+    }
 }
