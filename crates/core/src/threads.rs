@@ -36,10 +36,11 @@ pub fn messenger() -> Result<Runtime> {
 
 /// The threads that talk to databases and object stores.
 pub fn network() -> Result<&'static Runtime> {
-    // Writing a table's checkpoint needs several.
     static NETWORK: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
+            // Writing a table's checkpoint needs several.
+            .worker_threads((cores / 2).max(2))
             .enable_all()
             .build()
     });
