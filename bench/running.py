@@ -17,7 +17,6 @@ from workloads.model import Workload
 class Sample(NamedTuple):
     seconds: float
     peak_mb: float
-    output_mb: float
 
 
 def pipeline_file(workload: Workload) -> Path:
@@ -39,17 +38,13 @@ def empty(folder: Path) -> None:
     folder.mkdir()
 
 
-def size_mb(folder: Path) -> float:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 2**20
-
-
 def run_anabranch(
     binary: str, workload: Workload, data: Path, out: Path, flags: Sequence[str] = (), timeout: float = 3600
 ) -> Sample:
     """Anabranch is timed as a whole process."""
     empty(out)
     usage = execute(anabranch_command(binary, workload, data, out, flags), timeout)
-    return Sample(usage.seconds, usage.peak_mb, size_mb(out))
+    return Sample(usage.seconds, usage.peak_mb)
 
 
 def run_peer(python: str, peer: str, workload: Workload, data: Path, out: Path, timeout: float) -> Sample:
@@ -57,7 +52,7 @@ def run_peer(python: str, peer: str, workload: Workload, data: Path, out: Path, 
     empty(out)
     usage = execute([python, HERE / "peers.py", peer, workload.name, data, out], timeout)
     # Spark's JVM is not our child.
-    return Sample(float(usage.printed.split()[-1]), math.nan if peer == "spark" else usage.peak_mb, size_mb(out))
+    return Sample(float(usage.printed.split()[-1]), math.nan if peer == "spark" else usage.peak_mb)
 
 
 def take_fingerprints(workload: Workload, data: Path, out: Path) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def main() -> None:
 
     def workload(name: str, data: Path) -> list[tuple[float, float]]:
         with tempfile.TemporaryDirectory(dir=args.scratch) as out:
-            return [run_anabranch(args.binary, workloads.find(name), data, Path(out))[:2] for _ in range(args.runs)]
+            return [run_anabranch(args.binary, workloads.find(name), data, Path(out)) for _ in range(args.runs)]
 
     small = shape(lambda folder: steps(folder, 4, rows=10), 31)
     print(f"ten rows: {1000 * statistics.median(seconds for seconds, _ in small):.0f} ms")
