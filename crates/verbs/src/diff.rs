@@ -169,22 +169,22 @@ impl Diff {
             .iter()
             .map(|(name, sql)| (name.value.clone(), step.row_expression(sql, &scope)))
             .collect_vec();
+        let mut hide = |(name, value): (String, Expression)| {
+            outputs.push((step.hidden(&name), value));
+            outputs[outputs.len() - 1].0.clone()
+        };
         // A column that is both given and compared goes through the join once.
         let mut hidden_names = HashMap::new();
-        let mut hide = |(name, value): (String, Expression), is_shared: bool| {
-            let column = value.as_column().filter(|_| is_shared).map(str::to_owned);
-            let new = || {
-                outputs.push((step.hidden(&name), value));
-                outputs[outputs.len() - 1].0.clone()
+        let mut hide_once = |output: (String, Expression)| {
+            let Some(column) = output.1.as_column().map(str::to_owned) else {
+                return hide(output);
             };
-            match column {
-                Some(column) => hidden_names.entry(column).or_insert_with(new).clone(),
-                None => new(),
-            }
+            let known = hidden_names.entry(column);
+            known.or_insert_with(|| hide(output)).clone()
         };
         let [values, compared, more] = [all, compared, more]
-            .map(|values| values.into_iter().map(|it| hide(it, true)).collect_vec());
-        let mut keys = keys.into_iter().map(|it| hide(it, false)).collect_vec();
+            .map(|values| values.into_iter().map(&mut hide_once).collect_vec());
+        let mut keys = keys.into_iter().map(hide).collect_vec();
         let hidden = step.project(input, outputs);
         let column = step.hidden("repeat");
         let numbered = step.numbered_within(&hidden, &keys, &[], &column);
