@@ -109,7 +109,7 @@ impl StepPlanner<'_, '_> {
             return self.grouped(&input, groups);
         }
         let reason = format!(
-            "`{}` uses every thread in one copy, where no row need leave its place in the order",
+            "`{}` runs in one copy that uses every thread, so that the rows keep their order",
             self.step.verb.value
         );
         self.single(&input, &reason)
