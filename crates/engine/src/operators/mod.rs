@@ -7,7 +7,7 @@ mod buckets;
 pub(crate) mod choose;
 pub mod explode;
 pub mod fit;
-mod groups;
+pub mod groups;
 pub(crate) mod join;
 pub mod keys;
 pub(crate) mod merge;

@@ -13,6 +13,7 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Schema};
 use arrow::row::{RowConverter, SortField};
 
+use super::recent::RecentViews;
 use super::texts::TextIds;
 
 /// An integer for each row, or `None` if all are zero.
@@ -70,10 +71,16 @@ impl KeyColumn {
     }
 
     /// A new text gets a number that no known one has.
-    pub fn known_parts(&self, values: &ArrayRef) -> Result<[Part; PARTS]> {
+    pub fn known_parts(
+        &self,
+        values: &ArrayRef,
+        recent: &mut RecentViews,
+    ) -> Result<[Part; PARTS]> {
         let values = comparable(values)?;
         let ids = match (self.as_bytes(&values)?, &self.coding) {
-            (Some(texts), Coding::Text(ids) | Coding::Row(ids, _)) => Some(ids.find(&texts)),
+            (Some(texts), Coding::Text(ids) | Coding::Row(ids, _)) => {
+                Some(ids.find(&texts, recent))
+            }
             _ => None,
         };
         Ok(self.parts_with(&values, ids))

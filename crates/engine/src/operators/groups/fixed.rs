@@ -10,12 +10,12 @@ use anabranch_core::columns::columns;
 use anabranch_core::hashing::zeros;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::column::{KeyColumn, PARTS, Part};
 use super::layout::Layout;
 use super::table::KeyTable;
-use super::{NO_GROUP, check_count};
+use super::{NO_GROUP, RecentViews, check_count};
 
 /// A key may have so many bits, which take as much memory as a slot does.
 const BITS_PER_KEY: usize = 64;
@@ -94,10 +94,17 @@ impl FixedGroups {
         self.count
     }
 
-    /// The group of each of so many `rows`, whose `keys` have the same types.
-    pub fn find(&self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        let parts = self.columns.iter().zip(keys);
-        let parts = parts.map(|(column, values)| column.known_parts(values));
+    /// The group of each of so many `rows`, whose `keys` have the same types. The caller keeps
+    /// `recent` from one batch to the next, for these groups alone.
+    pub fn find(
+        &self,
+        keys: &[ArrayRef],
+        rows: usize,
+        recent: &mut Vec<RecentViews>,
+    ) -> Result<Vec<u32>> {
+        recent.resize_with(keys.len(), RecentViews::default);
+        let parts = izip!(&self.columns, keys, recent);
+        let parts = parts.map(|(column, values, recent)| column.known_parts(values, recent));
         let parts: Vec<_> = parts.flatten_ok().try_collect()?;
         let (keys, holds_all) = self.layout.pack(&parts, rows);
         let mut groups = match &self.index {

@@ -1,7 +1,8 @@
 //! Gives each distinct key a number, for aggregates, joins and windows alike. Nulls are equal here,
 //! and so are all NaNs and both zeros.
 //!
-//! Each `column` of a key becomes integers: a text becomes its number among the `texts` so far. The
+//! Each `column` of a key becomes integers: a text becomes its number among the `texts` so far, which
+//! `recent` views mostly know. The
 //! `layout` packs those into as few bits as their ranges need, and is made afresh when a value
 //! outgrows it. Most keys then index an array, and the others a hash `table`. A join knows all of its
 //! keys at once, and so can do better (`fixed`).
@@ -9,6 +10,7 @@
 mod column;
 mod fixed;
 mod layout;
+mod recent;
 mod slots;
 mod table;
 mod texts;
@@ -23,12 +25,13 @@ use itertools::Itertools;
 use self::column::{KeyColumn, PARTS, Part};
 pub(super) use self::fixed::FixedGroups;
 use self::layout::Layout;
+pub(super) use self::recent::RecentViews;
 use self::table::KeyTable;
 
 /// What [`FixedGroups::find`] gives for a key that has no group.
 pub(super) const NO_GROUP: u32 = u32::MAX;
 
-pub(super) struct Groups {
+pub struct Groups {
     names: Vec<String>,
     columns: Vec<KeyColumn>,
     layout: Layout,
@@ -226,7 +229,9 @@ mod tests {
                     "seed {seed}"
                 );
                 assert_eq!(
-                    fixed.find(batch.columns(), batch.num_rows()).unwrap(),
+                    fixed
+                        .find(batch.columns(), batch.num_rows(), &mut Vec::new())
+                        .unwrap(),
                     expected.iter().map(if_known).collect_vec(),
                     "seed {seed}"
                 );

@@ -2,18 +2,16 @@
 
 use anabranch_core::Result;
 use anabranch_core::hashing::{STRETCH, prefetch, stir};
-use anabranch_core::texts::Memo;
-use arrow::array::{Array, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
+use arrow::array::{BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow::buffer::Buffer;
 use twox_hash::XxHash3_64;
 
+use super::recent::RecentViews;
 use super::slots::Slots;
 
 /// What [`TextIds::find`] gives for a text that has no number.
 const UNKNOWN: i64 = -1;
 const BUFFER_BYTES: usize = 1 << 20;
-/// Up to so many texts, most rows repeat the view of a recent row, and need no hash.
-const FEW: usize = 128;
 /// The longest text that [`ends_of`] covers.
 const ENDS_BYTES: usize = 32;
 
@@ -24,6 +22,7 @@ pub(super) struct TextIds {
     buffers: Vec<Vec<u8>>,
     buffer_bytes: usize,
     slots: Slots,
+    recent: RecentViews,
 }
 
 fn is_short(view: u128) -> bool {
@@ -77,41 +76,35 @@ fn are_equal(one: &[u8], other: &[u8]) -> bool {
 
 impl TextIds {
     pub fn number(&mut self, texts: &BinaryViewArray) -> Vec<i64> {
-        let mut ids = Vec::with_capacity(texts.len());
-        let mut memo = Memo::default();
-        for (start, views) in (0..).step_by(STRETCH).zip(texts.views().chunks(STRETCH)) {
-            self.reserve(self.views.len() + views.len());
-            let rows = views.iter().zip(start..);
-            if self.views.len() <= FEW {
-                ids.extend(rows.map(|(&view, row)| {
-                    memo.get(view, || {
-                        self.id(texts, row, hash_of(view, || texts.value(row)))
-                    })
-                }));
-            } else {
-                let hashes = self.hashes_of(texts, start);
-                ids.extend(
-                    rows.zip(hashes)
-                        .map(|((_, row), hash)| self.id(texts, row, hash)),
-                );
+        let mut recent = std::mem::take(&mut self.recent);
+        let mut hashes = [0; STRETCH];
+        let ids = recent.ids(texts, self.views.len(), |rows, ids| {
+            self.reserve(self.views.len() + rows.len());
+            self.hash(texts, rows, &mut hashes);
+            for (&row, &hash) in rows.iter().zip(&hashes) {
+                ids[row] = self.id(texts, row, hash);
             }
-        }
+        });
+        self.recent = recent;
         ids
     }
 
-    pub fn find(&self, texts: &BinaryViewArray) -> Vec<i64> {
-        let mut ids = Vec::with_capacity(texts.len());
-        for start in (0..texts.len()).step_by(STRETCH) {
-            let rows = (start..texts.len()).zip(self.hashes_of(texts, start));
-            ids.extend(
-                rows.map(|(row, hash)| self.search(texts, row, hash).map_or(UNKNOWN, i64::from)),
-            );
-        }
-        ids
+    /// `recent` must serve no other texts.
+    pub fn find(&self, texts: &BinaryViewArray, recent: &mut RecentViews) -> Vec<i64> {
+        let mut hashes = [0; STRETCH];
+        recent.ids(texts, self.views.len(), |rows, ids| {
+            self.hash(texts, rows, &mut hashes);
+            for (&row, &hash) in rows.iter().zip(&hashes) {
+                ids[row] = self.search(texts, row, hash).map_or(UNKNOWN, i64::from);
+            }
+        })
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<u128>() * self.views.capacity() + self.buffer_bytes + self.slots.bytes()
+        size_of::<u128>() * self.views.capacity()
+            + self.buffer_bytes
+            + self.slots.bytes()
+            + self.recent.bytes()
     }
 
     /// The texts, by their numbers.
@@ -120,18 +113,17 @@ impl TextIds {
         Ok(BinaryViewArray::try_new(self.views.into(), buffers, None)?)
     }
 
-    /// The hashes of a stretch of rows. It starts to fetch their slots, and the views there.
-    fn hashes_of(&self, texts: &BinaryViewArray, start: usize) -> [u64; STRETCH] {
-        let mut hashes = [0; STRETCH];
-        for ((hash, &view), row) in hashes.iter_mut().zip(&texts.views()[start..]).zip(start..) {
-            *hash = hash_of(view, || texts.value(row));
+    /// Sets the `hashes` of a stretch of `rows`. It starts to fetch their slots, and the views there.
+    fn hash(&self, texts: &BinaryViewArray, rows: &[usize], hashes: &mut [u64]) {
+        for (hash, &row) in hashes.iter_mut().zip(rows) {
+            *hash = hash_of(texts.views()[row], || texts.value(row));
             prefetch(self.slots.home(*hash));
         }
         if self.slots.is_large() {
-            let likely = hashes.iter().filter_map(|&hash| self.slots.likely(hash));
+            let hashes = hashes[..rows.len()].iter();
+            let likely = hashes.filter_map(|&hash| self.slots.likely(hash));
             likely.for_each(|id| prefetch(&self.views[id as usize]));
         }
-        hashes
     }
 
     #[inline]

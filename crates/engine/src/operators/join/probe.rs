@@ -51,8 +51,9 @@ impl<'a> Probe<'a> {
     }
 
     pub async fn run(mut self, mut others: Batches, output: &mut Output) -> Result<()> {
+        let mut recent = Vec::new();
         while let Some(batch) = others.try_next().await? {
-            let search = self.table.search(self.join, &batch)?;
+            let search = self.table.search(self.join, &batch, &mut recent)?;
             let mut start = 0;
             while start < batch.num_rows() {
                 let rest = start..batch.num_rows();

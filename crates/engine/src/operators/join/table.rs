@@ -11,7 +11,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::Join;
 use super::sorted::{Encoded, SortedTable};
-use crate::operators::groups::{FixedGroups, Members, NO_GROUP};
+use crate::operators::groups::{FixedGroups, Members, NO_GROUP, RecentViews};
 
 pub(super) struct Table {
     /// The side that it holds.
@@ -72,7 +72,12 @@ impl Index {
 }
 
 impl Table {
-    pub fn search(&self, join: &Join, batch: &RecordBatch) -> Result<Search<'_>> {
+    pub fn search(
+        &self,
+        join: &Join,
+        batch: &RecordBatch,
+        recent: &mut Vec<RecentViews>,
+    ) -> Result<Search<'_>> {
         let other = 1 - self.side;
         let (known, members) = match &self.index {
             Index::Keys(known, members) => (known, members),
@@ -81,7 +86,7 @@ impl Table {
             }
         };
         let keys = columns(batch, &join.keys[other])?;
-        let mut groups = known.find(&keys, batch.num_rows())?;
+        let mut groups = known.find(&keys, batch.num_rows(), recent)?;
         let strict = keys.iter().filter(|_| !join.nulls_match);
         let nulls = strict.fold(None, |all, key| {
             NullBuffer::union(all.as_ref(), key.logical_nulls().as_ref())
