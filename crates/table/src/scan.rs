@@ -1,20 +1,21 @@
 //! Decodes segments, a row group at a time.
 //!
 //! A source's lanes share one cursor over the row groups. A row's ordinal is its group's number and
-//! its place there, so it does not depend on the lanes.
+//! its place among the rows that are read of that, so the order does not depend on the lanes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_core::columns::{self, ORDINAL, assemble, cast, schema_of};
 use anabranch_core::condition::Condition;
+use anabranch_core::sieve::Sieve;
 use anabranch_core::types::field;
 use anabranch_core::wording::counted;
 use anabranch_core::{Error, Result};
 use anabranch_engine::operators::{Lane, Source};
 use anabranch_engine::plan::{Edge, StepPlanner};
 use anabranch_engine::runtime::{Share, SourceMetrics, Task};
-use anabranch_formats::parquet::{row_group, rows_to_read};
+use anabranch_formats::parquet::{row_group, rows_to_read, whole_row_group};
 use anabranch_formats::types::{Misfit, admit};
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
@@ -23,6 +24,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
 use crate::log::{Table, prune};
@@ -138,6 +140,7 @@ impl Scan {
                 .map(move |segment| scan.morsels(segment))
                 .flatten_ok()
                 .map_ok(|morsel| (0, morsel)),
+            Sieve::new(),
         )
     }
 }
@@ -145,38 +148,24 @@ impl Scan {
 /// Each morsel comes with its number.
 fn decode(
     morsels: impl Iterator<Item = Result<(u64, Morsel)>> + Send,
+    sieve: Sieve,
 ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
     morsels
-        .map(|morsel| morsel.and_then(|(number, morsel)| morsel.decode(number << 32)))
+        .map(move |morsel| morsel.and_then(|(number, morsel)| morsel.decode(number << 32, &sieve)))
         .flatten_ok()
         .map(|batch| batch?)
 }
 
 impl Morsel {
-    fn decode(self, mut ordinal: u64) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
-        let Self {
-            scan,
-            segment,
-            footer,
-            group,
-            rows,
-            ..
-        } = self;
-        let location = &scan.table.location;
-        let path = &scan.table.segments[segment].add.path;
-        let roots =
-            columns::names(&scan.columns).filter_map(|name| scan.position(footer.schema(), name));
-        let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-        let mut builder = row_group(location.file(path)?, footer, group, mask)?;
-        if rows.skipped_row_count() > 0 {
-            builder = builder.with_row_selection(rows);
-        }
-        let batches = builder
-            .with_batch_size(scan.batch_rows)
-            .build()
-            .map_err(|error| location.unreadable(path, error))?;
-        Ok(batches.map(move |batch| {
-            let completed = batch.map_err(Error::from).and_then(|batch| {
+    fn decode(
+        self,
+        mut ordinal: u64,
+        sieve: &Sieve,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let scan = self.scan.clone();
+        let segment = self.segment;
+        Ok(self.stored_batches(sieve)?.map(move |batch| {
+            let completed = batch.and_then(|batch| {
                 ordinal += batch.num_rows() as u64;
                 scan.complete(&batch, segment, ordinal - batch.num_rows() as u64)
             });
@@ -186,6 +175,52 @@ impl Morsel {
                     .unreadable(&scan.table.segments[segment].add.path, error)
             })
         }))
+    }
+
+    /// The library can leave out ranges of rows. Our own decoder leaves out what a `sieve` drops.
+    fn stored_batches(
+        self,
+        sieve: &Sieve,
+    ) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>> + Send>> {
+        let scan = &self.scan;
+        let location = &scan.table.location;
+        let path = &scan.table.segments[self.segment].add.path;
+        let unreadable = |error| match error {
+            ParquetError::External(cause) => cause
+                .downcast()
+                .map_or_else(|other| location.unreadable(path, other), |ours| *ours),
+            other => location.unreadable(path, other),
+        };
+        let file = self.footer.schema();
+        let roots = columns::names(&scan.columns).filter_map(|name| scan.position(file, name));
+        let roots = roots.sorted().dedup().collect_vec();
+        if self.rows.skipped_row_count() > 0 {
+            let mask = ProjectionMask::roots(self.footer.parquet_schema(), roots);
+            let builder = row_group(location.file(path)?, self.footer, self.group, mask)?;
+            let builder = builder.with_row_selection(self.rows);
+            let batches = builder.with_batch_size(scan.batch_rows).build();
+            return Ok(Box::new(batches.map_err(unreadable)?.map(|it| Ok(it?))));
+        }
+        // A value that does not convert must fail the run, whatever a sieve drops.
+        let is_as_stored = scan.columns.fields().iter().all(|wanted| {
+            let stored = scan.position(file, wanted.name()).map(|at| file.field(at));
+            stored.is_none_or(|it| {
+                it.name() == wanted.name()
+                    && it.data_type() == wanted.data_type()
+                    && !it.data_type().is_nested()
+            })
+        });
+        let sieve = if is_as_stored { &sieve[..] } else { &[] };
+        let open = || location.file(path);
+        let batches = whole_row_group(
+            open,
+            &self.footer,
+            self.group,
+            &roots,
+            scan.batch_rows,
+            sieve,
+        );
+        Ok(Box::new(batches.map_err(unreadable)?.map(|it| Ok(it?))))
     }
 }
 
@@ -338,18 +373,23 @@ impl Source for TableSource {
         let cursor = Arc::new(Mutex::new(
             (share.first_morsel()..).zip(morsels.flatten_ok()),
         ));
-        let lane = |mut left: u64| {
+        let lane = |(mut left, sieve): (u64, &Sieve)| {
             let cursor = cursor.clone();
             let mut batches = decode(
                 std::iter::from_fn(move || cursor.lock().next())
                     .map(|(number, morsel): (_, Result<_>)| Ok((number, morsel?))),
+                sieve.clone(),
             );
             Box::new(std::iter::from_fn(move || {
                 let batch = (left > 0).then(|| batches.next())??;
                 Some(batch.inspect(|batch| left = left.saturating_sub(batch.num_rows() as u64)))
             })) as Lane
         };
-        share.limits(task.rows_wanted).map(lane).collect()
+        share
+            .limits(task.rows_wanted)
+            .zip(&share.sieves)
+            .map(lane)
+            .collect()
     }
 }
 

@@ -10,7 +10,7 @@ mod writer;
 use std::sync::Arc;
 
 use anabranch_core::columns::{self, position};
-use anabranch_core::sieve::Sieve;
+use anabranch_core::sieve::{RowTest, Sieve};
 use anabranch_core::types::canonical;
 use anabranch_core::{Error, Result};
 use anabranch_storage::Blob;
@@ -21,7 +21,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 
-use self::decode::RowGroup;
+pub use self::decode::RowGroup;
 use crate::files::InputFile;
 use crate::files::compression::Compression;
 use crate::files::part::Part;
@@ -121,16 +121,17 @@ struct Reading {
 
 impl Reading {
     fn batches(self: Arc<Self>, group: usize, sieve: &Sieve) -> Result<Batches> {
-        let open = |columns: &ProjectionMask| {
-            let file = self.file.open();
-            let file = file.and_then(|file| with_chunks(file, &self.footer, group, columns));
-            file.map_err(|error| ParquetError::External(Box::new(error)))
-        };
-        let mut batches = RowGroup::new(open, &self.footer, group, &self.roots, self.batch_rows)
-            .map_err(|cause| self.failure(cause))?;
-        if self.may_sift {
-            batches.sift(sieve);
-        }
+        let sieve = if self.may_sift { &sieve[..] } else { &[] };
+        let open = || self.file.open();
+        let batches = whole_row_group(
+            open,
+            &self.footer,
+            group,
+            &self.roots,
+            self.batch_rows,
+            sieve,
+        )
+        .map_err(|cause| self.failure(cause))?;
         Ok(Box::new(batches.map(move |batch| {
             batch.map_err(|cause| self.failure(cause))
         })))
@@ -186,6 +187,24 @@ fn wanted_groups(footer: &ArrowReaderMetadata, request: &Request) -> Result<Vec<
 fn footer_of(file: &InputFile) -> Result<ArrowReaderMetadata> {
     parquet_footer(&file.open()?, PageIndexPolicy::Skip)
         .map_err(|cause| unreadable(file, PARQUET, cause))
+}
+
+/// The top-level columns at `roots`, which ascend, of the rows in one row group that pass `sieve`.
+pub fn whole_row_group(
+    open: impl Fn() -> Result<Blob>,
+    footer: &ArrowReaderMetadata,
+    group: usize,
+    roots: &[usize],
+    batch_rows: usize,
+    sieve: &[Arc<dyn RowTest>],
+) -> Result<RowGroup, ParquetError> {
+    let open = |columns: &ProjectionMask| {
+        let file = open().and_then(|file| with_chunks(file, footer, group, columns));
+        file.map_err(|error| ParquetError::External(Box::new(error)))
+    };
+    let mut batches = RowGroup::new(open, footer, group, roots, batch_rows)?;
+    batches.sift(sieve);
+    Ok(batches)
 }
 
 /// The library's reader of some `columns` of one row group.

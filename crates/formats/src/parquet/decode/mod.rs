@@ -1,4 +1,4 @@
-//! Decodes a row group, and leaves out the rows that a [`Sieve`] drops.
+//! Decodes a row group, and leaves out the rows that a sieve drops.
 //!
 //! Each test gets only its own columns, for the rows that earlier tests have kept. The other columns
 //! come last, so a selective filter or join saves most of their decoding.
@@ -14,7 +14,7 @@ mod values;
 
 use std::sync::Arc;
 
-use anabranch_core::sieve::{RowTest, Sieve};
+use anabranch_core::sieve::RowTest;
 use anabranch_storage::Blob;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take;
@@ -37,7 +37,7 @@ fn damaged() -> ParquetError {
     ParquetError::General("it is damaged".to_owned())
 }
 
-pub(super) struct RowGroup {
+pub struct RowGroup {
     schema: SchemaRef,
     /// For each column, or `None` where the library decodes it.
     readers: Vec<Option<ColumnReader>>,
@@ -59,7 +59,7 @@ struct Sifted {
 
 impl RowGroup {
     /// The top-level columns at `roots`, which ascend.
-    pub fn new(
+    pub(super) fn new(
         mut open: impl FnMut(&ProjectionMask) -> Result<Blob>,
         footer: &ArrowReaderMetadata,
         group: usize,
@@ -117,7 +117,7 @@ impl RowGroup {
     }
 
     /// Uses the tests of `sieve` up to the first whose column the file lacks.
-    pub fn sift(&mut self, sieve: &Sieve) {
+    pub(super) fn sift(&mut self, sieve: &[Arc<dyn RowTest>]) {
         let placed = sieve.iter().map_while(|test| {
             let positions = test
                 .columns()

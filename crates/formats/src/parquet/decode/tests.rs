@@ -106,7 +106,7 @@ fn the_rows_are_those_that_the_library_wrote() {
             let column = roots.choose(random).unwrap().to_string();
             Arc::new(OneIn([column], *[2, 5, 200].choose(random).unwrap())) as _
         });
-        let sieve: Sieve = tests.collect();
+        let sieve: Vec<Arc<dyn RowTest>> = tests.collect();
         group.sift(&sieve);
         let batches: Vec<_> = group.try_collect().unwrap();
         let read = concat_batches(footer.schema(), &batches).unwrap();
