@@ -103,10 +103,9 @@ impl Verb for Check {
             if self.on_fail == OnFail::Reject {
                 step.depends_on_order(&inputs[0], "which row of a repeated key is kept");
             }
-            let is_first = step.hidden(UNIQUE);
-            let marked = step.with_firsts(&inputs[0], &keys, &[], &is_first)?;
-            rules.push((UNIQUE.to_owned(), marked.column(&is_first)));
-            marked
+            let (numbered, is_first) = step.with_firsts(&inputs[0], &keys, &[])?;
+            rules.push((UNIQUE.to_owned(), is_first));
+            numbered
         };
         let verdicts = Verdicts::new(step, &input, rules);
         step.count_input_at(&verdicts.edge);

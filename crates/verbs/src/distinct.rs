@@ -54,7 +54,8 @@ impl Verb for Distinct {
             input.clone()
         };
         let (input, within) = step.sort_keys(&self.order_by, &input);
-        let firsts = step.firsts(&input, &keys, &within)?;
+        let (numbered, is_first) = step.with_firsts(&input, &keys, &within)?;
+        let firsts = step.filter(&numbered, is_first);
         Ok(if self.keep_order {
             firsts
         } else {

@@ -291,11 +291,12 @@ impl Lookup {
         within: &[SortKey],
         is_first: &str,
     ) -> Result<Edge, Error> {
-        let marked = step.with_firsts(input, groups, within, is_first)?;
-        Ok(match self.pick {
-            Pick::Only => marked,
-            _ => step.filter(&marked, marked.column(is_first)),
-        })
+        let (numbered, condition) = step.with_firsts(input, groups, within)?;
+        let kept = match self.pick {
+            Pick::Only => numbered,
+            _ => step.filter(&numbered, condition.clone()),
+        };
+        Ok(step.extend(&kept, vec![(is_first.to_owned(), condition)]))
     }
 
     /// The keys by which the match that counts sorts first.

@@ -61,42 +61,25 @@ impl StepPlanner<'_, '_> {
         within: &[SortKey],
         column: &str,
     ) -> Result<Edge> {
-        let (numbered, number) = self.with_places(input, groups, within)?;
+        let number = self.hidden("its place in its group");
+        let calls = vec![(number.clone(), row_number())];
+        let numbered = self.windowed(input, groups, within, calls)?;
         let number = numbered.column(&number).cast(&DataType::Int64);
         Ok(self.extend(&numbered, vec![(column.to_owned(), number)]))
     }
 
-    /// The first row of each of the `groups`, in the order of `within`.
-    pub fn firsts(&mut self, input: &Edge, groups: &[String], within: &[SortKey]) -> Result<Edge> {
-        let place = self.hidden("its place in its group");
-        let numbered = self.numbered_within(input, groups, within, &place)?;
-        let is_first = Expression::reference(&place).eq(lit(1_i64));
-        Ok(self.filter(&numbered, Expression::new(is_first, &DataType::Boolean)))
-    }
-
-    /// Adds `column`, which is true for the first row of each of the `groups`, in the order of `within`.
+    /// The same rows, and the condition that holds for the first of each of the `groups`, in the order
+    /// of `within`.
     pub fn with_firsts(
         &mut self,
         input: &Edge,
         groups: &[String],
         within: &[SortKey],
-        column: &str,
-    ) -> Result<Edge> {
-        let (numbered, number) = self.with_places(input, groups, within)?;
-        let is_first = Expression::reference(&number).eq(lit(1_u64));
-        let is_first = Expression::new(is_first, &DataType::Boolean);
-        Ok(self.extend(&numbered, vec![(column.to_owned(), is_first)]))
-    }
-
-    fn with_places(
-        &mut self,
-        input: &Edge,
-        groups: &[String],
-        within: &[SortKey],
-    ) -> Result<(Edge, String)> {
-        let number = self.hidden("its place in its group");
-        let calls = vec![(number.clone(), row_number())];
-        Ok((self.windowed(input, groups, within, calls)?, number))
+    ) -> Result<(Edge, Expression)> {
+        let place = self.hidden("its place in its group");
+        let numbered = self.numbered_within(input, groups, within, &place)?;
+        let is_first = Expression::reference(&place).eq(lit(1_i64));
+        Ok((numbered, Expression::new(is_first, &DataType::Boolean)))
     }
 
     /// Each of the `groups` in one copy. On one machine that is the only copy, unless the user has
