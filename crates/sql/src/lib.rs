@@ -28,7 +28,7 @@ mod settings;
 mod syntax;
 mod typing;
 
-pub use aggregates::{finished_sums, running_sum_type};
+pub use aggregates::{Pick, finished_sums, running_sum_type};
 pub use calls::{bare, depends_on_order, keeps_every_value, lacks_order, only_where, varies};
 pub use catalog::function_reference;
 pub use compiler::{Compiler, Scope};

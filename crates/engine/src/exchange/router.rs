@@ -43,6 +43,13 @@ impl Router {
         }
     }
 
+    pub fn splits_batches(&self) -> bool {
+        !matches!(
+            self.routing,
+            Routing::Gather | Routing::Only(_) | Routing::Broadcast
+        )
+    }
+
     /// The parts that are not empty, each with its receiver. Rows keep their order.
     pub fn route(&mut self, input: RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
         let batch = self.conformer.conform(&input)?;

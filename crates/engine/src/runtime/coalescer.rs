@@ -6,6 +6,8 @@ use anabranch_core::batches::concat;
 use anabranch_core::memory::{bytes_kept_by, bytes_of, compact};
 use arrow::array::RecordBatch;
 
+/// A batch that is cut into more parts than this gives slivers.
+pub(super) const PARTS_PER_BATCH: usize = 8;
 /// So many bytes make a batch, however few its rows.
 const BATCH_BYTES: usize = 512 << 10;
 /// Each sliver keeps the text of its whole batch alive. Beyond so much, its own is copied.
@@ -30,7 +32,7 @@ impl BatchCoalescer {
 
     /// Takes the next batch, and returns those that are ready, in order.
     pub fn add(&mut self, mut batch: RecordBatch) -> Result<Vec<RecordBatch>> {
-        if batch.num_rows() >= self.batch_rows / 8 {
+        if batch.num_rows() >= self.batch_rows / PARTS_PER_BATCH {
             return Ok(self.take()?.into_iter().chain([batch]).collect());
         }
         if self.kept_bytes + bytes_kept_by(&batch) > MAX_KEPT_BYTES {

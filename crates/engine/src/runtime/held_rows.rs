@@ -10,10 +10,13 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
 use super::input::Feed;
-use super::output::{Action, Branch, OnFailure, Outlet};
+use super::outlets::Outlet;
+use super::output::{Action, Branch, OnFailure};
 use super::queues::Queues;
 use super::{Batches, Held, Input, Output, Task};
 use crate::operators::StreamOperator;
+use crate::operators::sort::Sort;
+use crate::plan::SortKey;
 
 #[derive(Clone, Default)]
 pub(crate) struct HeldRows(Arc<Vec<Held>>);
@@ -28,7 +31,7 @@ impl Collector {
     pub fn new(task: &Task, schema: &SchemaRef) -> Self {
         let store = &task.run.store;
         let rows = Arc::default();
-        let keep = Action::Send(None, vec![Outlet::Store(store.clone(), Arc::clone(&rows))]);
+        let keep = Action::Send(Outlet::Store(store.clone(), Arc::clone(&rows)));
         let step = task.step.clone();
         let branch = Branch::new(0, step, schema.clone(), keep, None, OnFailure::FailsRun);
         let ticket = Queues::new(store.clone(), 0).add_task();
@@ -69,8 +72,26 @@ impl HeldRows {
         Ok(made.into_rows())
     }
 
+    /// The same rows by `keys`. Ties keep their order.
+    pub async fn sorted(self, task: &Task, schema: &SchemaRef, keys: Vec<SortKey>) -> Result<Self> {
+        if keys.is_empty() {
+            return Ok(self);
+        }
+        let task = Task {
+            rows_wanted: None,
+            ..task.clone()
+        };
+        let inputs = vec![self.input(schema)];
+        drop(self);
+        Self::made_by(&task, &Sort::by(keys), inputs, schema).await
+    }
+
     pub fn batches(&self, schema: &SchemaRef) -> Batches {
-        let held = self.0.clone();
+        self.clone().into_batches(schema)
+    }
+
+    pub fn into_batches(self, schema: &SchemaRef) -> Batches {
+        let held = self.0;
         let mut conformer = Conformer::new(schema.clone());
         stream::iter(0..held.len())
             .map(move |index| conformer.conform(&held[index].batch()?))

@@ -14,6 +14,7 @@ mod coalescer;
 mod held_rows;
 mod input;
 mod metrics;
+mod outlets;
 mod output;
 mod queues;
 mod share;

@@ -12,13 +12,10 @@ use anabranch_sql::with_one_nan;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use futures::{Stream, TryStreamExt};
-use parking_lot::Mutex;
 
 use super::metrics::Counter;
-use super::queues::{Sender, Ticket};
-use super::streams::StreamWriter;
-use super::{Held, Store};
-use crate::exchange::Router;
+use super::outlets::{Dispatcher, Outlet};
+use super::queues::Ticket;
 use crate::operators::Transform;
 
 /// A batch of wide rows is cut so that it has about this many bytes, also after its row operators.
@@ -63,34 +60,8 @@ pub(super) enum OnFailure {
 
 pub(super) enum Action {
     Transform(Transform, Arc<Counter>),
-    /// To the outlet that the router picks, or to the only one.
-    Send(Option<Box<Router>>, Vec<Outlet>),
-}
-
-/// The way to one receiver.
-pub(super) enum Outlet {
-    Queue(Sender),
-    Stream(StreamWriter),
-    Store(Arc<Store>, Arc<Mutex<Vec<Held>>>),
-}
-
-impl Outlet {
-    async fn send(&mut self, batch: RecordBatch, ticket: &Ticket) -> Result<()> {
-        match self {
-            Self::Queue(sender) => sender.send(batch, ticket).await,
-            Self::Stream(writer) => writer.write(&batch),
-            Self::Store(store, all) => store.hold(batch).map(|held| all.lock().push(held)),
-        }
-    }
-
-    fn close(self) -> Result<()> {
-        match self {
-            Self::Queue(sender) => sender.close(),
-            Self::Stream(writer) => writer.close()?,
-            Self::Store(..) => {}
-        }
-        Ok(())
-    }
+    Send(Outlet),
+    Route(Box<Dispatcher>),
 }
 
 impl Branch {
@@ -152,12 +123,8 @@ impl Branch {
                 counter.count_out(batch.num_rows());
                 return Ok(Some(batch).filter(|batch| batch.num_rows() > 0));
             }
-            Action::Send(Some(router), outlets) => {
-                for (receiver, batch) in router.route(batch)? {
-                    outlets[receiver].send(batch, ticket).await?;
-                }
-            }
-            Action::Send(None, outlets) => outlets[0].send(batch, ticket).await?,
+            Action::Send(outlet) => outlet.send(batch, ticket).await?,
+            Action::Route(dispatcher) => dispatcher.send(batch, ticket).await?,
         }
         Ok(None)
     }
@@ -253,11 +220,14 @@ impl Output {
 
     /// Tells the readers that they have all rows. A task that fails never does, so nothing mistakes
     /// a part for the whole.
-    pub(super) fn finish(self) -> Result<()> {
+    pub(super) async fn finish(self) -> Result<()> {
         for branch in self.branches {
-            if let Action::Send(_, outlets) = branch.action {
-                outlets.into_iter().try_for_each(Outlet::close)?;
-            }
+            let closed = match branch.action {
+                Action::Transform(..) => Ok(()),
+                Action::Send(outlet) => outlet.close(),
+                Action::Route(dispatcher) => dispatcher.close(&self.ticket).await,
+            };
+            closed.map_err(|error| error.in_step(&branch.step))?;
         }
         self.ticket.finish();
         Ok(())

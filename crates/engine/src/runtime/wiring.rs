@@ -11,7 +11,8 @@ use itertools::Itertools;
 
 use super::coalescer::BatchCoalescer;
 use super::input::Feed;
-use super::output::{Action, Branch, OnFailure, Outlet};
+use super::outlets::{Dispatcher, Outlet};
+use super::output::{Action, Branch, OnFailure};
 use super::queues::{Queues, Ticket};
 use super::sifting::sieves;
 use super::{Input, Output, Run, Share, Siblings, StreamId, Streams, Task};
@@ -99,9 +100,8 @@ pub(super) fn tasks(plan: &Plan, run: &Arc<Run>) -> Result<Vec<BoxFuture<'static
                         (_, Some(operator)) => operator.run(&task, inputs, &mut output).await,
                         _ => receive(&task, inputs, &mut output).await,
                     };
-                    result
-                        .and_then(|()| output.finish())
-                        .map_err(|error| error.in_step(&task.step))
+                    result.map_err(|error| error.in_step(&task.step))?;
+                    output.finish().await
                 }
                 .boxed(),
             );
@@ -240,7 +240,7 @@ impl<'a> Wiring<'a> {
             let schema = &instance.inputs[position].1;
             let node = &self.plan.nodes[instance.node];
             let task = self.task(index, copy);
-            let outlets = self.outlets(port, copy)?;
+            let mut outlets = self.outlets(port, copy)?;
             let action = match &node.work {
                 Work::Rows(operator) => {
                     pending.extend(
@@ -267,9 +267,10 @@ impl<'a> Wiring<'a> {
                         instance.output.clone(),
                         sample,
                     );
-                    Action::Send(Some(Box::new(router)), outlets)
+                    let batch_rows = self.run.settings.batch_rows;
+                    Action::Route(Box::new(Dispatcher::new(router, outlets, batch_rows)))
                 }
-                _ => Action::Send(None, outlets),
+                _ => Action::Send(outlets.swap_remove(0)),
             };
             // In a run, how far the lanes had got would decide whether a bad value fails it.
             let wanted = self.plan.instances[instance.inputs[position].0]

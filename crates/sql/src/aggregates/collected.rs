@@ -13,6 +13,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Expr, GroupsAccumulator, Signature};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::Pick;
 use super::adapted::{Adapted, Adapter};
 use crate::settings::props;
 
@@ -23,6 +24,8 @@ pub(crate) const ITEMS: &str = "items";
 pub(super) struct Collected {
     pub result: Expr,
     pub result_type: DataType,
+    /// Set if only some of the sorted values matter.
+    pub pick: Option<Pick>,
     pub signature: Signature,
 }
 

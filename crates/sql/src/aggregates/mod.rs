@@ -2,6 +2,7 @@
 
 mod adapted;
 mod collected;
+mod pick;
 mod sliding;
 mod sum;
 
@@ -20,6 +21,8 @@ use datafusion::logical_expr::{
 
 use collected::Collected;
 pub(crate) use collected::ITEMS;
+pub(crate) use pick::COUNT;
+pub use pick::Pick;
 use sliding::Sliding;
 pub use sum::{finished_sums, running_sum_type};
 
@@ -35,10 +38,15 @@ pub(crate) fn aggregate(name: &str) -> Option<&'static Arc<AggregateUDF>> {
 }
 
 /// The aggregate whose result is `result`, which is an expression over [`ITEMS`].
-pub(crate) fn collected(result: Expr, result_type: DataType) -> Arc<AggregateUDF> {
+pub(crate) fn collected(
+    result: Expr,
+    result_type: DataType,
+    pick: Option<Pick>,
+) -> Arc<AggregateUDF> {
     let function = Collected {
         result,
         result_type,
+        pick,
         signature: Signature::any(1, Volatility::Immutable),
     };
     Arc::new(Adapted(Arc::new(function.into())).into())

@@ -6,7 +6,7 @@ use anabranch_core::columns::schema_of;
 use anabranch_core::types::{canonical, field};
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::logical_expr::Operator::{And, Eq, Gt, Minus, Multiply};
+use datafusion::logical_expr::Operator::{And, Eq, Gt, Minus, Multiply, Plus};
 use datafusion::logical_expr::expr::{
     AggregateFunction, NullTreatment, Sort, WindowFunction, WindowFunctionParams,
 };
@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::{Entry, GroupForm, first, json};
-use crate::aggregates::{self, ITEMS};
+use crate::aggregates::{self, COUNT, ITEMS, Pick};
 use crate::typing::{Typer, as_json};
 
 pub(super) const ENTRIES: &[Entry<GroupForm>] = entries! {
@@ -285,20 +285,32 @@ fn collected(
     typer: &Typer,
     clauses: Clauses,
     value: Expr,
+    pick: Option<Pick>,
     finish: impl FnOnce(&Typer, Expr) -> Result<Expr>,
 ) -> Result<Expr> {
     let value = typer.cast(value.clone(), &canonical(&typer.type_of(&value)?))?;
     let list = DataType::new_list(typer.type_of(&value)?, true);
-    let of_list = Typer {
-        schema: Arc::new(DFSchema::try_from(schema_of([field(ITEMS, &list)]))?),
-        now: typer.now,
-    };
+    let of_list = over_column(typer, ITEMS, &list)?;
     let result = finish(&of_list, col(ITEMS))?;
     let result_type = of_list.type_of(&result)?;
-    let function = aggregates::collected(of_list.finish(result)?, result_type);
+    let function = aggregates::collected(of_list.finish(result)?, result_type, pick);
     let mut clauses = clauses.only_where(typer, value.clone().is_not_null())?;
     clauses.order_by.clear();
     typer.settle(clauses.around(function.into(), vec![value])?)
+}
+
+fn over_column(typer: &Typer, name: &str, data_type: &DataType) -> Result<Typer> {
+    Ok(Typer {
+        schema: Arc::new(DFSchema::try_from(schema_of([field(name, data_type)]))?),
+        now: typer.now,
+    })
+}
+
+/// Picks at the `position`, from 1, that follows from the number of values.
+fn pick_at(typer: &Typer, position: impl FnOnce(&Typer, Expr) -> Result<Expr>) -> Result<Pick> {
+    let of_count = over_column(typer, COUNT, &DataType::Int64)?;
+    let position = double(&of_count, &position(&of_count, col(COUNT))?)?;
+    Ok(Pick::Position(of_count.finish(position)?))
 }
 
 fn product(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
@@ -306,6 +318,7 @@ fn product(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr
         typer,
         clauses,
         double(typer, &arguments[0])?,
+        None,
         |typer, items| typer.call("array_product", vec![items]),
     )
 }
@@ -328,9 +341,18 @@ fn continuous(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<E
     if is_descending(&clauses) {
         fraction = typer.binary(lit(1_i64), Minus, fraction)?;
     }
-    collected(typer, clauses, double(typer, &number)?, |typer, items| {
-        typer.call("array_percentile", vec![items, fraction, lit("inclusive")])
-    })
+    let pick = pick_at(typer, |typer, count| {
+        let gaps = double(typer, &typer.binary(count, Minus, lit(1_i64))?)?;
+        let passed = typer.binary(double(typer, &fraction)?, Multiply, gaps)?;
+        typer.binary(lit(1.0), Plus, passed)
+    })?;
+    collected(
+        typer,
+        clauses,
+        double(typer, &number)?,
+        Some(pick),
+        |typer, items| typer.call("array_percentile", vec![items, fraction, lit("inclusive")]),
+    )
 }
 
 fn discrete(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Expr> {
@@ -339,29 +361,22 @@ fn discrete(typer: &Typer, clauses: Clauses, arguments: Vec<Expr>) -> Result<Exp
         return Err(typer.cannot_take("percentile_disc", &[value]));
     }
     check_fraction(typer, &fraction)?;
-    let direction = lit(if is_descending(&clauses) {
-        "DESC"
-    } else {
-        "ASC"
-    });
-    collected(typer, clauses, value, |typer, items| {
-        let count = typer.cast(
-            typer.call("array_length", vec![items.clone()])?,
-            &DataType::Int64,
-        )?;
-        let rank = super::call(
-            typer,
-            "ceil",
-            vec![typer.binary(count, Multiply, fraction)?],
-        )?;
-        let rank = typer.call(
-            "greatest",
-            vec![typer.cast(rank, &DataType::Int64)?, lit(1_i64)],
-        )?;
-        typer.call(
-            "array_element",
-            vec![typer.call("array_sort", vec![items, direction])?, rank],
-        )
+    let is_descending = is_descending(&clauses);
+    let position = |typer: &Typer, count: Expr| {
+        let share = typer.binary(count.clone(), Multiply, fraction.clone())?;
+        let rank = typer.cast(super::call(typer, "ceil", vec![share])?, &DataType::Int64)?;
+        let rank = typer.call("greatest", vec![rank, lit(1_i64)])?;
+        match is_descending {
+            true => typer.binary(typer.binary(count, Plus, lit(1_i64))?, Minus, rank),
+            false => Ok(rank),
+        }
+    };
+    let pick = pick_at(typer, position)?;
+    collected(typer, clauses, value, Some(pick), |typer, items| {
+        let count = typer.call("array_length", vec![items.clone()])?;
+        let position = position(typer, typer.cast(count, &DataType::Int64)?)?;
+        let sorted = typer.call("array_sort", vec![items, lit("ASC")])?;
+        typer.call("array_element", vec![sorted, position])
     })
 }
 
@@ -369,9 +384,13 @@ fn mode(typer: &Typer, clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Exp
     if is_descending(&clauses) {
         return plan_err!("mode takes no `desc`");
     }
-    collected(typer, clauses, arguments.remove(0), |typer, items| {
-        typer.call("array_mode", vec![items])
-    })
+    collected(
+        typer,
+        clauses,
+        arguments.remove(0),
+        Some(Pick::Commonest),
+        |typer, items| typer.call("array_mode", vec![items]),
+    )
 }
 
 fn string_agg(typer: &Typer, mut clauses: Clauses, mut arguments: Vec<Expr>) -> Result<Expr> {

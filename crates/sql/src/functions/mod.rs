@@ -25,6 +25,7 @@ mod text;
 mod value;
 mod zones;
 
+pub(crate) use numbers::interpolated;
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};

@@ -149,7 +149,7 @@ fn inclusive(sorted: &[f64], fraction: f64) -> Option<f64> {
 }
 
 /// The number at `position`, which counts from 1, and may lie between two.
-fn interpolated(sorted: &[f64], position: f64) -> Option<f64> {
+pub(crate) fn interpolated(sorted: &[f64], position: f64) -> Option<f64> {
     let lower = *sorted.get(position as usize - 1)?;
     let upper = *sorted.get(position.ceil() as usize - 1)?;
     Some(if lower == upper {

@@ -2,7 +2,7 @@
 //!
 //! A first stage passes a full table's states on, and starts afresh. A last stage cuts them into
 //! buckets by key, which wait in the store, and then combines each bucket on its own, or else cuts
-//! it again.
+//! it again. A bucket that has only one group is `outsized`.
 
 use anabranch_core::Result;
 use anabranch_core::batches::slices;
@@ -12,15 +12,16 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::table::Table;
-use super::{Aggregate, Stage};
+use super::{Aggregate, Stage, outsized};
 use crate::exchange::scatter;
 use crate::operators::bridge::relabel;
 use crate::operators::buckets::{BUCKETS, buckets_of};
+use crate::operators::groups::Groups;
 use crate::operators::released;
 use crate::runtime::{Batches, Held, Output, Task};
 
-/// After this many cuts, a bucket that is still too large is so because of one group.
-const MAX_CUTS: u64 = 4;
+/// Only keys with the same hash are still together after so many cuts.
+const MAX_CUTS: u64 = 16;
 /// A first stage gives up when, of at least this many rows, more than four in five have begun a
 /// group.
 const TRIAL_ROWS: usize = 100_000;
@@ -90,25 +91,38 @@ impl<'a> Bounded<'a> {
     ) -> Result<Vec<(Vec<Held>, u64)>> {
         let mut table = Table::new(&self.stage.aggregation)?;
         let mut buckets = (0..BUCKETS).map(|_| Vec::new()).collect_vec();
+        let aggregation = &self.stage.aggregation;
+        // It stops at the second key.
+        let mut cut_keys = Groups::new(&aggregation.states, &aggregation.keys)?;
+        let mut cut = |table: &mut Table| {
+            let states = table.take_states()?;
+            if cut_keys.count() < 2 {
+                cut_keys.number(&states.slice(0, states.num_rows().min(2)))?;
+            }
+            self.cut(states, cuts, &mut buckets)
+        };
+        let mut has_cut = false;
         while let Some(batch) = batches.try_next().await? {
             add(&mut table, &batch)?;
-            if cuts < MAX_CUTS && table.groups() > 1 && table.bytes() > self.room() {
-                self.cut(table.take_states()?, cuts, &mut buckets)?;
+            if cuts < MAX_CUTS && table.bytes() > self.room() {
+                cut(&mut table)?;
+                has_cut = true;
             } else if table.bytes() > self.task.run.ceiling() {
-                return Err(out_of_memory("the values of one group do not fit in memory").into());
+                return Err(out_of_memory("the groups of one hash do not fit in memory").into());
             }
         }
-        if buckets.iter().all(Vec::is_empty) {
-            self.push(table.into_results(&self.stage.output)?, output)
-                .await?;
-        } else {
-            self.cut(table.take_states()?, cuts, &mut buckets)?;
+        if has_cut {
+            cut(&mut table)?;
+            buckets.retain(|bucket| !bucket.is_empty());
+            if cut_keys.count() > 1 {
+                return Ok(buckets.into_iter().map(|it| (it, cuts + 1)).collect());
+            }
+            let states = buckets.into_iter().flatten().collect();
+            table = outsized::table(aggregation, self.task, states).await?;
         }
-        Ok(buckets
-            .into_iter()
-            .filter(|bucket| !bucket.is_empty())
-            .map(|bucket| (bucket, cuts + 1))
-            .collect())
+        self.push(table.into_results(&self.stage.output)?, output)
+            .await?;
+        Ok(Vec::new())
     }
 
     /// A table takes up to twice its size while it grows, or is given out.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_core::batches::true_rows;
 use anabranch_core::columns::cast;
 use anabranch_core::{Error, Result};
-use anabranch_sql::Expression;
+use anabranch_sql::{Expression, Pick};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::compute::binary;
@@ -24,6 +24,7 @@ pub(super) struct Call {
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
     pub method: Method,
+    pub pick: Option<Pick>,
     pub result: DataType,
 }
 
@@ -69,6 +70,7 @@ impl Call {
             arguments,
             filter: params.filter.as_deref().map(bind).transpose()?,
             method,
+            pick: Pick::of(&written.func),
             result,
         })
     }

@@ -1,6 +1,7 @@
 //! Groups rows, in one stage or in two with an exchange between them.
 //!
-//! A `table` holds one copy's groups, and `bounded` keeps it within the memory limit. A `call` is
+//! A `table` holds one copy's groups, and `bounded` keeps it within the memory limit, even
+//! where one group is `outsized`. A `call` is
 //! worked out by `folds` if it counts, adds or picks an extreme, by `ordered` if its order matters,
 //! and otherwise by DataFusion's accumulator. No call is `distinct` here: the planner has made that
 //! a grouping of its own.
@@ -9,6 +10,7 @@ mod bounded;
 mod call;
 mod folds;
 mod ordered;
+mod outsized;
 mod table;
 
 use std::sync::Arc;

@@ -14,7 +14,8 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::{Bound, inverse, streamed};
+use super::both_ways::Recipes;
+use super::{Bound, inverse};
 use crate::operators::buckets::buckets_of;
 use crate::operators::groups::Members;
 use crate::runtime::{Held, Task};
@@ -58,14 +59,12 @@ pub(super) fn results<'a>(
         let bytes = work_bytes(&rows);
         let for_memory = bytes.div_ceil(thread_bytes(task) / 2);
         let buckets = for_memory.max(count(&rows) / BUCKET_ROWS).min(MAX_BUCKETS);
-        let can_stream = bound
-            .calls
-            .iter()
-            .all(|call| call.library.uses_bounded_memory());
         if buckets > 1 && cuts < MAX_CUTS && !bound.window.groups.is_empty() {
             in_buckets(bound, task, rows, cuts, buckets).await
-        } else if bytes > task.run.working_memory && can_stream {
-            streamed::results(bound, task, rows).await
+        } else if bytes > task.run.working_memory
+            && let Some(recipes) = Recipes::of(bound)
+        {
+            recipes.results(bound, task, rows).await
         } else if bytes > task.run.ceiling() {
             Err(out_of_memory("the rows of one window partition do not fit in memory").into())
         } else {

@@ -33,7 +33,7 @@ use super::sliding::Sliding;
 const NO_ROW: u32 = u32::MAX;
 
 pub(super) struct Call {
-    written: WindowFunction,
+    pub written: WindowFunction,
     pub library: Arc<dyn WindowExpr>,
     value: Option<Arc<dyn PhysicalExpr>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -68,6 +68,11 @@ impl Call {
             written: (**written).clone(),
             library,
         })
+    }
+
+    /// Whether DataFusion can work it out without holding a partition.
+    pub fn can_stream(&self) -> bool {
+        self.library.uses_bounded_memory()
     }
 
     pub fn results(&self, partitions: &Partitions<'_>) -> Result<ArrayRef> {
@@ -128,7 +133,7 @@ impl Call {
     }
 
     /// Its last constant count, which is the first argument of `ntile` and otherwise the second.
-    fn count(&self) -> Option<i64> {
+    pub fn count(&self) -> Option<i64> {
         let arguments = &self.written.params.args;
         match arguments.get(1).or(arguments.first())?.as_literal()? {
             ScalarValue::Int64(count) => *count,
@@ -233,7 +238,7 @@ fn nullable(mut rows: Vec<u32>) -> UInt32Array {
 }
 
 /// The part, from 1, of the row at this `place` among so many `rows`. The larger parts come first.
-fn tile(place: u64, rows: u64, tiles: u64) -> u64 {
+pub(super) fn tile(place: u64, rows: u64, tiles: u64) -> u64 {
     let size = rows / tiles;
     let in_larger = rows % tiles * (size + 1);
     match place.checked_sub(in_larger) {

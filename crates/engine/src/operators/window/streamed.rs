@@ -24,30 +24,30 @@ use itertools::Itertools;
 
 use super::call::Call;
 use super::{Bound, PARTITION, Window};
+use crate::operators::RowOperator;
 use crate::operators::bridge::{self, Feed, label};
 use crate::operators::sequence::{Number, NumberRuns};
-use crate::operators::sort::Sort;
-use crate::operators::{RowOperator, released};
 use crate::plan::SortKey;
 use crate::runtime::{Batches, Held, HeldRows, Task};
 
 const PLAIN_TEXT: DataType = DataType::LargeUtf8;
 /// Each row's place in the order in which the rows came.
-const PLACE: &str = "\0place";
+pub(super) const PLACE: &str = "\0place";
 
-/// The results for each batch of `rows`.
-pub(super) async fn results(bound: &Bound, task: &Task, rows: Vec<Held>) -> Result<Vec<Held>> {
-    let task = &Task {
-        rows_wanted: None,
-        ..task.clone()
-    };
-    let lengths = rows.iter().map(Held::rows).collect_vec();
+/// The results for `rows`, in batches of these `lengths`.
+pub(super) async fn results(
+    bound: &Bound,
+    task: &Task,
+    rows: HeldRows,
+    lengths: &[usize],
+) -> Result<Vec<Held>> {
     let placed = bound.with_field(PLACE, &DataType::Int64);
     let mut number = Number {
         column: PLACE.to_owned(),
     }
     .start(task, &bound.read, &placed)?;
-    let rows = released(rows).map(move |batch| number(batch?)).boxed();
+    let rows = rows.into_batches(&bound.read);
+    let rows = rows.map(move |batch| number(batch?)).boxed();
     let window = &bound.window;
     let keys = window.groups.iter().map(SortKey::ascending);
     let rows = sorted(
@@ -65,7 +65,7 @@ pub(super) async fn results(bound: &Bound, task: &Task, rows: Vec<Held>) -> Resu
 
     let mut held = Vec::new();
     let mut rest = RecordBatch::new_empty(with_place.clone());
-    for length in lengths {
+    for &length in lengths {
         while rest.num_rows() < length {
             let next = results.try_next().await?;
             let next = next.ok_or_else(|| Error::Bug("a window has too few results".to_owned()))?;
@@ -89,14 +89,7 @@ async fn sorted(
     keys: Vec<SortKey>,
 ) -> Result<Batches> {
     let rows = HeldRows::of(task, rows).await?;
-    if keys.is_empty() {
-        return Ok(rows.batches(schema));
-    }
-    let inputs = vec![rows.input(schema)];
-    drop(rows);
-    Ok(HeldRows::made_by(task, &Sort::by(keys), inputs, schema)
-        .await?
-        .batches(schema))
+    Ok(rows.sorted(task, schema, keys).await?.into_batches(schema))
 }
 
 /// The place and the results of each of the sorted `rows`, under the schema `results`.
