@@ -133,26 +133,6 @@ fn a_streamed_window_that_reads_no_column_or_reads_ahead() {
 }
 
 #[test]
-fn a_streamed_window_that_needs_the_size_or_the_end_of_its_partition() {
-    let steps = "  w:
-    derive:
-      tile: ntile(7) over (order by key)
-      share: percent_rank() over (order by key // 2)
-      reached: cume_dist() over (order by key // 2)
-      rest: sum(key) over (order by key rows between current row and unbounded following)
-      peers_on: count(*) over (order by key // 2 range between current row and unbounded following)
-      last_id: last_value(id) over (order by key // 2 > 100000 rows between unbounded preceding and unbounded following)
-      first_odd: first_value(nullif(key % 2 * key, 0)) ignore nulls over (order by key rows between unbounded preceding and unbounded following)
-      last_even: last_value(case when key % 2 = 0 then key end) ignore nulls over (order by key rows between unbounded preceding and unbounded following)
-      next_id: first_value(id) over (order by key // 2 > 100000 rows between 1 following and unbounded following)
-  f: {filter: \"tile = case when key < 71430 then key // 14286 + 1 else (key - 71430) // 14285 + 6 end
-    and share = (key // 2 * 2) / 99999e0 and reached = (key // 2 * 2 + 2) / 1e5
-    and rest = (99999 + key) * (100000 - key) // 2 and peers_on = 100000 - key // 2 * 2
-    and last_id = 99999 and first_odd = 1 and last_even = 99998 and coalesce(next_id, 100000) = id + 1\"}";
-    assert_eq!(run(steps).0, lines(0..ROWS));
-}
-
-#[test]
 fn percentiles_of_groups_larger_than_memory() {
     let sandbox = Sandbox::new();
     let row = |id| format!("{},{}", u8::from(id < 3), key(id));

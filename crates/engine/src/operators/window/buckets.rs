@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::both_ways::Recipes;
+use super::oversized::Recipes;
 use super::{Bound, inverse};
 use crate::operators::buckets::buckets_of;
 use crate::operators::groups::Members;

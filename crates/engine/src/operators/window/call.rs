@@ -11,7 +11,7 @@ use anabranch_core::columns::cast;
 use anabranch_core::{Error, Result};
 use anabranch_sql::{Expression, with_even_keys};
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt32Array, UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, RecordBatch, UInt32Array, UInt64Array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::zip::zip;
@@ -70,11 +70,6 @@ impl Call {
         })
     }
 
-    /// Whether DataFusion can work it out without holding a partition.
-    pub fn can_stream(&self) -> bool {
-        self.library.uses_bounded_memory()
-    }
-
     pub fn results(&self, partitions: &Partitions<'_>) -> Result<ArrayRef> {
         if let Some(results) = self.own_results(partitions)? {
             return cast(&results, &self.result);
@@ -98,7 +93,7 @@ impl Call {
         let rows = &partitions.rows;
         let evaluate = |it: &Arc<dyn PhysicalExpr>| it.evaluate(rows)?.into_array(rows.num_rows());
         let values = evaluate(value)?;
-        match (function, self.count()) {
+        match (function, count_of(&self.written)) {
             ("lag", Some(count)) => {
                 return self.shifted(partitions, &values, count.saturating_neg());
             }
@@ -109,7 +104,7 @@ impl Call {
         let Some(frames) = frames.filter(|_| !self.written.params.distinct) else {
             return Ok(None);
         };
-        let place = match (function, self.count()) {
+        let place = match (function, count_of(&self.written)) {
             ("first_value", _) => 1,
             ("last_value", _) => -1,
             ("nth_value", Some(place)) => place,
@@ -132,18 +127,22 @@ impl Call {
         Ok(Some(take(&values, &nullable(rows.collect()), None)?))
     }
 
-    /// Its last constant count, which is the first argument of `ntile` and otherwise the second.
-    pub fn count(&self) -> Option<i64> {
-        let arguments = &self.written.params.args;
-        match arguments.get(1).or(arguments.first())?.as_literal()? {
-            ScalarValue::Int64(count) => *count,
-            _ => None,
-        }
+    /// Which of `rows` count, if it skips nulls and there are some.
+    pub fn skipped_rows(&self, rows: &RecordBatch) -> Result<Option<NullBuffer>> {
+        let values = self
+            .value
+            .as_ref()
+            .map(|it| it.evaluate(rows)?.into_array(rows.num_rows()));
+        Ok(values.transpose()?.and_then(|values| self.skipped(&values)))
+    }
+
+    fn skipped(&self, values: &ArrayRef) -> Option<NullBuffer> {
+        let skips_nulls = self.written.params.null_treatment == Some(NullTreatment::IgnoreNulls);
+        values.logical_nulls().filter(|_| skips_nulls)
     }
 
     fn counted(&self, values: &ArrayRef) -> Counted {
-        let skips_nulls = self.written.params.null_treatment == Some(NullTreatment::IgnoreNulls);
-        let Some(nulls) = values.logical_nulls().filter(|_| skips_nulls) else {
+        let Some(nulls) = self.skipped(values) else {
             return Counted::All;
         };
         let counts = nulls.iter().scan(0, |count, is_valid| {
@@ -159,27 +158,34 @@ impl Call {
     fn ranks(&self, partitions: &Partitions<'_>) -> Result<Option<ArrayRef>> {
         let whole = |ranks: Vec<u64>| Arc::new(UInt64Array::from(ranks)) as ArrayRef;
         let shares = |shares: Vec<f64>| Arc::new(Float64Array::from(shares)) as ArrayRef;
-        Ok(Some(match (self.written.fun.name(), self.count()) {
-            ("row_number", _) => whole(partitions.map(|row, span| u64::from(row - span.start) + 1)),
-            ("rank", _) => whole(
-                partitions.map_peers(|peers, span, _| u64::from(peers.start - span.start) + 1)?,
-            ),
-            ("dense_rank", _) => whole(partitions.map_peers(|_, _, before| u64::from(before) + 1)?),
-            ("percent_rank", _) => shares(partitions.map_peers(|peers, span, _| {
-                f64::from(peers.start - span.start) / (span.len() - 1).max(1) as f64
-            })?),
-            ("cume_dist", _) => shares(partitions.map_peers(|peers, span, _| {
-                f64::from(peers.end - span.start) / span.len() as f64
-            })?),
-            ("ntile", Some(tiles @ 1..)) => whole(partitions.map(|row, span| {
-                tile(
-                    (row - span.start).into(),
-                    span.len() as u64,
-                    tiles.unsigned_abs(),
-                )
-            })),
-            _ => return Ok(None),
-        }))
+        Ok(Some(
+            match (self.written.fun.name(), count_of(&self.written)) {
+                ("row_number", _) => {
+                    whole(partitions.map(|row, span| u64::from(row - span.start) + 1))
+                }
+                ("rank", _) => whole(
+                    partitions
+                        .map_peers(|peers, span, _| u64::from(peers.start - span.start) + 1)?,
+                ),
+                ("dense_rank", _) => {
+                    whole(partitions.map_peers(|_, _, before| u64::from(before) + 1)?)
+                }
+                ("percent_rank", _) => shares(partitions.map_peers(|peers, span, _| {
+                    f64::from(peers.start - span.start) / (span.len() - 1).max(1) as f64
+                })?),
+                ("cume_dist", _) => shares(partitions.map_peers(|peers, span, _| {
+                    f64::from(peers.end - span.start) / span.len() as f64
+                })?),
+                ("ntile", Some(tiles @ 1..)) => whole(partitions.map(|row, span| {
+                    tile(
+                        (row - span.start).into(),
+                        span.len() as u64,
+                        tiles.unsigned_abs(),
+                    )
+                })),
+                _ => return Ok(None),
+            },
+        ))
     }
 
     /// The value so many `rows` later, or else the call's default.
@@ -227,6 +233,15 @@ impl Counted {
                 .map(|at| valid[at as usize]),
         };
         found.unwrap_or(NO_ROW)
+    }
+}
+
+/// A call's last constant count, which is the first argument of `ntile` and otherwise the second.
+pub(super) fn count_of(call: &WindowFunction) -> Option<i64> {
+    let arguments = &call.params.args;
+    match arguments.get(1).or(arguments.first())?.as_literal()? {
+        ScalarValue::Int64(count) => *count,
+        _ => None,
     }
 }
 

@@ -7,17 +7,16 @@
 //!
 //! `buckets` of whole partitions are worked on side by side, and each fits in the cache. Within one,
 //! each `call` gives a column from the `frames` of its rows. A partition too large for the memory is
-//! sorted on disk, and `streamed`, if need be `both_ways`. Rows that need only `counting` do not wait while their keys fit.
+//! `oversized`, and is sorted on disk. Rows that need only `counting` do not wait while their keys fit.
 //! Where only the first ranks are wanted, a `contest` drops most rows as they come.
 
-mod both_ways;
 mod buckets;
 mod call;
 mod contest;
 mod counting;
 mod frames;
+mod oversized;
 mod sliding;
-mod streamed;
 
 use std::sync::Arc;
 

@@ -1,7 +1,12 @@
-//! Works out the calls that look to the end of a partition which does not fit in memory.
+//! Works out partitions that do not fit in memory.
 //!
-//! Each is made of calls that can be `streamed`, some forwards and some backwards. For example, a row's
-//! numbers from both ends give the size of its partition, and so its `ntile`.
+//! Each call is made of parts that need only earlier rows, or only later ones, and so can be streamed in a
+//! `pass` forwards or backwards. For example, a row's numbers from both ends give the size of its
+//! partition, and so its `ntile`.
+
+mod carried;
+mod library;
+mod pass;
 
 use std::sync::Arc;
 
@@ -12,6 +17,7 @@ use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::UInt64Type;
 use datafusion::common::ScalarValue;
+use datafusion::functions_window::lead_lag::lag_udwf;
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
 use datafusion::functions_window::rank::rank_udwf;
 use datafusion::functions_window::row_number::row_number_udwf;
@@ -19,17 +25,28 @@ use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
     Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, WindowUDF,
 };
+use indexmap::IndexMap;
 use itertools::{Itertools, izip};
 
-use super::call::{Call, tile};
-use super::{Bound, Window, streamed};
+use self::pass::Pass;
+use super::call::{Call, count_of, tile};
+use super::{Bound, PARTITION, Window};
 use crate::plan::SortKey;
 use crate::runtime::{Held, HeldRows, Task};
 
-/// How each call of a window is streamed.
-pub(super) struct Recipes(Vec<Recipe>);
+/// Each row's place in the order in which the rows came.
+const PLACE: &str = "\0place";
+/// The number of each row's stretch of peers.
+const PEERS: &str = "\0peers";
 
-/// The calls have the order of the window. A backward one is turned around later.
+/// How the calls of a window are streamed.
+pub(super) struct Recipes {
+    passes: IndexMap<Pass, Vec<WindowFunction>>,
+    /// For each call, the pass of each of its parts and the part's place there.
+    calls: Vec<(Vec<[usize; 2]>, Finish)>,
+}
+
+/// The parts have the order of the window. A backward one is turned around later.
 struct Recipe {
     forward: Vec<WindowFunction>,
     backward: Vec<WindowFunction>,
@@ -50,60 +67,82 @@ enum Finish {
 impl Recipes {
     /// `None` if a call needs all of its partition at once.
     pub fn of(bound: &Bound) -> Option<Self> {
-        let recipes = bound.calls.iter().map(Recipe::of);
-        recipes.collect::<Option<_>>().map(Self)
+        let mut passes: IndexMap<_, Vec<_>> = IndexMap::new();
+        let mut calls = Vec::new();
+        for call in &bound.calls {
+            let recipe = Recipe::of(call)?;
+            let forward = recipe.forward.into_iter().map(|part| in_pass(part, false));
+            let backward = recipe
+                .backward
+                .iter()
+                .map(|part| in_pass(turned(part), true));
+            let places = forward.chain(backward).map(|(pass, part)| {
+                let entry = passes.entry(pass);
+                let index = entry.index();
+                let parts = entry.or_default();
+                parts.push(part);
+                [index, parts.len() - 1]
+            });
+            calls.push((places.collect(), recipe.finish));
+        }
+        Some(Self { passes, calls })
     }
 
     /// The results for each batch of `rows`.
     pub async fn results(self, bound: &Bound, task: &Task, rows: Vec<Held>) -> Result<Vec<Held>> {
         let lengths = rows.iter().map(Held::rows).collect_vec();
-        let rows = HeldRows::from(rows);
-        let window = &bound.window;
-        if bound.calls.iter().all(Call::can_stream) {
-            return streamed::results(bound, task, rows, &lengths).await;
-        }
-        let forward = self.0.iter().flat_map(|it| it.forward.iter().cloned());
-        let forward = with_calls(window, forward).bind(&bound.read)?;
-        let backward = self.0.iter().flat_map(|it| it.backward.iter().map(turned));
-        let backward = with_calls(&reversed(window), backward).bind(&bound.read)?;
-        let mut passes = Vec::new();
-        for pass in [forward, backward] {
-            let results = match pass.calls.is_empty() {
-                true => Vec::new(),
-                false => streamed::results(&pass, task, rows.clone(), &lengths).await?,
+        let shared = std::iter::repeat_n(HeldRows::from(rows), self.passes.len());
+        let mut results = Vec::new();
+        for ((pass, parts), rows) in self.passes.into_iter().zip(shared) {
+            let window = match pass.is_backward {
+                true => with_calls(&reversed(&bound.window), parts),
+                false => with_calls(&bound.window, parts),
             };
-            passes.push(results.into_iter());
+            let own = Arc::new(window.bind(&bound.read)?);
+            results.push(
+                pass::results(&own, pass, task, rows, &lengths)
+                    .await?
+                    .into_iter(),
+            );
         }
-        drop(rows);
         let finished = lengths.into_iter().map(|length| {
-            let parts = passes
-                .iter_mut()
-                .map(|pass| pass.next().map(Held::into_batch));
-            let parts: Vec<_> = parts.map(Option::transpose).try_collect()?;
-            task.run.store.hold(self.finished(bound, &parts, length)?)
+            let of_passes = results.iter_mut().filter_map(Iterator::next);
+            let of_passes: Vec<RecordBatch> = of_passes.map(Held::into_batch).try_collect()?;
+            let columns = self
+                .calls
+                .iter()
+                .zip(&bound.calls)
+                .map(|((places, finish), call)| {
+                    let parts = places.iter().map(|&[pass, at]| of_passes[pass].column(at));
+                    cast(&finish.apply(&parts.collect_vec())?, &call.result)
+                });
+            task.run
+                .store
+                .hold(batch_of(&bound.results, columns.try_collect()?, length)?)
         });
         finished.collect()
     }
+}
 
-    /// `parts` has the results of each pass, if there was one.
-    fn finished(
-        &self,
-        bound: &Bound,
-        parts: &[Option<RecordBatch>],
-        rows: usize,
-    ) -> Result<RecordBatch> {
-        let [mut forward, mut backward] =
-            [0, 1].map(|pass| parts[pass].iter().flat_map(RecordBatch::columns));
-        let columns = self.0.iter().zip(&bound.calls).map(|(recipe, call)| {
-            let forward = forward.by_ref().take(recipe.forward.len());
-            let backward = backward.by_ref().take(recipe.backward.len());
-            let results = recipe
-                .finish
-                .apply(&forward.chain(backward).collect_vec())?;
-            cast(&results, &call.result)
-        });
-        batch_of(&bound.results, columns.try_collect()?, rows)
+/// The pass for a `part`, and the part as that runs it. DataFusion would hold all of a row's peers, so a
+/// frame that ends with those ends with the row itself.
+fn in_pass(mut part: WindowFunction, is_backward: bool) -> (Pass, WindowFunction) {
+    let has_frame = part.fun.name().ends_with("_value")
+        || matches!(part.fun, WindowFunctionDefinition::AggregateUDF(_));
+    let frame = &part.params.window_frame;
+    let ends_with_peers = has_frame
+        && frame.units != WindowFrameUnits::Rows
+        && frame.start_bound.is_unbounded()
+        && frame.end_bound == WindowFrameBound::CurrentRow;
+    if ends_with_peers {
+        [part, _] = halves(&part);
     }
+    let pass = Pass {
+        is_backward,
+        is_carried: carried::reach(&part).is_some(),
+        ends_with_peers,
+    };
+    (pass, part)
 }
 
 impl Recipe {
@@ -116,7 +155,11 @@ impl Recipe {
                 finish,
             })
         };
-        if call.can_stream() {
+        let skips_nulls = written.params.null_treatment == Some(NullTreatment::IgnoreNulls);
+        if written.fun.name() == "lead" && skips_nulls {
+            return recipe(Vec::new(), vec![written.clone()], Finish::FirstNotNull);
+        }
+        if call.library.uses_bounded_memory() {
             return recipe(vec![written.clone()], Vec::new(), Finish::FirstNotNull);
         }
         let ranking = |function: Arc<WindowUDF>| {
@@ -131,7 +174,10 @@ impl Recipe {
         let frame = &written.params.window_frame;
         match written.fun.name() {
             "ntile" => {
-                let tiles = call.count()?.try_into().ok().filter(|tiles| *tiles > 0)?;
+                let tiles = count_of(written)?
+                    .try_into()
+                    .ok()
+                    .filter(|tiles| *tiles > 0)?;
                 recipe(vec![number()], vec![number()], Finish::Tiles(tiles))
             }
             "percent_rank" => recipe(vec![number(), rank()], vec![number()], Finish::PercentRank),
@@ -141,7 +187,6 @@ impl Recipe {
             }
             name @ ("first_value" | "last_value") if frame.start_bound.is_unbounded() => {
                 // Where nulls are skipped, the value may be on either side of the row.
-                let skips_nulls = written.params.null_treatment == Some(NullTreatment::IgnoreNulls);
                 let [before, after] = halves(written);
                 let before =
                     Vec::from_iter((skips_nulls || name == "first_value").then_some(before));
@@ -190,6 +235,12 @@ fn turned(call: &WindowFunction) -> WindowFunction {
     params.order_by = params.order_by.iter().map(|key| key.reverse()).collect();
     match call.fun.name() {
         "row_number" | "rank" => return call,
+        "lead" => {
+            return WindowFunction {
+                fun: lag_udwf().into(),
+                ..call
+            };
+        }
         "first_value" => call.fun = last_value_udwf().into(),
         "last_value" => call.fun = first_value_udwf().into(),
         _ => {}
@@ -203,7 +254,7 @@ fn reversed(window: &Window) -> Window {
         column: key.column.clone(),
         options: !key.options,
     };
-    let place = SortKey::ascending(streamed::PLACE);
+    let place = SortKey::ascending(PLACE);
     let tie_breakers = window.tie_breakers.iter().chain([&place]);
     Window {
         within: window.within.iter().map(opposite).collect(),
@@ -212,8 +263,8 @@ fn reversed(window: &Window) -> Window {
     }
 }
 
-fn with_calls(window: &Window, calls: impl Iterator<Item = WindowFunction>) -> Window {
-    let calls = calls.enumerate();
+fn with_calls(window: &Window, calls: Vec<WindowFunction>) -> Window {
+    let calls = calls.into_iter().enumerate();
     let calls = calls.map(|(at, call)| (format!("\0part {at}"), Expr::from(call)));
     Window {
         calls: calls.collect(),
