@@ -74,35 +74,40 @@ pub(crate) fn recover_locked(request: CommitRequest<'_>) -> Result<Recovered> {
     let mut finished = Vec::new();
     let is_retry = |journal: &Journal| journal.run_id == run_id && journal.pipeline == pipeline;
     let destinations = || targets.iter().map(|target| &target.destination);
+    let ours: BTreeSet<_> = destinations()
+        .filter_map(|destination| destination.key())
+        .collect();
+    let is_this_run = |Finished { journal, stale }: &Finished| {
+        is_retry(journal) && stale.is_none() && journal.targets().collect::<BTreeSet<_>>() == ours
+    };
+    let on_landing = |commit: &Finished| match is_this_run(commit) {
+        true => request.monitor.give_receipt(run_id),
+        false => Ok(()),
+    };
     for (path, home) in
         destinations().filter_map(|destination| destination.path().zip(destination.home()))
     {
-        finished.extend(settle(path, &home, &databases, publishers, is_retry)?);
+        finished.extend(settle(
+            path, &home, &databases, publishers, is_retry, on_landing,
+        )?);
     }
     for database in &databases {
         for (attempt, text) in database.journals()? {
             let journal = Journal::decode(&text)?;
             if journal.is_decided(&databases, is_retry(&journal))? {
-                finished.push(finish(journal, &databases, publishers)?);
+                finished.push(finish(journal, &databases, publishers, on_landing)?);
             } else {
                 database.remove(&attempt)?;
             }
         }
     }
-    let ours: BTreeSet<_> = destinations()
-        .filter_map(|destination| destination.key())
-        .collect();
     finished
         .iter()
         .try_fold(Recovered::Nothing, |recovered, commit| {
-            let Finished { journal, stale } = commit;
-            let is_ours = is_retry(journal);
-            if !is_ours {
+            if !is_retry(&commit.journal) {
                 commit.check_is_whole()?;
             }
-            let is_all =
-                is_ours && stale.is_none() && journal.targets().collect::<BTreeSet<_>>() == ours;
-            Ok(recovered.max(if is_all {
+            Ok(recovered.max(if is_this_run(commit) {
                 Recovered::ThisRun
             } else {
                 Recovered::Other
@@ -118,7 +123,7 @@ pub fn exclusively<T>(
 ) -> Result<T> {
     let home = home_beside(target);
     let _lock = Locks::take([home.clone()].into_iter(), &[], &Monitor::default())?;
-    settle(target, &home, &[], publishers, |_| false)?
+    settle(target, &home, &[], publishers, |_| false, |_| Ok(()))?
         .iter()
         .try_for_each(Finished::check_is_whole)?;
     work()
@@ -130,12 +135,13 @@ fn settle(
     databases: &[Arc<dyn TransactionalTarget>],
     publishers: &Publishers,
     is_retry: impl Fn(&Journal) -> bool,
+    on_landing: impl Fn(&Finished) -> Result<()> + Copy,
 ) -> Result<Vec<Finished>> {
     let mut finished = Vec::new();
     for staging in Lease::existing(home, &prefix(target))? {
         match Journal::read(&staging)? {
             Some(journal) if journal.is_decided(databases, is_retry(&journal))? => {
-                finished.push(finish(journal, databases, publishers)?)
+                finished.push(finish(journal, databases, publishers, on_landing)?)
             }
             // With the target locked, only a dead run's folder can have a journal.
             Some(_) => Lease::wait_for(&staging)?
@@ -157,9 +163,12 @@ fn finish(
     journal: Journal,
     databases: &[Arc<dyn TransactionalTarget>],
     publishers: &Publishers,
+    on_landing: impl Fn(&Finished) -> Result<()>,
 ) -> Result<Finished> {
     let claims = journal.claim(databases)?;
     let stale = journal.publish(databases, publishers, || Ok(()))?;
+    let finished = Finished { journal, stale };
+    on_landing(&finished)?;
     claims.iter().rev().try_for_each(Claim::remove)?;
-    Ok(Finished { journal, stale })
+    Ok(finished)
 }

@@ -255,6 +255,9 @@ impl<'a> Transaction<'a> {
         let stale = journal
             .publish(&databases, publishers, || monitor.check_fence())
             .map_err(unfinished)?;
+        if stale.is_none() {
+            monitor.give_receipt(run_id).map_err(unfinished)?;
+        }
         for claim in claims.iter().rev() {
             monitor
                 .check_fence()

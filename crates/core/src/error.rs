@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anabranch_pipeline::{Diagnostic, Name};
+use anabranch_pipeline::{Diagnostic, DiagnosticKind, Name};
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
@@ -52,7 +52,11 @@ impl Error {
 
     pub fn into_diagnostic(self) -> Diagnostic {
         match self {
-            Self::User(diagnostic) | Self::Unreachable(diagnostic) => diagnostic,
+            Self::User(diagnostic) => diagnostic,
+            Self::Unreachable(diagnostic) if diagnostic.kind == DiagnosticKind::Denied => {
+                diagnostic
+            }
+            Self::Unreachable(diagnostic) => diagnostic.of_kind(DiagnosticKind::Unreachable),
             Self::Step { step, cause } => Diagnostic {
                 message: format!("step `{step}`: {}", cause.message),
                 ..cause

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{BoxError, Error, Result};
 
 type Fence = dyn Fn() -> Result<(), BoxError> + Send + Sync;
+type Receipt = dyn Fn(&str) -> Result<(), BoxError> + Send + Sync;
 
 /// Lets other threads watch a job and stop it.
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Monitor {
     cancellation: CancellationToken,
     rows_read: AtomicU64,
     fence: Option<Box<Fence>>,
+    receipt: Option<Box<Receipt>>,
 }
 
 impl Monitor {
@@ -26,6 +28,36 @@ impl Monitor {
             fence: Some(Box::new(fence)),
             ..Self::default()
         }
+    }
+
+    /// Has `token` cancel the job too.
+    #[must_use]
+    pub fn under(self, token: &CancellationToken) -> Self {
+        Self {
+            cancellation: token.child_token(),
+            ..self
+        }
+    }
+
+    /// Has `receipt` called with the run's id once all of a commit has landed. Until it succeeds, the
+    /// commit stays unfinished, so that a retry of the run calls it again and does not run anew.
+    #[must_use]
+    pub fn with_receipt(
+        self,
+        receipt: impl Fn(&str) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            receipt: Some(Box::new(receipt)),
+            ..self
+        }
+    }
+
+    pub fn give_receipt(&self, run_id: &str) -> Result<()> {
+        let given = self
+            .receipt
+            .as_ref()
+            .map_or(Ok(()), |receipt| receipt(run_id));
+        given.map_err(|error| Error::user(error.to_string()))
     }
 
     /// Makes the job fail soon and change nothing, unless its commit is decided: then that is

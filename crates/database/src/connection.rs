@@ -100,6 +100,9 @@ pub(crate) trait Dialect {
         column
     }
 
+    /// A query for each table's schema and name, and the column of its primary key if that has just one.
+    fn tables_query(&self) -> &'static str;
+
     /// The most bytes in a name, which the database would otherwise cut.
     fn longest_name(&self) -> usize {
         usize::MAX

@@ -7,16 +7,21 @@
 //! commits, `target` moves the staged rows of all of that database's targets in one
 //! transaction, which also notes the run and its cursors in the `state` table.
 //!
+//! For workflows, a `script` runs statements once, and `listing` finds tables.
+//!
 //! `postgres`, `mysql` and `sqlite` are the drivers. No other module knows which one it speaks to.
 
 mod batches;
+mod bound_sql;
 mod column;
 mod connection;
 mod drivers;
+mod listing;
 mod login;
 mod mysql;
 mod postgres;
 mod read;
+mod script;
 mod sqlite;
 mod table_name;
 mod target;
@@ -25,7 +30,9 @@ mod write;
 use anabranch_engine::plan::Registry;
 
 pub use drivers::is_url;
+pub use listing::{ListedTable, tables};
 pub use postgres::postgres_opener;
+pub use script::Script;
 
 /// Lets `read` and `write` take a `database`.
 pub fn register(registry: Registry) -> Registry {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anabranch_core::{Error, Result};
-use anabranch_pipeline::Diagnostic;
+use anabranch_pipeline::{Diagnostic, DiagnosticKind};
 use percent_encoding::percent_decode_str;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -26,6 +26,9 @@ pub(crate) trait Login: Send + Sync {
 
     /// The language of its queries.
     fn grammar(&self) -> Box<dyn datafusion::sql::sqlparser::dialect::Dialect>;
+
+    /// Whether the statement of these `words`, in capitals, cannot be part of a transaction.
+    fn stands_alone(&self, words: &[String]) -> bool;
 
     fn connect(&self, stop: CancellationToken) -> Result<Box<dyn Connection>>;
 }
@@ -184,6 +187,20 @@ pub(crate) fn cannot_connect(address: &str, cause: impl Display) -> Error {
     Error::Unreachable(Diagnostic::new(format!(
         "cannot connect to {address}: {cause}"
     )))
+}
+
+/// As [`cannot_connect`], where the server has answered with this SQLSTATE.
+pub(crate) fn turned_away(address: &str, state: &str, cause: impl Display) -> Error {
+    // The classes for a wrong login, an unknown database and a lacking right.
+    let is_lasting = ["28", "3D", "42"]
+        .iter()
+        .any(|class| state.starts_with(class));
+    let refusal = cannot_connect(address, cause).into_diagnostic();
+    Error::Unreachable(if is_lasting {
+        refusal.of_kind(DiagnosticKind::Denied)
+    } else {
+        refusal
+    })
 }
 
 pub(crate) fn connection_lost(address: &str, cause: impl Display) -> Error {

@@ -32,6 +32,14 @@ impl TableName {
         Ok(Self { schema, name })
     }
 
+    /// The table called `name` in the default schema.
+    pub fn plain(name: &str) -> Self {
+        Self {
+            schema: String::new(),
+            name: name.to_owned(),
+        }
+    }
+
     /// The table called `name` in the same schema.
     pub fn sibling(&self, name: impl Into<String>) -> Self {
         Self {

@@ -24,11 +24,22 @@ impl Commands {
     ) -> Self {
         let mut arguments = format!("{} --step {}", quoted(&blueprint.file), quoted(step));
         if source.any(|text| text.contains("${") && !text.contains("${env."))
-            && blueprint.text.contains("${run_")
+            && [&*blueprint.text]
+                .into_iter()
+                .chain(blueprint.includes.texts())
+                .any(|text| text.contains("${run_"))
         {
             let [start, end] = [blueprint.run.start, blueprint.run.end]
                 .map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
             arguments += &format!(" --run-start {start} --run-end {end}");
+        }
+        if let Some(profile) = blueprint
+            .includes
+            .profile
+            .as_ref()
+            .filter(|_| blueprint.includes.has_project())
+        {
+            arguments += &format!(" --profile {}", quoted(profile));
         }
         let mut parameters = String::new();
         let mut has_masked_parameter = false;

@@ -7,39 +7,46 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 
-use granit_parser::ScalarStyle;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
-use crate::reserved::{LIST_OR_MAP, PATH_OR, SPANNED, SQL, TEMPLATE, TERM};
-use crate::yaml::{Node, Scalar, Value};
+use crate::reserved::{
+    ARGUMENT, CONNECTION, FILE_PATTERN, LIST_OR_MAP, PATH_OR, SPANNED, SQL, TEMPLATE, TERM, URL,
+};
+use crate::substitution::Usage;
+use crate::yaml::{Node, Quotes, Scalar, Value};
 use crate::{Diagnostic, DiagnosticKind, Parameters};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
 
-/// Decodes `node`, or adds at least one entry to `errors`.
-pub(crate) fn decode<T: DeserializeOwned>(
-    node: &Node,
-    params: &Parameters,
-    errors: &mut Vec<Diagnostic>,
-) -> Option<T> {
-    let skipped = RefCell::new(Vec::new());
-    let result = T::deserialize(Decoder {
-        node,
-        params,
-        skipped: &skipped,
-        file_per: None,
-    });
-    let mut found = skipped.into_inner();
-    // After a misspelt key, a missing one is the same mistake.
-    let value = result.map_err(|error| {
-        if found.is_empty() || error.kind != DiagnosticKind::MissingKey {
-            found.push(error.at(node.span));
-        }
-    });
-    let value = value.ok().filter(|_| found.is_empty());
-    errors.append(&mut found);
-    value
+impl Parameters {
+    /// Decodes `node` with these values, or adds at least one entry to `errors`.
+    pub fn decode<T: DeserializeOwned>(
+        &self,
+        node: &Node,
+        errors: &mut Vec<Diagnostic>,
+    ) -> Option<T> {
+        let skipped = RefCell::new(Vec::new());
+        let result = T::deserialize(Decoder {
+            node,
+            params: self,
+            skipped: &skipped,
+            file_per: None,
+        });
+        let mut found = skipped.into_inner();
+        // After a misspelt key, a missing one is the same mistake.
+        let value = result.map_err(|error| {
+            if found.is_empty() || error.kind != DiagnosticKind::MissingKey {
+                found.push(error.at(node.span));
+            }
+        });
+        let value = value.ok().filter(|_| found.is_empty());
+        errors.extend(found.into_iter().map(|error| match error.kind {
+            DiagnosticKind::Other => error.of_kind(DiagnosticKind::Malformed),
+            _ => error,
+        }));
+        value
+    }
 }
 
 impl de::Error for Diagnostic {
@@ -99,7 +106,10 @@ impl<'a> Decoder<'a> {
     }
 
     fn text(self, expected: &str) -> Result<String> {
-        self.placed(self.params.substitute(&self.scalar(expected)?.text, None))
+        self.placed(
+            self.params
+                .substitute(&self.scalar(expected)?.text, Usage::Text),
+        )
     }
 
     fn parse<T: std::str::FromStr>(self, expected: &str) -> Result<T> {
@@ -136,6 +146,50 @@ impl<'a> Decoder<'a> {
         )))
     }
 
+    /// The decoder of the project's connection that the scalar names, or else this one.
+    fn connection(self) -> Result<Self> {
+        let Some(connections) = &self.params.connections else {
+            return Ok(self);
+        };
+        let Ok(name) = self.text("a connection") else {
+            return Ok(self);
+        };
+        match connections.nodes.get(&name) {
+            Some(node) => Ok(Self {
+                node,
+                params: &connections.params,
+                ..self
+            }),
+            None if name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "_-".contains(c)) =>
+            {
+                let known = connections.nodes.keys().map(String::as_str);
+                Err(Diagnostic::unknown("connection", &name, known))
+            }
+            None => Ok(self),
+        }
+    }
+
+    /// Whether the scalar is just `${name}`, and that parameter is null.
+    fn is_null_parameter(self) -> bool {
+        let name = self
+            .node
+            .text()
+            .and_then(|it| it.strip_prefix("${")?.strip_suffix('}'));
+        name.is_some_and(|name| self.params.get(name).is_ok_and(|it| it.text.is_none()))
+    }
+
+    /// The path, and then the same as a glob if its own text has a wildcard.
+    fn file_pattern(self) -> Result<Vec<String>> {
+        let text = &self.scalar("a path")?.text;
+        let glob = text.contains(['*', '?', '[']).then_some(Usage::Glob);
+        let usages = [Usage::Path].into_iter().chain(glob);
+        usages
+            .map(|usage| self.params.substitute(text, usage))
+            .collect()
+    }
+
     /// The scalar as SQL, unless YAML has visibly changed what its author meant.
     fn sql(self) -> Result<&'a str> {
         if matches!(self.node.value, Value::Null)
@@ -145,12 +199,10 @@ impl<'a> Decoder<'a> {
         }
         let Scalar {
             text,
-            style,
+            quotes,
             in_flow,
         } = self.scalar("a SQL expression")?;
-        if matches!(style, ScalarStyle::SingleQuoted { .. })
-            && text.chars().all(|c| c.is_alphanumeric() || c == '_')
-        {
+        if *quotes == Quotes::Single && text.chars().all(|c| c.is_alphanumeric() || c == '_') {
             let message = format!("`'{text}'` is ambiguous: YAML strips these quotes");
             let column = if text.is_empty() {
                 String::new()
@@ -162,7 +214,7 @@ impl<'a> Decoder<'a> {
         }
         let is_cut = text.matches('(').count() != text.matches(')').count()
             || text.matches('\'').count() % 2 == 1;
-        if *in_flow && matches!(style, ScalarStyle::Plain { .. }) && is_cut {
+        if *in_flow && *quotes == Quotes::None && is_cut {
             let message =
                 format!("`{text}` is incomplete: inside [...] or {{...}}, a comma ends the value");
             return Err(Diagnostic::new(message).help(format!(
@@ -301,22 +353,11 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
             (TEMPLATE, _) => {
                 let columns = self.file_per.map(Node::texts).unwrap_or_default();
                 self.params
-                    .substitute(&self.scalar("a path")?.text, Some(&columns))
+                    .substitute(&self.scalar("a path")?.text, Usage::Target(&columns))
                     .and_then(|text| visitor.visit_string(text))
             }
-            (PATH_OR, Value::Scalar(scalar)) => {
-                let span = self.node.span;
-                let key = Node {
-                    span,
-                    value: Value::Scalar(Scalar {
-                        text: "path".to_owned(),
-                        ..*scalar
-                    }),
-                };
-                visitor.visit_newtype_struct(self.at(&Node {
-                    span,
-                    value: Value::Map(vec![(key, self.node.clone())]),
-                }))
+            (PATH_OR, Value::Scalar(_)) => {
+                visitor.visit_newtype_struct(self.at(&self.node.under("path")))
             }
             (PATH_OR, Value::Map(entries)) => {
                 let file_per = entries
@@ -324,6 +365,22 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
                     .find(|(key, _)| key.text() == Some("file_per"))
                     .map(|(_, columns)| columns);
                 visitor.visit_newtype_struct(Self { file_per, ..self })
+            }
+            (CONNECTION, _) => self
+                .connection()
+                .and_then(|it| visitor.visit_newtype_struct(it)),
+            (ARGUMENT, _) if self.is_null_parameter() => {
+                visitor.visit_newtype_struct(self.at(&Node::null()))
+            }
+            (URL, _) => {
+                let url = self
+                    .params
+                    .substitute(&self.scalar("a URL")?.text, Usage::Url);
+                url.and_then(|url| visitor.visit_string(url))
+            }
+            (FILE_PATTERN, _) => {
+                let parts = self.file_pattern();
+                parts.and_then(|it| visitor.visit_seq(SeqDeserializer::new(it.into_iter())))
             }
             (LIST_OR_MAP, Value::Map(_)) => self.deserialize_map(visitor),
             (LIST_OR_MAP, _) => self.deserialize_seq(visitor),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A range of bytes in the pipeline file.
+/// A range of bytes in the pipeline file. Past its end are those of the project's file and of the blocks.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -38,6 +38,16 @@ pub enum DiagnosticKind {
     Other,
     /// A map in the pipeline file lacks a key.
     MissingKey,
+    /// The file's own text is wrong, whatever its sources hold.
+    Malformed,
+    /// No parameter has this name, whatever the values of the others are.
+    UnknownName,
+    /// A parameter lacks a value, which an earlier task of the workflow may give it.
+    NotYetKnown,
+    /// A database or a store does not answer, or takes no writes, as during a failover.
+    Unreachable,
+    /// A database refuses the user or the password, or does not exist.
+    Denied,
     /// A quote in a text file is broken, and may have taken good rows along.
     BrokenQuote,
     /// A worker cannot see the client's copy of a stream.

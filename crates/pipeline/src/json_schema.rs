@@ -1,4 +1,4 @@
-//! The JSON Schema of a pipeline file, which gives editors completion.
+//! The JSON Schema of a pipeline or a workflow, which gives editors completion.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -6,41 +6,42 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use crate::declarations::Declaration;
+use crate::document::Use;
 use crate::partition_schema::Definition;
-use crate::{Cell, PartitionCount};
+use crate::{Cell, PartitionCount, PathOr, Preferences};
 
-/// Assembles the schema around `verbs`, which gives each verb's name and the schema of its value.
-pub fn json_schema(verbs: impl FnOnce(&mut SchemaGenerator) -> Vec<(String, Schema)>) -> Value {
-    let mut generator = SchemaSettings::draft07().into_generator();
-    let verbs = verbs(&mut generator);
-    let one_verb: Vec<Value> = verbs
-        .iter()
-        .map(|(name, _)| json!({"required": [name]}))
-        .collect();
-    let mut step: Map<String, Value> = verbs
-        .into_iter()
-        .map(|(name, schema)| (name, schema.to_value()))
-        .collect();
-    step.insert(
-        "from".into(),
-        generator.subschema_for::<Vec<String>>().to_value(),
-    );
-    step.insert(
-        "copies".into(),
-        generator.subschema_for::<PartitionCount>().to_value(),
-    );
-    step.insert("description".into(), json!({"type": "string"}));
+/// Each key of something, with the schema of its value.
+pub type Keys = Vec<(String, Schema)>;
+
+/// Assembles the schema around `verbs`, and around `task`, which gives a task's actions and then its
+/// other keys.
+pub fn json_schema(
+    verbs: impl FnOnce(&mut SchemaGenerator) -> Keys,
+    task: impl FnOnce(&mut SchemaGenerator) -> [Keys; 2],
+) -> Value {
+    let generator = &mut SchemaSettings::draft07().into_generator();
+    let mut verbs = verbs(generator);
+    verbs.push(("use".to_owned(), generator.subschema_for::<PathOr<Use>>()));
+    let step_keys = vec![
+        ("from".to_owned(), generator.subschema_for::<Vec<String>>()),
+        (
+            "copies".to_owned(),
+            generator.subschema_for::<PartitionCount>(),
+        ),
+    ];
+    let rows = json!({"type": "object", "additionalProperties": {"type": ["string", "object"]}});
 
     let mut schema = schemars::json_schema!({
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "Anabranch pipeline",
+        "title": "Anabranch pipeline or workflow",
         "type": "object",
-        "required": ["steps"],
+        "oneOf": [{"required": ["steps"]}, {"required": ["tasks"]}],
         "additionalProperties": false,
         "properties": {
             "name": {"type": "string", "description": "Default: the file's stem."},
             "description": {"type": "string"},
             "consolidate": {"type": "boolean", "description": "Whether branches share one pass over a source."},
+            "settings": generator.subschema_for::<Preferences>(),
             "params": {
                 "type": "object",
                 "additionalProperties": {
@@ -48,10 +49,21 @@ pub fn json_schema(verbs: impl FnOnce(&mut SchemaGenerator) -> Vec<(String, Sche
                 }
             },
             "partition_schemas": {"type": "object", "additionalProperties": generator.subschema_for::<Definition>()},
-            "steps": {
+            "inputs": {"type": "array", "items": {"type": "string"}, "description": "The inputs of a block."},
+            "steps": named_with_one_of([verbs, step_keys]),
+            "tasks": named_with_one_of(task(generator)),
+            "tests": {
                 "type": "object",
                 "additionalProperties": {
-                    "type": "object", "additionalProperties": false, "properties": step, "oneOf": one_verb
+                    "type": "object",
+                    "additionalProperties": false,
+                    "required": ["expect"],
+                    "properties": {
+                        "description": {"type": "string"},
+                        "params": {"type": "object", "additionalProperties": generator.subschema_for::<Cell>()},
+                        "given": rows,
+                        "expect": rows
+                    }
                 }
             }
         },
@@ -59,6 +71,23 @@ pub fn json_schema(verbs: impl FnOnce(&mut SchemaGenerator) -> Vec<(String, Sche
     });
     schemars::transform::Transform::transform(&mut RecursiveTransform(allow_text), &mut schema);
     schema.to_value()
+}
+
+/// A map of maps, each of which has exactly one of the `choices`, and any of the `others`.
+fn named_with_one_of([choices, others]: [Keys; 2]) -> Value {
+    let one: Vec<Value> = choices
+        .iter()
+        .map(|(name, _)| json!({"required": [name]}))
+        .collect();
+    let keys = choices.into_iter().chain(others);
+    let mut keys: Map<String, Value> = keys
+        .map(|(name, schema)| (name, schema.to_value()))
+        .collect();
+    keys.insert("description".into(), json!({"type": "string"}));
+    json!({
+        "type": "object",
+        "additionalProperties": {"type": "object", "additionalProperties": false, "properties": keys, "oneOf": one}
+    })
 }
 
 /// Text can stand for any number or boolean, through `${name}`, and for a list of one.

@@ -1,16 +1,17 @@
-//! The values of parameters, and `${name}` substitution.
+//! The values of parameters.
 
-use std::cell::RefCell;
-use std::fmt::Write;
+use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use indexmap::IndexMap;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::secrets::{Substitution, is_password_name};
-use crate::values::COLUMN_MARK;
-use crate::{ColumnType, Diagnostic, MASK, Secrets, Span, moment};
+use crate::secrets::is_password_name;
+use crate::yaml::Node;
+use crate::{ColumnType, Diagnostic, DiagnosticKind, MASK, Secrets, Span};
+
+const RESERVED: [&str; 5] = ["env", "partition", "run_end", "run_id", "run_start"];
 
 /// What the built-in parameters stand for. A retry has the same identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,15 +33,27 @@ pub struct Parameter {
     pub column_type: ColumnType,
     /// Where it was declared, unless it is built in.
     pub span: Option<Span>,
+    /// Whether the value may come from a row, and not from whoever wrote or started the file.
+    pub may_be_data: bool,
 }
 
-/// The parameters of one run.
-#[derive(Debug, Default)]
+/// The parameters of one file in one run. A clone shares what is known of secrets.
+#[derive(Clone, Debug, Default)]
 pub struct Parameters {
     pub(crate) values: IndexMap<String, Parameter>,
-    pub(crate) secrets: RefCell<Secrets>,
+    pub(crate) secrets: Arc<Mutex<Secrets>>,
     /// What stands for the environment, if not this process's own.
-    environment: Option<Secrets>,
+    pub(crate) environment: Option<Secrets>,
+    pub(crate) connections: Option<Arc<Connections>>,
+    /// Set while a workflow is checked, where an earlier task will add parameters that are not known yet.
+    pub is_incomplete: bool,
+}
+
+/// A project's connections. Each is substituted only where it is used.
+#[derive(Debug)]
+pub(crate) struct Connections {
+    pub nodes: IndexMap<String, Node>,
+    pub params: Parameters,
 }
 
 impl Parameters {
@@ -63,13 +76,14 @@ impl Parameters {
                     text: Some(text),
                     column_type,
                     span: None,
+                    may_be_data: false,
                 },
             )
         });
         Self {
             values: values.into(),
-            secrets: RefCell::default(),
             environment,
+            ..Self::default()
         }
     }
 
@@ -82,120 +96,57 @@ impl Parameters {
 
     /// The passwords and the environment's values that have been met so far.
     pub fn secrets(&self) -> Secrets {
-        self.secrets.borrow().clone()
+        self.secrets.lock().clone()
     }
 
-    /// Replaces each `${...}` once; `$${` stands for `${`. In a target's path, the `columns` that
-    /// may stand there are given. They are marked, and `${partition}` becomes a NUL.
-    pub(crate) fn substitute(
-        &self,
-        text: &str,
-        columns: Option<&[&str]>,
-    ) -> Result<String, Diagnostic> {
-        let mut result = String::new();
-        let mut substitutions = Vec::new();
-        let mut rest = text;
-        while let Some((before, after)) = rest.split_once("${") {
-            result.push_str(before);
-            if before.ends_with('$') {
-                result.push('{');
-                rest = after;
-                continue;
+    /// `text` without those.
+    pub fn redact(&self, text: &str) -> String {
+        self.secrets.lock().redact(text)
+    }
+
+    /// The parameter of this name.
+    pub fn get(&self, name: &str) -> Result<&Parameter, Diagnostic> {
+        self.values.get(name).ok_or_else(|| {
+            let known = self.values.keys().map(String::as_str);
+            let unknown = Diagnostic::unknown("parameter", name, known);
+            match self.is_incomplete {
+                true => unknown.of_kind(DiagnosticKind::NotYetKnown),
+                false => unknown.of_kind(DiagnosticKind::UnknownName),
             }
-            let unclosed = || {
-                Diagnostic::new("`${` has no closing `}`")
-                    .help("for the characters themselves, write `$${`")
-            };
-            let (reference, after) = after.split_once('}').ok_or_else(unclosed)?;
-            match reference {
-                column if columns.is_some_and(|columns| columns.contains(&column)) => {
-                    result.extend(
-                        [COLUMN_MARK]
-                            .into_iter()
-                            .chain(column.chars())
-                            .chain([COLUMN_MARK]),
-                    );
-                }
-                "partition" if columns.is_some() => result.push('\0'),
-                "partition" => {
-                    return Err(Diagnostic::new(
-                        "`${partition}` can stand only in the target of a `write`",
-                    ));
-                }
-                _ => {
-                    let start = result.len();
-                    result.push_str(&self.look_up(reference)?);
-                    substitutions.push(Substitution {
-                        range: start..result.len(),
-                        replacement: replacement(reference),
-                    });
-                }
+        })
+    }
+
+    /// The value of a parameter that must not be null.
+    pub fn text_of(&self, name: &str) -> Result<String, Diagnostic> {
+        let parameter = self.get(name)?;
+        parameter.text.clone().ok_or_else(|| {
+            let null = Diagnostic::new(format!("the parameter `{name}` has no value"));
+            match parameter.may_be_data {
+                true => null.of_kind(DiagnosticKind::NotYetKnown),
+                false => null.help(format!("pass --param {name}=VALUE")),
             }
-            if result.len() > crate::MAX_FILE_BYTES {
-                return Err(Diagnostic::new(
-                    "this value grows larger than a pipeline file may be",
-                ));
-            }
-            rest = after;
+        })
+    }
+
+    /// Adds a parameter, or replaces it.
+    pub fn insert(&mut self, name: &str, parameter: Parameter) -> Result<(), Diagnostic> {
+        if RESERVED.contains(&name) {
+            return Err(Diagnostic::new(format!("the name `{name}` is reserved")));
         }
-        result.push_str(rest);
-        self.secrets.borrow_mut().learn(&result, &substitutions);
-        Ok(result)
-    }
-
-    fn look_up(&self, reference: &str) -> Result<String, Diagnostic> {
-        if let Some(name) = reference.strip_prefix("env.") {
-            if let Some(plain) = reference.strip_suffix(":url") {
-                let encoded =
-                    utf8_percent_encode(&self.look_up(plain)?, NON_ALPHANUMERIC).to_string();
-                self.secrets.borrow_mut().insert(name, &encoded);
-                return Ok(encoded);
+        if let Some(value) = &parameter.text {
+            let mut secrets = self.secrets.lock();
+            secrets.learn(value, &[]);
+            if is_password_name(name) {
+                secrets.hide_password(value, MASK);
             }
-            let value = self
-                .environment
-                .as_ref()
-                .map_or_else(|| std::env::var(name).ok(), |given| given.get(name));
-            let value = value.ok_or_else(|| {
-                Diagnostic::new(format!("the environment variable `{name}` is not set"))
-            })?;
-            self.secrets.borrow_mut().insert(name, &value);
-            return Ok(value);
         }
-        let (name, format) = reference
-            .split_once(':')
-            .map_or((reference, None), |(name, format)| (name, Some(format)));
-        let unknown =
-            || Diagnostic::unknown("parameter", name, self.values.keys().map(String::as_str));
-        let text = self
-            .values
-            .get(name)
-            .ok_or_else(unknown)?
-            .text
-            .clone()
-            .ok_or_else(|| {
-                Diagnostic::new(format!("the parameter `{name}` has no value"))
-                    .help(format!("pass --param {name}=VALUE"))
-            })?;
-        let Some(format) = format else {
-            return Ok(text);
-        };
-        let time = moment(&text, &Utc).map_err(|_| {
-            Diagnostic::new(format!(
-                "only a date or a time takes a format, and `{name}` is neither"
-            ))
-        })?;
-        let mut formatted = String::new();
-        write!(formatted, "{}", time.format(format)).map_err(|_| {
-            Diagnostic::new(format!("`{format}` is not a time format")).help("an example: %Y/%m/%d")
-        })?;
-        Ok(formatted)
+        self.values.insert(name.to_owned(), parameter);
+        Ok(())
     }
-}
 
-/// What output shows in place of the value of `${reference}`, if that value is a secret.
-fn replacement(reference: &str) -> Option<String> {
-    match reference.starts_with("env.") {
-        true => Some(format!("${{{reference}}}")),
-        false => is_password_name(reference).then(|| MASK.to_owned()),
+    /// `text` as a template: one that holds no value of the environment, and that gives `text` again
+    /// when it is substituted.
+    pub fn template_of(&self, text: &str) -> String {
+        self.secrets.lock().template_of(text)
     }
 }

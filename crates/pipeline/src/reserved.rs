@@ -17,3 +17,15 @@ pub(crate) const PATH_OR: &str = "$path_or";
 
 /// Visits a list or a map, whichever was written.
 pub(crate) const LIST_OR_MAP: &str = "$list_or_map";
+
+/// Visits the project's connection that the scalar names, or else the scalar.
+pub(crate) const CONNECTION: &str = "$connection";
+
+/// Visits null where the scalar is `${name}` of a parameter that is null.
+pub(crate) const ARGUMENT: &str = "$argument";
+
+/// Visits text whose values are percent-encoded after the host.
+pub(crate) const URL: &str = "$url";
+
+/// Visits `[path]`, or `[path, glob]`.
+pub(crate) const FILE_PATTERN: &str = "$file_pattern";

@@ -58,6 +58,36 @@ pub struct Map<V>(pub Vec<(Name, Spanned<V>)>);
 #[derive(Clone, Debug, Default)]
 pub struct ListOrMap(pub Vec<(Name, Name)>);
 
+/// A URL, or the name of one of the project's connections. A `T` with a place then has that of the
+/// connection.
+#[derive(Clone, Debug)]
+pub struct Connection<T>(pub T);
+
+/// The value for a parameter of another file. It is null if it is `${name}` of a null parameter.
+#[derive(Clone, Debug)]
+pub struct Argument(pub Option<String>);
+
+/// A URL. In its path and its query, a parameter's value is percent-encoded.
+#[derive(Clone, Debug)]
+pub struct Url(pub String);
+
+/// A path that may hold wildcards. Those in a parameter's value stand for themselves.
+#[derive(Clone, Debug)]
+pub struct FilePattern {
+    /// The path.
+    pub path: String,
+    /// The same as a glob, if it has a wildcard.
+    pub glob: Option<String>,
+}
+
+impl<T> Deref for Connection<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
 impl<T> Spanned<T> {
     /// An error about this value.
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
@@ -194,6 +224,34 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for PathOr<T> {
     }
 }
 
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Connection<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(reserved::CONNECTION, from).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Argument {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(reserved::ARGUMENT, from).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Url {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        reserved(reserved::URL, from).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for FilePattern {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut parts = reserved::<Vec<String>, _>(reserved::FILE_PATTERN, from)?.into_iter();
+        Ok(Self {
+            path: parts.next().unwrap_or_default(),
+            glob: parts.next(),
+        })
+    }
+}
+
 struct Entries<V>(PhantomData<V>);
 
 impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
@@ -281,6 +339,10 @@ inline_schema!(
     Cell,
     |_| json_schema!({"type": ["string", "number", "boolean", "null"]})
 );
+inline_schema!(Connection<T>, |generator| generator.subschema_for::<T>());
+inline_schema!(Argument, |generator| generator.subschema_for::<Cell>());
+inline_schema!(Url, |_| json_schema!({"type": "string"}));
+inline_schema!(FilePattern, |_| json_schema!({"type": "string"}));
 inline_schema!(PathTemplate, |_| json_schema!({"type": "string"}));
 inline_schema!(
     PathOr<T>,

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use crate::{Diagnostic, Span};
+use crate::{Diagnostic, Name, Span, quote};
 
 /// The largest pipeline file.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -34,15 +34,118 @@ pub(crate) enum Value {
 #[derive(Clone, Debug)]
 pub(crate) struct Scalar {
     pub text: String,
-    pub style: ScalarStyle,
+    pub quotes: Quotes,
     /// Inside `[...]` or `{...}`, where a comma ends a plain scalar.
     pub in_flow: bool,
+}
+
+/// What stands around a scalar, where that matters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Quotes {
+    None,
+    Single,
+    Other,
 }
 
 impl Node {
     /// Whether it is a map that has `key`.
     pub fn has_key(&self, key: &str) -> bool {
-        matches!(&self.value, Value::Map(entries) if entries.iter().any(|(known, _)| known.text() == Some(key)))
+        self.get(key).is_some()
+    }
+
+    /// The value of `key`, if it is a map that has one.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        self.entries()
+            .find(|(known, _)| *known == key)
+            .map(|(_, value)| value)
+    }
+
+    /// The items, if it is a list.
+    pub fn items(&self) -> Option<&[Self]> {
+        match &self.value {
+            Value::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// A key as a name.
+    pub fn name(&self) -> Name {
+        Name {
+            value: self.text().unwrap_or_default().to_owned(),
+            span: self.span,
+        }
+    }
+
+    /// The keys and the values. Anything but a map or null is an error, which calls the node `what`.
+    pub fn as_map(&self, what: &str, errors: &mut Vec<Diagnostic>) -> &[(Self, Self)] {
+        match &self.value {
+            Value::Map(entries) => return entries,
+            Value::Null => {}
+            _ => errors.push(
+                Diagnostic::new(format!("{what} must be a map of `key: value` lines"))
+                    .at(self.span),
+            ),
+        }
+        &[]
+    }
+
+    /// The entries of the map that is the value of `key`, or none if there is no such key.
+    pub fn map_under(&self, key: &str, errors: &mut Vec<Diagnostic>) -> &[(Self, Self)] {
+        self.get(key)
+            .map_or(&[], |node| node.as_map(&format!("`{key}`"), errors))
+    }
+
+    /// Adds an error unless it is a map, and one for each key that is not `known`.
+    pub fn check_keys(&self, what: &str, known: &[&str], errors: &mut Vec<Diagnostic>) {
+        let keys = self.as_map(what, errors).iter().map(|(key, _)| key.name());
+        let unknown = keys.filter(|key| !known.contains(&key.as_str()));
+        errors.extend(
+            unknown.map(|key| Diagnostic::unknown("key", &key, known.iter().copied()).at(key.span)),
+        );
+    }
+
+    /// Whether it is a map.
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    /// A map that has it as the value of `key`.
+    #[must_use]
+    pub fn under(&self, key: &str) -> Self {
+        Self::map_of([(key, self.clone())], self.span)
+    }
+
+    pub(crate) fn null() -> Self {
+        Self {
+            span: Span::default(),
+            value: Value::Null,
+        }
+    }
+
+    /// A scalar that stands for `text`, whatever that holds.
+    pub(crate) fn literal(text: &str, span: Span) -> Self {
+        let scalar = Scalar {
+            text: quote::literal(text),
+            quotes: Quotes::Other,
+            in_flow: false,
+        };
+        Self {
+            span,
+            value: Value::Scalar(scalar),
+        }
+    }
+
+    pub(crate) fn map_of<'a>(
+        entries: impl IntoIterator<Item = (&'a str, Self)>,
+        span: Span,
+    ) -> Self {
+        let entries = entries
+            .into_iter()
+            .map(|(key, value)| (Self::literal(key, span), value));
+        Self {
+            span,
+            value: Value::Map(entries.collect()),
+        }
     }
 
     /// The node's own text, or the text of each of its items.
@@ -64,7 +167,8 @@ impl Node {
             .filter_map(|(key, value)| Some((key.text()?, value)))
     }
 
-    pub(crate) fn text(&self) -> Option<&str> {
+    /// The text as it is written, if it is a scalar.
+    pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar(scalar) => Some(&scalar.text),
             _ => None,
@@ -86,17 +190,24 @@ impl Node {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Node, Diagnostic> {
+    parse_at(text, 0)
+}
+
+/// Parses a file whose first byte has the offset `start`.
+pub(crate) fn parse_at(text: &str, start: usize) -> Result<Node, Diagnostic> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Diagnostic::new(format!(
             "a pipeline file may hold {} MB at most",
             MAX_FILE_BYTES >> 20
-        )));
+        ))
+        .at(Span { start, end: start }));
     }
     let mut events = Vec::new();
     let mut parser = Parser::new_from_str(text);
     while let Some(event) = parser.next_event() {
-        let (event, span) = event.map_err(|error| syntax_error(text, &error))?;
-        let offset = |marker: granit_parser::Marker| marker.byte_offset().unwrap_or_default();
+        let (event, span) = event.map_err(|error| syntax_error(text, start, &error))?;
+        let offset =
+            |marker: granit_parser::Marker| start + marker.byte_offset().unwrap_or_default();
         let is_content = matches!(
             event,
             Event::Scalar { .. }
@@ -122,7 +233,7 @@ pub(crate) fn parse(text: &str) -> Result<Node, Diagnostic> {
         aliased_bytes: 0,
     };
     let root = builder.node(0, false)?.unwrap_or(Node {
-        span: Span::default(),
+        span: Span { start, end: start },
         value: Value::Null,
     });
     match builder.node(0, false)? {
@@ -154,12 +265,13 @@ pub fn as_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
     Ok(convert(&parse(text)?, text))
 }
 
-fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
-    let start = error
-        .marker()
-        .byte_offset()
-        .unwrap_or_default()
-        .min(text.len());
+fn syntax_error(text: &str, file_start: usize, error: &ScanError) -> Diagnostic {
+    let start = file_start
+        + error
+            .marker()
+            .byte_offset()
+            .unwrap_or_default()
+            .min(text.len());
     let line = text
         .lines()
         .nth(error.marker().line().saturating_sub(1))
@@ -215,11 +327,16 @@ impl TreeBuilder<'_> {
                 anchor_id,
                 ..
             } => {
-                let is_null = matches!(style, ScalarStyle::Plain { .. })
+                let quotes = match style {
+                    ScalarStyle::Plain { .. } => Quotes::None,
+                    ScalarStyle::SingleQuoted { .. } => Quotes::Single,
+                    _ => Quotes::Other,
+                };
+                let is_null = quotes == Quotes::None
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let scalar = Scalar {
                     text: value.into_owned(),
-                    style,
+                    quotes,
                     in_flow,
                 };
                 (

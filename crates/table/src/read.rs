@@ -57,7 +57,7 @@ impl Verb for ReadTable {
 
 impl ReadTable {
     fn open(&self, step: &mut StepPlanner<'_, '_>) -> Result<Arc<Table>> {
-        let location = Location::new(&self.table, &step.blueprint.folder)?;
+        let location = Location::new(&self.table, &step.folder())?;
         let latest = Opened::latest(step, &location)?
             .0
             .ok_or_else(|| location.missing())?;

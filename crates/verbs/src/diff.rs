@@ -73,7 +73,7 @@ impl Verb for Diff {
                 let (edge, version) = self.version(step, &conformed, added);
                 (
                     Side {
-                        name: format!("`{}`", step.step.inputs[side].step),
+                        name: format!("`{}`", step.step.inputs[side].local_step()),
                         edge,
                         keys: version.keys.clone(),
                     },

@@ -179,7 +179,7 @@ pub(crate) fn key_pairs(
 ) -> Option<Vec<[String; 2]>> {
     let pairs = on.0.iter().map(|(left, right)| {
         let [ours, theirs] = [(0, left), (1, right)].map(|(side, name)| {
-            let input = &step.step.inputs[side].step;
+            let input = step.step.inputs[side].local_step();
             step.recover(inputs[side].resolve(name).map_err(|error| Diagnostic {
                 message: format!("{} in `{input}`", error.message),
                 ..error
@@ -234,7 +234,7 @@ pub(crate) fn named_sides(
         let keys = keys.collect();
         let once = step.once(&inputs[side]);
         Side {
-            name: format!("`{}`", step.step.inputs[side].step),
+            name: format!("`{}`", step.step.inputs[side].local_step()),
             edge: step.project(&once, outputs),
             keys,
         }
@@ -247,7 +247,7 @@ pub(crate) fn named_sides(
     });
     let qualified = qualified.map(|(side, (column, name))| {
         (
-            step.step.inputs[side].step.clone(),
+            step.step.inputs[side].local_step().to_owned(),
             column.to_owned(),
             name.clone(),
         )

@@ -9,7 +9,7 @@ mod values;
 
 use anabranch_core::types::TEXT;
 use anabranch_core::{Error, Result};
-use anabranch_pipeline::Diagnostic;
+use anabranch_pipeline::{Diagnostic, DiagnosticKind};
 use itertools::Itertools;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
@@ -30,6 +30,8 @@ const STATEMENT_BYTES: usize = 4 << 20;
 /// The most that the protocol adds to a value.
 const VALUE_BYTES: usize = 16;
 const NO_SUCH_TABLE: u16 = 1146;
+/// What a replica answers to a write.
+const READ_ONLY: [u16; 2] = [1290, 1836];
 /// Under these modes, MySQL copies a `TIMESTAMP` by its time on the clock, which may stand for two
 /// instants.
 const DATE_MODES: [&str; 4] = [
@@ -65,6 +67,11 @@ fn describe(error: &mysql_async::Error) -> String {
 
 fn error(address: &str, error: &mysql_async::Error) -> Error {
     match error {
+        mysql_async::Error::Server(refusal) if READ_ONLY.contains(&refusal.code) => {
+            Diagnostic::new(describe(error))
+                .of_kind(DiagnosticKind::Unreachable)
+                .into()
+        }
         // The classes of SQLSTATE for a failed and a killed connection.
         mysql_async::Error::Server(refusal)
             if !["08", "70"]

@@ -246,6 +246,15 @@ impl Dialect for MySql {
         format!("`{}`", name.replace('`', "``"))
     }
 
+    fn tables_query(&self) -> &'static str {
+        "SELECT t.table_schema, t.table_name, k.only_column FROM information_schema.tables t
+         LEFT JOIN (SELECT table_schema AS key_schema, table_name AS key_table, min(column_name) AS only_column
+                    FROM information_schema.key_column_usage WHERE constraint_name = 'PRIMARY'
+                    GROUP BY table_schema, table_name HAVING count(*) = 1) k
+             ON k.key_schema = t.table_schema AND k.key_table = t.table_name
+         WHERE t.table_type = 'BASE TABLE' AND t.table_schema NOT IN ('mysql', 'performance_schema', 'sys')"
+    }
+
     fn mark(&self, _: usize, data_type: &DataType) -> String {
         match data_type {
             // Text would be compared as a double.

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{MySql, describe};
 use crate::connection::{Connection, call};
-use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect};
+use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, turned_away};
 
 /// A pipeline may take its time over the rows that it has been sent, and the server's defaults for
 /// people at a prompt must not cut a statement short. The time zone stays the server's, since
@@ -174,7 +174,11 @@ impl Server {
     }
 
     fn refusal(&self, error: &mysql_async::Error) -> Error {
-        let refusal = cannot_connect(&self.address, describe(error));
+        let state = match error {
+            mysql_async::Error::Server(refusal) => refusal.state.as_str(),
+            _ => "",
+        };
+        let refusal = turned_away(&self.address, state, describe(error));
         if !matches!(certificate_error(error), Some(CertificateError::Other(_))) {
             return refusal;
         }
@@ -190,6 +194,15 @@ impl Login for Server {
 
     fn user(&self) -> Option<&str> {
         self.user.as_deref()
+    }
+
+    fn stands_alone(&self, words: &[String]) -> bool {
+        const COMMITTING: [&str; 13] = [
+            "ALTER", "ANALYZE", "CREATE", "DROP", "FLUSH", "GRANT", "LOCK", "OPTIMIZE", "RENAME",
+            "REPAIR", "REVOKE", "TRUNCATE", "UNLOCK",
+        ];
+        COMMITTING.contains(&words[0].as_str())
+            && words.get(1).is_none_or(|kind| kind != "TEMPORARY")
     }
 
     fn grammar(&self) -> Box<dyn Dialect> {

@@ -14,7 +14,7 @@ use std::pin::pin;
 
 use anabranch_core::types::TEXT;
 use anabranch_core::{BoxError, Error, Result};
-use anabranch_pipeline::Diagnostic;
+use anabranch_pipeline::{Diagnostic, DiagnosticKind};
 use arrow::array::Array;
 use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, TryStreamExt};
@@ -95,6 +95,10 @@ impl Postgres {
         match error.as_db_error() {
             Some(refusal) if refusal.parsed_severity() == Some(Severity::Error) => Diagnostic {
                 help: refusal.hint().map(str::to_owned),
+                kind: match *refusal.code() {
+                    SqlState::READ_ONLY_SQL_TRANSACTION => DiagnosticKind::Unreachable,
+                    _ => DiagnosticKind::Other,
+                },
                 ..Diagnostic::new(describe(&error))
             }
             .into(),

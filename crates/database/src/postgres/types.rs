@@ -124,6 +124,15 @@ impl Dialect for Postgres {
         quote(name)
     }
 
+    fn tables_query(&self) -> &'static str {
+        "SELECT n.nspname::text, c.relname::text,
+            (SELECT min(a.attname::text) FROM pg_catalog.pg_constraint k
+             JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY (k.conkey)
+             WHERE k.conrelid = c.oid AND k.contype = 'p' HAVING count(*) = 1)
+         FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+         WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND n.nspname !~ '^(pg_|information_schema$)'"
+    }
+
     fn mark(&self, position: usize, data_type: &DataType) -> String {
         // Text takes the type that its place calls for, as a literal in quotes does.
         if *data_type == TEXT {

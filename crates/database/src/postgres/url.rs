@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::tls::{Check, Tls};
 use super::{Postgres, describe};
 use crate::connection::{Connection, call};
-use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect};
+use crate::login::{KEEPALIVE, Login, ServerUrl, answer_within, cannot_connect, turned_away};
 
 const MODES: [(&str, (SslMode, Check)); 6] = [
     ("disable", (SslMode::Disable, Check::Nothing)),
@@ -120,6 +120,23 @@ impl Login for Server {
         self.config.get_user()
     }
 
+    fn stands_alone(&self, words: &[String]) -> bool {
+        let is_of = |kinds: &[&str]| {
+            words
+                .get(1)
+                .is_some_and(|kind| kinds.contains(&kind.as_str()))
+        };
+        match words[0].as_str() {
+            "VACUUM" => true,
+            "ALTER" if is_of(&["SYSTEM"]) => true,
+            "CREATE" | "DROP" | "REINDEX" if is_of(&["DATABASE", "SYSTEM", "TABLESPACE"]) => true,
+            "ALTER" | "CREATE" | "DROP" | "REINDEX" => {
+                words.iter().any(|word| word == "CONCURRENTLY")
+            }
+            _ => false,
+        }
+    }
+
     fn grammar(&self) -> Box<dyn Dialect> {
         Box::new(PostgreSqlDialect {})
     }
@@ -157,7 +174,10 @@ impl Server {
         };
         call(stop, async {
             let answer = answer_within(self.timeout, &self.address, connect).await?;
-            answer.map_err(|error| cannot_connect(&self.address, describe(&error)))
+            answer.map_err(|error: tokio_postgres::Error| {
+                let state = error.code().map_or("", |state| state.code());
+                turned_away(&self.address, state, describe(&error))
+            })
         })
     }
 }

@@ -44,8 +44,8 @@ const UNKNOWN_ROWS: u64 = 1_000_000;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ReadDatabase {
-    /// A postgres://, mysql:// or sqlite: URL.
-    database: Name,
+    /// A postgres://, mysql:// or sqlite: URL, or one of the project's connections.
+    database: anabranch_pipeline::Connection<Name>,
     /// A table or a view, as `name` or `schema.name`.
     table: Option<Name>,
     /// A SELECT in the database's own SQL, into which `$name` binds a parameter.
@@ -75,7 +75,7 @@ impl Verb for ReadDatabase {
     const INPUTS: RangeInclusive<usize> = 0..=0;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
-        let login = drivers::parse(&self.database, &step.blueprint.folder)
+        let login = drivers::parse(&self.database, &step.folder_at(self.database.span))
             .map_err(|error| error.at(self.database.span))?;
         let subject = self.subject(step, &*login)?;
         if self.split_by.is_none() {
@@ -152,7 +152,7 @@ impl ReadDatabase {
                 .map(Subject::Table)
                 .map_err(|error| error.at(table.span)),
             (None, Some(sql)) => {
-                match Query::parse(&sql.0, &*login.grammar(), &step.document.params) {
+                match Query::parse(&sql.0, &*login.grammar(), &step.names().params) {
                     Ok(query) => Ok(Subject::Query(Arc::new(query))),
                     Err(error) => Err(error.at(sql.span)),
                 }
@@ -167,9 +167,9 @@ impl ReadDatabase {
     fn origin(&self, login: &dyn Login, subject: &Subject) -> Origin {
         let subject = match subject {
             Subject::Table(table) => table.to_string(),
-            Subject::Query(query) if query.arguments.is_empty() => "query".to_owned(),
+            Subject::Query(query) if query.sql.arguments.is_empty() => "query".to_owned(),
             Subject::Query(query) => {
-                let arguments = serde_json::json!(query.arguments).to_string();
+                let arguments = serde_json::json!(query.sql.arguments).to_string();
                 format!(
                     "query#{:08x}",
                     XxHash3_64::oneshot(arguments.as_bytes()) as u32

@@ -74,6 +74,10 @@ impl Login for File {
         None
     }
 
+    fn stands_alone(&self, words: &[String]) -> bool {
+        ["ATTACH", "DETACH", "PRAGMA", "VACUUM"].contains(&words[0].as_str())
+    }
+
     fn grammar(&self) -> Box<dyn Dialect> {
         Box::new(SQLiteDialect {})
     }

@@ -105,6 +105,11 @@ impl Dialect for Sqlite {
         format!("`{}`", name.replace('`', "``"))
     }
 
+    fn tables_query(&self) -> &'static str {
+        "SELECT 'main', t.name, (SELECT CASE count(*) WHEN 1 THEN min(name) END FROM pragma_table_info(t.name) WHERE pk > 0)
+         FROM main.sqlite_schema t WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*'"
+    }
+
     fn mark(&self, position: usize, data_type: &DataType) -> String {
         match data_type {
             DataType::Decimal128(..) => format!("CAST(?{position} AS NUMERIC)"),

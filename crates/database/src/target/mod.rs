@@ -31,10 +31,10 @@ use attempt::{Commit, StagedAttempt};
 use fill::check_all_added;
 use load::prefixed;
 use session::{Own, Session, attempt_lock, table_lock};
-use state::State;
 
 pub(crate) use self::ledger::TableLedger;
 pub(crate) use self::load::{DELETES, Exceptions, Load, Mode};
+pub(crate) use self::state::{Kind, State};
 
 /// How often a run asks for a lock that no other wants. The server may still hold it for a
 /// connection that was lost.

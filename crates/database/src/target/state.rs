@@ -18,8 +18,9 @@ const PART_BYTES: usize = 1 << 20;
 const ID_BYTES: usize = 200;
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
-    /// By pipeline, step and run: the attempt that has landed.
+pub(crate) enum Kind {
+    /// By pipeline, step and run: the attempt that has landed. For a workflow's task, by its id: how many of
+    /// its statements have.
     Landed,
     /// By name.
     Cursor,
@@ -52,7 +53,7 @@ impl Kind {
 }
 
 /// The rows about one target.
-pub(super) struct State<'a> {
+pub(crate) struct State<'a> {
     connection: &'a mut dyn Connection,
     target: &'a TableName,
     /// The table's name in SQL, once it has been found.
@@ -73,7 +74,7 @@ impl<'a> State<'a> {
     }
 
     /// Finds the table, and says whether it is there.
-    fn is_there(&mut self) -> Result<bool> {
+    pub fn is_there(&mut self) -> Result<bool> {
         let (table, exists) = self.connection.locate_state(self.target)?;
         self.table = self.connection.table(&table);
         Ok(exists)

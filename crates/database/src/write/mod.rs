@@ -30,9 +30,9 @@ use send::SendRows;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WriteDatabase {
-    /// A postgres://, mysql:// or sqlite: URL. With `${partition}`, each partition has a database
+    /// A postgres://, mysql:// or sqlite: URL, or one of the project's connections. With `${partition}`, each partition has a database
     /// of its own.
-    database: Spanned<PathTemplate>,
+    database: anabranch_pipeline::Connection<Spanned<PathTemplate>>,
     /// `name` or `schema.name`. With `${partition}`, each partition has a table of its own.
     table: Spanned<PathTemplate>,
     #[serde(default)]
@@ -162,8 +162,8 @@ impl Verb for WriteDatabase {
         if self.database.is_per_partition() || self.table.is_per_partition() {
             return Ok(());
         }
-        let database = database(step, &self.database.fill(""))
-            .map_err(|error| error.at(self.database.span))?;
+        let database =
+            database(step, &self.database, "").map_err(|error| error.at(self.database.span))?;
         let table =
             TableName::parse(&self.table.fill("")).map_err(|error| error.at(self.table.span))?;
         let found = step.pinned("", |_| {
@@ -208,7 +208,7 @@ impl WriteDatabase {
         partition: &str,
         changes: &Changes,
     ) -> Result<(), Diagnostic> {
-        let database = database(step, &self.database.fill(partition))
+        let database = database(step, &self.database, partition)
             .map_err(|error| error.at(self.database.span))?;
         let table = TableName::parse(&self.table.fill(partition))
             .map_err(|error| error.at(self.table.span))?;
@@ -412,8 +412,12 @@ impl WriteDatabase {
 }
 
 /// The database of `url`. The targets of one database share it, and so commit together.
-fn database(step: &StepPlanner<'_, '_>, url: &str) -> Result<Arc<Database>, Diagnostic> {
-    let login = drivers::parse(url, &step.blueprint.folder)?;
+fn database(
+    step: &StepPlanner<'_, '_>,
+    url: &Spanned<PathTemplate>,
+    partition: &str,
+) -> Result<Arc<Database>, Diagnostic> {
+    let login = drivers::parse(&url.fill(partition), &step.folder_at(url.span))?;
     let mut databases = step
         .targets
         .iter()

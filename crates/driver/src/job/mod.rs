@@ -8,7 +8,9 @@ use std::sync::Arc;
 use anabranch_commit::CommitRequest;
 use anabranch_core::{Error, Monitor, Result, threads};
 use anabranch_engine::operators::observe::Deliver;
-use anabranch_engine::plan::{Blueprint, Explanation, FailureKind, Goal, Plan, Preview, Registry};
+use anabranch_engine::plan::{
+    Blueprint, Explanation, FailureKind, Goal, Lineage, Plan, Preview, Registry,
+};
 use anabranch_engine::runtime::Held;
 use anabranch_formats::Survey;
 use anabranch_formats::files::SeenFiles;
@@ -48,6 +50,8 @@ pub struct Job {
 pub struct Previewed {
     /// Their columns.
     pub schema: SchemaRef,
+    /// Whether they have the same order in every run.
+    pub is_ordered: bool,
     /// The figures of the run that made them.
     pub report: Report,
     batches: std::vec::IntoIter<Held>,
@@ -123,6 +127,39 @@ impl Job {
         })
     }
 
+    /// The columns of a `step`.
+    pub fn columns(self, step: &str) -> Result<SchemaRef, Failure> {
+        self.on_own_thread(|job| job.plan_step(step).map(|(_, columns)| columns))
+    }
+
+    /// The plan for all rows of a `step`, and their columns.
+    fn plan_step(&mut self, step: &str) -> Result<(Plan, SchemaRef), Failure> {
+        self.ignores_cursors = true;
+        let preview = Preview {
+            step: step.to_owned(),
+            partition: None,
+            limit: None,
+        };
+        let deliver = Arc::new(Deliver::new(None));
+        let plan = self.plan(&Goal::Preview(preview, deliver.clone()))?;
+        Ok((plan, deliver.take().0))
+    }
+
+    /// Where one `column` of a `step` comes from.
+    pub fn lineage(self, step: &str, column: &str) -> Result<Lineage, Failure> {
+        self.on_own_thread(|job| {
+            let (plan, _) = job.plan_step(step)?;
+            let lineage = match plan.idleness.clone() {
+                Some(idleness) => Err(idleness),
+                None => Lineage::new(&plan, column, &job.secrets),
+            };
+            lineage.map_err(|refusal| Failure {
+                kind: FailureKind::Invalid,
+                ..job.failure(refusal.into())
+            })
+        })
+    }
+
     /// Runs the pipeline, and commits its targets.
     pub fn run(self) -> Result<Report, Failure> {
         self.on_own_thread(|job| job.execute(&Goal::Run))
@@ -191,6 +228,7 @@ impl Job {
             let (schema, batches) = deliver.take();
             Ok(Previewed {
                 schema,
+                is_ordered: deliver.is_ordered(),
                 report,
                 batches: batches.into_iter(),
             })

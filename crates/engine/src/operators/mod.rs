@@ -35,6 +35,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
+use datafusion::logical_expr::Expr;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -127,6 +128,11 @@ pub trait StreamOperator: Send + Sync {
         Vec::new()
     }
 
+    /// Where the values of one `column` of its output come from.
+    fn origin(&self, _column: &str) -> ColumnOrigin {
+        ColumnOrigin::Passed
+    }
+
     /// Whether a row could make it fail, other than by the memory that it takes.
     fn may_fail(&self, _inputs: &[&SchemaRef]) -> bool {
         true
@@ -138,6 +144,23 @@ pub trait StreamOperator: Send + Sync {
     }
 
     async fn run(&self, task: &Task, inputs: Vec<Input>, output: &mut Output) -> Result<()>;
+}
+
+/// Where the values of a column come from.
+pub enum ColumnOrigin {
+    /// From the inputs' column of the same name, if there is one.
+    Passed,
+    /// From these columns, by this work if that is worth showing.
+    Computed(Option<String>, Vec<String>),
+    /// From any column that the operator reads.
+    Unknown,
+}
+
+impl ColumnOrigin {
+    fn of_call(call: &Expr) -> Self {
+        let read = call.column_refs().into_iter().map(|it| it.name.clone());
+        Self::Computed(Some(anabranch_sql::describe(call)), read.sorted().collect())
+    }
 }
 
 /// What a running operator has found out about the values of one column.

@@ -1,6 +1,8 @@
 //! Operators at the end of a branch that write no target.
 
 use anabranch_core::Result;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anabranch_core::columns::{self, Conformer, column, describe_row};
 use anabranch_core::names::is_hidden;
 use anabranch_core::wording::counted;
@@ -146,6 +148,7 @@ impl StreamOperator for Log {
 pub struct Deliver {
     limit: Option<u64>,
     rows: Mutex<(SchemaRef, Vec<Held>)>,
+    is_ordered: AtomicBool,
 }
 
 impl Deliver {
@@ -153,12 +156,19 @@ impl Deliver {
         Self {
             limit,
             rows: Mutex::new((Schema::empty().into(), Vec::new())),
+            is_ordered: AtomicBool::new(false),
         }
     }
 
     /// Starts afresh, for rows of `schema`.
-    pub fn expect(&self, schema: SchemaRef) {
+    pub fn expect(&self, schema: SchemaRef, is_ordered: bool) {
         *self.rows.lock() = (schema, Vec::new());
+        self.is_ordered.store(is_ordered, Ordering::Relaxed);
+    }
+
+    /// Whether the rows have the same order in every run.
+    pub fn is_ordered(&self) -> bool {
+        self.is_ordered.load(Ordering::Relaxed)
     }
 
     pub fn keep(&self, run: &Run, batch: RecordBatch) -> Result<()> {

@@ -60,6 +60,10 @@ impl StreamOperator for Recursion {
         )
     }
 
+    fn origin(&self, _: &str) -> super::ColumnOrigin {
+        super::ColumnOrigin::Unknown
+    }
+
     fn demand(&self, wanted: &Demand, position: usize, input: &Schema) -> Demand {
         match self.instances.iter().find(|it| it.node == position) {
             _ if position == 0 => Handover.demand(wanted, position, input),

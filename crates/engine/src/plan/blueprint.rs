@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anabranch_formats::Shape;
-use anabranch_pipeline::RunIdentity;
+use anabranch_pipeline::{Includes, Invocation, RunIdentity, Secrets};
 use serde::{Deserialize, Serialize};
 
 use super::Starts;
@@ -16,6 +16,8 @@ use super::settings::Settings;
 pub struct Blueprint {
     /// The pipeline file's text.
     pub text: String,
+    /// The project's file and the blocks.
+    pub includes: Includes,
     /// The pipeline's name, unless the text gives one.
     pub name: String,
     /// What a command would call the pipeline's file.
@@ -46,6 +48,7 @@ impl Blueprint {
     pub fn new(text: String, name: String, folder: PathBuf, run: RunIdentity) -> Self {
         Self {
             text,
+            includes: Includes::default(),
             file: name.clone(),
             name,
             folder,
@@ -57,6 +60,18 @@ impl Blueprint {
             labels: BTreeMap::new(),
             salvaged: BTreeSet::new(),
             starts: None,
+        }
+    }
+
+    /// What the document is parsed from. With an `environment`, this process's own is not read.
+    pub fn invocation<'a>(&'a self, environment: Option<&'a Secrets>) -> Invocation<'a> {
+        Invocation {
+            file: &self.file,
+            text: &self.text,
+            given: &self.params,
+            run: &self.run,
+            includes: &self.includes,
+            environment,
         }
     }
 }

@@ -67,7 +67,7 @@ impl Planner<'_> {
             let errors = self
                 .errors
                 .into_iter()
-                .map(|error| self.hints.add_help(narrow(error, &self.blueprint.text)));
+                .map(|error| self.hints.add_help(narrow(error, &self.document.files)));
             return Err(PlanError {
                 kind: self.failure,
                 errors: errors.collect(),
@@ -77,7 +77,7 @@ impl Planner<'_> {
         let settings = &self.blueprint.settings;
         let is_consolidated = settings
             .consolidate
-            .or(self.document.consolidate)
+            .or(self.document.settings.consolidate)
             .unwrap_or(settings.consolidate_by_default);
         let instances = schedule(&self.nodes, is_consolidated);
 
@@ -112,12 +112,11 @@ impl Planner<'_> {
             .filter(is_archived)
             .flat_map(|(_, moves)| moves)
             .collect();
-        self.plan_inputs.environment = self.document.params.secrets();
+        self.plan_inputs.environment = self.document.secrets();
         Ok(Plan {
             stages: Stages::new(&self.nodes, &instances, settings.workers()),
             name: self
                 .document
-                .params
                 .secrets()
                 .with_variable_names(self.pipeline_name()),
             is_salvage: self.is_salvage(),

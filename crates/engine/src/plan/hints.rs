@@ -2,22 +2,21 @@
 //! inferred for them.
 
 use anabranch_formats::{Hint, HintKind};
-use anabranch_pipeline::{Diagnostic, DiagnosticKind, Document, Span};
+use anabranch_pipeline::{Diagnostic, DiagnosticKind, Document, SourceMap, Span};
 use itertools::Itertools;
 
 pub struct Hints {
-    /// The pipeline file.
-    text: String,
+    files: SourceMap,
     /// The places of each step's name and of its value.
     steps: Vec<(Span, Span)>,
     hints: Vec<Hint>,
 }
 
 impl Hints {
-    pub(super) fn new(document: &Document, text: &str) -> Self {
+    pub(super) fn new(document: &Document) -> Self {
         let steps = document.steps.iter();
         Self {
-            text: text.to_owned(),
+            files: document.files.clone(),
             steps: steps
                 .map(|step| (step.name.span, step.value.span))
                 .collect(),
@@ -48,8 +47,8 @@ impl Hints {
         // An error that points at a step's name or verb is about all of its value.
         let mut steps = self.steps.iter();
         let step = steps.find(|(name, value)| (name.start..value.start).contains(&place.start));
-        let Span { start, end } = step.map_or(place, |(_, value)| *value);
-        let text = self.text.get(start..end).unwrap_or_default().to_lowercase();
+        let text = self.files.text_at(step.map_or(place, |(_, value)| *value));
+        let text = text.to_lowercase();
         let relevant = self
             .hints
             .iter()
@@ -67,23 +66,18 @@ impl Hints {
 }
 
 /// In a value of several lines, points at the first name that the message quotes.
-pub(super) fn narrow(error: Diagnostic, text: &str) -> Diagnostic {
-    let narrower =
-        error
-            .span
-            .zip(error.message.split('`').nth(1))
-            .and_then(|(Span { start, end }, name)| {
-                let start = start
-                    + mention(
-                        text.get(start..end)
-                            .filter(|value| value.trim().contains('\n'))?,
-                        name,
-                    )?;
-                Some(Span {
-                    start,
-                    end: start + name.len(),
-                })
-            });
+pub(super) fn narrow(error: Diagnostic, files: &SourceMap) -> Diagnostic {
+    let narrower = error
+        .span
+        .zip(error.message.split('`').nth(1))
+        .and_then(|(span, name)| {
+            let value = Some(files.text_at(span)).filter(|value| value.trim().contains('\n'))?;
+            let start = span.start + mention(value, name)?;
+            Some(Span {
+                start,
+                end: start + name.len(),
+            })
+        });
     Diagnostic {
         span: narrower.or(error.span),
         ..error

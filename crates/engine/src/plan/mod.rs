@@ -49,7 +49,7 @@ use crate::operators::{RowOperator, Source, StreamOperator};
 
 pub use blueprint::Blueprint;
 pub use edge::{Distribution, Edge, SortKey, numbered};
-pub use explain::Explanation;
+pub use explain::{Explanation, Lineage};
 pub(crate) use hints::Hints;
 pub use incremental::{IncrementalRead, Starts};
 pub use plan_inputs::PlanInputs;

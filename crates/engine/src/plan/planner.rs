@@ -2,12 +2,13 @@
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anabranch_commit::{Move, Target};
-use anabranch_formats::catalog::may_be_text;
-use anabranch_formats::files::{self, Listing, SeenFiles};
-use anabranch_pipeline::{Diagnostic, DiagnosticKind, Document, Input, Secrets, Span, Step};
+use anabranch_formats::files::SeenFiles;
+use anabranch_pipeline::{Diagnostic, DiagnosticKind, Document, Input, Scope, Secrets, Span, Step};
 use anabranch_sql::Compiler;
 use anabranch_storage::Scratch;
 use arrow::datatypes::FieldRef;
@@ -49,7 +50,8 @@ pub struct Planner<'a> {
     pub registry: &'a Registry,
     pub scratch: &'a Scratch,
     pub seen_files: &'a SeenFiles,
-    pub sql: Compiler,
+    /// For each of the document's files.
+    pub(super) compilers: Vec<Rc<Compiler>>,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     pub targets: Vec<Target>,
@@ -94,26 +96,24 @@ pub fn plan(
             Secrets::default(),
         );
     }
-    let Blueprint {
-        text, params, run, ..
-    } = blueprint;
-    let environment = given_inputs.map(|plan_inputs| plan_inputs.environment.clone());
-    let document = Document::parse(
-        text,
-        params,
-        run,
-        environment,
-        &registry.shapes(),
-        &mut errors,
-    );
-    let sql = Compiler::new(&document.params, run.start, &mut errors);
+    let environment = given_inputs.map(|plan_inputs| &plan_inputs.environment);
+    let invocation = blueprint.invocation(environment);
+    let document = Document::parse(&invocation, &registry.shapes(), &mut errors);
+    let compiler = |scope: &Scope| {
+        Rc::new(Compiler::new(
+            &scope.params,
+            blueprint.run.start,
+            &mut errors,
+        ))
+    };
+    let compilers = document.scopes.iter().map(compiler).collect();
     let mut planner = Planner {
         blueprint,
         document: &document,
         registry,
         scratch,
         seen_files,
-        sql,
+        compilers,
         errors,
         warnings: Vec::new(),
         targets: Vec::new(),
@@ -124,7 +124,7 @@ pub fn plan(
         unmet_total: None,
         failure: FailureKind::Invalid,
         unlabelled: None,
-        hints: Hints::new(&document, &blueprint.text),
+        hints: Hints::new(&document),
         plan_inputs: PlanInputs::default(),
         given_inputs,
         nodes: Vec::new(),
@@ -139,7 +139,7 @@ pub fn plan(
             planner.errors.extend(planned.err());
         }
     }
-    (planner.finish(goal), document.params.secrets())
+    (planner.finish(goal), document.secrets())
 }
 
 /// The steps that are `wanted`, and all whose rows reach those.
@@ -166,15 +166,9 @@ impl<'a> Planner<'a> {
         memo.clone().downcast().unwrap_or_default()
     }
 
-    /// The files at `pattern`, which starts at the pipeline's folder.
-    pub fn list_files(&self, pattern: &str) -> anabranch_core::Result<Listing> {
-        files::list(
-            pattern,
-            &self.blueprint.folder,
-            self.scratch,
-            self.seen_files,
-            may_be_text,
-        )
+    /// Where a relative path at `span` starts: in the folder of the file that holds it.
+    pub fn folder_at(&self, span: Span) -> PathBuf {
+        self.document.files.folder_at(span, &self.blueprint.folder)
     }
 
     pub fn pipeline_name(&self) -> &str {
@@ -210,18 +204,17 @@ impl<'a> Planner<'a> {
         deliver: &Arc<Deliver>,
     ) -> Result<(), Diagnostic> {
         let steps = &self.document.steps;
-        let mut shown = Input::new(&preview.step, Span::default());
-        let Some(step) = steps.iter().find(|step| *step.name == shown.step) else {
-            let unknown = Diagnostic::unknown(
-                "step",
-                &shown.step,
-                steps.iter().map(|step| step.name.as_str()),
-            );
-            return if self.errors.is_empty() {
-                Err(unknown)
-            } else {
-                Ok(())
-            };
+        let shown = self.document.resolve(&preview.step);
+        let found = shown.map(|shown| {
+            steps
+                .iter()
+                .find(|step| *step.name == shown.step)
+                .zip(Some(shown))
+        });
+        let (step, mut shown) = match found {
+            Ok(Some(found)) => found,
+            Err(unknown) if self.errors.is_empty() => return Err(unknown),
+            _ => return Ok(()),
         };
         shown.span = step.name.span;
         if let (true, [input]) = (self.registry.is_sink(step), step.inputs.as_slice()) {
@@ -268,7 +261,7 @@ impl<'a> Planner<'a> {
                 "`preview` shows every copy",
             );
         }
-        deliver.expect(edge.visible());
+        deliver.expect(edge.visible(), edge.open_since.is_none());
         step.terminal(deliver.clone(), &edge, Terminal::Sink);
         Ok(())
     }

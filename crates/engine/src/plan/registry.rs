@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_commit::{Publisher, Publishers};
-use anabranch_pipeline::{Diagnostic, Name, Step, VerbShape};
+use anabranch_pipeline::{Diagnostic, Keys, Name, Step, VerbShape};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::{Schema, SchemaGenerator};
@@ -134,15 +134,12 @@ impl Registry {
         self
     }
 
-    /// The JSON Schema of a pipeline file that may use these verbs.
-    pub fn json_schema(&self) -> String {
-        let verbs = |generator: &mut SchemaGenerator| {
-            self.verbs
-                .iter()
-                .map(|(name, entry)| (name.clone(), entry.json_schema(generator)))
-                .collect()
-        };
-        format!("{:#}", anabranch_pipeline::json_schema(verbs))
+    /// Each verb's name, with the schema of its value.
+    pub fn json_schemas(&self, generator: &mut SchemaGenerator) -> Keys {
+        let verbs = self.verbs.iter();
+        verbs
+            .map(|(name, entry)| (name.clone(), entry.json_schema(generator)))
+            .collect()
     }
 
     pub fn shapes(&self) -> Vec<VerbShape> {

@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anabranch_commit::Move;
 use anabranch_core::columns::{self, ORDINAL};
 use anabranch_core::types::field;
+use anabranch_formats::catalog::may_be_text;
+use anabranch_formats::files::{self, Listing};
 use anabranch_formats::{Hint, HintKind};
-use anabranch_pipeline::{Diagnostic, Span, Step};
-use anabranch_sql::{Expression, selectivity};
+use anabranch_pipeline::{Diagnostic, Scope, Span, Step};
+use anabranch_sql::{Compiler, Expression, selectivity};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
 
@@ -39,6 +43,8 @@ impl From<Edge> for Outputs {
 pub struct StepPlanner<'p, 'a> {
     planner: &'p mut Planner<'a>,
     pub step: &'a Step,
+    /// It has the parameters of the step's own file.
+    pub sql: Rc<Compiler>,
     index: usize,
     entry: Option<NodeId>,
     intakes: Vec<NodeId>,
@@ -65,6 +71,7 @@ impl<'a> DerefMut for StepPlanner<'_, 'a> {
 impl<'p, 'a> StepPlanner<'p, 'a> {
     pub(super) fn new(planner: &'p mut Planner<'a>, step: &'a Step, index: usize) -> Self {
         Self {
+            sql: planner.compilers[planner.document.files.position(step.value.span)].clone(),
             planner,
             step,
             index,
@@ -99,6 +106,27 @@ impl<'p, 'a> StepPlanner<'p, 'a> {
             exits,
             outputs,
         }
+    }
+
+    /// The parameters and the partition schemas of the step's own file.
+    pub fn names(&self) -> &'a Scope {
+        self.document.scope_at(self.step.value.span)
+    }
+
+    /// Where the step's relative paths start.
+    pub fn folder(&self) -> PathBuf {
+        self.folder_at(self.step.value.span)
+    }
+
+    /// The files at `pattern`, which starts at the step's folder.
+    pub fn list_files(&self, pattern: &str) -> anabranch_core::Result<Listing> {
+        files::list(
+            pattern,
+            &self.folder(),
+            self.scratch,
+            self.seen_files,
+            may_be_text,
+        )
     }
 
     /// The step's place among those that have been planned.

@@ -67,9 +67,8 @@ impl NewFiles {
         has_header: Option<bool>,
     ) -> Result<Self> {
         let spelling = text_at(step, pattern.span);
-        let place = Place::new(pattern, &step.blueprint.folder, files)?;
-        let folder =
-            anabranch_storage::real_path(&step.blueprint.folder.join(".")).unwrap_or_default();
+        let place = Place::new(pattern, &step.folder(), files)?;
+        let folder = anabranch_storage::real_path(&step.folder().join(".")).unwrap_or_default();
         let template = spelling
             .contains("${")
             .then(|| hash_of([spelling, &folder.to_string_lossy()]));
@@ -78,7 +77,7 @@ impl NewFiles {
             let inbox = start
                 .position
                 .as_ref()
-                .map(|position| Inbox::at(position, &step.blueprint.folder))
+                .map(|position| Inbox::at(position, &step.folder()))
                 .transpose()?;
             let inbox = inbox.unwrap_or_else(|| Some(Inbox::default()));
             let reading = reading_of(step)?;
@@ -111,7 +110,7 @@ impl NewFiles {
             };
             let mut names = Vec::new();
             for (start, mut inbox) in starts.iter().zip(inboxes) {
-                sorter.refuse_rivals(start, &step.blueprint.folder)?;
+                sorter.refuse_rivals(start, &step.folder())?;
                 let new = sorter.take_in(&mut inbox, start.is_accepted)?;
                 names.push(if start.is_baseline {
                     BTreeSet::new()

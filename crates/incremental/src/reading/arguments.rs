@@ -21,24 +21,31 @@ pub(crate) fn deciding(
     planner: &Planner<'_>,
     reading: &Reading,
     above: &[&Step],
-    of_the_run: &[String],
+    of_the_run: &[Vec<String>],
 ) -> Vec<String> {
-    let text = deciding_text(planner, reading, above);
+    let document = planner.document;
+    let parts = deciding_parts(planner, reading, above);
     let mut arguments = Vec::new();
     let mut chooses_user = false;
     let user = reading.origin.user.as_ref();
-    for (name, value) in planner.document.params.iter() {
-        if of_the_run.iter().any(|known| known == name) {
-            continue;
-        }
-        chooses_user |= user.is_some_and(|(_, span)| mentions(text_at(planner, *span), name));
-        if mentions(&text, name) {
-            let value = value.text.clone().unwrap_or_default();
-            // A new password gives the same rows.
-            arguments.extend([
-                name.to_owned(),
-                masked_parameter(name, &value).unwrap_or(value),
-            ]);
+    for (file, scope) in document.scopes.iter().enumerate() {
+        let lasting = scope
+            .params
+            .iter()
+            .filter(|(name, _)| !of_the_run[file].iter().any(|it| it == name));
+        for (name, value) in lasting {
+            let is_named_at = |span: &Span| {
+                document.files.position(*span) == file && mentions(text_at(planner, *span), name)
+            };
+            chooses_user |= user.is_some_and(|(_, span)| is_named_at(span));
+            if parts.iter().any(is_named_at) {
+                let value = value.text.clone().unwrap_or_default();
+                // A new password gives the same rows.
+                arguments.extend([
+                    name.to_owned(),
+                    masked_parameter(name, &value).unwrap_or(value),
+                ]);
+            }
         }
     }
     if let Some((user, _)) = user.filter(|_| chooses_user) {
@@ -47,11 +54,11 @@ pub(crate) fn deciding(
     arguments
 }
 
-/// The parts of the pipeline file that can choose rows. A derived column is one only if a later
+/// The parts of the pipeline and its blocks that can choose rows. A derived column is one only if a later
 /// such part names it.
-fn deciding_text(planner: &Planner<'_>, reading: &Reading, above: &[&Step]) -> String {
+fn deciding_parts(planner: &Planner<'_>, reading: &Reading, above: &[&Step]) -> Vec<Span> {
     let text_of = |node: &Node| text_at(planner, node.span);
-    let mut parts: Vec<&str> = Vec::new();
+    let mut parts: Vec<Span> = Vec::new();
     for step in steps_that_bear_on(&reading.step, above) {
         let verb = step.verb.as_str();
         if step.name.value == reading.step.value {
@@ -69,22 +76,25 @@ fn deciding_text(planner: &Planner<'_>, reading: &Reading, above: &[&Step]) -> S
                 .value
                 .entries()
                 .filter(|(key, node)| !READING_KEYS.contains(key) && !is_address(node));
-            parts.extend(options.map(|(_, node)| text_of(node)));
+            parts.extend(options.map(|(_, node)| node.span));
         } else if verb == "derive" {
             for (column, node) in step.value.entries().rev() {
-                if parts.iter().any(|part| has_word(part, column)) {
-                    parts.push(text_of(node));
+                if parts
+                    .iter()
+                    .any(|part| has_word(text_at(planner, *part), column))
+                {
+                    parts.push(node.span);
                 }
             }
         } else {
             let only_fails = verb == "check" && !text_of(&step.value).contains("on_fail");
             let only_picks = verb == "select" && is_list_of_names(text_of(&step.value));
             if !only_fails && !only_picks && !PASSING_VERBS.contains(&verb) {
-                parts.push(text_of(&step.value));
+                parts.push(step.value.span);
             }
         }
     }
-    parts.join("\n")
+    parts
 }
 
 /// From the last to the first: the steps that the rows of `read` go through, and those whose rows

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use anabranch_commit::{Destination, Target};
 use anabranch_engine::plan::{IncrementalRead, Planner, StepPlanner};
-use anabranch_pipeline::{Diagnostic, Document, Name, RunIdentity, Span, Step};
+use anabranch_pipeline::{
+    Diagnostic, Document, Invocation, Name, Parameter, RunIdentity, Span, Step,
+};
 use chrono::TimeDelta;
 use itertools::Itertools;
 use serde::Deserialize;
@@ -67,7 +69,7 @@ impl Incremental {
                 origin.label
             )
         });
-        let name = match step.document.params.secrets().with_variable_names(&name) {
+        let name = match step.document.secrets().with_variable_names(&name) {
             same if same == name => name,
             // Each value of a variable has a cursor of its own.
             hidden => format!(
@@ -184,7 +186,7 @@ impl IncrementalRead for Reading {
     fn connect(&mut self, planner: &Planner<'_>) -> Result<(), Diagnostic> {
         let of_the_run = parameters_of_the_run(planner);
         let is_dated = |span: Span| {
-            of_the_run
+            of_the_run[planner.document.files.position(span)]
                 .iter()
                 .any(|name| mentions(text_at(planner, span), name))
         };
@@ -254,7 +256,7 @@ fn owner(
     reading: &Reading,
     target: &Target,
     above: &[&Step],
-    of_the_run: &[String],
+    of_the_run: &[Vec<String>],
 ) -> Owner {
     let text_of = |step: &Step| text_at(planner, step.value.span);
     let arguments = arguments::deciding(planner, reading, above, of_the_run);
@@ -282,7 +284,6 @@ fn owner(
         folder: anabranch_storage::real_path(&folder).unwrap_or(folder),
         pipeline: planner
             .document
-            .params
             .secrets()
             .with_variable_names(planner.pipeline_name()),
         step: reading.step.value.clone(),
@@ -333,33 +334,44 @@ fn place_on_disk(target: &Target) -> Option<&Path> {
     }
 }
 
-/// The parameters whose values differ from run to run: the built-in ones, and those whose defaults
-/// use them.
-fn parameters_of_the_run(planner: &Planner<'_>) -> Vec<String> {
-    let blueprint = planner.blueprint;
+/// For each of the document's files, the parameters whose values differ from run to run: the built-in
+/// ones, and those whose defaults use them.
+fn parameters_of_the_run(planner: &Planner<'_>) -> Vec<Vec<String>> {
     // Each field of a time differs after so long.
     let later = TimeDelta::days(400) + TimeDelta::seconds(3661);
-    let RunIdentity { id, start, end } = &blueprint.run;
+    let RunIdentity { id, start, end } = &planner.blueprint.run;
     let another = RunIdentity {
         id: format!("{id}+"),
         start: *start + later,
         end: *end + later,
     };
-    let environment = Some(planner.document.params.secrets());
-    let verbs = planner.registry.shapes();
-    let other = Document::parse(
-        &blueprint.text,
-        &blueprint.params,
-        &another,
-        environment,
-        &verbs,
-        &mut Vec::new(),
-    );
-    let pairs = planner.document.params.iter().zip(other.params.iter());
-    pairs
-        .filter(|((_, ours), (_, theirs))| ours.text != theirs.text)
-        .map(|((name, _), _)| name.to_owned())
-        .collect()
+    let environment = planner.document.secrets();
+    let invocation = Invocation {
+        run: &another,
+        ..planner.blueprint.invocation(Some(&environment))
+    };
+    let other = Document::parse(&invocation, &planner.registry.shapes(), &mut Vec::new());
+    let scopes = planner
+        .document
+        .scopes
+        .iter()
+        .enumerate()
+        .map(|(file, scope)| {
+            let differs = |(name, ours): &(&str, &Parameter)| {
+                let theirs = other
+                    .scopes
+                    .get(file)
+                    .and_then(|it| it.params.get(name).ok());
+                theirs.is_some_and(|theirs| theirs.text != ours.text)
+            };
+            scope
+                .params
+                .iter()
+                .filter(differs)
+                .map(|(name, _)| name.to_owned())
+                .collect()
+        });
+    scopes.collect()
 }
 
 /// Whether `text` has `$name` or `${name}`, with a format or without.
@@ -373,11 +385,7 @@ pub(crate) fn mentions(text: &str, name: &str) -> bool {
 }
 
 pub(crate) fn text_at<'a>(planner: &Planner<'a>, span: Span) -> &'a str {
-    planner
-        .blueprint
-        .text
-        .get(span.start..span.end)
-        .unwrap_or_default()
+    planner.document.files.text_at(span)
 }
 
 /// A stored format.

@@ -17,7 +17,7 @@ use std::ops::Range;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use crate::Diagnostic;
+use crate::{Diagnostic, quote};
 
 pub(crate) use self::passwords::is_password_name;
 pub use self::source::MaskedSource;
@@ -149,6 +149,28 @@ impl Secrets {
         replace(text, values.chain(passwords).collect())
     }
 
+    /// `text` as what gives it when substituted, with a reference for each value of the environment.
+    pub(crate) fn template_of(&self, text: &str) -> String {
+        let secret = self
+            .variables
+            .iter()
+            .filter(|(_, value)| value.len() >= MIN_LENGTH);
+        let places = secret.flat_map(|(name, value)| {
+            let starts = text.match_indices(value).map(|(start, _)| start);
+            starts.map(move |start| (start, Reverse(start + value.len()), name))
+        });
+        let mut template = String::new();
+        let mut done = 0;
+        for (start, Reverse(end), name) in places.collect::<BTreeSet<_>>() {
+            // A `$` before the reference would escape it.
+            if start >= done && !text[done..start].ends_with('$') {
+                template += &format!("{}${{env.{name}}}", quote::literal(&text[done..start]));
+                done = end;
+            }
+        }
+        template + &quote::literal(&text[done..])
+    }
+
     /// `diagnostic` with its message and its help redacted.
     pub fn redact_diagnostic(&self, diagnostic: Diagnostic) -> Diagnostic {
         let message = self.redact(&diagnostic.message);
@@ -202,6 +224,15 @@ pub fn masked_parameter(name: &str, value: &str) -> Option<String> {
         .map(|place| (place, MASK))
         .collect();
     (!places.is_empty()).then(|| replace(value, places))
+}
+
+/// Whether the `template` for the parameter `name` holds a password itself, and not a reference to one.
+pub fn holds_password(name: &str, template: &str) -> bool {
+    let is_literal = |text: &str| !text.is_empty() && !passwords::is_reference(text);
+    is_password_name(name) && is_literal(template)
+        || passwords::in_value(template)
+            .into_iter()
+            .any(|place| is_literal(&template[place]))
 }
 
 /// Whether `value` is unlike any word or number that a message could hold by chance.

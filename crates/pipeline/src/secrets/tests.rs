@@ -13,9 +13,13 @@ fn secrets_of(variables: &[(&str, &str)], values: &[&str]) -> Secrets {
         end: Default::default(),
     };
     let parameters = Parameters::built_in(&run, Some(environment));
-    values
-        .iter()
-        .for_each(|value| drop(parameters.substitute(value, Some(&[])).unwrap()));
+    values.iter().for_each(|value| {
+        drop(
+            parameters
+                .substitute(value, crate::substitution::Usage::Target(&[]))
+                .unwrap(),
+        )
+    });
     parameters.secrets()
 }
 

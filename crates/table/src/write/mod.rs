@@ -122,8 +122,8 @@ impl Verb for WriteTable {
     fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
         if !self.table.is_per_partition() {
             let name = self.table.fill("");
-            let location = Location::new(&name, &step.blueprint.folder)
-                .map_err(|error| error.at(self.table.span))?;
+            let location =
+                Location::new(&name, &step.folder()).map_err(|error| error.at(self.table.span))?;
             self.add_target(
                 step,
                 &name,
@@ -144,7 +144,7 @@ impl WriteTable {
         deletes: Option<&Expression>,
     ) -> Result<(), Diagnostic> {
         let at_table = |error: Diagnostic| error.at(self.table.span);
-        let location = Location::new(name, &step.blueprint.folder).map_err(at_table)?;
+        let location = Location::new(name, &step.folder()).map_err(at_table)?;
         let (table, has_read) =
             Opened::latest(step, &location).map_err(|error| at_table(error.into()))?;
         match &table {

@@ -181,7 +181,7 @@ fn find_schema<'a>(
     step: &StepPlanner<'_, 'a>,
     name: &Name,
 ) -> Result<&'a PartitionSchema, Diagnostic> {
-    let schemas = &step.document.partition_schemas;
+    let schemas = &step.names().partition_schemas;
     let unknown = || {
         Diagnostic::unknown("partition schema", name, schemas.keys().map(String::as_str))
             .at(name.span)

@@ -41,7 +41,7 @@ impl Verb for Read {
         let options = self.0.0;
         let at_path = |error: Error| error.into_diagnostic().at(options.path.span);
         let read_options = options.for_reader(step);
-        let (outer, inner) = zip::split(&options.path, &step.blueprint.folder);
+        let (outer, inner) = zip::split(&options.path, &step.folder());
         let outer = Name {
             value: outer.to_owned(),
             span: options.path.span,
@@ -224,7 +224,7 @@ impl Options {
         let Some(incremental) = &self.incremental else {
             return Ok(Arc::default());
         };
-        let origin = Origin::at_path(&self.path, &step.blueprint.folder);
+        let origin = Origin::at_path(&self.path, &step.folder());
         let mut origin = origin.map_err(|error| error.into_diagnostic().at(self.path.span))?;
         let choices = [
             ("sheet", &self.sheet),
@@ -301,7 +301,7 @@ impl Options {
             }
             return Ok(());
         }
-        let is_folder = anabranch_storage::locate(pattern, &step.blueprint.folder)
+        let is_folder = anabranch_storage::locate(pattern, &step.folder())
             .and_then(|path| anabranch_storage::is_folder(&path));
         let refusal = self.path.error(format!("`{pattern}` has no files"));
         match is_folder {
@@ -341,8 +341,8 @@ impl Options {
             _ => listing.files.retain(|file| file.stamp.bytes > 0),
         }
         if let Some(folder) = &self.archive {
-            let archive = Archive::new(folder, pattern, &step.blueprint.folder, &listing.files)
-                .map_err(at_path)?;
+            let archive =
+                Archive::new(folder, pattern, &step.folder(), &listing.files).map_err(at_path)?;
             listing.files.retain(|file| !archive.holds(file));
             step.archive(archive.moves(&listing.files))
                 .map_err(|error| error.at(folder.span))?;

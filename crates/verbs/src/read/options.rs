@@ -169,7 +169,7 @@ impl Options {
         let word = |cell: &Spanned<Cell>| {
             cell.0
                 .clone()
-                .unwrap_or_else(|| step.blueprint.text[cell.span.start..cell.span.end].to_owned())
+                .unwrap_or_else(|| step.document.files.text_at(cell.span).to_owned())
         };
         Some(ReadOptions {
             format: self.format,

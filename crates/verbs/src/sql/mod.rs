@@ -22,11 +22,7 @@ impl Verb for Query {
             "a query may need all rows at once, and chooses its own parallelism",
             "use `aggregate`, `join` or `derive` in copies",
         )?;
-        let names = step
-            .step
-            .inputs
-            .iter()
-            .map(|input| [&input.step].into_iter().chain(&input.output).join("."));
+        let names = step.step.inputs.iter().map(|input| input.reference.clone());
         let table = |(name, input): (String, &Edge)| QueryInput {
             name,
             schema: input.visible(),

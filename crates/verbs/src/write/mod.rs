@@ -261,8 +261,8 @@ impl Options {
             Effect::Replace
         };
         let destination = step.pinned(&name, |step| match &self.file_per {
-            Some(_) => Destination::files(&self.path.split_at_columns(), &step.blueprint.folder),
-            None => Destination::new(&name, &step.blueprint.folder, mode),
+            Some(_) => Destination::files(&self.path.split_at_columns(), &step.folder()),
+            None => Destination::new(&name, &step.folder(), mode),
         });
         let destination = destination.map_err(|error| error.into_diagnostic().at(span))?;
         Ok(Target {
@@ -468,11 +468,7 @@ impl Options {
                 unused.value
             )));
         }
-        let written = step
-            .blueprint
-            .text
-            .get(self.path.span.start..self.path.span.end)
-            .unwrap_or_default();
+        let written = step.document.files.text_at(self.path.span);
         if step.is_below_consuming_read() && !written.contains("${run_") {
             let replaced = self
                 .path

@@ -21,6 +21,7 @@ use super::folds::{Fold, Operand, Operation};
 use super::ordered::OrderedCall;
 
 pub(super) struct Call {
+    pub written: Expr,
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
     pub method: Method,
@@ -67,6 +68,7 @@ impl Call {
             folds_of(written.func.name(), &result).map_or(Method::Library(function), Method::Folded)
         };
         Ok(Self {
+            written: call.clone(),
             arguments,
             filter: params.filter.as_deref().map(bind).transpose()?,
             method,

@@ -13,6 +13,7 @@ mod ordered;
 mod outsized;
 mod table;
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use anabranch_core::Result;
@@ -28,7 +29,7 @@ use itertools::Itertools;
 use self::bounded::Bounded;
 use self::call::Call;
 use super::bridge::relabel;
-use super::{StreamOperator, only};
+use super::{ColumnOrigin, StreamOperator, only};
 use crate::plan::Demand;
 use crate::runtime::{Input, Output, Task};
 
@@ -147,6 +148,36 @@ impl StreamOperator for Aggregate {
 
     fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
         Demand::of(columns::names(&self.input))
+    }
+
+    fn origin(&self, column: &str) -> ColumnOrigin {
+        let Aggregation {
+            keys,
+            calls,
+            widths,
+            ..
+        } = &*self.aggregation;
+        let Some(place) =
+            columns::position(&self.output, column).and_then(|at| at.checked_sub(keys.len()))
+        else {
+            return ColumnOrigin::Passed;
+        };
+        let call_of_states = widths
+            .iter()
+            .enumerate()
+            .flat_map(|(call, &width)| repeat_n(call, width));
+        let call_of_states = call_of_states.collect_vec();
+        match self.stage {
+            Stage::Whole => ColumnOrigin::of_call(&calls[place].written),
+            Stage::First => ColumnOrigin::of_call(&calls[call_of_states[place]].written),
+            Stage::Last => {
+                let states = columns::names(&self.input)
+                    .skip(keys.len())
+                    .zip(call_of_states);
+                let own = states.filter(|(_, call)| *call == place);
+                ColumnOrigin::Computed(None, own.map(|(name, _)| name.to_owned()).collect())
+            }
+        }
     }
 
     fn holds_rows(&self) -> bool {

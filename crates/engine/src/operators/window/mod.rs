@@ -40,7 +40,7 @@ use self::counting::Counter;
 use self::frames::Partitions;
 use super::groups::{Groups, Members};
 use super::keys::KeyEncoder;
-use super::{StreamOperator, only};
+use super::{ColumnOrigin, StreamOperator, only};
 use crate::plan::{Demand, SortKey};
 use crate::runtime::{Input, Output, Task};
 
@@ -172,6 +172,13 @@ impl StreamOperator for Window {
         } else {
             demand
         }
+    }
+
+    fn origin(&self, column: &str) -> ColumnOrigin {
+        let call = self.calls.iter().find(|(name, _)| name == column);
+        call.map_or(ColumnOrigin::Passed, |(_, call)| {
+            ColumnOrigin::of_call(call)
+        })
     }
 
     fn up_to(&self, column: &str, most: i64) -> Option<Arc<dyn StreamOperator>> {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anabranch_core::wording::counted;
+use anabranch_core::wording::mermaid_text;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Explanation, escape};
+use super::Explanation;
 use crate::plan::{Plan, TaskId};
 
 #[derive(Debug, Serialize)]
@@ -152,7 +153,11 @@ impl ClusterView {
 
     pub fn mermaid(&self, plan: &Explanation) -> String {
         let name = |TaskId { stage, worker }| format!("s{stage}w{worker}");
-        let duties = self.client.iter().map(|duty| escape(duty)).join("<br/>");
+        let duties = self
+            .client
+            .iter()
+            .map(|duty| mermaid_text(duty))
+            .join("<br/>");
         let mut lines = vec![
             "flowchart TD".to_owned(),
             format!("  client([\"client<br/>{duties}\"])"),
@@ -172,12 +177,12 @@ impl ClusterView {
                 let nodes = task
                     .nodes
                     .iter()
-                    .map(|node| escape(&node.describe(plan)))
+                    .map(|node| mermaid_text(&node.describe(plan)))
                     .join("<br/>");
                 lines.push(format!(
                     "    {}[\"on {}<br/>{nodes}\"]",
                     name(task.id),
-                    escape(&task.worker)
+                    mermaid_text(&task.worker)
                 ));
             }
             lines.push("  end".to_owned());

@@ -1,12 +1,14 @@
 //! A plan as the user sees it: text, JSON or a Mermaid diagram.
 
 mod cluster;
+mod lineage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anabranch_core::columns::type_name;
 use anabranch_core::names::shown;
+use anabranch_core::wording::mermaid_text;
 use anabranch_pipeline::Secrets;
 use anabranch_sql::without_texts;
 use itertools::Itertools;
@@ -14,6 +16,7 @@ use serde::Serialize;
 
 use super::{Edge, Plan, Terminal, Work};
 use cluster::ClusterView;
+pub use lineage::Lineage;
 
 /// The plan of a pipeline. It displays as text, and serialises as JSON.
 #[derive(Debug, Serialize)]
@@ -148,7 +151,7 @@ impl Explanation {
                 let label = [&node.step, &node.does]
                     .into_iter()
                     .chain(&node.reason)
-                    .map(|line| escape(line))
+                    .map(|line| mermaid_text(line))
                     .join("<br/>");
                 let (open, close) = if node.kind == "exchange" {
                     ("{{", "}}")
@@ -164,8 +167,8 @@ impl Explanation {
                 let edge = &self.node(*input).edge;
                 let label = format!(
                     "{}<br/>{}",
-                    escape(&edge.summary),
-                    escape(&edge.list_columns())
+                    mermaid_text(&edge.summary),
+                    mermaid_text(&edge.list_columns())
                 );
                 lines.push(format!("  n{input} -->|\"{label}\"| n{}", node.id));
             }
@@ -202,20 +205,6 @@ fn passes(plan: &Plan) -> Vec<Pass> {
     }
     passes.reverse();
     passes
-}
-
-/// Keeps a user's text from being read as Mermaid or HTML.
-fn escape(text: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || " _,.:/()*+-='".contains(c);
-    text.chars()
-        .map(|c| {
-            if is_plain(c) {
-                c.to_string()
-            } else {
-                format!("#{};", u32::from(c))
-            }
-        })
-        .collect()
 }
 
 impl EdgeView {

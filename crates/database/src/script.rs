@@ -1,0 +1,206 @@
+//! The statements of a workflow's `sql` task, which land once.
+//!
+//! They run in one transaction, which also notes in `anabranch_state` how many of the task's
+//! statements have landed. A statement that a database keeps out of transactions runs on its own, and is
+//! noted after it. A process that dies between the two makes the next run repeat that one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_commit::LOCK_RETRY;
+use anabranch_core::{Error, Monitor, Result};
+use anabranch_pipeline::{Diagnostic, Parameters, Span, Spanned, Sql};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use twox_hash::XxHash3_64;
+
+use crate::batches::Batches;
+use crate::bound_sql::{BoundSql, keyword, spliced, tokens_of};
+use crate::connection::{Connection, Statement, atomically};
+use crate::drivers;
+use crate::login::Login;
+use crate::table_name::TableName;
+use crate::target::{Kind, State};
+
+/// What the notes on tasks are filed under, in the place of a table.
+const TASKS: &str = "(workflow tasks)";
+const TRANSACTION_WORDS: [&str; 5] = ["ABORT", "BEGIN", "COMMIT", "END", "START"];
+/// The body of one of these may have statements of its own.
+const ROUTINES: [Keyword; 4] = [
+    Keyword::EVENT,
+    Keyword::FUNCTION,
+    Keyword::PROCEDURE,
+    Keyword::TRIGGER,
+];
+
+/// Statements for one database.
+pub struct Script {
+    login: Arc<dyn Login>,
+    statements: Vec<Entry>,
+}
+
+struct Entry {
+    sql: BoundSql,
+    span: Span,
+    is_in_transaction: bool,
+}
+
+impl Script {
+    /// Each of `texts` has one statement or several. The files that `url` names are found from `folder`.
+    pub fn parse(
+        url: &Spanned<String>,
+        folder: &Path,
+        texts: &[Spanned<Sql>],
+        parameters: &Parameters,
+        wants_transaction: bool,
+    ) -> Result<Self, Diagnostic> {
+        let login = drivers::parse(url, folder).map_err(|error| error.at(url.span))?;
+        let mut statements = Vec::new();
+        for Spanned {
+            value: Sql(text),
+            span,
+        } in texts
+        {
+            let placed = |error: Diagnostic| error.at(*span);
+            let tokens = tokens_of(text, &*login.grammar()).map_err(placed)?;
+            for tokens in split(&tokens) {
+                let words: Vec<_> = tokens
+                    .iter()
+                    .map(|it| it.to_string().to_uppercase())
+                    .collect();
+                check(tokens, &words, parameters).map_err(placed)?;
+                statements.push(Entry {
+                    sql: BoundSql::new(text, tokens[0].span.start, tokens, parameters)
+                        .map_err(placed)?,
+                    span: *span,
+                    is_in_transaction: wants_transaction && !login.stands_alone(&words),
+                });
+            }
+        }
+        if statements.is_empty() {
+            return Err(Diagnostic::new("give at least one statement"));
+        }
+        Ok(Self { login, statements })
+    }
+
+    /// Whether no statement can run twice, wherever the process dies.
+    pub fn lands_once(&self) -> bool {
+        self.statements.iter().all(|it| it.is_in_transaction)
+    }
+
+    /// Runs those statements that no run of the task `id` has landed.
+    pub fn run(&self, id: &str, monitor: &Monitor) -> Result<()> {
+        let connection = &mut *self.login.connect(monitor.token())?;
+        connection.create_database()?;
+        connection.begin_session()?;
+        let lock = XxHash3_64::oneshot(format!("{TASKS}/{id}").as_bytes());
+        monitor.wait_for(LOCK_RETRY, || Ok(connection.try_lock(lock)?.then_some(())))?;
+        let (tasks, _) = connection.locate(&TableName::plain(TASKS))?;
+        let mut state = State::of(connection, &tasks);
+        state.create()?;
+        let mut landed = state
+            .get(Kind::Landed, id)?
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(0);
+
+        let rest = self.statements.get(landed..).unwrap_or_default();
+        for group in rest.chunk_by(|one, next| one.is_in_transaction && next.is_in_transaction) {
+            landed += group.len();
+            let run_all = |connection: &mut dyn Connection| {
+                group.iter().try_for_each(|it| it.run(connection))
+            };
+            if !group[0].is_in_transaction {
+                monitor.proceed()?;
+                run_all(connection)?;
+            }
+            atomically(connection, |connection| {
+                if group[0].is_in_transaction {
+                    run_all(connection)?;
+                    monitor.proceed()?;
+                }
+                // A statement may have dropped the whole schema.
+                let mut state = State::of(connection, &tasks);
+                match state.is_there()? {
+                    true => state.put(Kind::Landed, id, &landed.to_string()),
+                    false => Ok(()),
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn run(&self, connection: &mut dyn Connection) -> Result<()> {
+        let mut statement = Statement::default();
+        statement.text = self.sql.text(connection, &mut statement);
+        let done = match statement.values.is_empty() {
+            true => connection.execute(&statement.text),
+            false => connection.fetch(
+                &statement,
+                &mut Batches::new(&[], usize::MAX, &mut |_| Ok(())),
+            ),
+        };
+        done.map_err(|error| match error {
+            Error::User(refusal) => refusal.at(self.span).into(),
+            other => other,
+        })
+    }
+}
+
+/// The tokens of each statement.
+fn split(mut tokens: &[TokenWithSpan]) -> Vec<&[TokenWithSpan]> {
+    let mut statements = Vec::new();
+    while !tokens.is_empty() {
+        let is_routine = keyword(&tokens[0]) == Keyword::CREATE
+            && tokens
+                .iter()
+                .take_while(|it| it.token != Token::LParen)
+                .any(|it| ROUTINES.contains(&keyword(it)));
+        let mut depth = 0;
+        let end = (0..tokens.len()).find(|&at| {
+            let follows_end = at > 0 && keyword(&tokens[at - 1]) == Keyword::END;
+            let word = tokens[at].to_string().to_uppercase();
+            depth += match word.as_str() {
+                "(" => 1,
+                ")" => -1,
+                _ if !is_routine => 0,
+                "BEGIN" | "CASE" if !follows_end => 1,
+                "END" => -1,
+                // What these end was not counted where it began.
+                "IF" | "LOOP" | "REPEAT" | "WHILE" if follows_end => 1,
+                _ => 0,
+            };
+            word == ";" && depth <= 0
+        });
+        let end = end.unwrap_or(tokens.len());
+        statements.extend((end > 0).then_some(&tokens[..end]));
+        tokens = tokens.get(end + 1..).unwrap_or_default();
+    }
+    statements
+}
+
+fn check(
+    tokens: &[TokenWithSpan],
+    words: &[String],
+    parameters: &Parameters,
+) -> Result<(), Diagnostic> {
+    let ends_all = words[0] == "ROLLBACK" && !words.iter().any(|word| word == "TO");
+    if TRANSACTION_WORDS.contains(&words[0].as_str()) || ends_all {
+        let own = Diagnostic::new(format!("a statement cannot be `{}`", words[0]));
+        return Err(own.help("the statements of a task are one transaction already"));
+    }
+    let quoted = tokens
+        .iter()
+        .map(ToString::to_string)
+        .filter(|it| it.contains("${"));
+    for text in quoted {
+        let mut names = parameters.iter().map(|(name, _)| name);
+        if let Some(name) = names.find(|name| text.contains(&format!("${{{name}}}"))) {
+            return Err(spliced(format!(
+                "inside quotes, the parameter `{name}` is not substituted"
+            )));
+        }
+    }
+    Ok(())
+}
