@@ -1,4 +1,4 @@
-//! Errors and warnings, shown with the part of the pipeline file that they are about.
+//! Why a command or a pipeline did not succeed.
 
 use std::fmt;
 use std::path::Path;
@@ -6,26 +6,19 @@ use std::path::Path;
 use anabranch_driver::{Failure, Report};
 use anabranch_engine::plan::FailureKind;
 use anabranch_kettle::Import;
-use anabranch_pipeline::{Diagnostic, MaskedSource};
-use miette::{
-    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Severity,
-};
+use anabranch_pipeline::{Diagnostic, DiagnosticKind};
+use anabranch_workflow::{Fault, FaultKind};
+use itertools::Itertools;
+use miette::Severity;
 
-/// A longer line, such as a generated one, is no help to look at.
-const MAX_QUOTED_LINE: usize = 400;
-const MAX_SHOWN: usize = 100;
+use crate::origin::Origin;
 
 /// Why a pipeline did not succeed. It displays every cause, each with its place in the file.
 pub struct Error {
     failure: Box<Failure>,
     origin: Origin,
-}
-
-/// The pipeline file.
-#[derive(Clone, Default)]
-pub(crate) struct Origin {
-    name: String,
-    source: MaskedSource,
+    /// Those in other files of the same workflow.
+    others: Vec<Error>,
 }
 
 impl Error {
@@ -34,12 +27,26 @@ impl Error {
         failure.errors = failure
             .errors
             .into_iter()
-            .map(|cause| origin.source.redact(cause))
+            .map(|cause| origin.redact(cause))
             .collect();
         Self {
             failure: Box::new(failure),
             origin,
+            others: Vec::new(),
         }
+    }
+
+    /// This one, and then `other`.
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.others.push(other);
+        self
+    }
+
+    /// Whether a database or a store does not answer.
+    pub(crate) fn is_outage(&self) -> bool {
+        self.diagnostics()
+            .iter()
+            .any(|cause| cause.kind == DiagnosticKind::Unreachable)
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -102,11 +109,8 @@ impl Error {
 
     /// Each cause with its help, and without the file's text.
     pub(crate) fn causes(&self) -> String {
-        self.diagnostics()
-            .iter()
-            .map(Diagnostic::to_string)
-            .collect::<Vec<_>>()
-            .join("\n")
+        let others = self.others.iter().flat_map(Self::diagnostics);
+        self.diagnostics().iter().chain(others).join("\n")
     }
 
     /// Where the pipeline went wrong, without the cause, which may quote a row's values.
@@ -125,8 +129,12 @@ impl Error {
     }
 
     pub(crate) fn render(&self, in_colour: bool) -> String {
-        self.origin
-            .render(self.diagnostics(), Severity::Error, in_colour)
+        let all = [self].into_iter().chain(&self.others);
+        all.map(|it| {
+            it.origin
+                .render(it.diagnostics(), Severity::Error, in_colour)
+        })
+        .join("")
     }
 }
 
@@ -144,84 +152,31 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-impl Origin {
-    pub fn new(name: &str, text: &str) -> Self {
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let kind = match fault.kind {
+            FaultKind::Invalid => FailureKind::Invalid,
+            FaultKind::Failed | FaultKind::Suspended => FailureKind::Failed,
+        };
+        let failure = Failure {
+            kind,
+            errors: fault.errors,
+            report: None,
+        };
+        Self::new(failure, Origin::of(fault.files))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
         Self {
-            name: name.to_owned(),
-            source: MaskedSource::new(text),
+            kind: if error.is_invalid() {
+                FaultKind::Invalid
+            } else {
+                FaultKind::Failed
+            },
+            files: error.origin.files,
+            errors: error.failure.errors,
         }
-    }
-
-    /// For a pipeline that the user did not write, and should not see.
-    pub fn hidden() -> Self {
-        Self::default()
-    }
-
-    /// The file's text, with its passwords masked.
-    pub fn text(&self) -> &str {
-        self.source.text()
-    }
-
-    pub fn render(
-        &self,
-        diagnostics: &[Diagnostic],
-        severity: Severity,
-        in_colour: bool,
-    ) -> String {
-        let mut theme = if in_colour {
-            GraphicalTheme::unicode()
-        } else {
-            GraphicalTheme::none()
-        };
-        (theme.characters.error, theme.characters.warning) =
-            ("error:".to_owned(), "warning:".to_owned());
-        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false);
-        let mut rendered = String::new();
-        for diagnostic in diagnostics.iter().take(MAX_SHOWN) {
-            // Writing to a string cannot fail.
-            handler
-                .render_report(&mut rendered, self.place(diagnostic, severity).as_ref())
-                .ok();
-        }
-        match diagnostics.len().saturating_sub(MAX_SHOWN) {
-            0 => rendered,
-            more => format!("{rendered}  and {more} more\n"),
-        }
-    }
-
-    fn place(
-        &self,
-        Diagnostic {
-            span,
-            message,
-            help,
-            ..
-        }: &Diagnostic,
-        severity: Severity,
-    ) -> miette::Report {
-        let mut shown = MietteDiagnostic::new(message).with_severity(severity);
-        shown.help.clone_from(help);
-        let Some((span, (before, after))) = span
-            .filter(|_| !self.text().is_empty())
-            .and_then(|span| Some((span, self.text().split_at_checked(span.start)?)))
-        else {
-            return shown.into();
-        };
-        let line_start = before.rsplit('\n').next().unwrap_or_default();
-        let line_rest = after.lines().next().unwrap_or_default();
-        if line_start.len() + line_rest.len() > MAX_QUOTED_LINE {
-            shown.message = format!(
-                "{}:{}:{}: {message}",
-                self.name,
-                before.matches('\n').count() + 1,
-                line_start.chars().count() + 1
-            );
-            return shown.into();
-        }
-        // A value of many lines is shown by its first.
-        let label =
-            LabeledSpan::underline((span.start, line_rest.len().min(span.end - span.start)));
-        miette::Report::from(shown.with_label(label))
-            .with_source_code(NamedSource::new(&self.name, self.text().to_owned()))
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anabranch_engine::plan::Blueprint;
 use anabranch_jobs::TickId;
+use anabranch_pipeline::is_workflow;
 use chrono::{DateTime, SubsecRound, Utc};
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
@@ -37,7 +39,7 @@ pub(crate) fn start_of(blueprint: &Blueprint, is_real: bool) -> Result<DateTime<
     let now = Utc::now().trunc_subsecs(0);
     match made.and_then(|time| DateTime::from_timestamp(time.to_unix().0 as i64, 0)) {
         Some(start) => Ok(start),
-        None if !uses_time(&blueprint.text) => Ok(now),
+        None if !uses_time(blueprint) => Ok(now),
         None => noted(blueprint, is_real, now).map_err(|error| {
             Error::failed(format!(
                 "the run's start cannot be kept for a retry: {error}; pass --run-start"
@@ -51,14 +53,17 @@ pub(crate) fn end_of(blueprint: &Blueprint) -> Option<DateTime<Utc>> {
     TickId::parse(&blueprint.run.id).map(|tick| tick.interval()[1].utc())
 }
 
-fn uses_time(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.any(|word| TIME_WORDS.contains(&word))
+/// Any pipeline of a workflow may.
+fn uses_time(blueprint: &Blueprint) -> bool {
+    let texts = blueprint.includes.texts().chain([blueprint.text.as_str()]);
+    let mut words =
+        texts.flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    words.any(|word| TIME_WORDS.iter().any(|it| it.eq_ignore_ascii_case(word)))
+        || is_workflow(&blueprint.text)
 }
 
-fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {
-    let folder = state_folder()?.join(STARTS);
+/// The file that stands for the run, in this `folder` of the user's state.
+pub(crate) fn file_of_run(blueprint: &Blueprint, folder: &str) -> io::Result<PathBuf> {
     let pipeline = std::env::current_dir()?
         .join(&blueprint.folder)
         .canonicalize()?
@@ -68,7 +73,14 @@ fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result
         blueprint.run.id.as_bytes(),
     ]
     .join(&0);
-    let note = folder.join(format!("{:032x}", XxHash3_128::oneshot(&key)));
+    Ok(state_folder()?
+        .join(folder)
+        .join(format!("{:032x}", XxHash3_128::oneshot(&key))))
+}
+
+fn noted(blueprint: &Blueprint, is_real: bool, now: DateTime<Utc>) -> io::Result<DateTime<Utc>> {
+    let note = file_of_run(blueprint, STARTS)?;
+    let folder = note.with_file_name("");
     if is_real && !note.exists() {
         fs::create_dir_all(&folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;

@@ -32,7 +32,10 @@
 mod cli;
 mod error;
 mod identity;
+mod layers;
+mod origin;
 mod pipeline;
+mod preparation;
 mod private;
 mod registry;
 mod state_folder;

@@ -1,25 +1,20 @@
 //! A pipeline with the settings of one run.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_core::Monitor;
 use anabranch_driver::distributed::Cluster;
-use anabranch_driver::{Failure, Job, Report};
+use anabranch_driver::{Job, Report};
 use anabranch_engine::plan::Blueprint;
-use anabranch_kettle::Options;
-use anabranch_pipeline::{Diagnostic, MAX_FILE_BYTES, RunIdentity};
+use anabranch_pipeline::{Diagnostic, RunIdentity, Size, read_plain_file, read_text};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use crate::error::Origin;
-use crate::identity::{end_of, start_of};
+use crate::layers::Layers;
+use crate::origin::Origin;
 use crate::{Error, Registry, Step};
-
-const CONSOLIDATE: &str = "ANABRANCH_CONSOLIDATE";
 
 /// A pipeline, with the settings to run it with.
 #[derive(Clone)]
@@ -31,35 +26,34 @@ pub struct Pipeline {
     pub(crate) interval: [Option<DateTime<Utc>>; 2],
     pub(crate) cluster: Option<Arc<dyn Cluster>>,
     /// A file of Kettle's or Hop's, which is translated once its variables have their values.
-    foreign: Option<PathBuf>,
+    pub(crate) foreign: Option<PathBuf>,
     /// Where such a file's translation does something else than the file.
-    differences: Vec<Diagnostic>,
+    pub(crate) differences: Vec<Diagnostic>,
     /// What its steps are called in the translation.
     pub(crate) step_names: BTreeMap<String, String>,
-    registry: Registry,
-}
-
-/// The text of a YAML file.
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    let mut text = String::new();
-    // One character more than a file may have is enough for the parser to refuse it.
-    let read = File::open(path).and_then(|file| {
-        file.take(MAX_FILE_BYTES as u64 + 4)
-            .read_to_string(&mut text)
-    });
-    read.map(|_| text)
-        .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
+    pub(crate) registry: Registry,
+    pub(crate) layers: Layers,
+    /// Whether the files that it needs have been read.
+    pub(crate) is_resolved: bool,
 }
 
 impl Pipeline {
     /// Reads a pipeline file, or a `.ktr` or `.hpl` file. Its relative paths start at its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
+        Self::load_by(path.as_ref(), read_text)
+    }
+
+    /// As [`Self::load`], but refuses a pipe or a device, which could take for ever.
+    pub(crate) fn load_plain(path: &Path) -> Result<Self, Error> {
+        Self::load_by(path, read_plain_file)
+    }
+
+    fn load_by(path: &Path, read: fn(&Path) -> io::Result<String>) -> Result<Self, Error> {
         let foreign = anabranch_kettle::is_importable(path).then(|| path.to_owned());
-        let text = if foreign.is_some() {
-            String::new()
-        } else {
-            read_text(path)?
+        let text = match foreign {
+            Some(_) => String::new(),
+            None => read(path)
+                .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?,
         };
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let folder = path.parent().unwrap_or(path);
@@ -128,6 +122,8 @@ impl Pipeline {
             differences: Vec::new(),
             step_names: BTreeMap::new(),
             registry: Registry::default(),
+            layers: Layers::default(),
+            is_resolved: false,
         }
     }
 
@@ -137,22 +133,28 @@ impl Pipeline {
         self
     }
 
+    /// Uses this profile of the project, as `--profile` does.
+    pub fn profile(mut self, name: impl Into<String>) -> Self {
+        self.blueprint.includes.profile = Some(name.into());
+        self
+    }
+
     /// Uses so many threads. Default: one for each core.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.blueprint.settings.threads = threads;
+        self.layers.run.threads = Some(threads);
         self
     }
 
     /// Holds so many bytes of rows in memory, and the rest on disk. Default: half of the machine's
     /// memory.
     pub fn memory(mut self, bytes: usize) -> Self {
-        self.blueprint.settings.memory = bytes;
+        self.layers.run.memory = Some(Size(bytes as u64));
         self
     }
 
     /// Whether branches share one pass over a source, whatever the file and the environment say.
     pub fn consolidate(mut self, consolidate: bool) -> Self {
-        self.blueprint.settings.consolidate = Some(consolidate);
+        self.layers.run.consolidate = Some(consolidate);
         self
     }
 
@@ -175,68 +177,6 @@ impl Pipeline {
 
     /// Runs the pipeline, and blocks until it has committed or failed.
     pub fn run(self) -> Result<Report, Error> {
-        self.translated()?
-            .started()?
-            .with_job(Arc::default(), Job::run)
-    }
-
-    /// Translates a file of Kettle's or Hop's, with the parameters so far as its variables.
-    pub(crate) fn translated(mut self) -> Result<Self, Error> {
-        let Some(path) = self.foreign.take() else {
-            return Ok(self);
-        };
-        let options = Options {
-            variables: std::mem::take(&mut self.blueprint.params),
-            ..Options::default()
-        };
-        let import = anabranch_kettle::import(&path, &options);
-        let Some(text) = import.pipeline else {
-            return Err(Error::blocked(&path, &import));
-        };
-        self.origin = Origin::new(&format!("{} as YAML", path.display()), &text);
-        self.differences = import
-            .differences
-            .into_iter()
-            .map(|it| Diagnostic { span: None, ..it })
-            .collect();
-        (self.blueprint.text, self.step_names) = (text, import.steps);
-        Ok(self)
-    }
-
-    /// Fixes the run's start for all later attempts.
-    pub(crate) fn started(mut self) -> Result<Self, Error> {
-        self.interval[0] =
-            Some(self.interval[0].map_or_else(|| start_of(&self.blueprint, true), Ok)?);
-        Ok(self)
-    }
-
-    pub(crate) fn with_job<T>(
-        mut self,
-        monitor: Arc<Monitor>,
-        work: impl FnOnce(Job) -> Result<T, Failure>,
-    ) -> Result<T, Error> {
-        self = self.translated()?;
-        let start = self.interval[0].map_or_else(|| start_of(&self.blueprint, false), Ok)?;
-        self.blueprint.run.start = start;
-        self.blueprint.run.end = self.interval[1]
-            .or_else(|| end_of(&self.blueprint))
-            .unwrap_or(start);
-        self.blueprint.settings.consolidate_by_default = match std::env::var(CONSOLIDATE)
-            .unwrap_or_default()
-            .to_lowercase()
-            .as_str()
-        {
-            "" | "true" | "1" | "yes" | "on" => true,
-            "false" | "0" | "no" | "off" => false,
-            _ => {
-                return Err(Error::invalid(format!(
-                    "{CONSOLIDATE} must be true or false"
-                )));
-            }
-        };
-        let job = Job::new(self.blueprint, self.registry.0, monitor)
-            .on(self.cluster)
-            .warning_of(self.differences);
-        work(job).map_err(|failure| Error::new(failure, self.origin))
+        self.started()?.with_job(Arc::default(), Job::run)
     }
 }

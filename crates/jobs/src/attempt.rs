@@ -7,9 +7,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -17,10 +18,8 @@ use serde_json::Value;
 
 use crate::ending::Ending;
 use crate::queue::{Claim, HEARTBEAT};
-use crate::{Error, JobSpec, Queue, Result, TickId, Time};
+use crate::{Error, JobSpec, Queue, Result, TaskSpec, TickId, Time, WorkflowRun, patiently};
 
-/// How long a process waits for the state's database, at its start and in its commit.
-const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a process that nobody wants any more may take to clear up.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 pub(crate) const CANCELLED: &str = "it was cancelled";
@@ -49,6 +48,8 @@ pub enum Purpose {
 pub(crate) enum Event {
     Text(String),
     Graph(Value),
+    /// The attempt is a workflow's, and needs no slot.
+    Workflow,
     End(Ending),
 }
 
@@ -68,12 +69,24 @@ impl AttemptOrder {
         self.claim.interval.map(Time)
     }
 
+    /// For a task's run, the workflow's run and the task.
+    pub fn task(&self, queue: &Queue) -> Option<(WorkflowRun, TaskSpec)> {
+        let (id, task) = self.claim.task.clone()?;
+        let workflow = WorkflowRun {
+            queue: queue.clone(),
+            id,
+            attempt: None,
+        };
+        Some((workflow, task))
+    }
+
     /// Whether its interval may be that of several ticks, some of which have landed before the
     /// state was restored.
     pub fn may_span_ticks(&self) -> bool {
         let [start, end] = self.interval();
         let schedule = self.job().schedule().ok().flatten();
-        TickId::parse(self.run_id()).is_some()
+        self.claim.task.is_none()
+            && TickId::parse(self.run_id()).is_some()
             && schedule.is_none_or(|schedule| schedule.after(start) != Some(end))
     }
 
@@ -98,21 +111,11 @@ impl AttemptOrder {
     }
 }
 
-/// Asks again while the state's database is down, so that a short outage fails no attempt.
-pub fn patiently<T>(ask: impl Fn() -> Result<T>) -> Result<T> {
-    let started = Instant::now();
-    loop {
-        match ask() {
-            Err(Error::Unavailable(_)) if started.elapsed() < PATIENCE => {
-                std::thread::sleep(HEARTBEAT / 4)
-            }
-            answer => return answer,
-        }
-    }
-}
-
 /// The process's end of its socket.
-pub struct Channel(Mutex<UnixStream>);
+pub struct Channel {
+    socket: Mutex<UnixStream>,
+    is_orphaned: Arc<AtomicBool>,
+}
 
 impl Channel {
     /// Takes the order from standard input, which is then empty, so that a pipeline that reads it
@@ -122,7 +125,11 @@ impl Channel {
         let mut line = String::new();
         BufReader::new(&socket).read_line(&mut line)?;
         rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(Error::failed)?;
-        Ok((Self(Mutex::new(socket)), serde_json::from_str(&line)?))
+        let channel = Self {
+            socket: Mutex::new(socket),
+            is_orphaned: Arc::default(),
+        };
+        Ok((channel, serde_json::from_str(&line)?))
     }
 
     /// When the worker dies or the attempt is given up, calls `stop`, and soon ends the process.
@@ -133,7 +140,8 @@ impl Channel {
         queue: Queue,
         stop: impl FnOnce() + Send + 'static,
     ) -> Result<()> {
-        let mut socket = self.0.lock().try_clone()?;
+        let mut socket = self.socket.lock().try_clone()?;
+        let is_orphaned = self.is_orphaned.clone();
         let order = order.clone();
         socket.set_read_timeout(Some(HEARTBEAT))?;
         let is_given_up = move || {
@@ -141,11 +149,28 @@ impl Channel {
         };
         std::thread::Builder::new().spawn(move || {
             while socket.read(&mut [0]).is_err() && !is_given_up() {}
+            is_orphaned.store(true, Relaxed);
             stop();
             std::thread::sleep(LAST_WORDS);
             std::process::exit(1);
         })?;
         Ok(())
+    }
+
+    /// Whether the worker has died, or the attempt has been given up.
+    pub fn is_orphaned(&self) -> bool {
+        self.is_orphaned.load(Relaxed)
+    }
+
+    /// Makes the attempt that of a workflow, which holds no slot and no memory.
+    pub fn coordinate(&self, order: &AttemptOrder, queue: Queue) -> Result<WorkflowRun> {
+        let run = WorkflowRun {
+            queue,
+            id: order.run_id().to_owned(),
+            attempt: Some(order.claim.id.clone()),
+        };
+        self.send(&Event::Workflow);
+        run.release().map(|()| run)
     }
 
     /// Records the pipeline's text, which must hold no secret.
@@ -165,7 +190,7 @@ impl Channel {
 
     fn send(&self, event: &Event) {
         // Without a worker there is nobody to tell, and the process is about to end.
-        self.0
+        self.socket
             .lock()
             .write_all(format!("{}\n", serde_json::json!(event)).as_bytes())
             .ok();

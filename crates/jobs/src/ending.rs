@@ -18,6 +18,8 @@ pub struct Ending {
     pub report: Option<Value>,
     /// The tables that the attempt wrote.
     pub tables: Vec<WrittenTable>,
+    /// Whether it has failed because a database or a store does not answer.
+    pub is_outage: bool,
 }
 
 impl Ending {
@@ -30,6 +32,7 @@ impl Ending {
             error: Some(error),
             report: None,
             tables: Vec::new(),
+            is_outage: false,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a job is, and which are refused.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -14,6 +15,8 @@ const MAX_NAME: usize = 100;
 /// Of a path, a URL or a schedule. Every listing holds them.
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_RETRIES: u32 = 100;
+/// The failover of a database takes a few minutes at most.
+const FAILOVER_SECONDS: u32 = 600;
 const MEMORY: std::ops::RangeInclusive<u64> = 16 << 20..=1 << 50;
 /// A job as it is defined.
 // A stored format, of the store's version.
@@ -23,7 +26,7 @@ pub struct JobSpec {
     /// Up to 100 characters, without `/` or control characters.
     #[schema(min_length = 1, max_length = 100, example = "orders")]
     pub name: String,
-    /// The absolute path at which workers find the pipeline file, or for a compaction the table.
+    /// The absolute path at which workers find the pipeline or workflow file, or for a compaction the table.
     #[schema(example = "/srv/etl/orders.yaml")]
     pub pipeline: String,
     /// What it does.
@@ -32,6 +35,8 @@ pub struct JobSpec {
     /// Values for the pipeline's parameters.
     #[serde(default)]
     pub params: BTreeMap<String, String>,
+    /// The project's profile. Default: that of the worker's environment.
+    pub profile: Option<String>,
     /// The bytes that a run reserves on its worker, and its `--memory`.
     #[serde(default = "JobSpec::default_memory")]
     #[schema(minimum = 16_777_216, maximum = 1_125_899_906_842_624_u64)]
@@ -40,6 +45,10 @@ pub struct JobSpec {
     #[serde(default = "JobSpec::default_retries")]
     #[schema(maximum = 100)]
     pub retries: u32,
+    /// The seconds for which a database that does not answer uses up no retry. Default: 600, or 0 if
+    /// `retries` is not the default.
+    #[schema(format = Int64, maximum = 4_294_967_295_u64)]
+    pub outage: Option<u32>,
     /// The seconds after which an attempt is stopped, and counts as failed.
     #[schema(format = Int64, minimum = 1, maximum = 4_294_967_295_u64)]
     pub timeout: Option<u32>,
@@ -139,8 +148,10 @@ impl JobSpec {
             pipeline,
             kind,
             params,
+            profile: None,
             memory,
             retries,
+            outage: None,
             timeout,
             schedule,
             timezone,
@@ -176,6 +187,16 @@ impl JobSpec {
         }
     }
 
+    /// For so long, a database that does not answer uses up no retry.
+    pub fn outage(&self) -> Duration {
+        let default = if self.retries == Self::default_retries() {
+            FAILOVER_SECONDS
+        } else {
+            0
+        };
+        Duration::from_secs(self.outage.unwrap_or(default).into())
+    }
+
     pub(crate) fn is_exclusive(&self) -> bool {
         self.exclusive.unwrap_or(self.schedule.is_some())
     }
@@ -202,6 +223,7 @@ impl JobSpec {
             || self.kind == JobKind::Compaction && self.pipeline.starts_with("s3://");
         let is_scheduled = self.schedule.is_some();
         let texts = [
+            &self.profile,
             &self.schedule,
             &self.timezone,
             &self.after,
@@ -249,7 +271,7 @@ impl JobSpec {
                 "`timezone` and `missed` need a `schedule`",
             ),
             (
-                self.kind == JobKind::Pipeline || self.params.is_empty(),
+                self.kind == JobKind::Pipeline || self.params.is_empty() && self.profile.is_none(),
                 "a compaction takes no parameters",
             ),
         ];

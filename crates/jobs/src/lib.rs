@@ -6,6 +6,8 @@
 //! for the `attempt`, which asks the queue before each step of its commit whether it is still
 //! wanted. The worker's heartbeats bring the log and the figures back, and `http` shows them.
 //!
+//! The attempt of a workflow gives up its slot, and queues a run for each of its pipelines.
+//!
 //! There is no master. Every process does the `upkeep`, and the queue's transactions take turns, so
 //! that each thing is done once. All times are the database's.
 //!
@@ -18,6 +20,7 @@ mod error;
 mod http;
 mod job;
 mod params;
+mod patience;
 mod placement;
 mod queue;
 mod run;
@@ -30,13 +33,16 @@ mod upkeep;
 mod webhook;
 mod worker;
 
-pub use attempt::{AttemptOrder, Channel, Purpose, patiently};
+pub use attempt::{AttemptOrder, Channel, Purpose};
 pub use ending::Ending;
 pub use error::{Error, Result};
 pub use http::Server;
 pub use job::{Job, JobKind, JobSpec, Missed, Parameter};
-pub use queue::Queue;
-pub use run::{Attempt, AttemptDetail, Outcome, Run, RunFilter, Status, WorkerHealth, WorkerView};
+pub use patience::patiently;
+pub use queue::{Queue, TaskSpec, TaskStanding, WorkflowRun};
+pub use run::{
+    Attempt, AttemptDetail, NewRun, Outcome, Run, RunFilter, Status, WorkerHealth, WorkerView,
+};
 pub use store::{PostgresOpener, Store};
 pub use table::{Chunk, Savings, Segment, TableDetail, WrittenTable};
 pub use tick_id::TickId;

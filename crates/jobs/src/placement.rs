@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::run::WorkerHealth;
@@ -17,11 +18,16 @@ use crate::{Time, WorkerView};
 /// it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Each has a process, so a backfill must not start all of its runs at once.
+const MAX_WORKFLOWS_PER_JOB: usize = 16;
+
 /// A queued run.
 #[derive(Deserialize)]
 pub(crate) struct Waiting {
     pub id: String,
     pub job: String,
+    /// For a task's run, that of its workflow.
+    pub parent: Option<String>,
     pub memory: u64,
     #[serde(deserialize_with = "flag")]
     pub exclusive: bool,
@@ -78,20 +84,30 @@ pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec
         kept_for: None,
     };
     let mut rooms: Vec<_> = ready.map(|worker: &WorkerView| room(worker)).collect();
-    let mut under_way: HashSet<_> = workers
+    let workflows = || workers.iter().flat_map(|worker| &worker.workflows);
+    let steered = workflows().map(|run| &run.job).counts();
+    let running = workers
         .iter()
         .flat_map(|worker| &worker.running)
-        .map(|run| &run.job)
-        .collect();
-    let verdicts = queue.iter().map(|run| match under_way.insert(&run.job) {
-        _ if run.paused => Verdict::Waits("its job is paused".to_owned()),
-        false if run.exclusive => {
-            Verdict::Waits("its job's runs go one at a time, and another goes first".to_owned())
+        .filter(|run| run.parent.is_none());
+    let mut under_way: HashSet<_> = running.chain(workflows()).map(|run| &run.job).collect();
+    // A task's run is a part of a run that has started.
+    let verdicts = queue.iter().map(|run| {
+        match run.parent.is_none().then(|| under_way.insert(&run.job)) {
+            Some(_) if run.paused => Verdict::Waits("its job is paused".to_owned()),
+            Some(false) if run.exclusive => {
+                Verdict::Waits("its job's runs go one at a time, and another goes first".to_owned())
+            }
+            Some(_) if steered.get(&run.job) >= Some(&MAX_WORKFLOWS_PER_JOB) => {
+                Verdict::Waits(format!(
+                    "{MAX_WORKFLOWS_PER_JOB} runs of its workflow are under way, which is the limit"
+                ))
+            }
+            _ if run.due > now => {
+                Verdict::Waits(format!("it has failed, and is tried again at {}", run.due))
+            }
+            _ => find_room(run, &mut rooms, now),
         }
-        _ if run.due > now => {
-            Verdict::Waits(format!("it has failed, and is tried again at {}", run.due))
-        }
-        _ => find_room(run, &mut rooms, now),
     });
     verdicts.collect()
 }
@@ -166,6 +182,7 @@ mod tests {
             run: String::new(),
             number: 0,
             job: "old".to_owned(),
+            parent: None,
             memory: size * GB,
         });
         let name = name.to_owned();
@@ -182,6 +199,7 @@ mod tests {
             excess: 0,
             seen: NOW,
             running,
+            workflows: Vec::new(),
             draining: false,
         }
     }
@@ -191,6 +209,7 @@ mod tests {
         Waiting {
             id: String::new(),
             job: "new".to_owned(),
+            parent: None,
             memory: size * GB,
             exclusive: false,
             paused: false,

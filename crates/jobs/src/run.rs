@@ -54,8 +54,14 @@ pub struct Run {
     pub job: String,
     /// Where it stands.
     pub status: Status,
-    /// What queued it: `manual`, `schedule`, `backfill` or `after`.
+    /// What queued it: `manual`, `schedule`, `backfill`, `after`, or a workflow's `task`.
     pub cause: String,
+    /// For a task's run, the id of the workflow's run.
+    pub parent: Option<String>,
+    /// For a task's run, the task of the job's workflow.
+    pub task: Option<String>,
+    /// For a task's run, the task with its loop's row and any nested tasks, as in `copy[orders]/load`.
+    pub label: Option<String>,
     /// The parameters that it was given, over its job's.
     #[serde(deserialize_with = "embedded")]
     pub params: BTreeMap<String, String>,
@@ -76,6 +82,24 @@ pub struct Run {
     /// In their order.
     #[serde(skip_deserializing)]
     pub attempts: Vec<Attempt>,
+}
+
+/// What a run is given.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRun {
+    /// Values for the pipeline's parameters, over the job's.
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
+    /// The start of the interval that it covers: in RFC 3339, or a date or a time in UTC. Default: now.
+    #[schema(example = "2026-03-01")]
+    pub run_start: Option<String>,
+    /// The end of that interval. Default: its start.
+    #[schema(example = "2026-03-02")]
+    pub run_end: Option<String>,
+    /// If a run of this job has been given the same key, that run is the answer, and no other is made.
+    #[schema(min_length = 1)]
+    pub idempotency_key: Option<String>,
 }
 
 /// One try at a run.
@@ -106,7 +130,8 @@ pub struct AttemptDetail {
     pub log: String,
     /// The rows so far, as `{steps: [{step, verb, placed, partitions: [{name, worker, rows_in,
     /// rows_out}], skewed}], edges: [{from, output, to, rows}]}`. `skewed` names a partition, and
-    /// `output` is null for a step's main one.
+    /// `output` is null for a step's main one. For a workflow it is `{tasks: [{task, action, status, seconds,
+    /// items, items_ended, items_failed}], edges: [{from, to, outcome, any}]}`.
     #[serde(deserialize_with = "embedded")]
     #[schema(value_type = Option<Object>)]
     pub graph: Option<Value>,
@@ -122,6 +147,10 @@ pub struct AttemptDetail {
 pub struct RunFilter {
     /// Only those of this job.
     pub job: Option<String>,
+    /// The runs of the tasks of this workflow's run, which are not listed otherwise.
+    pub parent: Option<String>,
+    /// With `parent`, only those of this task.
+    pub task: Option<String>,
     /// Only those with this status.
     #[param(inline)]
     pub status: Option<Status>,
@@ -183,6 +212,9 @@ pub struct WorkerView {
     /// The worker's runs.
     #[serde(skip_deserializing)]
     pub running: Vec<Holding>,
+    /// The workflows that it steers, which hold no slot and no memory.
+    #[serde(skip_deserializing)]
+    pub workflows: Vec<Holding>,
     #[serde(skip_serializing, deserialize_with = "flag")]
     pub(crate) draining: bool,
 }
@@ -196,6 +228,8 @@ pub struct Holding {
     pub number: u64,
     /// The name of the run's job.
     pub job: String,
+    /// For a task's run, the id of the workflow's run.
+    pub parent: Option<String>,
     /// The bytes that it has reserved.
     pub memory: u64,
 }

@@ -9,12 +9,15 @@ use clap::{Args, ValueEnum};
 
 #[derive(Args)]
 pub(super) struct FileArgs {
-    /// The pipeline file
+    /// The pipeline or workflow file
     #[arg(value_name = "PIPELINE")]
     pub path: PathBuf,
     /// Give a parameter its value; repeat for each
     #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = name_and_value)]
     pub params: Vec<(String, String)>,
+    /// Use this profile of the project [env: ANABRANCH_PROFILE]
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
 }
 
 #[derive(Args)]

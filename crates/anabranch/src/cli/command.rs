@@ -11,6 +11,7 @@ use super::import::ImportArgs;
 use super::init::InitArgs;
 use super::jobs::{JobArgs, ServeArgs, WorkerArgs};
 use super::table::TableCommand;
+use super::testing::TestArgs;
 
 /// Runs batch ETL pipelines: steps in YAML, expressions in SQL.
 #[derive(Parser)]
@@ -29,7 +30,7 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Run a pipeline, and commit all of its targets or none
+    /// Run a pipeline, and commit all of its targets or none. Or run a workflow
     #[command(after_help = "\
 Examples:
   anabranch run orders.yaml
@@ -46,20 +47,26 @@ Examples:
         #[arg(long, short)]
         quiet: bool,
     },
-    /// Validate a pipeline's names, types and expressions against its sources
+    /// Validate a pipeline's names, types and expressions against its sources, or a workflow with all
+    /// that it runs
     #[command(after_help = "Example:\n  anabranch check orders.yaml --param day=2026-03-01")]
     Check {
         #[command(flatten)]
         pipeline: PipelineArgs,
     },
     /// Show the plan: passes, phases, each edge's distribution and order, and why each exchange is
-    /// there
-    #[command(
-        after_help = "Examples:\n  anabranch explain orders.yaml\n  anabranch explain orders.yaml --format mermaid"
-    )]
+    /// there. For a workflow, show its graph
+    #[command(after_help = "\
+Examples:
+  anabranch explain orders.yaml
+  anabranch explain orders.yaml --format mermaid
+  anabranch explain orders.yaml --column totals.amount")]
     Explain {
         #[command(flatten)]
         pipeline: PipelineArgs,
+        /// Show where this column comes from instead
+        #[arg(long, value_name = "STEP.COLUMN")]
+        column: Option<String>,
         /// How to print the plan
         #[arg(long, default_value = "text")]
         format: PlanFormat,
@@ -92,6 +99,9 @@ Examples:
         #[arg(long, default_value = "table")]
         format: RowFormat,
     },
+    /// Run the `tests` of pipelines and blocks, and show the rows that differ. It writes no target
+    #[command(after_help = "Examples:\n  anabranch test orders.yaml\n  anabranch test pipelines/")]
+    Test(TestArgs),
     /// Query files and tables with SQL
     #[command(after_help = "\
 Examples:
@@ -166,7 +176,7 @@ Examples:
     /// Make the attempt that a worker sends to standard input
     #[command(hide = true)]
     Attempt,
-    /// Print the JSON Schema of pipeline files, which gives editors completion
+    /// Print the JSON Schema of pipelines and workflows, which gives editors completion
     #[command(after_help = "Example:\n  anabranch schema > pipeline.schema.json")]
     Schema,
     /// Print every SQL function, as Markdown

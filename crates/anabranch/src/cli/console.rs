@@ -10,7 +10,7 @@ use indicatif::{HumanCount, ProgressBar};
 use miette::Severity;
 
 use crate::Error;
-use crate::error::Origin;
+use crate::origin::Origin;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -29,7 +29,11 @@ pub(super) fn note(text: &str) {
 }
 
 pub(super) fn error(error: &Error) {
-    note(&error.render(is_in_colour()));
+    note(&rendered(error));
+}
+
+pub(super) fn rendered(error: &Error) -> String {
+    error.render(is_in_colour())
 }
 
 pub(super) fn warnings(origin: &Origin, warnings: &[Diagnostic]) {

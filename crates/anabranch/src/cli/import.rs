@@ -13,7 +13,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::args::name_and_value;
 use super::console;
 use crate::Error;
-use crate::error::Origin;
+use crate::origin::Origin;
 
 #[derive(Args)]
 pub(super) struct ImportArgs {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::source::source;
 use super::{console, process};
-use crate::error::Origin;
+use crate::origin::Origin;
 use crate::{Error, Pipeline, Step};
 
 /// What stands in the pipeline for a URL with a password.

@@ -5,6 +5,7 @@ mod cluster;
 mod command;
 mod console;
 mod cursor;
+mod explain;
 mod import;
 mod init;
 mod jobs;
@@ -16,7 +17,9 @@ mod rows;
 mod source;
 mod summary;
 mod table;
+mod testing;
 mod watch;
+mod workflow;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -25,10 +28,12 @@ use std::sync::Arc;
 use anabranch_driver::distributed::Cluster;
 use anabranch_driver::{Failure, Job, Previewed};
 use anabranch_engine::plan::{Preview, Settings};
+use anabranch_pipeline::{Diagnostic, Preferences, Size, json_schema};
 use clap::{CommandFactory, Parser};
 
+use crate::origin::Origin;
 use crate::{Error, Pipeline, Registry};
-use args::{FileArgs, MachineArgs, PipelineArgs, PlanFormat, RowFormat};
+use args::{FileArgs, MachineArgs, PipelineArgs, RowFormat};
 use command::{Cli, Command};
 use watch::watch;
 
@@ -61,7 +66,12 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             report,
             quiet,
         } => {
-            let pipeline = pipeline.load(registry).and_then(Pipeline::started);
+            let pipeline = match pipeline.load(registry).and_then(Pipeline::started) {
+                Ok(file) if file.is_workflow() => {
+                    return workflow::run(file, report.as_deref(), quiet);
+                }
+                other => other,
+            };
             let report = watch(pipeline, report.as_deref(), !quiet, Job::run, |report| {
                 report
             })?;
@@ -72,12 +82,18 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         }
         Command::Check { pipeline } => {
             let name = pipeline.file.path.clone();
-            let pipeline = pipeline.load(registry)?;
-            console::warnings(&pipeline.origin.clone(), &pipeline.check()?);
+            check(pipeline.load(registry)?)?
+                .iter()
+                .for_each(|(origin, warnings)| console::warnings(origin, warnings));
             console::note(&format!("{} is valid\n", name.display()));
             Ok(())
         }
-        Command::Explain { pipeline, format } => explain(pipeline.load(registry)?, format),
+        Command::Explain {
+            pipeline,
+            column,
+            format,
+        } => explain::execute(pipeline.load(registry)?, column.as_deref(), format),
+        Command::Test(arguments) => testing::execute(&arguments, &registry),
         Command::Preview {
             pipeline,
             step,
@@ -136,7 +152,13 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
         Command::Worker(arguments) => jobs::work(arguments),
         Command::Job(arguments) => jobs::execute(arguments, registry),
         Command::Attempt => jobs::attempt(registry),
-        Command::Schema => console::data(|out| writeln!(out, "{}", registry.0.json_schema())),
+        Command::Schema => {
+            let schema = json_schema(
+                |generator| registry.0.json_schemas(generator),
+                anabranch_workflow::task_schema,
+            );
+            console::data(|out| writeln!(out, "{schema:#}"))
+        }
         Command::Functions => {
             console::data(|out| write!(out, "{}", anabranch_sql::function_reference()))
         }
@@ -152,7 +174,8 @@ impl FileArgs {
     fn load(self, registry: Registry) -> Result<Pipeline, Error> {
         let mut pipeline = Pipeline::load(&self.path)?.registry(registry);
         pipeline.blueprint.params.extend(self.params);
-        pipeline.translated()
+        pipeline.blueprint.includes.profile = self.profile;
+        pipeline.resolved()
     }
 }
 
@@ -163,15 +186,26 @@ impl PipelineArgs {
             pipeline = pipeline.run_id(id);
         }
         pipeline.interval = [self.interval.run_start, self.interval.run_end];
-        let blueprint = &mut pipeline.blueprint;
-        (blueprint.settings, pipeline.cluster) = self.machine.resolve()?;
-        blueprint.settings.consolidate =
+        self.machine.apply(&mut pipeline)?;
+        pipeline.layers.run.consolidate =
             (self.consolidate || self.no_consolidate).then_some(self.consolidate);
         Ok(pipeline)
     }
 }
 
 impl MachineArgs {
+    /// Makes these the run's own choices.
+    fn apply(&self, pipeline: &mut Pipeline) -> Result<(), Error> {
+        (pipeline.blueprint.settings, pipeline.cluster) = self.resolve()?;
+        pipeline.layers.run = Preferences {
+            consolidate: None,
+            memory: self.memory.map(|size| Size(size.as_u64())),
+            threads: self.threads,
+            batch_size: self.batch_size,
+        };
+        Ok(())
+    }
+
     /// The settings, and the cluster if there is one. What is not given is as the machine or the
     /// executors have it.
     fn resolve(&self) -> Result<(Settings, Option<Arc<dyn Cluster>>), Error> {
@@ -192,15 +226,12 @@ impl MachineArgs {
     }
 }
 
-fn explain(pipeline: Pipeline, format: PlanFormat) -> Result<(), Error> {
-    let origin = pipeline.origin.clone();
-    let (plan, warnings) = pipeline.with_job(Default::default(), Job::explain)?;
-    console::warnings(&origin, &warnings);
-    console::data(|out| match format {
-        PlanFormat::Text => write!(out, "{plan}"),
-        PlanFormat::Json => writeln!(out, "{:#}", serde_json::json!(plan)),
-        PlanFormat::Mermaid => write!(out, "{}", plan.mermaid()),
-    })
+/// Checks a pipeline or a workflow, and returns the warnings with the files that they are about.
+fn check(file: Pipeline) -> Result<Vec<(Origin, Vec<Diagnostic>)>, Error> {
+    if file.is_workflow() {
+        return workflow::check(file);
+    }
+    Ok(vec![(file.origin.clone(), file.check()?)])
 }
 
 fn show(

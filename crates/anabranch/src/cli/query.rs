@@ -4,7 +4,7 @@ use anabranch_pipeline::{Secrets, as_json};
 
 use super::args::MachineArgs;
 use super::source::source;
-use crate::error::Origin;
+use crate::origin::Origin;
 use crate::{Error, Pipeline, Step};
 
 /// A name that none of `tables` has.
@@ -40,7 +40,7 @@ pub(super) fn pipeline(
             .chain([Step::new(step, "sql", query).from(names())]),
     );
     pipeline.origin = Origin::hidden();
-    (pipeline.blueprint.settings, pipeline.cluster) = machine.resolve()?;
+    machine.apply(&mut pipeline)?;
     Ok(pipeline)
 }
 

@@ -18,7 +18,7 @@ use super::args::MachineArgs;
 use super::listing::{Listing, size};
 use super::{console, process};
 use crate::Error;
-use crate::error::Origin;
+use crate::origin::Origin;
 
 #[derive(Subcommand)]
 pub(super) enum TableCommand {

@@ -9,8 +9,29 @@ use anabranch_driver::{Failure, Job, Report};
 use super::{console, process};
 use crate::{Error, Pipeline};
 
-/// Does `work` on the pipeline. The report is written even if there is none, so that an old one
+/// The file of `--report`, if there is one. It is written even if there is no report, so that an old one
 /// never stands for it.
+pub(super) struct ReportFile<'a>(Option<&'a Path>);
+
+impl<'a> ReportFile<'a> {
+    /// A report that cannot be written is found out before the run, and not after its commit.
+    pub fn new(path: Option<&'a Path>) -> Result<Self, Error> {
+        let unfit = |path: &Path, error| Error::invalid(format!("{}: {error}", path.display()));
+        path.map_or(Ok(()), |path| {
+            probe(path).map_err(|error| unfit(path, error))
+        })?;
+        Ok(Self(path))
+    }
+
+    pub fn write(self, report: impl FnOnce() -> serde_json::Value) -> Result<(), Error> {
+        let written = self
+            .0
+            .map_or(Ok(()), |path| fs::write(path, format!("{:#}\n", report())));
+        written.map_err(|error| Error::failed(format!("the report was not written: {error}")))
+    }
+}
+
+/// Does `work` on the pipeline.
 pub(super) fn watch<T>(
     pipeline: Result<Pipeline, Error>,
     report_path: Option<&Path>,
@@ -18,10 +39,7 @@ pub(super) fn watch<T>(
     work: impl FnOnce(Job) -> Result<T, Failure>,
     report_of: impl Fn(&T) -> &Report,
 ) -> Result<T, Error> {
-    // A report that cannot be written is found out before the run, and not after its commit.
-    report_path.map_or(Ok(()), |path| {
-        probe(path).map_err(|error| Error::invalid(format!("{}: {error}", path.display())))
-    })?;
+    let report_file = ReportFile::new(report_path)?;
     let origin = pipeline
         .as_ref()
         .map(|pipeline| pipeline.origin.clone())
@@ -37,15 +55,11 @@ pub(super) fn watch<T>(
         .as_ref()
         .map_or_else(Error::report, |done| Some(report_of(done)));
     console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
-    if let Some(path) = report_path {
-        let invalid = || {
-            let error = result.as_ref().err().map(Error::causes);
-            serde_json::json!({"status": "failed", "error": error, "seconds": 0, "sources": [], "steps": []})
-        };
-        let json = report.map_or_else(invalid, |report| serde_json::json!(report));
-        fs::write(path, format!("{json:#}\n"))
-            .map_err(|error| Error::failed(format!("the report was not written: {error}")))?;
-    }
+    let invalid = || {
+        let error = result.as_ref().err().map(Error::causes);
+        serde_json::json!({"status": "failed", "error": error, "seconds": 0, "sources": [], "steps": []})
+    };
+    report_file.write(|| report.map_or_else(invalid, |report| serde_json::json!(report)))?;
     result
 }
 

@@ -1,6 +1,5 @@
 //! The API's routes. Each is one call to the queue, and its description comes from the same place.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -14,7 +13,9 @@ use utoipa_axum::routes;
 use super::Shared;
 use super::reply::{Body, Path, Query, Reply, blocking};
 use crate::table::KnownTable;
-use crate::{AttemptDetail, Job, JobSpec, Parameter, Run, RunFilter, TableDetail, WorkerView};
+use crate::{
+    AttemptDetail, Job, JobSpec, NewRun, Parameter, Run, RunFilter, TableDetail, WorkerView,
+};
 
 type App = State<Arc<Shared>>;
 type Created<T> = Reply<(StatusCode, Json<T>)>;
@@ -46,15 +47,6 @@ struct Adding {
     replace: Option<bool>,
     /// Whether to check the pipeline against its sources. Default: true.
     check: Option<bool>,
-}
-
-/// What a run is given.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct NewRun {
-    /// Values for the pipeline's parameters, over the job's.
-    #[serde(default)]
-    params: BTreeMap<String, String>,
 }
 
 /// The scheduled intervals that start in a span of time.
@@ -144,7 +136,7 @@ async fn run_job(
 ) -> Created<Run> {
     Ok((
         StatusCode::CREATED,
-        blocking(move || app.queue.run(&app.queue.submit(&name, &new.params)?)).await?,
+        blocking(move || app.queue.run(&app.queue.submit(&name, &new)?)).await?,
     ))
 }
 
@@ -194,7 +186,8 @@ async fn cancel_run(State(app): App, Path(id): Path<String>) -> Reply<Json<Run>>
     blocking(move || app.queue.cancel(&id).and_then(|()| app.queue.run(&id))).await
 }
 
-/// Queues a failed or cancelled run again, with the same id and its retries renewed.
+/// Queues a failed or cancelled run again, with the same id and its retries renewed. A workflow goes on
+/// from its failed tasks.
 #[utoipa::path(post, path = "/api/runs/{id}/retry", params(("id" = String, Path)), responses((status = OK, description = "The run", body = Run)))]
 async fn retry_run(State(app): App, Path(id): Path<String>) -> Reply<Json<Run>> {
     blocking(move || app.queue.retry(&id).and_then(|()| app.queue.run(&id))).await

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::jobs::spec_of;
 use super::listing::verdicts;
 use super::roster::Held;
-use super::{Member, Queue, runs, tables};
+use super::{Member, Queue, TaskSpec, runs, tables};
 use crate::placement::Verdict;
 use crate::store::{Tx, embedded, flag};
 use crate::{Ending, JobSpec, Outcome, Result, Status, Time};
@@ -17,6 +17,8 @@ use crate::{Ending, JobSpec, Outcome, Result, Status, Time};
 /// The wait after a first failure. It doubles with each further one.
 const BACK_OFF: Duration = Duration::from_secs(2);
 const MAX_BACK_OFF: Duration = Duration::from_secs(600);
+/// While a database does not answer, it is tried at least so often.
+const MAX_OUTAGE_WAIT: Duration = Duration::from_secs(30);
 /// A run that loses so many workers may well be what kills them.
 const MAX_LOSSES: u32 = 10;
 
@@ -34,6 +36,8 @@ pub(crate) struct Claim {
     pub spec: JobSpec,
     /// In milliseconds.
     pub interval: [i64; 2],
+    /// For a task's run, the id of the workflow's run, and the task.
+    pub task: Option<(String, TaskSpec)>,
 }
 
 /// What an attempt has to add to its record.
@@ -57,11 +61,28 @@ struct Standing {
     losses: u32,
     #[serde(deserialize_with = "flag")]
     cancelling: bool,
+    parent: Option<String>,
+    #[serde(deserialize_with = "embedded")]
+    task_spec: Option<TaskSpec>,
+    outage_start: Option<Time>,
+}
+
+impl Standing {
+    /// The run's job, with the run's own parameters or task.
+    fn spec(&self, tx: &mut Tx<'_>) -> Result<JobSpec> {
+        let mut spec = spec_of(tx, &self.job)?;
+        spec.params.extend(self.params.clone());
+        Ok(self
+            .task_spec
+            .iter()
+            .fold(spec, |job, task| task.within(job)))
+    }
 }
 
 fn standing(tx: &mut Tx<'_>, run: &str) -> Result<Option<Standing>> {
     tx.one(
-        "SELECT job, params, run_start, run_end, attempts, failures, losses, cancelling FROM runs WHERE id = $1",
+        "SELECT job, params, run_start, run_end, attempts, failures, losses, cancelling, parent, task_spec, outage_start
+         FROM runs WHERE id = $1",
         &[&run],
     )
 }
@@ -71,8 +92,7 @@ pub(super) fn claim_of(tx: &mut Tx<'_>, run: &str) -> Result<Option<Claim>> {
     let Some(standing) = standing(tx, run)? else {
         return Ok(None);
     };
-    let mut spec = spec_of(tx, &standing.job)?;
-    spec.params.extend(standing.params);
+    let spec = standing.spec(tx)?;
     let id = AttemptId {
         run: run.to_owned(),
         number: standing.attempts,
@@ -81,6 +101,7 @@ pub(super) fn claim_of(tx: &mut Tx<'_>, run: &str) -> Result<Option<Claim>> {
         id,
         spec,
         interval: [standing.run_start.0, standing.run_end.0],
+        task: standing.parent.zip(standing.task_spec),
     }))
 }
 
@@ -103,6 +124,7 @@ pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()
         outline,
         report,
         tables: written,
+        is_outage,
     } = ending;
     let Some(run) = standing(tx, &id.run)? else {
         return Ok(());
@@ -131,13 +153,21 @@ pub(super) fn end(tx: &mut Tx<'_>, id: &AttemptId, ending: &Ending) -> Result<()
             &[&id.run, &worker],
         )?;
     }
-    let spec = spec_of(tx, &run.job)?;
+    let spec = run.spec(tx)?;
+    let outage_start = run.outage_start.unwrap_or(tx.now);
     written
         .iter()
         .try_for_each(|table| tables::note(tx, table, &spec))?;
     let status = match outcome {
         Outcome::Succeeded => Status::Succeeded,
         _ if run.cancelling => Status::Cancelled,
+        Outcome::Failed if *is_outage && tx.now < outage_start + spec.outage() => {
+            let lasted = Duration::from_millis((tx.now.0 - outage_start.0).unsigned_abs());
+            let due = tx.now + lasted.clamp(BACK_OFF, MAX_OUTAGE_WAIT);
+            let sql =
+                "UPDATE runs SET status = 'queued', outage_start = $2, due = $3 WHERE id = $1";
+            return tx.execute(sql, &[&id.run, &outage_start, &due]);
+        }
         Outcome::Failed if run.failures < spec.retries => {
             let wait = BACK_OFF
                 .saturating_mul(1 << run.failures.min(20))

@@ -56,7 +56,7 @@ pub(super) fn put(tx: &mut Tx<'_>, spec: &JobSpec) -> Result<()> {
 
 /// The job as it is shown, with its recent runs.
 fn with_recent(tx: &mut Tx<'_>, job: Job) -> Result<Job> {
-    let sql = format!("{RUN} WHERE job = $1 ORDER BY number DESC LIMIT $2");
+    let sql = format!("{RUN} WHERE job = $1 AND parent IS NULL ORDER BY number DESC LIMIT $2");
     let recent = tx
         .all(&sql, &[&job.name, &RECENT_RUNS])?
         .into_iter()

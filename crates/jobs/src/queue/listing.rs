@@ -10,7 +10,7 @@ use crate::placement::{Verdict, Waiting, place};
 use crate::store::{Bind, Tx};
 use crate::{Attempt, AttemptDetail, Error, Result, Run, RunFilter, Status};
 
-pub(super) const RUN: &str = "SELECT id, number, job, status, cause, params, run_start, run_end, queued, ended, cancelling FROM runs";
+pub(super) const RUN: &str = "SELECT id, number, job, status, cause, parent, task, label, params, run_start, run_end, queued, ended, cancelling FROM runs";
 const DEFAULT_LIMIT: u32 = 50;
 const MAX_LIMIT: u32 = 10_000;
 const SHOWN_WAITING: u32 = 200;
@@ -21,8 +21,9 @@ const PLACED_PER_JOB: u32 = 64;
 /// The head of the queue, each run with what becomes of it now.
 pub(super) fn verdicts(tx: &mut Tx<'_>) -> Result<Vec<(Waiting, Verdict)>> {
     let queue: Vec<Waiting> = tx.all(
-        "SELECT id, job, memory, exclusive, paused, due, failed_on
-         FROM (SELECT id, job, number, due, failed_on, row_number() OVER (PARTITION BY job, due > $1 ORDER BY number) AS place
+        "SELECT id, job, parent, coalesce(queued.memory, jobs.memory) AS memory, exclusive, paused, due, failed_on
+         FROM (SELECT id, job, parent, memory, number, due, failed_on,
+                   row_number() OVER (PARTITION BY job, parent, due > $1 ORDER BY number) AS place
                FROM runs WHERE status = 'queued') AS queued
          JOIN jobs ON name = job WHERE place <= $2 ORDER BY number",
         &[&{ tx.now }, &PLACED_PER_JOB],
@@ -123,7 +124,9 @@ impl Queue {
                 "`before` is too large to be a run's number".to_owned(),
             ));
         }
-        let tests: [(&str, Option<&dyn Bind>); 3] = [
+        let tests: [(&str, Option<&dyn Bind>); 5] = [
+            ("parent =", filter.parent.as_ref().map(|parent| parent as _)),
+            ("task =", filter.task.as_ref().map(|task| task as _)),
             ("job =", filter.job.as_ref().map(|job| job as _)),
             ("status =", status.as_ref().map(|status| status as _)),
             ("number <", filter.before.as_ref().map(|before| before as _)),
@@ -137,8 +140,13 @@ impl Queue {
             .zip(1..)
             .map(|(test, position)| format!(" AND {test} ${position}"))
             .join("");
+        let kind = if filter.parent.is_some() {
+            "NOT NULL"
+        } else {
+            "NULL"
+        };
         self.listed(
-            &format!("WHERE 1 = 1{tests} ORDER BY number DESC LIMIT {limit}"),
+            &format!("WHERE parent IS {kind}{tests} ORDER BY number DESC LIMIT {limit}"),
             &values,
         )
     }

@@ -8,7 +8,7 @@
 //!    │ │ │  retry left   │                                 │
 //!    │ │ └── cancel ─────┴─▶ cancelled                     │
 //!    │ └──────── retry ─────────┴──────────────────────────┘
-//!    └── by hand, a tick, a backfill, or the job before
+//!    └── by hand, a tick, a backfill, the job before, or a workflow
 //! ```
 
 mod attempts;
@@ -19,10 +19,12 @@ mod roster;
 mod runs;
 mod tables;
 mod ticks;
+mod workflows;
 
 pub(crate) use attempts::{AttemptId, Claim, News};
 pub(crate) use chores::{Chore, Delivery, TIDY, WEBHOOK};
 pub(crate) use roster::{HEARTBEAT, Load, Member, SILENCE};
+pub use workflows::{TaskSpec, TaskStanding, WorkflowRun};
 
 use crate::{Result, Store};
 

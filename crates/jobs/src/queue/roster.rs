@@ -44,21 +44,28 @@ pub(super) fn workers(tx: &mut Tx<'_>) -> Result<Vec<WorkerView>> {
     #[derive(Deserialize)]
     struct OnWorker {
         worker: String,
+        #[serde(deserialize_with = "flag")]
+        is_workflow: bool,
         #[serde(flatten)]
         run: Holding,
     }
-    let sql = "SELECT worker, run, runs.number, job, memory FROM attempts JOIN runs ON id = run WHERE holder IS NOT NULL";
+    let sql = "SELECT worker, is_workflow, run, runs.number, job, parent, attempts.memory
+               FROM attempts JOIN runs ON id = run WHERE holder IS NOT NULL";
     let mut running = tx
         .all::<OnWorker>(sql, &[])?
         .into_iter()
-        .map(|row| (row.worker, row.run))
+        .map(|row| ((row.worker, row.is_workflow), row.run))
         .into_group_map();
     let workers = tx.all::<WorkerView>(
         "SELECT name, pid, slots, memory, used, excess, draining, seen FROM workers",
         &[],
     )?;
     let workers = workers.into_iter().map(|worker| {
-        let running = running.remove(&worker.name).unwrap_or_default();
+        let [running, workflows] = [false, true].map(|is_workflow| {
+            running
+                .remove(&(worker.name.clone(), is_workflow))
+                .unwrap_or_default()
+        });
         let health = if worker.seen + SILENCE < tx.now {
             WorkerHealth::Silent
         } else if worker.draining {
@@ -70,6 +77,7 @@ pub(super) fn workers(tx: &mut Tx<'_>) -> Result<Vec<WorkerView>> {
             health,
             reserved: running.iter().map(|run| run.memory).sum(),
             running,
+            workflows,
             ..worker
         }
     });

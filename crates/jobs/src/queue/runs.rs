@@ -1,8 +1,9 @@
 //! Queueing, cancelling and ending runs.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+use anabranch_pipeline::moment;
+use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
 use super::jobs::spec_of;
@@ -10,7 +11,7 @@ use super::listing::run_of;
 use super::{Queue, chores};
 use crate::params::check_params;
 use crate::store::Tx;
-use crate::{Error, JobKind, JobSpec, Result, Status, TickId, Time};
+use crate::{Error, JobKind, JobSpec, NewRun, Result, Status, TickId, Time};
 
 /// The cause of a run that a backfill has queued.
 pub(super) const BACKFILL: &str = "backfill";
@@ -87,20 +88,29 @@ pub(super) fn end(
 ) -> Result<()> {
     let now = tx.now;
     let has_succeeded = status == Status::Succeeded;
+    // A task's run expires with that of its workflow.
     tx.execute(
-        "UPDATE runs SET status = $2, ended = $3, expires = $4, cancelling = 0 WHERE id = $1",
+        "UPDATE runs SET status = $2, ended = $3, expires = CASE WHEN parent IS NULL THEN NOW + $4 END, cancelling = 0
+         WHERE id = $1",
         &[
             &id,
             &status.name(),
             &now,
-            &(now + Duration::from_secs(spec.keep.into())),
+            &(u64::from(spec.keep) * 1000),
         ],
     )?;
+    let run = run_of(tx, id)?;
+    if run.parent.is_some() {
+        return chores::add(tx, &run, spec, outline);
+    }
+    let tasks = "SELECT id FROM runs WHERE parent = $1 AND status IN ('queued', 'running')";
+    for task in tx.values::<String>(tasks, &[&id])? {
+        stop(tx, &task)?;
+    }
     tx.execute(
         "UPDATE jobs SET last_status = $2, succeeded = succeeded + $3, failed = failed + $4 WHERE name = $1",
         &[&spec.name, &status.name(), &has_succeeded, &(status == Status::Failed)],
     )?;
-    let run = run_of(tx, id)?;
     if has_succeeded {
         let interval = (run.run_start, run.run_end);
         // Only what comes after a tick is a tick. What comes after a backfill may be meant to land
@@ -122,21 +132,82 @@ pub(super) fn end(
     chores::add(tx, &run, spec, outline)
 }
 
+/// Takes a run out of the queue, or asks its worker to stop it. One that has ended stays as it is.
+pub(super) fn stop(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    let run = run_of(tx, id)?;
+    match run.status {
+        Status::Queued => {
+            spec_of(tx, &run.job).and_then(|spec| end(tx, id, &spec, Status::Cancelled, None))
+        }
+        Status::Running => tx.execute("UPDATE runs SET cancelling = 1 WHERE id = $1", &[&id]),
+        _ => Ok(()),
+    }
+}
+
+/// Queues a run that has failed or was cancelled, with its retries renewed.
+pub(super) fn queue_again(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    tx.execute(
+        "UPDATE runs SET status = 'queued', due = NOW, ended = NULL, expires = NULL, failures = 0, losses = 0, outage_start = NULL
+         WHERE id = $1 AND status IN ('failed', 'cancelled')",
+        &[&id],
+    )
+}
+
+/// The id that a `key` stands for. Like a tick's, it is the same after the run has expired, so
+/// that the run's rows still land once.
+fn id_of_key(job: &str, key: &str) -> String {
+    format!(
+        "key-{:032x}",
+        XxHash3_128::oneshot(format!("{job}/{key}").as_bytes())
+    )
+}
+
 impl Queue {
-    /// Queues a run of a job, and returns its id.
-    pub fn submit(&self, job: &str, params: &BTreeMap<String, String>) -> Result<String> {
+    /// Queues a run of a job, unless its key has been used, and returns its id.
+    pub fn submit(&self, job: &str, new: &NewRun) -> Result<String> {
+        let NewRun {
+            params,
+            idempotency_key,
+            ..
+        } = new;
         check_params(params)?;
-        self.store.write(|tx| {
-            if spec_of(tx, job)?.kind == JobKind::Compaction && !params.is_empty() {
+        let time = |text: &Option<String>| {
+            let time = text
+                .as_ref()
+                .map(|text| moment(text, &chrono::Utc))
+                .transpose();
+            time.map(|time| time.map(Time::from))
+                .map_err(|error| Error::Invalid(error.to_string()))
+        };
+        let start = time(&new.run_start)?;
+        let end = time(&new.run_end)?;
+        if end.is_some() && (start.is_none() || start > end) {
+            return Err(Error::Invalid(
+                "`run_end` needs a `run_start` that is not later".to_owned(),
+            ));
+        }
+        let id = match idempotency_key.as_deref() {
+            Some("") => {
                 return Err(Error::Invalid(
-                    "a compaction takes no parameters".to_owned(),
+                    "an idempotency key cannot be empty".to_owned(),
                 ));
             }
-            let second = Time(tx.now.0 / 1000 * 1000);
-            if room_for(tx, job)? == 0 {
-                Err(full(job))
-            } else {
-                enqueue(tx, new_id(), job, "manual", params, (second, second))
+            Some(key) => id_of_key(job, key),
+            None => new_id(),
+        };
+        self.store.write(|tx| {
+            if spec_of(tx, job)?.kind == JobKind::Compaction && !params.is_empty() {
+                return Err(Error::Invalid("a compaction takes no parameters".to_owned()));
+            }
+            let interval = |default| (start.unwrap_or(default), end.or(start).unwrap_or(default));
+            match run_of(tx, &id) {
+                Ok(run) if run.params == *params && interval(run.run_start) == (run.run_start, run.run_end) => Ok(id),
+                Ok(_) => Err(Error::Conflict(format!(
+                    "the run {id} has this idempotency key, with other parameters or another interval"
+                ))),
+                Err(Error::Missing(_)) if room_for(tx, job)? == 0 => Err(full(job)),
+                Err(Error::Missing(_)) => enqueue(tx, id, job, "manual", params, interval(Time(tx.now.0 / 1000 * 1000))),
+                Err(error) => Err(error),
             }
         })
     }
@@ -177,32 +248,30 @@ impl Queue {
     /// Takes a run out of the queue, or asks its worker to stop it. One whose commit is decided
     /// still succeeds.
     pub fn cancel(&self, id: &str) -> Result<()> {
-        self.store.write(|tx| {
-            let run = run_of(tx, id)?;
-            match run.status {
-                Status::Queued => spec_of(tx, &run.job)
-                    .and_then(|spec| end(tx, id, &spec, Status::Cancelled, None)),
-                Status::Running => {
-                    tx.execute("UPDATE runs SET cancelling = 1 WHERE id = $1", &[&id])
-                }
-                Status::Cancelled => Ok(()),
-                other => Err(Error::Conflict(format!(
-                    "the run has {} already",
-                    other.name()
-                ))),
-            }
+        self.store.write(|tx| match run_of(tx, id)?.status {
+            ended @ (Status::Succeeded | Status::Failed) => Err(Error::Conflict(format!(
+                "the run has {} already",
+                ended.name()
+            ))),
+            _ => stop(tx, id),
         })
     }
 
     /// Queues a failed or cancelled run again. It keeps its id, so what has landed does not land
     /// again.
     pub fn retry(&self, id: &str) -> Result<()> {
-        self.store.write(|tx| match run_of(tx, id)?.status {
-            Status::Failed | Status::Cancelled => tx.execute(
-                "UPDATE runs SET status = 'queued', due = NOW, ended = NULL, expires = NULL, failures = 0, losses = 0 WHERE id = $1",
-                &[&id],
-            ),
-            other => Err(Error::Conflict(format!("only a failed or cancelled run can be retried, and this one is {}", other.name()))),
+        self.store.write(|tx| {
+            let run = run_of(tx, id)?;
+            match (run.status, run.parent) {
+                (_, Some(parent)) => Err(Error::Conflict(format!(
+                    "this is a task's run; retry its workflow's, {parent}"
+                ))),
+                (Status::Failed | Status::Cancelled, None) => queue_again(tx, id),
+                (other, None) => Err(Error::Conflict(format!(
+                    "only a failed or cancelled run can be retried, and this one is {}",
+                    other.name()
+                ))),
+            }
         })
     }
 

@@ -128,8 +128,12 @@ impl Worker {
             self.attempts.remove(index);
             self.next_look = Instant::now();
         }
-        let has_room =
-            self.attempts.len() < self.member.slots as usize && self.abandoned.is_empty();
+        let slots = self
+            .attempts
+            .iter()
+            .filter(|process| process.takes_slot())
+            .count();
+        let has_room = slots < self.member.slots as usize && self.abandoned.is_empty();
         if has_room && !is_draining && self.next_look <= Instant::now() {
             self.claim()
         } else {
@@ -166,6 +170,7 @@ impl Worker {
         let sizes = self
             .attempts
             .iter()
+            .filter(|process| process.takes_slot())
             .map(|process| (process.resident(), process.claim.spec.memory));
         let (used, excess) = sizes.fold((0, 0), |(used, excess), (own, reserved)| {
             (used + own, excess + own.saturating_sub(reserved))

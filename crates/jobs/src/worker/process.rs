@@ -8,6 +8,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -39,6 +41,7 @@ pub(super) struct Process {
     pub news: News,
     /// Once it has ended.
     pub ending: Option<Ending>,
+    is_workflow: Arc<AtomicBool>,
     child: Child,
     started: Instant,
     /// When it was asked to stop, and how its attempt then counts.
@@ -55,6 +58,8 @@ impl Process {
         let heard = Arc::<Mutex<(News, Option<Ending>)>>::default();
         let events = heard.clone();
         let lines = heard.clone();
+        let is_workflow = Arc::<AtomicBool>::default();
+        let told = is_workflow.clone();
         let worker = thread::current();
         let listened = socket.try_clone()?;
         let listeners = [
@@ -65,6 +70,7 @@ impl Process {
                 sent.for_each(|event| match event {
                     Event::Text(text) => events.lock().0.text = Some(text),
                     Event::Graph(graph) => events.lock().0.graph = Some(graph.to_string()),
+                    Event::Workflow => told.store(true, Relaxed),
                     Event::End(ending) => events.lock().1 = Some(ending),
                 });
                 worker.unpark();
@@ -97,12 +103,18 @@ impl Process {
             claim,
             news: News::default(),
             ending: None,
+            is_workflow,
             child,
             started: Instant::now(),
             stopped: None,
             heard,
             listeners,
         })
+    }
+
+    /// A workflow's attempt takes none.
+    pub fn takes_slot(&self) -> bool {
+        !self.is_workflow.load(Relaxed)
     }
 
     /// The bytes of memory that it holds.

@@ -46,6 +46,9 @@
  * @property {string} job
  * @property {Status} status
  * @property {string} cause
+ * @property {string | null} parent
+ * @property {string | null} task
+ * @property {string | null} label
  * @property {Params} params
  * @property {string} run_start
  * @property {string} run_end
@@ -68,12 +71,15 @@
  */
 
 /**
- * @typedef {{text: string | null, log: string, graph: Graph | null, report: Report | null}} AttemptDetail
+ * @typedef {{text: string | null, log: string, graph: Graph | TaskGraph | null, report: Report | null}} AttemptDetail
  * @typedef {{steps: Step[], edges: Edge[]}} Graph
  * @typedef {{step: string, verb: string, placed: boolean, partitions: Partition[], skewed: string | null}} Step
  * @typedef {{name: string, worker: string, rows_in: number, rows_out: number}} Partition
  * @typedef {{from: string, output: string | null, to: string, rows: number}} Edge
- * @typedef {{status: string, failed_step?: string | null, warnings?: string[], targets?: {step: string, path: string, rows: number}[]}} Report
+ * @typedef {{tasks: Task[], edges: {from: string, to: string, outcome: string, any: boolean}[]}} TaskGraph
+ * @typedef {"waiting" | "running" | "succeeded" | "failed" | "skipped"} TaskStatus
+ * @typedef {{task: string, action: string, status: TaskStatus, seconds: number | null, items: number | null, items_ended: number, items_failed: number}} Task
+ * @typedef {{status: string, failed_task?: string | null, failed_step?: string | null, warnings?: string[], targets?: {step: string, path: string, rows: number}[]}} Report
  */
 
 /**

@@ -12,8 +12,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::key::KEY_VARIABLE;
 use crate::Error;
-use crate::error::Origin;
-use crate::pipeline::read_text;
+use crate::origin::Origin;
 
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {
@@ -169,7 +168,9 @@ impl ProcessArgs {
     pub(super) fn config(&self) -> Result<Config, Error> {
         let mut config = Config::default();
         if let Some(path) = &self.config {
-            let text = read_text(path)?;
+            let text = anabranch_pipeline::read_text(path);
+            let text =
+                text.map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?;
             config = anabranch_pipeline::decode_settings(&text).map_err(|errors| {
                 let failure = Failure {
                     kind: FailureKind::Invalid,

@@ -78,7 +78,7 @@ pub(crate) struct JobArgs {
 
 #[derive(Subcommand)]
 pub(super) enum JobCommand {
-    /// Check a pipeline, and add it as a job. For a table, the job compacts it
+    /// Check a pipeline or a workflow, and add it as a job. For a table, the job compacts it
     #[command(after_help = "\
 Examples:
   anabranch job add orders orders.yaml --memory 2GB --schedule '0 2 * * *' --timezone Europe/Berlin
@@ -92,6 +92,15 @@ Examples:
         name: String,
         #[command(flatten)]
         params: Params,
+        /// The value of run_start, as 2026-03-01 or 2026-03-01T06:00:00Z [default: when it is queued]
+        #[arg(long, value_name = "TIME")]
+        run_start: Option<String>,
+        /// The value of run_end [default: run_start]
+        #[arg(long, value_name = "TIME")]
+        run_end: Option<String>,
+        /// Make no second run if one of this job has been given this key
+        #[arg(long, value_name = "KEY")]
+        idempotency_key: Option<String>,
         /// Wait for its end, and fail unless it succeeds
         #[arg(long)]
         wait: bool,
@@ -119,6 +128,9 @@ Examples:
     Runs {
         /// Only the runs of this job
         name: Option<String>,
+        /// List the runs of this workflow run's tasks instead
+        #[arg(long, value_name = "RUN")]
+        parent: Option<String>,
         /// Only the runs with this status
         #[arg(long, value_parser = one_of::<Status>(&["queued", "running", "succeeded", "failed", "cancelled"]))]
         status: Option<Status>,
@@ -187,16 +199,23 @@ pub(super) struct Params {
 pub(super) struct AddArgs {
     /// The job's name
     pub name: String,
-    /// The pipeline file, which every worker must find at the same path; or a table
+    /// The pipeline or workflow file, which every worker must find at the same path; or a table
     pub pipeline: String,
     #[command(flatten)]
     pub params: Params,
-    /// What a run reserves on its worker, and its --memory [default: 512MB]
+    /// Use this profile of the project [env: ANABRANCH_PROFILE]
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// What a run reserves on its worker, and its --memory [default: that of its `settings`, or 512MB]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<ByteSize>,
     /// Queue a failed run again so often [default: 2]
     #[arg(long, value_name = "N")]
     pub retries: Option<u32>,
+    /// For so long, a database that does not answer uses up no retry [default: 10m, or 0 with other
+    /// --retries]
+    #[arg(long, value_name = "TIME")]
+    pub outage: Option<Period>,
     /// Stop an attempt after so long, such as 2h
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Period>,

@@ -6,118 +6,155 @@ use std::sync::Arc;
 use anabranch_core::Monitor;
 use anabranch_driver::{Job, Report, Status};
 use anabranch_jobs::{
-    AttemptOrder, Channel, Ending, JobKind, Outcome, Purpose, TickId, WrittenTable, patiently,
+    AttemptOrder, Channel, Ending, JobKind, Outcome, Purpose, Queue, TickId, WrittenTable,
+    patiently,
 };
 use anabranch_pipeline::RunIdentity;
 use anabranch_table::Location;
+use anabranch_workflow::{Entry, Journal};
 use serde_json::json;
 
+use super::coordinator::{StateJournal, coordinate};
 use super::{engine, opener, refusal};
 use crate::cli::args::MachineArgs;
 use crate::cli::listing::Listing;
 use crate::cli::{console, process, summary, table};
-use crate::{Error, Registry};
+use crate::{Error, Pipeline, Registry};
 
 pub(crate) fn attempt(registry: Registry) -> Result<(), Error> {
     let (channel, order) = Channel::open().map_err(refusal)?;
     let channel = Arc::new(channel);
-    let result = watched(&channel, &order)
-        .and_then(|monitor| carry_out(&channel, &order, registry, monitor));
-    let report = result.as_ref().map_or_else(Error::report, Option::as_ref);
-    let outcome = match &result {
-        Ok(_) => Outcome::Succeeded,
-        Err(error) if error.is_invalid() => Outcome::Invalid,
-        Err(_) if report.is_some_and(|report| report.status == Status::Cancelled) => {
-            Outcome::Cancelled
-        }
-        Err(_) => Outcome::Failed,
+    let result = carry_out(&channel, &order, registry);
+    let (ending, result) = match result {
+        Ok(ending) => (ending, Ok(())),
+        Err(error) => (failure(&error), Err(error)),
     };
-    let tables = result
-        .as_ref()
-        .map(|_| tables(&order, report))
-        .unwrap_or_default();
-    let error = result.as_ref().err().map(Error::causes);
-    let outline = result.as_ref().err().and_then(Error::outline);
-    channel.end(Ending {
-        outcome,
-        error,
-        outline,
-        report: report.map(|report| json!(report)),
-        tables,
-    });
-    result.map(drop)
+    channel.end(ending);
+    result
 }
 
-/// A monitor that stops with the worker, and asks the queue before it commits.
-fn watched(channel: &Arc<Channel>, order: &AttemptOrder) -> Result<Arc<Monitor>, Error> {
-    let queue = patiently(opener(&order.state)?).map_err(refusal)?;
+fn success(order: &AttemptOrder, report: Option<&Report>) -> Ending {
+    Ending {
+        outcome: Outcome::Succeeded,
+        error: None,
+        outline: None,
+        report: report.map(|report| json!(report)),
+        tables: tables(order, report),
+        is_outage: false,
+    }
+}
+
+fn failure(error: &Error) -> Ending {
+    let outcome = match error.report() {
+        _ if error.is_invalid() => Outcome::Invalid,
+        Some(report) if report.status == Status::Cancelled => Outcome::Cancelled,
+        _ => Outcome::Failed,
+    };
+    Ending {
+        outcome,
+        error: Some(error.causes()),
+        outline: error.outline(),
+        report: error.report().map(|report| json!(report)),
+        tables: Vec::new(),
+        is_outage: error.is_outage(),
+    }
+}
+
+/// A monitor that stops with the worker, and asks the queue before it commits. For a workflow's task,
+/// it notes the landing in that workflow's journal.
+fn watched(channel: &Channel, order: &AttemptOrder, queue: &Queue) -> Result<Arc<Monitor>, Error> {
     let fence = order.fence(queue.clone());
-    let monitor = process::prepare_with(Monitor::with_fence(move || Ok(fence()?)))?;
+    let mut monitor = Monitor::with_fence(move || Ok(fence()?));
+    if let Some((workflow, task)) = order.task(queue) {
+        let id = order.run_id().to_owned();
+        let journal = StateJournal(workflow);
+        monitor = monitor.with_receipt(move |landed| match landed == id {
+            true => Ok(journal.put(&task.key, &Entry::Landed)?),
+            false => Ok(()),
+        });
+    }
+    let monitor = process::prepare_with(monitor)?;
     let stopped = monitor.clone();
     channel
-        .watch(order, queue, move || stopped.cancel())
-        .map_err(refusal)
-        .map(|()| monitor)
+        .watch(order, queue.clone(), move || stopped.cancel())
+        .map_err(refusal)?;
+    Ok(monitor)
 }
 
 fn carry_out(
     channel: &Arc<Channel>,
     order: &AttemptOrder,
     registry: Registry,
-    monitor: Arc<Monitor>,
-) -> Result<Option<Report>, Error> {
+) -> Result<Ending, Error> {
+    let queue = patiently(opener(&order.state)?).map_err(refusal)?;
+    let monitor = watched(channel, order, &queue)?;
     let job = order.job();
-    let machine = || {
-        let cluster = job.cluster.clone();
-        let memory = Some(bytesize::ByteSize(job.memory));
-        MachineArgs {
-            cluster,
-            memory,
-            ..MachineArgs::default()
-        }
-        .resolve()
+    let machine = MachineArgs {
+        cluster: job.cluster.clone(),
+        memory: Some(bytesize::ByteSize(job.memory)),
+        ..MachineArgs::default()
     };
     if job.kind == JobKind::Compaction {
         let compaction = engine::compaction(job)?;
-        let (settings, cluster) = machine()?;
-        return table::compact(
+        let (settings, cluster) = machine.resolve()?;
+        table::compact(
             &Listing { json: false },
             &compaction,
             false,
             &settings,
             cluster,
             &monitor,
-        )
-        .map(|()| None);
+        )?;
+        return Ok(success(order, None));
     }
     let mut pipeline = engine::pipeline(job, registry)?.run_id(order.run_id());
     pipeline.interval = order.interval().map(|time| Some(time.utc()));
-    if order.purpose == Purpose::Tidy {
-        return pipeline.with_job(monitor, Job::tidy).map(|()| None);
+    if let Some((workflow, task)) = order.task(&queue) {
+        pipeline.blueprint.includes.is_task = true;
+        pipeline.layers.workflows = task.settings;
+        let entry = StateJournal(workflow)
+            .get(&task.key)
+            .map_err(Error::failed)?;
+        if matches!(entry, Some(Entry::Landed | Entry::Done)) {
+            // The next run at its targets tidies them too. Its source may well be gone by now.
+            pipeline.with_job(monitor, Job::tidy).ok();
+            return Ok(success(order, None));
+        }
     }
+    let mut pipeline = pipeline.resolved()?;
+    if order.purpose == Purpose::Tidy {
+        if !pipeline.is_workflow() {
+            pipeline.with_job(monitor, Job::tidy)?;
+        }
+        return Ok(success(order, None));
+    }
+    channel.text(pipeline.origin.text().to_owned());
+    if pipeline.is_workflow() {
+        return coordinate(pipeline, channel, order, queue, &monitor);
+    }
+    machine.apply(&mut pipeline)?;
+    run(pipeline, channel, order, monitor).map(|report| success(order, Some(&report)))
+}
+
+fn run(
+    pipeline: Pipeline,
+    channel: &Arc<Channel>,
+    order: &AttemptOrder,
+    monitor: Arc<Monitor>,
+) -> Result<Report, Error> {
     let origin = pipeline.origin.clone();
-    channel.text(origin.text().to_owned());
-    (pipeline.blueprint.settings, pipeline.cluster) = machine()?;
     let shown = channel.clone();
-    let run = |job: Job| {
+    let result = pipeline.with_job(monitor, |job| {
         let job = job.watched_by(move |progress| shown.graph(json!(progress)));
         if order.may_span_ticks() {
             job.run_remainder(ticks_to_land)
         } else {
             job.run()
         }
-    };
-    let result = pipeline.with_job(monitor, run);
-    console::warnings(
-        &origin,
-        result
-            .as_ref()
-            .map_or_else(Error::report, Some)
-            .map_or(&[], |report| &report.warnings),
-    );
-    result
-        .inspect(|report| console::note(&summary::summary(report)))
-        .map(Some)
+    });
+    let report = result.as_ref().map_or_else(Error::report, Some);
+    console::warnings(&origin, report.map_or(&[], |report| &report.warnings));
+    result.inspect(|report| console::note(&summary::summary(report)))
 }
 
 /// The runs that stand for the ticks of `run` which are not among the `landed`.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anabranch_jobs::{JobKind, JobSpec, Queue, Run, RunFilter, Status, WorkerHealth};
+use anabranch_jobs::{JobKind, JobSpec, NewRun, Queue, Run, RunFilter, Status, WorkerHealth};
 use anabranch_pipeline::{Diagnostic, Period};
 use anabranch_table::Location;
 
@@ -11,7 +11,7 @@ use super::args::{AddArgs, JobArgs, JobCommand};
 use super::{absolute, engine, refusal, serve};
 use crate::cli::console;
 use crate::cli::listing::{Listing, size};
-use crate::{Error, Registry};
+use crate::{Error, Pipeline, Registry};
 
 const SHOWN_RUNS: usize = 20;
 const PAGE: usize = 5000;
@@ -25,10 +25,21 @@ pub(crate) fn execute(
     let queue = Queue::new(store.clone());
     match command {
         JobCommand::Add(arguments) => add(&queue, *arguments, registry),
-        JobCommand::Run { name, params, wait } => {
-            let id = queue
-                .submit(&name, &params.params.into_iter().collect())
-                .map_err(refusal)?;
+        JobCommand::Run {
+            name,
+            params,
+            run_start,
+            run_end,
+            idempotency_key,
+            wait,
+        } => {
+            let new = NewRun {
+                params: params.params.into_iter().collect(),
+                run_start,
+                run_end,
+                idempotency_key,
+            };
+            let id = queue.submit(&name, &new).map_err(refusal)?;
             console::data(|out| writeln!(out, "{id}"))?;
             if wait {
                 wait_for(&queue, &id)
@@ -43,6 +54,7 @@ pub(crate) fn execute(
         JobCommand::List(listing) => list_jobs(&queue, &listing),
         JobCommand::Runs {
             name,
+            parent,
             status,
             limit,
             listing,
@@ -55,6 +67,10 @@ pub(crate) fn execute(
                 &queue,
                 RunFilter {
                     job: name,
+                    parent: parent
+                        .map(|wanted| find_run(&queue, &wanted))
+                        .transpose()?
+                        .map(|run| run.id),
                     status,
                     ..RunFilter::default()
                 },
@@ -110,8 +126,10 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
         ),
     };
     let plain = JobSpec::new(given.name, pipeline);
-    let spec = JobSpec {
+    let mut spec = JobSpec {
         kind,
+        profile: given.profile,
+        outage: given.outage.map(|period| period.seconds),
         params: given.params.params.into_iter().collect(),
         memory: given.memory.map_or(plain.memory, |size| size.as_u64()),
         retries: given.retries.unwrap_or(plain.retries),
@@ -127,10 +145,22 @@ fn add(queue: &Queue, given: AddArgs, registry: Registry) -> Result<(), Error> {
         keep: given.keep.map_or(plain.keep, |period| period.seconds),
         ..plain
     };
+    if let Ok(file) = engine::pipeline(&spec, registry.clone()).and_then(Pipeline::resolved) {
+        let includes = file.blueprint.includes;
+        spec.profile = includes.profile.clone().filter(|_| includes.has_project());
+        let of_files = file
+            .layers
+            .file
+            .or(file.layers.project)
+            .memory
+            .filter(|_| given.memory.is_none());
+        spec.memory = of_files.map_or(spec.memory, |size| size.0);
+    }
     spec.validate().map_err(refusal)?;
     if !given.no_check {
-        let (origin, warnings) = engine::check(&spec, registry)?;
-        console::warnings(&origin, &warnings);
+        for (origin, warnings) in engine::check(&spec, registry)? {
+            console::warnings(&origin, &warnings);
+        }
     }
     let done = if queue.job(&spec.name).is_ok() {
         "replaced"

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use anabranch_engine::plan::Blueprint;
 use anabranch_jobs::{Chunk, Engine, JobKind, JobSpec, Parameter, Savings, Segment, TableDetail};
-use anabranch_pipeline::{Diagnostic, Document, RunIdentity, masked_parameter};
+use anabranch_pipeline::{Diagnostic, Invocation, RunIdentity, masked_parameter};
 use anabranch_table::{Compaction, Location, Request, SegmentView};
 use chrono::{DateTime, Utc};
 
-use crate::error::Origin;
+use crate::origin::Origin;
 use crate::{Error, Pipeline, Registry};
 
 /// What compaction has saved is added up over so many of the latest commits.
@@ -16,15 +17,12 @@ const HISTORY: usize = 1000;
 pub(super) struct Local(pub Registry);
 
 pub(super) fn pipeline(job: &JobSpec, registry: Registry) -> Result<Pipeline, Error> {
-    // Reading a pipe or a device could take for ever.
-    if std::fs::metadata(&job.pipeline).is_ok_and(|found| !found.is_file()) {
-        return Err(Error::invalid(format!("{} is no file", job.pipeline)));
-    }
-    let mut pipeline = Pipeline::load(&job.pipeline)?
+    let mut pipeline = Pipeline::load_plain(Path::new(&job.pipeline))?
         .registry(registry)
         .memory(job.memory as usize);
     pipeline.blueprint.params.extend(job.params.clone());
-    pipeline.translated()
+    pipeline.blueprint.includes.profile.clone_from(&job.profile);
+    Ok(pipeline)
 }
 
 pub(super) fn compaction(job: &JobSpec) -> Result<Compaction, Error> {
@@ -39,17 +37,20 @@ fn location(path: &str) -> Result<Location, Diagnostic> {
     Location::new(path, Path::new(""))
 }
 
-/// Returns the warnings, and the file that they are about.
-pub(super) fn check(job: &JobSpec, registry: Registry) -> Result<(Origin, Vec<Diagnostic>), Error> {
+/// Returns the warnings, with the files that they are about.
+pub(super) fn check(
+    job: &JobSpec,
+    registry: Registry,
+) -> Result<Vec<(Origin, Vec<Diagnostic>)>, Error> {
     match job.kind {
         JobKind::Pipeline => {
             let mut pipeline = pipeline(job, registry)?;
             pipeline.interval = job
                 .last_interval()
                 .map_or([None; 2], |ticks| ticks.map(|tick| Some(tick.utc())));
-            Ok((pipeline.origin.clone(), pipeline.check()?))
+            crate::cli::check(pipeline.resolved()?)
         }
-        JobKind::Compaction => compaction(job).map(|_| (Origin::hidden(), Vec::new())),
+        JobKind::Compaction => compaction(job).map(|_| Vec::new()),
     }
 }
 
@@ -65,8 +66,9 @@ impl Engine for Local {
             return Ok(Vec::new());
         }
         let pipeline = pipeline(job, self.0.clone())
+            .and_then(Pipeline::resolved)
             .map_err(|error| anabranch_jobs::Error::Missing(error.causes()))?;
-        Ok(parameters(&pipeline.blueprint.text))
+        Ok(parameters(&pipeline.blueprint))
     }
 
     fn table(&self, path: &str) -> anabranch_jobs::Result<TableDetail> {
@@ -75,14 +77,19 @@ impl Engine for Local {
 }
 
 /// A default that differs between two made-up runs depends on the run.
-fn parameters(text: &str) -> Vec<Parameter> {
+fn parameters(blueprint: &Blueprint) -> Vec<Parameter> {
     let [one, other] = [DateTime::UNIX_EPOCH, Utc::now()].map(|time| {
         let run = RunIdentity {
             id: time.to_string(),
             start: time,
             end: time,
         };
-        Document::parse(text, &Default::default(), &run, None, &[], &mut Vec::new()).params
+        let invocation = Invocation {
+            given: &Default::default(),
+            run: &run,
+            ..blueprint.invocation(None)
+        };
+        invocation.open(&mut Vec::new()).params
     });
     let declared = one
         .iter()

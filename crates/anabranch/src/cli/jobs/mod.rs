@@ -3,6 +3,7 @@
 mod args;
 mod attempt;
 mod commands;
+mod coordinator;
 mod engine;
 mod serve;
 

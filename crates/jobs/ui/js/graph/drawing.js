@@ -1,14 +1,23 @@
-// A run's graph in SVG. It flows to the right where that fits the window, and otherwise down.
+// A graph of steps or tasks in SVG. It flows to the right where that fits the window, and otherwise down.
 
 import { h } from "../dom.js";
-import { counted, short, sum, whole } from "../format.js";
 import { layersOf, layOut } from "./layout.js";
-import { partitionBars } from "./partitions.js";
 
-/** @import { Edge, Graph, Step } from "../types.js" */
-/** @import { Point } from "./layout.js" */
+/** @import { Content } from "../dom.js" */
+/** @import { Link, Point } from "./layout.js" */
 
-/** @typedef {{isLive: boolean, failed: string | null | undefined, chosen: string | undefined, choose: (step: string) => void}} Viewing */
+/** @typedef {{isLive: boolean, chosen: string | undefined, choose: (name: string) => void}} Viewing */
+
+/**
+ * @template {Link} Edge
+ * @typedef {object} Picture
+ * @property {string} label
+ * @property {string[]} names
+ * @property {Edge[]} edges
+ * @property {(index: number, centre: [number, number]) => Content} box
+ * @property {(edge: Edge, centre: [number, number]) => Content} caption
+ * @property {(edge: Edge) => boolean} isUsed
+ */
 
 /**
  * @typedef {object} Flow
@@ -18,7 +27,9 @@ import { partitionBars } from "./partitions.js";
  * @property {(along: number, across: number) => [number, number]} xy
  */
 
-const [WIDTH, HEIGHT, PADDING, MARGIN] = [152, 84, 11, 16];
+const [WIDTH, HEIGHT, MARGIN] = [152, 84, 16];
+export const PADDING = 11;
+export const INNER_WIDTH = WIDTH - 2 * PADDING;
 const [LABEL_WIDTH, ARROW] = [60, 6];
 /** Text is still easy to read at this scale. */
 const LEAST_SCALE = 0.8;
@@ -31,10 +42,11 @@ const DOWN = { length: HEIGHT, gap: 72, breadths: { step: WIDTH + 32, label: 92,
 const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
 
 /**
- * @param {Graph} graph
- * @param {Viewing} viewing
+ * @template {Link} Edge
+ * @param {Picture<Edge>} graph
+ * @param {boolean} isLive
  */
-export function graphDrawing(graph, viewing) {
+export function drawing(graph, isLive) {
   const layers = layersOf(graph);
   const lastLayer = Math.max(0, ...layers.values());
   /** @param {Flow} flow */
@@ -46,17 +58,17 @@ export function graphDrawing(graph, viewing) {
 
   return h("div", { class: flow === DOWN ? "scrolls canvas down" : "scrolls canvas" },
     h("svg", {
-      class: viewing.isLive ? "graph live" : "graph",
+      class: isLive ? "graph live" : "graph",
       viewBox: `${left} ${top} ${width} ${height}`,
       style: { "max-width": `${width}px`, "min-width": `${width * LEAST_SCALE - 2}px` },
       role: "group",
-      "aria-label": "Steps",
+      "aria-label": graph.label,
     },
-    h("g", {}, routes.map(({ edge, points }) => edgeLine(edge, points, flow))),
-    h("g", {}, routes.map(({ edge, points }) => edgeLabel(edge, flow.xy(distance(points[1], flow), points[1].across)))),
-    graph.steps.map((step) => {
-      const point = /** @type {Point} */ (steps.get(step.step));
-      return stepBox(step, flow.xy(distance(point, flow), point.across), viewing);
+    h("g", {}, routes.map(({ edge, points }) => edgeLine(graph.isUsed(edge), points, flow))),
+    h("g", {}, routes.map(({ edge, points }) => graph.caption(edge, flow.xy(distance(points[1], flow), points[1].across)))),
+    graph.names.map((name, index) => {
+      const point = /** @type {Point} */ (steps.get(name));
+      return graph.box(index, flow.xy(distance(point, flow), point.across));
     })));
 }
 
@@ -70,11 +82,11 @@ function distance(point, flow) {
 
 /**
  * The line runs straight through the ranks of steps, and bends only between them.
- * @param {Edge} edge
+ * @param {boolean} isUsed
  * @param {Point[]} points
  * @param {Flow} flow
  */
-function edgeLine(edge, points, flow) {
+function edgeLine(isUsed, points, flow) {
   /** @type {(point: Point, side: number) => number} */
   const border = (point, side) => distance(point, flow) + (point.rank % 2 === 0 ? (side * flow.length) / 2 : 0);
   const last = points[points.length - 1];
@@ -87,60 +99,55 @@ function edgeLine(edge, points, flow) {
       + `C${flow.xy(bend, from.across)} ${flow.xy(bend, to.across)} ${flow.xy(end, to.across)}`;
   });
   const corners = [flow.xy(tip, last.across), flow.xy(tip - ARROW, last.across - 4), flow.xy(tip - ARROW, last.across + 4)];
-  return h("g", { class: edge.rows > 0 ? "edge" : "edge dry" },
+  return h("g", { class: isUsed ? "edge" : "edge dry" },
     h("path", { d: curves.join("") }), h("polygon", { points: corners.join(" ") }));
 }
 
 /**
- * @param {Edge} edge
+ * @param {string} text
+ * @param {string} label What a screen reader says.
  * @param {[number, number]} centre
+ * @param {Content} [above]
  */
-function edgeLabel({ from, output, to, rows }, [x, y]) {
-  const label = `${output ? `${from}.${output}` : from} to ${to}: ${counted(rows, "row")}`;
-  const figure = short(rows);
-  const width = Math.min(figure.length * 7 + 14, LABEL_WIDTH);
+export function edgeLabel(text, label, [x, y], above) {
+  const width = Math.min(text.length * 7 + 14, LABEL_WIDTH);
   return h("g", { class: "edge-label", transform: `translate(${x} ${y})`, role: "img", "aria-label": label },
     h("title", {}, label),
     h("rect", { x: -width / 2, y: -10, width, height: 20, rx: 10 }),
-    h("text", { y: 4 }, figure),
-    output && h("text", { class: "output", y: -14 }, fitted(output, 84, "11px")));
+    h("text", { y: 4 }, text),
+    above);
 }
 
 /**
- * @param {Step} step
+ * A box that the user can choose.
+ * @param {{name: string, kind: string, label: string, look: string, flag: string | null}} node
  * @param {[number, number]} centre
  * @param {Viewing} viewing
+ * @param {Content[]} content
  */
-function stepBox(step, [x, y], { failed, chosen, choose }) {
-  const { partitions, skewed } = step;
-  const flag = step.step === failed ? "failed" : skewed && "skewed";
-  const [rowsIn, rowsOut] = [sum(partitions, (part) => part.rows_in), sum(partitions, (part) => part.rows_out)];
-  const label = `${step.step}: ${step.verb}, ${counted(rowsIn, "row")} in, ${whole(rowsOut)} out, `
-    + `${counted(partitions.length, "partition")}${flag ? `, ${flag}` : ""}`;
-  const inner = WIDTH - 2 * PADDING;
+export function nodeBox({ name, kind, label, look, flag }, [x, y], { chosen, choose }, ...content) {
   /** @param {KeyboardEvent} event */
   const onkeydown = (event) => {
     if (event.key !== "Enter" && event.key !== " ") return;
     event.preventDefault();
-    choose(step.step);
+    choose(name);
   };
   return h("g", {
-    key: step.step,
-    class: flag ? `step flagged ${flag}` : "step",
+    key: name,
+    class: flag ? `step flagged ${flag} ${look}` : `step ${look}`,
     transform: `translate(${x - WIDTH / 2} ${y - HEIGHT / 2})`,
     role: "button",
     tabindex: 0,
     "aria-label": label,
-    "aria-pressed": String(step.step === chosen),
-    onclick: () => choose(step.step),
+    "aria-pressed": String(name === chosen),
+    onclick: () => choose(name),
     onkeydown,
   },
   h("title", {}, label),
   h("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 9 }),
-  h("text", { class: "name", x: PADDING, y: 22 }, fitted(step.step, inner, "600 13px")),
-  h("text", { class: "verb", x: PADDING, y: 38 }, step.verb),
-  partitions.length > 1 && h("text", { class: "verb copies", x: WIDTH - PADDING, y: 38 }, `× ${whole(partitions.length)}`),
-  h("g", { transform: `translate(${PADDING} 47)` }, partitionBars(step, inner, 27, 64)),
+  h("text", { class: "name", x: PADDING, y: 22 }, fitted(name, INNER_WIDTH, "600 13px")),
+  h("text", { class: "verb", x: PADDING, y: 38 }, kind),
+  content,
   flag && h("g", { class: "flag", transform: `translate(${WIDTH - 64} -9)` },
     h("rect", { width: 56, height: 18, rx: 9 }), h("text", { x: 28, y: 13 }, flag)));
 }
@@ -151,7 +158,7 @@ function stepBox(step, [x, y], { failed, chosen, choose }) {
  * @param {number} width
  * @param {string} font Without the family.
  */
-function fitted(text, width, font) {
+export function fitted(text, width, font) {
   ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
   if (ruler.measureText(text).width <= width) return text;
   const letters = [...text].slice(0, width);

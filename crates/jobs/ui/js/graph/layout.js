@@ -8,7 +8,12 @@
 // take room as steps do, so no label covers another and no edge runs through a step. Only the graph's shape counts, so
 // nothing moves as the figures grow.
 
-/** @import { Edge, Graph } from "../types.js" */
+/** @typedef {{from: string, to: string}} Link */
+
+/**
+ * @template {Link} Edge
+ * @typedef {{names: string[], edges: Edge[]}} Graph
+ */
 
 /**
  * @typedef {object} Point
@@ -20,6 +25,7 @@
  */
 
 /**
+ * @template {Link} Edge
  * @typedef {object} Layout
  * @property {Map<string, Point>} steps
  * @property {{edge: Edge, points: Point[]}[]} routes Each from one step's point to the other's.
@@ -31,7 +37,7 @@ const STRAIGHTENING_SWEEPS = 12;
 
 /**
  * Each step's layer. A step that feeds others stands just before the first of them, which keeps the edges short.
- * @param {Graph} graph
+ * @param {Graph<Link>} graph
  * @returns {Map<string, number>}
  */
 export function layersOf(graph) {
@@ -45,7 +51,7 @@ export function layersOf(graph) {
     layers.set(step, layer);
     return layer;
   };
-  for (const { step } of graph.steps) layerOf(step);
+  for (const step of graph.names) layerOf(step);
   // The map has each step after its inputs.
   for (const step of [...layers.keys()].reverse()) {
     const fed = outputs.get(step);
@@ -55,10 +61,11 @@ export function layersOf(graph) {
 }
 
 /**
- * @param {Graph} graph
+ * @template {Link} Edge
+ * @param {Graph<Edge>} graph
  * @param {Map<string, number>} layers
  * @param {{step: number, label: number, line: number}} breadths With the gap around each.
- * @returns {Layout}
+ * @returns {Layout<Edge>}
  */
 export function layOut(graph, layers, breadths) {
   /** @type {Point[][]} */
@@ -92,11 +99,12 @@ export function layOut(graph, layers, breadths) {
 
 /**
  * The edges both of whose steps are in the graph.
- * @param {Graph} graph
+ * @template {Link} Edge
+ * @param {Graph<Edge>} graph
  */
-function edgesOf({ steps, edges }) {
-  const names = new Set(steps.map(({ step }) => step));
-  return edges.filter(({ from, to }) => names.has(from) && names.has(to));
+function edgesOf({ names, edges }) {
+  const known = new Set(names);
+  return edges.filter(({ from, to }) => known.has(from) && known.has(to));
 }
 
 /**

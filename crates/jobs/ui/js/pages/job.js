@@ -19,7 +19,7 @@ const MISSED_TICKS = { merge: "one run covers them all", each: "each gets a run"
 export function jobPage(name) {
   return {
     async load(query) {
-      const [job, runList] = await Promise.all([api.job(name), loadRunList(query, name)]);
+      const [job, runList] = await Promise.all([api.job(name), loadRunList(query, { job: name })]);
       return () => [
         pageHead(job.name, {
           trail: [link("jobs", undefined, "Jobs")],

@@ -4,16 +4,18 @@ import { addressWith } from "../address.js";
 import { api } from "../api.js";
 import { h } from "../dom.js";
 import { counted, moment, size, span, whole } from "../format.js";
-import { graphDrawing } from "../graph/drawing.js";
 import { partitionPanel } from "../graph/partitions.js";
+import { stepsDrawing } from "../graph/steps.js";
+import { tasksDrawing } from "../graph/tasks.js";
 import { redraw } from "../live.js";
 import { rerunButton, runButton } from "../parts/actions.js";
 import { card, code, dataTable, elapsed, emptyState, facts, link, muted, pageHead, paramList, when } from "../parts/blocks.js";
+import { loadRunList } from "../parts/run-list.js";
 import { badge, notice, stateOf } from "../parts/status.js";
 
 /** @import { Content } from "../dom.js" */
 /** @import { Page } from "../live.js" */
-/** @import { Attempt, AttemptDetail, Graph, Run } from "../types.js" */
+/** @import { Attempt, AttemptDetail, Graph, Run, TaskGraph } from "../types.js" */
 
 /**
  * @param {string} id
@@ -46,7 +48,7 @@ export function runPage(id) {
   function graphCard(graph, isLive, failed) {
     const shown = graph.steps.find(({ step }) => step === chosenStep) ?? graph.steps.find(({ skewed }) => skewed);
     return card("Graph", muted("Edges count rows. Choose a step to see its partitions."),
-      h("div", { class: "explorer" }, graphDrawing(graph, { isLive, failed, chosen: shown?.step, choose }), shown && partitionPanel(shown)));
+      h("div", { class: "explorer" }, stepsDrawing(graph, failed, { isLive, chosen: shown?.step, choose }), shown && partitionPanel(shown)));
   }
 
   return {
@@ -54,11 +56,14 @@ export function runPage(id) {
       const run = await api.run(id);
       const attempt = run.attempts.find(({ number }) => String(number) === query.get("attempt")) ?? run.attempts.at(-1);
       const detail = attempt && await loadDetail(attempt);
+      const graph = detail?.graph;
+      const task = query.get("task") ?? undefined;
+      const taskRuns = graph && "tasks" in graph && await loadRunList(query, { parent: id, task });
       return () => [
-        pageHead(`Run ${run.number} of ${run.job}`, {
-          trail: [link("jobs", undefined, "Jobs"), link("jobs", run.job, run.job)],
+        pageHead(run.label ?? `Run ${run.number} of ${run.job}`, {
+          trail: [link("jobs", undefined, "Jobs"), link("jobs", run.job, run.job), ...(run.parent ? [link("runs", run.parent, "Workflow")] : [])],
           beside: h("span", { role: "status", "aria-label": "Status" }, badge(stateOf(run))),
-          actions: [run.ended && rerunButton(run), runButton(run, "primary")],
+          actions: [run.ended && !run.parent && rerunButton(run), runButton(run, "primary", detail?.report?.failed_task)],
         }),
         h("section", { class: "card" }, summary(run, attempt)),
         run.status === "queued" && notice("queued", "Waiting", h("p", {}, run.reason)),
@@ -66,12 +71,26 @@ export function runPage(id) {
         attempt && detail
           ? h("div", { key: attempt.number, class: "stack" },
             messages(attempt, detail),
-            detail.graph ? graphCard(detail.graph, !attempt.ended, detail.report?.failed_step) : noGraph(attempt),
+            !graph && noGraph(attempt),
+            graph && ("tasks" in graph ? tasksCard(graph, !attempt.ended, task) : graphCard(graph, !attempt.ended, detail.report?.failed_step)),
+            taskRuns && taskRuns(),
             records(detail))
           : notStarted(run),
       ];
     },
   };
+}
+
+/**
+ * The address holds the chosen task, whose runs alone are then listed.
+ * @param {TaskGraph} graph
+ * @param {boolean} isLive
+ * @param {string | undefined} chosen
+ */
+function tasksCard(graph, isLive, chosen) {
+  /** @param {string} task */
+  const choose = (task) => (location.hash = addressWith({ task: task === chosen ? null : task, before: null }));
+  return card("Graph", muted("Choose a task to list only its pipelines."), tasksDrawing(graph, { isLive, chosen, choose }));
 }
 
 /**
@@ -85,7 +104,7 @@ function summary(run, attempt) {
     ["Started", attempt && moment(attempt.started)],
     [attempt?.ended ? "Took" : "Running for", attempt && elapsed(attempt.started, attempt.ended)],
     ["Worker", attempt?.worker],
-    ["Memory", attempt && size(attempt.memory)],
+    ["Memory", attempt?.memory ? size(attempt.memory) : null],
     ["Covers", run.run_start !== run.run_end && span(run.run_start, run.run_end)],
     ["Parameters", paramList(run.params)],
     ["Id", code(run.id)],

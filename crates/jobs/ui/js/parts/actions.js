@@ -34,12 +34,15 @@ export function jobButtons(job, look) {
  * Each action has a key of its own, so that a second press of Cancel cannot land on Retry.
  * @param {Run} run
  * @param {"primary" | "small"} look
+ * @param {string | null} [failedTask] Where a workflow would go on.
  */
-export function runButton(run, look) {
+export function runButton(run, look, failedTask) {
   const name = `run ${run.number}`;
   if (run.status === "failed" || run.status === "cancelled") {
     const onclick = () => act(() => api.retry(run.id), `Queued ${name} again`);
-    return h("button", { key: "retry", class: look, "aria-label": `Retry ${name}`, onclick }, "Retry");
+    const from = failedTask ? ` from ${failedTask}` : "";
+    // A task's run is retried with its workflow.
+    return !run.parent && h("button", { key: "retry", class: look, "aria-label": `Retry ${name}${from}`, onclick }, `Retry${from}`);
   }
   if (run.status === "succeeded" || run.cancelling) return null;
   const onclick = () => act(() => api.cancel(run.id), `${run.status === "queued" ? "Cancelled" : "Stopping"} ${name}`);

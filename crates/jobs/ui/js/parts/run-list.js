@@ -1,4 +1,4 @@
-// One page of runs, of one job or of all. The address holds the status to show and the place in the list.
+// One page of runs, of all jobs, of one, or of a workflow's tasks. The address holds the status to show and the place in the list.
 
 import { addressWith } from "../address.js";
 import { api } from "../api.js";
@@ -16,14 +16,15 @@ const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 /**
  * @param {URLSearchParams} query
- * @param {string} [job]
+ * @param {{job?: string, parent?: string, task?: string}} [scope]
  * @returns {Promise<() => Content>}
  */
-export async function loadRunList(query, job) {
+export async function loadRunList(query, scope = {}) {
+  const { job, parent, task } = scope;
   const [status, before] = [query.get("status"), query.get("before")];
   // One more than is shown tells whether there is another page.
   const filter = new URLSearchParams({ limit: String(PAGE_SIZE + 1) });
-  for (const [name, value] of Object.entries({ job, status, before })) if (value) filter.set(name, value);
+  for (const [name, value] of Object.entries({ ...scope, status, before })) if (value) filter.set(name, value);
   const found = await api.runs(filter);
   const runs = found.slice(0, PAGE_SIZE);
   const older = found.length > PAGE_SIZE && runs[PAGE_SIZE - 1].number;
@@ -31,8 +32,10 @@ export async function loadRunList(query, job) {
   const empty = status || before
     ? emptyState("No such runs", "None matches here. Runs are deleted when their job's time to keep them is over.")
     : emptyState("No runs yet", "Press Run on a job, or type:", `anabranch job run ${job ? shellWord(job) : "NAME"}`);
-  return () => card("History", statusFilter(status),
-    runs.length > 0 ? runTable(runs, job === undefined) : empty,
+  const noPipelines = emptyState("No pipelines", "Each that a task has started is listed here.");
+  const title = parent ? `Pipelines${task ? ` of ${task}` : ""}` : "History";
+  return () => card(title, statusFilter(status),
+    runs.length > 0 ? runTable(runs, !job && !parent) : parent ? noPipelines : empty,
     (before || older) && h("nav", { class: "pager", "aria-label": "Pages" },
       before && h("a", { key: "newest", href: addressWith({ before: null }) }, "Newest"),
       older && h("a", { key: "older", href: addressWith({ before: older }) }, "Older")));
@@ -50,7 +53,7 @@ function statusFilter(chosen) {
  */
 function runTable(runs, namesJobs) {
   return dataTable("Runs", runs, (run) => run.id, [
-    { title: "Run", kind: "tight", cell: (run) => link("runs", run.id, `Run ${run.number}`) },
+    { title: "Run", kind: "tight", cell: (run) => link("runs", run.id, run.label ?? `Run ${run.number}`) },
     namesJobs && { title: "Job", cell: (run) => link("jobs", run.job, run.job) },
     { title: "Status", kind: "tight", cell: (run) => badge(stateOf(run)) },
     { title: "Cause", kind: "tight", cell: (run) => run.cause },

@@ -1,0 +1,134 @@
+//! Takes a pipeline from its text to a job: its translation, its project and its blocks, its run's
+//! identity, and its settings.
+
+use std::sync::Arc;
+
+use anabranch_core::Monitor;
+use anabranch_driver::{Failure, Job};
+use anabranch_kettle::Options;
+use anabranch_pipeline::{Diagnostic, Document, Includes, Parameters, is_workflow};
+use anabranch_workflow::Workflow;
+
+use crate::identity::{end_of, start_of};
+use crate::origin::Origin;
+use crate::{Error, Pipeline};
+
+impl Pipeline {
+    pub(crate) fn is_workflow(&self) -> bool {
+        is_workflow(&self.blueprint.text)
+    }
+
+    /// Reads the files that it needs, with the parameters so far. A second call changes nothing.
+    pub(crate) fn resolved(mut self) -> Result<Self, Error> {
+        if std::mem::replace(&mut self.is_resolved, true) {
+            return Ok(self);
+        }
+        let is_translation = self.foreign.is_some();
+        self.translate()?;
+        let given = std::mem::take(&mut self.blueprint.includes);
+        let mut includes = Includes::near(&self.blueprint.folder, given.profile)
+            .map_err(Error::invalid_because)?;
+        includes.test = given.test;
+        includes.is_task = given.is_task;
+        self.blueprint.includes = includes;
+        let mut document = self.document();
+        while self.blueprint.includes.add_blocks(
+            &self.blueprint.folder,
+            std::mem::take(&mut document.missing_blocks),
+        ) {
+            document = self.document();
+        }
+        self.layers.file = document.settings;
+        self.layers.project = document.project_settings;
+        if is_translation {
+            document
+                .files
+                .rename_first(format!("{} as YAML", self.blueprint.file));
+        }
+        if !self.origin.is_hidden() {
+            self.origin = Origin::of(document.files);
+        }
+        Ok(self)
+    }
+
+    /// As much of it as can be parsed. Planning reports the mistakes.
+    pub(crate) fn document(&self) -> Document {
+        Document::parse(
+            &self.blueprint.invocation(None),
+            &self.registry.0.shapes(),
+            &mut Vec::new(),
+        )
+    }
+
+    /// Translates a file of Kettle's or Hop's, with the parameters so far as its variables.
+    fn translate(&mut self) -> Result<(), Error> {
+        let Some(path) = self.foreign.take() else {
+            return Ok(());
+        };
+        let mut variables = std::mem::take(&mut self.blueprint.params);
+        for value in variables
+            .values_mut()
+            .filter(|_| self.blueprint.includes.is_task)
+        {
+            *value = Parameters::default()
+                .filled(value)
+                .map_err(Error::invalid_because)?;
+        }
+        let options = Options {
+            variables,
+            ..Options::default()
+        };
+        let import = anabranch_kettle::import(&path, &options);
+        let Some(text) = import.pipeline else {
+            return Err(Error::blocked(&path, &import));
+        };
+        self.differences = import
+            .differences
+            .into_iter()
+            .map(|it| Diagnostic { span: None, ..it })
+            .collect();
+        self.blueprint.text = text;
+        self.step_names = import.steps;
+        Ok(())
+    }
+
+    /// Fixes the run's start for all later attempts.
+    pub(crate) fn started(self) -> Result<Self, Error> {
+        self.identified(true)
+    }
+
+    /// With its run's start and end, of which one that `is_real` leaves a note.
+    fn identified(mut self, is_real: bool) -> Result<Self, Error> {
+        self = self.resolved()?;
+        let start = self.interval[0].map_or_else(|| start_of(&self.blueprint, is_real), Ok)?;
+        self.interval[0] = Some(start);
+        self.blueprint.run.start = start;
+        self.blueprint.run.end = self.interval[1]
+            .or_else(|| end_of(&self.blueprint))
+            .unwrap_or(start);
+        Ok(self)
+    }
+
+    /// The workflow that its file holds in the place of steps.
+    pub(crate) fn workflow(&self) -> Result<Workflow, Error> {
+        let blueprint = self.clone().identified(false)?.blueprint;
+        Ok(Workflow::open(
+            &blueprint.invocation(None),
+            &blueprint.name,
+            &blueprint.folder,
+        )?)
+    }
+
+    pub(crate) fn with_job<T>(
+        mut self,
+        monitor: Arc<Monitor>,
+        work: impl FnOnce(Job) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        self = self.identified(false)?;
+        self.layers.apply(&mut self.blueprint.settings)?;
+        let job = Job::new(self.blueprint, self.registry.0, monitor)
+            .on(self.cluster)
+            .warning_of(self.differences);
+        work(job).map_err(|failure| Error::new(failure, self.origin))
+    }
+}

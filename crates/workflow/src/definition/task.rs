@@ -1,0 +1,191 @@
+//! One task, as it is written.
+
+use std::collections::HashMap;
+
+use anabranch_pipeline::{Diagnostic, Name, Node, Parameters};
+use itertools::Itertools;
+
+use crate::report::TaskStatus;
+
+const ACTIONS: [&str; 12] = [
+    "run", "sql", "set", "shell", "http", "mail", "copy", "move", "delete", "wait", "log", "fail",
+];
+const OTHER_KEYS: [&str; 9] = [
+    "after",
+    "after_any",
+    "when",
+    "for_each",
+    "parallel",
+    "retries",
+    "timeout",
+    "may_fail",
+    "description",
+];
+
+pub(crate) struct Task {
+    pub name: Name,
+    /// All of its keys.
+    pub node: Node,
+    /// The key of its action.
+    pub action: &'static str,
+    /// It starts once all of these hold,
+    pub after: Vec<Dependency>,
+    /// and one of these, if there are any.
+    pub after_any: Vec<Dependency>,
+    pub may_fail: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Dependency {
+    /// The task's position.
+    pub task: usize,
+    pub awaited: Awaited,
+}
+
+/// What must become of an earlier task.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Awaited {
+    Success,
+    Failure,
+    /// A success or a failure.
+    End,
+    Skip,
+}
+
+impl Awaited {
+    const ALL: [Self; 4] = [Self::Success, Self::Failure, Self::End, Self::Skip];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "succeeded",
+            Self::Failure => "failed",
+            Self::End => "ended",
+            Self::Skip => "skipped",
+        }
+    }
+
+    pub fn is_met_by(self, status: TaskStatus) -> bool {
+        matches!(
+            (self, status),
+            (Self::Success | Self::End, TaskStatus::Succeeded)
+                | (Self::Failure | Self::End, TaskStatus::Failed)
+                | (Self::Skip, TaskStatus::Skipped)
+        )
+    }
+}
+
+impl Task {
+    /// It follows the task `above` unless it names others. If it has an error, it is good only for
+    /// finding those of other tasks.
+    pub(super) fn read(
+        name: Name,
+        node: &Node,
+        above: Option<Dependency>,
+        positions: &HashMap<&str, usize>,
+        errors: &mut Vec<Diagnostic>,
+    ) -> Self {
+        if name.is_empty() || name.contains('.') {
+            errors.push(
+                name.error("a task's name cannot be empty or hold a `.`, which selects an outcome"),
+            );
+        }
+        let action = action_of(&name, node, errors);
+        // The graph is the same in every run, so no parameter has a part in it.
+        let plain = Parameters::default();
+        let mut dependencies = |key| {
+            let references: Vec<Name> = plain.decode(node.get(key)?, errors).unwrap_or_default();
+            let found = references.iter().map(|it| dependency(it, positions));
+            Some(
+                found
+                    .filter_map(|it| it.map_err(|error| errors.push(error)).ok())
+                    .collect_vec(),
+            )
+        };
+        let after = dependencies("after");
+        let after_any = dependencies("after_any");
+        let implied = above.filter(|_| after_any.is_none());
+        let mut refuse = |key, cause: &str| {
+            errors.extend(node.get(key).map(|it| Diagnostic::new(cause).at(it.span)));
+        };
+        if node
+            .get("after_any")
+            .and_then(Node::items)
+            .is_some_and(<[_]>::is_empty)
+        {
+            refuse("after_any", "`after_any` needs at least one task");
+        }
+        if !node.has_key("for_each") {
+            refuse("parallel", "`parallel` needs a `for_each`");
+        }
+        if action == "set" {
+            refuse(
+                "for_each",
+                "a `set` gives one row, so it cannot have a `for_each`",
+            );
+        }
+        Self {
+            name,
+            node: node.clone(),
+            action,
+            after: after.unwrap_or(Vec::from_iter(implied)),
+            after_any: after_any.unwrap_or_default(),
+            may_fail: node
+                .get("may_fail")
+                .and_then(|it| plain.decode(it, errors))
+                .unwrap_or(false),
+        }
+    }
+
+    pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
+        self.after.iter().chain(&self.after_any)
+    }
+
+    /// Whether its kind of action can promise that a crash never makes its work happen twice.
+    pub fn may_land_once(&self) -> bool {
+        ["run", "sql", "set", "wait", "log", "fail"].contains(&self.action)
+    }
+
+    /// The value of its action.
+    pub fn value(&self) -> &Node {
+        self.node.get(self.action).unwrap_or(&self.node)
+    }
+}
+
+fn action_of(name: &Name, node: &Node, errors: &mut Vec<Diagnostic>) -> &'static str {
+    let errors_before = errors.len();
+    node.check_keys("a task", &[&ACTIONS[..], &OTHER_KEYS].concat(), errors);
+    let mut found = node.entries().filter_map(|(key, value)| {
+        let action = ACTIONS.into_iter().find(|action| *action == key)?;
+        Some((action, value.span))
+    });
+    let first = found.next();
+    errors.extend(found.map(|(_, span)| {
+        let second = Diagnostic::new("a task has one action").at(span);
+        second.help("give this one a task of its own")
+    }));
+    if first.is_none() && errors.len() == errors_before {
+        let none = name.error("this task has no action");
+        errors.push(none.help(format!("add one of: {}", ACTIONS.join(", "))));
+    }
+    first.unwrap_or_default().0
+}
+
+fn dependency(
+    reference: &Name,
+    positions: &HashMap<&str, usize>,
+) -> Result<Dependency, Diagnostic> {
+    let (name, outcome) = reference
+        .split_once('.')
+        .unwrap_or((reference, Awaited::Success.name()));
+    let known = || positions.keys().copied().sorted();
+    let task = positions
+        .get(name)
+        .ok_or_else(|| Diagnostic::unknown("task", name, known()));
+    let awaited = Awaited::ALL.into_iter().find(|it| it.name() == outcome);
+    let awaited = awaited
+        .ok_or_else(|| Diagnostic::unknown("outcome", outcome, Awaited::ALL.map(Awaited::name)));
+    Ok(Dependency {
+        task: *task.map_err(|error| error.at(reference.span))?,
+        awaited: awaited.map_err(|error| error.at(reference.span))?,
+    })
+}

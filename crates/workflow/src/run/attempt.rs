@@ -1,0 +1,231 @@
+//! Does a task's action for one row: with its retries and its timeout, and so that the journal knows
+//! how far it got.
+
+use std::time::{Duration, Instant};
+
+use anabranch_pipeline::{Diagnostic, Span};
+
+use super::site::Site;
+use super::task::Ended;
+use super::{Execution, failure_of};
+use crate::actions::{Action, Context, Effect, Run};
+use crate::check::validate;
+use crate::definition::{Task, Workflow};
+use crate::fault::{Fault, FaultKind};
+use crate::host::{Event, Launch};
+use crate::journal::Entry;
+use crate::report::{TaskReport, TaskStatus};
+use crate::row_source::RowSource;
+use crate::scope::{Patience, Scope};
+use crate::time::{cancel_after, sleep};
+
+/// The wait after a first failure. It doubles with each further one.
+const BACK_OFF: Duration = Duration::from_secs(1);
+const MAX_BACK_OFF: Duration = Duration::from_secs(60);
+
+/// A task's action, about to be done for one row.
+struct Attempt<'a> {
+    execution: &'a Execution<'a>,
+    scope: &'a Scope<'a>,
+    site: &'a Site,
+    patience: Patience,
+    /// The place of the action's value.
+    span: Span,
+    /// What earlier attempts of the run have left.
+    entry: Option<Entry>,
+}
+
+impl Execution<'_> {
+    pub(super) fn act(
+        &self,
+        task: &Task,
+        scope: &Scope<'_>,
+        site: &Site,
+        entry: Option<Entry>,
+        ended: &mut Ended,
+    ) -> Result<(), Fault> {
+        let action = Action::decode(scope, task)?;
+        let attempt = Attempt {
+            execution: self,
+            scope,
+            site,
+            patience: scope.patience(task)?,
+            span: task.value().span,
+            entry,
+        };
+        ended.report.lands_once = action.lands_once();
+        match action {
+            Action::Run(run) => attempt.run(&run, &mut ended.report)?,
+            Action::Set(source) => attempt.set(&source, ended)?,
+            Action::Effect(effect) => attempt.perform(&*effect)?,
+        }
+        ended.report.status = TaskStatus::Succeeded;
+        Ok(())
+    }
+
+    /// Tries `work` until it succeeds or no retry is left. It is told whether a try went before.
+    pub(super) fn persist<T>(
+        &self,
+        patience: &Patience,
+        scope: &Scope<'_>,
+        site: &Site,
+        span: Span,
+        mut work: impl FnMut(&Site, bool) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut retries = patience.retries;
+        let mut outage_start = None;
+        let mut pause = BACK_OFF;
+        loop {
+            let timed = Site {
+                token: site.token.child_token(),
+                ..site.clone()
+            };
+            let _timer = timed.token.clone().drop_guard();
+            if let Some(timeout) = patience.timeout {
+                cancel_after(timeout.0, &timed.token).map_err(|error| scope.failed(error, span))?;
+            }
+            let fault = match (work(&timed, pause > BACK_OFF), patience.timeout) {
+                (Ok(done), _) => return Ok(done),
+                (Err(fault), _) if fault.kind == FaultKind::Suspended => {
+                    return Err(self.halt(fault));
+                }
+                (Err(fault), _) if self.is_over(site) => return Err(fault),
+                (Err(_), Some(timeout)) if timed.token.is_cancelled() => scope.failed(
+                    Diagnostic::new(format!("it timed out after {timeout}")),
+                    span,
+                ),
+                (Err(fault), _) => scope.placed(fault, span),
+            };
+            let is_outage = fault.is_outage()
+                && outage_start.get_or_insert_with(Instant::now).elapsed() < self.host.outage();
+            match retries.checked_sub(u32::from(!is_outage)) {
+                Some(left) => retries = left,
+                None => return Err(fault),
+            }
+            self.host
+                .tell(&site.label, Event::Faulted(&fault, Some(pause)));
+            sleep(pause, &site.token).map_err(|_| fault)?;
+            pause = (pause * 2).min(MAX_BACK_OFF);
+        }
+    }
+}
+
+impl Attempt<'_> {
+    fn persist<T>(&self, work: impl FnMut(&Site, bool) -> Result<T, Fault>) -> Result<T, Fault> {
+        let Self {
+            execution, site, ..
+        } = self;
+        execution.host.tell(&site.label, Event::Started);
+        execution.persist(&self.patience, self.scope, site, self.span, work)
+    }
+
+    fn run(&self, run: &Run, report: &mut TaskReport) -> Result<(), Fault> {
+        let Self {
+            execution, scope, ..
+        } = self;
+        let call = scope.call(
+            &run.path,
+            &run.params,
+            self.site.run(&execution.workflow.run),
+        );
+        let nested = scope.workflow.nested(&call, run.memory);
+        if let Some(workflow) = nested.map_err(|fault| scope.placed(fault, self.span))? {
+            self.run_workflow(&workflow, report)?;
+            return execution.note(self.site, &Entry::Done);
+        }
+        report.run_id = Some(call.run.id.clone());
+        report.earlier = self.entry == Some(Entry::Landed);
+        report.rows = self.persist(|site, is_repeat| {
+            if report.earlier || is_repeat && execution.recall(site)? == Some(Entry::Landed) {
+                execution.host.tidy(&call);
+                return Ok(None);
+            }
+            let outermost = &execution.workflow.tasks[site.outermost.unwrap_or_default()];
+            execution.host.run(&Launch {
+                call: &call,
+                key: &site.key,
+                label: &site.label,
+                task: &outermost.name,
+                memory: run.memory.map(|size| size.0),
+                settings: scope.workflow.settings,
+                width: site.width,
+                token: &site.token,
+            })
+        })?;
+        execution.note(self.site, &Entry::Done)
+    }
+
+    fn run_workflow(&self, workflow: &Workflow, report: &mut TaskReport) -> Result<(), Fault> {
+        let execution = self.execution;
+        validate(workflow, execution.host)?;
+        self.persist(|site, _| {
+            report.tasks = execution.run_tasks(workflow, site);
+            report.lands_once = report.tasks.iter().all(|it| it.lands_once);
+            report.rows = report
+                .tasks
+                .iter()
+                .filter_map(|it| it.rows)
+                .reduce(|sum, rows| sum + rows);
+            let stopped = execution.is_over(site).then(|| "it was stopped".to_owned());
+            failure_of(&report.tasks)
+                .or(stopped)
+                .map_or(Ok(()), |cause| Err(Fault::failed(cause)))
+        })
+    }
+
+    fn set(&self, source: &RowSource, ended: &mut Ended) -> Result<(), Fault> {
+        let Self {
+            execution, scope, ..
+        } = self;
+        let row = match &self.entry {
+            Some(Entry::Rows(rows)) if let [row] = rows.as_slice() => {
+                ended.report.earlier = true;
+                row.clone()
+            }
+            _ => self.persist(|site, _| source.only(scope, execution.host, &site.token))?,
+        };
+        let params = scope.with_row(&row, self.span)?.params;
+        if !ended.report.earlier {
+            execution.note(self.site, &Entry::Rows(vec![row.clone()]))?;
+        }
+        let set = params.iter().filter(|(name, _)| row.has(name));
+        ended.values = set
+            .map(|(name, value)| (name.to_owned(), value.clone()))
+            .collect();
+        Ok(())
+    }
+
+    fn perform(&self, effect: &dyn Effect) -> Result<(), Fault> {
+        let Self {
+            execution,
+            scope,
+            site,
+            ..
+        } = self;
+        let was_started = self.entry == Some(Entry::Started);
+        if was_started {
+            let label = &site.label;
+            let warning = format!(
+                "an earlier attempt had started `{label}`, so some of its work may be done twice"
+            );
+            execution.warnings.lock().push(warning);
+        } else if !effect.lands_once() {
+            execution.note(site, &Entry::Started)?;
+        }
+        let id = site.run(&execution.workflow.run).id;
+        self.persist(|site, is_repeat| {
+            let context = Context {
+                scope,
+                host: execution.host,
+                id: &id,
+                label: &site.label,
+                is_repeat: is_repeat || was_started,
+                token: &site.token,
+            };
+            effect
+                .perform(&context)
+                .map_err(|error| scope.failed(error, self.span))
+        })?;
+        execution.note(site, &Entry::Done)
+    }
+}

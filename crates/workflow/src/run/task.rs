@@ -1,0 +1,251 @@
+//! One task: its `when`, and its `for_each`.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use anabranch_core::wording::counted;
+use anabranch_pipeline::{Node, Parameter};
+use parking_lot::Mutex;
+
+use super::Execution;
+use super::site::Site;
+use crate::definition::Task;
+use crate::fault::Fault;
+use crate::host::Event;
+use crate::journal::Entry;
+use crate::report::{TaskReport, TaskStatus};
+use crate::row::Row;
+use crate::row_source::RowSource;
+use crate::scope::{Condition, RESULT, Scope};
+
+/// A task, or a row of its loop, that has ended.
+pub(super) struct Ended {
+    pub report: TaskReport,
+    /// The parameters that it has set.
+    pub values: Vec<(String, Parameter)>,
+}
+
+impl Ended {
+    pub fn skipped(task: &Task) -> Self {
+        Self {
+            report: TaskReport {
+                task: task.name.value.clone(),
+                action: task.action,
+                lands_once: task.may_land_once(),
+                may_fail: task.may_fail,
+                ..TaskReport::default()
+            },
+            values: Vec::new(),
+        }
+    }
+
+    pub fn failed(task: &Task, cause: String) -> Self {
+        let mut ended = Self::skipped(task);
+        ended.fail(cause);
+        ended
+    }
+
+    pub fn fail(&mut self, cause: String) {
+        self.report.status = TaskStatus::Failed;
+        self.report.error = Some(cause);
+    }
+}
+
+impl Execution<'_> {
+    pub(super) fn run_task(&self, task: &Task, scope: &Scope<'_>, site: &Site) -> Ended {
+        self.settle(task, site, |entry, ended| {
+            let condition = scope.condition(task)?;
+            let for_each = task.node.get("for_each");
+            let needs_row = |it: &&Condition| {
+                for_each.is_some() && it.names().any(|name| scope.params.get(name).is_err())
+            };
+            if !self.holds(condition.as_ref().filter(|it| !needs_row(it)), scope, site)? {
+                return Ok(());
+            }
+            match for_each {
+                Some(node) => {
+                    let is_open = condition.as_ref().is_some_and(|it| needs_row(&it));
+                    let rows = self.rows_of_loop(task, node, scope, site, entry)?;
+                    let of_row = |row: &Row| {
+                        condition
+                            .as_ref()
+                            .filter(|it| is_open || it.names().any(|name| row.has(name)))
+                    };
+                    self.run_loop(task, scope, site, &rows, of_row, ended)
+                }
+                None => self.act(task, scope, site, entry, ended),
+            }
+        })
+    }
+
+    /// Does `work` unless the journal says how it has ended, and makes its failure a part of the report.
+    fn settle(
+        &self,
+        task: &Task,
+        site: &Site,
+        work: impl FnOnce(Option<Entry>, &mut Ended) -> Result<(), Fault>,
+    ) -> Ended {
+        let started = Instant::now();
+        let mut ended = Ended::skipped(task);
+        let result = self.recall(site).and_then(|entry| {
+            ended.report.earlier = matches!(entry, Some(Entry::Done | Entry::Failed(_)));
+            match entry {
+                Some(Entry::Done) => ended.report.status = TaskStatus::Succeeded,
+                Some(Entry::Failed(cause)) if task.may_fail => ended.fail(cause),
+                entry => {
+                    ended.report.earlier = false;
+                    return work(entry, &mut ended);
+                }
+            }
+            Ok(())
+        });
+        if let Err(fault) = result {
+            let is_interrupted = self.is_over(site);
+            if !is_interrupted && ended.report.tasks.is_empty() {
+                self.host.tell(&site.label, Event::Faulted(&fault, None));
+            }
+            let is_final = task.may_fail && !is_interrupted;
+            let unnoted = is_final.then(|| self.note(site, &Entry::Failed(fault.causes())).err());
+            ended.fail(unnoted.flatten().unwrap_or(fault).causes());
+        }
+        ended.report.seconds = started.elapsed().as_secs_f64();
+        ended
+    }
+
+    fn holds(
+        &self,
+        condition: Option<&Condition>,
+        scope: &Scope<'_>,
+        site: &Site,
+    ) -> Result<bool, Fault> {
+        let Some(condition) = condition else {
+            return Ok(true);
+        };
+        let batches = self
+            .host
+            .rows(&condition.call(scope), RESULT, 1, &site.token);
+        let batches = batches.map_err(|fault| scope.placed(fault, condition.0.span))?;
+        Ok(batches.iter().any(|batch| batch.num_rows() > 0))
+    }
+
+    /// Those of the first attempt that got so far.
+    fn rows_of_loop(
+        &self,
+        task: &Task,
+        node: &Node,
+        scope: &Scope<'_>,
+        site: &Site,
+        entry: Option<Entry>,
+    ) -> Result<Vec<Row>, Fault> {
+        if let Some(Entry::Rows(rows)) = entry {
+            return Ok(rows);
+        }
+        let source = RowSource::decode(scope, node)?;
+        // Its `retries` and `timeout` may depend on a row.
+        let patience = scope.patience(task).unwrap_or_default();
+        let rows = self.persist(&patience, scope, site, node.span, |site, _| {
+            source.all(scope, self.host, &site.token)
+        })?;
+        self.note(site, &Entry::Rows(rows.clone()))?;
+        Ok(rows)
+    }
+
+    /// A row's failure does not stop the other rows.
+    fn run_loop<'c>(
+        &self,
+        task: &Task,
+        scope: &Scope<'_>,
+        site: &Site,
+        rows: &[Row],
+        condition_of: impl Fn(&Row) -> Option<&'c Condition> + Sync,
+        ended: &mut Ended,
+    ) -> Result<(), Fault> {
+        let parallel = scope.parallel(task)?.min(rows.len());
+        self.host.tell(&site.label, Event::Started);
+        self.show(site, |it| it.items = Some(rows.len()));
+        let mut seen = HashMap::new();
+        let sites = rows.iter().enumerate().map(|(at, row)| {
+            let values = row.values_as_json();
+            let count = *seen
+                .entry(values.clone())
+                .and_modify(|it| *it += 1)
+                .or_insert(1);
+            let shown = row
+                .label(&scope.params)
+                .unwrap_or_else(|| (at + 1).to_string());
+            (at, site.row(&format!("{values}{count}"), &shown, parallel))
+        });
+        let pending = Mutex::new(sites);
+        let items = Mutex::new(vec![TaskReport::default(); rows.len()]);
+        let work = || {
+            while let Some((at, site)) = { pending.lock().next() } {
+                let report = self.run_row(task, scope, &site, &rows[at], condition_of(&rows[at]));
+                items.lock()[at] = report;
+            }
+        };
+        std::thread::scope(|threads| {
+            for _ in 1..parallel {
+                self.spawn(threads, work);
+            }
+            work();
+        });
+        sum_up(items.into_inner(), self.is_over(site), ended);
+        Ok(())
+    }
+
+    fn run_row(
+        &self,
+        task: &Task,
+        scope: &Scope<'_>,
+        site: &Site,
+        row: &Row,
+        condition: Option<&Condition>,
+    ) -> TaskReport {
+        let named = |ended: Ended| TaskReport {
+            task: site.label.clone(),
+            ..ended.report
+        };
+        if self.is_over(site) {
+            return named(Ended::skipped(task));
+        }
+        let report = named(self.settle(task, site, |entry, ended| {
+            let scope =
+                scope.with_row(row, task.node.get("for_each").unwrap_or(&task.node).span)?;
+            match self.holds(condition, &scope, site)? {
+                true => self.act(task, &scope, site, entry, ended),
+                false => Ok(()),
+            }
+        }));
+        self.show(site, |it| {
+            it.items_ended += 1;
+            it.items_failed += usize::from(report.status == TaskStatus::Failed);
+        });
+        self.host.tell(&site.label, Event::Ended(&report));
+        report
+    }
+}
+
+fn sum_up(items: Vec<TaskReport>, is_cut_short: bool, ended: &mut Ended) {
+    let report = &mut ended.report;
+    let attempted = || items.iter().filter(|it| it.status != TaskStatus::Skipped);
+    report.status = TaskStatus::Succeeded;
+    report.earlier = attempted().count() > 0 && attempted().all(|it| it.earlier);
+    report.lands_once &= items.iter().all(|it| it.lands_once);
+    report.rows = items
+        .iter()
+        .filter_map(|it| it.rows)
+        .reduce(|sum, rows| sum + rows);
+    let mut failed = items.iter().filter(|it| it.status == TaskStatus::Failed);
+    if let Some(first) = failed.next() {
+        let count = failed.count() + 1;
+        let cause = first.error.as_deref().unwrap_or_default();
+        let all = counted(items.len() as u64, "row");
+        ended.fail(format!(
+            "{count} of its {all} failed, first `{}`: {cause}",
+            first.task
+        ));
+    } else if is_cut_short && attempted().count() < items.len() {
+        ended.fail("it was stopped before its last row".to_owned());
+    }
+    ended.report.items = Some(items);
+}
