@@ -14,7 +14,7 @@ COMPARISONS = {
     f"test_{name}.py"
     for name in (
         *("deliveries", "dialect", "differential", "edges", "excel", "floats", "many_rows", "masks"),
-        *("other_readers", "queries", "skipping", "spark_tables", "tables", "typed_files", "types"),
+        *("other_readers", "queries", "skipping", "spark_tables", "tables", "typed_files", "types", "replicate"),
     )
 }
 
@@ -34,10 +34,11 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cluster_key(tmp_path_factory):
-    """The checks' clusters make their key in a temporary folder, and leave the user's own alone."""
+def own_folders(tmp_path_factory):
+    """The checks keep their cluster key and their journals in temporary folders, and leave the user's own alone."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.delenv("ANABRANCH_CLUSTER_KEY", raising=False)
         yield
 

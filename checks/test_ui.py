@@ -1,5 +1,6 @@
 """Chromium uses the web UI of a real `anabranch serve`."""
 
+import json
 import os
 import re
 
@@ -69,6 +70,39 @@ def test_parameters_are_named_by_hand_where_the_server_lacks_the_file(site):
     page.get_by_label("Parameter name").fill("shop")
     site.button("Queue run").click()
     expect(page.get_by_text("shop=north")).to_be_visible()
+
+
+def test_a_workflow_is_watched_and_retried_from_its_failed_task(site):
+    page, stock = site.page, site.folder / "stock.csv"
+    stock.write_text("n\n-1\n")
+    steps = {"rows": {"read": "stock.csv"}, "valid": {"check": {"rules": {"positive": "n > 0"}}}}
+    tasks = {
+        "gate": {"wait": {"file": "open"}},
+        "small": {"for_each": {"values": [{"n": MARKUP}]}, "run": "small.yaml"},
+        "stock": {"run": "stock.yaml"},
+        "alert": {"after": "stock.failed", "log": "alas"},
+    }
+    for name, content in {"small": {"steps": SMALL}, "stock": {"steps": steps}, "night": {"tasks": tasks}}.items():
+        (site.folder / f"{name}.yaml").write_text(json.dumps(content))
+    site.anabranch("job", "add", "night", site.folder / "night.yaml", "--retries", 0)
+    site.serve()
+    site.open(f"runs/{site.run('night')}")
+    expect(site.button("gate: wait, running")).to_be_visible()
+    expect(site.button("stock: run, waiting")).to_be_visible()
+    (site.folder / "open").touch()
+    expect(site.button("small: run, succeeded, 1 of 1")).to_be_visible()
+    expect(site.link(f"small[{MARKUP}]")).to_be_visible()
+    site.button("stock: run, failed").click()
+    expect(site.link(f"small[{MARKUP}]")).to_have_count(0)
+    site.link("stock").click()
+    expect(page.get_by_role("button", name=re.compile("^valid: check.*, failed$"))).to_be_visible()
+
+    site.link("Workflow").click()
+    stock.write_text("n\n1\n")
+    site.button("Retry run 1 from stock").click()
+    expect(site.status()).to_have_text("succeeded")
+    expect(site.button("alert: log, skipped")).to_be_visible()
+    expect(site.region("Log")).to_contain_text("small: succeeded in an earlier attempt")
 
 
 def test_a_failure_is_read_and_retried(site):

@@ -94,3 +94,18 @@ steps:
     sort: [origin, dest]
   routes_out:
     write: ${out}/by_route.csv
+
+tests:
+  counts_a_flight_whose_plane_is_unknown:
+    params: {data: unused}
+    given:
+      checked:
+        columns: {carrier: text, dest: text, tailnum: text, arr_delay: int}
+        values: [[AA, MIA, N1, 75], [AA, XXX, N2, -6]]
+      airlines: {columns: {carrier: text, name: text}, values: [[AA, American]]}
+      airports: {columns: {faa: text, name: text}, values: [[MIA, Miami]]}
+      planes: {columns: {tailnum: text, year: int, manufacturer: text, seats: int}, values: [[N1, 2001, Boeing, 150]]}
+    expect:
+      by_airline:
+        columns: {carrier: text, airline: text, flights: int, late: int, mean_delay: double, seats: int}
+        values: [[AA, American, 2, 1, 34.5, 150]]

@@ -12,3 +12,6 @@ steps:
     sort: [fruit]
   out:
     write: "-"
+tests:
+  gives_the_same_totals:
+    expect: {by_name: totals.csv}

@@ -10,3 +10,6 @@ steps:
     sort: [fruit]
   out:
     write: "-"
+tests:
+  gives_the_same_totals:
+    expect: {by_name: totals.csv}

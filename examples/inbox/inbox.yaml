@@ -28,3 +28,11 @@ steps:
     aggregate: {by: [customer], values: {orders: count(*), amount: sum(quantity * price)}}
   summary:
     write: {path: "out/confirmations/${run_id}/${customer}.xlsx", file_per: [customer], sheet: Summary}
+tests:
+  sums_each_customers_orders:
+    given:
+      orders:
+        columns: {customer: text, quantity: int, price: "decimal(10,2)"}
+        values: [[mill, 2, 1.25], [north, 1, 9.00], [mill, 1, 0.50]]
+    expect:
+      sums: {columns: {customer: text, orders: int, amount: "decimal(10,2)"}, values: [[mill, 2, 3], [north, 1, 9]]}

@@ -17,3 +17,9 @@ steps:
       mode: upsert
       key: [id]
       time: {column: placed_at, chunk: month}
+tests:
+  lets_a_free_order_through:
+    given:
+      orders: {columns: {id: bigint, total: "decimal(10,2)"}, values: [[1, 0], [2, 8.25]]}
+    expect:
+      valid: {columns: {id: bigint, total: "decimal(10,2)"}, values: [[1, 0], [2, 8.25]]}

@@ -14,3 +14,11 @@ steps:
   refused:
     from: valid.rejected
     write: out/refused.csv
+tests:
+  sets_a_refund_aside:
+    given:
+      orders:
+        columns: {customer: text, quantity: int, price: "decimal(8,2)"}
+        values: [[mill, 2, 1.50], [mill, -1, 1.50], [north, 1, 9.00]]
+    expect:
+      ranked: {columns: {customer: text, orders: int, amount: "decimal(8,2)"}, values: [[north, 1, 9], [mill, 1, 3]]}

@@ -1,0 +1,2 @@
+connections: {source: "${env.DATABASE_URL}"}
+params: {lake: out, tables: public.*}

@@ -1,0 +1,4 @@
+params: {table: null, name: null}
+steps:
+  rows: {read: {database: source, table: "${table}"}}
+  saved: {write: {table: "${lake}/${name}", mode: overwrite, new_columns: add}}
