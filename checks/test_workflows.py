@@ -126,8 +126,8 @@ def test_a_request_keeps_values_as_text_and_its_key_on_a_retry(project):
     threading.Thread(target=server.serve_forever).start()
     project.stack.callback(server.shutdown)
     url = f"http://127.0.0.1:{server.server_port}/shops/${{shop}}?q=${{shop}}"
-    request = {"url": url, "body": {"shop": "${shop}", "sizes": [1, True]}, "output": "answer.txt"}
-    project.write(w={"params": {"shop": 'a/b&"c'}, "tasks": {"post": {"http": request, "retries": 1}}})
+    request = {"url": url, "body": {"shop": "${shop}", "sizes": ["${n}", True]}, "output": "answer.txt"}
+    project.write(w={"params": {"shop": 'a/b&"c', "n": 1}, "tasks": {"post": {"http": request, "retries": 1}}})
 
     project.call("run", "w.yaml")
 

@@ -14,8 +14,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psycopg
+import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 SEEDS = range(*map(int, os.environ.get("WORKFLOW_SEEDS", "0..2").split("..")))
 BINARY = os.path.abspath(os.environ["ANABRANCH"])
@@ -37,6 +38,9 @@ COUNT = {
         "old": {"read": "counts/${mark}.csv"},
         "new": {"derive": {"n": "n + 1"}},
         "saved": {"write": "counts/${mark}.csv"},
+        "all": {"read": {"table": "total"}},
+        "more": {"derive": {"n": "n + 1"}},
+        "shared": {"write": {"table": "total", "mode": "overwrite"}},
     },
 }
 
@@ -109,20 +113,20 @@ def locally(start, draw, faults):
         assert all(run.poll() in (None, -signal.SIGKILL) for run in runs)
         runs = [run for run in runs if run.poll() is None]
         runs += [start("run", "-q", "w0.yaml", "--run-id", "night") for _ in range(draw.randint(1, 2) - len(runs))]
-        time.sleep(draw.uniform(0.05, 0.6))
+        time.sleep(draw.uniform(0.02, 0.15))
         if faults.total() < FAULTS["locally"] and runs[0].poll() is None:
             faults[strike(draw, runs[0].pid, 2)] += 1
 
 
 def through_the_queue(start, draw, faults):
-    assert start("job", "add", "night", "w0.yaml", "--retries", 20, "--memory", "128MB").wait() == 0
+    assert start("job", "add", "night", "w0.yaml", "--memory", "128MB").wait() == 0
     workers = {}
     waiting = start("job", "run", "night", "--wait")
     while waiting.poll() is None:
         for name in "ab":
             if name not in workers or workers[name].poll() is not None:
                 workers[name] = start("worker", "--name", name, "--slots", 2)
-        time.sleep(draw.uniform(0.1, 1))
+        time.sleep(draw.uniform(0.05, 0.5))
         busy = [[worker.pid, *children(worker.pid)] for worker in workers.values() if children(worker.pid)]
         if busy and faults.total() < FAULTS["through the queue"]:
             faults[strike(draw, draw.choice(draw.choice(busy)), LEASE_SECONDS + 4)] += 1
@@ -145,6 +149,7 @@ def test_each_task_lands_once(lane, seed, postgres, tmp_path):
     for name, content in {"load": LOAD, "count": COUNT, "anabranch": {"connections": {"db": url}}}.items():
         (tmp_path / f"{name}.yaml").write_text(json.dumps(content))
     (tmp_path / "counts").mkdir()
+    write_deltalake(tmp_path / "total", pa.table({"n": [0]}))
     for mark in expected["count"]:
         (tmp_path / f"counts/{mark}.csv").write_text("n\n0\n")
     deadline, faults = time.monotonic() + 900, Counter()
@@ -171,5 +176,6 @@ def test_each_task_lands_once(lane, seed, postgres, tmp_path):
     assert {file.stem: file.read_text() for file in tmp_path.glob("counts/*.csv")} == dict.fromkeys(
         expected["count"], "n\n1\n"
     )
+    assert DeltaTable(tmp_path / "total").to_pyarrow_table()["n"].to_pylist() == [len(expected["count"])]
     assert faults.total() > 0
     print(f"\ncampaign: {lane.__name__} seed {seed}: {len(marks)} landings, {dict(faults)}")

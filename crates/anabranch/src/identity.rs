@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use anabranch_engine::plan::Blueprint;
 use anabranch_jobs::TickId;
-use anabranch_pipeline::is_workflow;
 use chrono::{DateTime, SubsecRound, Utc};
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
@@ -53,21 +52,22 @@ pub(crate) fn end_of(blueprint: &Blueprint) -> Option<DateTime<Utc>> {
     TickId::parse(&blueprint.run.id).map(|tick| tick.interval()[1].utc())
 }
 
-/// Any pipeline of a workflow may.
 fn uses_time(blueprint: &Blueprint) -> bool {
     let texts = blueprint.includes.texts().chain([blueprint.text.as_str()]);
     let mut words =
         texts.flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
     words.any(|word| TIME_WORDS.iter().any(|it| it.eq_ignore_ascii_case(word)))
-        || is_workflow(&blueprint.text)
+}
+
+/// The pipeline's name in its real folder.
+pub(crate) fn place_of(blueprint: &Blueprint) -> io::Result<PathBuf> {
+    let folder = std::env::current_dir()?.join(&blueprint.folder);
+    Ok(folder.canonicalize()?.join(&blueprint.name))
 }
 
 /// The file that stands for the run, in this `folder` of the user's state.
 pub(crate) fn file_of_run(blueprint: &Blueprint, folder: &str) -> io::Result<PathBuf> {
-    let pipeline = std::env::current_dir()?
-        .join(&blueprint.folder)
-        .canonicalize()?
-        .join(&blueprint.name);
+    let pipeline = place_of(blueprint)?;
     let key = [
         pipeline.as_os_str().as_encoded_bytes(),
         blueprint.run.id.as_bytes(),

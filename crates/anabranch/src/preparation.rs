@@ -111,12 +111,18 @@ impl Pipeline {
 
     /// The workflow that its file holds in the place of steps.
     pub(crate) fn workflow(&self) -> Result<Workflow, Error> {
-        let blueprint = self.clone().identified(false)?.blueprint;
-        Ok(Workflow::open(
+        let mut blueprint = self.clone().identified(false)?.blueprint;
+        let workflow = Workflow::open(
             &blueprint.invocation(None),
             &blueprint.name,
             &blueprint.folder,
-        )?)
+        )?;
+        self.layers.apply(&mut blueprint.settings)?;
+        blueprint
+            .settings
+            .validate()
+            .map_err(Error::invalid_because)?;
+        Ok(workflow)
     }
 
     pub(crate) fn with_job<T>(

@@ -80,9 +80,12 @@ pub(crate) fn recover_locked(request: CommitRequest<'_>) -> Result<Recovered> {
     let is_this_run = |Finished { journal, stale }: &Finished| {
         is_retry(journal) && stale.is_none() && journal.targets().collect::<BTreeSet<_>>() == ours
     };
-    let on_landing = |commit: &Finished| match is_this_run(commit) {
-        true => request.monitor.give_receipt(run_id),
-        false => Ok(()),
+    let on_landing = |commit: &Finished| {
+        let is_others = !is_retry(&commit.journal) && commit.stale.is_none();
+        match is_others || is_this_run(commit) {
+            true => request.monitor.give_receipt(&commit.journal.run_id),
+            false => Ok(()),
+        }
     };
     for (path, home) in
         destinations().filter_map(|destination| destination.path().zip(destination.home()))

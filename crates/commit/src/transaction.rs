@@ -233,6 +233,9 @@ impl<'a> Transaction<'a> {
         } = self.request;
         let locks = self.request.lock()?;
         recovery::recover_locked(self.request)?;
+        if monitor.has_landed()? {
+            return Err(Restart::Recovered.into());
+        }
         let changes = cursor_changes()?;
         // Dropping `self` undecides the commit, which must happen under the locks.
         let journal = self

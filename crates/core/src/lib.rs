@@ -30,5 +30,5 @@ pub mod wording;
 
 pub use error::{AtPath, BoxError, Error, Result};
 pub use logging::OrLog;
-pub use monitor::Monitor;
+pub use monitor::{Monitor, Receipts};
 pub use restart::Restart;

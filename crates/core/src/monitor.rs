@@ -1,5 +1,6 @@
 //! A caller's hold on a running job.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,7 +10,18 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{BoxError, Error, Result};
 
 type Fence = dyn Fn() -> Result<(), BoxError> + Send + Sync;
-type Receipt = dyn Fn(&str) -> Result<(), BoxError> + Send + Sync;
+
+/// Keeps the record of which runs have landed, outside their targets. Both calls are made under the
+/// targets' locks.
+pub trait Receipts: Send + Sync {
+    /// All of a run's commit has landed: this job's, or one of a dead run's that this job has finished.
+    /// Until this call succeeds the commit stays unfinished, so that a retry calls it again and does
+    /// not run anew.
+    fn note(&self, run_id: &str) -> Result<()>;
+
+    /// Whether this job's run has landed.
+    fn has_landed(&self) -> Result<bool>;
+}
 
 /// Lets other threads watch a job and stop it.
 #[derive(Default)]
@@ -17,7 +29,7 @@ pub struct Monitor {
     cancellation: CancellationToken,
     rows_read: AtomicU64,
     fence: Option<Box<Fence>>,
-    receipt: Option<Box<Receipt>>,
+    receipts: Option<Arc<dyn Receipts>>,
 }
 
 impl Monitor {
@@ -39,25 +51,22 @@ impl Monitor {
         }
     }
 
-    /// Has `receipt` called with the run's id once all of a commit has landed. Until it succeeds, the
-    /// commit stays unfinished, so that a retry of the run calls it again and does not run anew.
     #[must_use]
-    pub fn with_receipt(
-        self,
-        receipt: impl Fn(&str) -> Result<(), BoxError> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            receipt: Some(Box::new(receipt)),
-            ..self
-        }
+    pub fn with_receipts(self, receipts: Option<Arc<dyn Receipts>>) -> Self {
+        Self { receipts, ..self }
     }
 
     pub fn give_receipt(&self, run_id: &str) -> Result<()> {
-        let given = self
-            .receipt
+        self.receipts
             .as_ref()
-            .map_or(Ok(()), |receipt| receipt(run_id));
-        given.map_err(|error| Error::user(error.to_string()))
+            .map_or(Ok(()), |receipts| receipts.note(run_id))
+    }
+
+    /// Whether a receipt says that this job's run has landed.
+    pub fn has_landed(&self) -> Result<bool> {
+        self.receipts
+            .as_ref()
+            .map_or(Ok(false), |receipts| receipts.has_landed())
     }
 
     /// Makes the job fail soon and change nothing, unless its commit is decided: then that is

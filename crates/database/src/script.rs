@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_commit::LOCK_RETRY;
+use anabranch_core::wording::counted;
 use anabranch_core::{Error, Monitor, Result};
 use anabranch_pipeline::{Diagnostic, Parameters, Span, Spanned, Sql};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -42,6 +43,8 @@ pub struct Script {
 struct Entry {
     sql: BoundSql,
     span: Span,
+    /// Its text, without comments and space.
+    words: String,
     is_in_transaction: bool,
 }
 
@@ -73,6 +76,7 @@ impl Script {
                     sql: BoundSql::new(text, tokens[0].span.start, tokens, parameters)
                         .map_err(placed)?,
                     span: *span,
+                    words: words.join(" "),
                     is_in_transaction: wants_transaction && !login.stands_alone(&words),
                 });
             }
@@ -88,6 +92,38 @@ impl Script {
         self.statements.iter().all(|it| it.is_in_transaction)
     }
 
+    /// What says that so many statements have landed, and which those were.
+    // A stored format.
+    fn note(&self, count: usize) -> String {
+        let texts = self
+            .statements
+            .iter()
+            .take(count)
+            .map(|it| it.words.as_str());
+        format!(
+            "{count} {:016x}",
+            XxHash3_64::oneshot(texts.collect::<Vec<_>>().join(";").as_bytes())
+        )
+    }
+
+    /// How many statements an earlier attempt has landed, by its `note`.
+    fn landed(&self, note: &str) -> Result<usize, Diagnostic> {
+        let count = note
+            .split(' ')
+            .next()
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(0);
+        if self.note(count) == note {
+            return Ok(count);
+        }
+        let ran = counted(count as u64, "statement");
+        let changed = Diagnostic::new(format!(
+            "an earlier attempt has run this task's first {ran}, and the file now has others"
+        ));
+        Err(changed
+            .help("keep those as they were, or rename the task to run all of its statements"))
+    }
+
     /// Runs those statements that no run of the task `id` has landed.
     pub fn run(&self, id: &str, monitor: &Monitor) -> Result<()> {
         let connection = &mut *self.login.connect(monitor.token())?;
@@ -98,10 +134,8 @@ impl Script {
         let (tasks, _) = connection.locate(&TableName::plain(TASKS))?;
         let mut state = State::of(connection, &tasks);
         state.create()?;
-        let mut landed = state
-            .get(Kind::Landed, id)?
-            .and_then(|count| count.parse().ok())
-            .unwrap_or(0);
+        let note = state.get(Kind::Landed, id)?;
+        let mut landed = note.map_or(Ok(0), |note| self.landed(&note))?;
 
         let rest = self.statements.get(landed..).unwrap_or_default();
         for group in rest.chunk_by(|one, next| one.is_in_transaction && next.is_in_transaction) {
@@ -121,7 +155,7 @@ impl Script {
                 // A statement may have dropped the whole schema.
                 let mut state = State::of(connection, &tasks);
                 match state.is_there()? {
-                    true => state.put(Kind::Landed, id, &landed.to_string()),
+                    true => state.put(Kind::Landed, id, &self.note(landed)),
                     false => Ok(()),
                 }
             })?;

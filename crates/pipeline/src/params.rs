@@ -122,7 +122,7 @@ impl Parameters {
         parameter.text.clone().ok_or_else(|| {
             let null = Diagnostic::new(format!("the parameter `{name}` has no value"));
             match parameter.may_be_data {
-                true => null.of_kind(DiagnosticKind::NotYetKnown),
+                true => null.of_kind(DiagnosticKind::NotYetKnown).help("it is null here; give it a value with `coalesce`, or skip the task with `when`"),
                 false => null.help(format!("pass --param {name}=VALUE")),
             }
         })

@@ -2,6 +2,7 @@
 //! profiles that change them.
 
 use std::borrow::Cow;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -35,9 +36,15 @@ pub struct Preferences {
     /// How much data to hold in memory, such as 2GB.
     pub memory: Option<Size>,
     /// How many threads to use.
+    #[serde(default, deserialize_with = "positive")]
     pub threads: Option<usize>,
     /// How many rows move together.
+    #[serde(default, deserialize_with = "positive")]
     pub batch_size: Option<usize>,
+}
+
+fn positive<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    Ok(Option::<NonZeroUsize>::deserialize(from)?.map(NonZeroUsize::get))
 }
 
 /// A number of bytes, written as `2GB` or `512MiB`.

@@ -77,36 +77,39 @@ impl Invocation<'_> {
                 Err(error) => errors.push(error),
             }
         }
-        let mut settings = Preferences::default();
-        if let Some(project) = &self.includes.project {
+        let project = self.includes.project.as_ref().and_then(|project| {
             let name = self.name_of(&project.folder.join(PROJECT_FILE));
             let start = files.add(name, &project.text, project.folder.clone(), None);
-            let profile = self.includes.profile.as_deref();
-            match yaml::parse_at(&project.text, start) {
-                Ok(root) => settings = project::apply(&root, profile, &given, &mut params, errors),
-                Err(error) => errors.push(error),
-            }
-        }
-        let project_params = params.clone();
+            yaml::parse_at(&project.text, start)
+                .map_err(|error| errors.push(error))
+                .ok()
+        });
+        let profile = self.includes.profile.as_deref();
+        let apply_project =
+            |given: &Given, params: &mut Parameters, errors: &mut Vec<Diagnostic>| {
+                let settings = project
+                    .as_ref()
+                    .map(|root| project::apply(root, profile, given, params, errors));
+                settings.unwrap_or_default()
+            };
         let node = yaml::parse(self.text)
             .map_err(|error| errors.push(error))
             .ok();
+        let test = self.includes.test.as_ref().zip(node.as_ref());
+        if let Some(own) =
+            test.and_then(|(test, node)| node.get("tests")?.get(&test.name)?.get("params"))
+        {
+            // A test's values can use the project's parameters, and also override them.
+            let mut of_project = params.clone();
+            apply_project(&given, &mut of_project, &mut Vec::new());
+            let own = of_project.arguments(own, errors).unwrap_or_default();
+            given
+                .values
+                .extend(own.into_iter().map(|(name, value)| (name.value, value)));
+        }
+        let settings = apply_project(&given, &mut params, errors);
+        let project_params = params.clone();
         if let Some(node) = &node {
-            if let Some(test) = self
-                .includes
-                .test
-                .as_ref()
-                .and_then(|it| node.get("tests")?.get(&it.name))
-            {
-                let own = test
-                    .get("params")
-                    .and_then(|it| params.arguments(it, errors));
-                given.values.extend(
-                    own.into_iter()
-                        .flatten()
-                        .map(|(name, value)| (name.value, value)),
-                );
-            }
             params.declare(node.map_under("params", errors), &given, errors);
             errors.extend(
                 given

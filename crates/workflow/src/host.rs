@@ -14,8 +14,8 @@ use crate::report::TaskReport;
 
 /// Runs a workflow's pipelines, and shows how it gets on.
 pub trait Host: Sync {
-    /// Runs a pipeline, and gives the rows that it wrote if those are known. The pipeline's commit must
-    /// put [`crate::Entry::Landed`] in the journal before it ends.
+    /// Runs a pipeline, and gives the rows that it wrote if those are known. The pipeline must run with
+    /// the receipts of a [`crate::Landing`].
     fn run(&self, launch: &Launch<'_>) -> Result<Option<u64>, Fault>;
 
     /// Clears away what a pipeline that has landed may have left at its targets.

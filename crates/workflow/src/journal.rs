@@ -1,6 +1,6 @@
 //! What the attempts of one run have done so far.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -30,6 +30,11 @@ pub enum Entry {
     Done,
     /// A task with `may_fail` has failed for this reason, and later tasks may have acted on that.
     Failed(String),
+    /// What the run was given: its start and its end in microseconds, and a hash of each parameter.
+    Run {
+        interval: [i64; 2],
+        params: BTreeMap<String, u64>,
+    },
 }
 
 /// Keeps an entry for each key, durably.

@@ -260,6 +260,19 @@ impl Condition {
         })
     }
 
+    /// Puts a `fault` of its pipeline at the condition.
+    pub fn explain(&self, fault: Fault, scope: &Scope<'_>) -> Fault {
+        let mut fault = scope.placed(fault, self.0.span);
+        for error in fault
+            .errors
+            .iter_mut()
+            .filter(|_| self.names().next().is_none())
+        {
+            error.help = Some("a condition has no columns; write $name for a parameter".to_owned());
+        }
+        fault
+    }
+
     /// A pipeline whose [`RESULT`] has a row if the condition holds.
     pub fn call(&self, scope: &Scope<'_>) -> Call {
         let steps = json!({

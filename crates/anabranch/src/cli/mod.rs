@@ -66,11 +66,11 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             report,
             quiet,
         } => {
-            let pipeline = match pipeline.load(registry).and_then(Pipeline::started) {
+            let pipeline = match pipeline.load(registry) {
                 Ok(file) if file.is_workflow() => {
                     return workflow::run(file, report.as_deref(), quiet);
                 }
-                other => other,
+                other => other.and_then(Pipeline::started),
             };
             let report = watch(pipeline, report.as_deref(), !quiet, Job::run, |report| {
                 report

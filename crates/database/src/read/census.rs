@@ -8,24 +8,21 @@ use arrow::datatypes::{DataType, Int64Type};
 use chrono::Utc;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
-use tokio_util::sync::CancellationToken;
 
 use super::pushdown;
 use super::source::Subject;
 use crate::batches::Batches;
 use crate::column::Column;
 use crate::connection::Connection;
-use crate::login::Login;
 
 /// `least` is the least value of `followed` that the read asks for.
 pub(super) fn take(
-    login: &dyn Login,
+    connection: &mut dyn Connection,
     subject: &Subject,
     columns: &[Column],
     followed: &str,
     least: Option<ScalarValue>,
 ) -> Result<Census> {
-    let connection = &mut *login.connect(CancellationToken::new())?;
     let open_transactions = connection
         .open_transactions()?
         .unwrap_or_else(assumed_transactions);

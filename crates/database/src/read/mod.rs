@@ -84,7 +84,7 @@ impl Verb for ReadDatabase {
                 "name a column under `split_by`",
             )?;
         }
-        let found = step.pinned("rows", |_| self.look(&*login, &subject));
+        let found = step.pinned("rows", |step| self.look(&*login, &subject, step.stop));
         let Found {
             table,
             columns,
@@ -133,8 +133,11 @@ impl Verb for ReadDatabase {
             return Ok(all.into());
         };
         step.count_input_at(&all);
-        let census =
-            |followed: &str, least| census::take(&*login, &subject, &columns, followed, least);
+        let stop = step.stop;
+        let census = |followed: &str, least| {
+            let connection = &mut *login.connect(stop.child_token())?;
+            census::take(connection, &subject, &columns, followed, least)
+        };
         incremental
             .new_rows(step, self.origin(&*login, &subject), &all, census)
             .map_err(|error| error.at(incremental.span))
@@ -194,8 +197,13 @@ impl ReadDatabase {
         }
     }
 
-    fn look(&self, login: &dyn Login, subject: &Subject) -> Result<Found> {
-        let connection = &mut *login.connect(CancellationToken::new())?;
+    fn look(
+        &self,
+        login: &dyn Login,
+        subject: &Subject,
+        stop: &CancellationToken,
+    ) -> Result<Found> {
+        let connection = &mut *login.connect(stop.child_token())?;
         connection.begin_reading(None)?;
         let place = self
             .table

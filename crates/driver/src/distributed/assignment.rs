@@ -99,6 +99,7 @@ impl Worker {
             registry,
             &self.scratch,
             &SeenFiles::default(),
+            &Default::default(),
             &self.goal,
             Some(plan_inputs),
         );

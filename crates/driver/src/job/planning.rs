@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use anabranch_core::Error;
 use anabranch_engine::operators::observe::Deliver;
 use anabranch_engine::plan::{self, FailureKind, Goal, Plan, Preview, Starts};
 use anabranch_incremental::Cursors;
@@ -62,6 +63,7 @@ impl Job {
                 &self.registry,
                 &self.scratch,
                 &self.seen_files,
+                &self.monitor.token(),
                 goal,
                 None,
             )
@@ -70,6 +72,9 @@ impl Job {
             .seen_files
             .while_planning(plan, |(plan, _)| plan.is_err());
         self.secrets = secrets;
+        if plan.is_err() && self.monitor.is_cancelled() {
+            return Err(Error::Cancelled.into());
+        }
         if let Some(step) = plan
             .as_ref()
             .err()

@@ -118,6 +118,9 @@ impl Job {
         let request = self.commit_request(plan, run_id);
 
         let recovered = anabranch_commit::recover(request, Ok)?;
+        if self.monitor.has_landed()? {
+            return Ok(Success::LandedBefore);
+        }
         if let Some(unmet) = &plan.unmet_total {
             return Err(unmet.clone().into());
         }

@@ -14,6 +14,7 @@ use anabranch_storage::Scratch;
 use arrow::datatypes::FieldRef;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use super::views::{self, LEADING};
 use super::{
@@ -50,6 +51,8 @@ pub struct Planner<'a> {
     pub registry: &'a Registry,
     pub scratch: &'a Scratch,
     pub seen_files: &'a SeenFiles,
+    /// Ends a query that planning waits for.
+    pub stop: &'a CancellationToken,
     /// For each of the document's files.
     pub(super) compilers: Vec<Rc<Compiler>>,
     pub errors: Vec<Diagnostic>,
@@ -82,6 +85,7 @@ pub fn plan(
     registry: &Registry,
     scratch: &Scratch,
     seen_files: &SeenFiles,
+    stop: &CancellationToken,
     goal: &Goal,
     given_inputs: Option<&PlanInputs>,
 ) -> (Result<Plan, PlanError>, Secrets) {
@@ -113,6 +117,7 @@ pub fn plan(
         registry,
         scratch,
         seen_files,
+        stop,
         compilers,
         errors,
         warnings: Vec::new(),

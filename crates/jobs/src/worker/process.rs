@@ -174,10 +174,14 @@ impl Process {
             .wait()
             .map_or_else(|error| error.to_string(), |status| status.to_string());
         let ending = said.unwrap_or_else(|| {
-            Ending::new(
-                Outcome::Failed,
-                format!("its process has ended with {status}"),
-            )
+            // In a workflow, a failure would set off the tasks that follow one.
+            let is_of_workflow = self.claim.task.is_some() || !self.takes_slot();
+            let outcome = if is_of_workflow {
+                Outcome::Lost
+            } else {
+                Outcome::Failed
+            };
+            Ending::new(outcome, format!("its process has ended with {status}"))
         });
         self.ending = Some(match self.stopped {
             _ if ending.outcome == Outcome::Succeeded => ending,

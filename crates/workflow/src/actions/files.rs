@@ -119,7 +119,7 @@ impl Effect for Transfer {
         let was_moved =
             self.is_move && context.is_repeat && self.target_of(&self.from.path).exists();
         if sources.is_empty() && !self.from.is_glob() && !was_moved {
-            return Err(ErrorKind::NotFound).at_path(&self.from.path);
+            return Err(rustix::io::Errno::NOENT).at_path(&self.from.path);
         }
         let targets = sources
             .iter()

@@ -115,7 +115,7 @@ impl Http {
     }
 }
 
-/// A number or a boolean that is written without quotes is one in JSON too. A parameter gives a text.
+/// A number or a boolean that is written without quotes is one in JSON too. So is `"${name}"` of one.
 fn as_json(node: &Node, params: &Parameters, errors: &mut Vec<Diagnostic>) -> Value {
     if let Some(items) = node.items() {
         return items
@@ -129,8 +129,12 @@ fn as_json(node: &Node, params: &Parameters, errors: &mut Vec<Diagnostic>) -> Va
             .map(|(key, value)| (key, as_json(value, params, errors)))
             .collect();
     }
-    let value = params
-        .literal(node, errors)
+    let name = node
+        .text()
+        .and_then(|it| it.strip_prefix("${")?.strip_suffix('}'));
+    let value = name.and_then(|name| params.get(name).ok().cloned());
+    let value = value
+        .or_else(|| params.literal(node, errors))
         .and_then(|it| Some((it.text?, it.column_type)));
     match value {
         Some((text, ColumnType::Text)) => text.into(),

@@ -8,7 +8,7 @@ mod pipelines;
 
 use std::collections::{BTreeMap, HashSet};
 
-use anabranch_pipeline::{ColumnType, Diagnostic, DiagnosticKind, Parameter, Span};
+use anabranch_pipeline::{ColumnType, Diagnostic, DiagnosticKind, Parameter, SourceMap, Span};
 use itertools::Itertools;
 
 use crate::actions::{Action, Run};
@@ -188,13 +188,23 @@ impl<'a> Checker<'a> {
         if let Some(Some(condition)) = self.kept(scope.condition(task), &scope, &known)
             && !known.is_incomplete
         {
-            self.pipeline(
-                &condition.call(&scope),
-                Some(RESULT),
-                &scope,
-                condition.0.span,
-                &Knowledge::default(),
-            );
+            let found = self.host.inspect(&condition.call(&scope), Some(RESULT));
+            let errors = found.map_or_else(|fault| fault.errors, |found| found.errors);
+            let fault = Fault {
+                kind: FaultKind::Invalid,
+                files: SourceMap::default(),
+                errors,
+            };
+            // A stand-in is no value to cast or to divide by.
+            if !known.is_guessed_in(&condition.0.value.0)
+                || self.is_deep
+                    && fault
+                        .errors
+                        .iter()
+                        .any(|it| it.kind == DiagnosticKind::WrongType)
+            {
+                self.report(condition.explain(fault, &scope));
+            }
         }
         match self.kept(Action::decode(&scope, task), &scope, &known) {
             Some(Action::Set(source)) => {

@@ -70,7 +70,7 @@ impl Checker<'_> {
                         || step.is_none() && !is_of_text && error.span.is_some()) => {}
                 Some(_) if is_guessed => {}
                 Some((step, needed))
-                    if is_made(&needed)
+                    if (is_made(&needed) || known.is_conditional)
                         && !matches!(
                             error.kind,
                             DiagnosticKind::Unreachable | DiagnosticKind::Denied
@@ -80,11 +80,10 @@ impl Checker<'_> {
                         "`{}` and the steps below it are checked only when they run",
                         step.name.value
                     );
-                    warnings.push(
-                        step.name
-                            .error(later)
-                            .help(format!("an earlier task may mend this: {}", error.message)),
-                    );
+                    warnings.push(step.name.error(later).help(format!(
+                        "this may change before the task runs: {}",
+                        error.message
+                    )));
                 }
                 _ => errors.push(error),
             }

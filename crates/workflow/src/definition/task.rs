@@ -114,6 +114,23 @@ impl Task {
         {
             refuse("after_any", "`after_any` needs at least one task");
         }
+        let statuses = [
+            TaskStatus::Succeeded,
+            TaskStatus::Failed,
+            TaskStatus::Skipped,
+        ];
+        let by_task = after.iter().flatten().into_group_map_by(|it| it.task);
+        let can_hold = |all: &Vec<&Dependency>| {
+            statuses
+                .iter()
+                .any(|status| all.iter().all(|it| it.awaited.is_met_by(*status)))
+        };
+        if !by_task.values().all(can_hold) {
+            refuse(
+                "after",
+                "these cannot all hold; for one of them, write `after_any`",
+            );
+        }
         if !node.has_key("for_each") {
             refuse("parallel", "`parallel` needs a `for_each`");
         }

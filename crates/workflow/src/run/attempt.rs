@@ -76,10 +76,8 @@ impl Execution<'_> {
         let mut outage_start = None;
         let mut pause = BACK_OFF;
         loop {
-            let timed = Site {
-                token: site.token.child_token(),
-                ..site.clone()
-            };
+            let mut timed = site.clone();
+            timed.token = site.token.child_token();
             let _timer = timed.token.clone().drop_guard();
             if let Some(timeout) = patience.timeout {
                 cancel_after(timeout.0, &timed.token).map_err(|error| scope.failed(error, span))?;
@@ -143,7 +141,7 @@ impl Attempt<'_> {
             let outermost = &execution.workflow.tasks[site.outermost.unwrap_or_default()];
             execution.host.run(&Launch {
                 call: &call,
-                key: &site.key,
+                key: &site.key(),
                 label: &site.label,
                 task: &outermost.name,
                 memory: run.memory.map(|size| size.0),

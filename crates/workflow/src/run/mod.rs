@@ -81,10 +81,10 @@ impl<'a> Execution<'a> {
         self.progress.lock().clone()
     }
 
-    /// Runs each task that no earlier attempt has finished.
-    pub fn run(&self) -> Report {
+    /// Runs each task that no earlier attempt has finished. The key of each task starts with `name`.
+    pub fn run(&self, name: &str) -> Report {
         let started = Instant::now();
-        let tasks = self.run_tasks(self.workflow, &Site::root(self.workflow, &self.token));
+        let tasks = self.run_tasks(self.workflow, &Site::root(name, &self.token));
         let (status, error) = match (self.halt.lock().take(), failure_of(&tasks)) {
             (Some(halt), _) if halt.kind == FaultKind::Suspended => {
                 (RunStatus::Suspended, Some(halt.causes()))
@@ -129,13 +129,13 @@ impl<'a> Execution<'a> {
             return Err(self.halt(Fault::failed(many)));
         }
         self.journal
-            .get(&site.key)
+            .get(&site.key())
             .map_err(|error| self.lost_journal(error.into()))
     }
 
     fn note(&self, site: &Site, entry: &Entry) -> Result<(), Fault> {
         self.journal
-            .put(&site.key, entry)
+            .put(&site.key(), entry)
             .map_err(|error| self.lost_journal(error.into()))
     }
 

@@ -5,16 +5,13 @@ use anabranch_pipeline::RunIdentity;
 use tokio_util::sync::CancellationToken;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
-use crate::definition::Workflow;
-
-/// A task's id shows its key unless it would be longer than this.
+/// A key is the path itself, unless that is longer than this.
 const MAX_READABLE: usize = 100;
 
 #[derive(Clone)]
 pub(super) struct Site {
     /// The names of the workflow and the tasks, and the hashes of the rows, with dots between them.
-    // A stored format, as are the ids that are made from it.
-    pub key: String,
+    path: String,
     /// The same for people, such as `copy[orders]/load`.
     pub label: String,
     /// The position of the outermost workflow's task that it is in.
@@ -27,9 +24,9 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub fn root(workflow: &Workflow, token: &CancellationToken) -> Self {
+    pub fn root(name: &str, token: &CancellationToken) -> Self {
         Self {
-            key: workflow.name.clone(),
+            path: name.to_owned(),
             label: String::new(),
             outermost: None,
             is_nested: false,
@@ -42,7 +39,7 @@ impl Site {
     pub fn task(&self, name: &str, position: usize, width: usize) -> Self {
         let slash = if self.label.is_empty() { "" } else { "/" };
         Self {
-            key: format!("{}.{name}", self.key),
+            path: format!("{}.{name}", self.path),
             label: format!("{}{slash}{name}", self.label),
             outermost: self.outermost.or(Some(position)),
             is_nested: self.outermost.is_some(),
@@ -55,9 +52,9 @@ impl Site {
     pub fn row(&self, identity: &str, shown: &str, parallel: usize) -> Self {
         let shown = abbreviate(&shown.replace(char::is_control, " "));
         Self {
-            key: format!(
+            path: format!(
                 "{}.{:016x}",
-                self.key,
+                self.path,
                 XxHash3_64::oneshot(identity.as_bytes())
             ),
             label: format!("{}[{shown}]", self.label),
@@ -66,22 +63,23 @@ impl Site {
         }
     }
 
-    /// The identity of what runs here, in the run `whole`.
-    pub fn run(&self, whole: &RunIdentity) -> RunIdentity {
+    /// Its name in the journal.
+    // A stored format.
+    pub fn key(&self) -> String {
         let is_plain = self
-            .key
+            .path
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let id = match is_plain && self.key.len() <= MAX_READABLE {
-            true => format!("{}.{}", whole.id, self.key),
-            false => format!(
-                "{}.{:032x}",
-                whole.id,
-                XxHash3_128::oneshot(self.key.as_bytes())
-            ),
-        };
+        match is_plain && self.path.len() <= MAX_READABLE {
+            true => self.path.clone(),
+            false => format!("{:032x}", XxHash3_128::oneshot(self.path.as_bytes())),
+        }
+    }
+
+    /// The identity of what runs here, in the run `whole`.
+    pub fn run(&self, whole: &RunIdentity) -> RunIdentity {
         RunIdentity {
-            id,
+            id: format!("{}.{}", whole.id, self.key()),
             ..whole.clone()
         }
     }

@@ -124,7 +124,7 @@ impl Execution<'_> {
         let batches = self
             .host
             .rows(&condition.call(scope), RESULT, 1, &site.token);
-        let batches = batches.map_err(|fault| scope.placed(fault, condition.0.span))?;
+        let batches = batches.map_err(|fault| condition.explain(fault, scope))?;
         Ok(batches.iter().any(|batch| batch.num_rows() > 0))
     }
 

@@ -11,7 +11,7 @@ use anabranch_jobs::{
 };
 use anabranch_pipeline::RunIdentity;
 use anabranch_table::Location;
-use anabranch_workflow::{Entry, Journal};
+use anabranch_workflow::Landing;
 use serde_json::json;
 
 use super::coordinator::{StateJournal, coordinate};
@@ -60,19 +60,13 @@ fn failure(error: &Error) -> Ending {
     }
 }
 
-/// A monitor that stops with the worker, and asks the queue before it commits. For a workflow's task,
-/// it notes the landing in that workflow's journal.
+/// A monitor that stops with the worker, and asks the queue before it commits.
 fn watched(channel: &Channel, order: &AttemptOrder, queue: &Queue) -> Result<Arc<Monitor>, Error> {
     let fence = order.fence(queue.clone());
-    let mut monitor = Monitor::with_fence(move || Ok(fence()?));
-    if let Some((workflow, task)) = order.task(queue) {
-        let id = order.run_id().to_owned();
-        let journal = StateJournal(workflow);
-        monitor = monitor.with_receipt(move |landed| match landed == id {
-            true => Ok(journal.put(&task.key, &Entry::Landed)?),
-            false => Ok(()),
-        });
-    }
+    let receipts = order.task(queue).map(|(workflow, task)| {
+        Landing::receipts(Arc::new(StateJournal(workflow)), order.run_id(), &task.key)
+    });
+    let monitor = Monitor::with_fence(move || Ok(fence()?)).with_receipts(receipts);
     let monitor = process::prepare_with(monitor)?;
     let stopped = monitor.clone();
     channel
@@ -109,17 +103,14 @@ fn carry_out(
     }
     let mut pipeline = engine::pipeline(job, registry)?.run_id(order.run_id());
     pipeline.interval = order.interval().map(|time| Some(time.utc()));
-    if let Some((workflow, task)) = order.task(&queue) {
+    if let Some((_, task)) = order.task(&queue) {
         pipeline.blueprint.includes.is_task = true;
         pipeline.layers.workflows = task.settings;
-        let entry = StateJournal(workflow)
-            .get(&task.key)
-            .map_err(Error::failed)?;
-        if matches!(entry, Some(Entry::Landed | Entry::Done)) {
-            // The next run at its targets tidies them too. Its source may well be gone by now.
-            pipeline.with_job(monitor, Job::tidy).ok();
-            return Ok(success(order, None));
-        }
+    }
+    if monitor.has_landed().map_err(Error::failed)? {
+        // The next run at its targets tidies them too. Its source may well be gone by now.
+        pipeline.with_job(monitor, Job::tidy).ok();
+        return Ok(success(order, None));
     }
     let mut pipeline = pipeline.resolved()?;
     if order.purpose == Purpose::Tidy {

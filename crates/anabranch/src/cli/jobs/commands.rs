@@ -299,7 +299,7 @@ fn describe(run: &Run) -> [String; 7] {
     let attempts = run.attempts.len().to_string();
     [
         run.id.clone(),
-        run.job.clone(),
+        run.label.clone().unwrap_or_else(|| run.job.clone()),
         status,
         run.queued.to_string(),
         attempts,

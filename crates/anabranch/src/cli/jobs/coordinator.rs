@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::refusal;
 use crate::cli::console;
-use crate::cli::workflow::{LocalHost, failure, summary};
+use crate::cli::workflow::{LocalHost, failure, summary, warn};
 use crate::{Error, Pipeline};
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
@@ -72,8 +72,9 @@ pub(super) fn coordinate(
             }
         });
         let _working = working;
-        execution.run()
+        execution.run(&workflow.name)
     });
+    warn(&report.warnings);
     console::note(&summary(&report));
     Ok(ending(&report))
 }

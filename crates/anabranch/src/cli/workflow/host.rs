@@ -8,7 +8,7 @@ use anabranch_driver::{Job, Report};
 use anabranch_engine::plan::Preview;
 use anabranch_pipeline::{Diagnostic, Preferences, Size};
 use anabranch_workflow::{
-    Call, Entry, Event, Fault, Host, Inspection, Journal, Launch, Source, TaskStatus,
+    Call, Event, Fault, Host, Inspection, Journal, Landing, Launch, Source, TaskStatus,
 };
 use arrow::array::RecordBatch;
 use tokio_util::sync::CancellationToken;
@@ -67,15 +67,13 @@ impl LocalHost {
             }
             None => layers.width = launch.width,
         }
-        let journal = self.journal.clone();
-        let key = launch.key.to_owned();
-        let id = launch.call.run.id.clone();
+        let receipts = self
+            .journal
+            .clone()
+            .map(|journal| Landing::receipts(journal, &launch.call.run.id, launch.key));
         let monitor = Monitor::default()
             .under(launch.token)
-            .with_receipt(move |landed| {
-                let journal = journal.as_ref().filter(|_| landed == id);
-                Ok(journal.map_or(Ok(()), |journal| journal.put(&key, &Entry::Landed))?)
-            });
+            .with_receipts(receipts);
         let origin = pipeline.origin.clone();
         let result = pipeline.with_job(Arc::new(monitor), Job::run);
         let report = result.as_ref().map_or_else(Error::report, Some);

@@ -1,13 +1,14 @@
 //! `run`, `check` and `explain` for a workflow.
 
 mod host;
+mod resuming;
 mod summary;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_pipeline::Diagnostic;
-use anabranch_workflow::{Execution, Explanation, FileJournal, Report, RunStatus};
+use anabranch_workflow::{Execution, Explanation, Report, RunStatus};
 use serde_json::json;
 
 pub(super) use self::host::LocalHost;
@@ -15,12 +16,8 @@ pub(super) use self::summary::summary;
 use super::args::PlanFormat;
 use super::watch::ReportFile;
 use super::{console, process};
-use crate::identity::file_of_run;
 use crate::origin::Origin;
-use crate::{Error, Pipeline, private};
-
-/// A stored format: a journal for each run, named by a hash.
-const JOURNALS: &str = "workflows-1";
+use crate::{Error, Pipeline};
 
 pub(super) fn run(file: Pipeline, report_path: Option<&Path>, is_quiet: bool) -> Result<(), Error> {
     let report_file = ReportFile::new(report_path)?;
@@ -51,25 +48,29 @@ pub(super) fn failure(report: &Report) -> Option<Diagnostic> {
         .then(|| Diagnostic::new(report.error.clone().unwrap_or_default()))
 }
 
-fn execute(file: Pipeline, is_quiet: bool) -> Result<Report, Error> {
-    let workflow = file.workflow()?;
+fn execute(mut file: Pipeline, is_quiet: bool) -> Result<Report, Error> {
     let monitor = process::prepare()?;
-    let path = file_of_run(&file.blueprint, JOURNALS).and_then(|path| {
-        private::create_folder(&path.with_file_name(""))?;
-        Ok(path)
-    });
-    let path = path.map_err(|error| {
-        let lacking = Diagnostic::new(format!("the workflow's journal cannot be kept: {error}"));
-        Error::failed_because(lacking.help("set XDG_STATE_HOME to a folder that you may write to"))
-    })?;
-    let on_wait = || console::note("another process has this run, so this one waits for its end\n");
-    let journal = Arc::new(FileJournal::open(path, &monitor, on_wait).map_err(Error::failed)?);
+    let owner = resuming::owner(&file)?;
+    let journal = Arc::new(resuming::open(&file, &owner, &monitor)?);
+    let warnings = resuming::go_on(&mut file, &journal)?;
+    let workflow = file.workflow()?;
     let host = LocalHost {
         caller: file,
         journal: Some(journal.clone()),
         is_quiet,
     };
-    Ok(Execution::new(&workflow, &host, &*journal, monitor.token())?.run())
+    let execution = Execution::new(&workflow, &host, &*journal, monitor.token())?;
+    resuming::begin(&host.caller, &workflow.run, &journal)?;
+    warn(&warnings);
+    let mut report = execution.run(&format!("{}-{owner}", workflow.name));
+    warn(&report.warnings);
+    report.warnings.splice(..0, warnings);
+    Ok(report)
+}
+
+pub(super) fn warn(warnings: &[String]) {
+    let warnings = warnings.iter().map(Diagnostic::new);
+    console::warnings(&Origin::hidden(), &warnings.collect::<Vec<_>>());
 }
 
 /// Returns the warnings, each with its files.

@@ -37,13 +37,8 @@ pub(crate) fn summary(report: &Report) -> String {
         RunStatus::Failed => "failed after",
         RunStatus::Cancelled | RunStatus::Suspended => "was stopped after",
     };
-    let warnings = report
-        .warnings
-        .iter()
-        .map(|warning| format!("  warning: {warning}\n"))
-        .join("");
     format!(
-        "{warnings}{}\n{} {status} {:.2} s (run {})\n",
+        "{}\n{} {status} {:.2} s (run {})\n",
         table.trim_fmt(),
         report.workflow,
         report.seconds,
