@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import jsonschema
+import psycopg
 import pytest
 import yaml
 from aiosmtpd.controller import Controller
@@ -198,8 +199,20 @@ def test_a_task_is_placed_by_its_own_memory_and_moves_when_its_worker_dies(proje
     assert [attempt["worker"] for attempt in project.runs()[0]["attempts"]] == ["small"]
 
 
+def test_a_resumed_script_has_its_session_again(project, postgres):
+    statements = ["create schema own", "set search_path = own", "create table made as select * from public.later"]
+    project.write(w={"tasks": {"s": {"sql": {"database": postgres, "transaction": False, "statements": statements}}}})
+    project.call("run", "w.yaml", "--run-id", "one", status=1)
+    with psycopg.connect(postgres, autocommit=True) as db:
+        db.execute("create table later as select 7 as n")
+        project.call("run", "w.yaml", "--run-id", "one")
+        assert db.execute("select n from own.made").fetchall() == [(7,)]
+        db.execute("drop schema own cascade; drop table later")
+
+
 def test_a_draining_worker_hands_its_workflow_on_and_a_cancellation_reaches_the_tasks(project):
-    project.write(gated=GATED, w={"tasks": {"large": {"run": {"path": "gated.yaml", "memory": "3GB"}}}})
+    tasks = {"large": {"run": {"path": "gated.yaml", "memory": "3GB"}}, "idle": {"after": [], "wait": "1h"}}
+    project.write(gated=GATED, w={"tasks": tasks})
     project.call("job", "add", "night", "w.yaml")
     worker = project.start("worker", "--memory", "1GB")
     project.call("job", "run", "night")

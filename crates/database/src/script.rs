@@ -25,6 +25,8 @@ use crate::target::{Kind, State};
 
 /// What the notes on tasks are filed under, in the place of a table.
 const TASKS: &str = "(workflow tasks)";
+/// The statements that change only their own session.
+const SESSION_WORDS: [&str; 6] = ["ATTACH", "PRAGMA", "PREPARE", "RESET", "SET", "USE"];
 const TRANSACTION_WORDS: [&str; 5] = ["ABORT", "BEGIN", "COMMIT", "END", "START"];
 /// The body of one of these may have statements of its own.
 const ROUTINES: [Keyword; 4] = [
@@ -113,7 +115,7 @@ impl Script {
             .next()
             .and_then(|count| count.parse().ok())
             .unwrap_or(0);
-        if self.note(count) == note {
+        if count <= self.statements.len() && self.note(count) == note {
             return Ok(count);
         }
         let ran = counted(count as u64, "statement");
@@ -137,7 +139,10 @@ impl Script {
         let note = state.get(Kind::Landed, id)?;
         let mut landed = note.map_or(Ok(0), |note| self.landed(&note))?;
 
-        let rest = self.statements.get(landed..).unwrap_or_default();
+        let (done, rest) = self.statements.split_at(landed);
+        for statement in done.iter().filter(|_| !rest.is_empty()) {
+            statement.restore_session(connection)?;
+        }
         for group in rest.chunk_by(|one, next| one.is_in_transaction && next.is_in_transaction) {
             landed += group.len();
             let run_all = |connection: &mut dyn Connection| {
@@ -165,6 +170,28 @@ impl Script {
 }
 
 impl Entry {
+    /// Gives a new connection what this statement gave that of an earlier attempt.
+    fn restore_session(&self, connection: &mut dyn Connection) -> Result<()> {
+        let words: Vec<_> = self.words.split(' ').take(4).collect();
+        if words[0] == "CREATE"
+            && words
+                .iter()
+                .any(|word| ["TEMP", "TEMPORARY"].contains(word))
+        {
+            let lost = Diagnostic::new(
+                "this task cannot go on, because what this statement made has ended with its connection",
+            );
+            return Err(lost
+                .at(self.span)
+                .help("rename the task to run all of its statements again")
+                .into());
+        }
+        match SESSION_WORDS.contains(&words[0]) {
+            true => self.run(connection),
+            false => Ok(()),
+        }
+    }
+
     fn run(&self, connection: &mut dyn Connection) -> Result<()> {
         let mut statement = Statement::default();
         statement.text = self.sql.text(connection, &mut statement);

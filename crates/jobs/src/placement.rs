@@ -85,20 +85,23 @@ pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec
     };
     let mut rooms: Vec<_> = ready.map(|worker: &WorkerView| room(worker)).collect();
     let workflows = || workers.iter().flat_map(|worker| &worker.workflows);
-    let steered = workflows().map(|run| &run.job).counts();
+    let steered: HashSet<_> = workflows().map(|run| &run.job).collect();
     let running = workers
         .iter()
         .flat_map(|worker| &worker.running)
         .filter(|run| run.parent.is_none());
-    let mut under_way: HashSet<_> = running.chain(workflows()).map(|run| &run.job).collect();
-    // A task's run is a part of a run that has started.
+    let mut started = running.chain(workflows()).map(|run| &run.job).counts();
+    let mut under_way: HashSet<_> = started.keys().copied().collect();
     let verdicts = queue.iter().map(|run| {
-        match run.parent.is_none().then(|| under_way.insert(&run.job)) {
+        // A task's run is a part of a run that has started.
+        let is_first = run.parent.is_none().then(|| under_way.insert(&run.job));
+        let others = started.entry(&run.job).or_default();
+        let verdict = match is_first {
             Some(_) if run.paused => Verdict::Waits("its job is paused".to_owned()),
             Some(false) if run.exclusive => {
                 Verdict::Waits("its job's runs go one at a time, and another goes first".to_owned())
             }
-            Some(_) if steered.get(&run.job) >= Some(&MAX_WORKFLOWS_PER_JOB) => {
+            Some(_) if steered.contains(&run.job) && *others >= MAX_WORKFLOWS_PER_JOB => {
                 Verdict::Waits(format!(
                     "{MAX_WORKFLOWS_PER_JOB} runs of its workflow are under way, which is the limit"
                 ))
@@ -107,7 +110,9 @@ pub(crate) fn place(queue: &[Waiting], workers: &[WorkerView], now: Time) -> Vec
                 Verdict::Waits(format!("it has failed, and is tried again at {}", run.due))
             }
             _ => find_room(run, &mut rooms, now),
-        }
+        };
+        *others += usize::from(is_first.is_some() && matches!(verdict, Verdict::Starts(_)));
+        verdict
     });
     verdicts.collect()
 }

@@ -50,7 +50,7 @@ pub struct Parameters {
 }
 
 /// A project's connections. Each is substituted only where it is used.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Connections {
     pub nodes: IndexMap<String, Node>,
     pub params: Parameters,
@@ -97,6 +97,17 @@ impl Parameters {
     /// The passwords and the environment's values that have been met so far.
     pub fn secrets(&self) -> Secrets {
         self.secrets.lock().clone()
+    }
+
+    /// A clone that does not share what it learns of secrets.
+    #[must_use]
+    pub fn with_own_secrets(&self) -> Self {
+        let secrets = Arc::new(Mutex::new(self.secrets()));
+        let mut own = self.clone();
+        if let Some(connections) = &mut own.connections {
+            Arc::make_mut(connections).params.secrets = secrets.clone();
+        }
+        Self { secrets, ..own }
     }
 
     /// `text` without those.

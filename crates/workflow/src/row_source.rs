@@ -174,6 +174,23 @@ impl RowSource {
         }
     }
 
+    /// Rows that have its columns, as far as those can be found without reading any.
+    pub fn shapes(&self, params: &Parameters, host: &dyn Host) -> Vec<Row> {
+        match &self.kind {
+            RowKind::Values(rows) => rows.clone(),
+            RowKind::Step { call, step } => {
+                let columns = host
+                    .inspect(call, Some(step))
+                    .ok()
+                    .and_then(|it| it.columns);
+                Vec::from_iter(columns.map(|it| Row::of_schema(&it)))
+            }
+            RowKind::Tables { .. } | RowKind::Files(_) => {
+                Vec::from_iter(self.fixed_columns(params))
+            }
+        }
+    }
+
     /// The rows of a loop.
     pub fn all(
         &self,

@@ -64,6 +64,14 @@ impl<'a> Scope<'a> {
         Ok(scope)
     }
 
+    /// One that keeps the secrets that it meets to itself, so that those of a loop's rows do not pile up.
+    pub fn with_own_secrets(&self) -> Self {
+        Self {
+            workflow: self.workflow,
+            params: self.params.with_own_secrets(),
+        }
+    }
+
     /// With the `row` that the key at `span` has given.
     pub fn with_row(&self, row: &Row, span: Span) -> Result<Self, Fault> {
         let scope = row

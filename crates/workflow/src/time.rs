@@ -59,8 +59,10 @@ pub(crate) fn unless_cancelled<T>(
     threads::wait(token.run_until_cancelled(work))?.ok_or(Error::Cancelled)
 }
 
-pub(crate) fn sleep(length: Duration, token: &CancellationToken) -> Result<()> {
-    unless_cancelled(token, async { tokio::time::sleep(length).await })
+/// Either token ends it early.
+pub(crate) fn sleep(length: Duration, [one, other]: [&CancellationToken; 2]) -> Result<()> {
+    let slept = other.run_until_cancelled(async { tokio::time::sleep(length).await });
+    unless_cancelled(one, slept)?.ok_or(Error::Cancelled)
 }
 
 /// Cancels `token` after `length`, unless it is cancelled before.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{AttemptId, Queue, runs};
-use crate::store::{Tx, embedded, flag};
+use crate::store::{Tx, embedded};
 use crate::{Error, JobSpec, Result, Status, patiently};
 
 /// The pipeline of a workflow's task.
@@ -71,8 +71,6 @@ pub struct TaskStanding {
     pub error: Option<String>,
     /// The rows that its last attempt wrote.
     pub rows: Option<u64>,
-    /// Whether the workflow's own worker is draining.
-    pub is_draining: bool,
 }
 
 impl WorkflowRun {
@@ -144,15 +142,10 @@ impl WorkflowRun {
             error: Option<String>,
             #[serde(deserialize_with = "embedded")]
             report: Option<Value>,
-            #[serde(deserialize_with = "flag")]
-            is_draining: bool,
         }
-        let sql = "SELECT status, error, report,
-                       (SELECT count(*) FROM attempts AS own JOIN workers ON workers.id = own.holder
-                        WHERE own.run = $2 AND draining = 1) AS is_draining
+        let sql = "SELECT status, error, report
                    FROM runs LEFT JOIN attempts ON run = runs.id AND attempts.number = runs.attempts WHERE runs.id = $1";
-        let found: Option<Found> =
-            patiently(|| self.queue.store.read(|tx| tx.one(sql, &[&id, &self.id])))?;
+        let found: Option<Found> = patiently(|| self.queue.store.read(|tx| tx.one(sql, &[&id])))?;
         let found = found.ok_or_else(|| Error::Missing(format!("there is no run `{id}`")))?;
         let targets = found
             .report
@@ -167,8 +160,17 @@ impl WorkflowRun {
                     .filter_map(|target| target["rows"].as_u64())
                     .sum()
             }),
-            is_draining: found.is_draining,
         })
+    }
+
+    /// Whether the worker of the workflow's own attempt is draining.
+    pub fn is_draining(&self) -> Result<bool> {
+        let sql = "SELECT run FROM attempts JOIN workers ON workers.id = holder WHERE run = $1 AND draining = 1";
+        let found = self
+            .queue
+            .store
+            .read(|tx| tx.value::<String>(sql, &[&self.id]))?;
+        Ok(found.is_some())
     }
 
     /// Stops the run `id` of a task, unless it has ended.

@@ -107,8 +107,14 @@ impl Secrets {
     fn hide(&mut self, value: &str, replacement: &str) {
         let value = value.trim();
         let decoded = percent_decode_str(value).decode_utf8_lossy();
+        // A program's output is redacted a line at a time.
+        let lines = value
+            .lines()
+            .map(str::trim)
+            .filter(|line| is_distinctive(line));
         for value in [value, &decoded]
             .into_iter()
+            .chain(lines)
             .filter(|value| value.len() >= MIN_LENGTH)
         {
             let hidden = || Hidden {

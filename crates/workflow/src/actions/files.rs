@@ -115,26 +115,7 @@ impl Ends {
 
 impl Effect for Transfer {
     fn perform(&self, context: &Context<'_>) -> Result<()> {
-        let sources = self.from.existing()?;
-        let was_moved =
-            self.is_move && context.is_repeat && self.target_of(&self.from.path).exists();
-        if sources.is_empty() && !self.from.is_glob() && !was_moved {
-            return Err(rustix::io::Errno::NOENT).at_path(&self.from.path);
-        }
-        let targets = sources
-            .iter()
-            .map(|source| self.target_of(source))
-            .collect_vec();
-        if let Some(shared) = targets.iter().duplicates().next() {
-            return Err(Error::user(format!(
-                "several files would become {}",
-                shared.display()
-            )));
-        }
-        for (source, target) in sources.iter().zip(&targets) {
-            self.check(source, target, context.is_repeat)?;
-        }
-        for (source, target) in sources.iter().zip(&targets) {
+        for (source, target) in &self.pairs(context.is_repeat)? {
             create_folder(folder_of(target))?;
             let renamed = self.is_move.then(|| fs::rename(source, target));
             match renamed {
@@ -155,6 +136,10 @@ impl Effect for Transfer {
         Ok(())
     }
 
+    fn check_start(&self) -> Result<()> {
+        self.pairs(false).map(drop)
+    }
+
     fn lands_once(&self) -> bool {
         false
     }
@@ -165,6 +150,29 @@ impl Effect for Transfer {
 }
 
 impl Transfer {
+    /// Each source that is left, with its target.
+    fn pairs(&self, is_repeat: bool) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let sources = self.from.existing()?;
+        let was_moved = self.is_move && is_repeat && self.target_of(&self.from.path).exists();
+        if sources.is_empty() && !self.from.is_glob() && !was_moved {
+            return Err(rustix::io::Errno::NOENT).at_path(&self.from.path);
+        }
+        let targets = sources
+            .iter()
+            .map(|source| self.target_of(source))
+            .collect_vec();
+        if let Some(shared) = targets.iter().duplicates().next() {
+            return Err(Error::user(format!(
+                "several files would become {}",
+                shared.display()
+            )));
+        }
+        for (source, target) in sources.iter().zip(&targets) {
+            self.check(source, target, is_repeat)?;
+        }
+        Ok(sources.into_iter().zip(targets).collect())
+    }
+
     /// A folder becomes `to` itself unless it is to go inside, so that a second copy replaces the first.
     fn target_of(&self, source: &Path) -> PathBuf {
         match self.is_into_folder || source.is_file() && self.to.is_dir() {

@@ -42,6 +42,11 @@ trait Options: DeserializeOwned + JsonSchema {
 pub(crate) trait Effect {
     fn perform(&self, context: &Context<'_>) -> Result<()>;
 
+    /// Fails if a first try could not begin.
+    fn check_start(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a crash can never make its work happen twice.
     fn lands_once(&self) -> bool;
 
@@ -61,6 +66,8 @@ pub(crate) struct Context<'a> {
     /// Whether an earlier try may have done some of the work.
     pub is_repeat: bool,
     pub token: &'a CancellationToken,
+    /// Cancelled once the run starts no further task.
+    pub halted: &'a CancellationToken,
 }
 
 impl Context<'_> {
@@ -70,6 +77,10 @@ impl Context<'_> {
             "{:032x}",
             twox_hash::XxHash3_128::oneshot(self.id.as_bytes())
         )
+    }
+
+    fn sleep(&self, length: std::time::Duration) -> Result<()> {
+        crate::time::sleep(length, [self.token, self.halted])
     }
 
     fn print(&self, text: &str) {

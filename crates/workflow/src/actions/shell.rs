@@ -81,20 +81,23 @@ impl Options for Shell {
 
 /// Refuses a value that a shell would read as syntax, where it is put into the script after `-c`.
 fn check_script(program: &str, written: &[Node], params: &Parameters) -> Result<(), Diagnostic> {
-    let is_shell = program
-        .rsplit('/')
-        .next()
-        .is_some_and(|name| SHELLS.contains(&name));
-    let is_flag = |node: &Node| {
-        node.text()
-            .is_some_and(|it| it.starts_with('-') && it.ends_with('c'))
+    let text_of = |node: &Node| node.name().value;
+    let is_shell = |name: &str| {
+        name.rsplit('/')
+            .next()
+            .is_some_and(|name| SHELLS.contains(&name))
     };
-    let Some(script) = written
-        .iter()
-        .skip_while(|it| !is_flag(it))
-        .nth(1)
-        .filter(|_| is_shell)
-    else {
+    // The shell may follow a program that starts it, such as `env` or `sudo`.
+    let mut rest = written.iter().enumerate().skip_while(|(at, it)| match at {
+        0 => !is_shell(program),
+        _ => !is_shell(&text_of(it)),
+    });
+    rest.find(|(_, it)| {
+        text_of(it)
+            .strip_prefix('-')
+            .is_some_and(|flags| !flags.starts_with('-') && flags.contains('c'))
+    });
+    let Some((_, script)) = rest.find(|(_, it)| !text_of(it).starts_with('-')) else {
         return Ok(());
     };
     let text = script.text().unwrap_or_default().replace("$${", "");
@@ -155,11 +158,7 @@ impl Program {
             }
             Err(ended) => ended == RecvTimeoutError::Timeout,
         };
-        let status = wait(&mut child, group, context, || {
-            if !take_line(POLL) {
-                std::thread::sleep(POLL);
-            }
-        });
+        let status = wait(&mut child, group, context, || take_line(POLL));
         let ended = Instant::now();
         while ended.elapsed() < LAST_LINES && take_line(POLL) {}
         match status? {
@@ -201,16 +200,17 @@ impl Program {
     }
 }
 
-/// Calls `pause` until the child has ended. If the task is stopped, all of the `group` is ended.
+/// Calls `listen` until the child has ended, which says whether anything can still print. If the task is stopped, all of the `group` is ended.
 fn wait(
     child: &mut Child,
     group: Pid,
     context: &Context<'_>,
-    mut pause: impl FnMut(),
+    mut listen: impl FnMut() -> bool,
 ) -> Result<ExitStatus> {
     let signal = |signal| kill_process_group(group, signal).or_log("stop a task's programs");
     let mut asked: Option<Instant> = None;
     loop {
+        let is_silent = !listen();
         let status = child.try_wait().at_path("the program")?;
         match (status, asked) {
             (Some(status), None) => return Ok(status),
@@ -218,14 +218,15 @@ fn wait(
                 signal(Signal::TERM);
                 asked = Some(Instant::now());
             }
-            (_, Some(asked)) if status.is_some() || asked.elapsed() > GRACE => {
+            (_, Some(asked)) if status.is_some() && is_silent || asked.elapsed() > GRACE => {
                 signal(Signal::KILL);
                 return child
                     .wait()
                     .at_path("the program")
                     .and(Err(Error::Cancelled));
             }
-            _ => pause(),
+            _ if is_silent => std::thread::sleep(POLL),
+            _ => {}
         }
     }
 }

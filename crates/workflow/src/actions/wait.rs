@@ -12,7 +12,7 @@ use crate::fault::Fault;
 use crate::paths::{LocalFiles, Resource};
 use crate::row_source::RowSource;
 use crate::scope::Scope;
-use crate::time::{Length, sleep};
+use crate::time::Length;
 
 const FILE_PAUSE: Duration = Duration::from_millis(250);
 const QUERY_PAUSE: Duration = Duration::from_secs(5);
@@ -63,15 +63,15 @@ impl Options for Wait {
 impl Effect for Until {
     fn perform(&self, context: &Context<'_>) -> Result<()> {
         match self {
-            Self::Time(time) => sleep(*time, context.token)?,
+            Self::Time(time) => context.sleep(*time)?,
             Self::File(files, pause) => {
                 while files.existing()?.is_empty() {
-                    sleep(*pause, context.token)?;
+                    context.sleep(*pause)?;
                 }
             }
             Self::Row(source, pause) => {
                 while !has_true_row(source, context)? {
-                    sleep(*pause, context.token)?;
+                    context.sleep(*pause)?;
                 }
             }
         }

@@ -22,6 +22,8 @@ use crate::scope::{RESULT, Scope, failure_parameters};
 
 /// A loop over written rows is checked with so many of them.
 const CHECKED_ROWS: usize = 20;
+/// Tasks that make more than this are taken to make anything.
+const MAX_RESOURCES: usize = 200;
 
 #[derive(Default)]
 pub struct Findings {
@@ -85,6 +87,9 @@ impl Knowledge {
 
     fn make(&mut self, resources: impl IntoIterator<Item = Resource>) {
         self.made = self.made.drain(..).chain(resources).unique().collect();
+        if self.made.len() > MAX_RESOURCES || self.made.contains(&Resource::Anything) {
+            self.made = vec![Resource::Anything];
+        }
     }
 
     /// Adds a parameter, with a stand-in unless it `is_known`.
@@ -140,11 +145,27 @@ impl<'a> Checker<'a> {
     /// Returns what its tasks make.
     fn workflow(&mut self, workflow: &Workflow, start: &Knowledge) -> Vec<Resource> {
         let mut after = vec![Knowledge::default(); workflow.tasks.len()];
+        let mut followers = workflow
+            .tasks
+            .iter()
+            .flat_map(Task::dependencies)
+            .map(|it| it.task)
+            .counts();
+        let mut whole = Knowledge::default();
         for &position in &workflow.order {
             let task = &workflow.tasks[position];
             let mut known = start.clone();
-            task.dependencies()
-                .for_each(|it| known.merge(&after[it.task]));
+            for earlier in task.dependencies().map(|it| it.task) {
+                known.merge(&after[earlier]);
+                if *followers
+                    .entry(earlier)
+                    .and_modify(|left| *left -= 1)
+                    .or_default()
+                    == 0
+                {
+                    after[earlier] = Knowledge::default();
+                }
+            }
             known.is_conditional |= task.node.has_key("when");
             for (name, value) in failure_parameters(workflow, task, &[]) {
                 known.give(name, value, false);
@@ -154,13 +175,13 @@ impl<'a> Checker<'a> {
                     known.give(name, value.clone(), false);
                 }
             }
-            after[position] = self.task(workflow, task, known);
+            let known = self.task(workflow, task, known);
+            match followers.contains_key(&position) {
+                true => after[position] = known,
+                false => whole.make(known.made),
+            }
         }
-        after
-            .into_iter()
-            .flat_map(|known| known.made)
-            .unique()
-            .collect()
+        whole.made
     }
 
     /// Returns what is known after it.

@@ -102,7 +102,7 @@ impl Execution<'_> {
             }
             self.host
                 .tell(&site.label, Event::Faulted(&fault, Some(pause)));
-            sleep(pause, &site.token).map_err(|_| fault)?;
+            sleep(pause, [&site.token, &self.halted]).map_err(|_| fault)?;
             pause = (pause * 2).min(MAX_BACK_OFF);
         }
     }
@@ -200,26 +200,32 @@ impl Attempt<'_> {
             site,
             ..
         } = self;
-        let was_started = self.entry == Some(Entry::Started);
-        if was_started {
+        let mut has_begun = self.entry == Some(Entry::Started);
+        if has_begun {
             let label = &site.label;
             let warning = format!(
                 "an earlier attempt had started `{label}`, so some of its work may be done twice"
             );
             execution.warnings.lock().push(warning);
-        } else if !effect.lands_once() {
-            execution.note(site, &Entry::Started)?;
         }
         let id = site.run(&execution.workflow.run).id;
-        self.persist(|site, is_repeat| {
+        self.persist(|site, _| {
             let context = Context {
                 scope,
                 host: execution.host,
                 id: &id,
                 label: &site.label,
-                is_repeat: is_repeat || was_started,
+                is_repeat: has_begun,
                 token: &site.token,
+                halted: &execution.halted,
             };
+            if !has_begun && !effect.lands_once() {
+                effect
+                    .check_start()
+                    .map_err(|error| scope.failed(error, self.span))?;
+                execution.note(site, &Entry::Started)?;
+                has_begun = true;
+            }
             effect
                 .perform(&context)
                 .map_err(|error| scope.failed(error, self.span))

@@ -36,6 +36,8 @@ pub struct Execution<'a> {
     token: CancellationToken,
     /// Why no further task starts.
     halt: Mutex<Option<Fault>>,
+    /// Cancelled once there is such a reason, which ends every wait.
+    halted: CancellationToken,
     threads: AtomicUsize,
     actions: AtomicU64,
     progress: Mutex<Progress>,
@@ -70,6 +72,7 @@ impl<'a> Execution<'a> {
             journal,
             token,
             halt: Mutex::default(),
+            halted: CancellationToken::new(),
             threads: AtomicUsize::default(),
             actions: AtomicU64::default(),
             progress: Mutex::new(progress),
@@ -114,12 +117,13 @@ impl<'a> Execution<'a> {
 
     /// Whether nothing more may start at `site`.
     fn is_over(&self, site: &Site) -> bool {
-        site.token.is_cancelled() || self.halt.lock().is_some()
+        site.token.is_cancelled() || self.halted.is_cancelled()
     }
 
     /// Lets the tasks that are under way end, and starts no other: not even one that follows a failure.
-    fn halt(&self, fault: Fault) -> Fault {
+    pub fn halt(&self, fault: Fault) -> Fault {
         self.halt.lock().get_or_insert_with(|| fault.clone());
+        self.halted.cancel();
         fault
     }
 

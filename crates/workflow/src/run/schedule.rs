@@ -1,8 +1,9 @@
 //! Starts each task of one workflow once those before it have ended as it asks.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
+use std::time::Duration;
 
 use anabranch_pipeline::Parameter;
 use itertools::Itertools;
@@ -15,6 +16,8 @@ use crate::fault::Fault;
 use crate::host::Event;
 use crate::report::{TaskReport, TaskStatus};
 use crate::scope::{Scope, failure_parameters};
+
+const THREAD_RETRY: Duration = Duration::from_millis(100);
 
 /// The parameters that earlier tasks have given, each with that task's place in the workflow's order.
 type Values = HashMap<String, (usize, Parameter)>;
@@ -38,32 +41,46 @@ impl Execution<'_> {
         let width = workflow.width();
         let (sender, endings) = mpsc::channel();
         std::thread::scope(|threads| {
-            let mut running = 0;
+            // The tasks that have not ended, and those of them that wait for a thread.
+            let mut open = 0;
+            let mut ready = VecDeque::new();
             loop {
                 while let Some((position, may_run)) = board.next() {
                     let task = &workflow.tasks[position];
                     let site = site.task(&task.name, position, width);
-                    let scope = board
-                        .scope_of(position)
-                        .filter(|_| may_run && !self.is_over(&site));
+                    let scope = board.scope_of(position).filter(|_| may_run);
                     let sender = sender.clone();
-                    let is_skipped = scope.is_none();
                     let work = move || {
                         sender
                             .send((position, self.end_task(task, scope, &site)))
                             .unwrap_or_default()
                     };
-                    if is_skipped || !self.spawn(threads, work.clone()) {
-                        work();
+                    if may_run {
+                        ready.push_back(work)
+                    } else {
+                        work()
                     }
-                    running += 1;
+                    open += 1;
                 }
-                let Some((position, ended)) = (running > 0).then(|| endings.recv().ok()).flatten()
-                else {
+                while let Some(work) = ready.pop_front() {
+                    if self.spawn(threads, work.clone()) {
+                        continue;
+                    }
+                    // With no task of its own under way, every thread may belong to a workflow that waits for it.
+                    if open == ready.len() + 1 {
+                        work();
+                    } else {
+                        ready.push_front(work);
+                    }
                     break;
-                };
-                running -= 1;
-                board.end(position, ended);
+                }
+                if open == 0 {
+                    break;
+                }
+                if let Ok((position, ended)) = endings.recv_timeout(THREAD_RETRY) {
+                    open -= 1;
+                    board.end(position, ended);
+                }
             }
         });
         board.reports.into_iter().flatten().collect()
@@ -71,7 +88,7 @@ impl Execution<'_> {
 
     /// Runs the task, or without a `scope` skips it.
     fn end_task(&self, task: &Task, scope: Option<Scope<'_>>, site: &Site) -> Ended {
-        let ended = scope.map_or_else(
+        let ended = scope.filter(|_| !self.is_over(site)).map_or_else(
             || Ended::skipped(task),
             |scope| {
                 self.show(site, |it| it.status = TaskStatus::Running);
@@ -172,6 +189,15 @@ impl<'a> Board<'a> {
             .with(named.sorted_by_key(|(name, _)| *name))
             .ok();
         self.values[position] = values;
+        for earlier in task.dependencies().map(|it| it.task) {
+            if self.followers[earlier]
+                .iter()
+                .rev()
+                .all(|it| self.is_started[*it])
+            {
+                self.values[earlier] = Values::new();
+            }
+        }
         scope
     }
 

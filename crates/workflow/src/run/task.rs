@@ -55,27 +55,37 @@ impl Execution<'_> {
     pub(super) fn run_task(&self, task: &Task, scope: &Scope<'_>, site: &Site) -> Ended {
         self.settle(task, site, |entry, ended| {
             let condition = scope.condition(task)?;
-            let for_each = task.node.get("for_each");
-            let needs_row = |it: &&Condition| {
-                for_each.is_some() && it.names().any(|name| scope.params.get(name).is_err())
+            let Some(node) = task.node.get("for_each") else {
+                return match self.holds(condition.as_ref(), scope, site)? {
+                    true => self.act(task, scope, site, entry, ended),
+                    false => Ok(()),
+                };
             };
-            if !self.holds(condition.as_ref().filter(|it| !needs_row(it)), scope, site)? {
+            let of_rows = condition
+                .as_ref()
+                .filter(|it| self.names_a_column(it, node, scope));
+            if of_rows.is_none() && !self.holds(condition.as_ref(), scope, site)? {
                 return Ok(());
             }
-            match for_each {
-                Some(node) => {
-                    let is_open = condition.as_ref().is_some_and(|it| needs_row(&it));
-                    let rows = self.rows_of_loop(task, node, scope, site, entry)?;
-                    let of_row = |row: &Row| {
-                        condition
-                            .as_ref()
-                            .filter(|it| is_open || it.names().any(|name| row.has(name)))
-                    };
-                    self.run_loop(task, scope, site, &rows, of_row, ended)
-                }
-                None => self.act(task, scope, site, entry, ended),
-            }
+            let rows = self.rows_of_loop(task, node, scope, site, entry)?;
+            self.run_loop(task, scope, site, &rows, of_rows, ended)
         })
+    }
+
+    /// Whether a `condition` is about the rows of the loop `for_each`. A column hides a parameter of its name.
+    fn names_a_column(&self, condition: &Condition, for_each: &Node, scope: &Scope<'_>) -> bool {
+        if condition
+            .names()
+            .any(|name| scope.params.get(name).is_err())
+        {
+            return true;
+        }
+        // A source that is wrong is reported when its rows are needed, which the condition may prevent.
+        let rows = RowSource::decode(scope, for_each)
+            .map(|source| source.shapes(&scope.params, self.host));
+        rows.iter()
+            .flatten()
+            .any(|row| condition.names().any(|name| row.has(name)))
     }
 
     /// Does `work` unless the journal says how it has ended, and makes its failure a part of the report.
@@ -151,13 +161,13 @@ impl Execution<'_> {
     }
 
     /// A row's failure does not stop the other rows.
-    fn run_loop<'c>(
+    fn run_loop(
         &self,
         task: &Task,
         scope: &Scope<'_>,
         site: &Site,
         rows: &[Row],
-        condition_of: impl Fn(&Row) -> Option<&'c Condition> + Sync,
+        condition: Option<&Condition>,
         ended: &mut Ended,
     ) -> Result<(), Fault> {
         let parallel = scope.parallel(task)?.min(rows.len());
@@ -179,7 +189,7 @@ impl Execution<'_> {
         let items = Mutex::new(vec![TaskReport::default(); rows.len()]);
         let work = || {
             while let Some((at, site)) = { pending.lock().next() } {
-                let report = self.run_row(task, scope, &site, &rows[at], condition_of(&rows[at]));
+                let report = self.run_row(task, scope, &site, &rows[at], condition);
                 items.lock()[at] = report;
             }
         };
@@ -209,6 +219,7 @@ impl Execution<'_> {
             return named(Ended::skipped(task));
         }
         let report = named(self.settle(task, site, |entry, ended| {
+            let scope = scope.with_own_secrets();
             let scope =
                 scope.with_row(row, task.node.get("for_each").unwrap_or(&task.node).span)?;
             match self.holds(condition, &scope, site)? {

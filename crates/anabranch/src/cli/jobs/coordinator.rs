@@ -1,6 +1,8 @@
 //! An attempt at a workflow. It holds no slot: each of its pipelines is a run in the queue, and its
 //! journal is in the state.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use crate::cli::console;
 use crate::cli::workflow::{LocalHost, failure, summary, warn};
 use crate::{Error, Pipeline};
 
+const DRAINING: &str = "its worker is draining";
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const LAST_POLL: Duration = Duration::from_millis(500);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,6 +36,7 @@ struct QueueHost<'a> {
     run: WorkflowRun,
     order: &'a AttemptOrder,
     channel: &'a Channel,
+    is_draining: AtomicBool,
 }
 
 pub(super) fn coordinate(
@@ -50,13 +54,14 @@ pub(super) fn coordinate(
         journal: None,
         is_quiet: false,
     };
-    let host = QueueHost {
+    let host = &QueueHost {
+        is_draining: AtomicBool::new(false),
         local,
         run,
         order,
         channel,
     };
-    let execution = &Execution::new(&workflow, &host, &journal, monitor.token())?;
+    let execution = &Execution::new(&workflow, host, &journal, monitor.token())?;
     let (working, ended) = mpsc::channel::<()>();
     let report = std::thread::scope(|threads| {
         threads.spawn(move || {
@@ -65,6 +70,11 @@ pub(super) fn coordinate(
             while !is_last {
                 is_last = shown.is_some()
                     && ended.recv_timeout(PROGRESS_INTERVAL) != Err(RecvTimeoutError::Timeout);
+                // The worker could never leave while the workflow waits for a pipeline that needs one.
+                if host.run.is_draining().unwrap_or(false) {
+                    host.is_draining.store(true, Relaxed);
+                    execution.halt(suspended(DRAINING));
+                }
                 let progress = execution.progress();
                 if shown.as_ref() != Some(&progress) {
                     channel.graph(json!(shown.insert(progress)));
@@ -145,9 +155,8 @@ impl QueueHost<'_> {
                     self.run.cancel(id).map_err(of_queue)?;
                     is_asked_to_stop = true;
                 }
-                // The worker could never leave if the pipeline waited for a worker too.
-                _ if standing.is_draining && !is_asked_to_stop => {
-                    return Err(suspended("its worker is draining"));
+                _ if self.is_draining.load(Relaxed) && !is_asked_to_stop => {
+                    return Err(suspended(DRAINING));
                 }
                 Status::Queued | Status::Running => std::thread::sleep(pause),
             }

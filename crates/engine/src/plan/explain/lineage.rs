@@ -127,7 +127,7 @@ fn across_step(plan: &Plan, start: &Place) -> (IndexSet<String>, IndexSet<Place>
         } else if seen.insert(place.clone()) {
             let (work, inputs) = across_node(plan, &place);
             does.extend(work);
-            pending.extend(inputs.into_iter().rev());
+            pending.extend(inputs.into_iter().sorted().rev());
         }
     }
     (does, from)
