@@ -200,7 +200,8 @@ impl Program {
     }
 }
 
-/// Calls `listen` until the child has ended, which says whether anything can still print. If the task is stopped, all of the `group` is ended.
+/// Calls `listen` until the child has ended, which says whether anything can still print.
+/// If the task is stopped, all of the `group` is ended.
 fn wait(
     child: &mut Child,
     group: Pid,

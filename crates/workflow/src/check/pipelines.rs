@@ -35,10 +35,7 @@ impl Checker<'_> {
         let found = match self.host.inspect(call, step) {
             Ok(found) => found,
             Err(fault) => {
-                let may_come = matches!(&call.source, Source::File(path)
-                    if path.to_string_lossy().contains(UNKNOWN_TEXT)
-                        || known.made.iter().any(|made| matches!(made, Resource::Files(_)) && made.overlaps(&Resource::at(path))));
-                if !may_come {
+                if !may_come(call, known) {
                     self.report(scope.placed(fault, span));
                 }
                 return Checked {
@@ -115,6 +112,16 @@ impl Checker<'_> {
             columns: found.columns,
         }
     }
+}
+
+/// Whether the file of a `call` may be there by the time of its task.
+fn may_come(call: &Call, known: &Knowledge) -> bool {
+    let Source::File(path) = &call.source else {
+        return false;
+    };
+    let file = Resource::at(path);
+    let is_made = |made: &Resource| *made != Resource::Anything && made.overlaps(&file);
+    path.to_string_lossy().contains(UNKNOWN_TEXT) || known.made.iter().any(is_made)
 }
 
 /// The step that is written last before `span`, in the same file.

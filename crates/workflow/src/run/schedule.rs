@@ -66,7 +66,8 @@ impl Execution<'_> {
                     if self.spawn(threads, work.clone()) {
                         continue;
                     }
-                    // With no task of its own under way, every thread may belong to a workflow that waits for it.
+                    // With no task of its own under way, every thread may belong to a workflow
+                    // that waits for it.
                     if open == ready.len() + 1 {
                         work();
                     } else {

@@ -72,7 +72,8 @@ impl Execution<'_> {
         })
     }
 
-    /// Whether a `condition` is about the rows of the loop `for_each`. A column hides a parameter of its name.
+    /// Whether a `condition` is about the rows of the loop `for_each`. A column hides a parameter of
+    /// its name.
     fn names_a_column(&self, condition: &Condition, for_each: &Node, scope: &Scope<'_>) -> bool {
         if condition
             .names()

@@ -4,8 +4,11 @@
 //! all their text alive. So it gets its text in plain arrays.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_core::Result;
+use anabranch_core::batches::concat;
 use anabranch_core::columns::{Conformer, schema_of};
 use anabranch_core::types::{TEXT, field};
 use anabranch_sql::Expression;
@@ -15,7 +18,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::{Bound, Call, PARTITION, PEERS, PLACE, Window};
@@ -43,6 +46,8 @@ pub(super) fn evaluated(
     let fed = schema_of(plain.chain(numbers));
     let mut conformer = Conformer::new(fed.clone());
     let rows = rows.map(move |batch| conformer.conform(&batch?)).boxed();
+    let backlog = Arc::<AtomicUsize>::default();
+    let rows = gathered(rows, fed.clone(), backlog.clone());
     let calls = on_plain_text(&bound.window, &bound.used)?
         .into_iter()
         .map(|mut call| {
@@ -61,9 +66,35 @@ pub(super) fn evaluated(
     Ok(batches
         .map(move |batch| {
             let batch = batch?;
+            backlog.fetch_sub(batch.num_rows(), Relaxed);
             label(&batch.columns()[peers..], &results, batch.num_rows())
         })
         .boxed())
+}
+
+/// With each batch, DataFusion goes through its `backlog`: the rows whose frames have yet to end. So
+/// the batches grow with that, which keeps the time linear where a frame has many peers.
+fn gathered(rows: Batches, schema: SchemaRef, backlog: Arc<AtomicUsize>) -> Batches {
+    let batches = stream::try_unfold(rows.fuse(), move |mut rows| {
+        let schema = schema.clone();
+        let backlog = backlog.clone();
+        async move {
+            let mut parts = Vec::new();
+            let mut count = 0;
+            while count <= backlog.load(Relaxed) / 2
+                && let Some(batch) = rows.try_next().await?
+            {
+                count += batch.num_rows();
+                parts.push(batch);
+            }
+            if parts.is_empty() {
+                return Ok(None);
+            }
+            backlog.fetch_add(count, Relaxed);
+            Ok(Some((concat(&schema, &parts)?, rows)))
+        }
+    });
+    batches.boxed()
 }
 
 /// The same calls, for columns whose text is in plain arrays. Those that give text give it so too.
