@@ -53,13 +53,7 @@ struct TaskView {
 impl Explanation {
     pub fn new(workflow: &Workflow) -> Self {
         let source = MaskedSource::new(&workflow.files.files()[0].text);
-        let written = |node: &Node| {
-            let text = source
-                .text()
-                .get(node.span.start..node.span.end)
-                .unwrap_or_default();
-            abbreviate(&text.split_whitespace().join(" "))
-        };
+        let written = |node: &Node| abbreviate(&as_written(node, source.text()));
         let subject = |node: &Node| match node.is_map() {
             true => SUBJECTS
                 .iter()
@@ -127,6 +121,24 @@ impl Explanation {
         });
         format!("flowchart TD\n{}", boxes.chain(arrows).join(""))
     }
+}
+
+/// A `node` of the file `text`, on one line.
+fn as_written(node: &Node, text: &str) -> String {
+    if let Some(items) = node.items() {
+        return format!(
+            "[{}]",
+            items.iter().map(|item| as_written(item, text)).join(", ")
+        );
+    }
+    if node.is_map() {
+        let mut entries = node
+            .entries()
+            .map(|(key, value)| format!("{key}: {}", as_written(value, text)));
+        return format!("{{{}}}", entries.join(", "));
+    }
+    let own = text.get(node.span.start..node.span.end).unwrap_or_default();
+    own.split_whitespace().join(" ")
 }
 
 /// What the edge waits for, unless that is a success.
