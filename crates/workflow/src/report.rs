@@ -79,6 +79,14 @@ impl TaskStatus {
 }
 
 impl TaskReport {
+    /// The rows that these tasks wrote, if any of them has counted some.
+    pub(crate) fn total_rows(tasks: &[Self]) -> Option<u64> {
+        tasks
+            .iter()
+            .filter_map(|it| it.rows)
+            .reduce(|sum, rows| sum + rows)
+    }
+
     /// Whether it makes its workflow fail.
     pub(crate) fn is_fatal(&self) -> bool {
         self.status == TaskStatus::Failed && !self.may_fail

@@ -58,21 +58,23 @@ impl Checker<'_> {
                 .span
                 .map(|span| document.files.text_at(span))
                 .unwrap_or_default();
-            let needed = step.and_then(|step| Some((step, resource(step)?)));
-            match needed.filter(|(step, it)| {
-                !is_of_text && (*step.verb == "read" || *it == Resource::Tables)
-            }) {
-                _ if is_guessed
-                    && (written.contains('$')
-                        || step.is_none() && !is_of_text && error.span.is_some()) => {}
-                Some(_) if is_guessed => {}
-                Some((step, needed))
-                    if (is_made(&needed) || known.is_conditional)
-                        && !matches!(
-                            error.kind,
-                            DiagnosticKind::Unreachable | DiagnosticKind::Denied
-                        ) =>
-                {
+            // What the failing step needs from outside, unless its own text is at fault.
+            let needed =
+                step.and_then(|step| Some((step, resource(step)?)))
+                    .filter(|(step, it)| {
+                        !is_of_text && (*step.verb == "read" || *it == Resource::Tables)
+                    });
+            let is_in_params = step.is_none() && !is_of_text && error.span.is_some();
+            let depends_on_values = written.contains('$') || is_in_params || needed.is_some();
+            if is_guessed && depends_on_values {
+                continue;
+            }
+            let is_of_server = matches!(
+                error.kind,
+                DiagnosticKind::Unreachable | DiagnosticKind::Denied
+            );
+            match needed.filter(|(_, needed)| is_made(needed) || known.is_conditional) {
+                Some((step, _)) if !is_of_server => {
                     let later = format!(
                         "`{}` and the steps below it are checked only when they run",
                         step.name.value
@@ -97,11 +99,12 @@ impl Checker<'_> {
             };
             scope.placed(fault, span)
         };
-        let (placed, unplaced) = errors.into_iter().partition(|error| error.span.is_some());
+        let (placed, unplaced): (Vec<_>, Vec<_>) =
+            errors.into_iter().partition(|error| error.span.is_some());
         self.report(fault(placed));
         self.report(scope.fault(
             FaultKind::Invalid,
-            Vec::into_iter(unplaced).map(|it| it.at(span)).collect(),
+            unplaced.into_iter().map(|it| it.at(span)).collect(),
         ));
         if !is_guessed {
             add(&mut self.findings.warnings, fault(warnings));

@@ -28,9 +28,9 @@ pub(crate) struct Task {
     pub node: Node,
     /// The key of its action.
     pub action: &'static str,
-    /// It starts once all of these hold,
+    /// All of these must hold before the task starts.
     pub after: Vec<Dependency>,
-    /// and one of these, if there are any.
+    /// If there are any, one of these must hold before the task starts.
     pub after_any: Vec<Dependency>,
     pub may_fail: bool,
 }

@@ -63,14 +63,14 @@ impl Execution<'_> {
         Ok(())
     }
 
-    /// Tries `work` until it succeeds or no retry is left. It is told whether a try went before.
+    /// Tries `work` until it succeeds or no retry is left.
     pub(super) fn persist<T>(
         &self,
         patience: &Patience,
         scope: &Scope<'_>,
         site: &Site,
         span: Span,
-        mut work: impl FnMut(&Site, bool) -> Result<T, Fault>,
+        mut work: impl FnMut(&Site) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let mut retries = patience.retries;
         let mut outage_start = None;
@@ -82,7 +82,7 @@ impl Execution<'_> {
             if let Some(timeout) = patience.timeout {
                 cancel_after(timeout.0, &timed.token).map_err(|error| scope.failed(error, span))?;
             }
-            let fault = match (work(&timed, pause > BACK_OFF), patience.timeout) {
+            let fault = match (work(&timed), patience.timeout) {
                 (Ok(done), _) => return Ok(done),
                 (Err(fault), _) if fault.kind == FaultKind::Suspended => {
                     return Err(self.halt(fault));
@@ -109,7 +109,7 @@ impl Execution<'_> {
 }
 
 impl Attempt<'_> {
-    fn persist<T>(&self, work: impl FnMut(&Site, bool) -> Result<T, Fault>) -> Result<T, Fault> {
+    fn persist<T>(&self, work: impl FnMut(&Site) -> Result<T, Fault>) -> Result<T, Fault> {
         let Self {
             execution, site, ..
         } = self;
@@ -133,7 +133,9 @@ impl Attempt<'_> {
         }
         report.run_id = Some(call.run.id.clone());
         report.earlier = self.entry == Some(Entry::Landed);
-        report.rows = self.persist(|site, is_repeat| {
+        let mut has_tried = false;
+        report.rows = self.persist(|site| {
+            let is_repeat = std::mem::replace(&mut has_tried, true);
             if report.earlier || is_repeat && execution.recall(site)? == Some(Entry::Landed) {
                 execution.host.tidy(&call);
                 return Ok(None);
@@ -156,14 +158,10 @@ impl Attempt<'_> {
     fn run_workflow(&self, workflow: &Workflow, report: &mut TaskReport) -> Result<(), Fault> {
         let execution = self.execution;
         validate(workflow, execution.host)?;
-        self.persist(|site, _| {
+        self.persist(|site| {
             report.tasks = execution.run_tasks(workflow, site);
             report.lands_once = report.tasks.iter().all(|it| it.lands_once);
-            report.rows = report
-                .tasks
-                .iter()
-                .filter_map(|it| it.rows)
-                .reduce(|sum, rows| sum + rows);
+            report.rows = TaskReport::total_rows(&report.tasks);
             let stopped = execution.is_over(site).then(|| "it was stopped".to_owned());
             failure_of(&report.tasks)
                 .or(stopped)
@@ -180,7 +178,7 @@ impl Attempt<'_> {
                 ended.report.earlier = true;
                 row.clone()
             }
-            _ => self.persist(|site, _| source.only(scope, execution.host, &site.token))?,
+            _ => self.persist(|site| source.only(scope, execution.host, &site.token))?,
         };
         let params = scope.with_row(&row, self.span)?.params;
         if !ended.report.earlier {
@@ -209,7 +207,7 @@ impl Attempt<'_> {
             execution.warnings.lock().push(warning);
         }
         let id = site.run(&execution.workflow.run).id;
-        self.persist(|site, _| {
+        self.persist(|site| {
             let context = Context {
                 scope,
                 host: execution.host,

@@ -99,15 +99,12 @@ impl Execution<'_> {
         let started = Instant::now();
         let mut ended = Ended::skipped(task);
         let result = self.recall(site).and_then(|entry| {
-            ended.report.earlier = matches!(entry, Some(Entry::Done | Entry::Failed(_)));
             match entry {
                 Some(Entry::Done) => ended.report.status = TaskStatus::Succeeded,
                 Some(Entry::Failed(cause)) if task.may_fail => ended.fail(cause),
-                entry => {
-                    ended.report.earlier = false;
-                    return work(entry, &mut ended);
-                }
+                entry => return work(entry, &mut ended),
             }
+            ended.report.earlier = true;
             Ok(())
         });
         if let Err(fault) = result {
@@ -115,9 +112,11 @@ impl Execution<'_> {
             if !is_interrupted && ended.report.tasks.is_empty() {
                 self.host.tell(&site.label, Event::Faulted(&fault, None));
             }
+            ended.fail(fault.causes());
             let is_final = task.may_fail && !is_interrupted;
-            let unnoted = is_final.then(|| self.note(site, &Entry::Failed(fault.causes())).err());
-            ended.fail(unnoted.flatten().unwrap_or(fault).causes());
+            if is_final && let Err(unnoted) = self.note(site, &Entry::Failed(fault.causes())) {
+                ended.fail(unnoted.causes());
+            }
         }
         ended.report.seconds = started.elapsed().as_secs_f64();
         ended
@@ -139,7 +138,7 @@ impl Execution<'_> {
         Ok(batches.iter().any(|batch| batch.num_rows() > 0))
     }
 
-    /// Those of the first attempt that got so far.
+    /// The loop's rows: from the journal, if an earlier attempt has read them.
     fn rows_of_loop(
         &self,
         task: &Task,
@@ -154,7 +153,7 @@ impl Execution<'_> {
         let source = RowSource::decode(scope, node)?;
         // Its `retries` and `timeout` may depend on a row.
         let patience = scope.patience(task).unwrap_or_default();
-        let rows = self.persist(&patience, scope, site, node.span, |site, _| {
+        let rows = self.persist(&patience, scope, site, node.span, |site| {
             source.all(scope, self.host, &site.token)
         })?;
         self.note(site, &Entry::Rows(rows.clone()))?;
@@ -243,10 +242,7 @@ fn sum_up(items: Vec<TaskReport>, is_cut_short: bool, ended: &mut Ended) {
     report.status = TaskStatus::Succeeded;
     report.earlier = attempted().count() > 0 && attempted().all(|it| it.earlier);
     report.lands_once &= items.iter().all(|it| it.lands_once);
-    report.rows = items
-        .iter()
-        .filter_map(|it| it.rows)
-        .reduce(|sum, rows| sum + rows);
+    report.rows = TaskReport::total_rows(&items);
     let mut failed = items.iter().filter(|it| it.status == TaskStatus::Failed);
     if let Some(first) = failed.next() {
         let count = failed.count() + 1;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anabranch_core::Monitor;
 use anabranch_driver::{Job, Report};
 use anabranch_engine::plan::Preview;
-use anabranch_pipeline::{Diagnostic, Preferences, Size};
+use anabranch_pipeline::{Diagnostic, Size};
 use anabranch_workflow::{
     Call, Event, Fault, Host, Inspection, Journal, Landing, Launch, Source, TaskStatus,
 };
@@ -60,10 +60,7 @@ impl LocalHost {
         match launch.memory {
             Some(own) => {
                 let limit = layers.run.memory.map_or(own, |limit| limit.0);
-                layers.run = Preferences {
-                    memory: Some(Size(own.min(limit))),
-                    ..layers.run
-                };
+                layers.run.memory = Some(Size(own.min(limit)));
             }
             None => layers.width = launch.width,
         }
