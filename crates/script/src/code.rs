@@ -9,6 +9,8 @@ pub(crate) struct Code {
     /// The option that holds it, which is also its file name in a stack trace.
     pub key: &'static str,
     pub text: String,
+    /// What QuickJS runs for it, on the same lines. Planning fills it in last.
+    pub source: String,
     pub span: Span,
     /// The place of each line, or of the whole text where YAML has spelt the line differently.
     line_spans: Vec<Span>,
@@ -57,6 +59,7 @@ impl Code {
         Ok(Self {
             key,
             text: text.to_owned(),
+            source: String::new(),
             span: node.span,
             line_spans: line_spans(text, files.text_at(node.span), node.span),
         })

@@ -14,7 +14,7 @@ use rquickjs::{Array, Atom, Ctx, Function, Object, Value};
 use crate::code::Code;
 use crate::failure::{Failure, Thrown, out_of_memory};
 use crate::program::{Column, Program};
-use crate::sandbox::{evaluate, function_source, install};
+use crate::sandbox::{evaluate, install};
 use crate::values::{Bridge, Datum, Misfit, Reader, array_of};
 
 /// The rows that a script has given move on once their new values take this much.
@@ -141,7 +141,7 @@ impl<'a, 'js> Interpreter<'a, 'js> {
         let rows_read = match call.code(self.program) {
             None => batch.num_rows(),
             Some(code) if call == Call::Setup => {
-                evaluate::<()>(&self.ctx, code.key, &code.text, false)
+                evaluate::<()>(&self.ctx, code.key, &code.source, false)
                     .map_err(|error| self.thrown(error, code))?;
                 batch.num_rows()
             }
@@ -206,7 +206,7 @@ impl<'a, 'js> Interpreter<'a, 'js> {
         }
         // Only outside strict mode does an assignment make a global variable.
         let is_strict = !self.program.keeps_state;
-        let function = evaluate(&self.ctx, code.key, &function_source(&code.text), is_strict)
+        let function = evaluate(&self.ctx, code.key, &code.source, is_strict)
             .map_err(|error| self.thrown(error, code))?;
         Ok(compiled.get_or_init(|| function))
     }

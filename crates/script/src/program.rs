@@ -1,16 +1,23 @@
 //! All that planning has found out about a step's scripts. Every copy runs from the same program.
 
 use anabranch_core::types::parts;
-use anabranch_pipeline::{Length, Secrets};
+use anabranch_pipeline::{Diagnostic, Length, Secrets};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use crate::code::Code;
+use crate::kettle::{self, Kettle};
+use crate::{arithmetic, sandbox};
+
+/// No step of a script's arithmetic may lose one of so many decimal places.
+const MOST_KEPT_PLACES: i8 = 6;
 
 pub(crate) struct Program {
     pub each_row: Code,
     pub setup: Option<Code>,
     pub finish: Option<Code>,
+    /// Set for a script in Kettle's dialect.
+    pub kettle: Option<Kettle>,
     /// The properties of `row`.
     pub columns: Vec<Column>,
     /// Each parameter's name, and its one value.
@@ -63,14 +70,59 @@ impl Program {
         self.columns.iter().filter(|it| it.may_change)
     }
 
-    /// Whether the script sees a decimal, at any depth.
-    pub fn reads_decimals(&self) -> bool {
-        fn has_decimal(data_type: &DataType) -> bool {
-            let parts = parts(data_type);
-            data_type.is_decimal() || parts.iter().any(|it| has_decimal(it.data_type()))
+    /// Gives each script the source that runs for it.
+    pub fn with_sources(mut self) -> Result<Self, Diagnostic> {
+        let outputs = self.columns.iter().map(|it| &it.output_type);
+        let has_exact_numbers =
+            leaves(self.read_types().chain(outputs)).any(|it| it.is_integer() || it.is_decimal());
+        let is_checked = has_exact_numbers && self.kettle.is_none();
+        let body = |code: &Code| match is_checked {
+            true => arithmetic::checked(code),
+            false => Ok(code.text.clone()),
+        };
+        self.each_row.source = match &self.kettle {
+            Some(kettle) => kettle.function_for_row(&self.each_row)?,
+            None => sandbox::function_source(&body(&self.each_row)?),
+        };
+        if let Some(setup) = &mut self.setup {
+            setup.source = body(setup)?;
         }
-        let columns = self.columns.iter().filter_map(|it| it.input_type.as_ref());
-        let params = self.params.iter().map(|(_, value)| value.data_type());
-        columns.chain(params).any(has_decimal)
+        if let Some(finish) = &mut self.finish {
+            finish.source = match self.kettle {
+                Some(_) => kettle::function_for_end(finish)?,
+                None => sandbox::function_source(&body(finish)?),
+            };
+        }
+        Ok(self)
     }
+
+    /// The types of the columns and the parameters that the script sees.
+    fn read_types(&self) -> impl Iterator<Item = &DataType> {
+        let columns = self.columns.iter().filter_map(|it| it.input_type.as_ref());
+        columns.chain(self.params.iter().map(|(_, value)| value.data_type()))
+    }
+
+    /// Whether the script sees a decimal as one. Kettle makes a double of it.
+    pub fn reads_decimals(&self) -> bool {
+        self.kettle.is_none() && leaves(self.read_types()).any(|it| it.is_decimal())
+    }
+
+    /// The decimal places that every step of the script's arithmetic must keep.
+    pub fn kept_places(&self) -> i8 {
+        let scales = leaves(self.read_types()).filter_map(|it| match it {
+            DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(scale),
+            _ => None,
+        });
+        scales.max().unwrap_or(0).clamp(0, MOST_KEPT_PLACES)
+    }
+}
+
+/// These `types`, and the types inside them at any depth.
+fn leaves<'a>(types: impl Iterator<Item = &'a DataType>) -> impl Iterator<Item = DataType> {
+    let mut pending: Vec<DataType> = types.cloned().collect();
+    std::iter::from_fn(move || {
+        let next = pending.pop()?;
+        pending.extend(parts(&next).iter().map(|it| it.data_type().clone()));
+        Some(next)
+    })
 }

@@ -77,6 +77,7 @@ pub(crate) fn install<'js>(ctx: &Ctx<'js>, program: &Program) -> rquickjs::Resul
     host.set("columns", columns.clone())?;
     host.set("keepsState", program.keeps_state)?;
     host.set("readsDecimals", program.reads_decimals())?;
+    host.set("keptPlaces", program.kept_places())?;
     let no_column = move |name: String, is_assigned: bool| {
         message_and_help(unknown_column(
             &name,
@@ -98,12 +99,16 @@ pub(crate) fn install<'js>(ctx: &Ctx<'js>, program: &Program) -> rquickjs::Resul
     )?;
     for source in [
         include_str!("javascript/decimals.js"),
+        include_str!("javascript/arithmetic.js"),
         include_str!("javascript/dates.js"),
         include_str!("javascript/values.js"),
         include_str!("javascript/rows.js"),
         include_str!("javascript/globals.js"),
     ] {
         evaluate::<Function<'js>>(ctx, "built-in", source, true)?.call::<_, ()>((host.clone(),))?;
+    }
+    if let Some(kettle) = &program.kettle {
+        crate::kettle::install(ctx, &host, program, kettle)?;
     }
     Ok(host)
 }

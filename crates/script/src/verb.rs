@@ -1,6 +1,5 @@
 //! The verb `script`: its options, and the nodes that it adds.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +21,7 @@ use serde::de::IgnoredAny;
 use crate::code::Code;
 use crate::failure::unknown_column;
 use crate::idle::refuse_uncalled;
+use crate::kettle::Kettle;
 use crate::names::{check_syntax, first_in_code, free_names, lasting_name};
 use crate::operator::RunScript;
 use crate::program::{Column, Program};
@@ -57,6 +57,21 @@ pub(crate) struct Script {
     timeout: Option<Spanned<Length>>,
     /// The most memory that each copy of the script may hold. Default: 256MB.
     memory: Option<Spanned<Size>>,
+    /// For a script that was written for the JavaScript step of Kettle or Hop.
+    dialect: Option<Dialect>,
+    /// With `dialect`: for each of the `columns` whose variable has another name, that name.
+    #[serde(default)]
+    variables: Map<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "ScriptDialect")]
+enum Dialect {
+    /// The columns are variables, and Kettle's functions are there.
+    Kettle,
+    /// The same in the step's compatibility mode, where a column has methods such as `getString`.
+    KettleCompatible,
 }
 
 /// What a row on which the script fails does.
@@ -99,12 +114,23 @@ impl Script {
         let read = |key: &'static str| {
             let node = step.step.value.get(key).unwrap_or(&step.step.value);
             let code = Code::read(key, node, &step.document.files)?;
-            check_syntax(ctx, &code, false).map(|()| code)
+            // Such a script may well declare a `row` of its own.
+            match self.dialect {
+                Some(_) => Ok(code),
+                None => check_syntax(ctx, &code, false).map(|()| code),
+            }
         };
         let each_row = read("javascript")?;
-        refuse_uncalled(ctx, &each_row)?;
         let setup = self.setup.map(|_| read("setup")).transpose()?;
         let finish = self.finish.map(|_| read("finish")).transpose()?;
+
+        if let Some(dialect) = self.dialect {
+            return self.compile_for_kettle(step, input, dialect, each_row, [setup, finish]);
+        }
+        if let Some((name, _)) = self.variables.first() {
+            return Err(name.error("`variables` needs a `dialect`"));
+        }
+        refuse_uncalled(ctx, &each_row)?;
 
         let mut free = free_names(ctx, &each_row)?;
         let state = match (&setup, &finish) {
@@ -135,12 +161,14 @@ impl Script {
             self.warn_of_unset(step, &columns);
         }
         warn_of_substitution(step, &each_row);
-        Ok(Program {
+        let uses_params = free.contains("params") || free.contains("globalThis");
+        Program {
             each_row,
             setup,
             finish,
+            kettle: None,
             columns,
-            params: parameters(step, &free)?,
+            params: parameters(step, uses_params)?,
             secrets: step.document.secrets(),
             keeps_state: state.is_some(),
             uses_emit,
@@ -148,7 +176,70 @@ impl Script {
             rejects: self.on_error == OnError::Reject,
             timeout: self.timeout()?,
             memory: self.memory()?,
-        })
+        }
+        .with_sources()
+    }
+
+    /// As in Kettle, the script sees the columns whose names stand anywhere in its text.
+    fn compile_for_kettle(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+        dialect: Dialect,
+        each_row: Code,
+        [setup, finish]: [Option<Code>; 2],
+    ) -> Result<Program, Diagnostic> {
+        step.refuse_copies(
+            "the variables of a script for Kettle last from row to row",
+            "remove `copies`",
+        )?;
+        let declared = || self.columns.iter().map(|(name, _)| name.as_str());
+        for (column, _) in self.variables.iter() {
+            resolve(column, declared()).map_err(|error| error.at(column.span))?;
+        }
+        let outputs = declared().map(|name| {
+            let renamed = self
+                .variables
+                .iter()
+                .find(|(column, _)| column.value == name);
+            let column = resolve(name, input.visible_names()).unwrap_or(name);
+            let variable = renamed.map_or(name, |(_, variable)| variable);
+            (column.to_owned(), variable.to_owned())
+        });
+        let kettle = Kettle {
+            has_value_objects: dialect == Dialect::KettleCompatible,
+            outputs: outputs.collect(),
+        };
+        let scripts = || [&each_row].into_iter().chain(&setup).chain(&finish);
+        let has_word = |word: &str| scripts().any(|code| !code.lines_with(word).is_empty());
+        let may_make_rows = has_word("putRow");
+        let sees_all = may_make_rows
+            || ["row", "rowMeta", "getInputRowMeta"]
+                .into_iter()
+                .any(has_word);
+        let mut columns = self.all_columns(input, &each_row, &Usage::of(&each_row))?;
+        columns.retain_mut(|column| {
+            let is_output = kettle.outputs.iter().any(|(name, _)| *name == column.name);
+            column.may_change = is_output || may_make_rows || kettle.has_value_objects;
+            is_output || sees_all || each_row.text.contains(&column.name)
+        });
+        let uses_params = has_word("getVariable") || has_word("getEnvironmentVar");
+        Program {
+            each_row,
+            setup,
+            finish,
+            kettle: Some(kettle),
+            columns,
+            params: parameters(step, uses_params)?,
+            secrets: step.document.secrets(),
+            keeps_state: true,
+            uses_emit: false,
+            may_make_rows,
+            rejects: self.on_error == OnError::Reject,
+            timeout: self.timeout()?,
+            memory: self.memory()?,
+        }
+        .with_sources()
     }
 
     /// The input's columns and then the new ones, as if the script could change each.
@@ -281,12 +372,12 @@ fn warn_of_substitution(step: &mut StepPlanner<'_, '_>, code: &Code) {
     }
 }
 
-/// The value of each parameter, if `params` is among the scripts' `free` names.
+/// The value of each parameter, if the scripts use any.
 fn parameters(
     step: &StepPlanner<'_, '_>,
-    free: &BTreeSet<String>,
+    are_used: bool,
 ) -> Result<Vec<(String, ArrayRef)>, Diagnostic> {
-    if !free.contains("params") && !free.contains("globalThis") {
+    if !are_used {
         return Ok(Vec::new());
     }
     let values = step.names().params.iter().map(|(name, parameter)| {
