@@ -31,6 +31,10 @@ pub struct Pipeline {
     pub(crate) differences: Vec<Diagnostic>,
     /// What its steps are called in the translation.
     pub(crate) step_names: BTreeMap<String, String>,
+    /// The given parameters on which its translation depends.
+    pub(crate) variables: BTreeMap<String, String>,
+    /// The step of such a file that is to be shown, whose stage then stands for the file.
+    pub(crate) previewed: Option<String>,
     pub(crate) registry: Registry,
     pub(crate) layers: Layers,
     /// Whether the files that it needs have been read.
@@ -121,6 +125,8 @@ impl Pipeline {
             foreign: None,
             differences: Vec::new(),
             step_names: BTreeMap::new(),
+            variables: BTreeMap::new(),
+            previewed: None,
             registry: Registry::default(),
             layers: Layers::default(),
             is_resolved: false,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anabranch_core::Monitor;
 use anabranch_driver::{Failure, Job};
-use anabranch_kettle::Options;
-use anabranch_pipeline::{Diagnostic, Document, Includes, Parameters, is_workflow};
+use anabranch_kettle::{Options, Purpose};
+use anabranch_pipeline::{Diagnostic, Document, Includes, Parameters, is_workflow, parameter_name};
 use anabranch_workflow::Workflow;
 
 use crate::identity::{end_of, sent_requests, start_of};
@@ -31,6 +31,9 @@ impl Pipeline {
         includes.test = given.test;
         includes.is_task = given.is_task;
         self.blueprint.includes = includes;
+        if is_translation {
+            self.keep_declared_parameters();
+        }
         let mut document = self.document();
         while self.blueprint.includes.add_blocks(
             &self.blueprint.folder,
@@ -65,21 +68,26 @@ impl Pipeline {
         let Some(path) = self.foreign.take() else {
             return Ok(());
         };
-        let mut variables = std::mem::take(&mut self.blueprint.params);
-        for value in variables
-            .values_mut()
-            .filter(|_| self.blueprint.includes.is_task)
-        {
+        let is_task = self.blueprint.includes.is_task;
+        let given = std::mem::take(&mut self.blueprint.params);
+        let mut variables = given.clone();
+        for value in variables.values_mut().filter(|_| is_task) {
             *value = Parameters::default()
                 .filled(value)
                 .map_err(Error::invalid_because)?;
         }
+        let purpose = match self.previewed.clone() {
+            Some(step) => Purpose::Preview(step),
+            None if is_task => Purpose::Task,
+            None => Purpose::Run,
+        };
         let options = Options {
             variables,
+            purpose,
             ..Options::default()
         };
         let import = anabranch_kettle::import(&path, &options);
-        let Some(text) = import.pipeline else {
+        let Some(text) = import.text else {
             return Err(Error::blocked(&path, &import));
         };
         self.differences = import
@@ -89,7 +97,21 @@ impl Pipeline {
             .collect();
         self.blueprint.text = text;
         self.step_names = import.steps;
+        self.variables = given;
+        self.variables.retain(|name, _| import.used.contains(name));
+        for name in import.withheld {
+            let value = self.variables.get(&name).cloned().unwrap_or_default();
+            self.blueprint.params.insert(parameter_name(&name), value);
+        }
         Ok(())
+    }
+
+    /// Drops the given parameters that it does not declare.
+    pub(crate) fn keep_declared_parameters(&mut self) {
+        let declared = self.blueprint.invocation(None).open(&mut Vec::new()).params;
+        self.blueprint
+            .params
+            .retain(|name, _| declared.get(name).is_ok());
     }
 
     /// Fixes the run's start for all later attempts.

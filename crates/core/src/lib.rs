@@ -14,6 +14,7 @@ pub mod batches;
 pub mod columns;
 pub mod condition;
 pub mod error;
+pub mod exports;
 pub mod hashing;
 mod library_errors;
 mod logging;

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{BoxError, Error, Result};
+use crate::exports::Export;
 
 type Fence = dyn Fn() -> Result<(), BoxError> + Send + Sync;
 
-/// Keeps the record of which runs have landed, outside their targets. Both calls are made under the
+/// Keeps the record of which runs have landed, outside their targets. The calls are made under the
 /// targets' locks.
 pub trait Receipts: Send + Sync {
     /// All of a run's commit has landed: this job's, or one of a dead run's that this job has finished.
@@ -21,6 +22,12 @@ pub trait Receipts: Send + Sync {
 
     /// Whether this job's run has landed.
     fn has_landed(&self) -> Result<bool>;
+
+    /// What this job hands to its workflow. The call comes before the commit, so that a run which has
+    /// landed always has its values.
+    fn keep(&self, _exports: Vec<Export>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Lets other threads watch a job and stop it.
@@ -60,6 +67,12 @@ impl Monitor {
         self.receipts
             .as_ref()
             .map_or(Ok(()), |receipts| receipts.note(run_id))
+    }
+
+    pub fn hand_over(&self, exports: Vec<Export>) -> Result<()> {
+        self.receipts
+            .as_ref()
+            .map_or(Ok(()), |receipts| receipts.keep(exports))
     }
 
     /// Whether a receipt says that this job's run has landed.

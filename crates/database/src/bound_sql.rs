@@ -211,6 +211,15 @@ impl BoundSql {
         })
     }
 
+    /// SQL that is sent as it is.
+    pub fn unbound(sql: String) -> Self {
+        Self {
+            parts: Vec::new(),
+            end: sql,
+            arguments: Vec::new(),
+        }
+    }
+
     /// The columns that it binds, each once.
     pub fn columns(&self) -> Vec<String> {
         let bound = self.parts.iter().filter_map(|(_, bound)| match bound {

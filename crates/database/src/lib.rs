@@ -23,11 +23,13 @@ mod listing;
 mod login;
 mod mysql;
 mod odbc;
+mod opening;
 mod postgres;
 mod query;
 mod read;
 mod script;
 mod select;
+mod splicing;
 mod sqlite;
 mod statements;
 mod table_name;
@@ -41,6 +43,7 @@ pub use listing::{ListedTable, tables};
 pub use odbc::leave_drivers;
 pub use postgres::postgres_opener;
 pub use script::Script;
+pub use statements::Sending;
 
 /// Lets `read` and `write` take a `database`, and adds `query`.
 pub fn register(registry: Registry) -> Registry {

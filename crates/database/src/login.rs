@@ -28,6 +28,11 @@ pub(crate) trait Login: Send + Sync {
 
     fn user(&self) -> Option<&str>;
 
+    /// What its URL has each connection run first.
+    fn opening_statements(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
     /// For a login that the environment may have had a part in, a URL that makes it on any machine. It
     /// holds the password.
     fn complete_url(&self) -> Option<&str> {

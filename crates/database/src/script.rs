@@ -17,7 +17,7 @@ use crate::bound_sql::BoundSql;
 use crate::connection::{Connection, atomically};
 use crate::drivers;
 use crate::login::Login;
-use crate::statements::{self, UserStatement};
+use crate::statements::{self, Sending, UserStatement};
 use crate::table_name::TableName;
 use crate::target::{Kind, State};
 
@@ -47,16 +47,17 @@ impl Script {
         folder: &Path,
         texts: &[Spanned<Sql>],
         parameters: &Parameters,
-        wants_transaction: bool,
+        sending: Sending,
     ) -> Result<Self, Diagnostic> {
         let login = drivers::parse(url, folder).map_err(|error| error.at(url.span))?;
         let entry = |statement: UserStatement| Entry {
-            is_in_transaction: wants_transaction && !login.stands_alone(&statement.words),
+            is_in_transaction: sending == Sending::InTransaction
+                && !login.stands_alone(&statement.words),
             words: statement.words.join(" "),
             sql: statement.sql,
             span: statement.span,
         };
-        let statements = statements::parse(&*login, texts, parameters.into())?;
+        let statements = statements::parse(&*login, texts, parameters.into(), sending)?;
         let statements: Vec<_> = statements.into_iter().map(entry).collect();
         if statements.is_empty() {
             return Err(Diagnostic::new("give at least one statement"));

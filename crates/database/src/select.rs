@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use crate::bound_sql::{Bindable, BoundSql, keyword, tokens_of};
 use crate::dialect::{Dialect, Statement};
+use crate::splicing::splice;
 
 /// `OFFSET` may be a column's name. Where it is not, it comes with one of these.
 const LIMITS: [Keyword; 4] = [Keyword::LIMIT, Keyword::FETCH, Keyword::ROW, Keyword::ROWS];
@@ -30,6 +31,7 @@ impl Query {
         grammar: &dyn Grammar,
         bindable: Bindable<'_>,
     ) -> Result<Self, Diagnostic> {
+        let sql = &splice(sql, grammar, bindable.parameters)?;
         let mut tokens = tokens_of(sql, grammar)?;
         tokens.pop_if(|last| last.token == Token::SemiColon);
         let is_query = tokens.first().is_some_and(|first| {

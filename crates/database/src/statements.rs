@@ -10,6 +10,7 @@ use crate::batches::Batches;
 use crate::bound_sql::{Bindable, BoundSql, keyword, spliced, tokens_of};
 use crate::connection::Connection;
 use crate::login::Login;
+use crate::splicing::splice;
 
 const TRANSACTION_WORDS: [&str; 5] = ["ABORT", "BEGIN", "COMMIT", "END", "START"];
 /// The body of one of these may have statements of its own.
@@ -27,23 +28,47 @@ pub(crate) struct UserStatement {
     pub words: Vec<String>,
 }
 
+/// How a user's statements are sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sending {
+    /// Together, in one transaction.
+    InTransaction,
+    /// Each commits on its own.
+    OneByOne,
+    /// Each text is one block of the database's own language, such as `begin ... end;`.
+    AsBlocks,
+}
+
 /// Each of `texts` has one statement or several.
 pub(crate) fn parse(
     login: &dyn Login,
     texts: &[Spanned<Sql>],
     bindable: Bindable<'_>,
+    sending: Sending,
 ) -> Result<Vec<UserStatement>, Diagnostic> {
     let mut statements = Vec::new();
     for text in texts {
         let placed = |error: Diagnostic| error.at(text.span);
-        let tokens = tokens_of(&text.0, &*login.grammar()).map_err(placed)?;
+        let sql = splice(&text.0, &*login.grammar(), bindable.parameters).map_err(placed)?;
+        if sending == Sending::AsBlocks {
+            statements.push(UserStatement {
+                words: sql.split_whitespace().map(str::to_uppercase).collect(),
+                sql: BoundSql::unbound(sql),
+                span: text.span,
+            });
+            continue;
+        }
+        let tokens = tokens_of(&sql, &*login.grammar()).map_err(placed)?;
         for tokens in split(&tokens) {
             let words = tokens
                 .iter()
                 .map(|it| it.to_string().to_uppercase())
                 .collect_vec();
+            if sending == Sending::OneByOne && words == ["COMMIT"] {
+                continue;
+            }
             check(tokens, &words, bindable.parameters).map_err(placed)?;
-            let sql = BoundSql::new(&text.0, tokens[0].span.start, tokens, bindable);
+            let sql = BoundSql::new(&sql, tokens[0].span.start, tokens, bindable);
             statements.push(UserStatement {
                 sql: sql.map_err(placed)?,
                 span: text.span,
@@ -60,18 +85,20 @@ pub(crate) fn parse_for_load(
     texts: &[Spanned<Sql>],
     bindable: Bindable<'_>,
 ) -> Result<Vec<BoundSql>, Diagnostic> {
-    let checked = parse(login, texts, bindable)?.into_iter().map(|statement| {
-        if !login.stands_alone(&statement.words) {
-            return Ok(statement.sql);
-        }
-        let refusal = Diagnostic::new(format!(
-            "this database cannot run this `{}` inside the load's transaction",
-            statement.words[0]
-        ));
-        Err(refusal
-            .at(statement.span)
-            .help("run it in a workflow, as a `sql` task of its own"))
-    });
+    let checked = parse(login, texts, bindable, Sending::InTransaction)?
+        .into_iter()
+        .map(|statement| {
+            if !login.stands_alone(&statement.words) {
+                return Ok(statement.sql);
+            }
+            let refusal = Diagnostic::new(format!(
+                "this database cannot run this `{}` inside the load's transaction",
+                statement.words[0]
+            ));
+            Err(refusal
+                .at(statement.span)
+                .help("run it in a workflow, as a `sql` task of its own"))
+        });
     checked.collect()
 }
 

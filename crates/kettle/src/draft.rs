@@ -1,16 +1,16 @@
-//! The pipeline so far, and what there is to say about it.
+//! The translation so far, and what there is to say about it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anabranch_pipeline::{Diagnostic, quote};
+use anabranch_pipeline::{Diagnostic, parameter_name};
 use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::transformation::Transformation;
-use crate::yaml;
+/// The verb of a node that stands for one of a block's inputs.
+pub(crate) const INPUT: &str = "";
 
 /// Rows that a step of the pipeline gives.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Output {
     pub node: usize,
     pub name: Option<String>,
@@ -26,44 +26,77 @@ pub(crate) struct Node {
     pub copies: Option<i64>,
     pub description: Option<String>,
     pub comments: Vec<String>,
+    /// The pipeline that it belongs to, of those that run one after the other.
+    pub stage: usize,
+}
+
+/// One task of the workflow.
+pub(crate) struct Task {
+    pub name: String,
+    pub keys: Value,
+    pub comments: Vec<String>,
+    /// In a transformation's small workflow, the first stage that runs after it.
+    pub before_stage: usize,
 }
 
 pub(crate) struct Parameter {
     /// The variable that it stands for.
     pub variable: String,
-    /// As the pipeline has it. `None` if a run must give a value.
-    pub default: Option<String>,
+    pub default: Fallback,
     pub description: Option<String>,
+}
+
+/// What a parameter is where a run gives it no value.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Fallback {
+    /// A text, as the file has it.
+    Text(String),
+    Null,
+    /// Nothing, so the run is refused.
+    Required,
 }
 
 #[derive(Default)]
 pub(crate) struct Draft {
+    /// Whether it is that of a job, which has only tasks.
+    pub is_workflow: bool,
     pub nodes: Vec<Node>,
+    pub tasks: Vec<Task>,
     pub parameters: IndexMap<String, Parameter>,
     /// The variables whose values have gone into the pipeline as they are now.
     pub fixed_variables: HashSet<String>,
     pub partition_schemas: IndexMap<String, Value>,
     /// The counters that sequences use.
     pub counters: HashSet<String>,
+    /// For rows that a later stage reads, the file that takes them there.
+    pub carried: HashMap<Output, String>,
+    /// The lazily converted fields whose original texts are written, each after the name of its source.
+    pub wanted_originals: HashSet<(String, String)>,
+    /// The names and the texts of the files that belong beside this one.
+    pub companions: Vec<(String, String)>,
     pub blockers: Vec<Diagnostic>,
     pub blocking_types: BTreeSet<String>,
     pub differences: Vec<Diagnostic>,
     /// The steps that have been translated, with those of sub-transformations.
     pub translated: usize,
-    names: HashSet<String>,
+    pub names: HashSet<String>,
 }
 
 impl Draft {
-    pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+    /// Whether it depends on the variable or the parameter of this `name`.
+    pub fn knows_variable(&self, name: &str) -> bool {
+        let declared = self.parameters.values().map(|it| &it.variable);
+        let mut all = declared.chain(&self.fixed_variables);
+        all.any(|variable| variable == name || parameter_name(variable) == name)
     }
 
-    pub fn knows_variable(&self, name: &str) -> bool {
-        self.fixed_variables.contains(name)
-            || self
-                .parameters
-                .values()
-                .any(|parameter| parameter.variable == name)
+    /// Whether it takes more than one pipeline.
+    pub fn has_stages(&self) -> bool {
+        !self.tasks.is_empty() || self.nodes.iter().any(|node| node.stage > 0)
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.nodes.iter().any(|node| node.verb == INPUT)
     }
 
     /// A name for a step that is as near to `wanted` as can be, and that no other step will get.
@@ -91,82 +124,5 @@ impl Draft {
             .name
             .as_ref()
             .map_or_else(|| step.clone(), |name| format!("{step}.{name}"))
-    }
-
-    pub fn render(&self, file: &Transformation) -> String {
-        let mut out = String::new();
-        for note in file.notes() {
-            yaml::comment(note, 0, &mut out);
-            out.push('\n');
-        }
-        for (key, text) in [
-            ("name", Some(file.name())),
-            ("description", file.description()),
-        ] {
-            text.iter()
-                .for_each(|text| yaml::entry(key, &quote::literal(text).into(), 0, true, &mut out));
-        }
-        out.extend((!self.parameters.is_empty()).then_some("params:\n"));
-        for (
-            name,
-            Parameter {
-                default,
-                description,
-                ..
-            },
-        ) in &self.parameters
-        {
-            description
-                .iter()
-                .for_each(|text| yaml::comment(text, 2, &mut out));
-            // In quotes, a default is text, as every variable is.
-            let value = default.as_deref().map_or_else(
-                || "{required: true}".to_owned(),
-                |text| quote::json(&text.into()),
-            );
-            out.push_str(&format!("  {name}: {value}\n"));
-        }
-        if !self.partition_schemas.is_empty() {
-            let schemas = self.partition_schemas.clone().into_iter().collect();
-            yaml::entry(
-                "partition_schemas",
-                &Value::Object(schemas),
-                0,
-                true,
-                &mut out,
-            );
-        }
-        out.push_str("steps:\n");
-        for (index, node) in self.nodes.iter().enumerate() {
-            out.extend((index > 0).then_some('\n'));
-            node.comments
-                .iter()
-                .for_each(|text| yaml::comment(text, 2, &mut out));
-            yaml::entry(&node.name, &self.keys(index, node), 2, true, &mut out);
-        }
-        out
-    }
-
-    fn keys(&self, index: usize, node: &Node) -> Value {
-        let mut keys = json!({});
-        node.description
-            .iter()
-            .for_each(|text| keys["description"] = quote::literal(text).into());
-        match &node.from[..] {
-            [] => {}
-            [Output { node, name: None }] if node + 1 == index => {}
-            [only] => keys["from"] = self.reference(only).into(),
-            several => {
-                keys["from"] = several
-                    .iter()
-                    .map(|output| self.reference(output))
-                    .collect()
-            }
-        }
-        node.copies
-            .iter()
-            .for_each(|copies| keys["copies"] = (*copies).into());
-        keys[node.verb] = node.value.clone();
-        keys
     }
 }

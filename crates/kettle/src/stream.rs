@@ -15,6 +15,16 @@ pub(crate) struct Stream {
     pub fields: IndexMap<String, Value>,
     /// Whether there may be more fields, as after `select *`.
     pub is_open: bool,
+    /// Whether the fields of an open stream are all that its source declares.
+    pub lists_its_fields: bool,
+    /// The `rows` node of an open stream that is to list each field which a step asks for.
+    pub listed_by: Option<usize>,
+    /// Whether Kettle would have more fields, which differ between the streams that it is made of.
+    pub is_cut: bool,
+    /// The columns that are no fields, and hold the original texts of lazily converted ones.
+    pub originals: Vec<String>,
+    /// Whether all rows have come over an error hop, so that most runs have none.
+    pub has_failed: bool,
     /// Whether there is exactly one row.
     pub is_one_row: bool,
     pub partitioning: Option<Partitioning>,

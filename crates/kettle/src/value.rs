@@ -1,8 +1,11 @@
 //! An expression with what Kettle would know of it, and Kettle's conversions between its types.
 
+use std::rc::Rc;
+
 use anabranch_masks::{NumberMask, TimeMask, parse_boolean};
 
 use crate::sql;
+use crate::step::lazy::Origin;
 use crate::xml::Tag;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,20 +48,24 @@ pub(crate) struct Value {
     pub sort_rank: Option<usize>,
     /// What stands for it in a database's query, if it is the same in every row.
     pub in_query: Option<String>,
+    /// Set while a lazily converted field is as it was read.
+    pub lazy: Option<Rc<Origin>>,
+    /// Set if the rows have the name of each of these files, which are options of a `files`.
+    pub files: Option<Rc<Vec<serde_json::Value>>>,
 }
 
 impl Kind {
-    /// `None` for Kettle's `None`, and for a type that has no counterpart.
+    /// By its name or its number. `None` for Kettle's `None`, and for a type that has no counterpart.
     pub fn named(name: &str) -> Option<Self> {
         Some(match name.to_lowercase().as_str() {
-            "string" => Self::Text,
-            "integer" => Self::Integer,
-            "number" => Self::Number,
-            "bignumber" => Self::BigNumber,
-            "date" => Self::Date,
-            "timestamp" => Self::Timestamp,
-            "boolean" => Self::Boolean,
-            "binary" => Self::Binary,
+            "string" | "2" => Self::Text,
+            "integer" | "5" => Self::Integer,
+            "number" | "1" => Self::Number,
+            "bignumber" | "6" => Self::BigNumber,
+            "date" | "3" => Self::Date,
+            "timestamp" | "9" => Self::Timestamp,
+            "boolean" | "4" => Self::Boolean,
+            "binary" | "8" => Self::Binary,
             _ => return None,
         })
     }
@@ -202,6 +209,13 @@ impl Format {
         })
     }
 
+    /// Whether it spells each number as the `other` does.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.mask == other.mask
+            && self.symbols() == other.symbols()
+            && (self.mask.is_empty() || self.group == other.group)
+    }
+
     /// As the `as_` functions take them.
     pub fn symbols(&self) -> String {
         let decimal = self
@@ -279,6 +293,8 @@ impl Value {
             sql: sql.into(),
             sort_rank: None,
             in_query: None,
+            lazy: None,
+            files: None,
             ..self.clone()
         }
     }

@@ -1,15 +1,19 @@
 //! Kettle's variables, which become the pipeline's parameters.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anabranch_pipeline::quote;
+use anabranch_pipeline::{parameter_name, quote};
 use itertools::Itertools;
 
-use crate::draft::{Draft, Parameter};
+use crate::document::Document;
+use crate::draft::{Draft, Fallback, Parameter};
+use crate::project::Project;
 use crate::secret::is_secret;
 use crate::sql;
-use crate::transformation::Transformation;
+use crate::step::stages::CARRIED_ROWS;
+use crate::unit_test::UnitTest;
+use crate::{Options, Purpose};
 
 /// How deep the values of variables may name others, and how many bytes they may add to one text.
 /// Past that, a variable has no value.
@@ -19,7 +23,8 @@ const MAX_BYTES: usize = 1 << 20;
 const VARIABLE_BYTES: usize = 100;
 const PROJECT_HOME: &str = "PROJECT_HOME";
 const TEMPORARY: &str = "java.io.tmpdir";
-const RESERVED: [&str; 5] = ["env", "partition", "run_id", "run_start", "run_end"];
+/// The parameter that holds the rows of a job's last result.
+pub(crate) const RESULT_ROWS: &str = "result_rows";
 
 /// A text whose variables have been looked up.
 #[derive(Clone, Default)]
@@ -38,7 +43,10 @@ pub(crate) enum Part {
 
 /// What the variables of one file stand for.
 pub(crate) struct Scope<'a> {
-    file: &'a Transformation,
+    file: &'a Document,
+    pub options: &'a Options<'a>,
+    /// The unit test as which the file runs.
+    pub test: Option<&'a UnitTest>,
     /// The values that the user gave, and the defaults of the file's parameters.
     values: HashMap<String, String>,
     /// In a sub-transformation, the values that its caller passes, and the caller's own scope.
@@ -49,68 +57,126 @@ pub(crate) fn is_built_in(name: &str) -> bool {
     [PROJECT_HOME, TEMPORARY].contains(&name)
 }
 
-/// A name that a parameter or an environment variable can have.
-pub(crate) fn identifier(name: &str) -> String {
-    let plain: String = name
-        .chars()
-        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
-        .collect();
-    let is_free =
-        plain.starts_with(|c: char| c.is_ascii_alphabetic()) && !RESERVED.contains(&plain.as_str());
-    if is_free { plain } else { format!("v_{plain}") }
-}
-
-fn declared(file: &Transformation) -> impl Iterator<Item = (&str, &str, Option<&str>)> {
-    let parameters = file.xml().all("info/parameters/parameter").into_iter();
-    parameters.filter_map(|it| {
-        Some((
-            it.text("name")?,
-            it.text("default_value").unwrap_or_default(),
-            it.text("description"),
-        ))
-    })
+/// Whether the user knows the variable, and it is none that a product or a translation makes.
+pub(crate) fn is_of_user(name: &str) -> bool {
+    !is_built_in(name)
+        && !name.starts_with("Internal.")
+        && !name.contains(' ')
+        && ![RESULT_ROWS, CARRIED_ROWS].contains(&name)
 }
 
 impl<'a> Scope<'a> {
     /// Also gives the draft each parameter that the file declares.
     pub fn of_file(
-        file: &'a Transformation,
-        given: &BTreeMap<String, String>,
+        file: &'a Document,
+        options: &'a Options<'a>,
+        test: Option<&'a UnitTest>,
         draft: &mut Draft,
     ) -> Self {
-        let mut values = file.surroundings.variables.clone();
-        values
-            .extend(declared(file).map(|(name, default, _)| (name.to_owned(), default.to_owned())));
-        values.extend(given.clone());
+        let outside = file.surroundings.variables.clone();
+        let defaults = file
+            .parameters()
+            .map(|(name, default, _)| (name.to_owned(), default.to_owned()));
+        // A job hands on all of its variables, with those of the properties file.
+        let mut values: HashMap<_, _> = match options.purpose {
+            Purpose::Task => defaults.chain(outside).collect(),
+            _ => outside.into_iter().chain(defaults).collect(),
+        };
+        // A workflow knows a variable by the name of its parameter.
+        values.retain(|name, _| !options.variables.contains_key(&parameter_name(name)));
+        values.extend(options.variables.clone());
+        values.extend(test.into_iter().flat_map(UnitTest::variables));
         let scope = Self {
             file,
+            options,
+            test,
             values,
             caller: None,
         };
-        for (name, _, description) in declared(file).filter(|(name, ..)| !is_secret(name)) {
-            if let [Part::Variable(name, value)] = &scope.resolve(&format!("${{{name}}}")).0[..] {
-                let parameter = declare(name, value.as_ref(), true, draft);
-                draft.parameters[&parameter].description = description.map(str::to_owned);
-            }
+        for (name, _, description) in file.parameters().filter(|(name, ..)| !is_secret(name)) {
+            let parameter = scope.declare(name, draft);
+            draft.parameters[&parameter].description = description.map(str::to_owned);
+        }
+        // The files that it runs may need any of them.
+        if file.is_job() && scope.project().is_none() {
+            options
+                .variables
+                .keys()
+                .for_each(|name| drop(scope.declare(name, draft)));
         }
         scope
+    }
+
+    /// The parameter for the variable `name`, which is null if that has no value.
+    pub fn declare(&self, name: &str, draft: &mut Draft) -> String {
+        let value = match &self.resolve(&format!("${{{name}}}")).0[..] {
+            _ if name == RESULT_ROWS => None,
+            [Part::Variable(own, value)] if own == name => value.clone(),
+            parts => Some(Template(parts.to_vec())),
+        };
+        declare(name, value.as_ref(), Need::Optional, draft)
+    }
+
+    pub fn project(&self) -> Option<&'a Project> {
+        match self.options.purpose {
+            Purpose::Project(project) => Some(project),
+            _ => None,
+        }
+    }
+
+    /// The folder of the file that is imported, which may call this one.
+    pub fn main_folder(&self) -> &Path {
+        match &self.caller {
+            Some((_, caller)) => caller.main_folder(),
+            None => self.file.folder(),
+        }
+    }
+
+    /// Whether the translation is run at once, and not kept.
+    pub fn runs_now(&self) -> bool {
+        matches!(
+            self.options.purpose,
+            Purpose::Run | Purpose::Task | Purpose::Preview(_)
+        )
+    }
+
+    /// Whether a run may give the variable `name` a value that the environment does not have.
+    pub fn may_be_given(&self, name: &str) -> bool {
+        match self.options.purpose {
+            Purpose::Project(project) => project.may_change(name),
+            Purpose::Task => {
+                self.file.is_job() || self.options.variables.contains_key(&parameter_name(name))
+            }
+            _ => self.file.is_job(),
+        }
+    }
+
+    fn value_of(&self, name: &str) -> Option<&String> {
+        let given = || self.options.variables.get(&parameter_name(name));
+        self.values
+            .get(name)
+            .or_else(given)
+            .filter(|_| self.caller.is_none())
     }
 
     /// The scope of a sub-transformation. What it is not `passed` is the caller's if it `inherits`,
     /// and else its default.
     pub fn of_callee(
         &'a self,
-        file: &'a Transformation,
+        file: &'a Document,
         mut passed: HashMap<String, Template>,
         inherits: bool,
     ) -> Self {
         let mut scope = Self {
             file,
+            options: self.options,
+            test: None,
             values: HashMap::new(),
             caller: Some((passed.clone(), self)),
         };
-        for (name, default, _) in
-            declared(file).filter(|(name, ..)| !(inherits && self.defines(name)))
+        for (name, default, _) in file
+            .parameters()
+            .filter(|(name, ..)| !(inherits && self.defines(name)))
         {
             passed
                 .entry(name.to_owned())
@@ -124,7 +190,7 @@ impl<'a> Scope<'a> {
         let in_caller = |(passed, caller): &(HashMap<_, _>, &Self)| {
             passed.contains_key(name) || caller.defines(name)
         };
-        self.values.contains_key(name) || self.caller.as_ref().is_some_and(in_caller)
+        self.value_of(name).is_some() || self.caller.as_ref().is_some_and(in_caller)
     }
 
     /// The value of a setting that changes what steps do.
@@ -189,7 +255,7 @@ impl<'a> Scope<'a> {
             )
         };
         let text = |text: &str| vec![Part::Text(text.to_owned())];
-        *count += VARIABLE_BYTES + self.values.get(name).map_or(0, String::len);
+        *count += VARIABLE_BYTES + self.value_of(name).map_or(0, String::len);
         match name
             .strip_prefix("Internal.")
             .and_then(|name| name.split_once('.'))
@@ -197,12 +263,23 @@ impl<'a> Scope<'a> {
             Some(("Transformation" | "Pipeline" | "Entry" | "Job" | "Workflow", what))
                 if !self.defines(name) =>
             {
+                let is_of_caller =
+                    !file.is_job() && (name.contains(".Job.") || name.contains(".Workflow."));
                 match what {
+                    // A job in another folder gives its own.
+                    "Filename.Directory" | "Filename.Folder"
+                        if is_of_caller && !self.runs_now() =>
+                    {
+                        return vec![Part::Variable(
+                            name.to_owned(),
+                            Some(Template(vec![folder(0)])),
+                        )];
+                    }
                     "Filename.Directory" | "Filename.Folder" | "Current.Directory"
                     | "Current.Folder" => {
                         return vec![folder(0)];
                     }
-                    _ if name.contains(".Job.") || name.contains(".Workflow.") => {}
+                    _ if is_of_caller => {}
                     "Name" => return text(file.name()),
                     "Filename.Name" => {
                         return text(&file.path.file_name().unwrap_or_default().to_string_lossy());
@@ -225,43 +302,78 @@ impl<'a> Scope<'a> {
                 |value| value.0.clone(),
             );
         }
-        let value = match (self.values.get(name), name) {
+        let value = match (self.value_of(name), name) {
             _ if depth == MAX_DEPTH || *count > MAX_BYTES => None,
             (Some(value), _) => Some(self.expand(value, depth + 1, count)),
             (None, PROJECT_HOME) => Some(Template(vec![folder(
                 file.surroundings.project.as_ref().map_or(0, |it| it.1),
             )])),
             (None, TEMPORARY) => Some(Template(text("/tmp"))),
+            (None, "user.home") => {
+                std::env::home_dir().map(|home| Template(text(&home.to_string_lossy())))
+            }
+            (None, "HOP_UNIT_TESTS_FOLDER") if file.is_hop() => {
+                Some(self.expand("${PROJECT_HOME}", depth + 1, count))
+            }
+            (None, "HOP_DATASETS_FOLDER") if file.is_hop() => {
+                Some(self.expand("${PROJECT_HOME}/datasets", depth + 1, count))
+            }
             (None, _) => None,
         };
         vec![Part::Variable(name.to_owned(), value)]
     }
 }
 
-/// The parameter that stands for a variable. One with no value stays `${name}` in Kettle, which is
-/// of use only in a text that is shown, and anywhere else `is_needed`.
+/// What becomes of a variable that has no value.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// The run must give one.
+    Required,
+    /// It stays `${name}`, as in Kettle, which is of use only in a text that is shown.
+    Shown,
+    /// It is null.
+    Optional,
+}
+
+/// The parameter that stands for a variable. In a workflow, an earlier task may give it its value.
 pub(crate) fn declare(
     variable: &str,
     value: Option<&Template>,
-    is_needed: bool,
+    need: Need,
     draft: &mut Draft,
 ) -> String {
+    let need = if draft.is_workflow {
+        Need::Optional
+    } else {
+        need
+    };
+    let is_same = |known: &Parameter| {
+        known.variable == variable || known.variable == parameter_name(variable)
+    };
     if let Some((name, known)) = draft
         .parameters
         .iter_mut()
-        .find(|(_, known)| known.variable == variable)
+        .find(|(_, known)| is_same(known))
     {
-        known
-            .default
-            .take_if(|_| is_needed && value.is_none() && !is_secret(variable));
+        if need == Need::Required && value.is_none() && !is_secret(variable) {
+            known.default = Fallback::Required;
+        }
         return name.clone();
     }
-    let default = match value {
-        _ if is_secret(variable) => Some(format!("${{env.{}}}", identifier(variable))),
-        Some(value) => Some(value.in_yaml(draft)),
-        None => (!is_needed).then(|| quote::literal(&format!("${{{variable}}}"))),
+    let default = match (value, need) {
+        (_, Need::Optional) if is_secret(variable) => {
+            Fallback::Text(format!("${{env.{}?}}", parameter_name(variable)))
+        }
+        _ if is_secret(variable) => {
+            Fallback::Text(format!("${{env.{}}}", parameter_name(variable)))
+        }
+        (Some(value), _) if draft.is_workflow => Fallback::Text(value.anywhere().in_yaml(draft)),
+        (Some(value), _) => Fallback::Text(value.in_yaml(draft)),
+        (None, Need::Required) => Fallback::Required,
+        (None, Need::Shown) => Fallback::Text(quote::literal(&format!("${{{variable}}}"))),
+        (None, Need::Optional) => Fallback::Null,
     };
-    let mut names = (0..).map(|longer| identifier(variable) + &"_".repeat(longer));
+    let mut names = (0..).map(|longer| parameter_name(variable) + &"_".repeat(longer));
     let name = names
         .find(|name| !draft.parameters.contains_key(name))
         .unwrap_or_default();
@@ -355,7 +467,10 @@ impl Template {
         let part = |part: &Part| match part {
             Part::Text(text) => quote::literal(text),
             Part::Variable(name, value) => {
-                format!("${{{}}}", declare(name, value.as_ref(), true, draft))
+                format!(
+                    "${{{}}}",
+                    declare(name, value.as_ref(), Need::Required, draft)
+                )
             }
             Part::Folder(way, _) if way == Path::new("") => ".".to_owned(),
             Part::Folder(way, _) => quote::literal(way.to_string_lossy().trim_end_matches('/')),
@@ -364,12 +479,53 @@ impl Template {
         self.0.iter().map(part).collect()
     }
 
+    /// The same with whole paths for its folders, so that a file in another folder can use it.
+    pub fn anywhere(&self) -> Self {
+        let part = |part: &Part| match part {
+            Part::Folder(_, whole) => vec![Part::Text(whole.to_string_lossy().into_owned())],
+            Part::Variable(name, Some(value)) if name == PROJECT_HOME => value.anywhere().0,
+            other => vec![other.clone()],
+        };
+        Self(self.0.iter().flat_map(part).collect())
+    }
+
+    /// As a message, in which a variable with no value is left out.
+    pub fn in_message(&self, draft: &mut Draft) -> String {
+        let part = |part: &Part| match part {
+            Part::Variable(name, value) if value.is_none() || is_secret(name) => {
+                format!("${{{}?}}", declare(name, None, Need::Optional, draft))
+            }
+            other => Self(vec![other.clone()]).anywhere().in_yaml(draft),
+        };
+        self.0.iter().map(part).collect()
+    }
+
+    /// As a database's SQL, into which each variable's text is put.
+    pub fn in_statement(&self, draft: &mut Draft) -> String {
+        let part = |part: &Part| match part {
+            Part::Text(text) => text.replace("\r\n", "\n"),
+            Part::Variable(name, value) => {
+                format!(
+                    "${{{}:sql}}",
+                    declare(name, value.as_ref(), Need::Required, draft)
+                )
+            }
+            Part::Folder(_, whole) => whole.to_string_lossy().into_owned(),
+            Part::OfCopy(_) => String::new(),
+        };
+        self.0.iter().map(part).collect()
+    }
+
+    pub fn of_text(text: impl Into<String>) -> Self {
+        Self(vec![Part::Text(text.into())])
+    }
+
     /// As SQL that gives a text.
     pub fn in_sql(&self, draft: &mut Draft) -> String {
         let part = |part: &Part| match part {
             Part::Text(text) => sql::text(text),
             Part::Variable(name, value) => {
-                format!("${}", declare(name, value.as_ref(), false, draft))
+                format!("${}", declare(name, value.as_ref(), Need::Shown, draft))
             }
             Part::Folder(_, whole) => sql::text(&format!("file://{}", whole.display())),
             Part::OfCopy(column) => sql::name(column),

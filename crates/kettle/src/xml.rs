@@ -232,6 +232,15 @@ impl<'a> Tag<'a> {
             .for_each(|element| element.is_read.set(true));
     }
 
+    /// Passes over all of its options.
+    pub fn skip_all(self) {
+        let children = self
+            .element
+            .into_iter()
+            .flat_map(|element| &element.children);
+        children.for_each(|child| child.is_read.set(true));
+    }
+
     /// Whether it says anything but "off".
     pub fn is_set(self) -> bool {
         self.element

@@ -1,7 +1,7 @@
 //! Writes YAML as a person would: on one line where that fits, and with quotes only where they are
 //! needed.
 
-use anabranch_pipeline::quote::{is_unprintable, scalar};
+use anabranch_pipeline::quote::{is_unprintable, json, scalar};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -18,6 +18,21 @@ pub(crate) fn comment(text: &str, indent: usize, out: &mut String) {
 /// Appends `key: value`. A map stays open, with a line for each entry, if it `is_outline`.
 pub(crate) fn entry(key: &str, value: &Value, indent: usize, is_outline: bool, out: &mut String) {
     let start = format!("{}{}:", " ".repeat(indent), scalar(key, false));
+    // A plain number or `true` would give a parameter another type than text.
+    if let (Some(values), "set") = (value["values"].as_object(), key)
+        && values.values().filter_map(Value::as_str).any(looks_typed)
+    {
+        out.extend([&start, "\n", &" ".repeat(indent), "  values:\n"]);
+        for (name, value) in values {
+            out.push_str(&format!(
+                "{}    {}: {}\n",
+                " ".repeat(indent),
+                scalar(name, false),
+                json(value)
+            ));
+        }
+        return;
+    }
     let line = in_flow(value);
     let fits = !is_outline && start.len() + line.len() < WIDTH;
     match value {
@@ -48,6 +63,10 @@ pub(crate) fn entry(key: &str, value: &Value, indent: usize, is_outline: bool, o
         }
         _ => out.push_str(&format!("{start} {line}\n")),
     }
+}
+
+fn looks_typed(text: &str) -> bool {
+    text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok()
 }
 
 fn in_flow(value: &Value) -> String {

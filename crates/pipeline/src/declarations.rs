@@ -102,7 +102,11 @@ impl Parameters {
             }
             (Value::Null, Some(inherited)) => (own.or(inherited.text), inherited.column_type),
             (value, _) => {
-                let text = own.or_else(|| self.decode::<Cell>(node, errors)?.0);
+                let is_optional = node.text().is_some_and(|it| it.ends_with("?}"));
+                let text = own.or_else(|| match is_optional {
+                    true => self.decode::<Argument>(node, errors)?.0,
+                    false => self.decode::<Cell>(node, errors)?.0,
+                });
                 let column_type = implied_type(value, text.as_deref());
                 (text, column_type)
             }

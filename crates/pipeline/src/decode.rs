@@ -177,7 +177,7 @@ impl<'a> Decoder<'a> {
             .node
             .text()
             .and_then(|it| it.strip_prefix("${")?.strip_suffix('}'));
-        name.is_some_and(|name| self.params.get(name).is_ok_and(|it| it.text.is_none()))
+        name.is_some_and(|name| self.params.is_null(name))
     }
 
     /// The path, and then the same as a glob if its own text has a wildcard.

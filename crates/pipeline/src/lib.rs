@@ -42,7 +42,7 @@ pub use document::{
 pub use includes::{Includes, PROJECT_FILE, TestChoice, read_plain_file, read_text};
 pub use json_schema::{Keys, json_schema};
 pub use moment::moment;
-pub use params::{Parameter, Parameters, RunIdentity};
+pub use params::{Parameter, Parameters, RunIdentity, parameter_name};
 pub use partition_schema::{MAX_PARTITIONS, PartitionCount, PartitionSchema};
 pub use period::{Length, Period};
 pub use project::{Preferences, Size};

@@ -13,6 +13,17 @@ use crate::{ColumnType, Diagnostic, DiagnosticKind, MASK, Secrets, Span};
 
 const RESERVED: [&str; 5] = ["env", "partition", "run_end", "run_id", "run_start"];
 
+/// The name that a parameter can have and that is nearest to `name`, such as `db_host` for `db.host`.
+pub fn parameter_name(name: &str) -> String {
+    let plain: String = name
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+        .collect();
+    let is_free =
+        plain.starts_with(|c: char| c.is_ascii_alphabetic()) && !RESERVED.contains(&plain.as_str());
+    if is_free { plain } else { format!("v_{plain}") }
+}
+
 /// What the built-in parameters stand for. A retry has the same identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunIdentity {

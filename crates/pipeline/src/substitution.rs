@@ -177,7 +177,23 @@ impl Parameters {
         )))
     }
 
+    /// Whether `${reference}` names a parameter that is null, or with a `?` an unset variable of the
+    /// environment.
+    pub(crate) fn is_null(&self, reference: &str) -> bool {
+        let name = reference.trim_end_matches('?');
+        match name.starts_with("env.") {
+            true => name != reference && self.look_up(name).is_err(),
+            false => self.get(name).is_ok_and(|it| it.text.is_none()),
+        }
+    }
+
     fn look_up(&self, reference: &str) -> Result<String, Diagnostic> {
+        if let Some(plain) = reference.strip_suffix('?').filter(|it| !it.contains(':')) {
+            return match self.is_null(reference) {
+                true => Ok(String::new()),
+                false => self.look_up(plain),
+            };
+        }
         if let Some(plain) = reference.strip_suffix(":url") {
             let value = self.look_up(plain)?;
             let Some(name) = reference.strip_prefix("env.") else {
@@ -238,7 +254,7 @@ fn quoted(reference: &str, value: String, before: &str, usage: Usage<'_>) -> Str
 /// What output shows in place of the value of `${reference}`, if that value is a secret.
 fn replacement(reference: &str) -> Option<String> {
     match reference.starts_with("env.") {
-        true => Some(format!("${{{reference}}}")),
+        true => Some(format!("${{{}}}", reference.trim_end_matches('?'))),
         false => is_password_name(reference.trim_end_matches(":url")).then(|| MASK.to_owned()),
     }
 }

@@ -22,6 +22,7 @@ pub fn locate(name: &str, folder: &Path) -> Result<PathBuf> {
         _ if is_object(name.as_ref()) => {
             s3::split(name.as_ref()).map(|_| name.trim_end_matches('/').into())
         }
+        Some(("file", path)) if path.starts_with('/') => Ok(path.into()),
         Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => {
             let unknown = Diagnostic::new(format!("`{scheme}://` is no place for files"));
             Err(unknown

@@ -12,10 +12,12 @@ use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
 use anabranch_engine::runtime::{Share, SourceMetrics, Task};
 use anabranch_formats::files::InputFile;
 use anabranch_formats::files::name_filter::NameFilter;
+use anabranch_formats::xml::declared_encoding;
 use anabranch_pipeline::{ColumnType, Name};
 use arrow::array::{ArrayRef, Int64Array, StringViewArray, TimestampMicrosecondArray, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
+use encoding_rs::{Encoding, UTF_8};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -44,6 +46,8 @@ pub(crate) struct Files {
     /// Whether to add the column `content`, with each file's text.
     #[serde(default)]
     content: bool,
+    /// With `content`: the files' encoding, or `xml` for the one that each file declares. Default: UTF-8.
+    encoding: Option<Name>,
 }
 
 impl Verb for Files {
@@ -68,11 +72,27 @@ impl Verb for Files {
             .chain(self.content.then_some(("content", ColumnType::Text)));
         let schema = schema_of(columns.map(|(name, kind)| field(name, &arrow_type(kind))));
         let rows = files.len();
-        Ok(step.source(Listed(files), schema, 1, rows as u64).into())
+        let decoding = match &self.encoding {
+            Some(label) if !self.content => {
+                return Err(label.error("`encoding` goes with `content`"));
+            }
+            Some(label) if label.value == "xml" => Decoding::AsDeclared,
+            Some(label) => Decoding::Given(anabranch_formats::encoding(label)?),
+            None => Decoding::Given(UTF_8),
+        };
+        Ok(step
+            .source(Listed(files, decoding), schema, 1, rows as u64)
+            .into())
     }
 }
 
-struct Listed(Vec<Arc<InputFile>>);
+struct Listed(Vec<Arc<InputFile>>, Decoding);
+
+#[derive(Clone, Copy)]
+enum Decoding {
+    Given(&'static Encoding),
+    AsDeclared,
+}
 
 impl Source for Listed {
     fn describe(&self) -> String {
@@ -88,6 +108,7 @@ impl Source for Listed {
     ) -> Vec<Lane> {
         let lane = |copy: usize| -> Lane {
             let columns = columns.clone();
+            let decoding = self.1;
             let files = self
                 .0
                 .clone()
@@ -96,14 +117,16 @@ impl Source for Listed {
                 .skip(copy)
                 .step_by(share.of);
             Box::new(files.map(move |(file, place)| {
-                assemble(&columns, 1, |column| value(&file, place, column.name()))
+                assemble(&columns, 1, |column| {
+                    value(&file, place, column.name(), decoding)
+                })
             }))
         };
         share.copies.clone().map(lane).collect()
     }
 }
 
-fn value(file: &InputFile, place: u64, column: &str) -> Result<ArrayRef> {
+fn value(file: &InputFile, place: u64, column: &str, decoding: Decoding) -> Result<ArrayRef> {
     let text = |text: &str| Arc::new(StringViewArray::from_iter_values([text]));
     let path: std::path::PathBuf = file.path.components().collect();
     let path = if anabranch_storage::is_object(&file.path) {
@@ -130,12 +153,24 @@ fn value(file: &InputFile, place: u64, column: &str) -> Result<ArrayRef> {
             )));
         }
         _ => {
-            let mut content = String::new();
+            let encoding = match decoding {
+                Decoding::Given(encoding) => encoding,
+                Decoding::AsDeclared => declared_encoding(file)?.unwrap_or(UTF_8),
+            };
+            let mut bytes = Vec::new();
             file.open()?
                 .take(MAX_CONTENT_BYTES)
-                .read_to_string(&mut content)
+                .read_to_end(&mut bytes)
                 .at_path(&file.name)?;
-            text(content.trim_start_matches('\u{feff}'))
+            let (content, encoding, is_malformed) = encoding.decode(&bytes);
+            if is_malformed {
+                return Err(Error::user(format!(
+                    "{} is not valid {}",
+                    file.name,
+                    encoding.name()
+                )));
+            }
+            text(&content)
         }
     })
 }

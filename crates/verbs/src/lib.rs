@@ -14,6 +14,7 @@ mod derive_each;
 mod diff;
 mod distinct;
 mod explode;
+mod export;
 mod files;
 mod filter;
 mod flatten;
@@ -77,6 +78,7 @@ pub fn built_in() -> Registry {
         .verb::<check::Check>(None)
         .verb::<sql::Query>(None)
         .verb::<log::Log>(None)
+        .verb::<export::Export>(None)
         .verb::<partition::Partition>(None)
         .verb::<gather::Gather>(None)
         .verb::<randomize::Randomize>(None)

@@ -3,28 +3,32 @@ use std::sync::Arc;
 
 use anabranch_core::batches::slices;
 use anabranch_core::columns::{ORDINAL, arrow_type, batch_of, schema_of, with_column};
+use anabranch_core::exports::RowSet;
 use anabranch_core::types::field;
 use anabranch_core::wording::counted;
 use anabranch_engine::operators::{Lane, Source};
 use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
 use anabranch_engine::runtime::{Share, SourceMetrics, Task};
 use anabranch_formats::values::{Notation, Reading};
-use anabranch_pipeline::{Cell, ColumnType, Diagnostic, Map, Spanned};
+use anabranch_pipeline::{Cell, ColumnType, Diagnostic, Map, Name, Spanned};
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// Rows that are written in the pipeline file.
+/// Rows that are written in the pipeline file, or that a parameter holds.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rows {
     /// Each column's name and type.
+    #[serde(default)]
     columns: Map<ColumnType>,
     /// The rows, each a list with a value for each column.
     #[serde(default)]
     values: Vec<Spanned<Vec<Spanned<Cell>>>>,
+    /// A parameter that has got rows from an `export`. Unless it is null, they stand in for the others.
+    parameter: Option<Name>,
 }
 
 impl Verb for Rows {
@@ -32,7 +36,12 @@ impl Verb for Rows {
     const INPUTS: RangeInclusive<usize> = 0..=0;
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, _: &[Edge]) -> Planned {
-        if self.columns.is_empty() {
+        if let Some(name) = &self.parameter {
+            let given = exported_rows(step, name).map_err(|error| error.at(name.span))?;
+            if let Some(batch) = given {
+                return Ok(source_of(step, batch).into());
+            }
+        } else if self.columns.is_empty() {
             return Err(Diagnostic::new("give at least one column"));
         }
         let columns = self
@@ -43,6 +52,28 @@ impl Verb for Rows {
         let batch = literal_rows(step, &columns, &self.values)?;
         Ok(source_of(step, batch).into())
     }
+}
+
+/// The rows in the parameter `name`, unless it is null.
+fn exported_rows(
+    step: &mut StepPlanner<'_, '_>,
+    name: &Name,
+) -> Result<Option<RecordBatch>, Diagnostic> {
+    let Some(text) = &step.names().params.get(name)?.text else {
+        return Ok(None);
+    };
+    let RowSet { columns, values } = RowSet::parse(name, text)?;
+    let columns = columns
+        .into_iter()
+        .map(|(name, kind)| kind.parse().map(|kind| (name, kind)));
+    let columns: Vec<(String, ColumnType)> = columns.try_collect()?;
+    let span = name.span;
+    let rows = values.into_iter().map(|row| {
+        let cells = row.into_iter().map(Cell);
+        let value = cells.map(|value| Spanned { value, span }).collect();
+        Spanned { value, span }
+    });
+    literal_rows(step, &columns, &rows.collect_vec()).map(Some)
 }
 
 pub(crate) fn source_of(step: &mut StepPlanner<'_, '_>, batch: RecordBatch) -> Edge {

@@ -17,7 +17,7 @@ pub(crate) struct Select(Vec<Spanned<Term>>);
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Drop(Vec<Name>);
 
-/// Renames columns: `{old: new}`.
+/// Renames columns: `{old: new}`. `"#1"` stands for the first column, unless one has that name.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Rename(Map<String>);
 
@@ -26,9 +26,6 @@ fn keep(
     input: &Edge,
     outputs: Vec<(String, Expression)>,
 ) -> Planned {
-    if outputs.is_empty() {
-        return Err(Diagnostic::new("no column would be left"));
-    }
     let input = step.in_copies(input);
     Ok(step.project(&input, outputs).into())
 }
@@ -47,14 +44,15 @@ impl Verb for Drop {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let dropped = step.columns(&self.0, &inputs[0]);
-        keep(
-            step,
-            &inputs[0],
-            inputs[0]
-                .visible_columns()
-                .filter(|(name, _)| !dropped.contains(name))
-                .collect(),
-        )
+        let kept = inputs[0]
+            .visible_columns()
+            .filter(|(name, _)| !dropped.contains(name));
+        let kept = kept.collect_vec();
+        if kept.is_empty() {
+            return Err(Diagnostic::new("no column would be left")
+                .help("write `select: []` if only the rows count"));
+        }
+        keep(step, &inputs[0], kept)
     }
 }
 
@@ -64,8 +62,16 @@ impl Verb for Rename {
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         let mut renames = HashMap::new();
         for (old, new) in self.0.iter() {
+            let number = old
+                .strip_prefix('#')
+                .and_then(|it| it.parse::<usize>().ok());
+            let at_place =
+                number.and_then(|number| inputs[0].visible_names().nth(number.checked_sub(1)?));
+            let column = inputs[0]
+                .resolve(old)
+                .or_else(|unknown| at_place.map(str::to_owned).ok_or(unknown));
             if step
-                .recover(inputs[0].resolve(old))
+                .recover(column)
                 .is_some_and(|column| renames.insert(column, new).is_some())
             {
                 return Err(old.error(format!("the column `{}` is renamed twice", old.value)));

@@ -12,7 +12,11 @@ use crate::definition::{Awaited, Task, Workflow};
 use crate::report::Edge;
 
 /// The keys that say what an action or a loop works on, in the order in which they are looked for.
-const SUBJECTS: [&str; 12] = [
+const SUBJECTS: [&str; 16] = [
+    "condition",
+    "exists",
+    "parameter",
+    "properties",
     "path",
     "tables",
     "files",
@@ -62,15 +66,16 @@ impl Explanation {
                 .unwrap_or_default(),
             false => written(node),
         };
-        let mut levels = vec![0; workflow.tasks.len()];
+        let mut levels = vec![0_usize; workflow.tasks.len()];
         let tasks = workflow.order.iter().map(|&position| {
             let task: &Task = &workflow.tasks[position];
-            levels[position] = task
-                .dependencies()
-                .map(|it| levels[it.task])
-                .max()
-                .unwrap_or(0)
-                + 1;
+            let awaited = task.dependencies().map(|it| levels[it.task] + 1);
+            levels[position] = awaited.fold(levels[position].max(1), usize::max);
+            for next in task.hops.all() {
+                if levels[next] == 0 {
+                    levels[next] = levels[position] + 1;
+                }
+            }
             let key = |key| task.node.get(key).map(written);
             TaskView {
                 task: task.name.value.clone(),

@@ -33,6 +33,9 @@ pub trait Host: Sync {
     /// Plans a pipeline, or with a `step` what that step needs, and runs nothing.
     fn inspect(&self, call: &Call, step: Option<&str>) -> Result<Inspection, Fault>;
 
+    /// The text of the workflow that a `call` names, or `None` if it names anything else.
+    fn workflow_text(&self, call: &Call) -> Result<Option<String>, Fault>;
+
     /// For so long, a database that does not answer uses up none of a task's retries.
     fn outage(&self) -> Duration;
 
@@ -46,6 +49,8 @@ pub struct Call {
     pub source: Source,
     /// Templates, in which `${env.NAME}` stands for a secret.
     pub params: BTreeMap<String, String>,
+    /// Whether `params` are all of the caller's, of which a pipeline takes those that it declares.
+    pub shares: bool,
     pub profile: Option<String>,
     pub run: RunIdentity,
 }

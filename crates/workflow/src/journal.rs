@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anabranch_core::exports::Export;
 use anabranch_core::{AtPath, Monitor, Result};
 use anabranch_storage::{sync, to_json};
 use parking_lot::Mutex;
@@ -30,11 +31,21 @@ pub enum Entry {
     Done,
     /// A task with `may_fail` has failed for this reason, and later tasks may have acted on that.
     Failed(String),
+    /// Under the key of [`exports_key`]: what a pipeline or a workflow hands to later tasks, as templates.
+    Exports(Vec<Export>),
+    /// A task of a flow was skipped, and the flow has gone on from there.
+    Skipped,
     /// What the run was given: its start and its end in microseconds, and a hash of each parameter.
     Run {
         interval: [i64; 2],
         params: BTreeMap<String, u64>,
     },
+}
+
+/// The key of what the task of this `key` hands on.
+// A stored format.
+pub(crate) fn exports_key(key: &str) -> String {
+    format!("{key}#exports")
 }
 
 /// Keeps an entry for each key, durably.

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use anabranch_core::exports::Export;
 use anabranch_core::{Receipts, Result};
 
-use crate::journal::{Entry, Journal};
+use crate::journal::{Entry, Journal, exports_key};
 
 /// The receipts for the pipeline of one task.
 pub struct Landing {
@@ -31,6 +32,11 @@ impl Receipts for Landing {
     fn note(&self, run_id: &str) -> Result<()> {
         let key = run_id.strip_prefix(&self.prefix);
         key.map_or(Ok(()), |key| self.journal.put(key, &Entry::Landed))
+    }
+
+    fn keep(&self, exports: Vec<Export>) -> Result<()> {
+        self.journal
+            .put(&exports_key(&self.key), &Entry::Exports(exports))
     }
 
     fn has_landed(&self) -> Result<bool> {

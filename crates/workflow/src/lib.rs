@@ -6,6 +6,8 @@
 //! earlier attempt has finished the task. If none has, one of the `actions` does the work, and the
 //! journal notes that. `check` takes the same way with stand-ins for the values, and runs nothing.
 //!
+//! In a *flow*, tasks name those that follow them with `then` and `else`, and `run` walks those hops.
+//!
 //! Nothing here plans or runs a pipeline. The program passes in a [`Host`], which runs one in this
 //! process or puts it in the queue.
 
@@ -23,6 +25,7 @@ mod host;
 mod journal;
 mod landing;
 mod paths;
+mod properties;
 mod report;
 mod row;
 mod row_source;

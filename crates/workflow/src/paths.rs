@@ -3,14 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use anabranch_core::{AtPath, Result};
-use anabranch_pipeline::{Diagnostic, FilePattern, Spanned};
+use anabranch_pipeline::{Diagnostic, FilePattern, Name, Spanned};
 use anabranch_storage::{is_object, locate};
 use glob::{MatchOptions, Pattern};
+use walkdir::WalkDir;
 
 /// A path or a glob on this machine.
 pub(crate) struct LocalFiles {
     pub path: PathBuf,
     glob: Option<String>,
+    /// If it is set, a folder stands for those of its files that it chooses.
+    selection: Option<Selection>,
+}
+
+/// Which of a folder's files count.
+struct Selection {
+    names: anabranch_masks::Pattern,
+    has_subfolders: bool,
 }
 
 impl LocalFiles {
@@ -33,15 +42,65 @@ impl LocalFiles {
         if let Some(Err(error)) = glob.as_deref().map(Pattern::new) {
             return Err(pattern.error(format!("`{}` is no glob: {}", pattern.path, error.msg)));
         }
-        Ok(Self { path, glob })
+        Ok(Self {
+            path,
+            glob,
+            selection: None,
+        })
+    }
+
+    /// Has each folder stand for its files whose whole names match the regular expression.
+    pub fn matching(self, names: Option<&Name>, has_subfolders: bool) -> Result<Self, Diagnostic> {
+        let Some(names) = names else {
+            return match has_subfolders {
+                true => Err(Diagnostic::new("`subfolders` goes with `matching`")),
+                false => Ok(self),
+            };
+        };
+        let selection = Selection {
+            names: anabranch_masks::Pattern::new(names).map_err(|cause| names.error(cause))?,
+            has_subfolders,
+        };
+        Ok(Self {
+            selection: Some(selection),
+            ..self
+        })
     }
 
     pub fn is_glob(&self) -> bool {
         self.glob.is_some()
     }
 
+    /// Whether it stands for any number of files, and not for one that must be there.
+    pub fn is_many(&self) -> bool {
+        self.is_glob() || self.selection.is_some() && self.path.is_dir()
+    }
+
     /// In the order of their names. As in a shell, a wildcard does not match a hidden file.
     pub fn existing(&self) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for path in self.named()? {
+            let Some(selection) = self.selection.as_ref().filter(|_| path.is_dir()) else {
+                found.push(path);
+                continue;
+            };
+            let depth = if selection.has_subfolders {
+                usize::MAX
+            } else {
+                1
+            };
+            for entry in WalkDir::new(&path).max_depth(depth).sort_by_file_name() {
+                let entry = entry.at_path(&path)?;
+                let name = entry.file_name().to_string_lossy();
+                if entry.path().is_file() && selection.names.matches(&name) {
+                    found.push(entry.into_path());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn named(&self) -> Result<Vec<PathBuf>> {
         let Some(glob) = &self.glob else {
             return Ok(Vec::from_iter(
                 self.path.symlink_metadata().ok().map(|_| self.path.clone()),

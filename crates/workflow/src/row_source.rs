@@ -1,11 +1,14 @@
 //! Where the rows of a `set` or a `for_each` come from.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use anabranch_core::exports::RowSet;
 use anabranch_core::{AtPath, Monitor, Result};
 use anabranch_pipeline::{
-    Argument, Connection, Diagnostic, FilePattern, Map, Name, Node, Parameters, Span, Spanned, Sql,
+    Argument, ColumnType, Connection, Diagnostic, FilePattern, Map, Name, Node, Parameters, Span,
+    Spanned, Sql,
 };
+use anabranch_storage::locate;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -15,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::fault::{Fault, FaultKind};
 use crate::host::{Call, Host};
 use crate::paths::LocalFiles;
+use crate::properties;
 use crate::row::{Row, rows_of};
 use crate::scope::{RESULT, Scope};
 
@@ -24,7 +28,7 @@ const MAX_BYTES: usize = 16 << 20;
 const TABLE_COLUMNS: [&str; 5] = ["table", "schema", "name", "key", "cursor"];
 const FILE_COLUMNS: [&str; 3] = ["file", "name", "stem"];
 
-/// Where rows come from. Give one of `values`, `query`, `tables`, `files` and `path`.
+/// Where rows come from. Give one of `values`, `query`, `tables`, `files`, `path`, `parameter` and `properties`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RowOptions {
@@ -39,6 +43,17 @@ pub(crate) struct RowOptions {
     tables: Option<Name>,
     /// A glob. Each row has `file`, `name` and `stem`.
     files: Option<Spanned<FilePattern>>,
+    /// With `files`: a regular expression. A folder then stands for its files whose whole names match.
+    matching: Option<Name>,
+    /// With `matching`: whether the files in a folder's folders count too.
+    #[serde(default)]
+    subfolders: bool,
+    /// A parameter that has got rows from an `export`. For each row of a loop, it holds just that row.
+    parameter: Option<Name>,
+    /// With `parameter`: the columns to make of each row, as SQL. Default: its own.
+    columns: Option<Map<Sql>>,
+    /// A Java properties file, which is one row.
+    properties: Option<Name>,
     /// A pipeline, or without `step` a file of rows.
     path: Option<Name>,
     /// The pipeline's step that gives the rows.
@@ -54,9 +69,21 @@ pub(crate) struct RowSource {
 
 pub(crate) enum RowKind {
     Values(Vec<Row>),
-    Tables { database: Name, pattern: Name },
+    Tables {
+        database: Name,
+        pattern: Name,
+    },
     Files(LocalFiles),
-    Step { call: Call, step: String },
+    Step {
+        call: Call,
+        step: String,
+    },
+    /// The rows in the parameter `name`, of which the pipeline of `call` makes the columns.
+    Exported {
+        name: String,
+        call: Option<Call>,
+    },
+    Properties(PathBuf),
 }
 
 impl RowKind {
@@ -65,6 +92,26 @@ impl RowKind {
         Self::Step {
             call: scope.generated(&json!({RESULT: step}), &scope.folder_at(place)),
             step: RESULT.to_owned(),
+        }
+    }
+}
+
+impl RowKind {
+    fn exported(scope: &Scope<'_>, name: Name, columns: Option<Map<Sql>>) -> Self {
+        let source = json!({"rows": {"parameter": name.value}});
+        let steps = match columns {
+            None => Some(json!({RESULT: source})),
+            Some(columns) if columns.is_empty() => None,
+            Some(columns) => {
+                let terms = columns
+                    .iter()
+                    .map(|(name, sql)| format!("{} as \"{}\"", sql.0, name.replace('"', "\"\"")));
+                Some(json!({"source": source, RESULT: {"select": terms.collect::<Vec<_>>()}}))
+            }
+        };
+        Self::Exported {
+            name: name.value,
+            call: steps.map(|steps| scope.generated(&steps, &scope.workflow.folder)),
         }
     }
 }
@@ -107,6 +154,11 @@ impl RowSource {
             query,
             tables,
             files,
+            matching,
+            subfolders,
+            parameter,
+            columns,
+            properties,
             path,
             step,
             params,
@@ -117,9 +169,13 @@ impl RowSource {
             tables.is_some(),
             files.is_some(),
             path.is_some(),
+            parameter.is_some(),
+            properties.is_some(),
         ];
         let fits = chosen.into_iter().filter(|it| *it).count() == 1
             && (database.is_none() || query.is_some() || tables.is_some())
+            && (files.is_some() || matching.is_none() && !subfolders)
+            && (columns.is_none() || parameter.is_some())
             && (step.is_none() || path.is_some())
             && (params.is_none() || step.is_some());
         let is_pipeline = |path: &str| path.ends_with(".yaml") || path.ends_with(".yml");
@@ -131,7 +187,17 @@ impl RowSource {
             Some(RowKind::Tables { database, pattern })
         } else if let Some(files) = files {
             let files = LocalFiles::new(&files, &scope.workflow.folder);
-            Some(RowKind::Files(files.map_err(|error| scope.invalid(error))?))
+            let files = files.and_then(|it| it.matching(matching.as_ref(), subfolders));
+            Some(RowKind::Files(
+                files.map_err(|error| scope.invalid(error.at(span)))?,
+            ))
+        } else if let Some(name) = parameter {
+            Some(RowKind::exported(scope, name, columns))
+        } else if let Some(file) = properties {
+            let path = locate(&file, &scope.workflow.folder);
+            Some(RowKind::Properties(
+                path.map_err(|error| scope.failed(error, file.span))?,
+            ))
         } else if let Some((path, step)) = path.as_ref().zip(step) {
             Some(RowKind::Step {
                 call: scope.call(
@@ -151,7 +217,7 @@ impl RowSource {
                 )
             })
         };
-        let help = "give one of {values}, {database, query}, {query}, {database, tables}, {files} and {path, step}";
+        let help = "give one of {values}, {database, query}, {query}, {database, tables}, {files}, {path, step}, {parameter} and {properties}";
         let unfit = || {
             scope.invalid(
                 Diagnostic::new("these keys name no rows")
@@ -170,7 +236,7 @@ impl RowSource {
         match self.kind {
             RowKind::Tables { .. } => Some(Row::of_texts(TABLE_COLUMNS, [None; 5], params)),
             RowKind::Files(_) => Some(Row::of_texts(FILE_COLUMNS, [None; 3], params)),
-            RowKind::Values(_) | RowKind::Step { .. } => None,
+            _ => None,
         }
     }
 
@@ -185,9 +251,7 @@ impl RowSource {
                     .and_then(|it| it.columns);
                 Vec::from_iter(columns.map(|it| Row::of_schema(&it)))
             }
-            RowKind::Tables { .. } | RowKind::Files(_) => {
-                Vec::from_iter(self.fixed_columns(params))
-            }
+            _ => Vec::from_iter(self.fixed_columns(params)),
         }
     }
 
@@ -267,16 +331,69 @@ impl RowSource {
                     .collect()
             }),
             RowKind::Step { call, step } => {
-                let batches = host.rows(call, step, limit, token);
-                let batches = batches.map_err(|fault| scope.placed(fault, self.span))?;
-                batches.iter().try_fold(Vec::new(), |mut rows, batch| {
-                    rows.extend(rows_of(batch, params)?);
-                    Ok(rows)
-                })
+                return self.of_step(call, step, limit, scope, host, token);
+            }
+            RowKind::Properties(path) => properties::read(path, params).map(|row| vec![row]),
+            RowKind::Exported { name, call } => {
+                let singles =
+                    single_rows(name, params).map_err(|it| scope.failed(it, self.span))?;
+                let mut rows = match call.as_ref().filter(|_| !singles.is_empty()) {
+                    Some(call) => self.of_step(call, RESULT, limit, scope, host, token)?,
+                    None => vec![Row::default(); singles.len()],
+                };
+                for (row, single) in rows.iter_mut().zip(singles) {
+                    row.push(name, ColumnType::Text, Some(&single), params);
+                }
+                Ok(rows)
             }
         };
         rows.map_err(|error| scope.failed(error, self.span))
     }
+
+    fn of_step(
+        &self,
+        call: &Call,
+        step: &str,
+        limit: usize,
+        scope: &Scope<'_>,
+        host: &dyn Host,
+        token: &CancellationToken,
+    ) -> Result<Vec<Row>, Fault> {
+        let batches = host.rows(call, step, limit, token);
+        let mut rows = Vec::new();
+        for batch in batches.map_err(|fault| scope.placed(fault, self.span))? {
+            rows.extend(rows_of(&batch, &scope.params).map_err(|it| scope.failed(it, self.span))?);
+        }
+        Ok(rows)
+    }
+
+    /// Whether there is a row, and its first value is not null, false or 0.
+    pub fn starts_with_truth(
+        &self,
+        scope: &Scope<'_>,
+        host: &dyn Host,
+        token: &CancellationToken,
+    ) -> Result<bool, Fault> {
+        let rows = self.first(1, scope, host, token)?;
+        let value = rows.first().and_then(|row| row.first());
+        Ok(value.is_some_and(|value| value != "false" && value.parse() != Ok(0.0)))
+    }
+}
+
+/// For each row in the parameter `name`, the value that holds just that row.
+fn single_rows(name: &str, params: &Parameters) -> Result<Vec<String>, Diagnostic> {
+    let Some(text) = &params.get(name)?.text else {
+        return Ok(Vec::new());
+    };
+    let RowSet { columns, values } = RowSet::parse(name, text)?;
+    let single = |row| RowSet {
+        columns: columns.clone(),
+        values: vec![row],
+    };
+    Ok(values
+        .into_iter()
+        .map(|row| single(row).to_text())
+        .collect())
 }
 
 /// Its `file` is absolute, since a pipeline in another folder may get it.

@@ -1,5 +1,6 @@
 //! A task's part of the JSON Schema.
 
+use anabranch_core::exports::Reach;
 use anabranch_pipeline::{Keys, Sql};
 use schemars::SchemaGenerator;
 
@@ -12,9 +13,14 @@ pub fn task_schema(generator: &mut SchemaGenerator) -> [Keys; 2] {
     let others = [
         ("after", generator.subschema_for::<Vec<String>>()),
         ("after_any", generator.subschema_for::<Vec<String>>()),
+        ("then", generator.subschema_for::<Vec<String>>()),
+        ("else", generator.subschema_for::<Vec<String>>()),
+        ("fork", generator.subschema_for::<bool>()),
         ("when", generator.subschema_for::<Sql>()),
         ("for_each", generator.subschema_for::<RowOptions>()),
         ("parallel", generator.subschema_for::<usize>()),
+        ("stop_on_failure", generator.subschema_for::<bool>()),
+        ("scope", generator.subschema_for::<Reach>()),
         ("retries", generator.subschema_for::<u32>()),
         ("timeout", generator.subschema_for::<Length>()),
         ("may_fail", generator.subschema_for::<bool>()),

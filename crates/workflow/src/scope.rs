@@ -11,16 +11,19 @@ use anabranch_pipeline::{
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
+use crate::actions::Run;
 use crate::definition::{Task, Workflow};
 use crate::fault::{Fault, FaultKind};
-use crate::host::{Call, Source};
+use crate::host::{Call, Host, Source};
 use crate::report::{TaskReport, TaskStatus};
 use crate::row::Row;
 use crate::time::Length;
 
 const MAX_PARALLEL: usize = 64;
 const MAX_RETRIES: u32 = 100;
+const LARGE_TEXT: usize = 1 << 10;
 /// The last step of a generated pipeline.
 pub(crate) const RESULT: &str = "result";
 /// The parameters of a task that follows a failure.
@@ -194,18 +197,43 @@ impl<'a> Scope<'a> {
         Call {
             source: Source::File(path),
             params,
+            shares: false,
             profile,
             run,
         }
     }
 
-    /// The call of a pipeline of these `steps`, which has all of the parameters that SQL can name.
+    /// The call of the file that a task runs.
+    pub fn call_of(&self, task: &Run, run: RunIdentity) -> Call {
+        let mut call = self.call(&task.path, &task.params, run);
+        if task.share {
+            let declared = self.params.iter().filter(|(_, it)| it.span.is_some());
+            let declared = declared.filter(|(name, _)| !is_of_failure(name));
+            for (name, text) in declared.filter_map(|(name, it)| Some((name, it.text.as_ref()?))) {
+                let template = || self.params.template_of(text);
+                call.params.entry(name.to_owned()).or_insert_with(template);
+            }
+            call.shares = true;
+        }
+        call
+    }
+
+    /// The call of a pipeline of these `steps`, which has the parameters that they may name.
     pub fn generated(&self, steps: &Value, folder: &Path) -> Call {
         let is_named = |name: &str| name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let written = steps.to_string();
+        // Rows can be large.
+        let is_wanted = |name: &str, parameter: &Parameter| {
+            written.contains(name)
+                || parameter
+                    .text
+                    .as_ref()
+                    .is_none_or(|it| it.len() < LARGE_TEXT)
+        };
         let declared = self
             .params
             .iter()
-            .filter(|(name, it)| it.span.is_some() && is_named(name));
+            .filter(|(name, it)| it.span.is_some() && is_named(name) && is_wanted(name, it));
         let params = declared.map(|(name, parameter)| {
             let default = parameter
                 .text
@@ -223,10 +251,15 @@ impl<'a> Scope<'a> {
                 folder: folder.to_owned(),
             },
             params: BTreeMap::new(),
+            shares: false,
             profile: None,
             run: self.workflow.run.clone(),
         }
     }
+}
+
+pub(crate) fn is_of_failure(parameter: &str) -> bool {
+    [ERROR, FAILED_TASKS].contains(&parameter)
 }
 
 /// What a `task` that may follow a failure is told of the tasks that have `failed`. The workflow's own
@@ -236,9 +269,8 @@ pub(crate) fn failure_parameters(
     task: &Task,
     failed: &[&TaskReport],
 ) -> Vec<(&'static str, Parameter)> {
-    let may_follow = task
-        .dependencies()
-        .any(|it| it.awaited.is_met_by(TaskStatus::Failed));
+    let mut awaited = task.dependencies().map(|it| it.awaited);
+    let may_follow = workflow.is_flow || awaited.any(|it| it.is_met_by(TaskStatus::Failed));
     let texts = [
         (FAILED_TASKS, failed.iter().map(|it| &it.task).join(", ")),
         (
@@ -266,6 +298,17 @@ impl Condition {
             rest.split(|c: char| !c.is_alphanumeric() && c != '_')
                 .next()
         })
+    }
+
+    pub fn holds(
+        &self,
+        scope: &Scope<'_>,
+        host: &dyn Host,
+        token: &CancellationToken,
+    ) -> Result<bool, Fault> {
+        let batches = host.rows(&self.call(scope), RESULT, 1, token);
+        let batches = batches.map_err(|fault| self.explain(fault, scope))?;
+        Ok(batches.iter().any(|batch| batch.num_rows() > 0))
     }
 
     /// Puts a `fault` of its pipeline at the condition.

@@ -111,7 +111,7 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
             ignore_cursor,
             format,
         } => {
-            let pipeline = pipeline.load(registry)?;
+            let pipeline = pipeline.load_to_show(registry, Some(&step))?;
             let step = pipeline.step_names.get(&step).cloned().unwrap_or(step);
             let run = if ignore_cursor {
                 Job::preview_from_start
@@ -180,7 +180,12 @@ fn execute(command: Command, registry: Registry) -> Result<(), Error> {
 
 impl FileArgs {
     fn load(self, registry: Registry) -> Result<Pipeline, Error> {
+        self.load_to_show(registry, None)
+    }
+
+    fn load_to_show(self, registry: Registry, step: Option<&str>) -> Result<Pipeline, Error> {
         let mut pipeline = Pipeline::load(&self.path)?.registry(registry);
+        pipeline.previewed = step.map(str::to_owned);
         pipeline.blueprint.params.extend(self.params);
         pipeline.blueprint.includes.profile = self.profile;
         pipeline.resolved()
@@ -189,7 +194,11 @@ impl FileArgs {
 
 impl PipelineArgs {
     fn load(self, registry: Registry) -> Result<Pipeline, Error> {
-        let mut pipeline = self.file.load(registry)?;
+        self.load_to_show(registry, None)
+    }
+
+    fn load_to_show(self, registry: Registry, step: Option<&str>) -> Result<Pipeline, Error> {
+        let mut pipeline = self.file.load_to_show(registry, step)?;
         if let Some(id) = self.run_id {
             pipeline = pipeline.run_id(id);
         }

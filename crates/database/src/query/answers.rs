@@ -25,6 +25,8 @@ pub(super) struct Answers {
     pub places: Vec<Place>,
     /// By the bound values, the answer's part of `places`.
     pub known: HashMap<Vec<u8>, Range<usize>>,
+    /// By the bound values, why the database refuses the query.
+    pub failures: HashMap<Vec<u8>, String>,
     pub bytes: usize,
 }
 
@@ -36,6 +38,7 @@ impl Answers {
             batches: vec![nulls],
             places: Vec::new(),
             known: HashMap::new(),
+            failures: HashMap::new(),
             bytes: 0,
         })
     }
@@ -55,6 +58,11 @@ impl Answers {
             self.bytes += batch.get_array_memory_size();
             self.batches.push(batch);
         }
+    }
+
+    pub fn add_failure(&mut self, key: Vec<u8>, cause: String) {
+        self.bytes += key.len() + cause.len() + ENTRY_BYTES;
+        self.failures.insert(key, cause);
     }
 
     /// The values of one `column` at these `places`.

@@ -6,9 +6,12 @@ mod operator;
 use std::sync::Arc;
 
 use anabranch_core::columns::{ORDINAL, assemble, retain};
+use anabranch_core::types::TEXT;
 use anabranch_core::{Error, Result};
-use anabranch_engine::plan::{Edge, Planned, StepPlanner, Verb};
+use anabranch_engine::operators::observe::Drain;
+use anabranch_engine::plan::{Edge, Outputs, Planned, Purpose, StepPlanner, Terminal, Verb};
 use anabranch_pipeline::{ColumnType, Diagnostic, Map, Name, Spanned, Sql};
+use anabranch_sql::Expression;
 use arrow::array::{Float64Array, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
@@ -21,7 +24,7 @@ use crate::column::{Column, check_distinct, retyped};
 use crate::drivers;
 use crate::login::pinned_login;
 use crate::select::Query;
-use operator::RunQuery;
+use operator::{Access, RunQuery};
 
 /// The words before a parenthesis that cannot make a query answer differently the second time.
 const REPEATABLE: &str = "abs all and any array_agg as avg between by case cast ceil char coalesce concat constants \
@@ -47,6 +50,24 @@ pub(crate) struct QueryRows {
     /// Whether rows with equal values share one answer. Default: unless the query calls a function that
     /// is not known to give the same answer again.
     cache: Option<bool>,
+    /// Whether the query calls a function that changes the database. Its changes then commit as it goes,
+    /// and are not undone if the run fails.
+    #[serde(default)]
+    writes: bool,
+    #[serde(default)]
+    on_error: OnError,
+}
+
+/// What becomes of a row for whose values the database refuses the query.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "QueryOnError")]
+enum OnError {
+    /// Fails the run.
+    #[default]
+    Fail,
+    /// Goes to `step.rejected`.
+    Reject,
 }
 
 /// What a result of several rows does.
@@ -116,43 +137,105 @@ impl Verb for QueryRows {
             ),
         };
         let position = step.hidden("the result's row");
-        let output = columns.iter().fold(
-            input.with_column(&position, &DataType::Int64),
-            |edge, column| edge.with_column(&column.name, &column.data_type),
-        );
+        let reason = (self.on_error == OnError::Reject).then(|| step.hidden("error"));
+        let mut output = input.with_column(&position, &DataType::Int64);
+        for column in &columns {
+            output = output.with_column(&column.name, &column.data_type);
+        }
+        if let Some(reason) = &reason {
+            output = output.with_column(reason, &TEXT);
+        }
         let unknown_calls = query
             .calls
             .iter()
             .filter(|call| !REPEATABLE.split(' ').contains(&call.as_str()))
             .collect_vec();
+        let calls = unknown_calls.iter().dedup().map(|it| it.as_str());
+        let access = self.access(step, calls.eq(["nextval"]))?;
         let operator = RunQuery {
             login,
-            caches: self.cache.unwrap_or(unknown_calls.is_empty()),
-            draws_numbers: unknown_calls
-                .iter()
-                .dedup()
-                .map(|it| it.as_str())
-                .eq(["nextval"]),
+            caches: self
+                .cache
+                .unwrap_or(unknown_calls.is_empty() && !self.writes),
+            access,
             query: Arc::new(query),
             bound,
             columns,
             position: position.clone(),
+            reason: reason.clone(),
             pick: self.pick,
             missing: self.missing,
         };
         let rows = step.stream(operator, &[&input], output);
         // A second pass could get other answers.
         step.share(&rows);
-        Ok(if self.pick == Pick::All && rows.has_ordinal() {
-            step.renumbered(&rows, &[ORDINAL.to_owned(), position])
-                .into()
-        } else {
-            rows.into()
+        if access == Access::Write {
+            step.terminal(Arc::new(Drain), &rows, Terminal::Observer);
+        }
+        let rows = match self.pick == Pick::All && rows.has_ordinal() {
+            true => step.renumbered(&rows, &[ORDINAL.to_owned(), position]),
+            false => rows,
+        };
+        Ok(match reason {
+            Some(reason) => split_off_rejected(step, &input, &rows, &reason),
+            None => rows.into(),
         })
     }
 }
 
+/// The `rows` that have no `reason`, and the others as they were in the `input`.
+fn split_off_rejected(
+    step: &mut StepPlanner<'_, '_>,
+    input: &Edge,
+    rows: &Edge,
+    reason: &str,
+) -> Outputs {
+    step.share(rows);
+    let test = |expr, label| Expression::new(expr, &DataType::Boolean).labelled(label);
+    let cause = Expression::reference(reason);
+    let refused = step.filter(rows, test(cause.clone().is_not_null(), "the query fails"));
+    let has_error = input
+        .visible_names()
+        .any(|name| name.eq_ignore_ascii_case("error"));
+    let error = if has_error { "query_error" } else { "error" };
+    let own = input.visible_names().filter(|name| *name != error);
+    let own = own.map(|name| (name.to_owned(), refused.column(name)));
+    let columns = own
+        .chain([(error.to_owned(), refused.column(reason))])
+        .collect();
+    let rejected = step.project(&refused, columns);
+    let answered = step.filter(rows, test(cause.is_null(), "the query succeeds"));
+    Outputs {
+        main: Some(step.pass_through(&answered)),
+        named: vec![("rejected".to_owned(), rejected)],
+    }
+}
+
 impl QueryRows {
+    fn access(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        only_draws: bool,
+    ) -> Result<Access, Diagnostic> {
+        let is_for_workflow = step.blueprint.includes.is_task;
+        match step.blueprint.purpose {
+            _ if !self.writes && only_draws => Ok(Access::DrawNumbers),
+            _ if !self.writes => Ok(Access::Read),
+            Purpose::Run if !step.is_salvage() => Ok(Access::Write),
+            Purpose::Inspect => Ok(Access::None),
+            Purpose::Preview if !is_for_workflow => {
+                let skipped = self
+                    .sql
+                    .error("this query writes, so it does not run now, and gives nulls");
+                step.warnings.push(skipped);
+                Ok(Access::None)
+            }
+            Purpose::Run | Purpose::Preview => Err(self
+                .sql
+                .error("a query that `writes` runs only once, when its pipeline is run")),
+        }
+    }
+
     fn check_names(&self, input: &Edge, columns: &[Column]) -> Result<(), Diagnostic> {
         match columns
             .iter()

@@ -9,8 +9,8 @@ use anabranch_core::{Error, Result};
 use anabranch_engine::operators::{ColumnOrigin, StreamOperator, only};
 use anabranch_engine::plan::Demand;
 use anabranch_engine::runtime::{Input, Output, Task};
-use anabranch_pipeline::Diagnostic;
-use arrow::array::{Int64Array, RecordBatch, UInt32Array};
+use anabranch_pipeline::{Diagnostic, DiagnosticKind};
+use arrow::array::{Int64Array, RecordBatch, StringViewArray, UInt32Array};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use async_trait::async_trait;
@@ -21,7 +21,7 @@ use super::answers::{Answers, NO_ROW, Place};
 use super::{Missing, Pick};
 use crate::batches::Batches;
 use crate::column::Column;
-use crate::connection::{Connection, prefixed};
+use crate::connection::{Connection, atomically, prefixed};
 use crate::login::Login;
 use crate::select::Query;
 
@@ -41,12 +41,23 @@ pub(super) struct RunQuery {
     pub columns: Vec<Column>,
     /// The hidden column that numbers the rows of each result.
     pub position: String,
+    /// If rows can be rejected, the hidden column that says why.
+    pub reason: Option<String>,
     pub pick: Pick,
     pub missing: Missing,
     pub caches: bool,
-    /// Whether the only change that it can make is to draw from a sequence, which a read-only
-    /// transaction would refuse.
-    pub draws_numbers: bool,
+    pub access: Access,
+}
+
+/// What the queries may do to the database.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    /// They also draw from a sequence, which a read-only transaction would refuse.
+    DrawNumbers,
+    Write,
+    /// They are not sent, and each gives a row of nulls.
+    None,
 }
 
 /// A row of the output.
@@ -54,6 +65,7 @@ struct Pair {
     row: u32,
     position: i64,
     result: Place,
+    failure: Option<String>,
 }
 
 #[async_trait]
@@ -84,11 +96,7 @@ impl StreamOperator for RunQuery {
             return Ok(());
         };
         let mut connection = self.login.connect(task.run.stop.clone())?;
-        if self.draws_numbers {
-            connection.begin()?;
-        } else {
-            connection.begin_reading(None)?;
-        }
+        self.begin(&mut *connection)?;
         let schema = output.schema().clone();
         let mut answers = Answers::new(&self.columns)?;
         let mut at_once = FIRST_ROWS;
@@ -101,7 +109,7 @@ impl StreamOperator for RunQuery {
                     answers = Answers::new(&self.columns)?;
                 }
                 let keys = self.keys(&rows)?;
-                self.ask(&mut *connection, &rows, &keys, &mut answers)?;
+                self.answer(&mut *connection, &rows, &keys, &mut answers)?;
                 let pairs = self.pairs(&rows, &keys, &answers)?;
                 at_once = (rows.num_rows() * RESULT_ROWS / pairs.len().max(1))
                     .clamp(1, MOST_ROWS.min(2 * at_once));
@@ -118,6 +126,54 @@ impl StreamOperator for RunQuery {
 }
 
 impl RunQuery {
+    fn begin(&self, connection: &mut dyn Connection) -> Result<()> {
+        match self.access {
+            Access::Read => connection.begin_reading(None).map(drop),
+            Access::DrawNumbers => connection.begin(),
+            Access::Write | Access::None => Ok(()),
+        }
+    }
+
+    /// Gives each of these `rows` an answer. If some may be rejected and the query fails, each half is
+    /// asked on its own.
+    fn answer(
+        &self,
+        connection: &mut dyn Connection,
+        rows: &RecordBatch,
+        keys: &[Vec<u8>],
+        answers: &mut Answers,
+    ) -> Result<()> {
+        let asked = match self.access {
+            Access::Read | Access::DrawNumbers => self.ask(connection, rows, keys, answers),
+            Access::Write => atomically(connection, |it| self.ask(it, rows, keys, answers)),
+            Access::None => Ok(()),
+        };
+        let refusal = match asked {
+            Err(Error::User(refusal))
+                if self.reason.is_some() && refusal.kind == DiagnosticKind::BadRow =>
+            {
+                refusal
+            }
+            other => return other,
+        };
+        if self.access != Access::Write {
+            connection.roll_back()?;
+            self.begin(connection)?;
+        }
+        if let [key] = keys {
+            answers.add_failure(key.clone(), refusal.message);
+            return Ok(());
+        }
+        let (first, second) = keys.split_at(keys.len() / 2);
+        self.answer(connection, &rows.slice(0, first.len()), first, answers)?;
+        self.answer(
+            connection,
+            &rows.slice(first.len(), second.len()),
+            second,
+            answers,
+        )
+    }
+
     /// For each row, what is equal where rows can share an answer.
     fn keys(&self, rows: &RecordBatch) -> Result<Vec<Vec<u8>>> {
         if !self.caches {
@@ -144,10 +200,9 @@ impl RunQuery {
         keys: &[Vec<u8>],
         answers: &mut Answers,
     ) -> Result<()> {
-        let unknown = keys
-            .iter()
-            .zip(0..)
-            .filter(|(key, _)| !answers.known.contains_key(*key));
+        let unknown = keys.iter().zip(0..).filter(|(key, _)| {
+            !answers.known.contains_key(*key) && !answers.failures.contains_key(*key)
+        });
         let (keys, asked): (Vec<_>, Vec<u32>) = unknown
             .unique_by(|(key, _)| *key)
             .map(|(key, row)| (key.clone(), row))
@@ -190,8 +245,12 @@ impl RunQuery {
         let mut pairs = Vec::new();
         for (key, row) in keys.iter().zip(0..) {
             let answer = answers.known.get(key).cloned().unwrap_or_default();
+            let failure = answers.failures.get(key);
             let results = match (&answers.places[answer], self.pick) {
-                ([], _) if self.missing == Missing::Keep => &[NO_ROW],
+                _ if failure.is_some() => &[NO_ROW],
+                ([], _) if self.missing == Missing::Keep || self.access == Access::None => {
+                    &[NO_ROW]
+                }
                 ([first, _, ..], Pick::First) => std::slice::from_ref(first),
                 (several @ [_, _, ..], Pick::Only) => {
                     let count = counted(several.len() as u64, "row");
@@ -206,6 +265,7 @@ impl RunQuery {
                 row,
                 position,
                 result,
+                failure: failure.cloned(),
             }));
         }
         Ok(pairs)
@@ -227,6 +287,9 @@ impl RunQuery {
                 None if *name == self.position => Ok(Arc::new(Int64Array::from_iter_values(
                     pairs.iter().map(|pair| pair.position),
                 ))),
+                None if Some(name) == self.reason.as_ref() => Ok(Arc::new(
+                    StringViewArray::from_iter(pairs.iter().map(|pair| pair.failure.as_deref())),
+                )),
                 None => Ok(arrow::compute::take(column(rows, name)?, &indices, None)?),
             }
         })

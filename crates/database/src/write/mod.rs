@@ -48,7 +48,6 @@ impl Verb for WriteDatabase {
 
     fn plan(self, step: &mut StepPlanner<'_, '_>, inputs: &[Edge]) -> Planned {
         self.check(step)?;
-        let changes = self.changes(step, &inputs[0])?;
         let is_per_partition = self.is_per_partition();
         let input = if is_per_partition {
             inputs[0].clone()
@@ -58,11 +57,14 @@ impl Verb for WriteDatabase {
         let input = step.in_copies(&input);
         let input = step.pass_through(&input);
         step.count_input_at(&input);
+        let (input, originals) = self.with_values(step, &input);
+        let changes = self.changes(step, &input)?;
 
         // In such a plan, the sink is needed only for its rejected rows.
         let is_kept = step.blueprint.salvaged.contains(&step.step.name.value);
         if step.is_preview || step.is_salvage() && !is_kept {
-            return Ok(outputs(self.rejects().then(|| reject::none(step, &input))));
+            let tried = self.rejects().then(|| reject::none(step, &input));
+            return Ok(reject::outputs(step, tried, &originals));
         }
         step.keep_on_failure(self.keep_on_failure);
         if is_per_partition && (input.is_placed || step.copies().is_some()) {
@@ -76,7 +78,8 @@ impl Verb for WriteDatabase {
             Some(_) => input,
             None => step.single(&input, "one connection sends the rows, in their order"),
         };
-        self.plan_target(step, &rows, "0", &changes).map(outputs)
+        let tried = self.plan_target(step, &rows, "0", &changes)?;
+        Ok(reject::outputs(step, tried, &originals))
     }
 
     fn name_target(self, step: &mut StepPlanner<'_, '_>) -> Result<(), Diagnostic> {
@@ -99,17 +102,33 @@ impl Verb for WriteDatabase {
     }
 }
 
-fn outputs(rejected: Option<Edge>) -> Outputs {
-    Outputs {
-        main: None,
-        named: rejected
-            .map(|rows| ("rejected".to_owned(), rows))
-            .into_iter()
-            .collect(),
-    }
-}
-
 impl WriteDatabase {
+    /// The rows as they are written, and for each of the input's columns the one that still has it.
+    fn with_values(
+        &self,
+        step: &mut StepPlanner<'_, '_>,
+        input: &Edge,
+    ) -> (Edge, Vec<(String, String)>) {
+        let names = input.visible_names().map(str::to_owned);
+        let Some(values) = &self.values else {
+            return (input.clone(), names.map(|it| (it.clone(), it)).collect());
+        };
+        let kept = names.filter(|_| self.rejects());
+        let originals = kept
+            .map(|name| (name.clone(), step.hidden(&name)))
+            .collect_vec();
+        let mut columns = values
+            .iter()
+            .map(|(name, sql)| (name.value.clone(), step.expression(sql, &input.scope())))
+            .collect_vec();
+        columns.extend(
+            originals
+                .iter()
+                .map(|(name, copy)| (copy.clone(), input.column(name))),
+        );
+        (step.project(input, columns), originals)
+    }
+
     /// The table's name, or what the notes of a `statement` are filed under, which is a stored format.
     fn target_name(&self, step: &StepPlanner<'_, '_>, partition: &str) -> String {
         match &self.table {
@@ -124,14 +143,14 @@ impl WriteDatabase {
         TableName::parse(name).map_err(|error| error.at(self.target_span()))
     }
 
-    /// Returns the rejected rows, if it rejects any.
+    /// Returns the rows that have been tried, if it rejects any.
     fn plan_target(
         &self,
         step: &mut StepPlanner<'_, '_>,
         input: &Edge,
         partition: &str,
         changes: &Changes,
-    ) -> Result<Option<Edge>, Diagnostic> {
+    ) -> Result<Option<reject::Tried>, Diagnostic> {
         let database = database(step, &self.database, partition)
             .map_err(|error| error.at(self.database.span))?;
         let name = self.target_name(step, partition);
@@ -150,14 +169,14 @@ impl WriteDatabase {
         };
         let writers = step.memo::<Writers>();
         let mut writers = writers.0.lock();
-        let (writer, rejected) = if self.rejects() {
+        let (writer, tried) = if self.rejects() {
             let earlier = writers
                 .iter()
                 .filter(|(address, _)| address == database.address());
             let earlier = earlier.map(|(_, end)| end.clone()).collect_vec();
             let max_errors = self.max_errors.map(|most| most.value);
-            let (writer, rejected) = reject::plan(step, &rows, sender, &earlier, max_errors);
-            (writer, Some(rejected))
+            let (writer, tried) = reject::plan(step, &rows, sender, &earlier, max_errors);
+            (writer, Some(tried))
         } else {
             (step.terminal(Arc::new(sender), &rows, Terminal::Sink), None)
         };
@@ -169,7 +188,7 @@ impl WriteDatabase {
             },
         ));
         self.add_target(step, name, TableLedger { database, load }, writer);
-        Ok(rejected)
+        Ok(tried)
     }
 
     fn plan_load(
@@ -337,6 +356,16 @@ fn database(
         Some((database, other)) if database.login.user() != login.user() => {
             let two = Diagnostic::new(format!(
                 "`{}` writes to this database as another user",
+                other.value
+            ));
+            Err(two
+                .help("the sinks of one database commit in one transaction, so give them one URL"))
+        }
+        Some((database, other))
+            if database.login.opening_statements() != login.opening_statements() =>
+        {
+            let two = Diagnostic::new(format!(
+                "`{}` writes to this database with another `on_connect`",
                 other.value
             ));
             Err(two

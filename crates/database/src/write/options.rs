@@ -1,7 +1,7 @@
 //! The keys of a database's `write`, and which of them go together.
 
 use anabranch_engine::plan::{Edge, StepPlanner};
-use anabranch_pipeline::{Diagnostic, Name, PathTemplate, Span, Spanned, Sql};
+use anabranch_pipeline::{Diagnostic, Map, Name, PathTemplate, Span, Spanned, Sql};
 use anabranch_sql::Expression;
 use anabranch_verbs::tabular::history::{History, HistoryOptions};
 use anabranch_verbs::tabular::{NewColumns, deletes_missing};
@@ -22,6 +22,8 @@ pub(crate) struct WriteDatabase {
     pub(super) table: Option<Spanned<PathTemplate>>,
     /// In place of `table`: SQL that runs for each row, into which `$name` binds a column or a parameter.
     pub(super) statement: Option<Spanned<Sql>>,
+    /// For each of the table's columns, an expression. Default: the input's columns, by their names.
+    pub(super) values: Option<Spanned<Map<Sql>>>,
     mode: Option<Spanned<Mode>>,
     /// For `upsert`, `update` and `history`: the columns that identify a row.
     key: Option<Spanned<Vec<Name>>>,
@@ -151,6 +153,7 @@ impl WriteDatabase {
         let can_delete_missing = matches!(mode, Mode::Upsert | Mode::History);
         let options = [
             ("mode", place(&self.mode), has_table),
+            ("values", place(&self.values), has_table),
             ("new_columns", place(&self.new_columns), has_table),
             ("widen", place(&self.widen), has_table),
             ("key", place(&self.key), mode.has_key()),

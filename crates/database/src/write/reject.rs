@@ -8,7 +8,7 @@ use anabranch_core::columns::{Conformer, retain, with_column};
 use anabranch_core::types::TEXT;
 use anabranch_core::{Error, Result};
 use anabranch_engine::operators::{StreamOperator, only};
-use anabranch_engine::plan::{Demand, Edge, NodeId, StepPlanner, Terminal};
+use anabranch_engine::plan::{Demand, Edge, NodeId, Outputs, StepPlanner, Terminal};
 use anabranch_engine::runtime::{Input, Output, Task};
 use anabranch_sql::Expression;
 use arrow::array::StringViewArray;
@@ -28,15 +28,22 @@ const ERROR: &str = "error";
 /// Its name where the input has an [`ERROR`] of its own.
 const SECOND_ERROR: &str = "write_error";
 
+/// The rows of a sink that rejects some.
+pub(super) struct Tried {
+    rows: Edge,
+    /// The hidden column that says why the database refuses a row, or is null.
+    reason: String,
+}
+
 /// Adds the nodes of a sink that rejects rows. It waits for the `earlier` sinks of its database.
-/// Returns the node that counts the written rows, and the rejected rows.
+/// Returns the node that counts the written rows, and all rows.
 pub(super) fn plan(
     step: &mut StepPlanner<'_, '_>,
     rows: &Edge,
     sender: SendRows,
     earlier: &[Edge],
     max_errors: Option<u64>,
-) -> (NodeId, Edge) {
+) -> (NodeId, Tried) {
     let ends = earlier.iter().map(|sink| {
         step.share(sink);
         step.single(sink, "the rows are tried after those of the sinks above")
@@ -53,38 +60,72 @@ pub(super) fn plan(
     let tried = step.stream(operator, &inputs, rows.with_column(&reason, &TEXT));
     step.share(&tried);
 
-    let is_taken = Expression::new(Expression::reference(&reason).is_null(), &DataType::Boolean);
-    let taken = step.filter(&tried, is_taken.labelled("the database takes the row"));
+    let tried = Tried {
+        rows: tried,
+        reason,
+    };
+    let taken = tried.taken(step);
     let writer = step.terminal(Arc::new(CountWritten(description)), &taken, Terminal::Sink);
-    let is_refused = Expression::new(
-        Expression::reference(&reason).is_not_null(),
-        &DataType::Boolean,
-    );
-    let refused = step.filter(&tried, is_refused.labelled("the database refuses the row"));
-    (writer, with_error(step, &refused, refused.column(&reason)))
+    (writer, tried)
 }
 
-/// The rejected rows of a plan that does not write the sink's target.
-pub(super) fn none(step: &mut StepPlanner<'_, '_>, input: &Edge) -> Edge {
+/// The rows in a plan that does not write the sink's target.
+pub(super) fn none(step: &mut StepPlanner<'_, '_>, input: &Edge) -> Tried {
     let name = &step.step.name;
     let warning = name.error(format!(
         "`{}` writes nothing now, so it rejects no row",
         name.value
     ));
     step.warnings.push(warning);
-    let no_rows = step.filter(input, Expression::new(lit(false), &DataType::Boolean));
-    with_error(
-        step,
-        &no_rows,
-        Expression::new(lit(ScalarValue::Utf8View(None)), &TEXT),
-    )
+    let reason = step.hidden(ERROR);
+    let no_reason = Expression::new(lit(ScalarValue::Utf8View(None)), &TEXT);
+    Tried {
+        rows: step.extend(input, vec![(reason.clone(), no_reason)]),
+        reason,
+    }
 }
 
-fn with_error(step: &mut StepPlanner<'_, '_>, rows: &Edge, reason: Expression) -> Edge {
-    let is_taken = rows.visible_names().contains(&ERROR);
-    let name = if is_taken { SECOND_ERROR } else { ERROR };
-    let kept = rows.visible_columns().filter(|(own, _)| own != name);
-    step.project(rows, kept.chain([(name.to_owned(), reason)]).collect())
+/// The rows that land, and the rejected ones. Each of `originals` is one of their columns, and the
+/// column of the `tried` rows that has its values.
+pub(super) fn outputs(
+    step: &mut StepPlanner<'_, '_>,
+    tried: Option<Tried>,
+    originals: &[(String, String)],
+) -> Outputs {
+    let Some(tried) = tried else {
+        return Outputs::default();
+    };
+    let restored = |rows: &Edge| {
+        let columns = originals.iter();
+        columns
+            .map(|(name, copy)| (name.clone(), rows.column(copy)))
+            .collect_vec()
+    };
+    let is_refused = Expression::reference(&tried.reason).is_not_null();
+    let is_refused = Expression::new(is_refused, &DataType::Boolean);
+    let refused = step.filter(
+        &tried.rows,
+        is_refused.labelled("the database refuses the row"),
+    );
+    let has_error = originals.iter().any(|(name, _)| name == ERROR);
+    let error = if has_error { SECOND_ERROR } else { ERROR };
+    let mut columns = restored(&refused);
+    columns.retain(|(name, _)| name != error);
+    columns.push((error.to_owned(), refused.column(&tried.reason)));
+    let rejected = step.project(&refused, columns);
+    let taken = tried.taken(step);
+    Outputs {
+        main: Some(step.project(&taken, restored(&taken))),
+        named: vec![("rejected".to_owned(), rejected)],
+    }
+}
+
+impl Tried {
+    fn taken(&self, step: &mut StepPlanner<'_, '_>) -> Edge {
+        let is_taken = Expression::reference(&self.reason).is_null();
+        let is_taken = Expression::new(is_taken, &DataType::Boolean);
+        step.filter(&self.rows, is_taken.labelled("the database takes the row"))
+    }
 }
 
 /// Its first input has the rows. The others have none, and end when an earlier sink has staged its own.

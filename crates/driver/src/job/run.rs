@@ -157,6 +157,8 @@ impl Job {
         };
         executed.map_err(|error| self.state.seen_files.blame(error))?;
 
+        self.hand_over(run)?;
+
         let cursor_changes =
             || anabranch_incremental::changes(plan, run_id, &self.cursors, &run.metrics);
         transaction
@@ -193,6 +195,20 @@ impl Job {
             Restart::Recovered => {}
         }
         true
+    }
+
+    /// Gives the workflow the values of the `export` steps, as templates that hold nothing of the
+    /// environment.
+    fn hand_over(&self, run: &Run) -> Result<()> {
+        let by_step = std::mem::take(&mut *run.metrics.exports.lock());
+        if by_step.is_empty() {
+            return Ok(());
+        }
+        let mut exports: Vec<_> = by_step.into_values().flatten().collect();
+        for text in exports.iter_mut().filter_map(|it| it.text.as_mut()) {
+            *text = self.secrets.template_of(text);
+        }
+        self.monitor.hand_over(exports)
     }
 
     /// Prints the rows of the `log` steps.

@@ -6,6 +6,7 @@ mod bridge;
 mod buckets;
 pub(crate) mod choose;
 pub mod explode;
+pub mod export;
 pub mod fit;
 pub mod groups;
 pub(crate) mod join;

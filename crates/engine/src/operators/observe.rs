@@ -118,6 +118,24 @@ impl StreamOperator for Audit {
     }
 }
 
+/// Takes all rows of a step that acts on the outside world, so that it runs even if nothing reads it.
+pub struct Drain;
+
+#[async_trait]
+impl StreamOperator for Drain {
+    fn describe(&self) -> String {
+        "wait for every call".to_owned()
+    }
+
+    fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
+        Demand::default()
+    }
+
+    async fn run(&self, _: &Task, inputs: Vec<Input>, _: &mut Output) -> Result<()> {
+        only(inputs)?.batches().try_for_each(async |_| Ok(())).await
+    }
+}
+
 /// Prints its rows, which are few.
 pub struct Log;
 

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use anabranch_core::exports::Export;
 use anabranch_pipeline::Diagnostic;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub struct Metrics {
     pub logs: Mutex<Vec<(String, String)>>,
     /// How far each start of each read by a column has come.
     pub advances: Mutex<BTreeMap<String, serde_json::Value>>,
+    /// What each `export` hands to the workflow, by the step's position.
+    pub exports: Mutex<BTreeMap<usize, Vec<Export>>>,
     /// What workers have spilled, and what they have written for later stages.
     pub spilled_elsewhere: AtomicU64,
     pub shuffled: AtomicU64,
@@ -57,6 +60,7 @@ pub struct Tally {
     warnings: Vec<Diagnostic>,
     logs: Vec<(String, String)>,
     advances: BTreeMap<String, serde_json::Value>,
+    exports: BTreeMap<usize, Vec<Export>>,
     pub spilled: u64,
     pub shuffled: u64,
 }
@@ -73,6 +77,7 @@ impl Metrics {
             warnings,
             logs,
             advances,
+            exports: Mutex::default(),
             spilled_elsewhere,
             shuffled,
         }
@@ -119,6 +124,7 @@ impl Metrics {
             warnings: std::mem::take(&mut self.warnings.lock()),
             logs: std::mem::take(&mut self.logs.lock()),
             advances: std::mem::take(&mut self.advances.lock()),
+            exports: std::mem::take(&mut self.exports.lock()),
             ..Tally::default()
         }
     }
@@ -154,6 +160,7 @@ impl Metrics {
                 .map(|(title, rows)| (on_worker(&title, worker), rows)),
         );
         self.advances.lock().extend(tally.advances);
+        self.exports.lock().extend(tally.exports);
         self.spilled_elsewhere.fetch_add(tally.spilled, Relaxed);
         self.shuffled.fetch_add(tally.shuffled, Relaxed);
     }

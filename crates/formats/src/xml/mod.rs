@@ -51,7 +51,8 @@ pub(crate) fn records(file: &Arc<InputFile>, options: &ReadOptions) -> Result<Te
     chunks.rewritten(move |text, line, out| rewrite(&name, path.as_deref(), text, line, out))
 }
 
-fn declared_encoding(file: &InputFile) -> Result<Option<&'static Encoding>> {
+/// The encoding that the XML declaration of `file` names.
+pub fn declared_encoding(file: &InputFile) -> Result<Option<&'static Encoding>> {
     let mut start = Vec::new();
     file.open_unpacked()?
         .take(DECLARATION_BYTES)

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use anabranch_core::names::resolve;
 use anabranch_core::types::TEXT;
+use anabranch_engine::operators::observe::Drain;
 use anabranch_engine::plan::{Edge, Planned, Purpose, StepPlanner, Terminal, Verb};
 use anabranch_pipeline::{Diagnostic, Node, Spanned, Step};
 use arrow::datatypes::DataType;
@@ -24,7 +25,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer};
 use twox_hash::XxHash3_128;
 
-use self::operator::{Calls, Finish, Mode, RESPONSE, STATUS};
+use self::operator::{Calls, Mode, RESPONSE, STATUS};
 use self::sending::{OnNoAnswer, Policy};
 use crate::call::label;
 use crate::options::{
@@ -108,7 +109,7 @@ impl Verb for Request {
         step.share(&output);
         step.count_input_at(&output);
         if !is_get && !step.is_preview {
-            step.terminal(Arc::new(Finish), &output, Terminal::Observer);
+            step.terminal(Arc::new(Drain), &output, Terminal::Observer);
         }
         Ok(step.in_copies(&output).into())
     }

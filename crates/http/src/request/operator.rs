@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anabranch_core::Result;
 use anabranch_core::columns::{assemble, column};
 use anabranch_core::wording::counted;
-use anabranch_engine::operators::{ColumnOrigin, StreamOperator, only};
+use anabranch_engine::operators::{ColumnOrigin, StreamOperator};
 use anabranch_engine::plan::Demand;
 use anabranch_engine::runtime::{Batches, Input, Output, Task};
 use anabranch_pipeline::Diagnostic;
@@ -339,23 +339,5 @@ impl Gaps {
                 "{calls} got no answer, and so a null `{STATUS}`; the first: {first}"
             )));
         }
-    }
-}
-
-/// Reads a step's rows for the sake of its calls, which are then made even if no sink is below it.
-pub(super) struct Finish;
-
-#[async_trait]
-impl StreamOperator for Finish {
-    fn describe(&self) -> String {
-        "wait for every call".to_owned()
-    }
-
-    fn demand(&self, _: &Demand, _: usize, _: &Schema) -> Demand {
-        Demand::default()
-    }
-
-    async fn run(&self, _: &Task, inputs: Vec<Input>, _: &mut Output) -> Result<()> {
-        only(inputs)?.batches().try_for_each(async |_| Ok(())).await
     }
 }

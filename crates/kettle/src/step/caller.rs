@@ -1,8 +1,9 @@
 //! What a transformation's steps are given by the step that calls it, and what they give back.
 
+use super::stages::Timing;
+use crate::document::Document;
 use crate::draft::{Draft, Output};
 use crate::stream::Stream;
-use crate::transformation::Transformation;
 use crate::variables::Scope;
 use crate::xml::Tag;
 
@@ -14,8 +15,23 @@ pub(crate) struct Caller {
     pub prefix: String,
     /// The rows for its MappingInput steps, each with that step's name unless there is only one.
     pub inputs: Vec<(Option<String>, Stream)>,
+    /// That of the step that calls it.
+    pub timing: Timing,
     /// Translates a transformation that one of its steps calls in turn.
-    pub translate: fn(&Transformation, &Scope<'_>, &mut Draft, Self) -> Outcome,
+    pub translate: fn(&Document, &Scope<'_>, &mut Draft, Self) -> Outcome,
+}
+
+impl Caller {
+    /// What the file that the user has named is given.
+    pub fn of_user(translate: fn(&Document, &Scope<'_>, &mut Draft, Self) -> Outcome) -> Self {
+        Self {
+            depth: 0,
+            prefix: String::new(),
+            inputs: Vec::new(),
+            timing: Timing::default(),
+            translate,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -24,11 +40,22 @@ pub(crate) struct Outcome {
     pub shown: Vec<(String, Output)>,
     /// The rows that reach its MappingOutput steps.
     pub outputs: Vec<(String, Stream)>,
+    /// That of a step which comes after all of its steps.
+    pub timing: Timing,
 }
 
 /// The enabled hops that leave a step.
+#[derive(Default)]
 pub(crate) struct Exits<'a> {
     pub targets: Vec<&'a str>,
     /// The step's error handling, and the step that this sends rows to.
     pub errors: Option<(Tag<'a>, &'a str)>,
+}
+
+/// The rows that a step of this `kind` has taken and given.
+#[derive(Clone)]
+pub(crate) struct Traffic {
+    pub kind: String,
+    pub read: Vec<Stream>,
+    pub written: Vec<Stream>,
 }

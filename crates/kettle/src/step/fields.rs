@@ -34,7 +34,22 @@ impl Step<'_> {
     }
 
     pub fn field_called(&mut self, name: &str, place: Tag<'_>) -> Field {
+        let list = self
+            .rows
+            .listed_by
+            .filter(|_| self.rows.is_open && self.rows.spelling(name).is_none());
+        let list = list
+            .and_then(|node| self.draft.nodes.get_mut(node))
+            .filter(|node| node.verb == "rows");
+        if let Some(columns) = list.and_then(|node| node.value["columns"].as_object_mut())
+            && !columns.keys().any(|known| known.eq_ignore_ascii_case(name))
+        {
+            columns.insert(name.to_owned(), "text".into());
+        }
         self.rows.field(name).unwrap_or_else(|| {
+            if self.rows.has_failed && !self.rows.is_cut && place.value().is_some() {
+                return self.lacking_field(name);
+            }
             if place.value().is_some() {
                 let help = anabranch_pipeline::Diagnostic::unknown(
                     "field",
@@ -50,6 +65,16 @@ impl Step<'_> {
             }
             (name.to_owned(), Value::new(sql::name(name), Kind::Unknown))
         })
+    }
+
+    /// Kettle misses a field only when a row comes, so a file works for as long as no row takes its error hop.
+    fn lacking_field(&mut self, name: &str) -> Field {
+        self.differs(&format!(
+            "gets no field `{name}`, and so fails at its first row, as in Kettle"
+        ));
+        let rule = quote::literal(&format!("there is a field {}", name.replace(',', " ")));
+        self.emit("check", json!({"rules": {rule: "false"}}));
+        (name.to_owned(), self.set(name, Value::null(Kind::Text)))
     }
 
     /// The fields that the elements at `path` name.
@@ -71,7 +96,8 @@ impl Step<'_> {
     /// Every field, for a step that must know them all.
     pub fn all_fields(&mut self) -> Vec<Field> {
         // Below another blocker, the fields are not known either.
-        if self.rows.is_open && self.draft.blockers.is_empty() {
+        self.refuse_if_cut();
+        if self.rows.is_open && !self.rows.lists_its_fields && self.draft.blockers.is_empty() {
             let help =
                 "list the columns in the query above it, in place of `*`, and name each expression";
             self.refuse(
@@ -86,6 +112,18 @@ impl Step<'_> {
             .into_iter()
             .filter(|(name, _)| !self.temporary.contains(name))
             .collect()
+    }
+
+    /// Refuses rows that have lost some of their fields, for a step that takes all.
+    pub fn refuse_if_cut(&mut self) {
+        if self.rows.is_cut {
+            let help = "give them the same fields, of the same types and in the same order, with a SelectValues step";
+            self.refuse(
+                self.xml.get("type"),
+                "gets streams with different fields",
+                help,
+            );
+        }
     }
 
     /// Replaces a field, or adds it. Later values see it.
@@ -173,7 +211,7 @@ impl Step<'_> {
     }
 
     /// Adds the `derive` for what has been set.
-    pub(super) fn flush(&mut self) {
+    pub fn flush(&mut self) {
         let entries: Map<_, _> = self
             .pending
             .drain(..)
@@ -201,7 +239,13 @@ impl Step<'_> {
         self.flush();
         if !names.is_empty() {
             self.rows.fields.retain(|name, _| !names.contains(name));
-            self.emit("drop", json!(names));
+            match self.rows.is_open
+                || !self.rows.fields.is_empty()
+                || !self.rows.originals.is_empty()
+            {
+                true => self.emit("drop", json!(names)),
+                false => self.emit("select", json!([])),
+            }
         }
     }
 
@@ -218,12 +262,23 @@ impl Step<'_> {
                 "",
             );
         }
-        let terms = fields.iter().map(term).collect_vec();
+        let mut terms = fields.iter().map(term).collect_vec();
+        let origins = fields.iter().filter_map(|(_, value)| value.lazy.as_ref());
+        let wanted = origins.map(|origin| origin.column()).collect_vec();
+        let kept = self
+            .rows
+            .originals
+            .iter()
+            .filter(|it| wanted.contains(it))
+            .cloned()
+            .collect_vec();
         if self.rows.is_open
             || !terms
                 .iter()
                 .eq(self.rows.fields.values().map(|value| &value.sql))
         {
+            terms.extend(kept.iter().map(|column| sql::name(column)));
+            self.rows.originals = kept;
             self.emit("select", json!(terms));
         }
         self.replace_fields(fields);
@@ -231,7 +286,7 @@ impl Step<'_> {
 
     /// Notes that the last verb has left exactly these fields.
     pub fn replace_fields(&mut self, fields: Vec<Field>) {
-        (self.rows.fields, self.rows.is_open) = Default::default();
+        (self.rows.fields, self.rows.is_open, self.rows.is_cut) = Default::default();
         fields
             .into_iter()
             .for_each(|(name, value)| self.rows.put(&name, value));

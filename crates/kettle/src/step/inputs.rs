@@ -61,6 +61,9 @@ impl<'a> Step<'a> {
     pub fn source(&mut self, verb: &'static str, value: serde_json::Value) {
         self.flush();
         self.rows = Stream::default();
+        if matches!(verb, "read" | "files") && value.get("database").is_none() {
+            self.reads_files();
+        }
         self.emit(verb, value);
     }
 
@@ -71,42 +74,49 @@ impl<'a> Step<'a> {
             self.rows = Stream::unknown();
             return self.refuse(self.xml.get("type"), "gets no rows to work on", "");
         };
+        let known = || {
+            streams
+                .iter()
+                .filter(|rows| !first.is_open && !rows.is_open)
+        };
+        let shared = known()
+            .map(|rows| alike_fields(&first, rows))
+            .min()
+            .unwrap_or(0);
+        let is_cut = known().any(|rows| rows.is_cut || rows.fields.len() > shared);
+        let names = first.names().take(shared).cloned().collect_vec();
         let conformed = streams
-            .into_iter()
+            .iter()
             .map(|rows| match first.is_open || rows.is_open {
-                true => rows,
-                false => self.aside(rows, |step| step.conform(&first)),
+                true => rows.clone(),
+                false => self.aside(rows.clone(), |step| step.conform_to(&names)),
             });
         let conformed = conformed.collect();
         self.unite(conformed, json!({}));
+        self.rows.is_cut |= is_cut;
+    }
+
+    /// Keeps the first fields, under these `names`.
+    fn conform_to(&mut self, names: &[String]) {
+        if names.is_empty() {
+            self.remove(&self.rows.names().cloned().collect_vec());
+        } else if !self.rows.names().eq(names) {
+            self.select(
+                names
+                    .iter()
+                    .cloned()
+                    .zip(self.rows.fields.values().cloned())
+                    .collect(),
+            );
+        }
     }
 
     /// Gives the fields the names of those of `first`, by their positions.
     pub fn conform(&mut self, first: &Stream) {
-        let are_alike = |(ours, theirs): (&Value, &Value)| {
-            [ours.kind, theirs.kind].contains(&Kind::Unknown)
-                || ours.kind.column_type() == theirs.kind.column_type()
-        };
-        let fields = &self.rows.fields;
-        if fields.len() != first.fields.len()
-            || !fields.values().zip(first.fields.values()).all(are_alike)
-        {
-            let help = "give them the same fields, of the same types and in the same order, with a SelectValues step";
-            return self.refuse(
-                self.xml.get("type"),
-                "gets streams with different fields",
-                help,
-            );
-        }
-        if !self.rows.names().eq(first.names()) {
-            self.select(
-                first
-                    .names()
-                    .cloned()
-                    .zip(fields.values().cloned())
-                    .collect(),
-            );
-        }
+        self.rows.is_cut |=
+            alike_fields(first, &self.rows) < first.fields.len().max(self.rows.fields.len());
+        self.refuse_if_cut();
+        self.conform_to(&first.names().cloned().collect_vec());
     }
 
     /// Does [`Self::merge_by_name`] on the streams that the options at `path` name, and then on all
@@ -165,7 +175,21 @@ impl<'a> Step<'a> {
                 .may_be_empty |= value.may_be_empty;
         }
         self.rows.is_open |= others.iter().any(|rows| rows.is_open);
+        self.rows.has_failed &= others.iter().all(|rows| rows.has_failed);
         self.rows.partitioning = None;
         self.rows.forget_order();
     }
+}
+
+/// How many of their first fields have the same types in both streams.
+fn alike_fields(one: &Stream, other: &Stream) -> usize {
+    let are_alike = |(ours, theirs): &(&Value, &Value)| {
+        [ours.kind, theirs.kind].contains(&Kind::Unknown)
+            || ours.kind.column_type() == theirs.kind.column_type()
+    };
+    one.fields
+        .values()
+        .zip(other.fields.values())
+        .take_while(are_alike)
+        .count()
 }

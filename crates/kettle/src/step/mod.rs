@@ -1,8 +1,8 @@
-//! What the translation of one step works with.
+//! What the translation of one step works with, or that of one entry of a job.
 //!
 //! It starts from the rows that come in (`inputs`), reads its `options`, changes their `fields`,
 //! and ends with the rows that leave by each hop (`outputs`). Many steps also have a `placement`, a
-//! `condition`, a `connection` or `groups`.
+//! `condition`, a `connection` or `groups`. One that reads what another has written needs `stages`.
 //!
 //! A method that meets a problem notes a blocker, and returns something harmless.
 
@@ -12,27 +12,34 @@ mod connection;
 mod fields;
 mod groups;
 mod inputs;
+pub(crate) mod lazy;
 mod options;
 mod outputs;
 mod placement;
+mod references;
+pub(crate) mod stages;
 pub(crate) mod translation;
+
+use std::collections::HashMap;
 
 use anabranch_pipeline::Diagnostic;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use crate::draft::{Draft, Node, Output};
+use crate::document::Document;
+use crate::draft::{Draft, Output};
 use crate::stream::Stream;
-use crate::transformation::Transformation;
 use crate::variables::Scope;
 use crate::xml::Tag;
-use caller::{Caller, Exits};
+use caller::{Caller, Exits, Traffic};
+use stages::Timing;
 use translation::Translation;
 
 pub(crate) use connection::{Connection, Product};
 pub(crate) use fields::Field;
 pub(crate) use outputs::{Fault, Finished};
+pub(crate) use references::relative;
 
 /// Options of any step that have no bearing on the rows, or that only matter through others.
 const HARMLESS: &str = "GUI attributes custom_distribution remotesteps target_step_partitioning loadbalance length \
@@ -42,7 +49,7 @@ const HARMLESS: &str = "GUI attributes custom_distribution remotesteps target_st
 
 pub(crate) struct Step<'a> {
     pub xml: Tag<'a>,
-    pub file: &'a Transformation,
+    pub file: &'a Document,
     pub scope: &'a Scope<'a>,
     pub draft: &'a mut Draft,
     pub caller: &'a Caller,
@@ -52,6 +59,9 @@ pub(crate) struct Step<'a> {
     pub rows: Stream,
     /// Whether its rows go back to the transformation that calls this one.
     pub returns: bool,
+    pub timing: Timing,
+    /// By their names, the steps whose rows it counts.
+    pub watched: HashMap<&'a str, Traffic>,
     exits: Exits<'a>,
     /// The streams that have not been taken, each with its sender.
     inputs: Vec<(&'a str, Stream)>,
@@ -64,8 +74,8 @@ pub(crate) struct Step<'a> {
     rejected: Vec<Stream>,
     first_node: usize,
     /// The node that writes the rows, which then stands for the step.
-    sink: Option<Output>,
-    differences: Vec<String>,
+    pub sink: Option<Output>,
+    pub differences: Vec<String>,
     is_blocked: bool,
     /// Whether it needs rows and gets none, so that it is left out.
     is_idle: bool,
@@ -73,7 +83,7 @@ pub(crate) struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub fn new(
-        file: &'a Transformation,
+        file: &'a Document,
         scope: &'a Scope<'a>,
         draft: &'a mut Draft,
         caller: &'a Caller,
@@ -92,6 +102,8 @@ impl<'a> Step<'a> {
             exits,
             rows: Stream::default(),
             returns: false,
+            timing: Timing::default(),
+            watched: HashMap::new(),
             inputs: Vec::new(),
             pending: IndexMap::new(),
             temporary: Vec::new(),
@@ -126,9 +138,10 @@ impl<'a> Step<'a> {
                 return self.finish();
             }
         };
-        self.is_idle = inputs.is_empty() && (has_senders || translation.needs_rows);
-        if self.is_idle {
-            self.differs("gets no rows, and is left out");
+        // An ExecSQL that runs once does so as the transformation starts, whatever its hops.
+        let is_at_start = self.xml.code("type") == "execsql" && !self.xml.is("execute_each_row");
+        if inputs.is_empty() && (has_senders || translation.needs_rows) && !is_at_start {
+            self.leave_out();
             return self.finish();
         }
         self.inputs = inputs;
@@ -142,7 +155,8 @@ impl<'a> Step<'a> {
             );
         }
         (translation.translate)(self);
-        if let Some((sender, _)) = self.inputs.first() {
+        // A source that takes no rows only comes after the steps that send some.
+        if let Some((sender, _)) = self.inputs.first().filter(|_| translation.needs_rows) {
             self.refuse(
                 kind,
                 &format!("gets rows from `{sender}`, for which it has no use here"),
@@ -152,7 +166,19 @@ impl<'a> Step<'a> {
         let finished = self.finish();
         self.xml
             .skip("name|description|distribute|copies|partitioning|cluster_schema");
-        let harmless = HARMLESS.split_whitespace().collect_vec();
+        self.refuse_unread_options(HARMLESS);
+        finished
+    }
+
+    /// Gives up a step that needs rows and gets none.
+    pub fn leave_out(&mut self) {
+        self.is_idle = true;
+        self.differs("gets no rows, and is left out");
+    }
+
+    /// Refuses each option that is set and has not been read, but for the `harmless` ones.
+    pub fn refuse_unread_options(&mut self, harmless: &str) {
+        let harmless = harmless.split_whitespace().collect_vec();
         for option in self
             .xml
             .unread(&harmless)
@@ -161,7 +187,6 @@ impl<'a> Step<'a> {
         {
             self.refuse_option(option, "");
         }
-        finished
     }
 
     /// Notes a blocker. `what` follows the step's name.
@@ -232,19 +257,32 @@ impl<'a> Step<'a> {
     /// Adds a verb to the pipeline, with `others` as further inputs.
     pub fn emit_with(&mut self, verb: &'static str, value: Json, others: &[&Stream]) {
         self.flush();
-        let from = [&self.rows]
-            .into_iter()
-            .chain(others.iter().copied())
-            .filter_map(|rows| rows.from.clone())
-            .collect();
-        let name = self.draft.reserve(&format!("{} ({verb})", self.name));
-        self.rows.from = Some(self.draft.add(Node {
-            name,
-            from,
+        let [keeps_own, keeps_others] = lazy::are_kept(verb, &self.rows, others);
+        if !keeps_own {
+            self.rows = self.without_originals(self.rows.clone());
+        }
+        let mut inputs = vec![self.rows.clone()];
+        for &rows in others {
+            inputs.push(match keeps_others {
+                true => rows.clone(),
+                false => self.without_originals(rows.clone()),
+            });
+        }
+        let from = inputs.into_iter().filter_map(|rows| {
+            let has_columns = rows.is_open || !rows.fields.is_empty();
+            Some(self.in_this_stage(rows.from?, has_columns))
+        });
+        let from = from.collect();
+        self.rows.from = Some(self.add_node(verb, value, from, self.timing.stage));
+        if !matches!(
             verb,
-            value,
-            ..Node::default()
-        }));
+            "derive" | "select" | "drop" | "rename" | "sort" | "log" | "check"
+        ) {
+            self.rows
+                .fields
+                .values_mut()
+                .for_each(|value| value.files = None);
+        }
         self.rows.is_one_row &= matches!(verb, "derive" | "select" | "drop" | "rename");
     }
 
@@ -268,7 +306,15 @@ impl<'a> Step<'a> {
     pub fn write(&mut self, prepare: impl FnOnce(&mut Self) -> Json) {
         let written = self.branch(|step| {
             let target = prepare(step);
-            step.tidy();
+            match (target["table"].as_str(), target.get("database")) {
+                (Some(table), _) => step.changes_table(table),
+                (None, Some(_)) => step.changes(stages::Effect::AnyTable),
+                (None, None) => step.changes(stages::Effect::Files),
+            }
+            if target.get("values").or(target.get("statement")).is_none() {
+                step.tidy();
+                step.refuse_if_cut();
+            }
             step.emit("write", target);
         });
         self.sink = written.from;

@@ -98,6 +98,9 @@ impl Step<'_> {
         if let Some(Part::Text(start)) = template.0.first_mut() {
             *start = start.strip_prefix("file://").unwrap_or(start).to_owned();
         }
+        template
+            .0
+            .retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
         for part in &mut template.0 {
             if let Part::Text(text) = part {
                 *text = text.replace('\\', "/");
@@ -114,7 +117,7 @@ impl Step<'_> {
         let scheme = scheme.filter(|scheme| scheme.chars().all(|c| c.is_ascii_alphanumeric()));
         match (scheme, template.0.first()) {
             (_, None) => self.refuse(place, "names no file", ""),
-            (Some("s3"), _) => {}
+            (Some("s3" | "file"), _) => {}
             (Some(drive), _) if drive.len() == 1 => {
                 self.differs("has a path with a drive letter, which is taken for a folder's name")
             }
@@ -139,6 +142,12 @@ impl Step<'_> {
         path.strip_prefix("./")
             .filter(|rest| *rest != "-")
             .map_or(path.clone(), str::to_owned)
+    }
+
+    /// The path in `tag`.
+    pub fn path_in(&mut self, tag: Tag<'_>) -> String {
+        let template = self.template(tag);
+        self.path(template, tag)
     }
 
     /// The type that `tag` names, unless that is `None`.
@@ -269,7 +278,15 @@ impl Step<'_> {
 
     /// Keeps only as many rows as `limit` allows.
     pub fn apply_limit(&mut self, limit: Tag<'_>) {
-        if let Some(rows) = self.limit(limit) {
+        let template = self.template(limit);
+        if !template.variables().is_empty() {
+            let most = format!("try_cast(btrim({}) as bigint)", template.in_sql(self.draft));
+            let row = self.temporary("row", Value::new("row_number() over ()", Kind::Integer));
+            self.emit(
+                "filter",
+                format!("coalesce({most}, 0) <= 0 or {} <= {most}", row.sql).into(),
+            );
+        } else if let Some(rows) = self.limit(limit) {
             self.emit("limit", rows.get().into());
         }
     }

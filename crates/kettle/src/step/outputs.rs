@@ -79,6 +79,10 @@ impl<'a> Step<'a> {
             .find(|target| target.eq_ignore_ascii_case(name))
     }
 
+    pub fn has_targets(&self) -> bool {
+        !self.exits.targets.is_empty()
+    }
+
     pub fn targets(&self) -> Vec<&'a str> {
         self.exits.targets.clone()
     }
@@ -101,12 +105,62 @@ impl<'a> Step<'a> {
 
     /// Sends rows over the error hop, with work to do on those rows first.
     pub fn reject_with(&mut self, condition: String, describe: impl FnOnce(&mut Self) -> Fault) {
+        if self.has_error_hop() {
+            let (mut failed, rest) = self.route(vec![("failed".to_owned(), condition)]);
+            self.rows = rest;
+            self.reject_rows(failed.remove(0), describe);
+        }
+    }
+
+    /// Goes on with the rows that the step's `write` has taken. The others take the error hop, with this
+    /// `code`.
+    pub fn take_outputs_of_write(&mut self, code: &str) {
+        self.rows.from.clone_from(&self.sink);
+        self.rows.originals.clear();
+        self.reject_output(self.rows.clone(), code);
+    }
+
+    /// Sends the rows that the last verb has `rejected` over the error hop, with this `code`.
+    pub fn reject_output(&mut self, rejected: Stream, code: &str) {
+        self.reject_output_with(rejected, code, |_| {});
+    }
+
+    /// The same, with work to do on those rows first.
+    pub fn reject_output_with(
+        &mut self,
+        rejected: Stream,
+        code: &str,
+        prepare: impl FnOnce(&mut Self),
+    ) {
+        let from = rejected.from.clone().map(|verb| Output {
+            name: Some("rejected".to_owned()),
+            ..verb
+        });
+        let own_error = rejected.fields.contains_key("error");
+        let verb = from
+            .as_ref()
+            .map_or("", |it| self.draft.nodes[it.node].verb);
+        let column = if own_error {
+            format!("{verb}_error")
+        } else {
+            "error".to_owned()
+        };
+        self.reject_rows(Stream { from, ..rejected }, |step| {
+            step.discard(&column);
+            prepare(step);
+            Fault {
+                description: column,
+                ..Fault::new("", Value::null(Kind::Text).sql, code)
+            }
+        });
+    }
+
+    /// Sends `failed` over the error hop.
+    fn reject_rows(&mut self, failed: Stream, describe: impl FnOnce(&mut Self) -> Fault) {
         let Some((handler, _)) = self.exits.errors else {
             return;
         };
-        let (mut failed, rest) = self.route(vec![("failed".to_owned(), condition)]);
-        self.rows = rest;
-        let rows = self.aside(failed.remove(0), |step| {
+        let rows = self.aside(failed, |step| {
             let Fault {
                 count,
                 description,
@@ -136,12 +190,20 @@ impl<'a> Step<'a> {
                     json!({"totals": {"max_errors": format!("count(*) <= {most}")}}),
                 );
             }
-            step.refuse_option(
-                handler.get("max_pct_errors"),
-                "use `max_errors`, or a `check` with `totals`",
-            );
+            if handler
+                .number("max_pct_errors")
+                .is_none_or(|share| share < 100)
+            {
+                step.refuse_option(
+                    handler.get("max_pct_errors"),
+                    "use `max_errors`, or a `check` with `totals`",
+                );
+            }
         });
-        self.rejected.push(rows);
+        self.rejected.push(Stream {
+            has_failed: true,
+            ..rows
+        });
     }
 
     pub(super) fn finish(&mut self) -> Finished {
@@ -164,17 +226,19 @@ impl<'a> Step<'a> {
             .from
             .clone();
         let is_own = |output: &Output| output.node >= self.first_node;
-        let shown = self
-            .sink
-            .clone()
-            .or(main.filter(is_own))
-            .unwrap_or_else(|| {
-                // Each of Kettle's steps is one of the pipeline's, even if it changes nothing.
+        let own = self.sink.clone().or(main.clone().filter(is_own));
+        // A file that runs as it is reports on each of its steps, even on one that changes nothing.
+        let own = own.or_else(|| {
+            (self.scope.runs_now() && self.rows.from.is_some()).then(|| {
                 self.emit("derive", json!({}));
                 self.rows.from.clone().unwrap_or_default()
-            });
-        self.draft.nodes[shown.node].name.clone_from(&self.name);
-        self.draft.nodes[shown.node].description = self.xml.text("description").map(str::to_owned);
+            })
+        });
+        if let Some(own) = &own {
+            self.draft.nodes[own.node].name.clone_from(&self.name);
+            self.draft.nodes[own.node].description =
+                self.xml.text("description").map(str::to_owned);
+        }
         if let Some((node, copies)) = self.copies_for(self.first_node) {
             self.draft.nodes[node].copies = Some(copies);
         }
@@ -190,16 +254,16 @@ impl<'a> Step<'a> {
             sent = self.targets().into_iter().zip(self.distribute()).collect();
         }
         sent.extend(self.exits.errors.map(|(_, target)| (target, self.errors())));
-        self.draft.nodes[self.first_node]
-            .comments
-            .append(&mut self.differences);
+        if let Some(first) = self.draft.nodes.get_mut(self.first_node) {
+            first.comments.append(&mut self.differences);
+        }
         let sent = sent
             .into_iter()
             .map(|(target, rows)| (target.to_owned(), rows))
             .collect();
         Finished {
             sent,
-            shown: Some(shown),
+            shown: own.or(main),
             returned: self.returns.then(|| self.rows.clone()),
         }
     }

@@ -1,6 +1,7 @@
 //! Kettle's steps, and the verbs that each becomes. To add one, write its file and list it in its
 //! folder's `STEPS`. The table in `docs/kettle.md` is the output of `anabranch import --steps`.
 
+mod database;
 mod fields;
 mod flow;
 mod joins;
@@ -10,68 +11,42 @@ mod printing;
 mod query;
 mod row_query;
 mod sources;
+mod statement;
 mod targets;
 
 use itertools::Itertools;
 
 use crate::step::translation::Translation;
 
-const FAMILIES: [(&str, &[Translation]); 6] = [
+pub(crate) use database::sql_task;
+
+const FAMILIES: [(&str, &[Translation]); 7] = [
     ("Sources", sources::STEPS),
     ("Targets", targets::STEPS),
     ("Fields", fields::STEPS),
     ("Flow", flow::STEPS),
     ("Many rows", many::STEPS),
     ("Joins", joins::STEPS),
+    ("SQL", database::STEPS),
 ];
 
 /// What replaces the steps that are not carried over, where something does.
-const ADVICE: [(&str, &str); 12] = [
+const ADVICE: [(&str, &str); 6] = [
     (
-        "ScriptValueMod ScriptValuesMod Script Janino Formula UserDefinedJavaClass",
-        "write it as SQL in a `derive`, or as an operator in Rust",
+        "Script SuperScript Janino UserDefinedJavaClass",
+        "write it as SQL in a `derive`, or as JavaScript in a `script`",
     ),
     ("JavaFilter", "write the condition as SQL in a `filter`"),
-    (
-        "ExecSQL ExecSQLRow DBProc",
-        "run the statement before or after the pipeline; `mode: overwrite` empties a table",
-    ),
-    (
-        "SetVariable RowsFromResult RowsToResult",
-        "pass values with --param, and rows through a file or a table",
-    ),
-    (
-        "DimensionLookup CombinationLookup",
-        "use a `diff` or a `lookup` against the table, and write with `mode: upsert`",
-    ),
-    (
-        "SynchronizeAfterMerge",
-        "write with `mode: upsert` and `delete_when`",
-    ),
     ("DynamicSQLRow", "use a `query` with bound values"),
+    ("ReservoirSampling", "use `randomize` and `limit`"),
+    ("ExecProcess", "use a workflow's `shell` with `for_each`"),
     (
-        "PGBulkLoader MySQLBulkLoader",
-        "use TableOutput: every `write` to a database loads in bulk",
-    ),
-    (
-        "ParquetInput ParquetOutput ParquetFileInput ParquetFileOutput",
-        "`read` and `write` take Parquet",
-    ),
-    (
-        "LoadFileInput FileExists",
-        "`files` lists files, with their text if it has `content: true`",
-    ),
-    (
-        "SampleRows ReservoirSampling",
-        "use `randomize` and `limit`",
-    ),
-    (
-        "TransExecutor JobExecutor PipelineExecutor WorkflowExecutor MetaInject",
-        "chain pipelines with `anabranch job add --after`",
+        "MetaInject",
+        "import the transformation that it writes, or use a block with parameters",
     ),
 ];
 
-fn is_among(names: &str, name: &str) -> bool {
+pub(crate) fn is_among(names: &str, name: &str) -> bool {
     names
         .split(' ')
         .any(|known| known.eq_ignore_ascii_case(name))

@@ -83,15 +83,14 @@ impl Step<'_> {
     pub(super) fn cells(&mut self) -> Vec<Field> {
         let listed = self.xml.all("fields/field");
         let is_plain = self.xml.is("file/fast_dump");
-        // A file's cells are filled to their lengths whatever `pad` says. Only Hop's ConcatFields
-        // asks.
-        let pads = !self.file.is_hop()
-            || self.xml.code("type") != "concatfields"
-            || self.xml.is("file/pad");
+        // A file's cells are filled to their lengths whatever `pad` says. Hop's ConcatFields heeds neither
+        // the format nor the length of a cell.
+        let has_formats = !self.file.is_hop() || self.xml.code("type") != "concatfields";
         let cell = |step: &mut Self, (name, value): Field, tag: Option<Tag<'_>>| {
             let (format, length, trim) = match tag {
                 Some(tag) => {
-                    let own = Format::of(tag);
+                    let own = Some(Format::of(tag)).filter(|_| has_formats);
+                    let own = own.unwrap_or_else(|| value.format.clone());
                     let mask = if own.mask.is_empty() {
                         value.format.mask.clone()
                     } else {
@@ -120,6 +119,7 @@ impl Step<'_> {
             let length = length.filter(|length| {
                 !value.kind.is_numeric() || *length > least || !trim.is_empty() && trim != "none"
             });
+            let original = step.original_text(&value, tag);
             let mut text = value.clone().formatted(format).text();
             if let Some(tag) = tag.filter(|_| value.kind == Kind::Unknown) {
                 // The type that the step was set up with is all that is known of a database's
@@ -129,7 +129,7 @@ impl Step<'_> {
                     name,
                     step.padded(
                         Value::new(text, kind),
-                        length.filter(|_| pads),
+                        length.filter(|_| has_formats),
                         &trim,
                         Some(tag),
                     ),
@@ -139,6 +139,7 @@ impl Step<'_> {
             if is_plain {
                 text = value.plain_text();
             }
+            let text = original.unwrap_or(text);
             let text = Value {
                 may_be_empty: value.may_be_empty,
                 ..Value::new(text, value.kind)
@@ -147,7 +148,7 @@ impl Step<'_> {
                 name,
                 step.padded(
                     text,
-                    length.filter(|_| pads && !is_plain),
+                    length.filter(|_| has_formats && !is_plain),
                     if is_plain { "" } else { &trim },
                     tag,
                 ),

@@ -9,7 +9,7 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 use crate::draft::Draft;
 use crate::sql;
 use crate::step::{Product, Step};
-use crate::variables::{Part, Template, declare};
+use crate::variables::{Need, Part, Template, declare};
 use crate::xml::Tag;
 
 /// Where the scan of a query is.
@@ -41,8 +41,8 @@ pub(super) fn template(step: &mut Step<'_>, flag: &str) -> Template {
     }
 }
 
-/// Binds each variable that stands for a value. Any other is part of the SQL itself, and keeps the
-/// value that it has now.
+/// Binds each variable that stands for a value. Any other is part of the SQL itself, and its text is
+/// put there when the step runs.
 pub(super) fn bound(
     step: &mut Step<'_>,
     query: &Template,
@@ -83,10 +83,15 @@ pub(super) fn bound(
             (Part::Variable(name, value), Within::Code)
                 if is_whole_word && calls_for_value(before) && may_be_constants(value.as_ref()) =>
             {
-                let parameter = declare(name, value.as_ref(), true, step.draft);
+                let parameter = declare(name, value.as_ref(), Need::Required, step.draft);
                 scan.out.extend(["constants($", &parameter, ")"]);
             }
-            _ => scan.copy(&step.fix(&Template(vec![part.clone()]), place), step.draft),
+            // A comment needs no value.
+            (Part::Variable(name, _), Within::Until("\n" | "*/")) => scan.out += name,
+            _ => scan.copy(
+                &Template(vec![part.clone()]).in_statement(step.draft),
+                step.draft,
+            ),
         }
     }
     if scan.within == Within::Text || !scan.arguments.is_empty() {
@@ -97,6 +102,20 @@ pub(super) fn bound(
         );
     }
     scan.out.replace("\r\n", "\n").trim().to_owned()
+}
+
+/// How many `?` the `sql` has outside its texts and comments.
+pub(super) fn count_marks(sql: &str) -> usize {
+    let most = sql.matches('?').count();
+    let mut scan = Scan {
+        product: Product::Generic,
+        out: String::new(),
+        within: Within::Code,
+        literal: Template::default(),
+        arguments: vec![String::new(); most],
+    };
+    scan.copy(sql, &mut Draft::default());
+    most - scan.arguments.len()
 }
 
 /// Whether a bound value can stand after `sql`, and means what a constant would.
@@ -193,11 +212,11 @@ impl Scan {
             }
         }
         let name = match &literal.0[..] {
-            [Part::Variable(name, value)] => declare(name, value.as_ref(), true, draft),
+            [Part::Variable(name, value)] => declare(name, value.as_ref(), Need::Required, draft),
             _ => declare(
                 &format!("text {}", draft.parameters.len() + 1),
                 Some(&literal),
-                true,
+                Need::Required,
                 draft,
             ),
         };
@@ -215,7 +234,11 @@ pub(super) fn columns(query: &str, product: Product) -> Option<Vec<String>> {
         Product::SqlServer => &MsSqlDialect {},
         _ => &GenericDialect,
     };
-    let Statement::Query(query) = Parser::parse_sql(dialect, query).ok()?.into_iter().next()?
+    let query = query.replace("${", "spliced_").replace(":sql}", "");
+    let Statement::Query(query) = Parser::parse_sql(dialect, &query)
+        .ok()?
+        .into_iter()
+        .next()?
     else {
         return None;
     };
@@ -230,6 +253,9 @@ pub(super) fn columns(query: &str, product: Product) -> Option<Vec<String>> {
             SelectItem::UnnamedExpr(Expr::CompoundIdentifier(names)) => names.last()?,
             _ => return None,
         };
+        if name.value.contains("spliced_") {
+            return None;
+        }
         Some(match (product, name.quote_style) {
             (Product::Postgres, None) => name.value.to_lowercase(),
             (Product::Oracle, None) => name.value.to_uppercase(),

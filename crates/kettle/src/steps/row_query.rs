@@ -1,4 +1,4 @@
-//! Runs a query for each row, for DBJoin and for a TableInput that takes its values from rows.
+//! Runs a query for each row, for DBJoin and the other steps that ask a database about their rows.
 
 use std::num::NonZeroU64;
 
@@ -29,6 +29,10 @@ pub(super) enum Mode {
     InnerJoin,
     /// The same, and its own fields beside nulls if the result is empty.
     OuterJoin,
+    /// Its own fields beside the first row of its ordered result, or beside nulls.
+    First,
+    /// Its own fields beside the result of a function that may change the database.
+    Call,
 }
 
 impl RowQuery {
@@ -59,12 +63,30 @@ impl RowQuery {
         let sql = query::bound(step, &self.sql, placeholders, product, step.xml.get("sql"));
         let columns = query::columns(&sql, product);
         let mut options = json!({"database": self.connection.url, "sql": sql});
-        if self.mode != Mode::OuterJoin {
-            options["missing"] = "drop".into();
+        match self.mode {
+            Mode::Results | Mode::InnerJoin => options["missing"] = "drop".into(),
+            Mode::OuterJoin => {}
+            Mode::First => options["pick"] = "first".into(),
+            Mode::Call => options["writes"] = true.into(),
         }
+        match self.mode {
+            Mode::Call => step.reads_any_table(),
+            _ => step.reads_tables(&sql),
+        }
+        let was_one_row = step.rows.is_one_row;
         let displaced = rename_clashing_fields(step, columns.as_deref().unwrap_or_default());
+        if step.has_error_hop() {
+            options["on_error"] = "reject".into();
+        }
         step.emit("query", options);
+        step.reject_output_with(step.rows.clone(), "DBJOIN001", |step| {
+            restore_field_names(step, displaced.clone())
+        });
+        if self.mode == Mode::Call {
+            step.rows.is_one_row = was_one_row;
+        }
         step.rows.is_open |= columns.is_none();
+        step.rows.lists_its_fields &= columns.is_some();
         for name in columns.iter().flatten() {
             step.rows.put(name, Value::default());
         }
@@ -75,18 +97,21 @@ impl RowQuery {
             let place = step.temporary("result row", Value::new(place, Kind::Integer));
             step.emit("filter", format!("{} <= {limit}", place.sql).into());
         }
-        step.empty_is_null();
+        if !matches!(self.mode, Mode::First | Mode::Call) {
+            step.empty_is_null();
+        }
     }
 }
 
 /// A field that has made way for a query's column of the same name.
-struct Displaced {
+#[derive(Clone)]
+pub(super) struct Displaced {
     name: String,
     stand_in: String,
 }
 
 /// Renames the fields that have the name of one of `columns`, since `query` adds only new names.
-fn rename_clashing_fields(step: &mut Step<'_>, columns: &[String]) -> Vec<Displaced> {
+pub(super) fn rename_clashing_fields(step: &mut Step<'_>, columns: &[String]) -> Vec<Displaced> {
     let taken = columns.iter().filter_map(|it| step.rows.spelling(it));
     let mut displaced = Vec::new();
     let mut renames = Vec::new();
@@ -100,7 +125,7 @@ fn rename_clashing_fields(step: &mut Step<'_>, columns: &[String]) -> Vec<Displa
 }
 
 /// As in Kettle, a field keeps its name, and the query's column gets a number.
-fn restore_field_names(step: &mut Step<'_>, displaced: Vec<Displaced>) {
+pub(super) fn restore_field_names(step: &mut Step<'_>, displaced: Vec<Displaced>) {
     let mut renames = Vec::new();
     for Displaced { name, stand_in } in displaced {
         if let Some(column) = step.rows.field(&name) {

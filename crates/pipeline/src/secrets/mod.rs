@@ -156,7 +156,7 @@ impl Secrets {
     }
 
     /// `text` as what gives it when substituted, with a reference for each value of the environment.
-    pub(crate) fn template_of(&self, text: &str) -> String {
+    pub fn template_of(&self, text: &str) -> String {
         let secret = self
             .variables
             .iter()

@@ -64,6 +64,7 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "soundex(text)" => "the American Soundex code";
     "escape_xml(text)" => "the text with XML's entities";
     "unescape_xml(text)" => "the text with XML's escapes undone";
+    "xpath_values(xml, path [, inner])" => "a list of the texts that an XPath finds, or that `inner` finds from each of those nodes";
     "to_hex(integer)" => "the integer in hexadecimal";
     "hex(value)" => "an integer, a text or bytes in upper-case hexadecimal", hex;
     "encode(bytes, format)" => "the bytes as `'hex'` or `'base64'`", encode;

@@ -23,6 +23,7 @@ mod split;
 mod templates;
 mod text;
 mod value;
+mod xpath;
 mod zones;
 
 pub(crate) use numbers::interpolated;
@@ -47,7 +48,7 @@ pub(crate) use arguments::{cast, is_relabelling};
 pub(crate) use calendar::{DAY, are_everyday};
 pub(crate) use plain_text::has_own_text;
 
-const FAMILIES: [&[Function]; 18] = [
+const FAMILIES: [&[Function]; 19] = [
     calendar::FUNCTIONS,
     case::FUNCTIONS,
     checksums::FUNCTIONS,
@@ -65,6 +66,7 @@ const FAMILIES: [&[Function]; 18] = [
     split::FUNCTIONS,
     templates::FUNCTIONS,
     text::FUNCTIONS,
+    xpath::FUNCTIONS,
     zones::FUNCTIONS,
 ];
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anabranch_core::{AtPath, Error, Result};
-use anabranch_pipeline::{Diagnostic, FilePattern, Node, Spanned};
+use anabranch_pipeline::{Diagnostic, FilePattern, Name, Node, Spanned};
 use anabranch_storage::{create_folder, real_path, sync};
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -40,6 +40,11 @@ struct Ends {
     to: Spanned<FilePattern>,
     /// Whether a file that is there is replaced. Default: true for `copy`, and false for `move`.
     overwrite: Option<bool>,
+    /// Whether a file whose target is there is passed over.
+    #[serde(default)]
+    skip_existing: bool,
+    /// A regular expression. If `from` is a folder, it stands for its files whose whole names match.
+    matching: Option<Name>,
 }
 
 /// Deletes files, if they are there.
@@ -51,6 +56,11 @@ pub(super) struct DeleteFiles {
     /// Whether a folder goes with all that it holds. A path that ends in `/` says the same.
     #[serde(default)]
     recursive: bool,
+    /// A regular expression. A folder then stands for its files whose whole names match.
+    matching: Option<Name>,
+    /// With `matching`: whether the files in a folder's folders count too.
+    #[serde(default)]
+    subfolders: bool,
 }
 
 struct Transfer {
@@ -58,6 +68,7 @@ struct Transfer {
     to: PathBuf,
     is_into_folder: bool,
     overwrites: bool,
+    skips_existing: bool,
     is_move: bool,
 }
 
@@ -87,6 +98,7 @@ impl Options for DeleteFiles {
     fn into_action(self, scope: &Scope<'_>, node: &Node) -> Result<Action, Fault> {
         let targets = self.path.iter().map(|pattern| {
             let files = LocalFiles::new(pattern, &scope.workflow.folder)?;
+            let files = files.matching(self.matching.as_ref(), self.subfolders)?;
             Ok((files, self.recursive || pattern.path.ends_with('/')))
         });
         Action::effect(targets.try_collect().map(Deletion), scope, node)
@@ -95,7 +107,12 @@ impl Options for DeleteFiles {
 
 impl Ends {
     fn transfer(self, folder: &Path, is_move: bool) -> Result<Transfer, Diagnostic> {
-        let from = LocalFiles::new(&self.from, folder)?;
+        if self.skip_existing && self.overwrite == Some(true) {
+            return Err(Diagnostic::new(
+                "give either `overwrite` or `skip_existing`",
+            ));
+        }
+        let from = LocalFiles::new(&self.from, folder)?.matching(self.matching.as_ref(), false)?;
         let to = LocalFiles::new(&self.to, folder)?;
         if to.is_glob() {
             return Err(self
@@ -104,10 +121,11 @@ impl Ends {
                 .help("name the folder"));
         }
         Ok(Transfer {
-            is_into_folder: from.is_glob() || self.to.path.ends_with('/'),
+            is_into_folder: from.is_many() || self.to.path.ends_with('/'),
             from,
             to: to.path,
             overwrites: self.overwrite.unwrap_or(!is_move),
+            skips_existing: self.skip_existing,
             is_move,
         })
     }
@@ -152,11 +170,12 @@ impl Effect for Transfer {
 impl Transfer {
     /// Each source that is left, with its target.
     fn pairs(&self, is_repeat: bool) -> Result<Vec<(PathBuf, PathBuf)>> {
-        let sources = self.from.existing()?;
+        let mut sources = self.from.existing()?;
         let was_moved = self.is_move && is_repeat && self.target_of(&self.from.path).exists();
-        if sources.is_empty() && !self.from.is_glob() && !was_moved {
+        if sources.is_empty() && !self.from.is_many() && !was_moved {
             return Err(rustix::io::Errno::NOENT).at_path(&self.from.path);
         }
+        sources.retain(|source| !(self.skips_existing && self.target_of(source).exists()));
         let targets = sources
             .iter()
             .map(|source| self.target_of(source))

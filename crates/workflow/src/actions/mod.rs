@@ -1,13 +1,16 @@
-//! What a task can do. `run` and `set` change how the workflow goes on, and every other action is an
+//! What a task can do. `run`, `set` and `if` change how the workflow goes on, and every other action is an
 //! [`Effect`].
 
+mod condition;
 mod files;
 mod http;
 mod mail;
 mod messages;
 mod shell;
 mod sql;
+mod unzip;
 mod wait;
+mod zip;
 
 use anabranch_core::Result;
 use anabranch_pipeline::{Argument, Diagnostic, Keys, Map, Name, Node, Size};
@@ -23,9 +26,12 @@ use crate::paths::Resource;
 use crate::row_source::{RowOptions, RowSource};
 use crate::scope::Scope;
 
+pub(crate) use condition::Question;
+
 pub(crate) enum Action {
     Run(Run),
     Set(RowSource),
+    If(Box<condition::Question>),
     Effect(Box<dyn Effect>),
 }
 
@@ -98,6 +104,9 @@ pub(crate) struct Run {
     /// Values for the file's parameters.
     #[serde(default)]
     pub params: Map<Argument>,
+    /// Whether the file gets all of the workflow's parameters that it declares, and later tasks get what it exports.
+    #[serde(default)]
+    pub share: bool,
     /// The pipeline's memory, such as 2GB. In the queue, its run reserves this.
     pub memory: Option<Size>,
 }
@@ -125,16 +134,19 @@ struct Kind {
     schema: fn(&mut SchemaGenerator) -> Schema,
 }
 
-const KINDS: [Kind; 12] = [
+const KINDS: [Kind; 15] = [
     kind::<Run>(),
     kind::<sql::Statements>(),
     kind::<RowOptions>(),
+    kind::<condition::If>(),
     kind::<shell::Shell>(),
     kind::<http::Http>(),
     kind::<mail::Mail>(),
     kind::<files::CopyFiles>(),
     kind::<files::MoveFiles>(),
     kind::<files::DeleteFiles>(),
+    kind::<zip::ZipFiles>(),
+    kind::<unzip::UnzipFiles>(),
     kind::<wait::Wait>(),
     kind::<messages::Log>(),
     kind::<messages::Fail>(),
@@ -177,7 +189,7 @@ impl Action {
 
     pub fn lands_once(&self) -> bool {
         match self {
-            Self::Run(_) | Self::Set(_) => true,
+            Self::Run(_) | Self::Set(_) | Self::If(_) => true,
             Self::Effect(effect) => effect.lands_once(),
         }
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anabranch_core::columns::abbreviate;
 use anabranch_core::{AtPath, Error, OrLog, Result};
-use anabranch_pipeline::{Diagnostic, Map, Node, Parameters};
+use anabranch_pipeline::{Argument, Diagnostic, Map, Node, Parameters};
 use rustix::process::{Pid, Signal, kill_process_group};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,16 +40,16 @@ pub(super) struct Shell {
     command: Vec<String>,
     /// Where it runs. Default: the workflow's folder.
     folder: Option<String>,
-    /// Variables to add to its environment.
+    /// Variables to add to its environment. One that is a null parameter is left as it is.
     #[serde(default)]
-    env: Map<String>,
+    env: Map<Argument>,
 }
 
 struct Program {
     name: String,
     arguments: Vec<String>,
     folder: PathBuf,
-    env: Map<String>,
+    env: Map<Argument>,
 }
 
 impl Options for Shell {
@@ -188,7 +188,7 @@ impl Program {
         command.envs(
             self.env
                 .iter()
-                .map(|(name, value)| (&name.value, &value.value)),
+                .filter_map(|(name, value)| Some((&name.value, value.0.as_ref()?))),
         );
         command.process_group(group.as_raw_nonzero().get());
         command

@@ -89,14 +89,12 @@ impl Effect for Until {
 }
 
 fn has_true_row(source: &RowSource, context: &Context<'_>) -> Result<bool, Diagnostic> {
-    let rows = source.first(1, context.scope, context.host, context.token);
-    let rows = rows.map_err(|fault| {
+    let answer = source.starts_with_truth(context.scope, context.host, context.token);
+    answer.map_err(|fault| {
         fault
             .errors
             .into_iter()
             .next()
             .unwrap_or(Diagnostic::new("the query failed"))
-    })?;
-    let value = rows.first().and_then(|row| row.first());
-    Ok(value.is_some_and(|value| value != "false" && value.parse() != Ok(0.0)))
+    })
 }

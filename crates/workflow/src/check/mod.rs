@@ -14,11 +14,11 @@ use itertools::Itertools;
 use crate::actions::{Action, Run};
 use crate::definition::{Task, Workflow};
 use crate::fault::{Fault, FaultKind};
-use crate::host::{Host, Source};
+use crate::host::{Call, Host, Source};
 use crate::paths::{Resource, UNKNOWN_TEXT};
 use crate::row::Row;
 use crate::row_source::{RowKind, RowSource};
-use crate::scope::{RESULT, Scope, failure_parameters};
+use crate::scope::{RESULT, Scope, failure_parameters, is_of_failure};
 
 /// A loop over written rows is checked with so many of them.
 const CHECKED_ROWS: usize = 20;
@@ -42,6 +42,8 @@ struct Knowledge {
     is_incomplete: bool,
     /// Whether a `when` may keep the task from running.
     is_conditional: bool,
+    /// Whether an earlier task shares the parameters, and so may give any of them another value.
+    may_have_exports: bool,
     made: Vec<Resource>,
 }
 
@@ -82,6 +84,7 @@ impl Knowledge {
         self.guessed.extend(other.guessed.clone());
         self.is_incomplete |= other.is_incomplete;
         self.is_conditional |= other.is_conditional;
+        self.may_have_exports |= other.may_have_exports;
         self.make(other.made.iter().cloned());
     }
 
@@ -99,6 +102,12 @@ impl Knowledge {
             self.guessed.insert(name.to_owned());
         }
         self.values.insert(name.to_owned(), parameter);
+    }
+
+    /// Whether the file of a `call` may get parameters in the run that it does not get now.
+    fn may_give_more(&self, call: &Call) -> bool {
+        let mut guessed = self.guessed.iter().filter(|name| !is_of_failure(name));
+        call.shares && (self.may_have_exports || self.is_incomplete || guessed.next().is_some())
     }
 
     /// Whether a stand-in may be a part of what `text` gives.
@@ -166,19 +175,26 @@ impl<'a> Checker<'a> {
                     after[earlier] = Knowledge::default();
                 }
             }
-            known.is_conditional |= task.node.has_key("when");
+            // Any task of a flow may have run before this one, and the outcomes decide which do.
+            if workflow.is_flow {
+                known.merge(&whole);
+            }
+            known.is_conditional |= workflow.is_flow || task.node.has_key("when");
             for (name, value) in failure_parameters(workflow, task, &[]) {
                 known.give(name, value, false);
             }
             for (name, value) in workflow.params.iter().filter(|(_, it)| it.text.is_none()) {
-                if known.is_conditional && !known.values.contains_key(name) {
+                if (known.is_conditional || known.may_have_exports)
+                    && !known.values.contains_key(name)
+                {
                     known.give(name, value.clone(), false);
                 }
             }
-            let known = self.task(workflow, task, known);
+            let mut known = self.task(workflow, task, known);
+            known.may_have_exports |= task.shares();
             match followers.contains_key(&position) {
                 true => after[position] = known,
-                false => whole.make(known.made),
+                false => whole.merge(&known),
             }
         }
         whole.made
@@ -238,7 +254,7 @@ impl<'a> Checker<'a> {
                 let made = self.run(&run, &scope, task.value().span, &known);
                 known.make(made);
             }
-            Some(Action::Run(_)) => {}
+            Some(Action::Run(_) | Action::If(_)) => {}
             Some(Action::Effect(effect)) => known.make(effect.makes()),
             None if task.action == "set" => known.is_incomplete = true,
             None => known.make([Resource::Anything]),
@@ -254,12 +270,16 @@ impl<'a> Checker<'a> {
         span: Span,
         known: &Knowledge,
     ) -> Vec<Resource> {
-        let call = scope.call(&run.path, &run.params, scope.workflow.run.clone());
-        let workflow = match scope.workflow.nested(&call, run.memory) {
+        let mut call = scope.call_of(run, scope.workflow.run.clone());
+        // The file's own defaults make better stand-ins.
+        call.params
+            .retain(|name, _| !(call.shares && known.guessed.contains(name)));
+        let workflow = match scope.workflow.nested(&call, run.memory, self.host) {
             Ok(None) => return self.pipeline(&call, None, scope, span, known).made,
             Ok(Some(workflow)) => workflow,
             // A workflow may run itself until a condition ends that.
             Err(_) if known.is_conditional && scope.workflow.is_innermost() => return Vec::new(),
+            Err(_) if known.may_give_more(&call) => return vec![Resource::Anything],
             Err(fault) => {
                 self.report(scope.placed(fault, span));
                 return vec![Resource::Anything];
@@ -278,6 +298,7 @@ impl<'a> Checker<'a> {
         let start = Knowledge {
             guessed: call.params.keys().filter(|_| is_guessed).cloned().collect(),
             is_conditional: known.is_conditional,
+            may_have_exports: known.may_give_more(&call),
             made: known.made.clone(),
             ..Knowledge::default()
         };

@@ -30,12 +30,13 @@ impl Checker<'_> {
         span: Span,
         known: &Knowledge,
     ) -> Checked {
-        let is_guessed = known.is_guessed_in(scope.workflow.files.text_at(span));
+        let is_guessed =
+            known.is_guessed_in(scope.workflow.files.text_at(span)) || known.may_give_more(call);
         let is_made = |needed: &Resource| known.made.iter().any(|made| made.overlaps(needed));
         let found = match self.host.inspect(call, step) {
             Ok(found) => found,
             Err(fault) => {
-                if !may_come(call, known) {
+                if !may_come(call, known) && !is_translated_later(call, known) {
                     self.report(scope.placed(fault, span));
                 }
                 return Checked {
@@ -125,6 +126,11 @@ fn may_come(call: &Call, known: &Knowledge) -> bool {
     let file = Resource::at(path);
     let is_made = |made: &Resource| *made != Resource::Anything && made.overlaps(&file);
     path.to_string_lossy().contains(UNKNOWN_TEXT) || known.made.iter().any(is_made)
+}
+
+/// Whether the file is there, and may be of another product, whose translation needs the run's values.
+fn is_translated_later(call: &Call, known: &Knowledge) -> bool {
+    known.may_give_more(call) && matches!(&call.source, Source::File(path) if path.is_file())
 }
 
 /// The step that is written last before `span`, in the same file.

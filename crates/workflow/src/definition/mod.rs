@@ -1,18 +1,19 @@
 //! A workflow's file. Its graph is read at once, and each task's other keys when the task starts.
 
+mod flow;
 mod task;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anabranch_pipeline::{
-    Diagnostic, Includes, Invocation, Node, Parameters, Preferences, Root, RunIdentity, Size,
-    SourceMap, in_order, is_workflow, read_plain_file,
+    ColumnType, Diagnostic, Includes, Invocation, Node, Parameter, Parameters, Preferences, Root,
+    RunIdentity, Size, SourceMap, in_order,
 };
 
-pub(crate) use self::task::{Awaited, Dependency, Task};
+pub(crate) use self::task::{Awaited, Dependency, Hops, Task};
 use crate::fault::{Fault, FaultKind};
-use crate::host::{Call, Source};
+use crate::host::{Call, Host, Source};
 use crate::report::Edge;
 
 const MAX_TASKS: usize = 10_000;
@@ -36,7 +37,10 @@ pub struct Workflow {
     pub(crate) project_values: BTreeMap<String, String>,
     /// In the file's order.
     pub(crate) tasks: Vec<Task>,
-    /// The positions of the tasks, each after those that it waits for.
+    /// Whether its tasks have `then` and `else` in place of `after`.
+    pub(crate) is_flow: bool,
+    /// The positions of the tasks, each after those that it waits for. In a flow, each comes after one
+    /// that leads to it.
     pub(crate) order: Vec<usize>,
     /// How many workflows it is inside.
     pub(crate) depth: usize,
@@ -63,6 +67,11 @@ impl Workflow {
             .iter()
             .map(|task| task.dependencies().map(|it| it.task).collect());
         let (order, on_cycle) = in_order(&awaited.collect::<Vec<_>>());
+        let is_flow = tasks.iter().any(|task| Hops::are_in(&task.node));
+        let order = match is_flow {
+            true => flow::order(&tasks, &mut errors),
+            false => order,
+        };
         errors.extend(on_cycle.map(|position| {
             let name = &tasks[position].name;
             let cycle = name.error(format!(
@@ -100,6 +109,7 @@ impl Workflow {
             folder: folder.to_owned(),
             profile: invocation.includes.profile.clone(),
             tasks,
+            is_flow,
             order,
             depth: 0,
         })
@@ -107,11 +117,16 @@ impl Workflow {
 
     /// The workflow that one of its tasks calls, or `None` if that file is anything else. The task's
     /// `memory` is for each of its pipelines.
-    pub(crate) fn nested(&self, call: &Call, memory: Option<Size>) -> Result<Option<Self>, Fault> {
+    pub(crate) fn nested(
+        &self,
+        call: &Call,
+        memory: Option<Size>,
+        host: &dyn Host,
+    ) -> Result<Option<Self>, Fault> {
         let Source::File(path) = &call.source else {
             return Ok(None);
         };
-        let Some(text) = read_plain_file(path).ok().filter(|text| is_workflow(text)) else {
+        let Some(text) = host.workflow_text(call)? else {
             return Ok(None);
         };
         let refusal = |cause: String| Fault {
@@ -138,7 +153,10 @@ impl Workflow {
             environment: None,
         };
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        let nested = Self::open(&invocation, &name, folder)?;
+        let nested = match call.shares {
+            true => Self::open_sharing(&invocation, &name, folder)?,
+            false => Self::open(&invocation, &name, folder)?,
+        };
         Ok(Some(Self {
             depth: self.depth + 1,
             settings: Preferences {
@@ -151,12 +169,41 @@ impl Workflow {
         }))
     }
 
+    /// As [`Self::open`], and it also has the given parameters that it does not declare, as text.
+    fn open_sharing(invocation: &Invocation<'_>, name: &str, folder: &Path) -> Result<Self, Fault> {
+        let declared = invocation.open(&mut Vec::new()).params;
+        let all = invocation.given.clone().into_iter();
+        let (given, others): (BTreeMap<_, _>, _) =
+            all.partition(|(name, _)| declared.get(name).is_ok());
+        let invocation = Invocation {
+            given: &given,
+            ..*invocation
+        };
+        let mut workflow = Self::open(&invocation, name, folder)?;
+        for (name, template) in others {
+            let added = workflow.params.filled(&template).and_then(|text| {
+                let parameter = Parameter {
+                    text: Some(text),
+                    column_type: ColumnType::Text,
+                    span: workflow.tasks.first().map(|task| task.name.span),
+                    may_be_data: true,
+                };
+                workflow.params.insert(&name, parameter)
+            });
+            added.map_err(|error| Fault::failed(error.to_string()))?;
+        }
+        Ok(workflow)
+    }
+
     /// Whether it is nested as deep as a workflow may be.
     pub(crate) fn is_innermost(&self) -> bool {
         self.depth + 1 == MAX_DEPTH
     }
 
     pub(crate) fn edges(&self) -> Vec<Edge> {
+        if self.is_flow {
+            return flow::edges(&self.tasks);
+        }
         let edges = self.tasks.iter().flat_map(|task| {
             let all = task.after.iter().map(|it| (it, false));
             let any = task.after_any.iter().map(|it| (it, true));
@@ -172,6 +219,9 @@ impl Workflow {
 
     /// No more than so many of its `run` tasks can be under way at once.
     pub(crate) fn width(&self) -> usize {
+        if self.is_flow {
+            return flow::width(&self.tasks);
+        }
         // A task continues the lane of one that must end before it, if no other task does.
         let mut lanes: Vec<_> = (0..self.tasks.len()).collect();
         let mut continued = HashSet::new();
@@ -212,9 +262,10 @@ fn read_tasks(root: &Node, errors: &mut Vec<Diagnostic>) -> Vec<Task> {
         .iter()
         .map(|(key, _)| key.text().unwrap_or_default());
     let positions: HashMap<_, _> = names.zip(0..).collect();
+    let is_flow = entries.iter().any(|(_, node)| Hops::are_in(node));
     let mut tasks: Vec<Task> = Vec::new();
     for (key, node) in entries {
-        let above = tasks.last().map(|task| Dependency {
+        let above = tasks.last().filter(|_| !is_flow).map(|task| Dependency {
             task: tasks.len() - 1,
             awaited: if task.may_fail {
                 Awaited::End

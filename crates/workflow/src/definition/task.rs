@@ -2,20 +2,28 @@
 
 use std::collections::HashMap;
 
+use anabranch_core::exports::Reach;
 use anabranch_pipeline::{Diagnostic, Name, Node, Parameters};
 use itertools::Itertools;
+use serde::de::DeserializeOwned;
 
 use crate::report::TaskStatus;
 
-const ACTIONS: [&str; 12] = [
-    "run", "sql", "set", "shell", "http", "mail", "copy", "move", "delete", "wait", "log", "fail",
+const ACTIONS: [&str; 15] = [
+    "run", "sql", "set", "if", "shell", "http", "mail", "copy", "move", "delete", "zip", "unzip",
+    "wait", "log", "fail",
 ];
-const OTHER_KEYS: [&str; 9] = [
+const OTHER_KEYS: [&str; 14] = [
     "after",
     "after_any",
+    "then",
+    "else",
+    "fork",
     "when",
     "for_each",
     "parallel",
+    "stop_on_failure",
+    "scope",
     "retries",
     "timeout",
     "may_fail",
@@ -33,6 +41,65 @@ pub(crate) struct Task {
     /// If there are any, one of these must hold before the task starts.
     pub after_any: Vec<Dependency>,
     pub may_fail: bool,
+    pub hops: Hops,
+    /// For a loop: whether no row starts after one has failed.
+    pub stops_on_failure: bool,
+    /// For a `set`: which workflows get its values.
+    pub reach: Reach,
+}
+
+/// In a flow, the positions of the tasks that follow one.
+#[derive(Default)]
+pub(crate) struct Hops {
+    /// After a success.
+    pub then: Vec<usize>,
+    /// After a failure, or if the task was skipped.
+    pub otherwise: Vec<usize>,
+    /// Whether they run side by side, and not one after the other.
+    pub forks: bool,
+}
+
+impl Hops {
+    /// Whether a task has one of the keys that make its workflow a flow.
+    pub fn are_in(node: &Node) -> bool {
+        node.has_key("then") || node.has_key("else")
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = usize> {
+        self.then.iter().chain(&self.otherwise).copied()
+    }
+
+    fn read(node: &Node, positions: &HashMap<&str, usize>, errors: &mut Vec<Diagnostic>) -> Self {
+        let mut targets = |key| {
+            let names: Vec<Name> = plain_key(node, key, errors);
+            let found = names.iter().filter_map(|name| {
+                let position = position_of(name, positions).map_err(|error| error.at(name.span));
+                position.map_err(|error| errors.push(error)).ok()
+            });
+            found.collect()
+        };
+        Self {
+            then: targets("then"),
+            otherwise: targets("else"),
+            forks: plain_key(node, "fork", errors),
+        }
+    }
+}
+
+/// The value of a key in which no parameter has a part, or its default.
+fn plain_key<T: DeserializeOwned + Default>(
+    node: &Node,
+    key: &str,
+    errors: &mut Vec<Diagnostic>,
+) -> T {
+    let value = node.get(key);
+    let value = value.and_then(|it| Parameters::default().decode(it, errors));
+    value.unwrap_or_default()
+}
+
+fn position_of(name: &str, positions: &HashMap<&str, usize>) -> Result<usize, Diagnostic> {
+    let unknown = || Diagnostic::unknown("task", name, positions.keys().copied().sorted());
+    positions.get(name).copied().ok_or_else(unknown)
 }
 
 #[derive(Clone, Copy)]
@@ -133,6 +200,19 @@ impl Task {
         }
         if !node.has_key("for_each") {
             refuse("parallel", "`parallel` needs a `for_each`");
+            refuse("stop_on_failure", "`stop_on_failure` needs a `for_each`");
+        }
+        if !Hops::are_in(node) {
+            refuse("fork", "`fork` needs a `then` or an `else`");
+        }
+        if action != "set" {
+            refuse("scope", "`scope` goes with `set`");
+        }
+        if action == "if" {
+            refuse(
+                "for_each",
+                "an `if` has one answer, so it cannot have a `for_each`",
+            );
         }
         if action == "set" {
             refuse(
@@ -146,11 +226,16 @@ impl Task {
             action,
             after: after.unwrap_or(Vec::from_iter(implied)),
             after_any: after_any.unwrap_or_default(),
-            may_fail: node
-                .get("may_fail")
-                .and_then(|it| plain.decode(it, errors))
-                .unwrap_or(false),
+            may_fail: plain_key(node, "may_fail", errors),
+            hops: Hops::read(node, positions, errors),
+            stops_on_failure: plain_key(node, "stop_on_failure", errors),
+            reach: plain_key(node, "scope", errors),
         }
+    }
+
+    /// Whether it runs a file that shares the workflow's parameters.
+    pub fn shares(&self) -> bool {
+        self.action == "run" && plain_key(self.value(), "share", &mut Vec::new())
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
@@ -159,7 +244,7 @@ impl Task {
 
     /// Whether its kind of action can promise that a crash never makes its work happen twice.
     pub fn may_land_once(&self) -> bool {
-        ["run", "sql", "set", "wait", "log", "fail"].contains(&self.action)
+        ["run", "sql", "set", "if", "wait", "log", "fail"].contains(&self.action)
     }
 
     /// The value of its action.
@@ -194,15 +279,12 @@ fn dependency(
     let (name, outcome) = reference
         .split_once('.')
         .unwrap_or((reference, Awaited::Success.name()));
-    let known = || positions.keys().copied().sorted();
-    let task = positions
-        .get(name)
-        .ok_or_else(|| Diagnostic::unknown("task", name, known()));
+    let task = position_of(name, positions);
     let awaited = Awaited::ALL.into_iter().find(|it| it.name() == outcome);
     let awaited = awaited
         .ok_or_else(|| Diagnostic::unknown("outcome", outcome, Awaited::ALL.map(Awaited::name)));
     Ok(Dependency {
-        task: *task.map_err(|error| error.at(reference.span))?,
+        task: task.map_err(|error| error.at(reference.span))?,
         awaited: awaited.map_err(|error| error.at(reference.span))?,
     })
 }

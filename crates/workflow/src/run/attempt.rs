@@ -3,12 +3,14 @@
 
 use std::time::{Duration, Instant};
 
+use anabranch_core::exports::Reach;
 use anabranch_pipeline::{Diagnostic, Span};
 
+use super::handed::Handed;
 use super::site::Site;
 use super::task::Ended;
-use super::{Execution, failure_of};
-use crate::actions::{Action, Context, Effect, Run};
+use super::{Execution, Verdict};
+use crate::actions::{Action, Context, Effect, Question, Run};
 use crate::check::validate;
 use crate::definition::{Task, Workflow};
 use crate::fault::{Fault, FaultKind};
@@ -56,7 +58,12 @@ impl Execution<'_> {
         ended.report.lands_once = action.lands_once();
         match action {
             Action::Run(run) => attempt.run(&run, &mut ended.report)?,
-            Action::Set(source) => attempt.set(&source, ended)?,
+            Action::Set(source) => attempt.set(&source, task.reach, ended)?,
+            Action::If(question) => {
+                if !attempt.ask(&question)? {
+                    return Ok(());
+                }
+            }
             Action::Effect(effect) => attempt.perform(&*effect)?,
         }
         ended.report.status = TaskStatus::Succeeded;
@@ -121,12 +128,8 @@ impl Attempt<'_> {
         let Self {
             execution, scope, ..
         } = self;
-        let call = scope.call(
-            &run.path,
-            &run.params,
-            self.site.run(&execution.workflow.run),
-        );
-        let nested = scope.workflow.nested(&call, run.memory);
+        let call = scope.call_of(run, self.site.run(&execution.workflow.run));
+        let nested = scope.workflow.nested(&call, run.memory, execution.host);
         if let Some(workflow) = nested.map_err(|fault| scope.placed(fault, self.span))? {
             self.run_workflow(&workflow, report)?;
             return execution.note(self.site, &Entry::Done);
@@ -159,17 +162,39 @@ impl Attempt<'_> {
         let execution = self.execution;
         validate(workflow, execution.host)?;
         self.persist(|site| {
-            report.tasks = execution.run_tasks(workflow, site);
+            let finish = execution.run_all(workflow, site);
+            report.tasks = finish.tasks;
             report.lands_once = report.tasks.iter().all(|it| it.lands_once);
             report.rows = TaskReport::total_rows(&report.tasks);
-            let stopped = execution.is_over(site).then(|| "it was stopped".to_owned());
-            failure_of(&report.tasks)
-                .or(stopped)
-                .map_or(Ok(()), |cause| Err(Fault::failed(cause)))
+            execution.export(&finish.values, &workflow.params, site)?;
+            let cause = match finish.verdict {
+                Verdict::Failed { cause, .. } => cause,
+                _ if execution.is_over(site) => "it was stopped".to_owned(),
+                Verdict::Skipped(task) => format!("it ended at `{task}`, whose answer was no"),
+                Verdict::Succeeded => return Ok(()),
+            };
+            Err(Fault::failed(cause))
         })
     }
 
-    fn set(&self, source: &RowSource, ended: &mut Ended) -> Result<(), Fault> {
+    fn ask(&self, question: &Question) -> Result<bool, Fault> {
+        let Self {
+            execution, scope, ..
+        } = self;
+        let is_yes =
+            self.persist(
+                |site| match question.answer(scope, execution.host, &site.token)? {
+                    false if question.is_required => Err(Fault::failed("the answer is no")),
+                    answer => Ok(answer),
+                },
+            )?;
+        if is_yes {
+            execution.note(self.site, &Entry::Done)?;
+        }
+        Ok(is_yes)
+    }
+
+    fn set(&self, source: &RowSource, reach: Reach, ended: &mut Ended) -> Result<(), Fault> {
         let Self {
             execution, scope, ..
         } = self;
@@ -186,7 +211,12 @@ impl Attempt<'_> {
         }
         let set = params.iter().filter(|(name, _)| row.has(name));
         ended.values = set
-            .map(|(name, value)| (name.to_owned(), value.clone()))
+            .map(|(name, value)| Handed {
+                name: name.to_owned(),
+                parameter: value.clone(),
+                reach,
+                is_rows: false,
+            })
             .collect();
         Ok(())
     }

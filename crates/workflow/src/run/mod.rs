@@ -1,7 +1,9 @@
-//! One attempt at a workflow. `schedule` starts each task when its turn has come, `task` goes through
+//! One attempt at a workflow. `schedule` or `flow` starts each task when its turn has come, `task` goes through
 //! its condition and its loop, and `attempt` does its action once for one row.
 
 mod attempt;
+mod flow;
+mod handed;
 mod schedule;
 mod site;
 mod task;
@@ -15,6 +17,7 @@ use anabranch_pipeline::Diagnostic;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use self::handed::Latest;
 use self::site::Site;
 use crate::check::validate;
 use crate::definition::Workflow;
@@ -42,6 +45,55 @@ pub struct Execution<'a> {
     actions: AtomicU64,
     progress: Mutex<Progress>,
     warnings: Mutex<Vec<String>>,
+}
+
+/// What has come of one workflow's tasks.
+struct Finish {
+    tasks: Vec<TaskReport>,
+    /// What they have handed on.
+    values: Latest,
+    verdict: Verdict,
+}
+
+/// How a workflow has ended.
+#[derive(Clone, Default)]
+enum Verdict {
+    #[default]
+    Succeeded,
+    /// The last task of a flow, which has this name, was skipped.
+    Skipped(String),
+    Failed {
+        task: String,
+        /// It names the task.
+        cause: String,
+    },
+}
+
+impl Verdict {
+    /// That of a flow whose last task has this `report`.
+    fn of(report: &TaskReport) -> Self {
+        match report.status {
+            TaskStatus::Skipped => Self::Skipped(report.task.clone()),
+            _ => Self::of_all(std::slice::from_ref(report)),
+        }
+    }
+
+    /// That of a workflow which fails if any of its `tasks` does.
+    fn of_all(tasks: &[TaskReport]) -> Self {
+        let mut failed = tasks.iter().filter(|task| task.is_fatal());
+        let Some(first) = failed.next() else {
+            return Self::Succeeded;
+        };
+        let others = match failed.count() {
+            0 => String::new(),
+            more => format!(" (and {more} more)"),
+        };
+        let cause = first.error.as_deref().unwrap_or_default();
+        Self::Failed {
+            task: first.task.clone(),
+            cause: format!("task `{}`{others} failed: {cause}", first.task),
+        }
+    }
 }
 
 impl<'a> Execution<'a> {
@@ -87,8 +139,13 @@ impl<'a> Execution<'a> {
     /// Runs each task that no earlier attempt has finished. The key of each task starts with `name`.
     pub fn run(&self, name: &str) -> Report {
         let started = Instant::now();
-        let tasks = self.run_tasks(self.workflow, &Site::root(name, &self.token));
-        let (status, error) = match (self.halt.lock().take(), failure_of(&tasks)) {
+        let Finish { tasks, verdict, .. } =
+            self.run_all(self.workflow, &Site::root(name, &self.token));
+        let (failed_task, failure) = match verdict {
+            Verdict::Failed { task, cause } => (Some(task), Some(cause)),
+            Verdict::Succeeded | Verdict::Skipped(_) => (None, None),
+        };
+        let (status, error) = match (self.halt.lock().take(), failure) {
             (Some(halt), _) if halt.kind == FaultKind::Suspended => {
                 (RunStatus::Suspended, Some(halt.causes()))
             }
@@ -105,13 +162,17 @@ impl<'a> Execution<'a> {
             run_id: self.workflow.run.id.clone(),
             status,
             error,
-            failed_task: tasks
-                .iter()
-                .find(|it| it.is_fatal())
-                .map(|it| it.task.clone()),
+            failed_task,
             seconds: started.elapsed().as_secs_f64(),
             tasks,
             warnings: std::mem::take(&mut self.warnings.lock()),
+        }
+    }
+
+    fn run_all(&self, workflow: &Workflow, site: &Site) -> Finish {
+        match workflow.is_flow {
+            true => self.run_flow(workflow, site),
+            false => self.run_tasks(workflow, site),
         }
     }
 
@@ -138,8 +199,12 @@ impl<'a> Execution<'a> {
     }
 
     fn note(&self, site: &Site, entry: &Entry) -> Result<(), Fault> {
+        self.note_at(&site.key(), entry)
+    }
+
+    fn note_at(&self, key: &str, entry: &Entry) -> Result<(), Fault> {
         self.journal
-            .put(&site.key(), entry)
+            .put(key, entry)
             .map_err(|error| self.lost_journal(error.into()))
     }
 
@@ -173,16 +238,4 @@ impl<'a> Execution<'a> {
         }
         is_started
     }
-}
-
-/// Why a workflow with these `tasks` has failed, if it has.
-fn failure_of(tasks: &[TaskReport]) -> Option<String> {
-    let mut failed = tasks.iter().filter(|task| task.is_fatal());
-    let first = failed.next()?;
-    let others = match failed.count() {
-        0 => String::new(),
-        more => format!(" (and {more} more)"),
-    };
-    let cause = first.error.as_deref().unwrap_or_default();
-    Some(format!("task `{}`{others} failed: {cause}", first.task))
 }

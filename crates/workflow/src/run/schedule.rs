@@ -1,6 +1,6 @@
 //! Starts each task of one workflow once those before it have ended as it asks.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -8,9 +8,10 @@ use std::time::Duration;
 use anabranch_pipeline::Parameter;
 use itertools::Itertools;
 
-use super::Execution;
+use super::handed::{Handed, Latest};
 use super::site::Site;
 use super::task::Ended;
+use super::{Execution, Finish, Verdict};
 use crate::definition::{Dependency, Task, Workflow};
 use crate::fault::Fault;
 use crate::host::Event;
@@ -32,11 +33,12 @@ struct Board<'a> {
     values: Vec<Values>,
     reports: Vec<Option<TaskReport>>,
     places: Vec<usize>,
+    /// By a task's place, what it hands to the workflows above.
+    leaving: BTreeMap<usize, Vec<Handed>>,
 }
 
 impl Execution<'_> {
-    /// A report for each task of the `workflow` at `site`.
-    pub(super) fn run_tasks(&self, workflow: &Workflow, site: &Site) -> Vec<TaskReport> {
+    pub(super) fn run_tasks(&self, workflow: &Workflow, site: &Site) -> Finish {
         let mut board = Board::new(workflow);
         let width = workflow.width();
         let (sender, endings) = mpsc::channel();
@@ -84,11 +86,18 @@ impl Execution<'_> {
                 }
             }
         });
-        board.reports.into_iter().flatten().collect()
+        let tasks = board.reports.into_iter().flatten().collect_vec();
+        let mut values = Latest::default();
+        values.add(board.leaving.into_values().flatten());
+        Finish {
+            verdict: Verdict::of_all(&tasks),
+            tasks,
+            values,
+        }
     }
 
     /// Runs the task, or without a `scope` skips it.
-    fn end_task(&self, task: &Task, scope: Option<Scope<'_>>, site: &Site) -> Ended {
+    pub(super) fn end_task(&self, task: &Task, scope: Option<Scope<'_>>, site: &Site) -> Ended {
         let ended = scope.filter(|_| !self.is_over(site)).map_or_else(
             || Ended::skipped(task),
             |scope| {
@@ -131,6 +140,7 @@ impl<'a> Board<'a> {
             values: vec![Values::new(); count],
             reports: vec![None; count],
             places,
+            leaving: BTreeMap::new(),
         }
     }
 
@@ -204,11 +214,10 @@ impl<'a> Board<'a> {
 
     fn end(&mut self, position: usize, Ended { report, values }: Ended) {
         let place = self.places[position];
-        self.values[position].extend(
-            values
-                .into_iter()
-                .map(|(name, value)| (name, (place, value))),
-        );
+        let leaving = values.iter().filter(|it| it.reach.above().is_some());
+        self.leaving.insert(place, leaving.cloned().collect());
+        let values = values.into_iter();
+        self.values[position].extend(values.map(|it| (it.name, (place, it.parameter))));
         self.reports[position] = Some(report);
         self.unsettled.extend(&self.followers[position]);
     }

@@ -63,6 +63,23 @@ impl Site {
         }
     }
 
+    /// That of the task here, when a `branch` of a flow comes to it for the `count`th time.
+    // A stored format.
+    pub fn visit(self, branch: &str, count: usize) -> Self {
+        if branch.is_empty() && count == 1 {
+            return self;
+        }
+        let visit = self.row(&format!("{branch}#{count}"), &count.to_string(), 1);
+        Self {
+            label: if count == 1 {
+                self.label
+            } else {
+                visit.label.clone()
+            },
+            ..visit
+        }
+    }
+
     /// Its name in the journal.
     // A stored format.
     pub fn key(&self) -> String {

@@ -1,13 +1,16 @@
 //! One task: its `when`, and its `for_each`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anabranch_core::wording::counted;
-use anabranch_pipeline::{Node, Parameter};
+use anabranch_pipeline::Node;
 use parking_lot::Mutex;
 
 use super::Execution;
+use super::handed::{Handed, Latest};
 use super::site::Site;
 use crate::definition::Task;
 use crate::fault::Fault;
@@ -16,13 +19,13 @@ use crate::journal::Entry;
 use crate::report::{TaskReport, TaskStatus};
 use crate::row::Row;
 use crate::row_source::RowSource;
-use crate::scope::{Condition, RESULT, Scope};
+use crate::scope::{Condition, Scope};
 
 /// A task, or a row of its loop, that has ended.
 pub(super) struct Ended {
     pub report: TaskReport,
     /// The parameters that it has set.
-    pub values: Vec<(String, Parameter)>,
+    pub values: Vec<Handed>,
 }
 
 impl Ended {
@@ -53,7 +56,7 @@ impl Ended {
 
 impl Execution<'_> {
     pub(super) fn run_task(&self, task: &Task, scope: &Scope<'_>, site: &Site) -> Ended {
-        self.settle(task, site, |entry, ended| {
+        self.settle(task, scope, site, |entry, ended| {
             let condition = scope.condition(task)?;
             let Some(node) = task.node.get("for_each") else {
                 return match self.holds(condition.as_ref(), scope, site)? {
@@ -93,6 +96,7 @@ impl Execution<'_> {
     fn settle(
         &self,
         task: &Task,
+        scope: &Scope<'_>,
         site: &Site,
         work: impl FnOnce(Option<Entry>, &mut Ended) -> Result<(), Fault>,
     ) -> Ended {
@@ -107,7 +111,9 @@ impl Execution<'_> {
             ended.report.earlier = true;
             Ok(())
         });
-        if let Err(fault) = result {
+        // A workflow that has failed still hands on what it had set.
+        let handed = self.exports_of(task, scope, site);
+        if let Err(fault) = result.and(handed.map(|values| ended.values.extend(values))) {
             let is_interrupted = self.is_over(site);
             if !is_interrupted && ended.report.tasks.is_empty() {
                 self.host.tell(&site.label, Event::Faulted(&fault, None));
@@ -128,14 +134,7 @@ impl Execution<'_> {
         scope: &Scope<'_>,
         site: &Site,
     ) -> Result<bool, Fault> {
-        let Some(condition) = condition else {
-            return Ok(true);
-        };
-        let batches = self
-            .host
-            .rows(&condition.call(scope), RESULT, 1, &site.token);
-        let batches = batches.map_err(|fault| condition.explain(fault, scope))?;
-        Ok(batches.iter().any(|batch| batch.num_rows() > 0))
+        condition.map_or(Ok(true), |it| it.holds(scope, self.host, &site.token))
     }
 
     /// The loop's rows: from the journal, if an earlier attempt has read them.
@@ -160,7 +159,7 @@ impl Execution<'_> {
         Ok(rows)
     }
 
-    /// A row's failure does not stop the other rows.
+    /// Rows that run one after the other get what those before them have handed on.
     fn run_loop(
         &self,
         task: &Task,
@@ -187,10 +186,21 @@ impl Execution<'_> {
         });
         let pending = Mutex::new(sites);
         let items = Mutex::new(vec![TaskReport::default(); rows.len()]);
+        let handed = Mutex::new(BTreeMap::new());
+        let has_failed = AtomicBool::new(false);
         let work = || {
+            let mut so_far = Latest::default();
             while let Some((at, site)) = { pending.lock().next() } {
-                let report = self.run_row(task, scope, &site, &rows[at], condition);
+                let scope = scope.with(so_far.parameters()).ok();
+                let scope = scope.filter(|_| !(task.stops_on_failure && has_failed.load(Relaxed)));
+                let Ended { report, values } =
+                    self.run_row(task, scope, &site, &rows[at], condition);
+                has_failed.fetch_or(report.status == TaskStatus::Failed, Relaxed);
                 items.lock()[at] = report;
+                if parallel == 1 {
+                    so_far.add(values.iter().cloned());
+                }
+                handed.lock().insert(at, values);
             }
         };
         std::thread::scope(|threads| {
@@ -199,26 +209,30 @@ impl Execution<'_> {
             }
             work();
         });
+        let mut values = Latest::default();
+        values.add(handed.into_inner().into_values().flatten());
+        ended.values.extend(values.iter().cloned());
         sum_up(items.into_inner(), self.is_over(site), ended);
         Ok(())
     }
 
+    /// Without a `scope`, the row is skipped.
     fn run_row(
         &self,
         task: &Task,
-        scope: &Scope<'_>,
+        scope: Option<Scope<'_>>,
         site: &Site,
         row: &Row,
         condition: Option<&Condition>,
-    ) -> TaskReport {
-        let named = |ended: Ended| TaskReport {
-            task: site.label.clone(),
-            ..ended.report
+    ) -> Ended {
+        let named = |mut ended: Ended| {
+            ended.report.task.clone_from(&site.label);
+            ended
         };
-        if self.is_over(site) {
+        let Some(scope) = scope.as_ref().filter(|_| !self.is_over(site)) else {
             return named(Ended::skipped(task));
-        }
-        let report = named(self.settle(task, site, |entry, ended| {
+        };
+        let ended = named(self.settle(task, scope, site, |entry, ended| {
             let scope = scope.with_own_secrets();
             let scope =
                 scope.with_row(row, task.node.get("for_each").unwrap_or(&task.node).span)?;
@@ -229,10 +243,10 @@ impl Execution<'_> {
         }));
         self.show(site, |it| {
             it.items_ended += 1;
-            it.items_failed += usize::from(report.status == TaskStatus::Failed);
+            it.items_failed += usize::from(ended.report.status == TaskStatus::Failed);
         });
-        self.host.tell(&site.label, Event::Ended(&report));
-        report
+        self.host.tell(&site.label, Event::Ended(&ended.report));
+        ended
     }
 }
 

@@ -175,7 +175,12 @@ impl Host for QueueHost<'_> {
             label: launch.label.to_owned(),
             key: launch.key.to_owned(),
             pipeline: pipeline.blueprint.file,
-            params: call.params.clone(),
+            params: pipeline
+                .blueprint
+                .params
+                .into_iter()
+                .chain(pipeline.variables)
+                .collect(),
             profile: call.profile.clone(),
             memory: launch
                 .memory
@@ -203,6 +208,10 @@ impl Host for QueueHost<'_> {
 
     fn inspect(&self, call: &Call, step: Option<&str>) -> Result<Inspection, Fault> {
         self.local.inspect(call, step)
+    }
+
+    fn workflow_text(&self, call: &Call) -> Result<Option<String>, Fault> {
+        self.local.workflow_text(call)
     }
 
     fn outage(&self) -> Duration {

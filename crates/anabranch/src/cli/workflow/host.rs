@@ -6,7 +6,7 @@ use std::time::Duration;
 use anabranch_core::Monitor;
 use anabranch_driver::{Job, Report};
 use anabranch_engine::plan::Preview;
-use anabranch_pipeline::{Diagnostic, Size};
+use anabranch_pipeline::{Diagnostic, Size, is_workflow, read_plain_file};
 use anabranch_workflow::{
     Call, Event, Fault, Host, Inspection, Journal, Landing, Launch, Source, TaskStatus,
 };
@@ -48,7 +48,11 @@ impl LocalHost {
         blueprint.params.clone_from(&call.params);
         blueprint.includes.profile.clone_from(&call.profile);
         blueprint.includes.is_task = true;
-        pipeline.resolved()
+        let mut pipeline = pipeline.resolved()?;
+        if call.shares {
+            pipeline.keep_declared_parameters();
+        }
+        Ok(pipeline)
     }
 
     fn run_pipeline(&self, launch: &Launch<'_>) -> Result<Report, Error> {
@@ -133,6 +137,19 @@ impl Host for LocalHost {
             .errors
             .extend(checked.err().iter().flat_map(Error::diagnostics).cloned());
         Ok(found)
+    }
+
+    fn workflow_text(&self, call: &Call) -> Result<Option<String>, Fault> {
+        let Source::File(path) = &call.source else {
+            return Ok(None);
+        };
+        if !anabranch_kettle::is_importable(path) {
+            return Ok(read_plain_file(path).ok().filter(|text| is_workflow(text)));
+        }
+        let translation = self.load(call)?;
+        Ok(translation
+            .is_workflow()
+            .then_some(translation.blueprint.text))
     }
 
     fn outage(&self) -> Duration {

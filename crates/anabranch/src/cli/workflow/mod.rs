@@ -53,7 +53,8 @@ fn execute(mut file: Pipeline, is_quiet: bool) -> Result<Report, Error> {
     let monitor = process::prepare()?;
     let owner = resuming::owner(&file)?;
     let journal = Arc::new(resuming::open(&file, &owner, &monitor)?);
-    let warnings = resuming::go_on(&mut file, &journal)?;
+    let mut warnings = resuming::go_on(&mut file, &journal)?;
+    warnings.extend(file.differences.iter().map(ToString::to_string));
     let workflow = file.workflow()?;
     let host = LocalHost {
         caller: file,

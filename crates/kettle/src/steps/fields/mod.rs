@@ -4,6 +4,8 @@ mod calculator;
 mod checksum;
 mod concat;
 pub(super) mod constant;
+mod formula;
+mod javascript;
 mod mapper;
 mod nulls;
 mod random;
@@ -24,7 +26,14 @@ pub(super) const STEPS: &[Translation] = &[
     .with_error_hop(),
     Translation::new("Constant", "derive", constant::translate),
     Translation::new("Calculator", "derive", calculator::translate),
-    Translation::new("Sequence", "derive", sequence::counter),
+    Translation::new("Formula", "derive", formula::translate),
+    Translation::new(
+        "ScriptValueMod ScriptValuesMod",
+        "script",
+        javascript::translate,
+    )
+    .with_error_hop(),
+    Translation::new("Sequence", "derive query", sequence::counter),
     Translation::new("FieldsChangeSequence", "runs derive", sequence::within_runs),
     Translation::source("RandomValue", "derive", random::translate),
     Translation::new("CheckSum", "derive", checksum::translate),

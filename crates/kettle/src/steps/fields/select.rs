@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use crate::sql;
-use crate::step::{Fault, Step};
+use crate::step::{Fault, Field, Step};
 use crate::steps::parsing::{UNREADABLE, fails};
+use crate::stream::Stream;
 use crate::value::{Format, Value};
 use crate::xml::Tag;
 
@@ -58,7 +59,18 @@ fn choose(step: &mut Step<'_>) {
             .filter(|(name, _)| !sources.iter().any(|(source, _)| source == name));
         chosen.extend(others.sorted_by(|a, b| a.0.cmp(&b.0)));
     }
-    step.select(chosen);
+    step.select(with_distinct_names(chosen));
+}
+
+/// As in Kettle, a name that is taken gets a number.
+fn with_distinct_names(fields: Vec<Field>) -> Vec<Field> {
+    let mut names = Stream::default();
+    let fields = fields.into_iter().map(|(name, value)| {
+        let name = names.free(&name);
+        names.put(&name, Value::default());
+        (name, value)
+    });
+    fields.collect()
 }
 
 fn convert(step: &mut Step<'_>) {
@@ -79,7 +91,13 @@ fn convert(step: &mut Step<'_>) {
         {
             tag.skip("encoding");
         }
-        let old = old.formatted(format);
+        let old = Value {
+            lazy: old
+                .lazy
+                .clone()
+                .filter(|_| tag.code("storage_type") != "normal"),
+            ..old.formatted(format)
+        };
         let zone = tag
             .text("date_format_timezone")
             .filter(|zone| !["UTC", "GMT"].contains(zone));

@@ -1,5 +1,7 @@
 //! The steps that count rows.
 
+use serde_json::json;
+
 use crate::step::Step;
 use crate::value::{Kind, Value};
 
@@ -24,10 +26,9 @@ fn counted(first: &str, increment: i64, window: &str, period: Option<i128>) -> V
 pub(super) fn counter(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    step.refuse_option(
-        xml.get("use_database"),
-        "leave the column out, so that the table's default numbers the rows",
-    );
+    if xml.is("use_database") {
+        return from_database(step);
+    }
     xml.skip("use_counter|connection|schema|seqname");
     let name = step.field_name(xml.get("valuename"));
     let counter = xml.text("counter_name").unwrap_or(&name);
@@ -68,6 +69,24 @@ pub(super) fn counter(step: &mut Step<'_>) {
             period.filter(|period| *period < ENDLESS),
         ),
     );
+}
+
+fn from_database(step: &mut Step<'_>) {
+    let xml = step.xml;
+    xml.skip("use_counter|counter_name|start_at|increment_by|max_value");
+    let connection = step.connection();
+    let sequence = step.qualified_name(xml.text("schema"), xml.get("seqname"), &connection);
+    let column = step.temporary_name("number");
+    let next = connection.next_value(&sequence);
+    let sql = format!("select {next} as \"{column}\"{}", connection.no_table());
+    step.emit(
+        "query",
+        json!({"database": connection.url, "sql": sql, "writes": true}),
+    );
+    let number = Value::new(column.clone(), Kind::Unknown);
+    step.rows.put(&column, number.clone());
+    let name = step.field_name(xml.get("valuename"));
+    step.add(&name, number.to(Kind::Integer));
 }
 
 pub(super) fn within_runs(step: &mut Step<'_>) {

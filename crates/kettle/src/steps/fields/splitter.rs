@@ -18,21 +18,22 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if delimiter.is_empty() {
         step.refuse(xml.get("delimiter"), "has no delimiter", "");
     }
-    if !enclosure.is_empty()
-        && !step.file.is_hop()
-        && step.scope.setting("SPLIT_FIELDS_REMOVE_ENCLOSURE") != Some("true")
-    {
-        step.differs("takes the enclosure off each part, which Kettle would leave on");
+    let setting = step.scope.setting("SPLIT_FIELDS_REMOVE_ENCLOSURE");
+    let keeps_enclosure = !enclosure.is_empty() && !matches!(setting, Some("true" | "Y"));
+    if keeps_enclosure && !escape.is_empty() {
+        step.refuse(
+            xml.get("enclosure"),
+            "has both an enclosure that stays and an escape",
+            "use one of them",
+        );
     }
     let before = step.rows.fields.clone().into_iter().collect_vec();
+    let parts = match keeps_enclosure {
+        true => parts_with_enclosures(&text, &delimiter, &enclosure),
+        false => sql::call("split", &text.sql, &[&delimiter, &enclosure, &escape]),
+    };
     let parts = step
-        .temporary(
-            "parts",
-            Value::new(
-                sql::call("split", &text.sql, &[&delimiter, &enclosure, &escape]),
-                Kind::Unknown,
-            ),
-        )
+        .temporary("parts", Value::new(parts, Kind::Unknown))
         .sql;
     let has_ids = fields
         .first()
@@ -90,4 +91,23 @@ pub(super) fn translate(step: &mut Step<'_>) {
         }
     };
     step.select(before.into_iter().flat_map(in_place).collect());
+}
+
+/// The SQL that cuts `text` at each `delimiter` outside a pair of enclosures.
+fn parts_with_enclosures(text: &Value, delimiter: &str, enclosure: &str) -> String {
+    let spelt = |text: &str| {
+        text.chars()
+            .map(|c| format!(r"\x{{{:x}}}", u32::from(c)))
+            .join("")
+    };
+    let part = format!(
+        "(?s)((?:{0}.*?{0}|.)*?){1}",
+        spelt(enclosure),
+        spelt(delimiter)
+    );
+    let ended = format!("{} || {}", text.operand(), sql::text(delimiter));
+    format!(
+        r"split(regexp_replace({ended}, {}, '\1' || chr(31), 'g'), chr(31))",
+        sql::text(&part)
+    )
 }

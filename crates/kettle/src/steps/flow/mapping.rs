@@ -1,14 +1,17 @@
-//! A sub-transformation, whose steps become part of its caller's pipeline.
-
-use std::path::{Path, PathBuf};
+//! A sub-transformation, which becomes a block in a project, and else a part of its caller's pipeline.
 
 use anabranch_pipeline::Diagnostic;
 use itertools::Itertools;
 
+use super::block;
+use crate::document::Document;
+use crate::draft::INPUT;
 use crate::step::Step;
 use crate::step::caller::Caller;
+use crate::step::relative;
+use crate::step::stages::Timing;
 use crate::stream::Stream;
-use crate::transformation::Transformation;
+use crate::value::{Kind, Value};
 use crate::xml::Tag;
 
 const MAX_DEPTH: usize = 10;
@@ -41,14 +44,17 @@ pub(super) fn call(step: &mut Step<'_>) {
     );
 
     let before = [step.draft.blockers.len(), step.draft.differences.len()];
-    let translate = step.caller.translate;
     let caller = Caller {
         depth: step.caller.depth + 1,
         prefix: format!("{}/", step.name),
         inputs,
-        translate,
+        timing: step.timing.clone(),
+        translate: step.caller.translate,
     };
-    let outcome = translate(&file, &scope, step.draft, caller);
+    step.flush();
+    let outcome = block::call(step, &file, &scope, &caller)
+        .unwrap_or_else(|| (caller.translate)(&file, &scope, step.draft, caller));
+    step.timing = Timing::after([&step.timing, &outcome.timing]);
     // The places of its messages are in another file.
     for found in step.draft.blockers[before[0]..]
         .iter_mut()
@@ -69,16 +75,8 @@ pub(super) fn call(step: &mut Step<'_>) {
     outputs(step, outcome.outputs, &renamed_back);
 }
 
-fn load(step: &mut Step<'_>) -> Option<(Transformation, String)> {
-    let xml = step.xml;
+fn load(step: &mut Step<'_>) -> Option<(Document, String)> {
     let place = step.xml.get("filename");
-    if !["", "filename"].contains(&xml.code("specification_method").as_str()) {
-        step.refuse_code(
-            xml.get("specification_method"),
-            "export the repository to files",
-        );
-        return None;
-    }
     if step.caller.depth == MAX_DEPTH {
         step.refuse(
             place,
@@ -87,27 +85,29 @@ fn load(step: &mut Step<'_>) -> Option<(Transformation, String)> {
         );
         return None;
     }
-    let name = step.fixed(place);
-    let path = step
-        .file
-        .folder()
-        .join(name.strip_prefix("file://").unwrap_or(&name));
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let way = folder
-        .strip_prefix(step.file.folder())
-        .map_or_else(|_| folder.to_owned(), |below| step.file.way.join(below));
-    let loaded = match path.is_file() {
-        true => Transformation::read(&path).and_then(|text| {
-            Ok((
-                Transformation::parse(&path, &text, PathBuf::from_iter(&way))?,
-                text,
-            ))
-        }),
-        false => Err(Diagnostic::new(format!(
-            "there is no file {}",
-            path.display()
-        ))),
+    let name = step.file_name("ktr");
+    let Some(path) = step.find_file(&name, place) else {
+        let path = step.fix(&name, place);
+        if name.current().is_ok() {
+            step.refuse(
+                place,
+                &format!("cannot load its sub-transformation: there is no file {path}"),
+                "",
+            );
+        }
+        return None;
     };
+    if name.current().is_ok() {
+        step.fix(&name, place);
+    }
+    let way = step
+        .file
+        .way
+        .join(relative(&path, step.file.folder()).with_file_name(""));
+    let loaded = Document::read(&path).and_then(|text| {
+        let way = way.components().collect();
+        Ok((Document::parse(&path, &text, way)?, text))
+    });
     loaded
         .map_err(|error| {
             step.refuse(
@@ -244,12 +244,15 @@ pub(super) fn input(step: &mut Step<'_>) {
         .filter(|(wanted, _)| is_own(wanted))
         .map(|(_, rows)| rows.clone())
         .collect_vec();
+    if step.caller.depth == 0 && !step.scope.runs_now() {
+        return block_input(step);
+    }
     if step.caller.depth == 0 {
         xml.skip("fields");
         return step.refuse(
             xml.get("type"),
             "gets its rows from a transformation that calls this one",
-            "import or run that one",
+            "run that one",
         );
     }
     step.begin_with(streams);
@@ -263,6 +266,19 @@ pub(super) fn input(step: &mut Step<'_>) {
         let others = others.sorted_by(|a, b| a.0.cmp(&b.0)).collect_vec();
         declared.extend(others);
         step.select(declared);
+    }
+}
+
+/// Starts a sub-transformation that is imported on its own, as a block for the fields that it declares.
+fn block_input(step: &mut Step<'_>) {
+    step.xml.skip("fields/select_unspecified");
+    step.source(INPUT, serde_json::Value::Null);
+    step.rows.is_open = true;
+    step.rows.lists_its_fields = true;
+    for tag in step.xml.all("fields/field") {
+        let kind = Kind::named(tag.text("type").unwrap_or_default()).unwrap_or_default();
+        let name = step.field_name(tag.get("name"));
+        step.rows.put(&name, Value::new("", kind));
     }
 }
 

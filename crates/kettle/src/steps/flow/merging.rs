@@ -13,9 +13,23 @@ pub(super) fn stream_schema(step: &mut Step<'_>) {
     step.place();
 }
 
-/// Nothing lands before the run ends anyway, so there is nothing to wait for.
+/// The graph has put it after the steps that it waits for.
+pub(super) fn until_finished(step: &mut Step<'_>) {
+    step.xml.skip("steps|transforms");
+    step.begin();
+    step.waits_for_ends();
+}
+
+pub(super) fn delay(step: &mut Step<'_>) {
+    step.xml
+        .skip("timeout|scaletime|timeout_field|scaletime_field|scaletime_from_field");
+    step.begin();
+    step.differs("passes its rows on with no delay; a `request` has `rate`");
+}
+
 pub(super) fn blocking(step: &mut Step<'_>) {
     step.begin();
+    step.waits_for_ends();
     step.xml.skip("directory|prefix|cache_size|compress");
     if !step.xml.is("pass_all_rows") {
         let number = step.temporary("row", Value::new("row_number() over ()", Kind::Integer));

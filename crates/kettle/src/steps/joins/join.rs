@@ -9,7 +9,7 @@ use crate::stream::Stream;
 use crate::value::Value;
 
 /// Joins the rows with `right`, and returns the names that its fields then have.
-fn join(step: &mut Step<'_>, right: &Stream, mut options: Json) -> Vec<String> {
+pub(crate) fn join(step: &mut Step<'_>, right: &Stream, mut options: Json) -> Vec<String> {
     (options["names"], options["keep_order"]) = ("numbered".into(), true.into());
     let left = step.rows.clone();
     // A name is numbered only if the left side has it, and then with a number that neither side
@@ -44,6 +44,8 @@ fn join(step: &mut Step<'_>, right: &Stream, mut options: Json) -> Vec<String> {
     fields
         .iter()
         .for_each(|(name, value)| step.rows.put(name, value.clone()));
+    step.rows.lists_its_fields &= !right.is_open;
+    step.rows.is_cut |= right.is_cut;
     step.rows.is_open |= right.is_open;
     fields.into_iter().map(|(name, _)| name).collect()
 }

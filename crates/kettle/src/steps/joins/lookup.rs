@@ -94,10 +94,13 @@ pub(super) fn in_table(step: &mut Step<'_>) {
         None => json!({"database": connection.url, "table": name}),
         Some(_) => {
             let table = step.table_in_query(lookup, &connection);
-            let order = step.fixed(lookup.get("orderby"));
+            let order = step
+                .template(lookup.get("orderby"))
+                .in_statement(step.draft);
             json!({"database": connection.url, "query": format!("select * from {table} order by {order}")})
         }
     };
+    step.reads_tables(&name.replace("${", "${_:sql}"));
     let table = step.aside(Stream::default(), |step| {
         step.source("read", source);
         step.rows.is_open = true;

@@ -2,10 +2,14 @@
 
 mod database;
 mod diff;
+mod fuzzy;
+mod http;
 mod join;
 mod lookup;
 
 use crate::step::translation::Translation;
+
+pub(super) use join::join;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::new("MergeJoin", "join", join::merge),
@@ -13,6 +17,9 @@ pub(super) const STEPS: &[Translation] = &[
     Translation::new("JoinRows", "join", join::cross),
     Translation::new("MergeRows", "diff", diff::translate),
     Translation::new("StreamLookup", "lookup", lookup::in_stream),
+    Translation::new("FuzzyMatch", "join filter lookup", fuzzy::translate),
     Translation::new("DBLookup", "read lookup", lookup::in_table).with_error_hop(),
-    Translation::new("DBJoin", "query", database::translate),
+    Translation::new("DBJoin", "query", database::translate).with_error_hop(),
+    Translation::new("HTTP", "request", http::get),
+    Translation::new("Rest", "request", http::rest),
 ];

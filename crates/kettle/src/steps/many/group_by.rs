@@ -16,7 +16,7 @@ pub(super) fn of_neighbours(step: &mut Step<'_>) {
     let xml = step.xml;
     xml.skip(SPILLING);
     step.begin();
-    let keys = step.fields("group/field/name");
+    let keys = group_fields(step);
     let columns = step.runs(&keys);
     // Only Hop heeds it.
     let is_ignored = xml
@@ -51,9 +51,15 @@ pub(super) fn of_neighbours(step: &mut Step<'_>) {
 pub(super) fn in_memory(step: &mut Step<'_>) {
     step.xml.skip(SPILLING);
     step.begin();
-    let keys = step.fields("group/field/name");
+    let keys = group_fields(step);
     let columns = step.groups(&keys);
     reduce(step, &keys, &columns, None, step.xml.is("give_back_row"));
+}
+
+/// One that is listed twice counts once.
+fn group_fields(step: &mut Step<'_>) -> Vec<Field> {
+    let keys = step.fields("group/field/name").into_iter();
+    keys.unique_by(|(name, _)| name.clone()).collect()
 }
 
 fn subject(step: &mut Step<'_>, tag: Tag<'_>) -> Value {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::{Map, json};
 
 use super::file_list::{
-    choices, describe_file, file_column, names, read_each, refuse_names_in_field, skip_idle_options,
+    accepted_choices, describe_file, file_column, names, read_each, skip_idle_options,
 };
 use crate::sql;
 use crate::step::Step;
@@ -19,51 +19,38 @@ const ROW: &str = "sheet_row_";
 
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
-    refuse_names_in_field(
-        step,
-        "accept_filenames",
-        "accept_field|accept_stepname|accept_transform_name",
-    );
     xml.skip("encoding");
     skip_idle_options(xml);
     let fields = step.parsed_fields();
-    let sheets = xml.all("sheets/sheet");
+    // A step that lists no sheet reads every one.
+    let mut sheets = xml.all("sheets/sheet");
+    sheets.extend(sheets.is_empty().then(|| xml.get("sheets/sheet")));
     names(step, &fields);
-    if sheets.is_empty() {
-        step.refuse(
-            xml.get("sheets"),
-            "reads every sheet",
-            "list the sheets in the step",
-        );
-    }
-    if matches!(xml.code("spreadsheet_type").as_str(), "jxl" | "ods") {
-        step.refuse_code(
-            xml.get("spreadsheet_type"),
-            "save the workbook as .xlsx, and choose POI",
-        );
-    }
+    let is_ods = xml.code("spreadsheet_type") == "ods";
     let is_numbered = xml.is("stoponempty") || xml.text("sheetrownumfield").is_some();
     let file = file_column(step, xml.text("filefield").is_some() || is_numbered);
-    let choices = choices(step)
+    let choices = accepted_choices(step)
         .into_iter()
         .cartesian_product(0..sheets.len())
         .map(|(mut choice, sheet)| {
             choice["sheet"] = sheet.into();
+            let path = choice["matching"]
+                .as_str()
+                .or(choice["path"].as_str())
+                .unwrap_or_default();
+            let is_xls = path.trim_end_matches('$').to_lowercase().ends_with("xls")
+                || xml.code("spreadsheet_type") == "jxl";
+            choice["format"] = if is_ods {
+                "ods"
+            } else if is_xls {
+                "xls"
+            } else {
+                "xlsx"
+            }
+            .into();
             choice
         });
     let choices = choices.collect_vec();
-    let paths = || choices.iter().filter_map(|choice| choice["path"].as_str());
-    if paths().any(|path| {
-        [".xls", ".ods"]
-            .iter()
-            .any(|old| path.to_lowercase().ends_with(old))
-    }) {
-        step.refuse(
-            xml.get("file"),
-            "reads an .xls or an .ods file",
-            "save the workbook as .xlsx",
-        );
-    }
     let has_mask = choices
         .iter()
         .any(|choice| choice.get("matching").is_some());
@@ -104,6 +91,15 @@ fn read_sheet(
 ) {
     let xml = step.xml;
     let name = step.fixed(sheet.get("name"));
+    if name.is_empty()
+        && (xml.is("stoponempty") || xml.text("sheetfield|sheetrownumfield").is_some())
+    {
+        step.refuse(
+            xml.get("sheets"),
+            "counts or names the rows of every sheet",
+            "list the sheets in the step",
+        );
+    }
     let skipped =
         sheet.number("startrow").unwrap_or(0).clamp(0, 1 << 20) + i64::from(xml.is("header"));
     let unused = (0..sheet.number("startcol").unwrap_or(0).min(1 << 14))
@@ -127,8 +123,7 @@ fn read_sheet(
     let is_numbered = xml.text("sheetrownumfield").is_some();
     let skips_empty = xml.is("noempty");
     let more = json!({
-        "format": "xlsx",
-        "sheet": quote::literal(&name),
+        "sheet": if name.is_empty() { "*".to_owned() } else { quote::literal(&name) },
         "skip_rows": skipped,
         "skip_footer": 0,
         "header": false,

@@ -8,15 +8,115 @@ use crate::stream::Stream;
 use crate::value::{Kind, Value};
 use crate::xml::Tag;
 
-const IN_FIELD: &str = "name the files in the step; a folder with a mask takes many";
-
-/// Refuses the option with which a step takes the names of its files from its input.
-pub(super) fn refuse_names_in_field(step: &mut Step<'_>, flag: &str, details: &str) {
-    if step.xml.is(flag) {
-        step.take_all();
-        step.refuse_option(step.xml.get(flag), IN_FIELD);
+/// The options that choose the files which the step's rows name in this `field`. Those rows are used up.
+pub(super) fn choices_from_rows(step: &mut Step<'_>, field: Tag<'_>) -> Vec<Json> {
+    step.xml.skip("file|files");
+    step.begin();
+    let (name, value) = step.field(field);
+    match &value.files {
+        Some(choices) => choices.to_vec(),
+        None => vec![json!({"path": step.one_file_name(&name, &value)})],
     }
-    step.xml.skip(details);
+}
+
+/// Those of [`choices`], or of [`choices_from_rows`] if the step accepts file names from a step.
+pub(super) fn accepted_choices(step: &mut Step<'_>) -> Vec<Json> {
+    let xml = step.xml;
+    xml.skip("accept_field|accept_stepname|accept_transform_name");
+    if !xml.is("accept_filenames") || !step.has_input() {
+        xml.skip("passing_through_fields");
+        return choices(step);
+    }
+    choices_from_rows(step, xml.get("accept_field"))
+}
+
+/// A `choice` of files, and these further `options`.
+pub(super) fn with_options(mut choice: Json, options: &Json) -> Json {
+    for (key, value) in options.as_object().into_iter().flatten() {
+        choice[key] = value.clone();
+    }
+    choice
+}
+
+/// Starts from rows that each have a document, and returns its SQL and the column of its file's name, if the
+/// step `wants_file`. The documents are files in this `encoding`, or are in the `field` of the step's input.
+pub(super) fn documents(
+    step: &mut Step<'_>,
+    field: Tag<'_>,
+    encoding: Option<String>,
+    wants_file: bool,
+) -> (String, Option<String>) {
+    let xml = step.xml;
+    let is_in_field = xml.is("IsInFields");
+    let is_file = xml.is("IsAFile") || xml.code("type") == "loadfileinput";
+    let mut file = file_column(step, wants_file);
+    if !is_in_field {
+        field.value();
+        xml.skip("removeSourceField|readurl");
+        let choices = choices(step);
+        let document = contents(step, choices, encoding, file.as_deref());
+        if xml.is("IsIgnoreEmptyFile") {
+            step.emit("filter", format!("{document} <> ''").into());
+        }
+        return (document, file);
+    }
+    xml.skip("file|files|IsIgnoreEmptyFile");
+    step.begin();
+    let (name, value) = step.field(field);
+    if xml.is("removeSourceField") {
+        step.discard(&name);
+    }
+    if !is_file {
+        return (value.or_null().text(), None);
+    }
+    let path = file
+        .get_or_insert_with(|| step.temporary_name("file"))
+        .clone();
+    let (choices, mut options) = match &value.files {
+        Some(choices) => {
+            let plain = format!("regexp_replace({}, '^file://', '')", value.sql);
+            let key = step.temporary("path", Value::new(plain, Kind::Text)).sql;
+            (choices.to_vec(), json!({"on": {key: path}}))
+        }
+        None => (
+            vec![json!({"path": step.one_file_name(&name, &value)})],
+            json!({"where": "true"}),
+        ),
+    };
+    let mut document = String::new();
+    let files = step.aside(Stream::default(), |step| {
+        document = contents(step, choices, encoding, Some(&path))
+    });
+    options["values"] = json!({&document: document, &path: path});
+    options["pick"] = "first".into();
+    step.emit_with("lookup", options, &[&files]);
+    for column in [&document, &path] {
+        step.rows.put(column, Value::new("", Kind::Text));
+    }
+    (document, file)
+}
+
+/// Starts from a row for each file, and returns the column of its text.
+fn contents(
+    step: &mut Step<'_>,
+    choices: Vec<Json>,
+    encoding: Option<String>,
+    file: Option<&str>,
+) -> String {
+    let document = step.temporary_name("document");
+    read_each(step, choices, |step, mut choice| {
+        choice["content"] = true.into();
+        encoding
+            .iter()
+            .for_each(|it| choice["encoding"] = it.as_str().into());
+        step.source("files", choice);
+        step.rows.is_open = true;
+        let columns = [(Some(document.as_str()), "content"), (file, "path")].into_iter();
+        let columns = columns
+            .filter_map(|(name, column)| Some((name?.to_owned(), Value::new(column, Kind::Text))));
+        step.select(columns.collect());
+    });
+    document
 }
 
 /// For each entry of the step's list of files, the options of a `read` or a `files` that choose its

@@ -1,10 +1,14 @@
 //! GetFileNames: a row for each file.
 
-use serde_json::json;
+use std::rc::Rc;
 
-use super::file_list::{choices, read_each, refuse_names_in_field};
+use serde_json::{Value as Json, json};
+
+use super::file_list::{choices, read_each};
 use crate::step::Step;
+use crate::stream::Stream;
 use crate::value::{Kind, Value};
+use crate::variables::{Need, declare};
 
 const FIELDS: [(&str, &str, Kind); 13] = [
     ("filename", "path", Kind::Text),
@@ -32,11 +36,6 @@ const FIELDS: [(&str, &str, Kind); 13] = [
 
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
-    refuse_names_in_field(
-        step,
-        "filefield",
-        "filename_Field|wildcard_Field|exclude_wildcard_Field|dynamic_include_subfolders",
-    );
     xml.skip("doNotFailIfNoFile");
     match xml.code("filter/filterfiletype").as_str() {
         "only_folders" => step.refuse_code(
@@ -46,8 +45,13 @@ pub(super) fn translate(step: &mut Step<'_>) {
         "all_files" => step.differs("lists no folders"),
         _ => {}
     }
-    let choices = choices(step);
-    read_each(step, choices, |step, choice| {
+    xml.skip("filename_Field|wildcard_Field|exclude_wildcard_Field|dynamic_include_subfolders");
+    let is_dynamic = xml.is("filefield");
+    let (given, choices) = match is_dynamic {
+        true => choice_from_row(step),
+        false => (Stream::default(), choices(step)),
+    };
+    read_each(step, choices.clone(), |step, choice| {
         step.source("files", choice);
         step.select(
             FIELDS
@@ -55,6 +59,16 @@ pub(super) fn translate(step: &mut Step<'_>) {
                 .into(),
         );
     });
+    if is_dynamic {
+        let found = std::mem::replace(&mut step.rows, given);
+        crate::steps::joins::join(step, &found, json!({"type": "cross"}));
+    }
+    let files = Some(Rc::new(choices));
+    for name in ["filename", "uri"] {
+        if let Some(value) = step.rows.fields.get_mut(name) {
+            value.files.clone_from(&files);
+        }
+    }
     if xml.is("raiseAnExceptionIfNoFile") {
         step.emit(
             "check",
@@ -68,4 +82,38 @@ pub(super) fn translate(step: &mut Step<'_>) {
         Kind::Integer,
     );
     step.place_source();
+}
+
+/// The step's one row, and the files that its fields choose.
+fn choice_from_row(step: &mut Step<'_>) -> (Stream, Vec<Json>) {
+    let xml = step.xml;
+    xml.skip("file|files");
+    step.begin();
+    let mut choice = json!({"subfolders": xml.is("dynamic_include_subfolders")});
+    let options = [
+        ("path", "filename_Field", "''"),
+        ("matching", "wildcard_Field", "'.*'"),
+        ("excluding", "exclude_wildcard_Field", "'^$'"),
+    ];
+    let mut values = json!({});
+    for (key, option, otherwise) in options
+        .into_iter()
+        .filter(|(_, option, _)| xml.text(option).is_some())
+    {
+        let (_, value) = step.field(xml.get(option));
+        let parameter = declare(
+            &format!("{key} of {}", step.name),
+            None,
+            Need::Optional,
+            step.draft,
+        );
+        values[&parameter] = format!("coalesce({}, {otherwise})", value.or_null().text()).into();
+        choice[key] = format!("${{{parameter}}}").into();
+    }
+    if !step.rows.is_one_row {
+        step.differs("takes its folder from one row, and fails if there are several or none");
+    }
+    step.branch(|step| step.emit("export", json!({"values": values})));
+    step.start_stage();
+    (step.rows.clone(), vec![choice])
 }

@@ -1,9 +1,9 @@
-//! JsonInput.
+//! JsonInput and JsonNormalizeInput.
 
 use itertools::Itertools;
 use serde_json::{Map, json};
 
-use super::file_list::{choices, describe_file, file_column, names, read_each};
+use super::file_list::{describe_file, documents, names};
 use crate::sql;
 use crate::step::Step;
 use crate::steps::parsing::{OnError, Parsed};
@@ -16,41 +16,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let file_field = xml.text_if("include", "include_field");
     names(step, &fields);
     let is_in_field = xml.is("IsInFields");
-    let file = file_column(step, file_field.is_some()).filter(|_| !is_in_field);
-    let document = if is_in_field {
-        from_field(step)
-    } else {
-        from_files(step, file.as_deref())
-    };
+    let (document, file) = documents(step, xml.get("valueField"), None, file_field.is_some());
 
-    let keeps_places = xml.flag("defaultPathLeafToNull") != Some(false);
-    for field in &mut fields {
-        let path = step.template(field.tag.get("path"));
-        // A variable's `$[...]` is no path, so only one that has a parameter is taken with its
-        // variables.
-        let written = field.tag.text("path").unwrap_or_default().trim();
-        let call = match written.rsplit_once('.') {
-            _ if written.contains("${") => {
-                format!("json_values({document}, {})", path.in_sql(step.draft))
-            }
-            Some((parent, key))
-                if keeps_places
-                    && !parent.ends_with('.')
-                    && !key.contains(['[', ']', '*', '(', ')']) =>
-            {
-                sql::call("json_values", &document, &[parent, key])
-            }
-            _ => sql::call("json_values", &document, &[written]),
-        };
-        field.name = step.rows.free(&field.name);
-        step.set(&field.name, Value::new(call, Kind::Text).perhaps_empty());
+    match xml.code("type").as_str() {
+        "jsonnormalizeinput" => take_from_records(step, &document, &mut fields),
+        _ => take_side_by_side(step, &document, &mut fields),
     }
-    check_lists(step, &fields);
-    step.explode(
-        &fields.iter().map(|field| field.name.clone()).collect_vec(),
-        None,
-        true,
-    );
     // JSON spells a number in one way, whatever the field's mask.
     for field in fields.iter().filter(|field| field.kind.is_numeric()) {
         let text = field.prepared(&Value::new(sql::name(&field.name), Kind::Text).perhaps_empty());
@@ -84,38 +55,67 @@ pub(super) fn translate(step: &mut Step<'_>) {
     }
 }
 
-fn from_field(step: &mut Step<'_>) -> String {
-    step.xml.skip("file|files|IsIgnoreEmptyFile");
-    step.begin();
-    let (name, document) = step.field(step.xml.get("valueField"));
-    if step.xml.is("removeSourceField") {
-        step.discard(&name);
+/// Gives a row for each record, with the value at each field's path within it.
+fn take_from_records(step: &mut Step<'_>, document: &str, fields: &mut [Parsed<'_>]) {
+    let xml = step.xml;
+    xml.skip("beyondDepthBehavior");
+    for (option, usual) in [("arrayHandling", "stringify"), ("ignoreMissingField", "y")] {
+        if !["", usual].contains(&xml.code(option).as_str()) {
+            step.refuse_code(xml.get(option), "");
+        }
     }
-    document.or_null().text()
+    let separator = xml.text("fieldSeparator").unwrap_or(".");
+    let path = xml.text("recordPath").unwrap_or("$");
+    let records = sql::call("json_values", document, &[path]);
+    let record = step.temporary_name("record");
+    step.set(&record, Value::new(records, Kind::Text));
+    step.explode(std::slice::from_ref(&record), None, false);
+    for field in fields {
+        let keys = field
+            .tag
+            .text("path")
+            .unwrap_or(&field.name)
+            .split(separator);
+        let path = keys.map(|key| format!("[{}]", json!(key))).join("");
+        let value = format!(
+            "{}[1]",
+            sql::call("json_values", &record, &[&format!("${path}")])
+        );
+        field.name = step.rows.free(&field.name);
+        step.set(&field.name, Value::new(value, Kind::Text).perhaps_empty());
+    }
 }
 
-fn from_files(step: &mut Step<'_>, file: Option<&str>) -> String {
-    step.xml
-        .skip("valueField|removeSourceField|IsAFile|readurl");
-    let choices = choices(step);
-    let document = step.temporary_name("json");
-    read_each(step, choices, |step, mut choice| {
-        choice["content"] = true.into();
-        step.source("files", choice);
-        step.rows.is_open = true;
-        let columns = [(Some(document.as_str()), "content"), (file, "path")].into_iter();
-        step.select(
-            columns
-                .filter_map(|(name, column)| {
-                    Some((name?.to_owned(), Value::new(column, Kind::Text)))
-                })
-                .collect(),
-        );
-    });
-    if step.xml.is("IsIgnoreEmptyFile") {
-        step.emit("filter", format!("{document} <> ''").into());
+/// Gives a row for each place in the lists that the fields' paths find.
+fn take_side_by_side(step: &mut Step<'_>, document: &str, fields: &mut [Parsed<'_>]) {
+    let keeps_places = step.xml.flag("defaultPathLeafToNull") != Some(false);
+    for field in &mut *fields {
+        let path = step.template(field.tag.get("path"));
+        // A variable's `$[...]` is no path, so only one that has a parameter is taken with its
+        // variables.
+        let written = field.tag.text("path").unwrap_or_default().trim();
+        let call = match written.rsplit_once('.') {
+            _ if written.contains("${") => {
+                format!("json_values({document}, {})", path.in_sql(step.draft))
+            }
+            Some((parent, key))
+                if keeps_places
+                    && !parent.ends_with('.')
+                    && !key.contains(['[', ']', '*', '(', ')']) =>
+            {
+                sql::call("json_values", document, &[parent, key])
+            }
+            _ => sql::call("json_values", document, &[written]),
+        };
+        field.name = step.rows.free(&field.name);
+        step.set(&field.name, Value::new(call, Kind::Text).perhaps_empty());
     }
-    document
+    check_lists(step, fields);
+    step.explode(
+        &fields.iter().map(|field| field.name.clone()).collect_vec(),
+        None,
+        true,
+    );
 }
 
 /// Kettle lays the lists side by side, and refuses those that do not fit.

@@ -7,12 +7,16 @@ mod file_list;
 mod get_file_names;
 mod grid;
 mod json;
+mod parquet;
 mod system_info;
 mod table;
 mod text;
 mod variables;
+mod xml;
 
 use crate::step::translation::Translation;
+
+pub(super) use system_info::NOW;
 
 pub(super) const STEPS: &[Translation] = &[
     Translation::source("DataGrid", "rows", grid::data_grid),
@@ -24,7 +28,24 @@ pub(super) const STEPS: &[Translation] = &[
         text::translate,
     ),
     Translation::source("ExcelInput", "read", excel::translate),
-    Translation::source("JsonInput", "files derive explode", json::translate),
+    Translation::source(
+        "JsonInput JsonNormalizeInput",
+        "files derive explode",
+        json::translate,
+    ),
+    Translation::source("getXMLData", "files derive explode", xml::translate),
+    Translation::source("LoadFileInput", "files derive", xml::load_file),
+    Translation::source(
+        "ParquetFileInput ParquetInput",
+        "read select",
+        parquet::translate,
+    ),
+    Translation::source("CubeInput", "read", parquet::serialized),
+    Translation::source(
+        "DataSetInput",
+        "read derive",
+        crate::unit_test::data_set_input,
+    ),
     Translation::source("TableInput", "read query", table::translate),
     Translation::source("GetVariable", "derive", variables::translate),
     Translation::source("SystemInfo", "derive", system_info::translate),

@@ -4,7 +4,7 @@ use crate::sql;
 use crate::step::Step;
 use crate::value::{Kind, Value};
 
-const NOW: &str = "date_trunc('millisecond', as_timestamp(now()))";
+pub(crate) const NOW: &str = "date_trunc('millisecond', as_timestamp(now()))";
 
 pub(super) fn translate(step: &mut Step<'_>) {
     step.begin_or_generate();
@@ -30,6 +30,16 @@ pub(super) fn translate(step: &mut Step<'_>) {
             "user modified" => text(step.file.xml().text("info/modified_user").unwrap_or("-")),
             "copy of step" | "copy of transform" | "copynr" if !step.is_parallel() => {
                 Some(Value::new("0", Kind::Integer))
+            }
+            argument if argument.starts_with("command line argument") => {
+                let number = argument.rsplit(' ').next().unwrap_or_default();
+                step.differs(&format!(
+                    "takes its argument {number} from the parameter ARGUMENT_{number}"
+                ));
+                let parameter = step
+                    .scope
+                    .declare(&format!("ARGUMENT_{number}"), step.draft);
+                Some(Value::new(format!("${parameter}"), Kind::Text).perhaps_empty())
             }
             period => boundary(period).map(|time| Value::new(time, Kind::Date)),
         };

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::step::Step;
+use crate::step::{Field, Step};
 use crate::steps::query;
 use crate::steps::row_query::{Mode, RowQuery};
 use crate::stream::Stream;
@@ -21,13 +21,19 @@ pub(super) fn translate(step: &mut Step<'_>) {
     }
     let mut inputs = step.take_all();
     let sender = xml.text("lookup");
+    let marks = query::count_marks(sql);
     // Only the step in `lookup` gives values, or any step if none is named and the query has a `?`.
     // Other hops just make the query wait.
-    inputs.retain(|(name, _)| sender.map_or(sql.contains('?'), |it| it.eq_ignore_ascii_case(name)));
+    inputs.retain(|(name, _)| sender.map_or(marks > 0, |it| it.eq_ignore_ascii_case(name)));
+    if marks == 0 && !xml.is("execute_each_row") {
+        inputs.clear();
+    }
+    // Kettle reads all of those rows before it runs the query.
+    step.waits_for_ends();
     let inputs: Vec<Stream> = inputs.into_iter().map(|(_, rows)| rows).collect();
     match known_arguments(&inputs) {
         Some(arguments) => read(step, arguments),
-        None => query_by_rows(step, inputs),
+        None => query_by_rows(step, inputs, marks),
     }
 }
 
@@ -49,6 +55,7 @@ fn read(step: &mut Step<'_>, arguments: Vec<String>) {
     let sql = query::template(step, "variables_active");
     let query = query::bound(step, &sql, arguments, connection.product, xml.get("sql"));
     let columns = query::columns(&query, connection.product);
+    step.reads_tables(&query);
     step.source("read", json!({"database": connection.url, "query": query}));
     step.rows.is_open = columns.is_none();
     columns
@@ -60,7 +67,7 @@ fn read(step: &mut Step<'_>, arguments: Vec<String>) {
     step.place_source();
 }
 
-fn query_by_rows(step: &mut Step<'_>, inputs: Vec<Stream>) {
+fn query_by_rows(step: &mut Step<'_>, inputs: Vec<Stream>, marks: usize) {
     let xml = step.xml;
     step.begin_with(inputs);
     // Kettle would fail with no row, and with several it would have more values than `?`.
@@ -68,7 +75,11 @@ fn query_by_rows(step: &mut Step<'_>, inputs: Vec<Stream>) {
         let totals = json!({"one_row_for_the_query": "count(*) = 1"});
         step.emit("check", json!({"totals": totals}));
     }
-    let arguments = step.all_fields();
+    let arguments = match marks {
+        0 => Vec::new(),
+        _ if step.rows.is_open && !step.rows.lists_its_fields => first_fields(step, marks),
+        _ => step.all_fields(),
+    };
     RowQuery {
         connection: step.connection(),
         sql: query::template(step, "variables_active"),
@@ -77,4 +88,20 @@ fn query_by_rows(step: &mut Step<'_>, inputs: Vec<Stream>) {
         mode: Mode::Results,
     }
     .run(step);
+}
+
+/// The first `count` fields of rows whose fields are not known by name.
+fn first_fields(step: &mut Step<'_>, count: usize) -> Vec<Field> {
+    let names: Vec<_> = (1..=count)
+        .map(|place| step.temporary_name(&format!("field {place}")))
+        .collect();
+    let renames = names
+        .iter()
+        .zip(1..)
+        .map(|(name, place)| (format!("#{place}"), name.clone()));
+    step.emit("rename", renames.collect());
+    names
+        .iter()
+        .filter_map(|name| step.rows.field(name))
+        .collect()
 }

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::dialect::{is_plain_dialect, set_dialect};
 use super::file_list::{
-    choices, describe_file, file_column, names, read_each, read_texts, refuse_names_in_field,
-    skip_idle_options,
+    accepted_choices, describe_file, file_column, names, read_each, read_texts, skip_idle_options,
+    with_options,
 };
 use crate::sql;
 use crate::step::Step;
@@ -19,14 +19,12 @@ pub(super) const LINE: &str = "line_";
 
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
-    refuse_names_in_field(
-        step,
-        "accept_filenames",
-        "accept_field|accept_stepname|accept_transform_name|passing_through_fields",
-    );
     xml.skip("format|enclosure_breaks|nr_wraps|nr_lines_per_page|nr_lines_doc_header|date_format_lenient");
     xml.skip("fields/field/position");
     xml.skip("file_error_field|file_error_message_field");
+    if !xml.is("error_ignored") {
+        xml.skip("skip_bad_files");
+    }
     skip_idle_options(xml);
     for compression in [xml.get("file/compression"), xml.get("compression")] {
         if compression
@@ -86,15 +84,11 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let file_field = xml.text_if("include", "include_field");
     let is_by_file = xml.is("rownumByFile");
     let file = file_column(step, file_field.is_some() || is_by_file);
-    let choices = choices(step);
-    read_each(step, choices, |step, mut choice| {
-        choice
-            .as_object_mut()
-            .into_iter()
-            .for_each(|choice| choice.extend(options.as_object().cloned().unwrap_or_default()));
+    let choices = accepted_choices(step);
+    read_each(step, choices, |step, choice| {
         read_texts(
             step,
-            choice,
+            with_options(choice, &options),
             &if is_plain {
                 names.clone()
             } else {

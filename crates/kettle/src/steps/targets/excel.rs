@@ -11,6 +11,8 @@ pub(super) fn translate(step: &mut Step<'_>) {
     step.begin();
     xml.skip("makeSheetActive|rowWritingMethod|forceFormulaRecalculation|leaveExistingStylesUnchanged|appendOffset|appendEmpty|appendOmitHeader");
     xml.skip("template/filename|sheetname|hidden");
+    xml.skip("custom|encoding");
+    file.skip("nullisblank|usetempfiles|tempdirectory");
     file.skip("if_sheet_exists|stream_data|autosizecolums|password|protected_by|filename_field");
     if file.code("if_file_exists") == "reuse" {
         step.refuse_code(
@@ -21,10 +23,15 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if !["", "a1"].contains(&xml.code("startingCell").as_str()) {
         step.refuse_code(xml.get("startingCell"), "start at A1");
     }
-    if file.code("extention|extension") != "xlsx" {
-        step.refuse_code(file.get("extention|extension"), "choose xlsx");
+    let mut path = file_name::of(step, None);
+    if path.to_lowercase().ends_with(".xls") {
+        step.differs("writes an .xlsx file, where Kettle would write an .xls file");
+        path.push('x');
     }
-    let mut options = json!({"path": file_name::of(step)});
+    let mut options = json!({"path": path});
+    if !path.to_lowercase().ends_with(".xlsx") {
+        options["format"] = "xlsx".into();
+    }
     if file.text("sheetname").is_some() {
         options["sheet"] = step.in_yaml(file.get("sheetname")).into();
     }

@@ -17,14 +17,10 @@ const TIME_PARTS: [(&str, &str); 10] = [
     ("SSS", "%3f"),
 ];
 
-/// With all that the options under `file` add to it.
-pub(super) fn of(step: &mut Step<'_>) -> String {
+/// The step's own name for it, or else the one `from_field`, with all that the options under `file` add.
+pub(super) fn of(step: &mut Step<'_>, from_field: Option<String>) -> String {
     let file = step.xml.get("file");
     file.skip("do_not_open_new_file_init|do_not_open_newfile_init|DoNotOpenNewFileInit");
-    step.refuse_option(
-        file.get("append"),
-        "write to a folder with `mode: append`, which lands once however often it is run",
-    );
     step.refuse_option(
         file.get("splitevery"),
         "write to a folder, with a `partition` step or `partition_by`",
@@ -40,7 +36,7 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
     } else if template.0.iter().any(|part| matches!(part, Part::OfCopy(_))) {
         step.differs("names each file for its partition: by the name that the schema lists, or else by its number");
     }
-    let mut name = step.path(template, file.get("name"));
+    let mut name = from_field.unwrap_or_else(|| step.path(template, file.get("name")));
 
     let has_date = file.is("add_date");
     let has_time = file.is("add_time");
@@ -83,7 +79,7 @@ pub(super) fn of(step: &mut Step<'_>) -> String {
     }
 }
 
-fn strftime(mut mask: &str) -> Option<String> {
+pub(super) fn strftime(mut mask: &str) -> Option<String> {
     let mut format = String::new();
     while let Some(next) = mask.chars().next() {
         let run = &mask[..mask.find(|other| other != next).unwrap_or(mask.len())];

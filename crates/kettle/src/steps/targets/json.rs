@@ -46,8 +46,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
                 "set it to 0, for one file with all rows",
             );
         }
-        let mut options =
-            json!({"path": file_name::of(step), "format": "csv", "quote": "none", "header": false});
+        let mut options = json!({"path": file_name::of(step, None), "format": "csv", "quote": "none", "header": false});
         step.set_encoding(&mut options);
         step.write(|step| {
             step.aggregate(
@@ -62,7 +61,12 @@ pub(super) fn translate(step: &mut Step<'_>) {
     if operation == "writetofile" {
         return;
     }
-    let fields = step.all_fields();
+    // Without blocks they are all null, so only a step that takes every field misses those that are not known.
+    let is_cut = step.rows.is_open && rows_per_block.is_none();
+    let fields = match is_cut {
+        true => step.rows.fields.clone().into_iter().collect(),
+        false => step.all_fields(),
+    };
     let name = step.field_name(output);
     let block = rows_per_block.map_or("0".to_owned(), |rows| {
         format!("(row_number() over () - 1) // {rows}")
@@ -86,4 +90,5 @@ pub(super) fn translate(step: &mut Step<'_>) {
         last.chain([(name, Value::new(document, Kind::Text))])
             .collect(),
     );
+    step.rows.is_cut = is_cut;
 }

@@ -4,11 +4,20 @@
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use crate::step::{Connection, Field, Step};
+use super::row_by_row;
+use crate::draft::Output;
+use crate::step::{Connection, Fault, Field, Product, Step};
+use crate::stream::Stream;
+use crate::value::{Kind, Value};
 use crate::xml::Tag;
 
+/// The options of the programs that the bulk loaders start.
+const LOADER_OPTIONS: &str = "PsqlPath|enclosure|delimiter|stop_on_error|bind_size|read_size|errors|load_method|sqlldr|\
+    control_file|data_file|log_file|bad_file|discard_file|direct_path|erase_files|encoding|character_set|\
+    fail_on_warning|fail_on_error|parallel|alt_rec_term|fifo_file_name|escape_char|local|bulk_size";
+
 /// The column that `column` names, with the value of the field that `field` names.
-fn assignment(
+pub(crate) fn assignment(
     step: &mut Step<'_>,
     column: Tag<'_>,
     field: Tag<'_>,
@@ -40,10 +49,6 @@ pub(super) fn output(step: &mut Step<'_>) {
         );
     }
     step.refuse_option(
-        xml.get("ignore_errors"),
-        "set bad rows aside in a `check` with `on_fail: reject`",
-    );
-    step.refuse_option(
         xml.get("return_keys"),
         "number the rows in a `derive`, or read the table in a later pipeline",
     );
@@ -55,28 +60,157 @@ pub(super) fn output(step: &mut Step<'_>) {
     } else {
         xml.skip("only_when_have_rows");
     }
+    let columns = match xml.is("specify_fields") {
+        true => xml.all("fields/field"),
+        false => Vec::new(),
+    };
+    xml.skip("fields");
+    let columns = columns.into_iter();
+    let columns = columns.map(|it| {
+        assignment(
+            step,
+            it.get("column_name"),
+            it.get("stream_name"),
+            &connection,
+        )
+    });
+    let columns = columns.collect();
+    let ignores_errors = xml.is("ignore_errors");
+    insert(step, &connection, options, columns, ignores_errors);
+}
+
+/// PGBulkLoader, OraBulkLoader and MySQLBulkLoader. Every `write` loads in bulk.
+pub(super) fn bulk_load(step: &mut Step<'_>) {
+    let xml = step.xml;
+    let (connection, mut options) = target(step, xml);
+    xml.skip(LOADER_OPTIONS);
+    match xml.code("load_action").as_str() {
+        "truncate" | "replace" => options["mode"] = "overwrite".into(),
+        "insert" if connection.product == Product::Oracle => {
+            step.differs("loads a table that is not empty too")
+        }
+        _ => {}
+    }
+    // These steps have the column under `stream_name`.
+    let columns = xml.all("mapping").into_iter().map(|it| {
+        it.skip("date_mask|field_format_ok");
+        let (column, value) = assignment(
+            step,
+            it.get("stream_name"),
+            it.get("field_name"),
+            &connection,
+        );
+        match it.code("date_mask").as_str() {
+            "date" if value.kind.is_time() => (
+                column,
+                value.with(format!("date_trunc('day', {})", value.sql)),
+            ),
+            _ => (column, value),
+        }
+    });
+    let columns = columns.collect();
+    insert(step, &connection, options, columns, false);
+}
+
+/// Writes these `columns`, or all fields if there are none.
+fn insert(
+    step: &mut Step<'_>,
+    connection: &Connection,
+    mut options: Json,
+    mut columns: Vec<Field>,
+    ignores_errors: bool,
+) {
+    let rejects = step.has_error_hop() || ignores_errors;
+    let is_changed = |value: &Value| connection.stored(value).sql != value.sql;
+    if columns.is_empty() && !step.rows.is_open && step.rows.fields.values().any(is_changed) {
+        columns = step.all_fields();
+        columns
+            .iter_mut()
+            .for_each(|(_, value)| *value = connection.stored(value));
+    }
+    if let Some(name) = columns.iter().map(|(name, _)| name).duplicates().next() {
+        step.refuse(
+            step.xml.get("type"),
+            &format!("writes the column `{name}` twice"),
+            "",
+        );
+    }
+    if !columns.is_empty() {
+        options["values"] = columns
+            .iter()
+            .map(|(name, value)| (name.clone(), value.sql.clone()))
+            .collect();
+    }
+    if rejects {
+        options["on_error"] = "reject".into();
+    }
     step.write(|step| {
-        if xml.is("specify_fields") {
-            let columns = xml.all("fields/field").into_iter();
-            let columns = columns
-                .map(|it| {
-                    assignment(
-                        step,
-                        it.get("column_name"),
-                        it.get("stream_name"),
-                        &connection,
-                    )
-                })
-                .collect();
-            step.select(columns);
-        } else {
-            xml.skip("fields");
-            for (name, value) in step.rows.fields.clone() {
-                step.set(&name, connection.stored(&value));
-            }
+        for (name, value) in step
+            .rows
+            .fields
+            .clone()
+            .into_iter()
+            .filter(|_| columns.is_empty())
+        {
+            step.set(&name, connection.stored(&value));
         }
         options
     });
+    if rejects {
+        step.take_outputs_of_write("TOP001");
+    }
+}
+
+/// Writes one row for each key. With an error hop, all rows of a key that the database refuses take that.
+fn write_by_key(
+    step: &mut Step<'_>,
+    keys: &[Field],
+    mut options: Json,
+    code: &str,
+    prepare: impl FnOnce(&mut Step<'_>),
+) {
+    if step.has_error_hop() {
+        options["on_error"] = "reject".into();
+    }
+    step.write(|step| {
+        prepare(step);
+        options
+    });
+    let Some(write) = step.sink.clone().filter(|_| step.has_error_hop()) else {
+        return;
+    };
+    let mut lookup = json!({"nulls_match": true, "pick": "first"});
+    for (column, value) in keys {
+        let own = step.temporary_name(&format!("{column} key"));
+        step.set(&own, value.clone());
+        lookup["on"][own] = column.as_str().into();
+    }
+    let has_error_column = step
+        .xml
+        .all("lookup/value/name")
+        .into_iter()
+        .any(|it| it.value() == Some("error"));
+    let reason = step.temporary_name("reason");
+    lookup["values"][&reason] = if has_error_column {
+        "write_error"
+    } else {
+        "error"
+    }
+    .into();
+    let rejected = Stream {
+        from: Some(Output {
+            name: Some("rejected".to_owned()),
+            ..write
+        }),
+        ..Stream::unknown()
+    };
+    step.emit_with("lookup", lookup, &[&rejected]);
+    step.rows.put(&reason, Value::new("", Kind::Text));
+    let fault = Fault {
+        description: reason.clone(),
+        ..Fault::new("", Value::null(Kind::Text).sql, code)
+    };
+    step.reject(format!("{reason} is not null"), fault);
 }
 
 /// The columns of the key, which must each equal a field.
@@ -86,13 +220,7 @@ fn keys(step: &mut Step<'_>, connection: &Connection) -> Vec<Field> {
         step.refuse(step.xml.get("lookup"), "has no key", "");
     }
     let keys = tags.into_iter().map(|key| {
-        key.skip("name2");
-        if !["", "="].contains(&key.code("condition").as_str()) {
-            step.refuse_code(
-                key.get("condition"),
-                "find the rows' keys with a `lookup` that has `where`, and write by those",
-            );
-        }
+        key.skip("name2|condition");
         assignment(step, key.get("field"), key.get("name"), connection)
     });
     keys.collect()
@@ -102,20 +230,10 @@ fn keys(step: &mut Step<'_>, connection: &Connection) -> Vec<Field> {
 /// not updated.
 fn one_row_for_each_key(step: &mut Step<'_>, keys: &[Field], values: Vec<(Field, bool)>) {
     let is_key = |name: &str| keys.iter().any(|(key, _)| key.eq_ignore_ascii_case(name));
-    let (others, repeated): (Vec<_>, Vec<_>) =
-        values.into_iter().partition(|((name, _), _)| !is_key(name));
-    for ((name, value), _) in repeated {
-        if keys
-            .iter()
-            .any(|(key, sought)| key.eq_ignore_ascii_case(&name) && sought.sql != value.sql)
-        {
-            step.refuse(
-                step.xml.get("lookup"),
-                &format!("changes `{name}`, which is part of its key"),
-                "delete the row, and insert it",
-            );
-        }
-    }
+    let others = values
+        .into_iter()
+        .filter(|((name, _), _)| !is_key(name))
+        .collect_vec();
     step.select(
         keys.iter()
             .cloned()
@@ -148,7 +266,11 @@ fn one_row_for_each_key(step: &mut Step<'_>, keys: &[Field], values: Vec<(Field,
     );
 }
 
-fn values(step: &mut Step<'_>, connection: &Connection, updates: bool) -> Vec<(Field, bool)> {
+pub(super) fn values(
+    step: &mut Step<'_>,
+    connection: &Connection,
+    updates: bool,
+) -> Vec<(Field, bool)> {
     let tags = step.xml.all("lookup/value");
     let value = |tag: Tag<'_>| {
         (
@@ -172,8 +294,11 @@ fn drop_null_keys(step: &mut Step<'_>, keys: &[Field]) {
 
 pub(super) fn insert_update(step: &mut Step<'_>) {
     let (connection, mut options) = target(step, step.xml.get("lookup"));
-    let keys = keys(step, &connection);
     let values = values(step, &connection, !step.xml.is("update_bypassed"));
+    if !is_by_key(step) {
+        return row_by_row::insert_update(step, &connection, &values);
+    }
+    let keys = keys(step, &connection);
     if keys.iter().any(|(key, _)| {
         !values
             .iter()
@@ -196,16 +321,30 @@ pub(super) fn insert_update(step: &mut Step<'_>) {
     if !kept.is_empty() {
         options["insert_only"] = json!(kept);
     }
-    step.write(|step| {
-        one_row_for_each_key(step, &keys, values);
-        options
+    write_by_key(step, &keys, options, "ISU001", |step| {
+        one_row_for_each_key(step, &keys, values)
     });
+}
+
+/// Whether the step finds its rows by equal values, and changes none of those.
+fn is_by_key(step: &Step<'_>) -> bool {
+    let values = step.xml.all("lookup/value");
+    step.xml.all("lookup/key").into_iter().all(|key| {
+        let is_changed = |value: &Tag<'_>| {
+            let field = value
+                .text("rename")
+                .or(value.text("name"))
+                .unwrap_or_default();
+            value.code("name") == key.code("field")
+                && !field.eq_ignore_ascii_case(key.text("name").unwrap_or(field))
+        };
+        ["", "="].contains(&key.code("condition").as_str()) && !values.iter().any(is_changed)
+    })
 }
 
 pub(super) fn update(step: &mut Step<'_>) {
     let xml = step.xml;
     let (connection, mut options) = target(step, xml.get("lookup"));
-    let keys = keys(step, &connection);
     let values = values(step, &connection, true);
     let ignores_missing = xml.is("skip_lookup") | xml.is("error_ignored");
     if xml.text_if("error_ignored", "ignore_flag_field").is_some() {
@@ -214,31 +353,35 @@ pub(super) fn update(step: &mut Step<'_>) {
             "look the key up in the table with DBLookup",
         );
     }
-    (options["mode"], options["key"]) = (
-        "update".into(),
-        keys.iter().map(|(name, _)| name.clone()).collect(),
-    );
-    step.write(|step| {
+    if !is_by_key(step) {
+        return row_by_row::update(step, &connection, &values, ignores_missing);
+    }
+    let keys = keys(step, &connection);
+    options["mode"] = "update".into();
+    options["key"] = keys.iter().map(|(name, _)| name.clone()).collect();
+    if ignores_missing {
+        options["missing"] = "ignore".into();
+    }
+    write_by_key(step, &keys, options, "UPD001", |step| {
         if ignores_missing {
-            options["missing"] = "ignore".into();
             drop_null_keys(step, &keys);
         }
         one_row_for_each_key(step, &keys, values);
-        options
     });
 }
 
 pub(super) fn delete(step: &mut Step<'_>) {
     let (connection, mut options) = target(step, step.xml.get("lookup"));
+    if !is_by_key(step) {
+        return row_by_row::delete(step, &connection);
+    }
     let keys = keys(step, &connection);
-    (options["mode"], options["key"]) = (
-        "update".into(),
-        keys.iter().map(|(name, _)| name.clone()).collect(),
-    );
-    (options["delete_when"], options["missing"]) = ("true".into(), "ignore".into());
-    step.write(|step| {
+    options["mode"] = "update".into();
+    options["key"] = keys.iter().map(|(name, _)| name.clone()).collect();
+    options["delete_when"] = "true".into();
+    options["missing"] = "ignore".into();
+    write_by_key(step, &keys, options, "DEL001", |step| {
         drop_null_keys(step, &keys);
         one_row_for_each_key(step, &keys, Vec::new());
-        options
     });
 }

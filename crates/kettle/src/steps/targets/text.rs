@@ -13,12 +13,11 @@ use crate::value::{Kind, Value};
 pub(super) fn translate(step: &mut Step<'_>) {
     let xml = step.xml;
     step.begin();
-    step.refuse_option(
-        xml.get("fileNameInField"),
-        "write to a folder with `partition_by`",
-    );
-    xml.skip("fileNameField");
-    let mut options = json!({"path": file_name::of(step), "format": "csv"});
+    let mut options = json!({"path": path(step), "format": "csv"});
+    let appends = xml.is("file/append");
+    if appends {
+        options["mode"] = "append".into();
+    }
     match xml.code("compression").as_str() {
         "" | "none" => {}
         "gzip" => {
@@ -37,6 +36,9 @@ pub(super) fn translate(step: &mut Step<'_>) {
     let has_header = xml.is("header");
     let has_footer = xml.is("footer");
     let ending = step.fixed(xml.get("endedLine"));
+    if appends && has_header {
+        step.differs("writes its header only to a new file");
+    }
     let is_delimiter =
         enclosure.separator.len() == 1 && !enclosure.separator.contains(['"', '\n', '\r', '\0']);
     step.write(|step| {
@@ -58,6 +60,17 @@ pub(super) fn translate(step: &mut Step<'_>) {
     });
 }
 
+/// A name that comes from a field must be the same in every row.
+fn path(step: &mut Step<'_>) -> String {
+    let xml = step.xml;
+    if xml.text_if("fileNameInField", "fileNameField").is_none() {
+        return file_name::of(step, None);
+    }
+    let (name, value) = step.field(xml.get("fileNameField"));
+    let parameter = step.one_file_name(&name, &value);
+    file_name::of(step, Some(parameter))
+}
+
 fn as_columns(step: &mut Step<'_>, enclosure: &Enclosure, options: &mut Json) {
     options["delimiter"] = if enclosure.separator == "\t" {
         "tab"
@@ -72,7 +85,11 @@ fn as_columns(step: &mut Step<'_>, enclosure: &Enclosure, options: &mut Json) {
     }
     if step.rows.is_open && step.xml.all("fields/field").is_empty() && (is_as_ours || has_none) {
         for (name, value) in step.rows.fields.clone() {
-            step.set(&name, value.to(Kind::Text));
+            let original = step.original_text(&value, None);
+            step.set(
+                &name,
+                original.map_or(value.to(Kind::Text), |it| Value::new(it, Kind::Text)),
+            );
         }
         return step.emit(
             "derive_each",

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anabranch_pipeline::Diagnostic;
 use serde_json::Value;
 
-use crate::transformation::Transformation;
+use crate::document::Document;
 use crate::xml::{self, Element};
 
 const PROJECT: &str = "project-config.json";
@@ -49,7 +49,7 @@ impl Surroundings {
             })?;
         }
         if shared.exists() {
-            found.shared = xml::parse(&Transformation::read(&shared)?)
+            found.shared = xml::parse(&Document::read(&shared)?)
                 .map_err(|error| unreadable(&shared, error))?;
         }
         Ok(found)
@@ -91,6 +91,22 @@ impl Surroundings {
         )
     }
 
+    /// All of the Hop project's definitions of a `kind`.
+    pub fn all_metadata(&self, kind: &str) -> Vec<Value> {
+        let folder = self
+            .project
+            .as_ref()
+            .map(|(folder, _)| folder.join("metadata").join(kind));
+        let files = folder
+            .into_iter()
+            .flat_map(std::fs::read_dir)
+            .flatten()
+            .flatten();
+        files
+            .filter_map(|file| self.json(&file.path()).ok()?)
+            .collect()
+    }
+
     fn json(&self, path: &Path) -> Result<Option<Value>, Diagnostic> {
         let path = self
             .project
@@ -98,8 +114,7 @@ impl Surroundings {
             .map(|(folder, _)| folder.join(path))
             .filter(|path| path.exists());
         let parse = |path: PathBuf| {
-            serde_json::from_str(&Transformation::read(&path)?)
-                .map_err(|error| unreadable(&path, error))
+            serde_json::from_str(&Document::read(&path)?).map_err(|error| unreadable(&path, error))
         };
         path.map(parse).transpose()
     }

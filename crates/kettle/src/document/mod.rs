@@ -1,4 +1,4 @@
-//! A `.ktr` or `.hpl` file.
+//! A transformation or a job, of either product.
 
 pub(crate) mod surroundings;
 
@@ -13,7 +13,7 @@ use surroundings::Surroundings;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-pub(crate) struct Transformation {
+pub(crate) struct Document {
     root: Element,
     /// From the root.
     pub path: PathBuf,
@@ -22,7 +22,7 @@ pub(crate) struct Transformation {
     pub surroundings: Surroundings,
 }
 
-impl Transformation {
+impl Document {
     pub fn read(path: &Path) -> Result<String, Diagnostic> {
         let mut text = String::new();
         match File::open(path)
@@ -42,24 +42,17 @@ impl Transformation {
         let name = root.tag().name();
         let span = root.tag().span;
         match name {
-            "transformation" | "pipeline" => {}
-            "job" | "workflow" => {
-                let job =
-                    Diagnostic::new(format!("this is a {name}, which is not imported")).at(span);
-                return Err(job.help(
-                    "import what it runs, and chain those with `anabranch job add --after`",
-                ));
-            }
+            "transformation" | "pipeline" | "job" | "workflow" => {}
             _ => {
                 return Err(Diagnostic::new(format!(
-                    "`<{name}>` starts no transformation or pipeline"
+                    "`<{name}>` starts no transformation, pipeline, job or workflow"
                 ))
                 .at(span));
             }
         }
         let path = absolute(path)
             .map_err(|error| Diagnostic::new(format!("{}: {error}", path.display())))?;
-        let surroundings = Surroundings::find(&path, name == "pipeline")?;
+        let surroundings = Surroundings::find(&path, matches!(name, "pipeline" | "workflow"))?;
         Ok(Self {
             root,
             path,
@@ -73,7 +66,31 @@ impl Transformation {
     }
 
     pub fn is_hop(&self) -> bool {
-        self.xml().name() == "pipeline"
+        matches!(self.xml().name(), "pipeline" | "workflow")
+    }
+
+    pub fn is_job(&self) -> bool {
+        matches!(self.xml().name(), "job" | "workflow")
+    }
+
+    /// The element that has its name and its parameters.
+    fn head(&self) -> Tag<'_> {
+        match self.is_job() {
+            true => self.xml(),
+            false => self.xml().get("info"),
+        }
+    }
+
+    /// The name, the default and the description of each of its parameters.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &str, Option<&str>)> {
+        let parameters = self.head().all("parameters/parameter").into_iter();
+        parameters.filter_map(|it| {
+            Some((
+                it.text("name")?,
+                it.text("default_value").unwrap_or_default(),
+                it.text("description"),
+            ))
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -83,21 +100,21 @@ impl Transformation {
     pub fn name(&self) -> &str {
         let stem = self.path.file_stem().and_then(|stem| stem.to_str());
         let given = self
-            .xml()
-            .text("info/name")
-            .filter(|_| !self.xml().is("info/name_sync_with_filename"));
+            .head()
+            .text("name")
+            .filter(|_| !self.head().is("name_sync_with_filename"));
         given.or(stem).unwrap_or("pipeline")
     }
 
     pub fn description(&self) -> Option<&str> {
-        self.xml().text("info/description")
+        self.head().text("description")
     }
 
     /// The longer description, and the notes on the canvas.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         let notes = self
-            .xml()
-            .all("info/extended_description")
+            .head()
+            .all("extended_description")
             .into_iter()
             .chain(self.xml().all("notepads/notepad/note"));
         notes.filter_map(Tag::value)
