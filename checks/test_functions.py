@@ -3,7 +3,7 @@
 import csv
 import decimal
 import hashlib
-import html
+import html.entities
 import json
 import math
 import os
@@ -233,6 +233,12 @@ def words(seed, alphabet, least=0):
     return [tuple("".join(rng.choices(alphabet, k=rng.randint(least, 12))) for _ in "ab") for _ in range(1000)]
 
 
+def with_entities(text):
+    names = html.entities.codepoint2name
+    named = "".join(f"&{names[ord(it)]};" if ord(it) in names else it for it in text)
+    return named.encode("ascii", "xmlcharrefreplace").decode()
+
+
 @pytest.mark.parametrize(
     ("call", "expected"),
     [
@@ -248,6 +254,7 @@ def words(seed, alphabet, least=0):
             lambda a: html.escape(a).replace("&#x27;", "&apos;").encode("ascii", "xmlcharrefreplace").decode(),
         ),
         ("unescape_xml(escape_xml(a))", str),
+        ("escape_html(a)", with_entities),
     ],
 )
 def test_texts(ours, call, expected):

@@ -68,6 +68,10 @@ impl Bound {
                 let table = TableName::parse(&parameters.text_of(name)?)?;
                 Ok(vec![Self::Name(table)])
             }
+            Some(Call::InQuotes) => constants::in_quotes(parameters, name)?
+                .into_iter()
+                .map(|constant| Self::value(constant.text, constant.column_type))
+                .collect(),
             Some(Call::Constants) => constants::of(parameters, name)?
                 .into_iter()
                 .map(|constant| Self::value(constant.text, constant.column_type))
@@ -81,6 +85,7 @@ impl Bound {
 enum Call {
     Identifier,
     Constants,
+    InQuotes,
 }
 
 impl Call {
@@ -89,7 +94,7 @@ impl Call {
         let [function, open, _, close] = tokens else {
             return None;
         };
-        [Self::Identifier, Self::Constants]
+        [Self::Identifier, Self::Constants, Self::InQuotes]
             .into_iter()
             .find(|call| function.to_string().eq_ignore_ascii_case(call.name()))
             .filter(|_| open.token == Token::LParen && close.token == Token::RParen)
@@ -99,6 +104,7 @@ impl Call {
         match self {
             Self::Identifier => "identifier",
             Self::Constants => "constants",
+            Self::InQuotes => "in_quotes",
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a parameter's text as SQL constants, for `constants($name)`.
+//! Reads a parameter's text as SQL constants, for `constants($name)` and `in_quotes($name)`.
 
 use anabranch_pipeline::{ColumnType, Diagnostic, Parameters};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -32,6 +32,19 @@ pub(crate) fn of(parameters: &Parameters, name: &str) -> Result<Vec<Constant>, D
         .help(format!("bind it whole, as ${name}")));
     }
     Ok(constants)
+}
+
+/// The texts that the parameter `name` spells between single quotes. One that would be no SQL there, or that
+/// may be a secret, stays as it is.
+pub(crate) fn in_quotes(parameters: &Parameters, name: &str) -> Result<Vec<Constant>, Diagnostic> {
+    let text = parameters.text_of(name)?;
+    let spelt = parse(&format!("'{text}'")).filter(|_| parameters.redact(&text) == text);
+    Ok(spelt.unwrap_or_else(|| {
+        vec![Constant {
+            text: Some(text),
+            column_type: ColumnType::Text,
+        }]
+    }))
 }
 
 fn parse(text: &str) -> Option<Vec<Constant>> {

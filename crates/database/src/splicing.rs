@@ -34,6 +34,7 @@ pub(crate) fn splice(
         .flat_map(|token| std::iter::repeat_n(token, token.to_string().matches(STAND_IN).count()));
     let mut result = texts[0].to_owned();
     for ((name, place), after) in names.iter().zip(places).zip(&texts[1..]) {
+        let is_code = matches!(place, Token::Word(word) if word.quote_style.is_none());
         // In a comment, a parameter needs no value.
         if !matches!(place, Token::Whitespace(_)) {
             let value = parameters.text_of(name)?;
@@ -43,11 +44,20 @@ pub(crate) fn splice(
                     "it cannot hold a lone quote or bracket, a comment or a `;`; to give any value, bind it as $name",
                 ));
             }
-            result += &value;
+            append(&mut result, &value, is_code);
         }
-        result += after;
+        append(&mut result, after, is_code);
     }
     Ok(result)
+}
+
+/// Adds `more` to `sql`. Outside quotes, the two must not meet to start a comment.
+fn append(sql: &mut String, more: &str, is_code: bool) {
+    let meeting = sql.chars().next_back().zip(more.chars().next());
+    if is_code && matches!(meeting, Some(('-', '-') | ('/', '*'))) {
+        sql.push(' ');
+    }
+    *sql += more;
 }
 
 /// The texts around each `${name:sql}`, and the names.

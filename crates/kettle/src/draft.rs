@@ -65,6 +65,8 @@ pub(crate) struct Draft {
     pub parameters: IndexMap<String, Parameter>,
     /// The variables whose values have gone into the pipeline as they are now.
     pub fixed_variables: HashSet<String>,
+    /// For the name of each parameter, the first variable that would have it.
+    pub spellings: HashMap<String, String>,
     pub partition_schemas: IndexMap<String, Value>,
     /// The counters that sequences use.
     pub counters: HashSet<String>,

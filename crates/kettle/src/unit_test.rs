@@ -18,7 +18,7 @@ use crate::value::{Format, Kind, Value};
 const TOLERANCE: &str = "0.000001";
 const ROW: &str = "row_";
 const INPUT: Translation = Translation::source("", "", inject);
-const GOLDEN: Translation = Translation::source("", "", compare);
+const GOLDEN: Translation = Translation::with_optional_input("", "", compare);
 
 pub(crate) struct UnitTest(Json);
 

@@ -186,6 +186,12 @@ impl<'a> Scope<'a> {
         scope
     }
 
+    /// Whether a Mapping step gives the variable `name` its value, or leaves it its default.
+    pub fn is_passed(&self, name: &str) -> bool {
+        let caller = self.caller.as_ref();
+        caller.is_some_and(|(passed, caller)| passed.contains_key(name) || caller.is_passed(name))
+    }
+
     fn defines(&self, name: &str) -> bool {
         let in_caller = |(passed, caller): &(HashMap<_, _>, &Self)| {
             passed.contains_key(name) || caller.defines(name)

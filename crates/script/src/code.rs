@@ -81,17 +81,6 @@ impl Code {
         })
     }
 
-    /// The most decimal places that a number in the text has.
-    pub fn most_places(&self) -> usize {
-        let is_fraction =
-            |word: &Word<'_>| word.is_property() && word.text.bytes().all(|it| it.is_ascii_digit());
-        let fractions = self.words().filter(is_fraction);
-        fractions
-            .map(|word| word.text.trim_end_matches('0').len())
-            .max()
-            .unwrap_or(0)
-    }
-
     /// The line that holds the byte at `offset`, counted from 1.
     pub fn line_at(&self, offset: usize) -> usize {
         self.text[..offset].matches('\n').count() + 1

@@ -100,7 +100,7 @@ impl<'a, 'js> Interpreter<'a, 'js> {
     ) -> Result<Self, Diagnostic> {
         let started = || {
             let host = install(ctx, program)?;
-            let bridge = Bridge::new(&host, program)?;
+            let bridge = Bridge::new(&host)?;
             let params: Object<'js> = host.get("parameters")?;
             for (name, value) in &program.params {
                 params.set(name, bridge.value_at(value, 0)?)?;
@@ -224,7 +224,7 @@ impl<'a, 'js> Interpreter<'a, 'js> {
         let arguments = (function.clone(), row.clone(), keeps_row);
         let rows: Value<'js> = self.rows_of.call(arguments).map_err(thrown)?;
         let most_bytes = self.program.memory.min(MAX_ROW_BYTES);
-        let mut reader = Reader::new(&self.bridge, &source.values, most_bytes);
+        let mut reader = Reader::new(&self.bridge, most_bytes);
         if rows.same_value(&row) {
             let values = self.keys.iter().map(|key| row.get(key.clone()));
             self.collect(values, source, &mut reader, collected)?;

@@ -9,9 +9,6 @@ use crate::code::Code;
 use crate::kettle::{self, Kettle};
 use crate::{arithmetic, sandbox};
 
-/// No step of a script's arithmetic may lose one of so many decimal places.
-const MOST_KEPT_PLACES: i8 = 6;
-
 pub(crate) struct Program {
     pub each_row: Code,
     pub setup: Option<Code>,
@@ -72,10 +69,7 @@ impl Program {
 
     /// Gives each script the source that runs for it.
     pub fn with_sources(mut self) -> Result<Self, Diagnostic> {
-        let outputs = self.columns.iter().map(|it| &it.output_type);
-        let has_exact_numbers =
-            leaves(self.read_types().chain(outputs)).any(|it| it.is_integer() || it.is_decimal());
-        let is_checked = has_exact_numbers && self.kettle.is_none();
+        let is_checked = self.checks_arithmetic();
         let body = |code: &Code| match is_checked {
             true => arithmetic::checked(code),
             false => Ok(code.text.clone()),
@@ -102,18 +96,21 @@ impl Program {
         columns.chain(self.params.iter().map(|(_, value)| value.data_type()))
     }
 
-    /// Whether the script sees a decimal as one. Kettle makes a double of it.
-    pub fn reads_decimals(&self) -> bool {
-        self.kettle.is_none() && leaves(self.read_types()).any(|it| it.is_decimal())
+    /// Whether the script reads or gives a decimal. Kettle makes a double of it.
+    pub fn has_decimals(&self) -> bool {
+        let outputs = self.columns.iter().map(|it| &it.output_type);
+        self.kettle.is_none() && leaves(self.read_types().chain(outputs)).any(|it| it.is_decimal())
     }
 
-    /// The decimal places that every step of the script's arithmetic must keep.
-    pub fn kept_places(&self) -> i8 {
-        let scales = leaves(self.read_types()).filter_map(|it| match it {
-            DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(scale),
-            _ => None,
-        });
-        scales.max().unwrap_or(0).clamp(0, MOST_KEPT_PLACES)
+    /// Whether the script has integers or decimals to keep exact. An integer that it works out from
+    /// doubles is none, and neither is one of Kettle's.
+    pub fn checks_arithmetic(&self) -> bool {
+        let reads = |test: fn(&DataType) -> bool| leaves(self.read_types()).any(|it| test(&it));
+        let gives_integers =
+            leaves(self.columns.iter().map(|it| &it.output_type)).any(|it| it.is_integer());
+        let has_integers =
+            reads(DataType::is_integer) || gives_integers && !reads(DataType::is_floating);
+        self.has_decimals() || has_integers && self.kettle.is_none()
     }
 }
 

@@ -76,8 +76,8 @@ pub(crate) fn install<'js>(ctx: &Ctx<'js>, program: &Program) -> rquickjs::Resul
     let host = Object::new(ctx.clone())?;
     host.set("columns", columns.clone())?;
     host.set("keepsState", program.keeps_state)?;
-    host.set("readsDecimals", program.reads_decimals())?;
-    host.set("keptPlaces", program.kept_places())?;
+    host.set("hasDecimals", program.has_decimals())?;
+    host.set("checksArithmetic", program.checks_arithmetic())?;
     let no_column = move |name: String, is_assigned: bool| {
         message_and_help(unknown_column(
             &name,
@@ -99,6 +99,7 @@ pub(crate) fn install<'js>(ctx: &Ctx<'js>, program: &Program) -> rquickjs::Resul
     )?;
     for source in [
         include_str!("javascript/decimals.js"),
+        include_str!("javascript/fractions.js"),
         include_str!("javascript/arithmetic.js"),
         include_str!("javascript/dates.js"),
         include_str!("javascript/values.js"),

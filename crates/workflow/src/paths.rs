@@ -6,7 +6,7 @@ use anabranch_core::{AtPath, Result};
 use anabranch_pipeline::{Diagnostic, FilePattern, Name, Spanned};
 use anabranch_storage::{is_object, locate};
 use glob::{MatchOptions, Pattern};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 /// A path or a glob on this machine.
 pub(crate) struct LocalFiles {
@@ -89,7 +89,13 @@ impl LocalFiles {
             } else {
                 1
             };
-            for entry in WalkDir::new(&path).max_depth(depth).sort_by_file_name() {
+            let entries = WalkDir::new(&path)
+                .max_depth(depth)
+                .sort_by_file_name()
+                .into_iter();
+            let is_own_record =
+                |entry: &DirEntry| entry.file_name().to_string_lossy().ends_with(".anabranch");
+            for entry in entries.filter_entry(|entry| !is_own_record(entry)) {
                 let entry = entry.at_path(&path)?;
                 let name = entry.file_name().to_string_lossy();
                 if entry.path().is_file() && selection.names.matches(&name) {

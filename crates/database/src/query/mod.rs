@@ -28,7 +28,7 @@ use operator::{Access, RunQuery};
 
 /// The words before a parenthesis that cannot make a query answer differently the second time.
 const REPEATABLE: &str = "abs all and any array_agg as avg between by case cast ceil char coalesce concat constants \
-    count date date_trunc decimal else exists extract filter floor from greatest ifnull in join lateral least left \
+    count date date_trunc decimal else exists extract filter floor from greatest ifnull in in_quotes join lateral least left \
     length lower ltrim max min not nullif numeric nvl on or over rank replace right round row_number rtrim select \
     string_agg substr substring sum then trim union upper using values varchar when where";
 

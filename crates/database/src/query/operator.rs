@@ -157,7 +157,8 @@ impl RunQuery {
             other => return other,
         };
         if self.access != Access::Write {
-            connection.roll_back()?;
+            // A reader may have no transaction.
+            drop(connection.roll_back());
             self.begin(connection)?;
         }
         if let [key] = keys {

@@ -105,11 +105,12 @@ fn given_values(step: &mut Step<'_>, params: &mut Map<String, Json>) -> Map<Stri
         let name = parameter_name(tag.text("name").unwrap_or_default());
         let value = step.template(tag.get("value"));
         match tag.text("stream_name").map(str::trim) {
+            // A null leaves the file's own default.
             Some(field) if takes_fields || xml.is("exec_per_row") => {
                 params.shift_remove(&name);
                 columns.insert(
                     name,
-                    format!("coalesce(as_text({}), '')", sql::name(field)).into(),
+                    format!("nullif(as_text({}), '')", sql::name(field)).into(),
                 );
             }
             _ if value.0.is_empty() => {}

@@ -36,6 +36,7 @@ pub(super) fn set(step: &mut Step<'_>) -> Json {
         let Some(name) = tag.text("variable_name") else {
             continue;
         };
+        step.note_variable(name, tag);
         // Kettle looks for variables in a value again wherever that is used, so they count without `replacevars` too.
         let mut value = step.template(tag.get("variable_value")).anywhere();
         if is_secret(name) && value.plain().is_some_and(|it| !it.is_empty()) {

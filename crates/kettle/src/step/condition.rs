@@ -92,7 +92,11 @@ impl Step<'_> {
         let right = match (constant, tag.text("rightvalue")) {
             _ if function.starts_with("is ") => Value::null(left.kind),
             (Some(text), _) => {
-                let like = Value::new("", kind).formatted(Format::of(given));
+                let mut like = Value::new("", kind).formatted(Format::of(given));
+                // Kettle saves a date in its own spelling, whatever the mask.
+                if kind == Kind::Date && kind.parse(text.trim(), &Format::default()).is_ok() {
+                    like.format = Format::default();
+                }
                 let text = if kind.may_be_text() {
                     text
                 } else {

@@ -140,7 +140,11 @@ impl<'a> Step<'a> {
         };
         // An ExecSQL that runs once does so as the transformation starts, whatever its hops.
         let is_at_start = self.xml.code("type") == "execsql" && !self.xml.is("execute_each_row");
-        if inputs.is_empty() && (has_senders || translation.needs_rows) && !is_at_start {
+        let takes_rows = translation.extends_rows || self.names_sources_by_rows();
+        if inputs.is_empty()
+            && (has_senders && takes_rows || translation.needs_rows)
+            && !is_at_start
+        {
             self.leave_out();
             return self.finish();
         }
@@ -168,6 +172,16 @@ impl<'a> Step<'a> {
             .skip("name|description|distribute|copies|partitioning|cluster_schema");
         self.refuse_unread_options(HARMLESS);
         finished
+    }
+
+    /// Whether it is a source whose files, documents or values come from its input.
+    fn names_sources_by_rows(&self) -> bool {
+        let options = self
+            .xml
+            .all("accept_filenames|IsInFields|filefield|lookup|execute_each_row");
+        let has_file_field =
+            self.xml.code("type") == "csvinput" && self.xml.get("filename_field").is_set();
+        has_file_field || options.into_iter().any(Tag::is_set)
     }
 
     /// Gives up a step that needs rows and gets none.

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use anabranch_masks::Pattern;
-use anabranch_pipeline::quote;
+use anabranch_pipeline::{parameter_name, quote};
 
 use super::Step;
 use crate::sql;
@@ -15,6 +15,9 @@ impl Step<'_> {
     /// `text` with its variables found.
     pub fn resolve(&mut self, text: &str, place: Tag<'_>) -> Template {
         let template = self.scope.resolve(text);
+        for name in template.variables() {
+            self.note_variable(name, place);
+        }
         if self.file.is_hop() && template.calls_resolver() {
             self.refuse(
                 place,
@@ -23,6 +26,20 @@ impl Step<'_> {
             );
         }
         template
+    }
+
+    /// Refuses a variable that would be the same parameter as another, as `a.b` and `a_b` would.
+    pub fn note_variable(&mut self, name: &str, place: Tag<'_>) {
+        let first = self
+            .draft
+            .spellings
+            .entry(parameter_name(name))
+            .or_insert_with(|| name.to_owned());
+        if first != name {
+            let what =
+                format!("has the variable `{name}`, which cannot be told from `{first}` here");
+            self.refuse(place, &what, "rename one of them");
+        }
     }
 
     /// The text of `tag` with its variables found. Those that differ between copies are left to the

@@ -180,7 +180,12 @@ impl<'a> Step<'a> {
                 .into_iter()
                 .filter(|(option, _)| handler.text(option).is_some())
             {
-                let name = step.fixed(handler.get(option));
+                // Kettle leaves a variable with no value in the name.
+                let written = handler.text(option).unwrap_or_default();
+                let name = match step.scope.resolve(written).current() {
+                    Ok(_) => step.fixed(handler.get(option)),
+                    Err(_) => written.replace("${", "{"),
+                };
                 step.add(&name, value);
             }
             step.tidy();

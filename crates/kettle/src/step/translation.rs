@@ -8,6 +8,8 @@ pub(crate) struct Translation {
     /// For the manual: the verbs that it mostly becomes.
     pub verbs: &'static str,
     pub needs_rows: bool,
+    /// Whether it gives only rows that it gets, if a hop leads to it.
+    pub extends_rows: bool,
     /// Whether it can send the rows that fail over an error hop.
     pub takes_error_hop: bool,
     pub translate: fn(&mut Step<'_>),
@@ -23,13 +25,26 @@ impl Translation {
             types,
             verbs,
             needs_rows: true,
+            extends_rows: true,
             takes_error_hop: false,
             translate,
         }
     }
 
-    /// One that can run with no hop leading to it.
+    /// One that has rows of its own, even if the hops to it bring none.
     pub const fn source(
+        types: &'static str,
+        verbs: &'static str,
+        translate: fn(&mut Step<'_>),
+    ) -> Self {
+        Self {
+            extends_rows: false,
+            ..Self::with_optional_input(types, verbs, translate)
+        }
+    }
+
+    /// One that works on its input, or starts a stream if no hop leads to it.
+    pub const fn with_optional_input(
         types: &'static str,
         verbs: &'static str,
         translate: fn(&mut Step<'_>),

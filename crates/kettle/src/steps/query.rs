@@ -81,7 +81,10 @@ pub(super) fn bound(
                 scan.literal.0.push(part.clone());
             }
             (Part::Variable(name, value), Within::Code)
-                if is_whole_word && calls_for_value(before) && may_be_constants(value.as_ref()) =>
+                if is_whole_word
+                    && !step.scope.project().is_some_and(|it| it.sets(name))
+                    && calls_for_value(before)
+                    && may_be_constants(value.as_ref()) =>
             {
                 let parameter = declare(name, value.as_ref(), Need::Required, step.draft);
                 scan.out.extend(["constants($", &parameter, ")"]);
@@ -202,14 +205,9 @@ impl Scan {
     /// One with variables is bound whole, so that the database gives it the type that its place
     /// calls for.
     fn end_literal(&mut self, draft: &mut Draft) {
-        let mut literal = std::mem::take(&mut self.literal);
+        let literal = std::mem::take(&mut self.literal);
         if let Some(text) = literal.plain() {
             return self.out.extend(["'", &text, "'"]);
-        }
-        for part in &mut literal.0 {
-            if let Part::Text(text) = part {
-                *text = text.replace("''", "'");
-            }
         }
         let name = match &literal.0[..] {
             [Part::Variable(name, value)] => declare(name, value.as_ref(), Need::Required, draft),
@@ -220,7 +218,7 @@ impl Scan {
                 draft,
             ),
         };
-        self.out.extend(["$", &name]);
+        self.out.extend(["in_quotes($", &name, ")"]);
     }
 }
 

@@ -1,8 +1,9 @@
-// `Decimal`, for exact arithmetic, and rounding that treats a Number as the decimal that it stands for.
+// `Decimal`, for exact arithmetic with any number of digits.
 (host) => {
   const NUMBER_DIGITS = 15;
   const NUMBER_LIMIT = 10 ** NUMBER_DIGITS;
-  // What follows these digits can be the error of binary arithmetic, if it is this small and starts with zeros or nines.
+  // In a script with no decimal column, what follows these digits can be the error of binary arithmetic,
+  // if it is this small and starts with zeros or nines.
   const SURE_DIGITS = 12;
   const MAX_ERROR = 1e-7;
   const MAX_PLACES = 1000;
@@ -156,7 +157,8 @@
     }
     const digits = number.toPrecision(NUMBER_DIGITS);
     const error = abs(digits - number);
-    if (error === 0 || (error < MAX_ERROR && +digits === +number.toPrecision(SURE_DIGITS))) return parse(digits);
+    const isNoise = !host.hasDecimals && error < MAX_ERROR && +digits === +number.toPrecision(SURE_DIGITS);
+    if (error === 0 || isNoise) return parse(digits);
     const help = "start from exact values, as in Decimal(a).plus(b), or take the digits as they are with Decimal(String(n))";
     throw Object.assign(new RangeError(`${number} needs more than ${NUMBER_DIGITS} digits, so it may be rounded`), { help });
   }
@@ -177,24 +179,4 @@
   };
   host.digitsOf = (value) =>
     typeof value === "string" || typeof value === "bigint" || value instanceof Exact ? String(value) : null;
-
-  if (!host.readsDecimals) return;
-
-  // 19.99 * 100 is 1998.9999999999998, and 1.005 * 100 is 100.49999999999999. Rounding must not go by that error.
-  for (const name of ["round", "floor", "ceil", "trunc"]) {
-    const native = Math[name];
-    Math[name] = (value) => {
-      const number = +value;
-      const half = round(number * 2) / 2;
-      const error = abs(number - half);
-      return native(error < 1e-3 && error <= abs(number) * 1e-14 ? half : number);
-    };
-  }
-  const { toFixed } = Number.prototype;
-  Object.defineProperty(Number.prototype, "toFixed", {
-    value(places = 0) {
-      const isDecimal = abs(this) * 10 ** places < NUMBER_LIMIT && Number.isInteger(places);
-      return isDecimal ? parse((+this).toPrecision(NUMBER_DIGITS)).toFixed(places) : toFixed.call(this, places);
-    },
-  });
 };

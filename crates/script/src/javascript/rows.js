@@ -1,7 +1,7 @@
 // `row`, `emit` and `params`, and the rows that one call of a script gives.
 (host) => {
   const MAX_ROWS = 1_000_000;
-  const { columns, copyOf, isRecord, show } = host;
+  const { columns, copyOf, forgetFractions, isRecord, show } = host;
   const positions = { __proto__: null };
   columns.forEach((name, at) => (positions[name] = at));
 
@@ -63,6 +63,7 @@
   host.rowsOf = (script, row, keepsRow) => {
     current = row;
     given = null;
+    forgetFractions?.();
     const result = script(row);
     if (result === undefined || result === null || result === false) {
       return given ?? (result === undefined && keepsRow ? row : null);

@@ -12,9 +12,6 @@ mod outward;
 use arrow::datatypes::TimeUnit;
 use rquickjs::{Ctx, Function, Object};
 
-use crate::code::Code;
-use crate::program::Program;
-
 pub(crate) use datum::{Datum, array_of};
 pub(crate) use outward::{Misfit, Reader};
 
@@ -26,12 +23,6 @@ const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 /// The functions in the `javascript` folder that make values and take them apart.
 pub(crate) struct Bridge<'js> {
     ctx: Ctx<'js>,
-    /// Whether a Number may stand for a decimal, with the error that binary arithmetic adds.
-    reads_decimals: bool,
-    /// For each of the program's columns, whether a script names it, and so may calculate with it.
-    is_operand: Vec<bool>,
-    /// The most decimal places that a number in a script has.
-    constant_places: i32,
     make_decimal: Function<'js>,
     make_date: Function<'js>,
     make_map: Function<'js>,
@@ -43,18 +34,9 @@ pub(crate) struct Bridge<'js> {
 }
 
 impl<'js> Bridge<'js> {
-    pub fn new(host: &Object<'js>, program: &Program) -> rquickjs::Result<Self> {
-        let is_named = |name: &str| program.scripts().any(|code| code.text.contains(name));
-        let places = program.scripts().map(Code::most_places).max();
+    pub fn new(host: &Object<'js>) -> rquickjs::Result<Self> {
         Ok(Self {
             ctx: host.ctx().clone(),
-            reads_decimals: program.reads_decimals(),
-            is_operand: program
-                .columns
-                .iter()
-                .map(|it| is_named(&it.name))
-                .collect(),
-            constant_places: places.unwrap_or(0) as i32,
             make_decimal: host.get("makeDecimal")?,
             make_date: host.get("makeDate")?,
             make_map: host.get("makeMap")?,

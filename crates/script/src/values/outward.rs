@@ -38,17 +38,14 @@ type Result<T> = std::result::Result<T, Misfit>;
 /// Reads all that a script has given for one row.
 pub(crate) struct Reader<'a, 'js> {
     bridge: &'a Bridge<'js>,
-    /// The values that the script got.
-    inputs: &'a [Value<'js>],
     bytes_read: usize,
     most_bytes: usize,
 }
 
 impl<'a, 'js> Reader<'a, 'js> {
-    pub fn new(bridge: &'a Bridge<'js>, inputs: &'a [Value<'js>], most_bytes: usize) -> Self {
+    pub fn new(bridge: &'a Bridge<'js>, most_bytes: usize) -> Self {
         Self {
             bridge,
-            inputs,
             bytes_read: 0,
             most_bytes,
         }
@@ -190,7 +187,6 @@ impl<'a, 'js> Reader<'a, 'js> {
             Some(number) if self.safe(value, number)?.fract() == 0.0 => {
                 Some((number as i64).into())
             }
-            Some(number) if self.bridge.reads_decimals => self.units_of_number(number, 0),
             Some(_) => None,
             None => units_of_text(&self.digits(value)?, 0),
         };
@@ -198,16 +194,9 @@ impl<'a, 'js> Reader<'a, 'js> {
         units.ok_or_else(|| self.refuse(value, help))
     }
 
-    fn units_of_number(&self, number: f64, scale: u8) -> Option<i256> {
-        let inputs = self.inputs.iter().zip(&self.bridge.is_operand);
-        let operands =
-            inputs.filter_map(|(value, is_operand)| value.as_number().filter(|_| *is_operand));
-        units_of_number(number, scale, operands, self.bridge.constant_places)
-    }
-
     fn units(&self, value: &Value<'js>, scale: u8) -> Result<i256> {
         let units = match value.as_number() {
-            Some(number) => self.units_of_number(self.safe(value, number)?, scale),
+            Some(number) => units_of_number(self.safe(value, number)?, scale),
             None => units_of_text(&self.digits(value)?, scale),
         };
         let help = "calculate and round exactly, as in Decimal(row.a).times(row.b).round(2)";

@@ -62,6 +62,7 @@ pub(super) const ENTRIES: &[Entry<ScalarForm>] = entries! {
     "jaro(a, b)" => "the likeness of two texts, from 0 to 1";
     "jaro_winkler(a, b)" => "as `jaro`, with more weight on the start";
     "soundex(text)" => "the American Soundex code";
+    "escape_html(text)" => "the text with the entities of HTML 4, and numbers for other characters beyond ASCII";
     "escape_xml(text)" => "the text with XML's entities";
     "unescape_xml(text)" => "the text with XML's escapes undone";
     "xpath_values(xml, path [, inner])" => "a list of the texts that an XPath finds, or that `inner` finds from each of those nodes";

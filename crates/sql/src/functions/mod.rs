@@ -10,6 +10,7 @@ mod checksums;
 mod convert;
 mod fixed_times;
 mod groups;
+mod html;
 mod intervals;
 mod json;
 mod json_access;

@@ -14,6 +14,12 @@ const TWO: &[(&str, Kind)] = &[("a", Kind::Text), ("b", Kind::Text)];
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("soundex", ONE, |_| TEXT, |texts| rewrite(texts, soundex)),
     Function::new(
+        "escape_html",
+        ONE,
+        |_| TEXT,
+        |texts| rewrite(texts, super::html::escape),
+    ),
+    Function::new(
         "escape_xml",
         ONE,
         |_| TEXT,

@@ -184,7 +184,9 @@ impl Attempt<'_> {
         let is_yes =
             self.persist(
                 |site| match question.answer(scope, execution.host, &site.token)? {
-                    false if question.is_required => Err(Fault::failed("the answer is no")),
+                    false if question.is_required => {
+                        Err(Fault::failed("what this `if` requires does not hold"))
+                    }
                     answer => Ok(answer),
                 },
             )?;

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
+use crate::sql;
 use crate::step::{Connection, Product, Step};
 use crate::steps::query;
 use crate::steps::statement::Binder;
@@ -14,6 +15,12 @@ const PLAIN_CHANGES: [&str; 7] = [
 ];
 /// The first words of the statements that may commit.
 const COMMITTING: [&str; 5] = ["call", "commit", "do", "exec", "execute"];
+const BEGINNINGS: [&str; 4] = [
+    "begin",
+    "begin transaction",
+    "begin work",
+    "start transaction",
+];
 
 /// The first word of each statement, in lower case.
 fn first_words(sql: &str) -> Vec<String> {
@@ -31,6 +38,9 @@ fn first_words(sql: &str) -> Vec<String> {
 
 /// The value of a `sql` task. Kettle sends `sql` whole if it `is_single`, and commits after each statement.
 pub(crate) fn sql_task(connection: &Connection, sql: &str, is_single: bool) -> Json {
+    if let Some(inner) = inside_transaction(sql) {
+        return json!({"database": connection.url, "statements": [inner]});
+    }
     let words = first_words(sql);
     let mut task = json!({"database": connection.url, "statements": [sql.trim()]});
     let has_blocks = matches!(
@@ -39,10 +49,22 @@ pub(crate) fn sql_task(connection: &Connection, sql: &str, is_single: bool) -> J
     );
     if is_single && (has_blocks || words.first().is_some_and(|word| word == "begin")) {
         task["split"] = false.into();
-    } else if words.iter().any(|word| COMMITTING.contains(&word.as_str())) {
+    } else if words.len() > 1 && !is_single
+        || words.iter().any(|word| COMMITTING.contains(&word.as_str()))
+    {
         task["transaction"] = false.into();
     }
     task
+}
+
+/// The statements of a script that begins a transaction, and ends by committing it.
+fn inside_transaction(sql: &str) -> Option<&str> {
+    let (first, rest) = sql.split_once(';')?;
+    let (inner, last) = rest.trim_end().trim_end_matches(';').rsplit_once(';')?;
+    let begins = BEGINNINGS
+        .iter()
+        .any(|it| first.trim().eq_ignore_ascii_case(it));
+    (begins && last.trim().eq_ignore_ascii_case("commit")).then(|| inner.trim())
 }
 
 pub(super) fn script(step: &mut Step<'_>) {
@@ -141,7 +163,7 @@ impl Marks<'_> {
                 let follows_operator = before.trim_end().ends_with(['=', '<', '>', ',', '(']);
                 let starts_list = before.to_lowercase().replace(' ', "").ends_with("in(");
                 let is_constant =
-                    value.kind.is_numeric() || value.kind == Kind::Text && self.quotes_texts;
+                    value.kind.is_numeric() || value.kind.may_be_text() && self.quotes_texts;
                 match quotes % 2 {
                     _ if self.are_bound => Place::Value,
                     1 if is_alone && !self.quotes_texts => Place::WholeText,
@@ -184,7 +206,15 @@ impl Marks<'_> {
                 );
             }
             if place != Place::WholeText {
-                statement.extend([&binder.bind(step, value), *after]);
+                // Kettle puts quotes around nothing for a null text.
+                let value = match value.kind.may_be_text() && self.quotes_texts && !self.are_bound {
+                    true => Value::new(
+                        format!("coalesce({0}, as_type_of({0}, ''))", value.sql),
+                        value.kind,
+                    ),
+                    false => value.clone(),
+                };
+                statement.extend([&binder.bind(step, &value), *after]);
                 continue;
             }
             // The database would take two quotes in the text for one.
@@ -207,16 +237,19 @@ impl Marks<'_> {
         let mut statement = self.pieces[0].to_owned();
         let mut columns = Vec::new();
         for (value, after) in self.arguments.iter().zip(&self.pieces[1..]) {
-            let column = step.temporary_name("value");
+            let column = step.temporary_name(&anabranch_pipeline::parameter_name(
+                value.sql.trim_matches('"'),
+            ));
             let text = format!("coalesce({}, '')", value.text());
             let (mark, value) = match self.are_bound {
                 true => (format!("${column}"), connection.stored(value)),
-                false if self.quotes_texts && value.kind == Kind::Text => {
-                    let escaped = format!("replace({text}, '''', '''''')");
-                    (
-                        format!("'${{{column}:sql}}'"),
-                        Value::new(escaped, Kind::Text),
-                    )
+                false if self.quotes_texts && value.kind.may_be_text() => {
+                    let quoted = format!(
+                        "concat(chr(39), replace({text}, chr(39), repeat(chr(39), 2)), chr(39))"
+                    );
+                    let is_text = format!("typeof({}) = 'text'", value.sql);
+                    let spelt = sql::case([(is_text, quoted)], Some(&text));
+                    (format!("${{{column}:sql}}"), Value::new(spelt, Kind::Text))
                 }
                 false => (format!("${{{column}:sql}}"), Value::new(text, Kind::Text)),
             };

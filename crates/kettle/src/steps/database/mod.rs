@@ -11,9 +11,10 @@ use crate::step::translation::Translation;
 pub(crate) use execute::sql_task;
 
 pub(super) const STEPS: &[Translation] = &[
-    Translation::source("ExecSQL", "sql write", execute::script).with_error_hop(),
+    Translation::with_optional_input("ExecSQL", "sql write", execute::script).with_error_hop(),
     Translation::new("ExecSQLRow", "export sql", execute::from_field),
-    Translation::source("DBProc", "query write", procedure::translate).with_error_hop(),
+    Translation::with_optional_input("DBProc", "query write", procedure::translate)
+        .with_error_hop(),
     Translation::new("TableExists", "query", procedure::table_exists),
     Translation::new(
         "CombinationLookup ConcurrentSafeCombinationLookup",

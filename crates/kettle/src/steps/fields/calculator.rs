@@ -205,7 +205,9 @@ impl Calculation<'_, '_> {
             Value::new(self.filled(pattern, a.to(Kind::Date).sql), kind)
         } else if let Some((pattern, kind)) = by_table(&OF_TEXTS) {
             Value::new(self.filled(pattern, a.plain_text()), kind)
-        } else if let Some(text) = strings::operation(code, &a.plain_text()) {
+        } else if let Some(text) =
+            strings::operation(code, &a.plain_text(), self.step.file.is_hop())
+        {
             Value::new(text, Kind::Text).perhaps_empty()
         } else {
             return self

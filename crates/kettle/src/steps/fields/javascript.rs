@@ -7,6 +7,7 @@ use tree_sitter::{Node, Parser};
 
 use crate::step::Step;
 use crate::value::{Kind, Value};
+use crate::variables::{Need, declare};
 use crate::xml::Tag;
 
 /// The names through which a script reaches Java, and Kettle's functions that the dialect lacks.
@@ -37,8 +38,7 @@ pub(super) fn translate(step: &mut Step<'_>) {
             // Kettle runs no other tab, such as a function's sample.
             _ => continue,
         };
-        inspect(step, &text, script);
-        options[key] = text.trim().into();
+        options[key] = prepared(step, &text, script).trim().into();
     }
 
     let input = step.rows.clone();
@@ -93,21 +93,34 @@ pub(super) fn translate(step: &mut Step<'_>) {
     step.rename(renames.collect());
 }
 
+/// Declares the variable `name`. If a Mapping step gives it its value, returns the other name that it needs.
+fn declare_variable(step: &mut Step<'_>, name: &str) -> Option<String> {
+    if !step.scope.is_passed(name) {
+        step.scope.declare(name, step.draft);
+        return None;
+    }
+    let value = step.scope.resolve(&format!("${{{name}}}"));
+    let own = format!("{name} of {}", step.name);
+    Some(declare(&own, Some(&value), Need::Optional, step.draft))
+}
+
 /// Refuses what the dialect cannot run, and declares the variables that the script asks for.
-fn inspect(step: &mut Step<'_>, text: &str, place: Tag<'_>) {
+fn prepared(step: &mut Step<'_>, text: &str, place: Tag<'_>) -> String {
     let mut parser = Parser::new();
     let tree = parser
         .set_language(&tree_sitter_javascript::LANGUAGE.into())
         .ok();
     let tree = tree.and_then(|()| parser.parse(text, None));
     let Some(tree) = tree.filter(|tree| !tree.root_node().has_error()) else {
-        return step.refuse(
+        step.refuse(
             place,
             "has a script that is not standard JavaScript",
             "Rhino's `for each` and XML literals are not",
         );
+        return String::new();
     };
     let spelt = |node: Node<'_>| &text[node.byte_range()];
+    let mut renames = Vec::new();
     let mut used = BTreeSet::new();
     let mut declared = BTreeSet::new();
     let mut pending = vec![tree.root_node()];
@@ -131,10 +144,10 @@ fn inspect(step: &mut Step<'_>, text: &str, place: Tag<'_>) {
                     .and_then(|it| it.named_child(0));
                 match argument.filter(|_| ["getVariable", "getEnvironmentVar"].contains(&function))
                 {
-                    Some(name) if name.kind() == "string" => drop(
-                        step.scope
-                            .declare(spelt(name).trim_matches(['"', '\'']), step.draft),
-                    ),
+                    Some(name) if name.kind() == "string" => {
+                        let other = declare_variable(step, spelt(name).trim_matches(['"', '\'']));
+                        renames.extend(other.map(|other| (name.byte_range(), other)));
+                    }
                     Some(_) => step.refuse(
                         place,
                         "has a script that works out the name of a variable",
@@ -151,7 +164,16 @@ fn inspect(step: &mut Step<'_>, text: &str, place: Tag<'_>) {
         .split_whitespace()
         .find(|name| used.contains(name) && !is_own(name))
     {
-        let help = "a script has no Java, files or databases; use other steps for that part";
+        let help = match name {
+            "setVariable" => "put the value in a field, for a SetVariable step",
+            _ => "a script has no Java, files or databases; use other steps for that part",
+        };
         step.refuse(place, &format!("has a script that uses `{name}`"), help);
     }
+    let mut result = text.to_owned();
+    renames.sort_by_key(|(place, _)| place.start);
+    for (place, name) in renames.into_iter().rev() {
+        result.replace_range(place, &format!("\"{name}\""));
+    }
+    result
 }

@@ -35,7 +35,7 @@ pub(super) const STEPS: &[Translation] = &[
     .with_error_hop(),
     Translation::new("Sequence", "derive query", sequence::counter),
     Translation::new("FieldsChangeSequence", "runs derive", sequence::within_runs),
-    Translation::source("RandomValue", "derive", random::translate),
+    Translation::with_optional_input("RandomValue", "derive", random::translate),
     Translation::new("CheckSum", "derive", checksum::translate),
     Translation::new("Coalesce", "derive", nulls::coalesce),
     Translation::new("IfNull", "derive derive_each", nulls::if_null),

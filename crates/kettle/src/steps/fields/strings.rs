@@ -6,7 +6,7 @@ use crate::value::{Kind, Value};
 use crate::xml::Tag;
 
 /// An operation by its code in StringOperations or in the Calculator.
-pub(super) fn operation(code: &str, text: &str) -> Option<String> {
+pub(super) fn operation(code: &str, text: &str, is_hop: bool) -> Option<String> {
     let operand = sql::operand(text);
     Some(match code.to_lowercase().as_str() {
         "lower" => format!("fold_case({text})"),
@@ -16,6 +16,8 @@ pub(super) fn operation(code: &str, text: &str) -> Option<String> {
             format!("replace(initcap(replace({text}, '_', '0\u{661}0')), '0\u{661}0', '_')")
         }
         "escapexml" | "mask_xml" => format!("escape_xml({text})"),
+        // Hop leaves a character that has no name as it is.
+        "escapehtml" | "escape_html" if !is_hop => format!("escape_html({text})"),
         "unescapexml" | "unescape_xml" => format!("unescape_xml({text})"),
         "cdata" | "use_cdata" => format!("'<![CDATA[' || {operand} || ']]>'"),
         "escapesql" | "escape_sql" => format!("replace({text}, '''', '''''')"),
@@ -85,11 +87,15 @@ pub(super) fn operations(step: &mut Step<'_>) {
                     )
                 }
                 ("padding_type", "left" | "right", _) => text,
-                (_, code, _) => operation(if option == "init_cap" { option } else { code }, &text)
-                    .unwrap_or_else(|| {
-                        step.refuse_code(tag.get(option), "use `replace` in a `derive`");
-                        String::new()
-                    }),
+                (_, code, _) => operation(
+                    if option == "init_cap" { option } else { code },
+                    &text,
+                    step.file.is_hop(),
+                )
+                .unwrap_or_else(|| {
+                    step.refuse_code(tag.get(option), "use `replace` in a `derive`");
+                    String::new()
+                }),
             };
         }
         text

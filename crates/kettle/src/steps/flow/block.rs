@@ -10,7 +10,7 @@ use crate::render;
 use crate::step::Step;
 use crate::step::caller::{Caller, Outcome};
 use crate::stream::Stream;
-use crate::variables::Scope;
+use crate::variables::{Scope, is_of_user};
 
 /// Adds a `use` of `file`. Gives `None` if it is not to be a block, or cannot be one.
 pub(super) fn call(
@@ -54,7 +54,12 @@ pub(super) fn call(
             .as_ref()
             .is_some_and(|it| draft.nodes[it.node].verb != INPUT)
     };
+    let clashes = draft.parameters.iter().any(|(name, own)| {
+        let other = step.draft.parameters.get(name);
+        !is_of_user(&own.variable) && other.is_some_and(|other| other.default != own.default)
+    });
     let fits = draft.blockers.is_empty()
+        && !clashes
         && !(has_originals || draft.has_stages())
         && draft.wanted_originals.is_empty()
         && draft.partition_schemas.is_empty()

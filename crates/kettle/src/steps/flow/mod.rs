@@ -62,7 +62,7 @@ pub(super) const STEPS: &[Translation] = &[
         "union",
         merging::stream_schema,
     ),
-    Translation::source("Mapping SimpleMapping", "use", mapping::call),
-    Translation::source("MappingInput", "select", mapping::input),
+    Translation::with_optional_input("Mapping SimpleMapping", "use", mapping::call),
+    Translation::with_optional_input("MappingInput", "select", mapping::input),
     Translation::new("MappingOutput", "union", mapping::output),
 ];

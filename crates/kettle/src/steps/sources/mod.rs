@@ -47,7 +47,7 @@ pub(super) const STEPS: &[Translation] = &[
         crate::unit_test::data_set_input,
     ),
     Translation::source("TableInput", "read query", table::translate),
-    Translation::source("GetVariable", "derive", variables::translate),
-    Translation::source("SystemInfo", "derive", system_info::translate),
+    Translation::with_optional_input("GetVariable", "derive", variables::translate),
+    Translation::with_optional_input("SystemInfo", "derive", system_info::translate),
     Translation::source("GetFileNames", "files select", get_file_names::translate),
 ];

@@ -5,10 +5,8 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::row_by_row;
-use crate::draft::Output;
-use crate::step::{Connection, Fault, Field, Product, Step};
-use crate::stream::Stream;
-use crate::value::{Kind, Value};
+use crate::step::{Connection, Field, Product, Step};
+use crate::value::Value;
 use crate::xml::Tag;
 
 /// The options of the programs that the bulk loaders start.
@@ -161,58 +159,6 @@ fn insert(
     }
 }
 
-/// Writes one row for each key. With an error hop, all rows of a key that the database refuses take that.
-fn write_by_key(
-    step: &mut Step<'_>,
-    keys: &[Field],
-    mut options: Json,
-    code: &str,
-    prepare: impl FnOnce(&mut Step<'_>),
-) {
-    if step.has_error_hop() {
-        options["on_error"] = "reject".into();
-    }
-    step.write(|step| {
-        prepare(step);
-        options
-    });
-    let Some(write) = step.sink.clone().filter(|_| step.has_error_hop()) else {
-        return;
-    };
-    let mut lookup = json!({"nulls_match": true, "pick": "first"});
-    for (column, value) in keys {
-        let own = step.temporary_name(&format!("{column} key"));
-        step.set(&own, value.clone());
-        lookup["on"][own] = column.as_str().into();
-    }
-    let has_error_column = step
-        .xml
-        .all("lookup/value/name")
-        .into_iter()
-        .any(|it| it.value() == Some("error"));
-    let reason = step.temporary_name("reason");
-    lookup["values"][&reason] = if has_error_column {
-        "write_error"
-    } else {
-        "error"
-    }
-    .into();
-    let rejected = Stream {
-        from: Some(Output {
-            name: Some("rejected".to_owned()),
-            ..write
-        }),
-        ..Stream::unknown()
-    };
-    step.emit_with("lookup", lookup, &[&rejected]);
-    step.rows.put(&reason, Value::new("", Kind::Text));
-    let fault = Fault {
-        description: reason.clone(),
-        ..Fault::new("", Value::null(Kind::Text).sql, code)
-    };
-    step.reject(format!("{reason} is not null"), fault);
-}
-
 /// The columns of the key, which must each equal a field.
 fn keys(step: &mut Step<'_>, connection: &Connection) -> Vec<Field> {
     let tags = step.xml.all("lookup/key");
@@ -321,13 +267,18 @@ pub(super) fn insert_update(step: &mut Step<'_>) {
     if !kept.is_empty() {
         options["insert_only"] = json!(kept);
     }
-    write_by_key(step, &keys, options, "ISU001", |step| {
-        one_row_for_each_key(step, &keys, values)
+    step.write(|step| {
+        one_row_for_each_key(step, &keys, values);
+        options
     });
 }
 
-/// Whether the step finds its rows by equal values, and changes none of those.
+/// Whether the step finds its rows by equal values, and changes none of those. With an error hop, each row
+/// must be tried on its own.
 fn is_by_key(step: &Step<'_>) -> bool {
+    if step.has_error_hop() {
+        return false;
+    }
     let values = step.xml.all("lookup/value");
     step.xml.all("lookup/key").into_iter().all(|key| {
         let is_changed = |value: &Tag<'_>| {
@@ -362,11 +313,12 @@ pub(super) fn update(step: &mut Step<'_>) {
     if ignores_missing {
         options["missing"] = "ignore".into();
     }
-    write_by_key(step, &keys, options, "UPD001", |step| {
+    step.write(|step| {
         if ignores_missing {
             drop_null_keys(step, &keys);
         }
         one_row_for_each_key(step, &keys, values);
+        options
     });
 }
 
@@ -380,8 +332,9 @@ pub(super) fn delete(step: &mut Step<'_>) {
     options["key"] = keys.iter().map(|(name, _)| name.clone()).collect();
     options["delete_when"] = "true".into();
     options["missing"] = "ignore".into();
-    write_by_key(step, &keys, options, "DEL001", |step| {
+    step.write(|step| {
         drop_null_keys(step, &keys);
         one_row_for_each_key(step, &keys, Vec::new());
+        options
     });
 }

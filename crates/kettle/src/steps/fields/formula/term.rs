@@ -68,12 +68,25 @@ impl Term {
         let number = match self.kind {
             Kind::Integer | Kind::Number => sql.clone(),
             Kind::Boolean => format!("as_bigint({sql})"),
-            Kind::Date | Kind::Timestamp => {
-                format!("as_double({sql}) / {DAY_MILLIS} + {EPOCH_DAYS}")
-            }
+            Kind::Date | Kind::Timestamp => self.day_number(),
+            Kind::Unknown if self.is_not_available() => "cast(null as double)".to_owned(),
+            Kind::Unknown => self.if_time(&self.day_number(), &format!("as_double({sql})")),
             _ => format!("cast({sql} as double)"),
         };
         self.or_blank(number, "0")
+    }
+
+    fn day_number(&self) -> String {
+        format!("as_double({}) / {DAY_MILLIS} + {EPOCH_DAYS}", self.sql)
+    }
+
+    /// Chooses by the type that a database's column turns out to have.
+    fn if_time(&self, yes: &str, no: &str) -> String {
+        let is_time = format!(
+            "typeof({}) in ('date', 'timestamp', 'timestamptz')",
+            self.sql
+        );
+        sql::case([(is_time, yes.to_owned())], Some(no))
     }
 
     pub fn integer(&self) -> String {
@@ -90,6 +103,10 @@ impl Term {
             Kind::Boolean => format!("upper(cast({sql} as text))"),
             Kind::Integer => format!("cast({sql} as text)"),
             Kind::Date | Kind::Timestamp => format!("as_text({}, '{PLAIN_MASK}')", self.number()),
+            Kind::Unknown if !self.is_not_available() => self.if_time(
+                &format!("as_text({}, '{PLAIN_MASK}')", self.day_number()),
+                &format!("as_text({sql}, '{PLAIN_MASK}')"),
+            ),
             _ => format!("as_text({sql}, '{PLAIN_MASK}')"),
         };
         self.or_blank(text, "''")
