@@ -40,8 +40,9 @@ def test_an_imported_pipeline_gives_the_rows_of_its_original(shared, anabranch, 
 
 
 def make_sources(text, folder):
-    """An empty file for each that the imported pipeline reads."""
-    for path in re.findall(r"^    (?:read|files):\s+\{?path: \"?([^\n,\"}]+)", text, re.MULTILINE):
+    """An empty file for each that the imported pipeline reads, if each required parameter is 1."""
+    with_ones = re.sub(r"\$\{(\w+)\}", lambda it: "1" if f"{it[1]}: {{required" in text else it[0], text)
+    for path in re.findall(r"^    (?:read|files):\s+\{?path: \"?([^\n,\"}]+)", with_ones, re.MULTILINE):
         source = folder / path
         if source.suffix:
             source.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +70,8 @@ def test_each_public_transformation_converts_or_names_its_blockers(shared, tmp_p
         converted += 1
         text = copy.with_suffix(".yaml").read_text()
         # Those that read a database are checked against a server by the script `kettle_databases.md`.
-        if "database:" not in text:
+        # A block has no rows of its own, and an empty file is no workbook.
+        if not re.search(r"database:|^inputs:|sheet:", text, re.MULTILINE):
             make_sources(text, tmp_path)
             params = [f"--param={name}=1" for name in re.findall(r"^  (\w+): \{required: true\}", text, re.MULTILINE)]
             checked = call("check", copy.with_suffix(".yaml"), *params)

@@ -72,6 +72,20 @@ def test_parameters_are_named_by_hand_where_the_server_lacks_the_file(site):
     expect(page.get_by_text("shop=north")).to_be_visible()
 
 
+def test_a_flow_with_a_loop_is_drawn(site):
+    tasks = {
+        "count": {"set": {"query": "select $n + 1 as n"}, "then": "more"},
+        "more": {"if": "$n < 3", "then": "count", "else": "end"},
+        "end": {"log": "done"},
+    }
+    (site.folder / "loop.yaml").write_text(json.dumps({"params": {"n": 0}, "tasks": tasks}))
+    site.anabranch("job", "add", "loop", site.folder / "loop.yaml")
+    site.serve()
+    site.open(f"runs/{site.run('loop')}")
+    expect(site.button("end: log, succeeded")).to_be_visible()
+    expect(site.page.get_by_role("button", name=re.compile("^more: if.*leads back to count$"))).to_be_visible()
+
+
 def test_a_workflow_is_watched_and_retried_from_its_failed_task(site):
     page, stock = site.page, site.folder / "stock.csv"
     stock.write_text("n\n-1\n")

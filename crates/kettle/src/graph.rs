@@ -134,7 +134,7 @@ fn translate(file: &Document, scope: &Scope<'_>, draft: &mut Draft, caller: Call
             .filter_map(|it| timings.get(it));
         step.timing = Timing::after(before.chain([&caller.timing]));
         let kind = xml.get("type").value().unwrap_or_default();
-        let found = scope.test.and_then(|test| test.stand_in(name));
+        let found = scope.test.and_then(|test| steps::stand_in(test, name));
         let found = found
             .or_else(|| steps::find(kind))
             .ok_or_else(|| steps::advice(kind));

@@ -18,6 +18,7 @@ mod draft;
 mod entries;
 mod graph;
 mod job;
+mod names;
 mod project;
 mod render;
 mod secret;
@@ -39,6 +40,7 @@ use itertools::Itertools;
 
 use crate::document::Document;
 use crate::draft::Draft;
+use crate::names::{is_built_in, is_of_user};
 use crate::unit_test::UnitTest;
 use crate::variables::Scope;
 
@@ -190,7 +192,7 @@ fn account_for_variables(draft: &Draft, options: &Options<'_>, import: &mut Impo
         let is_used = draft.knows_variable(name) || [STAGE, UNIT_TEST].contains(&name.as_str());
         import.used.extend(is_used.then(|| name.clone()));
         let parameter = draft.parameters.get(&parameter_name(name));
-        let is_ours = parameter.is_some_and(|it| !variables::is_of_user(&it.variable));
+        let is_ours = parameter.is_some_and(|it| !is_of_user(&it.variable));
         let is_withheld =
             secret::is_secret(name) || is_ours && matches!(options.purpose, Purpose::Task);
         let is_passed = matches!(options.purpose, Purpose::Task)
@@ -205,7 +207,7 @@ fn account_for_variables(draft: &Draft, options: &Options<'_>, import: &mut Impo
                 import.differences.push(kept_out.help(help));
             }
             Purpose::Task | Purpose::Project(_) => {}
-            _ if is_used || variables::is_built_in(name) => {}
+            _ if is_used || is_built_in(name) => {}
             _ => import.differences.push(Diagnostic::new(format!(
                 "the parameter `{name}` has no effect on this file"
             ))),

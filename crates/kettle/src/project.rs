@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::document::Document;
 use crate::draft::{Fallback, Parameter};
+use crate::names::is_of_user;
 use crate::secret::is_secret;
 use crate::{render, xml, yaml};
 
@@ -173,7 +174,7 @@ impl Project {
                     adopted.extend((shared.default == parameter.default).then(|| name.clone()));
                 }
                 Fallback::Text(text) if !text.starts_with("$${") => {}
-                _ if self.sets(variable) || !crate::variables::is_of_user(variable) => {}
+                _ if self.sets(variable) || !is_of_user(variable) => {}
                 _ => drop(found.unset.insert(name.clone())),
             }
         }
@@ -229,7 +230,7 @@ impl Project {
 /// Whether the `default` of a variable means the same in every file, if those `adopted` do.
 pub(crate) fn is_shareable(variable: &str, default: &str, adopted: &[String]) -> bool {
     let is_relative = default.starts_with('.');
-    crate::variables::is_of_user(variable)
+    is_of_user(variable)
         && !is_secret(variable)
         && !is_relative
         && !default.contains("$${")

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::document::Document;
 use crate::draft::{Draft, Fallback, INPUT, Node, Output, Parameter, Task};
+use crate::names::{CARRIED_FOLDER, CARRIED_ROWS};
 use crate::secret::is_secret;
-use crate::step::stages::{CARRIED_FOLDER, CARRIED_ROWS};
 use crate::{Options, Purpose, STAGE, yaml};
 
 /// The verbs for whose sake a pipeline runs.

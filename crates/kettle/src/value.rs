@@ -5,7 +5,6 @@ use std::rc::Rc;
 use anabranch_masks::{NumberMask, TimeMask, parse_boolean};
 
 use crate::sql;
-use crate::step::lazy::Origin;
 use crate::xml::Tag;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +51,23 @@ pub(crate) struct Value {
     pub lazy: Option<Rc<Origin>>,
     /// Set if the rows have the name of each of these files, which are options of a `files`.
     pub files: Option<Rc<Vec<serde_json::Value>>>,
+}
+
+/// How a lazily converted field was read.
+pub(crate) struct Origin {
+    /// The names of its step and its field.
+    pub key: (String, String),
+    pub format: Format,
+    pub size: [i64; 2],
+    pub trims: bool,
+    pub encoding: String,
+}
+
+impl Origin {
+    /// The column that has the text, if a step below wants it.
+    pub fn column(&self) -> String {
+        format!("{} as read", self.key.1)
+    }
 }
 
 impl Kind {

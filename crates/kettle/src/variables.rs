@@ -8,10 +8,10 @@ use itertools::Itertools;
 
 use crate::document::Document;
 use crate::draft::{Draft, Fallback, Parameter};
+use crate::names::{PROJECT_HOME, RESULT_ROWS, TEMPORARY};
 use crate::project::Project;
 use crate::secret::is_secret;
 use crate::sql;
-use crate::step::stages::CARRIED_ROWS;
 use crate::unit_test::UnitTest;
 use crate::{Options, Purpose};
 
@@ -21,10 +21,6 @@ const MAX_DEPTH: usize = 20;
 const MAX_BYTES: usize = 1 << 20;
 /// What a variable counts for, beside its value.
 const VARIABLE_BYTES: usize = 100;
-const PROJECT_HOME: &str = "PROJECT_HOME";
-const TEMPORARY: &str = "java.io.tmpdir";
-/// The parameter that holds the rows of a job's last result.
-pub(crate) const RESULT_ROWS: &str = "result_rows";
 
 /// A text whose variables have been looked up.
 #[derive(Clone, Default)]
@@ -51,18 +47,6 @@ pub(crate) struct Scope<'a> {
     values: HashMap<String, String>,
     /// In a sub-transformation, the values that its caller passes, and the caller's own scope.
     caller: Option<(HashMap<String, Template>, &'a Self)>,
-}
-
-pub(crate) fn is_built_in(name: &str) -> bool {
-    [PROJECT_HOME, TEMPORARY].contains(&name)
-}
-
-/// Whether the user knows the variable, and it is none that a product or a translation makes.
-pub(crate) fn is_of_user(name: &str) -> bool {
-    !is_built_in(name)
-        && !name.starts_with("Internal.")
-        && !name.contains(' ')
-        && ![RESULT_ROWS, CARRIED_ROWS].contains(&name)
 }
 
 impl<'a> Scope<'a> {

@@ -100,6 +100,9 @@ impl<'a, 'js> Interpreter<'a, 'js> {
     ) -> Result<Self, Diagnostic> {
         let started = || {
             let host = install(ctx, program)?;
+            if let Some(kettle) = &program.kettle {
+                crate::kettle::install(ctx, &host, program, kettle)?;
+            }
             let bridge = Bridge::new(&host)?;
             let params: Object<'js> = host.get("parameters")?;
             for (name, value) in &program.params {

@@ -20,6 +20,7 @@ mod names;
 mod operator;
 mod program;
 mod sandbox;
+mod sources;
 mod syntax;
 mod usage;
 mod values;

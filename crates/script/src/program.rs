@@ -1,13 +1,19 @@
 //! All that planning has found out about a step's scripts. Every copy runs from the same program.
 
 use anabranch_core::types::parts;
-use anabranch_pipeline::{Diagnostic, Length, Secrets};
+use anabranch_pipeline::{Length, Secrets};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use crate::code::Code;
-use crate::kettle::{self, Kettle};
-use crate::{arithmetic, sandbox};
+
+/// What Kettle's dialect needs to know of a step.
+pub(crate) struct Kettle {
+    /// Whether a column is a `Value` object, as in the step's compatibility mode.
+    pub has_value_objects: bool,
+    /// Each column that the script gives, and the variable that holds it.
+    pub outputs: Vec<(String, String)>,
+}
 
 pub(crate) struct Program {
     pub each_row: Code,
@@ -65,29 +71,6 @@ impl Program {
 
     pub fn changed(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(|it| it.may_change)
-    }
-
-    /// Gives each script the source that runs for it.
-    pub fn with_sources(mut self) -> Result<Self, Diagnostic> {
-        let is_checked = self.checks_arithmetic();
-        let body = |code: &Code| match is_checked {
-            true => arithmetic::checked(code),
-            false => Ok(code.text.clone()),
-        };
-        self.each_row.source = match &self.kettle {
-            Some(kettle) => kettle.function_for_row(&self.each_row)?,
-            None => sandbox::function_source(&body(&self.each_row)?),
-        };
-        if let Some(setup) = &mut self.setup {
-            setup.source = body(setup)?;
-        }
-        if let Some(finish) = &mut self.finish {
-            finish.source = match self.kettle {
-                Some(_) => kettle::function_for_end(finish)?,
-                None => sandbox::function_source(&body(finish)?),
-            };
-        }
-        Ok(self)
     }
 
     /// The types of the columns and the parameters that the script sees.

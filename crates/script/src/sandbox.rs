@@ -108,9 +108,6 @@ pub(crate) fn install<'js>(ctx: &Ctx<'js>, program: &Program) -> rquickjs::Resul
     ] {
         evaluate::<Function<'js>>(ctx, "built-in", source, true)?.call::<_, ()>((host.clone(),))?;
     }
-    if let Some(kettle) = &program.kettle {
-        crate::kettle::install(ctx, &host, program, kettle)?;
-    }
     Ok(host)
 }
 

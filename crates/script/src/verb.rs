@@ -21,10 +21,9 @@ use serde::de::IgnoredAny;
 use crate::code::Code;
 use crate::failure::unknown_column;
 use crate::idle::refuse_uncalled;
-use crate::kettle::Kettle;
 use crate::names::{check_syntax, first_in_code, free_names, lasting_name};
 use crate::operator::RunScript;
-use crate::program::{Column, Program};
+use crate::program::{Column, Kettle, Program};
 use crate::sandbox;
 use crate::usage::Usage;
 

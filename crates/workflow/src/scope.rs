@@ -13,7 +13,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::actions::Run;
 use crate::definition::{Task, Workflow};
 use crate::fault::{Fault, FaultKind};
 use crate::host::{Call, Host, Source};
@@ -201,21 +200,6 @@ impl<'a> Scope<'a> {
             profile,
             run,
         }
-    }
-
-    /// The call of the file that a task runs.
-    pub fn call_of(&self, task: &Run, run: RunIdentity) -> Call {
-        let mut call = self.call(&task.path, &task.params, run);
-        if task.share {
-            let declared = self.params.iter().filter(|(_, it)| it.span.is_some());
-            let declared = declared.filter(|(name, _)| !is_of_failure(name));
-            for (name, text) in declared.filter_map(|(name, it)| Some((name, it.text.as_ref()?))) {
-                let template = || self.params.template_of(text);
-                call.params.entry(name.to_owned()).or_insert_with(template);
-            }
-            call.shares = true;
-        }
-        call
     }
 
     /// The call of a pipeline of these `steps`, which has the parameters that they may name.

@@ -4,9 +4,10 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::files::selections;
+use crate::names::RESULT_ROWS;
 use crate::sql;
 use crate::step::Step;
-use crate::variables::{Need, Part, RESULT_ROWS, Template, declare};
+use crate::variables::{Need, Part, Template, declare};
 
 /// The sign for each of Kettle's conditions on numbers and times.
 const SIGNS: [(&str, &str); 6] = [

@@ -15,8 +15,6 @@ use crate::step::Step;
 use crate::steps::is_among;
 use crate::xml::Tag;
 
-pub(crate) use variables::scope_named;
-
 /// Where an entry stands in its job.
 pub(crate) struct Context<'a> {
     /// The entries that can run before it.

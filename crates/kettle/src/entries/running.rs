@@ -4,9 +4,10 @@ use anabranch_pipeline::{parameter_name, quote};
 use serde_json::{Map, Value as Json, json};
 
 use crate::document::Document;
+use crate::names::RESULT_ROWS;
 use crate::step::{Step, relative};
 use crate::unit_test::UnitTest;
-use crate::variables::{Need, RESULT_ROWS, declare};
+use crate::variables::{Need, declare};
 use crate::{UNIT_TEST, sql};
 
 /// Kettle takes so many arguments from a row.

@@ -5,19 +5,10 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
+use crate::names::scope_named;
 use crate::secret::is_secret;
 use crate::step::Step;
 use crate::variables::{Part, Template};
-
-/// The `scope` for one of Kettle's, as a job's entry means it.
-pub(crate) fn scope_named(code: &str) -> &'static str {
-    match code.split('_').next() {
-        Some("current") => "workflow",
-        Some("parent") => "parent",
-        Some("gp") => "grandparent",
-        _ => "root",
-    }
-}
 
 /// A `set` has one source and one scope, so an entry with several becomes as many tasks.
 pub(super) fn set(step: &mut Step<'_>) -> Json {

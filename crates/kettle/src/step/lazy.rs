@@ -8,29 +8,12 @@ use serde_json::json;
 use super::Step;
 use crate::sql;
 use crate::stream::Stream;
-use crate::value::{Format, Kind, Value};
+use crate::value::{Format, Kind, Origin, Value};
 use crate::xml::Tag;
 
 /// The verbs whose output has each column of their first input, whatever its name.
 const KEEPING: &str = "check derive derive_each distinct drop explode filter limit lookup partition query rename \
     request route runs script select sort";
-
-/// How a lazily converted field was read.
-pub(crate) struct Origin {
-    /// The names of its step and its field.
-    key: (String, String),
-    format: Format,
-    size: [i64; 2],
-    trims: bool,
-    encoding: String,
-}
-
-impl Origin {
-    /// The column that has the text, if a step below wants it.
-    pub fn column(&self) -> String {
-        format!("{} as read", self.key.1)
-    }
-}
 
 fn size_of(field: Tag<'_>) -> [i64; 2] {
     ["length", "precision"].map(|it| field.number(it).unwrap_or(-1))

@@ -12,7 +12,7 @@ mod connection;
 mod fields;
 mod groups;
 mod inputs;
-pub(crate) mod lazy;
+mod lazy;
 mod options;
 mod outputs;
 mod placement;

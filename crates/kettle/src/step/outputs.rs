@@ -232,10 +232,16 @@ impl<'a> Step<'a> {
             .clone();
         let is_own = |output: &Output| output.node >= self.first_node;
         let own = self.sink.clone().or(main.clone().filter(is_own));
-        // A file that runs as it is reports on each of its steps, even on one that changes nothing.
+        // A file that runs as it is reports on each of its steps, even on one that changes nothing. An
+        // import keeps such a step only at the end of a branch, whose rows people look at.
+        let is_end =
+            !self.has_targets() && self.caller.depth == 0 && self.xml.code("type") == "dummy";
         let own = own.or_else(|| {
-            (self.scope.runs_now() && self.rows.from.is_some()).then(|| {
-                self.emit("derive", json!({}));
+            ((self.scope.runs_now() || is_end) && self.rows.from.is_some()).then(|| {
+                match self.scope.runs_now() {
+                    true => self.emit("derive", json!({})),
+                    false => self.emit("filter", "true".into()),
+                }
                 self.rows.from.clone().unwrap_or_default()
             })
         });

@@ -6,8 +6,9 @@ use anabranch_pipeline::quote;
 use itertools::Itertools;
 
 use super::Step;
+use crate::names::is_built_in;
 use crate::project::normal;
-use crate::variables::{Part, Template, is_built_in};
+use crate::variables::{Part, Template};
 use crate::xml::Tag;
 
 /// A file that is not where its path says is looked for below so many folders above this one.

@@ -8,13 +8,11 @@ use serde_json::{Value as Json, json};
 
 use super::Step;
 use crate::draft::{Fallback, Node, Output, Parameter, Task};
+use crate::names::{CARRIED_FOLDER, CARRIED_ROWS};
 use crate::sql;
 use crate::value::{Kind, Value};
 use crate::variables::{Need, declare};
 
-/// The parameter that names the folder of the rows which pass between stages.
-pub(crate) const CARRIED_ROWS: &str = "carried_rows";
-pub(crate) const CARRIED_FOLDER: &str = "anabranch-rows-${run_id}";
 /// A file needs a column, and a stream need not have one.
 const ONLY_COLUMN: &str = "row_";
 

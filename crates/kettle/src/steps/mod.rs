@@ -1,6 +1,7 @@
 //! Kettle's steps, and the verbs that each becomes. To add one, write its file and list it in its
 //! folder's `STEPS`. The table in `docs/kettle.md` is the output of `anabranch import --steps`.
 
+mod data_sets;
 mod database;
 mod fields;
 mod flow;
@@ -18,6 +19,7 @@ use itertools::Itertools;
 
 use crate::step::translation::Translation;
 
+pub(crate) use data_sets::stand_in;
 pub(crate) use database::sql_task;
 
 const FAMILIES: [(&str, &[Translation]); 7] = [

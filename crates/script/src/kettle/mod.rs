@@ -14,7 +14,7 @@ use rquickjs::{Ctx, Function, Object};
 use tree_sitter::Node;
 
 use crate::code::{Code, is_in_name};
-use crate::program::Program;
+use crate::program::{Kettle, Program};
 use crate::sandbox::evaluate;
 use crate::syntax::{Edits, descendants, parse};
 
@@ -27,14 +27,6 @@ const FUNCTIONS: [&str; 6] = [
     "generator_function_declaration",
     "method_definition",
 ];
-
-/// What the dialect needs to know of a step.
-pub(crate) struct Kettle {
-    /// Whether a column is a `Value` object, as in the step's compatibility mode.
-    pub has_value_objects: bool,
-    /// Each column that the script gives, and the variable that holds it.
-    pub outputs: Vec<(String, String)>,
-}
 
 impl Kettle {
     /// The function that runs `code` for one row.

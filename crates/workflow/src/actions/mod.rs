@@ -13,7 +13,7 @@ mod wait;
 mod zip;
 
 use anabranch_core::Result;
-use anabranch_pipeline::{Argument, Diagnostic, Keys, Map, Name, Node, Size};
+use anabranch_pipeline::{Argument, Diagnostic, Keys, Map, Name, Node, RunIdentity, Size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -21,10 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::definition::Task;
 use crate::fault::Fault;
-use crate::host::{Event, Host};
+use crate::host::{Call, Event, Host};
 use crate::paths::Resource;
 use crate::row_source::{RowOptions, RowSource};
-use crate::scope::Scope;
+use crate::scope::{Scope, is_of_failure};
 
 pub(crate) use condition::Question;
 
@@ -109,6 +109,24 @@ pub(crate) struct Run {
     pub share: bool,
     /// The pipeline's memory, such as 2GB. In the queue, its run reserves this.
     pub memory: Option<Size>,
+}
+
+impl Run {
+    pub fn call(&self, scope: &Scope<'_>, run: RunIdentity) -> Call {
+        let mut call = scope.call(&self.path, &self.params, run);
+        if self.share {
+            let declared = scope
+                .params
+                .iter()
+                .filter(|(name, it)| it.span.is_some() && !is_of_failure(name));
+            for (name, text) in declared.filter_map(|(name, it)| Some((name, it.text.as_ref()?))) {
+                let template = || scope.params.template_of(text);
+                call.params.entry(name.to_owned()).or_insert_with(template);
+            }
+            call.shares = true;
+        }
+        call
+    }
 }
 
 impl Options for Run {

@@ -270,7 +270,7 @@ impl<'a> Checker<'a> {
         span: Span,
         known: &Knowledge,
     ) -> Vec<Resource> {
-        let mut call = scope.call_of(run, scope.workflow.run.clone());
+        let mut call = run.call(scope, scope.workflow.run.clone());
         // The file's own defaults make better stand-ins.
         call.params
             .retain(|name, _| !(call.shares && known.guessed.contains(name)));

@@ -128,7 +128,7 @@ impl Attempt<'_> {
         let Self {
             execution, scope, ..
         } = self;
-        let call = scope.call_of(run, self.site.run(&execution.workflow.run));
+        let call = run.call(scope, self.site.run(&execution.workflow.run));
         let nested = scope.workflow.nested(&call, run.memory, execution.host);
         if let Some(workflow) = nested.map_err(|fault| scope.placed(fault, self.span))? {
             self.run_workflow(&workflow, report)?;

@@ -6,11 +6,12 @@ use serde_json::{Value as Json, json};
 
 use crate::document::Document;
 use crate::draft::{Draft, Fallback, INPUT, Node, Output};
+use crate::names::is_of_user;
 use crate::render;
 use crate::step::Step;
 use crate::step::caller::{Caller, Outcome};
 use crate::stream::Stream;
-use crate::variables::{Scope, is_of_user};
+use crate::variables::Scope;
 
 /// Adds a `use` of `file`. Gives `None` if it is not to be a block, or cannot be one.
 pub(super) fn call(

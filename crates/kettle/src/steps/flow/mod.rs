@@ -13,7 +13,7 @@ mod validator;
 use crate::step::translation::Translation;
 
 pub(super) const STEPS: &[Translation] = &[
-    Translation::new("Dummy", "union", |step| step.begin()),
+    Translation::new("Dummy", "filter union", |step| step.begin()),
     Translation::new("FilterRows", "filter route", branching::filter),
     Translation::new("SwitchCase", "route", branching::switch),
     Translation::new("Validator", "check route", validator::translate).with_error_hop(),

@@ -4,10 +4,10 @@ use anabranch_pipeline::{parameter_name, quote};
 use indexmap::IndexMap;
 use serde_json::{Map, Value as Json, json};
 
-use crate::entries::scope_named;
+use crate::names::{RESULT_ROWS, scope_named};
 use crate::step::Step;
 use crate::value::{Kind, Value};
-use crate::variables::{Need, RESULT_ROWS, declare};
+use crate::variables::{Need, declare};
 
 /// The options of an executor that name fields of an output which is not carried over.
 const RESULT_OPTIONS: &str = "execution_time_field|execution_result_field|execution_errors_field|\

@@ -44,7 +44,7 @@ pub(super) const STEPS: &[Translation] = &[
     Translation::source(
         "DataSetInput",
         "read derive",
-        crate::unit_test::data_set_input,
+        super::data_sets::data_set_input,
     ),
     Translation::source("TableInput", "read query", table::translate),
     Translation::with_optional_input("GetVariable", "derive", variables::translate),
