@@ -40,11 +40,32 @@
     return isPlain(left) && isPlain(right) ? settled(result, +left, "+", +right) : whole(result);
   }
 
+  // Most steps are on small numbers of at most four places. They take no further call, since calls cost the most.
+  const UNITS = 1e4;
+  const MAX_UNITS = 1e15;
+  // To add this and take it away again rounds to a whole number.
+  const ROUNDER = 1.5 * 2 ** 52;
+  const quick = (sign, general) => (a, b) => {
+    if (typeof a !== "number" || typeof b !== "number") return general(a, b);
+    if (!exactResult) {
+      const result = sign === "*" ? a * b : sign === "+" ? a + b : a - b;
+      const isSmall = a <= SAFE && a >= -SAFE && b <= SAFE && b >= -SAFE && result <= SAFE && result >= -SAFE;
+      return isSmall ? result : general(a, b);
+    }
+    const x = a * UNITS + ROUNDER - ROUNDER;
+    const y = b * UNITS + ROUNDER - ROUNDER;
+    const areShort = x < MAX_UNITS && x > -MAX_UNITS && y < MAX_UNITS && y > -MAX_UNITS && x / UNITS === a && y / UNITS === b;
+    const isByFraction = sign === "*" && b % 1 !== 0;
+    const units = sign === "*" ? x * (isByFraction ? y : b) : sign === "+" ? x + y : x - y;
+    if (!(areShort && units < MAX_UNITS && units > -MAX_UNITS)) return general(a, b);
+    return units / (isByFraction ? UNITS * UNITS : UNITS);
+  };
+
   Math.pow = checked("**", Math.pow);
   Object.assign(globalThis, {
-    $plus: plus,
-    $minus: checked("-", (a, b) => a - b),
-    $times: checked("*", (a, b) => a * b),
+    $plus: quick("+", plus),
+    $minus: quick("-", checked("-", (a, b) => a - b)),
+    $times: quick("*", checked("*", (a, b) => a * b)),
     $over: checked("/", (a, b) => a / b),
     $remainder: checked("%", (a, b) => a % b),
     $power: checked("**", (a, b) => a ** b),
