@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::constants;
+use crate::constants::{self, Constant};
 use crate::dialect::{Dialect, Statement};
 use crate::table_name::TableName;
 
@@ -68,15 +68,16 @@ impl Bound {
                 let table = TableName::parse(&parameters.text_of(name)?)?;
                 Ok(vec![Self::Name(table)])
             }
-            Some(Call::InQuotes) => constants::in_quotes(parameters, name)?
-                .into_iter()
-                .map(|constant| Self::value(constant.text, constant.column_type))
-                .collect(),
-            Some(Call::Constants) => constants::of(parameters, name)?
-                .into_iter()
-                .map(|constant| Self::value(constant.text, constant.column_type))
-                .collect(),
+            Some(Call::InQuotes) => Self::values(constants::in_quotes(parameters, name)?),
+            Some(Call::Constants) => Self::values(constants::of(parameters, name)?),
         }
+    }
+
+    fn values(constants: Vec<Constant>) -> Result<Vec<Self>, Diagnostic> {
+        let values = constants.into_iter();
+        values
+            .map(|constant| Self::value(constant.text, constant.column_type))
+            .collect()
     }
 }
 
